@@ -1,0 +1,1 @@
+"""Timings beside the peers, and seeded studies of error rates."""

@@ -1,0 +1,1 @@
+"""Validation, honest intervals, stability and diagnosis."""

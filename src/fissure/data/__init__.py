@@ -1,0 +1,1 @@
+"""Files, formulas, column types and their encoding as arrays."""

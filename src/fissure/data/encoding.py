@@ -1,0 +1,162 @@
+"""The one column encoding: numbers as floats, categories as codes into a variable's levels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api import types as dtypes
+
+from fissure import limits
+from fissure.data.types import ColumnType, Label, Nominal, Numeric, Ordinal, Variable, as_label
+from fissure.errors import DataError, listing
+from fissure.runtime.arrays import Array, Floats, Ints
+
+MISSING = -1  # the code of a missing category; a missing number is NaN
+UNSEEN = -2  # the code of a category that training did not meet
+
+NUMERIC_MISSING_MARKERS = frozenset({"", "NA", "N/A", "NAN", "NULL", "?", "."})  # in upper case
+
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
+_DATES = {"datetime64", "datetime", "date"}
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """A variable and its encoded values: float64 if it is numeric, else int32 codes."""
+
+    variable: Variable
+    values: Array
+
+
+def infer_type(series: pd.Series) -> ColumnType:
+    """Return the type of an undeclared column."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return Ordinal() if series.dtype.ordered else Nominal()
+    return Numeric() if dtypes.infer_dtype(series) in _NUMBERS | _DATES else Nominal()
+
+
+def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Column:
+    """Learn a column's variable from the training rows, and encode those rows."""
+    name = str(series.name)
+    kind = declared or infer_type(series)
+    if isinstance(kind, Numeric):
+        variable = Variable(
+            name=name,
+            kind="numeric",
+            cutpoints=None if kind.cutpoints is None else tuple(kind.cutpoints),
+            is_date=dtypes.infer_dtype(series) in _DATES,
+            text_is_missing=kind.text_is_missing,
+        )
+        values = encode(variable, series)
+        require_no_infinity(name, values, series.index)
+        return Column(variable, values)
+    positions, found = _factorize(series)
+    if kind.levels is None and isinstance(kind, Ordinal) and _is_ordered_categorical(series):
+        kind = Ordinal(series.dtype.categories, kind.floating)
+    variable = categorical_variable(name, found, kind)
+    return Column(variable, _codes_of(variable, found)[positions])
+
+
+def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordinal) -> Variable:
+    """Return the variable of a column whose distinct values are `found`."""
+    limits.LEVELS.check(len(found), f"Column {name!r}")
+    floating = kind.floating if isinstance(kind, Ordinal) else None
+    if kind.levels is not None:
+        levels: Iterable[Label] = kind.levels
+    elif isinstance(kind, Nominal) and kind.as_text:
+        levels = sorted(set(found), key=str)
+    else:
+        levels = sorted(set(found), key=lambda label: (isinstance(label, str), label))
+    variable = Variable(
+        name=name,
+        kind="ordinal" if isinstance(kind, Ordinal) else "nominal",
+        levels=tuple(level for level in levels if floating is None or str(level) != str(floating)),
+        floating=None if floating is None else as_label(floating),
+    )
+    for label, code in zip(found, _codes_of(variable, found), strict=False):
+        if code == UNSEEN:
+            raise DataError(
+                f"Column {name!r} contains {label!r}, which is not among its declared levels "
+                f"{listing(variable.levels)}. Add it at its place, or declare no levels."
+            )
+    return variable
+
+
+def encode(variable: Variable, series: pd.Series) -> Array:
+    """Encode a column as `variable` was encoded in training."""
+    if variable.kind != "numeric":
+        positions, found = _factorize(series)
+        return _codes_of(variable, found)[positions]
+    if variable.is_date:
+        return _seconds(variable.name, series)
+    return as_numbers(series, text_is_missing=variable.text_is_missing)
+
+
+def as_numbers(series: pd.Series, *, text_is_missing: bool = False) -> Floats:
+    """Return a column as floats, with NaN where it is missing. The result may be read-only."""
+    if series.dtype.kind in "biuf":
+        if isinstance(series.dtype, np.dtype):
+            return series.to_numpy(np.float64)
+        return series.to_numpy(np.float64, na_value=np.nan)
+    positions, found = _factorize(series)
+    numbers = np.full(len(found) + 1, np.nan)
+    for index, label in enumerate(found):
+        try:
+            numbers[index] = float(label)
+        except ValueError:
+            if not text_is_missing and str(label).strip().upper() not in NUMERIC_MISSING_MARKERS:
+                raise DataError(
+                    f"Column {series.name!r} must hold numbers, but contains {label!r}. Correct "
+                    "that value, or make it missing."
+                ) from None
+    return numbers[positions]
+
+
+def require_no_infinity(name: str, values: Floats, row_labels: pd.Index) -> None:
+    """Raise a `DataError` that names the first row with an infinite value."""
+    infinite = np.isinf(values)
+    if infinite.any():
+        raise DataError(
+            f"Column {name!r} is infinite in row {row_labels[infinite.argmax()]}. Correct that "
+            "value, or make it missing."
+        )
+
+
+def _seconds(name: str, series: pd.Series) -> Floats:
+    try:
+        if series.dtype.kind in "biuf" and series.notna().any():
+            raise ValueError("it holds numbers")
+        moments = pd.DatetimeIndex(pd.to_datetime(series, utc=True, format="ISO8601"))
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"Column {name!r} must hold dates, as it did in training. Write them as 2024-01-31."
+        ) from error
+    return np.where(moments.isna(), np.nan, moments.as_unit("us").asi8 / 1e6)
+
+
+def _is_ordered_categorical(series: pd.Series) -> bool:
+    return isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
+
+
+def _factorize(series: pd.Series) -> tuple[Ints, list[Label]]:
+    """Return each row's position among the distinct values (-1 if missing), and those values."""
+    try:
+        positions, distinct = pd.factorize(series)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(
+            f"Column {series.name!r} holds lists or other containers. Give one value a cell, or "
+            "leave the column out."
+        ) from error
+    return positions, [as_label(value) for value in distinct.tolist()]
+
+
+def _codes_of(variable: Variable, labels: Sequence[Label]) -> Ints:
+    """Return the code of each label, and then MISSING, so that position -1 finds it."""
+    # Text stands in for type, because one file may spell as "1" what another holds as 1.
+    codes: dict[Label, int] = {str(level): code for code, level in enumerate(variable.levels)}
+    codes |= {level: code for code, level in enumerate(variable.levels)}
+    if variable.floating is not None:
+        codes[str(variable.floating)] = MISSING
+    found = (codes.get(label, codes.get(str(label), UNSEEN)) for label in labels)
+    return np.array([*found, MISSING], dtype=np.int32)

@@ -1,0 +1,91 @@
+"""Turn whatever was passed as data into a pandas DataFrame, and find columns in it."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.types import TYPES_BY_NAME, ColumnType, Types
+from fissure.errors import DataError, OptionError, listing, suggestion
+
+TYPES_ATTRIBUTE = "fissure_types"  # in DataFrame.attrs: the types that a file itself declares
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a DataFrame with unique text column names. It may share memory with `data`."""
+    if isinstance(data, str | os.PathLike):
+        from fissure.data.reading import read
+
+        return read(data)
+    if isinstance(data, pd.DataFrame):
+        frame = data.copy(deep=False)
+    elif isinstance(data, Mapping):
+        frame = _from_columns(data)
+    else:
+        frame = _from_other_library(data)
+    frame.columns = pd.Index([str(name) for name in frame.columns], dtype=object)
+    if frame.columns.has_duplicates:
+        repeated = frame.columns[frame.columns.duplicated()].unique()
+        raise DataError(f"Several columns are named {listing(repeated)}. Give each its own name.")
+    return frame
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    flat = {}
+    for name, values in columns.items():
+        if isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1:
+            values = np.array(values, dtype=object)
+        if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] == 1:
+            values = values[:, 0]
+        flat[name] = values
+    try:
+        return pd.DataFrame(flat, copy=False)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The columns must be flat arrays of one length: {error}") from error
+
+
+def _from_other_library(data: Any) -> pd.DataFrame:
+    import narwhals.stable.v2 as nw
+
+    table = nw.from_native(data, pass_through=True)
+    if isinstance(table, nw.LazyFrame):
+        table = table.collect()
+    if not isinstance(table, nw.DataFrame):
+        raise DataError(
+            f"The data are of type {type(data).__name__}, which has no column names. Pass a file's "
+            "path, a pandas, polars or pyarrow table, or a dict of columns."
+        )
+    return table.to_pandas()
+
+
+def require_columns(available: Iterable[str], names: Iterable[str]) -> None:
+    """Raise a `DataError` that names the first of `names` that is not a column."""
+    columns = dict.fromkeys(available)
+    for name in names:
+        if not isinstance(name, str) or name not in columns:
+            raise DataError(
+                f"There is no column {name!r}.{suggestion(name, columns)} "
+                f"The columns are {listing(columns)}."
+            )
+
+
+def declared_types(frame: pd.DataFrame, types: Types | None) -> dict[str, ColumnType]:
+    """Return the types that the frame's file declared, overridden by the `types` option."""
+    if types is not None and not isinstance(types, Mapping):
+        raise OptionError(f"types is {types!r}. Give a dict from column names to types.")
+    declared = {
+        name: kind
+        for name, kind in frame.attrs.get(TYPES_ATTRIBUTE, {}).items()
+        if name in frame.columns
+    }
+    require_columns(frame.columns, types or ())
+    for name, kind in (types or {}).items():
+        declared[name] = TYPES_BY_NAME.get(kind.lower()) if isinstance(kind, str) else kind
+        if not isinstance(declared[name], ColumnType):
+            raise OptionError(
+                f"Column {name!r} is declared as {kind!r}. Choose from {listing(TYPES_BY_NAME)}, "
+                "or give fs.Nominal(...), fs.Ordinal(...) or fs.Numeric(...)."
+            )
+    return declared

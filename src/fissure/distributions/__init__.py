@@ -1,0 +1,1 @@
+"""Probability laws in log space, envelopes and permutation tests."""

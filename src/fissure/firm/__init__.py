@@ -1,0 +1,1 @@
+"""The FIRM engine: encoded columns in, a tree record out."""

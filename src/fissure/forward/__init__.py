@@ -1,0 +1,1 @@
+"""The forward search engine: arrays in, search records out."""

@@ -1,0 +1,32 @@
+"""Limits of size and nesting. Past one, fissure refuses at once and names it."""
+
+from typing import NamedTuple
+
+from fissure.errors import LimitError
+
+
+class Limit(NamedTuple):
+    """The most that fissure accepts of something, and what to do with more."""
+
+    most: int
+    unit: str
+    advice: str
+
+    def check(self, size: float, subject: str) -> None:
+        """Raise a `LimitError` about `subject` if `size` is past the limit."""
+        if size > self.most:
+            raise LimitError(
+                f"{subject} has {size:,.0f} {self.unit}, and the limit is {self.most:,}. "
+                f"{self.advice}"
+            )
+
+
+DESIGN_COLUMNS = Limit(1_000, "design columns", "Use fewer terms, or pool rare levels.")
+LEVELS = Limit(10_000, "levels", "Pool rare levels, or leave the column out.")
+FORMULA_LENGTH = Limit(200_000, "characters", "Write `.` for all the other columns.")
+FORMULA_NESTING = Limit(30, "nested brackets", "Compute that part as a column.")
+FORMULA_TERMS = Limit(5_000, "terms to expand", "Use fewer interactions.")
+EXPRESSION_LENGTH = Limit(1_000, "characters", "Compute it as a column.")
+BASIS_SIZE = Limit(50, "degrees", "Use a smaller degree or df.")
+TREE_DEPTH = Limit(200, "levels of depth", "Set max_depth, or raise the minimum sizes.")
+MODEL_FILE_BYTES = Limit(256 * 2**20, "bytes", "Prune the tree before saving it.")

@@ -1,0 +1,1 @@
+"""The engine of model-based recursive partitioning: arrays in, a tree record out."""

@@ -1,0 +1,233 @@
+"""The one protocol through which the engines know a statistical model."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.encoding import learn_column
+from fissure.data.types import ColumnType, Label, Numeric
+from fissure.errors import FitError, OptionError
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
+
+TIE_TOLERANCE = 1e-10  # sums of objectives this close, relative to the node's own, are tied
+
+
+@dataclass(frozen=True, slots=True)
+class ResponseColumns:
+    """The left side of a formula, evaluated but not yet encoded."""
+
+    form: Literal["single", "surv", "cbind", "none"]
+    columns: tuple[pd.Series, ...]
+    types: Mapping[str, ColumnType] = field(default_factory=dict)  # declared, by column name
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelData:
+    """The rows that a model is fitted to, as C-ordered floats."""
+
+    y: Floats  # (n_rows, n_responses), from `NodeModel.encode_response`
+    X: Floats  # (n_rows, n_regressors), with the intercept if the formula has one
+    weights: Floats  # (n_rows,), positive
+    offset: Floats  # (n_rows,), zero where there is none
+    X_precision: Floats | None = None  # the design of a formula's middle part
+    weights_are_counts: bool = True  # False for precision weights, where sizes count rows
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def size(self) -> float:
+        """The number of cases that the rows stand for."""
+        return float(self.weights.sum()) if self.weights_are_counts else float(len(self))
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        """Return some of the rows. A slice shares memory."""
+        if not isinstance(rows, slice) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+
+        def pick(array: Floats) -> Floats:
+            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+
+        return replace(
+            self,
+            y=pick(self.y),
+            X=pick(self.X),
+            weights=pick(self.weights),
+            offset=pick(self.offset),
+            X_precision=None if self.X_precision is None else pick(self.X_precision),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Fit:
+    """A model fitted to some rows. It holds none of them, so a model file can keep it whole."""
+
+    names: tuple[str, ...]
+    coefficients: Floats  # by `names`; NaN where these rows cannot estimate one
+    objective: float  # what the fit minimised
+    covariance: Floats | None = None  # of the coefficients; NaN in the rows of those that are NaN
+    log_likelihood: float | None = None
+    n_parameters: int | None = None  # estimated, with any variance; None counts the coefficients
+    residual_df: float = math.inf  # of the t law for intervals; infinite means the normal
+    separated: bool = False  # the optimum is at infinity, so Wald statistics mean nothing
+    notes: tuple[str, ...] = ()  # sentences for the user, such as what could not be estimated
+    extras: Mapping[str, Floats] = field(default_factory=dict)  # what else predicting needs
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The best of some candidate splits."""
+
+    index: int | None  # among the candidates; None if none could be fitted
+    objective: float  # summed over the two children
+    n_failed: int = 0  # candidates skipped because a fit raised `FitError`
+
+
+# Takes candidates as (n_candidates, n_levels), True for the levels that go left.
+GroupingSearch: TypeAlias = Callable[[Bools], Choice]
+
+
+class NodeModel(ABC):
+    """A statistical model. A subclass needs only `fit` and `scores`.
+
+    Built-in models are frozen dataclasses whose fields are plain JSON values, which is how a model
+    file stores them. What a model learns from the whole table, such as class labels, goes in such
+    fields when `bind` is called. Methods run in several threads at once.
+    """
+
+    takes_regressors: ClassVar[bool] = True
+    takes_offset: ClassVar[bool] = True
+    takes_precision_part: ClassVar[bool] = False
+    keeps_partial_responses: ClassVar[bool] = False  # drop a row only if every response is missing
+
+    @property
+    def title(self) -> str:
+        """The model's name in a sentence, such as "logistic regression"."""
+        return type(self).__name__
+
+    @property
+    def class_labels(self) -> tuple[Label, ...] | None:
+        """The classes of a categorical response, in the order of `predict`'s "proba" columns."""
+        return None
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        """What `predict` offers, the default first."""
+        return ()
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What exp(coefficient) is, such as "odds_ratio", if it is anything."""
+        return None
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        """Return the model set up for these training responses and design columns.
+
+        Raises a `FissureError` if the response does not suit the model.
+        """
+        return self
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        """Return `ModelData.y` for training or new rows, with NaN where an answer is missing."""
+        return np.column_stack([learn_column(c, Numeric()).values for c in response.columns])
+
+    @abstractmethod
+    def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
+        """Minimise the objective, or raise `FitError`. `start` is a fit to similar rows."""
+
+    @abstractmethod
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        """Return each row's weighted score, with a column for each coefficient that is not NaN.
+
+        Each column sums to zero at the fit. A row is minus the gradient of its part of the
+        objective, up to one positive factor for all rows.
+        """
+
+    def information(self, data: ModelData, fit: Fit) -> Floats:
+        """Return minus the derivative of the summed `scores` in the estimated coefficients.
+
+        Its inverse is the bread of a sandwich covariance. The default is right where the scores
+        are those of a log-likelihood.
+        """
+        if fit.covariance is None:
+            raise FitError(f"The {self.title} model gives no covariance of its coefficients.")
+        estimated = ~np.isnan(fit.coefficients)
+        return np.linalg.pinv(fit.covariance[np.ix_(estimated, estimated)], hermitian=True)
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        """Return one of `prediction_kinds` for each row, as (n_rows,) or (n_rows, n_values).
+
+        `at` holds times or probabilities for the kinds that need them. `data.y` is NaN unless
+        `needs_response(kind)`. A row with a missing regressor gets NaN.
+        """
+        raise OptionError(f"The {self.title} model does not predict.")
+
+    def needs_response(self, kind: str) -> bool:
+        """Whether a kind of prediction reads the response, as a person's ability does."""
+        return False
+
+    def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
+        """Return each row's weighted log-likelihood under `fit`. The rows may be new."""
+        raise OptionError(f"The {self.title} model has no log-likelihood for new rows.")
+
+    def n_charged(self, root: Fit) -> int:
+        """Return the K that pruning charges for a leaf, and that sets the default child size."""
+        return len(root.coefficients)
+
+    def deviance(self, objective: float, size: float) -> float:
+        """Return an objective on the scale of AIC: minus twice a log-likelihood."""
+        return 2.0 * objective
+
+    def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
+        """Choose among the splits that send the rows `order[:cut]` left and the others right.
+
+        `fit` is the fit to all of `data`, and `cuts` increase. This refits at every cut; a faster
+        version must make the same choice.
+        """
+        ordered = data.take(order)
+        children = ((ordered.take(slice(cut)), ordered.take(slice(cut, None))) for cut in cuts)
+        return self._refit_each(children, fit)
+
+    def grouping_search(
+        self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
+    ) -> GroupingSearch:
+        """Return a function that chooses among groupings of the levels `codes` (0 and up).
+
+        It may be called many times, so a faster version sums what it can by level here, once.
+        """
+
+        def choose(candidates: Bools) -> Choice:
+            sides = (left[codes] for left in candidates)
+            return self._refit_each(((data.take(left), data.take(~left)) for left in sides), fit)
+
+        return choose
+
+    def _refit_each(self, children: Iterable[tuple[ModelData, ModelData]], fit: Fit) -> Choice:
+        objectives = []
+        for left, right in children:
+            try:
+                objectives.append(self.fit(left, fit).objective + self.fit(right, fit).objective)
+            except FitError:
+                objectives.append(math.nan)
+        return first_best(np.array(objectives), fit.objective)
+
+
+def first_best(objectives: Floats, node_objective: float) -> Choice:
+    """Choose the first objective that ties with the smallest. NaN marks a failed fit."""
+    failed = np.isnan(objectives)
+    smallest = np.min(objectives, initial=np.inf, where=~failed)
+    n_failed = int(np.count_nonzero(failed))
+    if smallest == np.inf:
+        return Choice(None, math.inf, n_failed)
+    index = int(np.argmax(objectives <= smallest + TIE_TOLERANCE * abs(node_objective)))
+    return Choice(index, float(objectives[index]), n_failed)

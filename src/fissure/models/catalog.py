@@ -1,0 +1,44 @@
+"""Find a built-in model by the name that `model=` takes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fissure import models
+from fissure.errors import OptionError
+from fissure.models.base import NodeModel
+from fissure.runtime.options import check_choice
+
+# The class in `fissure.models`, and its arguments. Only the model asked for is imported.
+BY_NAME: Mapping[str, tuple[str, ...]] = {
+    "linear": ("Linear",),
+    "logistic": ("GLM", "binomial"),
+    "poisson": ("GLM", "poisson"),
+    "gamma": ("GLM", "gamma"),
+    "inverse_gaussian": ("GLM", "inverse_gaussian"),
+    "negative_binomial": ("NegativeBinomial",),
+    "multinomial": ("Multinomial",),
+    "beta": ("Beta",),
+    "multivariate_normal": ("MultivariateNormal",),
+    "weibull": ("Survival", "weibull"),
+    "exponential": ("Survival", "exponential"),
+    "lognormal": ("Survival", "lognormal"),
+    "loglogistic": ("Survival", "loglogistic"),
+    "cox": ("Cox",),
+    "bradley_terry": ("BradleyTerry",),
+    "rasch": ("Rasch",),
+    "rating_scale": ("RatingScale",),
+    "partial_credit": ("PartialCredit",),
+}
+
+
+def resolve_model(model: Any) -> NodeModel:
+    """Return the model that the `model=` option names, is, or fits as a plain function."""
+    if isinstance(model, NodeModel):
+        return model
+    if isinstance(model, type):
+        raise OptionError(f"model is the class {model.__name__}. Call it: {model.__name__}(...).")
+    if callable(model):
+        return models.Custom(model)
+    check_choice("model", model, BY_NAME)
+    kind, *arguments = BY_NAME[model]
+    return getattr(models, kind)(*arguments)

@@ -1,0 +1,171 @@
+"""Turn a table into the arrays that a model is fitted to, in training and for new rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.design import Design, design_matrix, learn_design
+from fissure.data.encoding import as_numbers, require_no_infinity
+from fissure.data.expression import columns_in, evaluate
+from fissure.data.formula import Response, Term, columns_of
+from fissure.data.sample import Sample, missing_rows, read_weights, usable_rows
+from fissure.data.table import require_columns
+from fissure.data.types import ColumnType
+from fissure.errors import FormulaError, OptionError
+from fissure.models.base import ModelData, NodeModel, ResponseColumns
+from fissure.runtime.arrays import Bools, Floats
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Specification:
+    """A bound model, and how a table becomes its data."""
+
+    model: NodeModel
+    response: Response
+    n_responses: int  # the columns of `ModelData.y`
+    design: Design
+    precision_design: Design | None = None
+    offset: str | None = None  # a column, or an expression such as log(exposure)
+    weights: str | None = None
+    weights_are_counts: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Prepared:
+    """A table made ready for fitting."""
+
+    specification: Specification
+    data: ModelData
+    used: Bools  # which rows of the table `data` holds
+    sample: Sample
+
+
+def prepare(
+    model: NodeModel,
+    response: Response,
+    terms: Sequence[Term],
+    frame: pd.DataFrame,
+    types: Mapping[str, ColumnType],
+    *,
+    precision_terms: Sequence[Term] | None = None,
+    offset: str | None = None,
+    weights: str | None = None,
+    weights_are_counts: bool = True,
+    also_complete: Iterable[str] = (),
+    whole_responses: bool = False,
+) -> Prepared:
+    """Drop the rows that cannot be used, learn the designs, and bind the model.
+
+    A row is dropped for a zero weight, or a missing response, regressor, offset, weight or column
+    of `also_complete`. `whole_responses` drops partly answered rows for every model.
+    """
+    _check_parts(model, terms, precision_terms, offset)
+    if model.takes_precision_part and precision_terms is None:
+        precision_terms = [()]
+    regressors = columns_of([*terms, *(precision_terms or ())])
+    needed = [*regressors, *offset_columns(offset, frame.columns), *also_complete]
+    require_columns(frame.columns, needed)
+    reasons = missing_rows(frame, response.columns, types)
+    if model.keeps_partial_responses and reasons and not whole_responses:
+        reasons = {"no response": np.logical_and.reduce(list(reasons.values()))}
+    reasons |= missing_rows(frame, needed, types)
+    if weights is None:
+        row_weights = np.ones(len(frame))
+    else:
+        row_weights = read_weights(frame[weights])
+        reasons |= {f"missing {weights}": np.isnan(row_weights), "zero weight": row_weights == 0}
+    used, sample = usable_rows(len(frame), reasons)
+    if sample.dropped:
+        frame = frame.loc[used, list(dict.fromkeys([*response.columns, *needed]))]
+
+    design, X = learn_design(terms, frame, types)
+    precision_design, X_precision = (
+        (None, None) if precision_terms is None else learn_design(precision_terms, frame, types)
+    )
+    columns = response_columns(response, frame, types)
+    model = model.bind(columns, design.names, precision_design.names if precision_design else ())
+    data = ModelData(
+        y=np.ascontiguousarray(model.encode_response(columns), dtype=np.float64),
+        X=X,
+        weights=row_weights[used] if sample.dropped else np.require(row_weights, None, "CW"),
+        offset=_offset(offset, frame),
+        X_precision=X_precision,
+        weights_are_counts=weights_are_counts,
+    )
+    specification = Specification(
+        model=model,
+        response=response,
+        n_responses=data.y.shape[1],
+        design=design,
+        precision_design=precision_design,
+        offset=offset,
+        weights=weights,
+        weights_are_counts=weights_are_counts,
+    )
+    return Prepared(specification=specification, data=data, used=used, sample=sample)
+
+
+def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -> ModelData:
+    """Encode new rows, keeping them all, with NaN where a value is missing.
+
+    The response and any weights are read only if `with_response`; absent weights count as 1.
+    """
+    require_columns(frame.columns, offset_columns(spec.offset, frame.columns))
+    y, weights = np.full((len(frame), spec.n_responses), np.nan), np.ones(len(frame))
+    if with_response:
+        require_columns(frame.columns, spec.response.columns)
+        y = spec.model.encode_response(response_columns(spec.response, frame, {}))
+        if spec.weights in frame.columns:
+            weights = read_weights(frame[spec.weights]).copy()
+    return ModelData(
+        y=np.ascontiguousarray(y, dtype=np.float64),
+        X=design_matrix(spec.design, frame),
+        weights=weights,
+        offset=_offset(spec.offset, frame),
+        X_precision=spec.precision_design and design_matrix(spec.precision_design, frame),
+        weights_are_counts=spec.weights_are_counts,
+    )
+
+
+def response_columns(
+    response: Response, frame: pd.DataFrame, types: Mapping[str, ColumnType]
+) -> ResponseColumns:
+    """Evaluate a left side."""
+    columns = tuple(evaluate(expression, frame) for expression in response.expressions)
+    return ResponseColumns(response.form, columns, types)
+
+
+def offset_columns(offset: str | None, available: Iterable[str]) -> list[str]:
+    """Return the columns that the `offset` option reads."""
+    if offset is None:
+        return []
+    if not isinstance(offset, str):
+        raise OptionError("offset must name a column. Add the values to the table first.")
+    return [offset] if offset in list(available) else columns_in(offset)
+
+
+def _offset(offset: str | None, frame: pd.DataFrame) -> Floats:
+    if offset is None:
+        return np.zeros(len(frame))
+    values = as_numbers(frame[offset] if offset in frame.columns else evaluate(offset, frame))
+    require_no_infinity(offset, values, frame.index)
+    return np.require(values, None, "CW")
+
+
+def _check_parts(
+    model: NodeModel,
+    terms: Sequence[Term],
+    precision_terms: Sequence[Term] | None,
+    offset: str | None,
+) -> None:
+    if not model.takes_regressors and any(terms):
+        raise FormulaError(
+            f"The {model.title} model takes no regressors. List only the variables to split on, as "
+            "in 'cbind(a, b, c) ~ age + sex'."
+        )
+    if precision_terms is not None and not model.takes_precision_part:
+        raise FormulaError(f"The {model.title} model has no precision submodel. Use only one |.")
+    if offset is not None and not model.takes_offset:
+        raise OptionError(f"The {model.title} model takes no offset. Leave that option out.")

@@ -1,0 +1,1 @@
+"""What every layer needs: array types, compilation, threads, progress and safe writes."""

@@ -1,0 +1,85 @@
+"""The one decorator that compiles a kernel, with a cache that cannot go stale."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from fissure.runtime.progress import announce
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCE_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from (fissure[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, release the GIL, and keep the machine code on disk.
+
+    Division by zero gives an infinity or NaN, as in NumPy.
+    """
+    return _compile(function)
+
+
+def reduction_kernel(function: Function) -> Function:
+    """Like `kernel`, but sums may be reordered so that they vectorise. NaN keeps its meaning."""
+    return _compile(function, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Numba notices a change to a kernel's own file, but not to the files of those that it calls.
+    # The qualified name is part of the cache file's name, so their hash goes there.
+    function.__qualname__ += "_" + _stamp(Path(function.__code__.co_filename))
+    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", **options)
+    try:
+        return cast(Function, jit(function, cache=True))
+    except RuntimeError:  # no folder is writable
+        return cast(Function, jit(function))
+
+
+@functools.cache
+def _stamp(path: Path) -> str:
+    """Hash a file with every fissure module that it imports, directly or not."""
+    reached, waiting = {path}, [path]
+    while waiting:
+        found = _read(waiting.pop())[1] - reached
+        reached |= found
+        waiting += found
+    return hashlib.sha256(b"".join(sorted(_read(file)[0] for file in reached))).hexdigest()[:12]
+
+
+@functools.cache
+def _read(path: Path) -> tuple[bytes, frozenset[Path]]:
+    """Return the hash of a source file, and the files of the fissure modules that it imports."""
+    source = path.read_bytes() if path.is_file() else b""
+    files = set()
+    for module, names in _IMPORT.findall(source):
+        base = _SOURCE_ROOT.joinpath(*module.decode().split("."))
+        if base.is_dir():
+            files |= {base / f"{name.decode()}.py" for name in re.findall(rb"\w+", names)}
+        else:
+            files.add(base.with_suffix(".py"))
+    return hashlib.sha256(source).digest(), frozenset(files)
+
+
+class _CompileNotice(event.Listener):
+    """Explain the wait, once, when one of our kernels is not in the cache."""
+
+    told = False
+
+    def on_start(self, compilation: Any) -> None:
+        module = compilation.data["dispatcher"].py_func.__module__ or ""
+        if not self.told and module.startswith("fissure."):
+            self.told = True
+            announce("Compiling the code that this call needs. Later runs reuse it.")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,1 @@
+"""The tree record that both tree engines produce, with routing and pruning."""

@@ -1,0 +1,190 @@
+"""The frozen record of a tree. FIRM and model trees both produce it, and every view reads it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import pandas as pd
+
+from fissure.data.formula import Response
+from fissure.data.sample import Sample
+from fissure.data.types import Label, Variable
+from fissure.errors import OptionError
+from fissure.models.base import Fit
+from fissure.models.inputs import Specification
+from fissure.runtime.arrays import Bools
+
+Group: TypeAlias = tuple[Label | None, ...]  # levels, or FIRM's bins from 1; None is missing
+Unseen: TypeAlias = Literal["stop", "largest", "error"]
+StopReason: TypeAlias = Literal[
+    "pure",
+    "min_node_size",
+    "min_node_ss",
+    "min_child_size",
+    "max_depth",
+    "no_active_predictor",
+    "max_nodes_analyzed",
+    "not_significant",
+    "no_admissible_split",
+    "tests_failed",
+    "separation",
+    "pruned",
+]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VariableTest:
+    """The evidence in a node for splitting on one variable."""
+
+    statistic: float
+    log_p: (
+        float  # natural log, before the adjustment for the number of variables; NaN if untestable
+    )
+    log_p_adjusted: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GroupingTest(VariableTest):
+    """FIRM's test of a predictor, whose `log_p` is the conservative p-value of its grouping."""
+
+    groups: tuple[Group, ...]
+    n_categories: int  # present in the node
+    df: tuple[float, ...]
+    log_p_raw: float
+    log_p_bonferroni: float
+    log_p_multiple_comparison: float
+    missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Split:
+    """How a node's rows divide. It has either a `threshold` or `groups`."""
+
+    variable: str
+    log_p: float  # before the adjustment for the number of variables
+    log_p_adjusted: float  # the p-value that decided the split
+    # Values up to it go left. For an ordinal variable it is a level. Missing against observed has
+    # the threshold infinity (or the last level) and missing_child 1.
+    threshold: Label | None = None
+    missing_child: int | None = None  # with a threshold: 0 or 1, or None if the node had none
+    groups: tuple[Group, ...] | None = None  # for each child, the values that the node saw
+    permuted: bool = False  # whether the p-value comes from permutations
+    forced: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """The response in a node of a FIRM tree: class counts, or a mean and standard deviation."""
+
+    counts: tuple[float, ...] | None = None
+    mean: float | None = None
+    sd: float | None = None  # None also when the node holds one case
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Node:
+    """One node of a tree. The root is node 1, at depth 0."""
+
+    id: int
+    parent: int | None
+    children: tuple[int, ...] = ()
+    depth: int
+    n: float  # cases, which is the sum of the frequency weights; an int when it is whole
+    stop_reason: StopReason | None = None  # set in every leaf
+    split: Split | None = None
+    tests: Mapping[str, VariableTest] = field(default_factory=dict, repr=False)
+    outcome: Outcome | None = None  # FIRM
+    fit: Fit | None = field(default=None, repr=False)  # model trees
+
+    @property
+    def coefficients(self) -> dict[str, float] | None:
+        """A model tree's coefficients by name, with NaN for any that cannot be estimated here."""
+        if self.fit is None:
+            return None
+        return dict(zip(self.fit.names, self.fit.coefficients.tolist(), strict=True))
+
+    @property
+    def objective(self) -> float | None:
+        """What a model tree's fit minimised in this node."""
+        return None if self.fit is None else self.fit.objective
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Target:
+    """The response of a FIRM tree."""
+
+    response: Response
+    variable: Variable  # its levels are the classes, unless it is numeric
+    costs: tuple[tuple[float, ...], ...] | None = None  # by true class, then predicted class
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeRecord:
+    """A whole tree, without its training rows. It has a `target` (FIRM) or a `specification`."""
+
+    formula: str
+    nodes: tuple[Node, ...]  # in id order, parents first; FIRM's pruning leaves gaps in the ids
+    variables: tuple[Variable, ...]  # those that could be split on
+    sample: Sample
+    options: Mapping[str, Any]  # every resolved option, as plain JSON values
+    unseen: Unseen = "largest"  # what becomes of a value that a node has no branch for
+    honest: bool = False  # whether the estimates come from rows that had no say in the splits
+    target: Target | None = None
+    specification: Specification | None = None
+
+    @cached_property
+    def _nodes_by_id(self) -> dict[int, Node]:
+        return {node.id: node for node in self.nodes}
+
+    @cached_property
+    def _variables_by_name(self) -> dict[str, Variable]:
+        return {variable.name: variable for variable in self.variables}
+
+    @property
+    def leaves(self) -> tuple[Node, ...]:
+        """The nodes that are not split, in id order."""
+        return tuple(node for node in self.nodes if not node.children)
+
+    @property
+    def classes(self) -> tuple[Label, ...] | None:
+        """The classes of a categorical response."""
+        if self.specification is not None:
+            return self.specification.model.class_labels
+        return (self.target.variable.levels or None) if self.target else None
+
+    def node(self, node_id: int) -> Node:
+        """Return the node with an id."""
+        if node_id not in self._nodes_by_id:
+            raise OptionError(f"The tree has no node {node_id!r}. Its `nodes` lists the ids.")
+        return self._nodes_by_id[node_id]
+
+    def variable(self, name: str) -> Variable:
+        """Return a variable that could be split on."""
+        return self._variables_by_name[name]
+
+    def descend(self, node_id: int = 1) -> list[Node]:
+        """Return a node and all below it, each before its children, from left to right."""
+        found, waiting = [], [node_id]
+        while waiting:
+            found.append(self.node(waiting.pop()))
+            waiting += reversed(found[-1].children)
+        return found
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Training:
+    """The table that a tree was grown on. A loaded tree, or one grown from a stream, has none."""
+
+    frame: pd.DataFrame  # as passed
+    used: Bools  # the rows that the nodes' sizes and estimates come from
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """The rows used."""
+        return self.frame if self.used.all() else self.frame[self.used]
+
+
+def whole_if_possible(size: float) -> float:
+    """Return a size as an int if it is whole, so that it prints as a count."""
+    return int(size) if float(size).is_integer() else float(size)

@@ -1,0 +1,48 @@
+"""What every result offers: text, plain values, a picture and a report."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+from fissure.runtime.files import FilePath, atomic_write
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fissure.views.report.page import Page
+
+
+class Result(ABC):
+    """The base of every result. It prints as text, and shows as HTML in a notebook."""
+
+    @abstractmethod
+    def __str__(self) -> str: ...
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as strict JSON values: NaN is None, and infinity is "inf"."""
+
+    @abstractmethod
+    def plot(self) -> Figure:
+        """Return the result's main picture."""
+
+    @abstractmethod
+    def _page(self, **options: Any) -> Page:
+        """Return the content of the report."""
+
+    def report(self, path: FilePath, **options: Any) -> None:
+        """Write one HTML file that works offline and prints well."""
+        from fissure.views.report.page import render_page
+
+        html = render_page(self._page(**options))
+        with atomic_write(path) as stream:
+            stream.write(html.encode())
+
+    def _repr_html_(self) -> str:
+        from fissure.views.report.notebook import notebook_html
+
+        return notebook_html(str(self), self.plot())

@@ -1,0 +1,204 @@
+"""What FIRM trees and model trees have in common. Each method delegates to a lower layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from fissure.api.result import Result
+from fissure.data.table import as_frame
+from fissure.data.types import Label
+from fissure.errors import OptionError
+from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.files import FilePath
+from fissure.runtime.options import check_choice, check_number
+from fissure.tree import prediction
+from fissure.tree.records import Node, Training, TreeRecord, Unseen
+from fissure.tree.routing import apply_tree
+from fissure.views import tree_tables
+from fissure.views.formats import DIGITS
+from fissure.views.tree_text import tree_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fissure.views.report.page import Page
+
+Value = TypeVar("Value")
+
+
+class Tree(Result):
+    """A fitted tree. `firm_tree`, `model_tree` and `load` return one.
+
+    Wherever a method takes `data`, that is a table or a file's path.
+
+    Attributes:
+        record: The frozen record behind the tree, with its formula, variables and options.
+    """
+
+    def __init__(
+        self,
+        record: TreeRecord,
+        training: Training | None = None,
+        regrow: Callable[[pd.DataFrame], Tree] | None = None,
+    ) -> None:
+        self.record = record
+        self._training = training
+        self._regrow = regrow  # the call that grew the tree, for other rows; it can be pickled
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Every node, in id order. The root is node 1."""
+        return self.record.nodes
+
+    @property
+    def leaves(self) -> tuple[Node, ...]:
+        """The nodes that are not split, in id order."""
+        return self.record.leaves
+
+    @property
+    def classes(self) -> tuple[Label, ...] | None:
+        """The classes of a categorical response, in the order of `predict_proba`'s columns."""
+        return self.record.classes
+
+    def node(self, node_id: int) -> Node:
+        """Return the node with an id."""
+        return self.record.node(node_id)
+
+    def map_nodes(
+        self, function: Callable[[Node], Value], nodes: Iterable[int] | None = None
+    ) -> dict[int, Value]:
+        """Return `function` of each of the `nodes`, by id. The default is every node."""
+        return {node.id: function(node) for node in self._select(nodes, self.nodes)}
+
+    def rows(self, node_id: int, data: Any = None) -> pd.DataFrame:
+        """Return the rows that pass through a node: of `data`, or else the training rows used."""
+        frame = self._table(data)
+        below = [node.id for node in self.record.descend(node_id)]
+        return frame[np.isin(apply_tree(self.record, frame), below)]
+
+    def apply(self, data: Any, *, unseen: Unseen | None = None) -> Ints:
+        """Return the id of the node where each row stops.
+
+        That is a leaf, except that in a FIRM tree a value that a node never met stops the row at
+        that node. `unseen` overrides that: "stop", "largest" (child) or "error".
+        """
+        return apply_tree(self.record, as_frame(data), _checked(unseen))
+
+    def predict(
+        self, data: Any, *, kind: str | None = None, at: Any = None, unseen: Unseen | None = None
+    ) -> Array:
+        """Return a prediction for each row.
+
+        Args:
+            data: The rows. They need no response.
+            kind: One of `prediction_kinds`; by default the first.
+            at: The times of a survival curve, or the probabilities of quantiles.
+            unseen: As in `apply`.
+        """
+        try:
+            points = None if at is None else np.array(at, dtype=np.float64).ravel()
+        except (TypeError, ValueError):
+            raise OptionError(f"at is {at!r}. Give a number or a list of numbers.") from None
+        return prediction.predict(self.record, as_frame(data), kind, points, _checked(unseen))
+
+    def predict_proba(self, data: Any, *, unseen: Unseen | None = None) -> Floats:
+        """Return each row's class probabilities, with columns as in `classes`."""
+        if "proba" not in self.prediction_kinds:
+            raise OptionError("This tree's response has no classes. Use predict.")
+        return self.predict(data, kind="proba", unseen=unseen)
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        """What `predict` offers, the default first."""
+        return prediction.prediction_kinds(self.record)
+
+    def coefficients(
+        self, nodes: Iterable[int] | None = None, *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Return each leaf's estimates, or those of the `nodes` given, with their intervals.
+
+        The terms of a FIRM tree are the mean or the class shares. Unless the tree was grown with
+        `honest=True`, the intervals ignore the search for splits and are too narrow.
+        """
+        check_number("level", level, 0, 1)
+        return tree_tables.coefficient_table(self.record, self._select(nodes, self.leaves), level)
+
+    def summary(self, *, level: float = 0.95, digits: int = DIGITS) -> pd.DataFrame:
+        """Return `coefficients()` with each leaf's rule and size, and any odds or rate ratios."""
+        check_number("level", level, 0, 1)
+        return tree_tables.summary_table(self.record, level, digits)
+
+    def tests(self, nodes: Iterable[int] | None = None) -> pd.DataFrame:
+        """Return every variable's test in every node that was analysed, chosen or not."""
+        return tree_tables.tests_table(self.record, self._select(nodes, self.nodes))
+
+    def rules(self) -> pd.DataFrame:
+        """Return one exact, simplified rule for each node where a row can stop."""
+        from fissure.views.rules import rules_table
+
+        return rules_table(self.record)
+
+    def to_sql(self, dialect: str = "duckdb", *, output: str = "node") -> str:
+        """Return one SQL expression for `apply`'s id or, with `output="prediction"`, `predict`.
+
+        The dialects are "duckdb", "sqlite", "postgresql", "bigquery" and "tsql".
+        """
+        from fissure.views.sql import tree_sql
+
+        return tree_sql(self.record, dialect, output)
+
+    def to_pmml(self) -> str:
+        """Return a FIRM tree as a PMML document."""
+        from fissure.views.pmml import tree_pmml
+
+        return tree_pmml(self.record)
+
+    def save(self, path: FilePath) -> None:
+        """Write the tree as JSON, without any training row. `fs.load` reads it back."""
+        from fissure.storage.model_file import save_tree
+
+        save_tree(self.record, path)
+
+    def plot(self, kind: str = "tree", **options: Any) -> Figure:
+        """Return a picture of the tree. The manual's gallery lists the kinds and their options."""
+        from fissure.views.plots.trees import plot_tree
+
+        return plot_tree(self.record, self._training, kind, **options)
+
+    def _page(self, **options: Any) -> Page:
+        from fissure.views.report.tree import tree_page
+
+        return tree_page(self.record, self._training, **options)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the tree as strict JSON values: NaN is None, and infinity is "inf"."""
+        return tree_tables.tree_dict(self.record)
+
+    def to_text(self, *, digits: int = DIGITS) -> str:
+        """Return the printed form, with numbers to `digits` significant digits."""
+        check_number("digits", digits, 1, 17, whole=True)
+        return tree_text(self.record, digits)
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def _select(self, ids: Iterable[int] | None, default: tuple[Node, ...]) -> tuple[Node, ...]:
+        if ids is None:
+            return default
+        return tuple(map(self.node, ids if isinstance(ids, Iterable) else [ids]))
+
+    def _table(self, data: Any) -> pd.DataFrame:
+        if data is not None:
+            return as_frame(data)
+        if self._training is None:
+            raise OptionError("This tree does not hold its training rows. Pass them as data.")
+        return self._training.rows
+
+
+def _checked(unseen: Unseen | None) -> Unseen | None:
+    check_choice("unseen", unseen, (None, "stop", "largest", "error"))
+    return unseen

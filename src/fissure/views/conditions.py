@@ -1,0 +1,133 @@
+"""Conditions in words, such as `30 < age <= 52` or `class in {1st, 2nd}`."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from fissure.data.types import Label, Variable
+from fissure.tree.conditions import Condition, seen_condition, seen_conditions
+from fissure.tree.records import Group, Node, TreeRecord
+from fissure.views.formats import DIGITS, moment, number
+
+_MOST_DIGITS = 17
+
+
+class Wording:
+    """Words for the conditions of one tree. Distinct cuts of a variable never print alike."""
+
+    def __init__(self, tree: TreeRecord, digits: int = DIGITS) -> None:
+        self._tree, self._digits = tree, digits
+        self._writer = functools.cache(self._make_writer)
+
+    def branch(self, node: Node) -> str:
+        """Describe the branch that leads to a node."""
+        return "all" if node.parent is None else self.condition(seen_condition(self._tree, node))
+
+    def path(self, node: Node) -> str:
+        """Describe a node's training rows by the branches that lead to it."""
+        return self.rule(seen_conditions(self._tree, node))
+
+    def rule(self, conditions: Sequence[Condition]) -> str:
+        """Join conditions by "and", with brackets around those that hold an "or"."""
+        parts = [self._alternatives(condition) for condition in conditions]
+        words = [
+            f"({' or '.join(part)})" if len(part) > 1 and len(parts) > 1 else " or ".join(part)
+            for part in parts
+            if part
+        ]
+        return " and ".join(words) or "all"
+
+    def condition(self, condition: Condition) -> str:
+        """Describe one condition."""
+        return self.rule([condition])
+
+    def values(self, condition: Condition) -> str:
+        """Describe a condition without the variable's name, as the label of a branch."""
+        parts = [str(level) for level in condition.levels]
+        if condition.interval:
+            parts = [self._range(condition.variable, *condition.interval)]
+        return ", ".join(parts + self._unplaced(condition.variable) * condition.missing)
+
+    def group(self, variable: Variable, group: Group) -> str:
+        """Describe a group of FIRM's categories. Adjacent bins become one range."""
+        present = [value for value in group if value is not None]
+        parts = [str(value) for value in present]
+        if variable.kind == "numeric" and present:
+            ends = (-math.inf, *(variable.cutpoints or ()), math.inf)
+            bins = [int(value) for value in present]
+            parts = [self._range(variable, ends[min(bins) - 1], ends[max(bins)])]
+        return ", ".join(parts + self._unplaced(variable) * (None in group))
+
+    def cut(self, variable: Variable, value: float) -> str:
+        """Write a threshold or cutpoint."""
+        return self._writer(variable.name)(value)
+
+    def _alternatives(self, condition: Condition) -> list[str]:
+        """Return the ways to meet a condition, or none if every value meets it."""
+        variable, name = condition.variable, condition.variable.name
+        levels, ways = list(condition.levels), []
+        floating = [] if variable.floating is None else [variable.floating]
+        if condition.unseen:
+            chosen = set(levels)
+            others = [level for level in variable.levels if level not in chosen]
+            others += floating * (not condition.missing)
+            if not others:
+                return [] if condition.missing else [f"{name} is not missing"]
+            ways.append(_membership(name, others, "!=", "not in"))
+        elif levels := levels + floating * condition.missing:
+            ways.append(_membership(name, levels, "=", "in"))
+        elif condition.interval == (-math.inf, math.inf):
+            return [] if condition.missing else [f"{name} is not missing"]
+        elif condition.interval:
+            ways.append(self._inequality(variable, *condition.interval))
+        return [*ways, f"{name} is missing"] if condition.missing else ways or ["never"]
+
+    def _inequality(self, variable: Variable, lower: float, upper: float) -> str:
+        if upper == math.inf:
+            return f"{variable.name} > {self.cut(variable, lower)}"
+        below = f"{variable.name} <= {self.cut(variable, upper)}"
+        return below if lower == -math.inf else f"{self.cut(variable, lower)} < {below}"
+
+    def _range(self, variable: Variable, lower: float, upper: float) -> str:
+        if lower == -math.inf:
+            return "any value" if upper == math.inf else f"<= {self.cut(variable, upper)}"
+        if upper == math.inf:
+            return f"> {self.cut(variable, lower)}"
+        return f"({self.cut(variable, lower)}, {self.cut(variable, upper)}]"
+
+    @staticmethod
+    def _unplaced(variable: Variable) -> list[str]:
+        if variable.floating is not None:
+            return [f"{variable.floating} or missing"]
+        return ["(missing)" if "missing" in variable.levels else "missing"]
+
+    def _make_writer(self, name: str) -> Callable[[float], str]:
+        variable = self._tree.variable(name)
+        if variable.is_date:
+            return moment
+        splits = (node.split for node in self._tree.nodes if node.split)
+        cuts = {
+            float(s.threshold) for s in splits if s.variable == name and s.threshold is not None
+        }
+        cuts.update(variable.cutpoints or ())
+        digits = self._digits
+        while digits < _MOST_DIGITS and len({number(cut, digits) for cut in cuts}) < len(cuts):
+            digits += 1
+        return functools.partial(_rounded, digits=digits)
+
+
+def _rounded(value: float, digits: int) -> str:
+    """Round a cut, unless it is as short as a value that someone typed."""
+    exact = repr(float(value)).removesuffix(".0")
+    if digits >= _MOST_DIGITS or (digits >= DIGITS and float(f"{value:.{digits + 3}g}") == value):
+        return exact
+    return number(value, digits)
+
+
+def _membership(name: str, levels: Iterable[Label], one: str, several: str) -> str:
+    words = [str(level) for level in levels]
+    # Quotes keep apart the levels that hold the list's own punctuation.
+    words = [f'"{w}"' if w != w.strip() or not w or set(w) & set(",{}") else w for w in words]
+    if len(words) == 1:
+        return f"{name} {one} {words[0]}"
+    return f"{name} {several} {{{', '.join(words)}}}"

@@ -1,0 +1,1 @@
+"""Every picture, drawn once in matplotlib for the screen, the notebook, files and the report."""

@@ -1,0 +1,195 @@
+"""The look that every picture shares, and how a picture is made and saved.
+
+A function that draws is decorated with `styled`, and gets its figure from `subplots` or a `Sheet`.
+"""
+
+import functools
+import io
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.rcsetup import cycler
+from matplotlib.text import Text
+
+from fissure.errors import OptionError
+from fissure.runtime.files import FilePath, atomic_write
+from fissure.views.plots.lettering import FONT, LEADING, families, printable, text_width, wrap
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+SKY, PURPLE, YELLOW = "#56b4e9", "#cc79a7", "#f0e442"
+PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PURPLE, YELLOW)
+INK, MUTED, FAINT, GRID, WASH = "#1d2733", "#5c6875", "#b4bec9", "#e4e8ed", "#f4f6f9"
+
+TITLE_SIZE, TEXT_SIZE, SMALL_SIZE = 12.0, 9.0, 8.0
+MARGIN = 12.0  # in points, as every length is unless it is a figure's size in inches
+
+_SETTINGS: dict[str, Any] = {
+    "font.sans-serif": [FONT],
+    "font.size": TEXT_SIZE,
+    "text.color": INK,
+    "text.parse_math": False,  # a $ in a column's name is a dollar sign
+    "text.hinting": "no_hinting",  # so that widths do not depend on the resolution
+    "axes.edgecolor": FAINT,
+    "axes.labelcolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": TEXT_SIZE,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.formatter.limits": (-4, 7),
+    "axes.formatter.useoffset": False,
+    "grid.color": GRID,
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.4,
+    "legend.frameon": False,
+    "legend.fontsize": SMALL_SIZE,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fissure",  # the same picture gives the same bytes
+    "pdf.fonttype": 42,
+    **{f"{axis}tick.color": FAINT for axis in "xy"},
+    **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
+    **{f"{axis}tick.labelsize": SMALL_SIZE for axis in "xy"},
+}
+_UNDATED: dict[str, dict[str, None]] = {
+    "png": {},
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+}
+_MOST_PIXELS = 40e6
+_settings_lock = threading.RLock()  # matplotlib's settings belong to the whole process
+
+Arguments = ParamSpec("Arguments")
+Drawn = TypeVar("Drawn")
+
+
+@contextmanager
+def _own_settings() -> Iterator[None]:
+    with _settings_lock, matplotlib.style.context(["default", _SETTINGS]):
+        yield
+
+
+class StyledFigure(Figure):
+    """A figure that pyplot does not know of, and that keeps its look wherever it is rendered."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        """Render under fissure's settings, which ticks and fonts read only at this point."""
+        with _own_settings():
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        return figure_bytes(self, "png", dpi=110)
+
+
+def styled(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn]:
+    """Run a drawing function under fissure's settings, and make its figure's labels printable."""
+
+    @functools.wraps(draw)
+    def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> Drawn:
+        with _own_settings():
+            drawn = draw(*arguments, **options)
+            if isinstance(drawn, Figure):
+                for label in drawn.findobj(Text):
+                    set_label(label, label.get_text())
+            return drawn
+
+    return run
+
+
+def set_label(label: Text, text: str) -> None:
+    """Give a label its text, and the fonts for it."""
+    label.set_text(printable(text))
+    if not text.isascii():
+        label.set_fontfamily(families(text))
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """Return an empty figure of a size in inches."""
+    figure = StyledFigure(figsize=(width, height), dpi=110)
+    FigureCanvasAgg(figure)
+    return figure
+
+
+def heading(title: str, subtitle: str, width: float) -> list[tuple[str, float, dict[str, Any]]]:
+    """Return a heading's lines, each with the distance of its top from the first, and its font."""
+    lines, top = [], 0.0
+    for text, size, bold in ((title, TITLE_SIZE, True), (subtitle, TEXT_SIZE, False)):
+        font = {"size": size, "weight": 700 if bold else 400, "color": INK if bold else MUTED}
+        for line in wrap(text, width, size, bold=bold, most_lines=4) if text else ():
+            lines.append((line, top, font))
+            top += size * LEADING + bold * 2
+    return lines
+
+
+def subplots(
+    title: str,
+    subtitle: str = "",
+    *,
+    n_panels: int = 1,
+    n_columns: int = 1,
+    size: tuple[float, float] = (7.5, 3.8),
+    **sharing: Any,
+) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a heading, and its panels row by row.
+
+    `size` is the room in inches for all the panels, under the heading. `sharing` goes to
+    `Figure.subplots`, as `sharex=True` does.
+    """
+    width = size[0] * 72
+    lines = heading(title, subtitle, width - 2 * MARGIN)
+    room = MARGIN + lines[-1][1] + TITLE_SIZE + 4 if lines else 0.0
+    height = size[1] * 72 + room
+    figure = new_figure(size[0], height / 72)
+    for line, top, font in lines:
+        figure.text(MARGIN / width, 1 - (MARGIN + top) / height, line, va="top", **font)
+    area = (4 / width, 0, 1 - 12 / width, 1 - room / height)
+    figure.set_layout_engine(ConstrainedLayoutEngine(rect=area, h_pad=0.06, w_pad=0.06))
+    n_columns = min(n_columns, n_panels)
+    grid = figure.subplots(-(-n_panels // n_columns), n_columns, squeeze=False, **sharing)
+    panels = list(grid.flat)
+    for at in range(n_panels, len(panels)):
+        panels[at].remove()
+        panels[at - n_columns].tick_params(labelbottom=True)
+    return figure, panels[:n_panels]
+
+
+def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Put a legend under the panels, in as many columns as fit."""
+    room = figure.get_figwidth() * 72 - 2 * MARGIN
+    labels = ["\n".join(wrap(label, room / 2, SMALL_SIZE, most_lines=2)) for _, label in entries]
+    widths = [max(text_width(s, SMALL_SIZE) for s in label.split("\n")) + 40 for label in labels]
+    n_columns = len(labels) if sum(widths) <= room else max(1, int(room // max(widths)))
+    figure.legend([mark for mark, _ in entries], labels, loc="outside lower left", ncols=n_columns)
+
+
+def figure_bytes(figure: Figure, kind: str, dpi: float = 160) -> bytes:
+    """Render a figure as "png", "svg" or "pdf". A huge one gets a lower resolution."""
+    width, height = figure.get_size_inches()
+    dpi = min(dpi, (_MOST_PIXELS / (width * height)) ** 0.5, 65_000 / max(width, height))
+    stream = io.BytesIO()
+    with _own_settings():
+        figure.savefig(stream, format=kind, dpi=dpi, metadata=_UNDATED[kind])
+    return stream.getvalue()
+
+
+def save_figure(figure: Figure, path: FilePath) -> None:
+    """Write a figure, whole or not at all, as the PNG, SVG or PDF that the path's ending names."""
+    kind = Path(path).suffix.lower().removeprefix(".")
+    if kind not in _UNDATED:
+        raise OptionError(f"Cannot save a picture as {str(path)!r}. End it in .png, .svg or .pdf.")
+    content = figure_bytes(figure, kind)
+    with atomic_write(path) as stream:
+        stream.write(content)

@@ -1,0 +1,1 @@
+"""The HTML report, and the form of a result in a notebook."""

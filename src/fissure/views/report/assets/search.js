@@ -1,0 +1,63 @@
+// A forward search: select a row everywhere at once, and move through the steps.
+{
+  let chosen = null;
+
+  function choose(unit) {
+    chosen = unit === chosen ? null : unit;
+    document.body.classList.toggle("has-selection", chosen !== null);
+    for (const element of document.querySelectorAll("[data-unit]")) {
+      element.classList.toggle("selected", element.dataset.unit === chosen);
+    }
+  }
+
+  // A thin curve is hard to hit, so each gets a wide, invisible twin.
+  for (const curve of document.querySelectorAll("g[data-unit] > path")) {
+    const grip = curve.cloneNode();
+    grip.removeAttribute("style");
+    grip.classList.add("grip");
+    curve.after(grip);
+  }
+
+  document.addEventListener("click", (event) => {
+    const unit = event.target.closest("[data-unit]")?.dataset.unit;
+    if (unit) choose(unit);
+  });
+  document.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") choose(null);
+    if (event.key === "Enter" && event.target.dataset.unit) choose(event.target.dataset.unit);
+  });
+}
+
+for (const slider of document.querySelectorAll(".slider")) {
+  const [steps, descriptions, switches] = ["steps", "descriptions", "switches"].map(
+    (name) => JSON.parse(slider.getAttribute(`data-${name}`)));
+  const input = slider.querySelector("input");
+  const section = slider.closest("section");
+
+  // Each panel holds an invisible rectangle that spans its first step to its last.
+  const tracks = [...section.querySelectorAll("g[data-steps]")].map((group) => {
+    const [first, last] = group.dataset.steps.split("-").map(Number);
+    const box = group.getBBox();
+    const cursor = document.createElementNS(group.namespaceURI, "path");
+    cursor.classList.add("cursor");
+    group.ownerSVGElement.append(cursor);
+    return { first, last, box, cursor };
+  });
+
+  function show() {
+    const m = steps[input.value];
+    slider.querySelector("output").textContent = descriptions[input.value];
+    input.setAttribute("aria-valuetext", `m = ${m}`);
+    for (const { first, last, box, cursor } of tracks) {
+      const x = box.x + (box.width * (m - first)) / Math.max(last - first, 1);
+      cursor.setAttribute("d", m >= first && m <= last ? `M${x} ${box.y}v${box.height}` : "");
+    }
+    for (const row of section.querySelectorAll("tr[data-unit]")) {
+      const passed = switches[row.dataset.unit]?.filter((step) => step <= m);
+      row.classList.toggle("outside", passed?.length % 2 === 0);
+    }
+  }
+
+  input.addEventListener("input", show);
+  show();
+}

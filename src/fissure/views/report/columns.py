@@ -1,0 +1,43 @@
+"""The summary of the data that closes a report."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from fissure.views.formats import count, counted, number, percent
+from fissure.views.report.page import Table
+
+_MOST_COLUMNS = 200
+_MOST_LEVELS = 4
+_FEWEST_ROWS_OF_A_NAMED_LEVEL = 5
+
+
+def columns_table(frame: pd.DataFrame, names: Iterable[str]) -> Table:
+    """Summarise some columns. No extreme or rare value is given, as it could identify a row."""
+    names = [name for name in dict.fromkeys(names) if name in frame.columns]
+    rows = [
+        (str(name), _describe(frame[name].dropna()), count(int(frame[name].isna().sum())))
+        for name in names[:_MOST_COLUMNS]
+    ]
+    caption = f"The first {_MOST_COLUMNS} of {counted(len(names), 'column')}."
+    return Table(("Column", "Values", "Missing"), rows, 2, caption * (len(names) > _MOST_COLUMNS))
+
+
+def _describe(values: pd.Series) -> str:
+    if values.empty:
+        return "none"
+    if values.dtype.kind == "M":
+        return f"dates around {values.mean():%Y-%m-%d}"
+    if values.dtype.kind in "iuf":
+        numbers = values.to_numpy(np.float64)
+        with np.errstate(all="ignore"):
+            lower, median, upper = map(number, np.quantile(numbers, [0.25, 0.5, 0.75]))
+            mean, sd = number(numbers.mean()), number(values.std())
+        return f"mean {mean}, sd {sd}; median {median}, quartiles {lower} and {upper}"
+    counts = values.value_counts()
+    counts = counts[counts > 0]
+    common = counts[counts >= _FEWEST_ROWS_OF_A_NAMED_LEVEL].head(_MOST_LEVELS)
+    shares = [f"{level} {percent(size / len(values))}" for level, size in common.items()]
+    listed = ", ".join(shares + ["…"] * (len(counts) > len(common)))
+    return counted(len(counts), "level") + f": {listed}" * bool(shares)

@@ -1,0 +1,126 @@
+"""What a report holds, and how that becomes one HTML file. All text is plain, never markup."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any, TypeAlias
+
+import jinja2
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from fissure import __version__
+from fissure.data.sample import Sample
+from fissure.views.formats import count, counted, sample_sentences
+from fissure.views.plots.lettering import printable
+from fissure.views.report.svg import inline_svg
+
+_SCRIPTS = ("tree.js", "search.js")
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """Cells that are already written out. The first `n_left` columns are text, the rest numbers."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    n_left: int = 1
+    caption: str = ""
+    link: str | None = None  # "node" or "unit": what a click on a row selects in the pictures
+    keys: Sequence[int] = ()  # with `link`: each row's node id, or its unit's position
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """A figure, and how to read it."""
+
+    figure: Figure
+    caption: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Verbatim:
+    """Text whose lines and spaces matter, such as a printed result."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class TreeView:
+    """A tree that pans, zooms and folds, with what a click on each node shows."""
+
+    figure: Figure
+    layout: Mapping[str, Any]  # plain values, from which the page lays out a folded tree
+    details: Mapping[int, Section]
+
+
+@dataclass(frozen=True, slots=True)
+class StepSlider:
+    """A slider that moves through the steps of a search, in every picture of the page."""
+
+    steps: Sequence[int]
+    descriptions: Sequence[str]  # of each step
+    first_shown: int  # a position in `steps`
+    switches: Mapping[int, Sequence[int]]  # by unit: the steps where it joins or leaves the subset
+
+
+Block: TypeAlias = str | Table | Picture | Verbatim | TreeView | StepSlider  # str: a paragraph
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    """A heading, and what comes under it."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Page:
+    """A report. It opens with the finding, and closes with the data, options and version."""
+
+    title: str
+    formula: str
+    finding: Sequence[str]  # paragraphs in plain words; the first is the headline
+    sections: Sequence[Section]
+    sample: Sample
+    data: Table | None = None  # a summary of the columns, as `columns_table` makes
+    options: Mapping[str, Any] = field(default_factory=dict)
+    privacy: str = ""  # a sentence on whether the file holds individual rows
+
+
+def render_page(page: Page) -> str:
+    """Return the report as an HTML document that needs no other file and may ask for none."""
+    script = "\n".join(map(_asset, _SCRIPTS))
+    numbers = itertools.count(1)
+    sample = page.sample
+    html = _template().render(
+        page=page,
+        style=Markup(_asset("report.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        svg=lambda figure: Markup(inline_svg(figure, f"f{next(numbers)}")),
+        rows_used=f"Used {count(sample.n_used)} of {counted(sample.n_rows, 'row')}.",
+        left_out=["None was left out."] * (not sample.dropped) + sample_sentences(sample),
+        version=__version__,
+    )
+    return printable(html)
+
+
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.from_string(_asset("page.html"))

@@ -1,0 +1,67 @@
+"""Turn a figure into compact SVG that can sit in a page beside others."""
+
+import re
+import warnings
+from xml.etree import ElementTree
+
+from matplotlib.figure import Figure
+
+from fissure.views.plots.style import figure_bytes
+
+_LINK = "{http://www.w3.org/1999/xlink}href"
+_HOOK = re.compile(r"(node|edge|unit|steps|part)-(.+)")  # the ids that the page's scripts look for
+_GEOMETRY = ("d", "x", "y", "transform")
+_EXTRA_DIGITS = re.compile(r"(\.\d\d)\d+")
+
+
+def inline_svg(figure: Figure, prefix: str) -> str:
+    """Return an <svg> element. An artist with the gid "unit-7" gets data-unit="7".
+
+    `prefix` keeps the ids of markers and clipping paths apart from those of other figures.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
+        root = ElementTree.fromstring(figure_bytes(figure, "svg", dpi=130))
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+    for parent in list(root.iter()):
+        parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
+    for element in root.iter():
+        _tidy(element, prefix)
+    _unwrap_groups(root)
+    width = float(root.attrib["viewBox"].split()[2])
+    root.attrib = {"viewBox": root.attrib["viewBox"], "style": f"max-width: {width * 1.6:.0f}px"}
+    return ElementTree.tostring(root, encoding="unicode")
+
+
+def _tidy(element: ElementTree.Element, prefix: str) -> None:
+    attributes = element.attrib
+    element.tail = None
+    if element.tag != "text":
+        element.text = None
+    name = attributes.pop("id", "")
+    if hook := _HOOK.fullmatch(name):
+        attributes[f"data-{hook[1]}"] = hook[2]
+    elif name and element.tag != "g":
+        attributes["id"] = prefix + name
+    if _LINK in attributes:
+        attributes["href"] = attributes.pop(_LINK).replace("#", f"#{prefix}")
+    if "clip-path" in attributes:
+        attributes["clip-path"] = attributes["clip-path"].replace("#", f"#{prefix}")
+    if element.tag != "image":
+        for name in _GEOMETRY:
+            if name in attributes:
+                attributes[name] = " ".join(_EXTRA_DIGITS.sub(r"\1", attributes[name]).split())
+    if element.tag == "text":
+        attributes["style"] = re.sub(r"font-family:[^;]*;? ?", "", attributes.get("style", ""))
+        if attributes.get("transform", "").startswith("rotate(-0 "):
+            del attributes["transform"]
+
+
+def _unwrap_groups(parent: ElementTree.Element) -> None:
+    """Replace each group that has no attributes by its children."""
+    children = []
+    for child in parent:
+        _unwrap_groups(child)
+        children += child if child.tag == "g" and not child.attrib else [child]
+    parent[:] = children

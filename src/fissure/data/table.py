@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fissure.data.types import TYPES_BY_NAME, ColumnType, Types
+from fissure.data.types import TYPES_BY_NAME, ColumnType, Nominal, Ordinal, Types
 from fissure.errors import DataError, OptionError, listing, suggestion
 
-TYPES_ATTRIBUTE = "fissure_types"  # in DataFrame.attrs: the types that a file itself declares
+# Keys of DataFrame.attrs. Their values are plain, since pandas writes them to Parquet as JSON.
+TYPES_ATTRIBUTE = "fissure_types"  # by column, the name of the type that the file implies
+NOTES_ATTRIBUTE = "fissure_notes"  # pairs of a column, or None, and a sentence from the reader
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -76,7 +78,7 @@ def declared_types(frame: pd.DataFrame, types: Types | None) -> dict[str, Column
     if types is not None and not isinstance(types, Mapping):
         raise OptionError(f"types is {types!r}. Give a dict from column names to types.")
     declared = {
-        name: kind
+        name: _type_from_file(frame[name], kind)
         for name, kind in frame.attrs.get(TYPES_ATTRIBUTE, {}).items()
         if name in frame.columns
     }
@@ -89,3 +91,10 @@ def declared_types(frame: pd.DataFrame, types: Types | None) -> dict[str, Column
                 "or give fs.Nominal(...), fs.Ordinal(...) or fs.Numeric(...)."
             )
     return declared
+
+
+def _type_from_file(series: pd.Series, name: str) -> ColumnType:
+    """Return the type called `name`. A categorical keeps its order, even if it was made since."""
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return TYPES_BY_NAME[name]
+    return (Ordinal if series.dtype.ordered else Nominal)(series.dtype.categories)

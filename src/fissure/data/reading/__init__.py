@@ -1,0 +1,5 @@
+"""Read the files that people have: CSV, Parquet, Excel, SPSS and Stata."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,155 @@
+"""Split CSV and its relatives into cells. Every cell stays text here."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import clevercsv
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from fissure.data.reading.files import compression_of
+from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout
+from fissure.data.reading.notes import Notes
+from fissure.data.reading.options import ReadOptions
+from fissure.errors import DataError
+
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_START_BYTES = 2**20
+_BLOCK_BYTES = 2**21  # no row may be longer
+_BATCH_BYTES = 2**24
+
+
+class DelimitedFile:
+    """A text file whose encoding, delimiter and header have been found from its start."""
+
+    def __init__(self, path: Path, options: ReadOptions, notes: Notes) -> None:
+        self._path, self._notes = path, notes
+        with self._open() as stream:
+            start = stream.read(_START_BYTES)
+        if is_cut := len(start) == _START_BYTES:
+            end = max(start.rfind(b"\n"), start.rfind(b"\r"))
+            start = start[: end + end % 2]  # whole characters, in UTF-16 too
+        self._encoding = options.encoding or _encoding_of(start, notes)
+        text = start.decode(self._encoding).removeprefix("\ufeff")
+        lines = list(itertools.islice(io.StringIO(text, newline=""), 20 * SAMPLE_ROWS))
+        declared = re.fullmatch(r'"?sep=([ -~\t])"?\s*', lines[0]) if lines else None
+        if declared:
+            lines[0] = "\n"
+        self.delimiter = options.delimiter or (declared[1] if declared else _delimiter_of(lines))
+        rows, ends = _sample(lines, self.delimiter, SAMPLE_ROWS + (options.header_row or 0))
+        self._layout = find_layout(rows, options.header_row, notes)
+        self._n_lines_above = ends[self._layout.first_row]
+        self._has_data = is_cut or any(map(str.strip, lines[self._n_lines_above :]))
+
+    def cells(self, *, in_batches: bool) -> Iterator[pa.Table]:
+        """Yield the data as one table, or in batches of bounded size."""
+        return data_cells(self._tables(in_batches), self._layout, self._notes)
+
+    def _open(self) -> pa.NativeFile:
+        return pa.input_stream(pa.OSFile(str(self._path)), compression_of(self._path))
+
+    def _tables(self, in_batches: bool) -> Iterator[pa.Table]:
+        n_given = 0
+        try:
+            for table in self._parse(in_batches, {}):
+                n_given += len(table)
+                yield table
+        except pa.ArrowInvalid:
+            # Arrow's threads call a handler through Python, so it is kept for files that need it.
+            for table in self._parse_past_blank_lines(in_batches):
+                yield table.slice(min(n_given, len(table)))
+                n_given = max(0, n_given - len(table))
+
+    def _parse_past_blank_lines(self, in_batches: bool) -> Iterator[pa.Table]:
+        ragged = []
+
+        def handle(row: Any) -> str:
+            if row.text.strip(f' \t"\x1a{self.delimiter}'):
+                ragged.append(row)
+            return "error" if ragged else "skip"
+
+        try:
+            yield from self._parse(in_batches, {"invalid_row_handler": handle})
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                raise UnicodeError from error
+            if not ragged:
+                raise
+            row = ragged[0]
+            raise DataError(
+                f"Row {row.number:,} has {row.actual_columns} field(s), and the header has "
+                f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove it. Text that "
+                f"holds {self.delimiter!r} must be in double quotes."
+            ) from None
+
+    def _parse(self, in_batches: bool, handler: dict[str, Any]) -> Iterator[pa.Table]:
+        schema = pa.schema([(name, pa.string()) for name in self._layout.names])
+        if not self._has_data:
+            yield schema.empty_table()
+            return
+        settings = {
+            "read_options": arrow_csv.ReadOptions(
+                use_threads=not handler,  # one thread knows the row's number
+                block_size=_BLOCK_BYTES,
+                skip_rows=self._n_lines_above,
+                column_names=schema.names,
+                encoding=self._encoding,
+            ),
+            "parse_options": arrow_csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, **handler
+            ),
+            "convert_options": arrow_csv.ConvertOptions(
+                column_types=schema, null_values=[""], strings_can_be_null=True
+            ),
+        }
+        if in_batches:
+            with arrow_csv.open_csv(self._open(), **settings) as blocks:
+                yield from _gathered(blocks, schema)
+        else:
+            yield arrow_csv.read_csv(self._open(), **settings)
+
+
+def _encoding_of(start: bytes, notes: Notes) -> str:
+    found = charset_normalizer.from_bytes(
+        start, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
+    )
+    fitting = {name for match in found for name in match.could_be_from_charset}
+    encoding = next((name for name in _ENCODINGS if name in fitting), "utf_8")
+    if encoding == "cp1252":
+        notes.warn("The file was read as Windows-1252. If letters look wrong, set encoding=.")
+    return encoding
+
+
+def _delimiter_of(lines: list[str]) -> str:
+    sample = "".join([line for line in lines[:SAMPLE_ROWS] if line.strip()][:30])
+    if "\0" in sample.partition("\n")[0]:
+        raise UnicodeError
+    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|")) if sample else None
+    return (dialect and dialect.delimiter) or ","
+
+
+def _sample(lines: list[str], delimiter: str, n_rows: int) -> tuple[list[list[str]], list[int]]:
+    """Return the first rows, and the number of lines above each of them and above the next."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    rows, ends = [], [0]
+    for row in itertools.islice(reader, n_rows):
+        rows.append(row)
+        ends.append(reader.line_num)
+    return rows, ends
+
+
+def _gathered(blocks: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
+    waiting, size = [], 0
+    for block in blocks:
+        waiting.append(block)
+        size += block.nbytes
+        if size >= _BATCH_BYTES:
+            yield pa.Table.from_batches(waiting, schema)
+            waiting, size = [], 0
+    yield pa.Table.from_batches(waiting, schema)

@@ -35,7 +35,8 @@ for (const tree of document.querySelectorAll(".tree")) {
       place(child, next);
       next += child.band;
     }
-    const middle = children.length ? (children[0].at + children.at(-1).at) / 2 : start;
+    const n = children.length;
+    const middle = n ? (children[(n - 1) >> 1].at + children[n >> 1].at) / 2 : start;
     const half = node.breadth / 2;
     node.at = Math.min(Math.max(middle, start + half), start + node.band - half);
     node.group.setAttribute("transform", `translate(${point(node.at - node.centre, 0)})`);

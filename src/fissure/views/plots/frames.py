@@ -1,0 +1,179 @@
+"""Small plots on a sheet: the scales that they share, and the frame that each is drawn in."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from fissure.runtime.arrays import Floats
+from fissure.views.formats import DIGITS, moment, number
+from fissure.views.plots.lettering import LEADING, text_width
+from fissure.views.plots.sheet import Box, Label, Sheet
+from fissure.views.plots.style import GRID, MUTED
+
+TICK_SIZE = 7.0
+_TICK_GAP = 4.0
+_MOST_DIGITS = 15
+_DAY = 86_400
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """An axis."""
+
+    low: float
+    high: float
+    ticks: Sequence[float] = ()
+    labels: Sequence[str] = ()
+    title: str = ""
+    slot: float = math.inf  # the width that a tick's label wraps to
+    note: str = ""  # what numbered categories stand for
+
+    def share(self, values: ArrayLike) -> Floats:
+        """Return how far along the axis the values are, from 0 to 1."""
+        return (np.asarray(values, dtype=np.float64) - self.low) / (self.high - self.low)
+
+    @property
+    def tick_labels(self) -> list[Label]:
+        return [Label.of(text, self.slot, size=TICK_SIZE, colour=MUTED) for text in self.labels]
+
+    @property
+    def label_width(self) -> float:
+        """The room that the labels need beside a vertical axis."""
+        return max((label.width + _TICK_GAP for label in self.tick_labels), default=0.0)
+
+    @property
+    def label_height(self) -> float:
+        """The room that the labels need under a horizontal axis."""
+        return max((label.height + 2 for label in self.tick_labels), default=0.0)
+
+
+def share_scale(title: str, headroom: float = 0.0) -> Scale:
+    """Return an axis from 0% to 100%."""
+    return Scale(-headroom / 3, 1 + headroom, (0, 0.5, 1), ("0%", "50%", "100%"), title)
+
+
+def numeric_scale(
+    values: Sequence[ArrayLike], title: str = "", *, n_ticks: int = 4, is_date: bool = False
+) -> Scale:
+    """Return an axis with round ticks that holds every finite value of some arrays."""
+    pooled = np.concatenate([[], *(np.ravel(np.asarray(part, dtype=float)) for part in values)])
+    pooled = pooled[np.isfinite(pooled)]
+    low, high = (float(pooled.min()), float(pooled.max())) if pooled.size else (0.0, 1.0)
+    if high - low <= 1e-12 * abs(high):
+        low, high = low - (abs(low) or 1) / 2, high + (abs(high) or 1) / 2
+    low, high = low - 0.06 * (high - low), high + 0.06 * (high - low)
+    if is_date:
+        unit = _DAY if high - low > 4 * _DAY else 1
+        ticks = [round((low + part * (high - low)) / unit) * unit for part in (0.25, 0.75)]
+        return Scale(low, high, ticks, list(map(moment, ticks)), title)
+    candidates = MaxNLocator(n_ticks, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
+    step = candidates[1] - candidates[0]
+    ticks = [round(tick / step) * step for tick in candidates if low <= tick <= high]
+    digits = DIGITS
+    while digits < _MOST_DIGITS and any(
+        abs(float(number(tick, digits)) - tick) > step / 1000 for tick in ticks
+    ):
+        digits += 1
+    return Scale(low, high, ticks, [number(tick, digits) for tick in ticks], title)
+
+
+def category_scale(names: Sequence[object], title: str, width: float) -> Scale:
+    """Return an axis with categories at 0, 1, ... Names too long for `width` become numbers."""
+    labels, note, slot = list(map(str, names)), "", width / len(names) - 2
+    words = (word for label in labels for word in label.split())
+    if any(text_width(word, TICK_SIZE) > slot for word in words) or any(
+        len(Label.of(label, slot, size=TICK_SIZE).lines) > 3 for label in labels
+    ):
+        listed = ", ".join(f"{at} {label}" for at, label in enumerate(labels, 1))
+        note = f"{title or 'Across'}: {listed}."
+        labels, slot = [str(at) for at in range(1, len(labels) + 1)], math.inf
+    return Scale(-0.5, len(labels) - 0.5, range(len(labels)), labels, title, slot, note)
+
+
+UNIT = Scale(0.0, 1.0)
+
+
+def label_horizontal_axis(sheet: Sheet, scale: Scale, box: Box, top: float) -> None:
+    """Write the ticks of a box's horizontal axis, leaving out any that would touch the last."""
+    free_from = box.left - 6
+    for share, label in zip(scale.share(scale.ticks), scale.tick_labels, strict=True):
+        half = label.width / 2
+        x = min(max(box.left + share * box.width, box.left + half - 6), box.right - half + 6)
+        if x - half >= free_from - 1e-6:
+            sheet.write(label, x, top + 2, "center")
+            free_from = x + half + (_TICK_GAP if math.isinf(scale.slot) else 0)
+
+
+def label_vertical_axis(sheet: Sheet, scale: Scale, box: Box, right: float) -> None:
+    """Write the ticks of a box's vertical axis, leaving out any that would touch the last."""
+    free_from = math.inf
+    for share, text in zip(scale.share(scale.ticks), scale.labels, strict=True):
+        y = box.bottom - share * box.height
+        if y <= free_from:
+            sheet.text(right - _TICK_GAP, y, text, "right", size=TICK_SIZE, color=MUTED)
+            free_from = y - TICK_SIZE * LEADING
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A box in which marks are placed by position and value. Values go up unless it `lies` down."""
+
+    sheet: Sheet
+    box: Box
+    positions: Scale
+    values: Scale
+    lies: bool = False
+
+    def place(self, positions: ArrayLike, values: ArrayLike) -> tuple[Floats, Floats]:
+        """Return points on the sheet. Those beyond the frame go to its edge."""
+        across = np.clip(self.positions.share(positions), 0, 1)
+        along = np.clip(self.values.share(values), 0, 1)
+        x, y = (along, across) if self.lies else (across, 1 - along)
+        return self.box.left + x * self.box.width, self.box.top + y * self.box.height
+
+    def grid(self) -> None:
+        """Draw a faint line at each tick of the values."""
+        ends = [self.positions.low, self.positions.high, np.nan]
+        ticks = self.values.ticks
+        self.line(np.tile(ends, len(ticks)), np.repeat(ticks, 3), GRID, 0.6)
+
+    def level(self, value: float, colour: str = MUTED) -> None:
+        """Draw a dashed line at one value."""
+        ends = [self.positions.low, self.positions.high]
+        self.line(ends, [value, value], colour, 0.7, linestyle=(0, (3, 2)))
+
+    def line(
+        self, positions: ArrayLike, values: ArrayLike, colour: str, width: float = 1.5, **look: Any
+    ) -> None:
+        """Draw a line through points."""
+        self.sheet.line(*self.place(positions, values), colour, width, **look)
+
+    def curve(self, positions: Floats, values: Floats, colour: str, **look: Any) -> None:
+        """Draw a line that stops where it leaves the frame."""
+        inside = (values >= self.values.low) & (values <= self.values.high)
+        self.line(positions, np.where(inside, values, np.nan), colour, **look)
+
+    def whiskers(
+        self, positions: ArrayLike, lower: ArrayLike, upper: ArrayLike, colour: str, width: float
+    ) -> None:
+        """Draw an interval at each position."""
+        ends = np.column_stack([lower, upper, np.full(np.shape(lower), np.nan)])
+        self.line(np.repeat(np.asarray(positions), 3), ends.ravel(), colour, width)
+
+    def dots(
+        self, positions: ArrayLike, values: ArrayLike, colour: str, size: float = 4, **look: Any
+    ) -> None:
+        """Draw a dot at each point."""
+        self.sheet.dots(*self.place(positions, values), colour, size, **look)
+
+    def bar(self, positions: tuple[float, float], values: tuple[float, float], fill: str) -> Box:
+        """Fill a rectangle, and return it."""
+        x, y = self.place(positions, values)
+        box = Box(x.min(), y.min(), np.ptp(x), np.ptp(y))
+        self.sheet.box(box, fill)
+        return box

@@ -1,0 +1,193 @@
+"""What a tree's leaves show, and the two panels of FIRM trees: class shares, mean and spread."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex, to_rgb
+
+from fissure.data.encoding import encode
+from fissure.data.expression import display_name, evaluate
+from fissure.data.sample import read_weights
+from fissure.data.types import Label
+from fissure.runtime.arrays import Floats, Ints
+from fissure.tree.estimates import node_estimates
+from fissure.tree.prediction import class_shares
+from fissure.tree.records import Node, Training, TreeRecord
+from fissure.tree.routing import stopping_rows
+from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale
+from fissure.views.plots.lettering import text_width
+from fissure.views.plots.sheet import KeyEntry
+from fissure.views.plots.style import BLUE, FAINT, INK, MUTED, PALETTE
+
+PANEL_WIDTH = 124.0
+PALE = "#bcdcf0"
+BOX_QUANTILES = (0.05, 0.25, 0.75, 0.95)
+BOX_KEY = KeyEntry("middle half of the cases, with whiskers to 5% and 95%", PALE)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Panels:
+    """How to draw each tip of a tree, on scales that all of them share."""
+
+    draw: Callable[[Frame, Node], None]
+    values: Scale
+    positions: Scale | None = None  # None for a strip, which lies down in a sideways tree
+    key: Sequence[KeyEntry] = ()
+    note: str = ""
+    width: float = PANEL_WIDTH
+    shows_estimates: bool = False  # so that the card need not list them
+    shows_rows: bool = False  # whether any mark is one row of the data
+
+
+def rows_by_tip(tree: TreeRecord, training: Training, tips: Sequence[Node]) -> dict[int, Ints]:
+    """Return the positions in `training.rows` of the rows that pass through each tip."""
+    stops = {node.id: rows for node, rows in stopping_rows(tree, training.rows)}
+    none = np.arange(0)
+    return {
+        tip.id: np.concatenate([stops.get(node.id, none) for node in tree.descend(tip.id)])
+        for tip in tips
+    }
+
+
+def response_name(tree: TreeRecord) -> str:
+    """Return the response as an axis's title. Of `Surv` or `cbind`, that is the first column."""
+    holder = tree.target or tree.specification
+    assert holder is not None
+    return display_name(holder.response.expressions[0])
+
+
+def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Floats:
+    """Return weighted quantiles, or NaN if there are no values."""
+    if not len(values):
+        return np.full(len(shares), np.nan)
+    if weights.min() == weights.max():
+        return np.quantile(values, shares, method="inverted_cdf")  # which needs no sort
+    return np.quantile(values, shares, weights=weights, method="inverted_cdf")
+
+
+def draw_box(frame: Frame, position: float, half_width: float, ends: Floats) -> None:
+    """Draw a box from the second of four values to the third, with whiskers to the others."""
+    if np.isfinite(ends).all():
+        frame.whiskers([position], ends[:1], ends[3:], FAINT, 1)
+        frame.bar((position - half_width, position + half_width), (ends[1], ends[2]), PALE)
+
+
+def ink_on(fill: str) -> str:
+    """Return the colour of text that reads well on a fill."""
+    return "white" if np.dot(to_rgb(fill), (0.3, 0.59, 0.11)) < 0.5 else INK
+
+
+class ClassColours:
+    """A colour for each class. If there are more classes than colours, the rarest share grey."""
+
+    def __init__(self, classes: Sequence[Label], sizes: Floats, *, ordered: bool = False) -> None:
+        self.shown = np.arange(len(classes))
+        self.colours = list(PALETTE[: len(classes)])
+        if len(classes) == 2:
+            self.colours = ["#cfd6de", BLUE]  # the eye goes to the second, which is the event
+        elif ordered and len(classes) <= 12:
+            self.colours = list(map(to_hex, colormaps["cividis"](np.linspace(0, 1, len(classes)))))
+        elif len(classes) > len(PALETTE):
+            self.shown = np.sort(np.argsort(-sizes, kind="stable")[: len(PALETTE)])
+        self.labels = [str(classes[at]) for at in self.shown]
+        if n_others := len(classes) - len(self.shown):
+            self.colours.append(FAINT)
+            self.labels.append(f"{n_others} other" + "s" * (n_others > 1))
+
+    @property
+    def key(self) -> list[KeyEntry]:
+        return list(map(KeyEntry, self.labels, self.colours))
+
+    def pooled(self, shares: Floats) -> Floats:
+        """Return shares by colour, from shares by class along the last axis."""
+        kept = shares[..., self.shown]
+        rest = 1 - kept.sum(axis=-1, keepdims=True)
+        return np.concatenate([kept, rest], axis=-1)[..., : len(self.colours)]
+
+    def stack(self, frame: Frame, span: tuple[float, float], shares: Floats) -> None:
+        """Draw shares as one bar, with the figure in each part that has room for it."""
+        # Upright, the last class is at the foot, so that an event's share reads off the axis.
+        parts = list(zip(self.pooled(shares), self.colours, strict=True))
+        start = 0.0
+        for share, colour in parts if frame.lies else parts[::-1]:
+            if not share > 0:
+                continue
+            box = frame.bar(span, (start, start + share), colour)
+            start += share
+            text = whole_percent(share)
+            if box.height >= TICK_SIZE + 2 and box.width >= text_width(text, TICK_SIZE) + 2:
+                font = {"size": TICK_SIZE, "color": ink_on(colour)}
+                frame.sheet.text(box.centre, box.middle, text, "center", **font)
+
+
+def whole_percent(share: float) -> str:
+    """Write a share to the nearest per cent, without rounding it to all or nothing."""
+    if 1e-6 < share < 0.005 or 0.995 <= share < 1 - 1e-6:
+        return "<1%" if share < 0.5 else ">99%"
+    return f"{share:.0%}"
+
+
+def firm_colours(tree: TreeRecord) -> ClassColours | None:
+    """Return the colours of a FIRM tree's classes, if it has classes."""
+    if tree.target is None or not tree.classes:
+        return None
+    ordered = tree.target.variable.kind == "ordinal"
+    return ClassColours(tree.classes, class_shares(tree.nodes[0]), ordered=ordered)
+
+
+def share_panels(tree: TreeRecord, colours: ClassColours) -> Panels:
+    """Return a stacked bar of each tip's classes."""
+
+    def draw(frame: Frame, node: Node) -> None:
+        colours.stack(frame, (0.08, 0.92), class_shares(node))
+
+    scale = share_scale(f"share of {response_name(tree)}")
+    return Panels(draw=draw, values=scale, key=colours.key, shows_estimates=True)
+
+
+def spread_panels(tree: TreeRecord, training: Training | None, tips: Sequence[Node]) -> Panels:
+    """Return each tip's mean with its interval, over a box that shows the spread of its cases."""
+    means = {node.id: node_estimates(tree, node)[0] for node in (tree.nodes[0], *tips)}
+    if training is None:
+        box_key = KeyEntry("one standard deviation each way", PALE)
+        sds = {tip.id: (tip.outcome and tip.outcome.sd) or 0.0 for tip in tips}
+        ends = {id: means[id].estimate + sd * np.array([-1, -1, 1, 1]) for id, sd in sds.items()}
+    else:
+        box_key, ends = BOX_KEY, dict(_response_quantiles(tree, training, tips))
+    overall = means[1].estimate
+
+    def draw(frame: Frame, node: Node) -> None:
+        mean = means[node.id]
+        draw_box(frame, 0.5, 0.27, ends[node.id])
+        frame.level(overall)
+        frame.whiskers([0.5], [mean.lower], [mean.upper], BLUE, 1.8)
+        frame.dots([0.5], [mean.estimate], BLUE, 5)
+
+    assert tree.target is not None
+    scale = numeric_scale(
+        [*ends.values(), [mean.estimate for mean in means.values()]],
+        response_name(tree),
+        n_ticks=5,
+        is_date=tree.target.variable.is_date,
+    )
+    key = [
+        KeyEntry("mean, with 95% interval", BLUE, "dot"),
+        box_key,
+        KeyEntry("mean of all cases", MUTED, "dashes"),
+    ]
+    return Panels(draw=draw, values=scale, key=key, shows_rows=training is not None)
+
+
+def _response_quantiles(
+    tree: TreeRecord, training: Training, tips: Sequence[Node]
+) -> Mapping[int, Floats]:
+    assert tree.target is not None
+    frame, column = training.rows, tree.options.get("weights")
+    y = encode(tree.target.variable, evaluate(tree.target.response.expressions[0], frame))
+    weights = read_weights(frame[column]) if column else np.ones(len(frame))
+    return {
+        id: quantiles(y[rows], weights[rows], BOX_QUANTILES)
+        for id, rows in rows_by_tip(tree, training, tips).items()
+    }

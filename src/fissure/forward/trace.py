@@ -1,0 +1,112 @@
+"""A finished search of any kind of data, as the outlier rule and the views see it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from fissure.distributions.envelopes import Law
+from fissure.forward.records import Check, Path, Setup, Source, Verdict
+from fissure.forward.verdict import first_monitored, judge
+from fissure.models.base import Fit
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trace(ABC):
+    """A search's path, with the data from which any step's fit and residuals follow.
+
+    Each kind of data has a subclass, which may work out curves when they are first read.
+    """
+
+    statistic_name: ClassVar[str]  # the name of `statistic` among the `curves`
+    residual_name: ClassVar[str]  # what `residuals` returns, such as "scaled_residual"
+
+    names: tuple[str, ...]  # of the `coefficients`
+    setup: Setup
+    path: Path
+    statistic: Floats  # by step: r(m), the least outlying of the rows outside; NaN if undefined
+    flags: Ints  # by step: a `Flag`
+
+    @property
+    @abstractmethod
+    def law(self) -> Law:
+        """The law of `statistic` in clean data, which gives its envelopes."""
+
+    @property
+    @abstractmethod
+    def curves(self) -> Mapping[str, Floats]:
+        """The monitored quantities that are one number a step."""
+
+    @property
+    @abstractmethod
+    def coefficients(self) -> Floats:
+        """The estimates, as (n_steps, n_names). For multivariate data they are the means."""
+
+    @property
+    def t_values(self) -> Floats | None:
+        """The t statistics of the `coefficients`, if the model has any."""
+        return None
+
+    @abstractmethod
+    def residuals(self, m: int) -> Floats:
+        """Return every row's residual or distance under the fit to S(m), as forward plots show."""
+
+    def row_values(self, m: int) -> Mapping[str, Floats]:
+        """Return all that is known of each row at step `m`, such as its leverage."""
+        return {self.residual_name: self.residuals(m)}
+
+    @abstractmethod
+    def estimate(self, keep: Bools) -> Fit:
+        """Fit the model to some of the rows, or raise `FitError`."""
+
+    def checks(self) -> tuple[Check, ...]:
+        """Return the tests of the model's form that outliers can sway."""
+        return ()
+
+    @property
+    def monitor_from(self) -> int:
+        """The first step that the outlier rule looks at."""
+        return first_monitored(self.path, len(self.names), self.setup.options)
+
+    def signal_threshold(self) -> float | None:
+        """Simulate the normal score that makes a signal, if the `law` cannot be trusted for it."""
+        return None
+
+    def with_twins(self, outliers: Ints) -> Ints:
+        """Return the declared rows, with any that must share their fate."""
+        return outliers
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """The outliers. They are worked out when first asked for."""
+        options, threshold = self.setup.options, self.signal_threshold()
+        verdict = judge(self.path, self.statistic, self.law, options, self.monitor_from, threshold)
+        return replace(verdict, outliers=self.with_twins(verdict.outliers))
+
+    @property
+    def clean(self) -> Bools:
+        """Whether each row is not an outlier."""
+        clean = np.ones(self.path.n_rows, dtype=bool)
+        clean[self.verdict.outliers] = False
+        return clean
+
+    def envelope(self, level: float, steps: Ints | None = None) -> Floats:
+        """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""
+        steps = self.path.steps if steps is None else steps
+        return self.law.quantiles(level, steps, self.path.n_rows)
+
+    def normal_scores(self) -> Floats:
+        """Return `statistic` on the scale where its envelopes are standard normal quantiles."""
+        return self.law.scores(self.statistic, self.path.steps, self.path.n_rows)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SearchRecord:
+    """A search, with the labels and names that its views need."""
+
+    source: Source
+    trace: Trace

@@ -29,7 +29,7 @@ _MOST_TERMS = 4  # drawn unless others are asked for
 _RULE_WIDTH, _PLOT_WIDTH, _GAP = 230.0, 112.0, 14.0
 
 
-class _Term:
+class Term:
     """One term's estimates in some nodes, on a scale that a wild interval does not flatten."""
 
     def __init__(self, overall: Estimate, by_node: dict[int, Estimate | None]) -> None:
@@ -42,6 +42,11 @@ class _Term:
         """How far the nodes' estimates are from the overall one, in squared standard errors."""
         known = self._errors > 0
         return float(np.nansum(((self._values - self._overall)[known] / self._errors[known]) ** 2))
+
+    @property
+    def known(self) -> dict[int, float]:
+        """The finite estimates, by node."""
+        return {id: row.estimate for id, row in self._by_node.items() if row}
 
     def scale(self, n_ticks: int = 3) -> Scale:
         lengths = self._ends[:, 1] - self._ends[:, 0]
@@ -69,16 +74,18 @@ class _Term:
                 frame.dots([0.5], [end], BLUE, 4, marker=arrow)
 
 
-def _terms(tree: TreeRecord, nodes: Sequence[Node], level: float) -> dict[str, _Term]:
+def terms_of(tree: TreeRecord, nodes: Sequence[Node], level: float) -> dict[str, Term]:
     """Return every term. An estimate is None where it is missing, or infinite by separation."""
-    terms = {row.term: (row, {}) for row in node_estimates(tree, tree.nodes[0], level)}  # type: ignore[var-annotated]
+    terms: dict[str, tuple[Estimate, dict[int, Estimate | None]]] = {
+        row.term: (row, {}) for row in node_estimates(tree, tree.nodes[0], level)
+    }
     for node in nodes:
         separated = node.fit is not None and node.fit.separated
         rows = {row.term: row for row in node_estimates(tree, node, level)}
         for name, (_, by_node) in terms.items():
             usable = name in rows and math.isfinite(rows[name].estimate) and not separated
             by_node[node.id] = rows[name] if usable else None
-    return {name: _Term(*parts) for name, parts in terms.items()}
+    return {name: Term(*parts) for name, parts in terms.items()}
 
 
 def _key(level: float) -> list[KeyEntry]:
@@ -90,14 +97,14 @@ def _key(level: float) -> list[KeyEntry]:
 
 def coefficient_panels(tree: TreeRecord, tips: Sequence[Node]) -> Panels | None:
     """Return, as leaf panels, the coefficient that differs most among the tips."""
-    terms = _terms(tree, tips, 0.95)
+    terms = terms_of(tree, tips, 0.95)
     if not terms:
         return None
     term = max(terms.values(), key=lambda term: term.variation)
     return Panels(draw=term.draw, values=term.scale(5), key=_key(0.95))
 
 
-def _chosen(tree: TreeRecord, terms: dict[str, _Term], names: Sequence[str] | None) -> list[_Term]:
+def _chosen(tree: TreeRecord, terms: dict[str, Term], names: Sequence[str] | None) -> list[Term]:
     if names is not None:
         names = [names] if isinstance(names, str) else names
         for name in names or [None]:  # type: ignore[list-item]
@@ -113,7 +120,7 @@ def forest_plot(
     tree: TreeRecord, nodes: Sequence[Node], names: Sequence[str] | None, level: float
 ) -> Figure:
     """Draw a row for each node and a column for each term."""
-    terms, wording, sheet = _terms(tree, nodes, level), Wording(tree), Sheet()
+    terms, wording, sheet = terms_of(tree, nodes, level), Wording(tree), Sheet()
     chosen = _chosen(tree, terms, names)
     rules = [Label.of(wording.path(node), _RULE_WIDTH, most_lines=8) for node in nodes]
     rule_left = MARGIN + 10 + max(text_width(str(n.id), SMALL_SIZE, bold=True) for n in nodes)

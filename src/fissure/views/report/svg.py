@@ -28,6 +28,8 @@ def inline_svg(figure: Figure, prefix: str) -> str:
         parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
     for element in root.iter():
         _tidy(element, prefix)
+    for group in root.iter("g"):
+        _share_style(group)
     _unwrap_groups(root)
     width = float(root.attrib["viewBox"].split()[2])
     root.attrib = {"viewBox": root.attrib["viewBox"], "style": f"max-width: {width * 1.6:.0f}px"}
@@ -65,3 +67,12 @@ def _unwrap_groups(parent: ElementTree.Element) -> None:
         _unwrap_groups(child)
         children += child if child.tag == "g" and not child.attrib else [child]
     parent[:] = children
+
+
+def _share_style(group: ElementTree.Element) -> None:
+    """Give a group of markers the one style that each of them has."""
+    styles = {child.get("style", "") if child.tag == "use" else None for child in group}
+    if len(group) > 1 and len(styles) == 1 and (style := styles.pop()):
+        group.set("style", style)
+        for child in group:
+            del child.attrib["style"]

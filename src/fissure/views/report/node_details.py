@@ -1,0 +1,55 @@
+"""What a click on a node shows: its rule, fit, tests and merge trace."""
+
+import math
+
+from fissure.tree.estimates import node_estimates
+from fissure.tree.records import GroupingTest, Node, TreeRecord
+from fissure.views.conditions import Wording
+from fissure.views.formats import counted, number, p_value, percent
+from fissure.views.report.page import Block, Section, Table
+from fissure.views.tree_text import split_text, stop_text
+
+_MOST_ESTIMATES, _MOST_TESTS = 20, 10
+
+
+def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
+    """Return all that the report says about one node."""
+    fate = split_text(node.split) if node.split else f"a leaf: {stop_text(tree, node)}"
+    share = percent(node.n / tree.nodes[0].n)
+    blocks: list[Block] = [
+        f"{counted(node.n, 'case')} ({share}); {fate}.",
+        *(node.fit.notes if node.fit else ()),
+        _estimates(tree, node),
+    ]
+    if node.tests:
+        blocks.append(_tests(tree, node, wording))
+    return Section(f"Node {node.id}: {wording.path(node)}", blocks)
+
+
+def _estimates(tree: TreeRecord, node: Node) -> Table:
+    estimates = node_estimates(tree, node)
+    rows = []
+    for term, *values in estimates[:_MOST_ESTIMATES]:
+        is_share = tree.target is not None and tree.classes
+        estimate, error, lower, upper = (percent(v) if is_share else number(v) for v in values)
+        rows.append((term, estimate, error, "n/a" if lower == "n/a" else f"{lower} to {upper}"))
+    header = ("Term" if node.fit else "", "Estimate", "Std. error", "95% interval")
+    return Table(header, rows, caption="Fit" + _part(len(rows), len(estimates), "first"))
+
+
+def _tests(tree: TreeRecord, node: Node, wording: Wording) -> Table:
+    tests = sorted(node.tests.items(), key=lambda t: (math.isnan(t[1].log_p), t[1].log_p))
+    rows = []
+    for name, test in tests[:_MOST_TESTS]:
+        groups = []
+        if isinstance(test, GroupingTest):
+            groups = [" | ".join(wording.group(tree.variable(name), g) for g in test.groups)]
+        figures = (number(test.statistic), p_value(test.log_p), p_value(test.log_p_adjusted))
+        rows.append((name, *groups, *figures))
+    labels = ("Variable", "Groups")[: len(rows[0]) - 3]
+    caption = "Tests" + _part(len(rows), len(tests), "strongest")
+    return Table((*labels, "Statistic", "p", "Adjusted p"), rows, len(labels), caption)
+
+
+def _part(n_shown: int, n_all: int, which: str) -> str:
+    return f": the {n_shown} {which} of {n_all:,}" if n_shown < n_all else ""

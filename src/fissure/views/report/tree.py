@@ -1,0 +1,125 @@
+"""The report on a tree."""
+
+from collections.abc import Sequence
+
+from fissure.data.formula import columns_of
+from fissure.errors import OptionError
+from fissure.models.inputs import offset_columns
+from fissure.tree.records import Node, Training, TreeRecord
+from fissure.views.conditions import Wording
+from fissure.views.formats import count, counted, sample_sentences
+from fissure.views.plots.style import styled
+from fissure.views.plots.tree_drawing import Content, draw_tree
+from fissure.views.plots.tree_layout import outline
+from fissure.views.plots.trees import default_panels, plot_tree
+from fissure.views.report.columns import columns_table
+from fissure.views.report.node_details import node_details
+from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView
+from fissure.views.report.tree_finding import tree_finding
+from fissure.views.tree_text import estimates_text, tree_notes, tree_title
+
+_MOST_LEAVES_LISTED, _MOST_LEAVES_COMPARED, _MOST_NODES_TESTED = 600, 40, 12
+WITH_ROWS = (
+    "This report shows values of individual rows. Make it with rows=False to leave them out."
+)
+WITHOUT_ROWS = "This report holds summaries of nodes and columns, and no individual rows."
+
+
+def tree_page(
+    tree: TreeRecord,
+    training: Training | None,
+    *,
+    rows: bool = True,
+    sections: Sequence[Section] = (),
+    **unknown: object,
+) -> Page:
+    """Return a tree's report, with any further `sections` after its own."""
+    if unknown:
+        raise OptionError(f"A tree's report has no option {min(unknown)!r}. It takes 'rows'.")
+    own, shows_rows = tree_sections(tree, training, rows=rows)
+    return Page(
+        title=tree_title(tree),
+        formula=tree.formula,
+        finding=tree_finding(tree),
+        sections=[*own, *sections],
+        sample=tree.sample,
+        data=None if training is None else columns_table(training.rows, _columns(tree, training)),
+        options=tree.options,
+        privacy=WITH_ROWS if shows_rows else WITHOUT_ROWS,
+    )
+
+
+@styled
+def tree_sections(
+    tree: TreeRecord, training: Training | None, *, rows: bool = True
+) -> tuple[list[Section], bool]:
+    """Return the sections on a tree, and whether they show any individual row."""
+    shown, wording = outline(tree), Wording(tree)
+    panels = default_panels(tree, training, shown.tips, rows=rows)
+    drawing = draw_tree(Content(tree, shown, panels), title="")
+    details = {node.id: node_details(tree, node, wording) for node in shown.nodes}
+    notes = [note for note in tree_notes(tree) if note not in sample_sentences(tree.sample)]
+    sections = [
+        Section("The tree", [TreeView(drawing.figure, drawing.layout, details)]),
+        Section("The leaves", [_leaf_table(tree, wording), *_forest(tree, training), *notes]),
+    ]
+    if evidence := _evidence(tree, training):
+        sections.append(Section("The evidence", evidence))
+    return sections, panels is not None and panels.shows_rows
+
+
+def _largest(nodes: Sequence[Node], most: int) -> list[Node]:
+    kept = {node.id for node in sorted(nodes, key=lambda node: -node.n)[:most]}
+    return [node for node in nodes if node.id in kept]
+
+
+def _leaves(tree: TreeRecord) -> list[Node]:
+    return [node for node in tree.descend() if not node.children]
+
+
+def _selection(shown: Sequence[Node], tree: TreeRecord) -> str:
+    if len(shown) == len(tree.leaves):
+        return ""
+    return f"The {len(shown)} largest of {counted(len(tree.leaves), 'leaf', 'leaves')}."
+
+
+def _leaf_table(tree: TreeRecord, wording: Wording) -> Table:
+    leaves = _largest(_leaves(tree), _MOST_LEAVES_LISTED)
+    return Table(
+        ("Node", "Rule", "Estimates", "Cases"),
+        [(str(n.id), wording.path(n), estimates_text(tree, n, 3), count(n.n)) for n in leaves],
+        n_left=3,
+        caption=_selection(leaves, tree),
+        link="node",
+        keys=[leaf.id for leaf in leaves],
+    )
+
+
+def _forest(tree: TreeRecord, training: Training | None) -> list[Block]:
+    leaves = _largest(_leaves(tree), _MOST_LEAVES_COMPARED)
+    if len(leaves) == 1:
+        return []
+    figure = plot_tree(tree, training, "coefficients", nodes=[leaf.id for leaf in leaves])
+    return [Picture(figure, _selection(leaves, tree))]
+
+
+def _evidence(tree: TreeRecord, training: Training | None) -> list[Block]:
+    tested = [node for node in tree.nodes if node.tests]
+    if not tested:
+        return []
+    shown = _largest(tested, _MOST_NODES_TESTED)
+    caption = "A dark cell beside a split is a rival that would also have divided the node."
+    if len(shown) < len(tested):
+        caption += f" These are the largest of the {len(tested):,} nodes that were tested."
+    figure = plot_tree(tree, training, "tests", nodes=[node.id for node in shown])
+    return [Picture(figure, caption)]
+
+
+def _columns(tree: TreeRecord, training: Training) -> list[str]:
+    names = [variable.name for variable in tree.variables]
+    if spec := tree.specification:
+        terms = [*spec.design.terms, *(spec.precision_design or spec.design).terms]
+        offsets = offset_columns(spec.offset, training.frame.columns)
+        return [*spec.response.columns, *columns_of(terms), *offsets, *names]
+    assert tree.target is not None
+    return [*tree.target.response.columns, *names]

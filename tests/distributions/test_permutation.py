@@ -15,7 +15,7 @@ def test_p_value_is_valid_at_every_level_and_nearly_exact():
     results = [permutation_test(uniform, x, alpha=0.05, seed=[i]) for i, x in enumerate(observed)]
     p = np.exp([result.log_p for result in results])
     for level in (0.01, 0.05, 0.3):
-        assert np.mean(p < level) == pytest.approx(level, abs=0.002 + 0.1 * level)
+        assert np.mean(p <= level + 1e-12) == pytest.approx(level, abs=0.002 + 0.1 * level)
     assert np.mean([result.n_draws for result in results]) < 100
 
 

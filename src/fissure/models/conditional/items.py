@@ -1,0 +1,224 @@
+"""What the Rasch, rating scale and partial credit models share: persons who answer items."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.types import Label, Variable
+from fissure.errors import DataError, FormulaError, listing
+from fissure.limits import Limit
+from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.conditional.ability import weighted_abilities
+from fissure.models.conditional.coding import read_item, score_item
+from fissure.models.conditional.estimable import Estimates
+from fissure.models.conditional.likelihood import Likelihood, cell_positions
+from fissure.models.conditional.links import require_linked
+from fissure.models.conditional.model import ConditionalModel, Description
+from fissure.models.conditional.rows import NO_STRATUM, Rows, read_items
+from fissure.models.conditional.symmetric import Strata
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
+
+THRESHOLDS = Limit(1_000, "thresholds", "Use fewer items, or pool categories.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItemResponseModel(ConditionalModel):
+    """A model of the Rasch family. Its attributes are learnt from the table.
+
+    Attributes:
+        items: The names of the items.
+        levels: The categories of each item, from low to high.
+        unscored: For each item, any answer that was declared to count as missing.
+    """
+
+    items: tuple[str, ...] = ()
+    levels: tuple[tuple[Label, ...], ...] = ()
+    unscored: tuple[Label | None, ...] = ()
+
+    @abstractmethod
+    def _choose_levels(self, items: Sequence[Variable]) -> list[tuple[Label, ...]]:
+        """Return each item's categories, or raise a `DataError` if they do not suit the model."""
+
+    @abstractmethod
+    def _design(self, items: Ints, categories: Ints) -> tuple[Floats, Floats]:
+        """Return `Likelihood.design` and `Likelihood.origin`, given each cell's position."""
+
+    def _possible(self, varies: Bools) -> Bools:
+        """Return which categories of each item have a chance above zero."""
+        return varies
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("difficulty", "thresholds", "ability", "ability_std_error")
+
+    def needs_response(self, kind: str) -> bool:
+        return kind.startswith("ability")
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        names = [str(column.name) for column in response.columns]
+        if response.form != "cbind" or len(names) < 2 or len(set(names)) < len(names):
+            raise FormulaError(
+                f"The {self.title} model needs two or more different items on the left, as in "
+                "'cbind(item1, item2, item3) ~ age + sex' or 'cbind(first:last) ~ age + sex'."
+            )
+        THRESHOLDS.check(len(names), "The model")
+        items = [read_item(c, response.types.get(str(c.name))) for c in response.columns]
+        for item in items:
+            if not item.levels:
+                raise DataError(
+                    f"Item {item.name!r} cannot be estimated: nobody answered it. Leave it out."
+                )
+        if all(len(item.levels) == 1 for item in items):
+            raise DataError(f"Each of {listing(names)} has only one answer. Check those columns.")
+        bound = replace(
+            self,
+            items=tuple(names),
+            levels=tuple(self._choose_levels(items)),
+            unscored=tuple(item.floating for item in items),
+        )
+        THRESHOLDS.check(bound._first_cell[-1], "The model")
+        answered = _patterns(bound.encode_response(response))[1].astype(np.float32)
+        require_linked(names, answered.T @ answered > 0, "person's answer")
+        return bound
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        parts = zip(response.columns, self.levels, self.unscored, strict=True)
+        scored = [
+            score_item(column, levels, unscored, response.types.get(str(column.name)))
+            for column, levels, unscored in parts
+        ]
+        return np.array(scored).T
+
+    def difficulties(self, fit: Fit) -> pd.Series:
+        """Return the mean threshold of each item, centred on zero. NaN if it is not estimable."""
+        return pd.Series(_difficulties(fit.extras["deltas"]), self.items, name="difficulty")
+
+    def thresholds(self, fit: Fit) -> pd.DataFrame:
+        """Return the ability at which each category is as likely as the one below it.
+
+        The rows are the items, and the scale is that of `difficulties`. A threshold is NaN if the
+        item lacks either category, or if nobody used it.
+        """
+        values = np.diff(fit.extras["deltas"], axis=1)
+        return pd.DataFrame(values, self.items, [f"C{c + 1}" for c in range(values.shape[1])])
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        deltas = fit.extras["deltas"]
+        if self.needs_response(kind):
+            abilities, errors = _abilities(deltas, data.y)
+            return abilities if kind == "ability" else errors
+        items, categories = cell_positions(self._first_cell)
+        thresholds = deltas[items, categories] - deltas[items, categories - 1]
+        return np.tile(
+            thresholds if kind == "thresholds" else _difficulties(deltas), (len(data), 1)
+        )
+
+    @property
+    def _first_cell(self) -> Ints:
+        return np.cumsum([0, *(len(levels) - 1 for levels in self.levels)], dtype=np.int64)
+
+    def _likelihood(self, data: ModelData) -> Likelihood:
+        first_cell = self._first_cell
+        cells, totals, informative = read_items(data.y, first_cell)
+        patterns, answered = _patterns(data.y)
+        n_totals = first_cell[-1] + 1
+        positions, keys = pd.factorize((patterns * n_totals + totals)[informative], sort=True)
+        strata = np.full((len(data), 1), NO_STRATUM, dtype=np.int32)
+        strata[informative, 0] = positions
+        design, origin = self._design(*cell_positions(first_cell))
+        return Likelihood(
+            design=design,
+            origin=origin,
+            strata=Strata(first_cell, answered, *np.divmod(keys, n_totals)),
+            rows=Rows(cells, strata, data.weights),
+            pattern_length=np.count_nonzero(answered) / max(len(answered), 1),
+        )
+
+    def _describe(self, data: ModelData, estimates: Estimates, varies: Bools) -> Description:
+        items, categories = cell_positions(self._first_cell)
+        design = self._design(items, categories)[0]
+        deltas = np.zeros(varies.shape)
+        undetermined = design[:, ~estimates.determined].any(axis=1)
+        deltas[items, categories] = np.where(undetermined, np.nan, design @ estimates.values)
+        deltas[~self._possible(varies)] = np.nan
+        estimable = np.count_nonzero(~np.isnan(deltas), axis=1) > 1
+        deltas[~estimable] = np.nan
+        if estimable.any():
+            deltas -= _difficulties(deltas)[estimable].mean() * np.arange(deltas.shape[1])
+        return Description(self._notes(deltas, estimable), {"deltas": deltas})
+
+    def _notes(self, deltas: Floats, estimable: Bools) -> list[str]:
+        if not estimable.any():
+            return ["No item can be estimated here: the totals all but determine the answers."]
+        lost_items = [name for name, kept in zip(self.items, estimable, strict=True) if not kept]
+        lost_categories = [
+            f"{self.items[item]} = {self.levels[item][category]}"
+            for item, category in np.argwhere(np.isnan(deltas) & estimable[:, np.newaxis])
+            if category < len(self.levels[item])
+        ]
+        notes = []
+        if lost_items:
+            notes.append(
+                f"{listing(lost_items)} cannot be estimated here: the answers are missing, all "
+                "alike, or fixed by the totals."
+            )
+        if lost_categories:
+            notes.append(
+                f"No threshold next to {listing(lost_categories)} can be estimated here: that "
+                "answer is never given, or only where the total fixes it."
+            )
+        return notes
+
+
+def _patterns(y: Floats) -> tuple[Ints, Bools]:
+    """Number the different sets of items answered. Return each row's number, and the sets."""
+    answered = ~np.isnan(y)
+    numbers = np.zeros(len(y), dtype=np.int64)
+    if answered.all():
+        return numbers, np.ones((1, y.shape[1]), dtype=bool)
+    packed = np.packbits(answered, axis=1)
+    for start in range(0, packed.shape[1], 4):
+        for byte in packed.T[start : start + 4]:
+            numbers = numbers << 8 | byte
+        numbers, distinct = pd.factorize(numbers)
+    examples = np.empty(len(distinct), dtype=np.int64)
+    examples[numbers] = np.arange(len(y))
+    return numbers, answered[examples]
+
+
+def _score_range(deltas: Floats) -> tuple[Ints, Ints]:
+    """Return each item's lowest and highest category that has a chance."""
+    possible = ~np.isnan(deltas)
+    return possible.argmax(axis=1), deltas.shape[1] - 1 - possible[:, ::-1].argmax(axis=1)
+
+
+def _difficulties(deltas: Floats) -> Floats:
+    lowest, highest = _score_range(deltas)
+    items = np.arange(len(deltas))
+    return (deltas[items, highest] - deltas[items, lowest]) / (highest - lowest)
+
+
+def _abilities(deltas: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Use the items that can be estimated. An answer past an item's range counts as its end."""
+    estimable = ~np.isnan(deltas).all(axis=1)
+    deltas = deltas[estimable]
+    y = np.clip(y[:, estimable], *_score_range(deltas))
+    rated = ~np.isnan(y).all(axis=1)
+    abilities, errors = np.full((2, len(y)), np.nan)
+    if rated.any():
+        patterns, answered = _patterns(y[rated])
+        totals = np.nansum(y[rated], axis=1).astype(np.int64)
+        positions, keys = pd.factorize(patterns * deltas.size + totals)
+        patterns, totals = np.divmod(keys, deltas.size)
+        values, value_errors = weighted_abilities(deltas, answered[patterns], totals.astype(float))
+        abilities[rated], errors[rated] = values[positions], value_errors[positions]
+    return abilities, errors

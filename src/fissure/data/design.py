@@ -1,10 +1,12 @@
 """Build the design matrix of some terms, and replay it exactly on new rows."""
 
 import ast
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -62,6 +64,15 @@ class Design:
     def columns(self) -> list[str]:
         """The table's columns that the design reads."""
         return columns_of(self.terms)
+
+
+class Part(NamedTuple):
+    """One column of one factor. A column of the design matrix is a product of parts."""
+
+    factor: Factor
+    at: int  # among the columns of a polynomial or spline
+    suffix: str = ""  # of its name, if it is categorical
+    coding: Floats | None = None  # its value for each level, if it is categorical
 
 
 def learn_design(
@@ -176,29 +187,61 @@ def _contrasts(
     return {str(suffix): tuple(matrix[suffix].tolist()) for suffix in matrix.columns}
 
 
+def column_parts(design: Design, widths: Mapping[str, int]) -> list[list[Part]]:
+    """Return the parts that each column multiplies, given each numeric factor's width."""
+    return [parts for _, parts in _columns(design.terms, design.factors, widths)]
+
+
 def _assemble(
     terms: Sequence[Term], evaluated: Sequence[tuple[Factor, Array]], n_rows: int
 ) -> tuple[Floats, tuple[str, ...], tuple[int, ...]]:
-    by_expression = {factor.expression: (factor, values) for factor, values in evaluated}
-    codings = _codings(terms, {factor.expression: factor for factor, _ in evaluated})
-    blocks = [
-        (position, [_Block(*by_expression[e], full=full) for e, full in coding.items()])
-        for position, coding in codings
-    ]
-    width = sum(math.prod(len(block.names) for block in product) for _, product in blocks)
-    limits.DESIGN_COLUMNS.check(width, "The model")
-    X = np.empty((n_rows, width))
-    names: list[str] = []
-    term_of_column = []
-    for position, product in blocks:
+    values = {factor.expression: array for factor, array in evaluated}
+    widths = {e: array.shape[1] if array.ndim > 1 else 1 for e, array in values.items()}
+    columns = _columns(terms, [factor for factor, _ in evaluated], widths)
+
+    def values_of(part: Part) -> Floats:
+        array = values[part.factor.expression]
+        if part.coding is not None:
+            return np.append(part.coding, np.nan)[array]
+        return array[:, part.at] if array.ndim > 1 else array
+
+    def name_of(part: Part) -> str:
+        factor = part.factor
+        name = factor.variable.name if factor.variable else display_name(factor.expression)
+        is_basis = values[factor.expression].ndim > 1
+        return name + (str(part.at + 1) if is_basis else part.suffix)
+
+    X = np.empty((n_rows, len(columns)))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for at, (_, parts) in enumerate(columns):
+            X[:, at] = functools.reduce(np.multiply, map(values_of, parts)) if parts else 1.0
+    names = tuple(":".join(map(name_of, parts)) or INTERCEPT for _, parts in columns)
+    return X, names, tuple(position for position, _ in columns)
+
+
+def _columns(
+    terms: Sequence[Term], factors: Sequence[Factor], widths: Mapping[str, int]
+) -> list[tuple[int, list[Part]]]:
+    """Return each column's position in `terms`, and its parts."""
+    by_expression = {factor.expression: factor for factor in factors}
+    columns: list[tuple[int, list[Part]]] = []
+    for position, coding in _codings(terms, by_expression):
+        blocks = [_parts(by_expression[e], widths[e], full=full) for e, full in coding.items()]
+        limits.DESIGN_COLUMNS.check(len(columns) + math.prod(map(len, blocks)), "The model")
         # As in R, the first factor of an interaction varies fastest.
-        for reverse in itertools.product(*(range(len(b.names)) for b in reversed(product))):
-            picks = list(zip(product, reversed(reverse), strict=True))
-            columns = [block.column(index) for block, index in picks]
-            X[:, len(names)] = math.prod(columns[1:], start=columns[0]) if columns else 1.0
-            names.append(":".join(block.names[index] for block, index in picks) or INTERCEPT)
-            term_of_column.append(position)
-    return X, tuple(names), tuple(term_of_column)
+        columns += [(position, [*reversed(p)]) for p in itertools.product(*reversed(blocks))]
+    return columns
+
+
+def _parts(factor: Factor, width: int, *, full: bool) -> list[Part]:
+    if factor.variable is None or not factor.is_categorical:
+        return [Part(factor, index) for index in range(width)]
+    if factor.contrasts is not None and not full:
+        codings = [(suffix, np.array(values)) for suffix, values in factor.contrasts.items()]
+    else:
+        levels = factor.variable.levels
+        codings = list(zip(map(str, levels), np.eye(len(levels)), strict=True))[0 if full else 1 :]
+    return [Part(factor, 0, suffix, coding) for suffix, coding in codings]
 
 
 def _codings(
@@ -229,25 +272,3 @@ def _codings(
                     product[expression] = True
         codings += [(position, product) for product in products]
     return codings
-
-
-class _Block:
-    """The columns that one factor contributes to a term, made one at a time to save memory."""
-
-    def __init__(self, factor: Factor, values: Array, *, full: bool) -> None:
-        self._values, self._coding = values, None
-        name = factor.variable.name if factor.variable else display_name(factor.expression)
-        if factor.variable is None or not factor.is_categorical:
-            self._values = values[:, np.newaxis] if values.ndim == 1 else values
-            suffixes = [str(i + 1) for i in range(values.shape[1])] if values.ndim > 1 else [""]
-        elif factor.contrasts is not None and not full:
-            suffixes, self._coding = list(factor.contrasts), np.array([*factor.contrasts.values()])
-        else:
-            levels, first = factor.variable.levels, 0 if full else 1
-            suffixes, self._coding = list(map(str, levels[first:])), np.eye(len(levels))[first:]
-        self.names = [name + suffix for suffix in suffixes]
-
-    def column(self, index: int) -> Floats:
-        if self._coding is None:
-            return self._values[:, index]
-        return np.append(self._coding[index], np.nan)[self._values]

@@ -58,7 +58,7 @@ class Transforms:
             learnt: dict[str, Any] = {}
             transform(values[present], _state=learnt)
             self.states.append(json.dumps(learnt, default=lambda array: array.tolist()))
-        state = json.loads(self.states[self._n_calls], object_hook=_with_integer_keys)
+        state = read_state(self.states[self._n_calls])
         self._n_calls += 1
 
         # The transforms refuse missing values and empty input, so they see a stand-in.
@@ -70,6 +70,11 @@ class Transforms:
         result = np.array(result[:-1], dtype=np.float64)
         result[~present] = np.nan
         return result
+
+
+def read_state(text: str) -> dict[str, Any]:
+    """Return what one call of a transform learnt."""
+    return json.loads(text, object_hook=_with_integer_keys)
 
 
 def _with_integer_keys(state: dict[str, Any]) -> dict[Any, Any]:

@@ -104,6 +104,7 @@ class NodeModel(ABC):
     takes_offset: ClassVar[bool] = True
     takes_precision_part: ClassVar[bool] = False
     keeps_partial_responses: ClassVar[bool] = False  # drop a row only if every response is missing
+    runs_in_threads: ClassVar[bool] = True  # False if its methods must be called one at a time
 
     @property
     def title(self) -> str:
@@ -162,7 +163,7 @@ class NodeModel(ABC):
         if fit.covariance is None:
             raise FitError(f"The {self.title} model gives no covariance of its coefficients.")
         estimated = ~np.isnan(fit.coefficients)
-        return np.linalg.pinv(fit.covariance[np.ix_(estimated, estimated)], hermitian=True)
+        return symmetric_inverse(fit.covariance[np.ix_(estimated, estimated)])
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         """Return one of `prediction_kinds` for each row, as (n_rows,) or (n_rows, n_values).
@@ -216,10 +217,25 @@ class NodeModel(ABC):
         objectives = []
         for left, right in children:
             try:
-                objectives.append(self.fit(left, fit).objective + self.fit(right, fit).objective)
+                objectives.append(self._objective(left, fit) + self._objective(right, fit))
             except FitError:
                 objectives.append(math.nan)
         return first_best(np.array(objectives), fit.objective)
+
+    def _objective(self, data: ModelData, start: Fit) -> float:
+        return self.fit(data, start).objective
+
+
+def symmetric_inverse(matrix: Floats) -> Floats:
+    """Return a covariance or information matrix's pseudo-inverse, whatever its columns' units."""
+    if not np.isfinite(matrix).all():
+        return np.full_like(matrix, np.nan)
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    scales[scales == 0] = 1.0
+    units = np.outer(scales, scales)
+    values, vectors = np.linalg.eigh(matrix / units)
+    kept = values > 1e-15 * values.max(initial=0.0)
+    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T / units
 
 
 def first_best(objectives: Floats, node_objective: float) -> Choice:

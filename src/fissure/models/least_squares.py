@@ -4,11 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.runtime.arrays import Bools, Floats
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import kernel, reduction_kernel
 
 ALIASING_TOLERANCE = 1e-7  # as in R's lm
-_BLOCK_ROWS = 256  # a block stays in the fastest cache
+BLOCK_ROWS = 256  # a block stays in the fastest cache
+_ROUNDING = 1e-14  # of a residual, relative to the terms that it is the difference of
+_UNDERFLOW = 1e-290  # a smaller sum of squares has lost its digits
+
+
+class Rows(NamedTuple):
+    """A least-squares problem, as writable C-ordered floats."""
+
+    X: Floats
+    y: Floats
+    weights: Floats
 
 
 class LeastSquares(NamedTuple):
@@ -18,6 +28,7 @@ class LeastSquares(NamedTuple):
     rss: float  # the weighted sum of squared residuals
     inverse: Floats  # (X'WX)⁻¹, which times the error variance is the coefficients' covariance
     whitener: Floats  # (n_columns, rank): X @ whitener is orthonormal under W; aliased rows are 0
+    exact: bool  # whether the residuals are no more than rounding error
 
     @property
     def estimated(self) -> Bools:
@@ -39,14 +50,7 @@ def least_squares(
     once the earlier columns are projected out.
     """
     weights = np.ones(len(y)) if weights is None else weights
-    triangle = _triangle(*(np.require(a, np.float64, "CW") for a in (X, y, weights)))
-    coefficients, rss, whitener = _solve(triangle, tolerance)
-    inverse = whitener @ whitener.T
-    aliased = np.isnan(coefficients)
-    if aliased.any():
-        inverse[aliased] = inverse[:, aliased] = np.nan
-        whitener = np.ascontiguousarray(whitener[:, ~aliased])
-    return LeastSquares(coefficients, rss, inverse, whitener)
+    return solve_triangle(triangular_factor(X, y, weights), tolerance)
 
 
 def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
@@ -54,60 +58,93 @@ def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
     return X @ np.where(np.isnan(coefficients), 0.0, coefficients)
 
 
-@reduction_kernel
-def _triangle(X: Floats, y: Floats, weights: Floats) -> Floats:
-    """Return R of the QR decomposition of √W [X y], by Householder steps on blocks of rows."""
-    n_rows, width = X.shape[0], X.shape[1] + 1
-    triangle, block = np.zeros((width, width)), np.empty((width, _BLOCK_ROWS))
-    for start in range(0, n_rows, _BLOCK_ROWS):
-        size = min(_BLOCK_ROWS, n_rows - start)
-        for i in range(size):
-            root = np.sqrt(weights[start + i])
-            for j in range(width - 1):
-                block[j, i] = root * X[start + i, j]
-            block[width - 1, i] = root * y[start + i]
-        for j in range(width):
-            below = 0.0
-            for i in range(size):
-                below += block[j, i] * block[j, i]
-            if below == 0.0:
-                continue
-            length = np.sqrt(triangle[j, j] ** 2 + below)
-            head = triangle[j, j] + length  # the diagonal is never negative, so nothing cancels
-            for k in range(j + 1, width):
-                product = 0.0
-                for i in range(size):
-                    product += block[j, i] * block[k, i]
-                step = (product / head + triangle[j, k]) / length
-                triangle[j, k] = step * head - triangle[j, k]
-                for i in range(size):
-                    block[k, i] -= step * block[j, i]
-            triangle[j, j] = length
+def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
+    """Return the upper triangular R with R'R = [X y]' W [X y], never forming that product."""
+    rows = Rows(*(np.require(array, np.float64, "CW") for array in (X, y, weights)))
+    width = X.shape[1] + 1
+    triangle = np.zeros((width, width))
+    add_rows(triangle, rows, np.arange(len(y), dtype=np.int32), np.empty((width, BLOCK_ROWS)))
     return triangle
 
 
+def solve_triangle(triangle: Floats, tolerance: float = ALIASING_TOLERANCE) -> LeastSquares:
+    """Return the fit that a `triangular_factor` holds. The factor is overwritten."""
+    lengths = np.sqrt(np.einsum("ij,ij->j", triangle, triangle))
+    drop_aliased(triangle, tolerance)
+    whitener = _invert(triangle)
+    coefficients, inverse = whitener @ triangle[:-1, -1], whitener @ whitener.T
+    exact = triangle[-1, -1] <= _ROUNDING * (np.abs(coefficients) @ lengths[:-1])
+    aliased = triangle.diagonal()[:-1] == 0
+    if aliased.any():
+        coefficients[aliased] = inverse[aliased] = inverse[:, aliased] = np.nan
+        whitener = np.ascontiguousarray(whitener[:, ~aliased])
+    return LeastSquares(coefficients, float(triangle[-1, -1] ** 2), inverse, whitener, bool(exact))
+
+
 @kernel
-def _solve(triangle: Floats, tolerance: float) -> tuple[Floats, float, Floats]:
-    """Return the coefficients, the RSS and R⁻¹, with zeros for the aliased columns in R⁻¹."""
-    n_columns = triangle.shape[0] - 1
-    coefficients, inverse_root = np.zeros(n_columns), np.zeros((n_columns, n_columns))
-    lengths = np.zeros(n_columns)
-    for j in range(n_columns):
-        for i in range(j + 1):
-            lengths[j] += triangle[i, j] ** 2
-    for j in range(n_columns):
-        if triangle[j, j] <= tolerance * np.sqrt(lengths[j]):
-            coefficients[j] = np.nan
-            _dissolve_row(triangle, j)
+def add_rows(triangle: Floats, rows: Rows, positions: Ints, block: Floats) -> None:
+    """Update a factor with the rows at some int32 positions. `block` is scratch for `add_block`."""
+    X, y, weights = rows
+    for start in range(0, positions.size, block.shape[1]):
+        size = min(block.shape[1], positions.size - start)
+        for i in range(size):
+            row = positions[start + i]
+            root = np.sqrt(weights[row])
+            for j in range(X.shape[1]):
+                block[j, i] = root * X[row, j]
+            block[X.shape[1], i] = root * y[row]
+        add_block(triangle, block, size)
+
+
+@reduction_kernel
+def add_block(triangle: Floats, block: Floats, size: int) -> None:
+    """Update a factor with the rows `block[:, :size].T`, by Householder steps that destroy them."""
+    width = triangle.shape[0]
+    for j in range(width):
+        below = 0.0
+        for i in range(size):
+            below += block[j, i] * block[j, i]
+        if below < _UNDERFLOW:
             continue
-        inverse_root[j, j] = 1.0 / triangle[j, j]
+        length = np.sqrt(triangle[j, j] ** 2 + below)
+        head = triangle[j, j] + length  # the diagonal is never negative, so nothing cancels
+        for k in range(j + 1, width):
+            product = 0.0
+            for i in range(size):
+                product += block[j, i] * block[k, i]
+            step = (product / head + triangle[j, k]) / length
+            triangle[j, k] = step * head - triangle[j, k]
+            for i in range(size):
+                block[k, i] -= step * block[j, i]
+        triangle[j, j] = length
+
+
+@kernel
+def drop_aliased(triangle: Floats, tolerance: float) -> None:
+    """Zero the aliased columns of a factor. Its last entry is then the root of the RSS."""
+    for j in range(triangle.shape[0] - 1):
+        squared_length = 0.0
+        for i in range(j + 1):
+            squared_length += triangle[i, j] ** 2
+        if triangle[j, j] ** 2 <= tolerance**2 * squared_length:
+            _dissolve_row(triangle, j)
+            for i in range(j + 1):
+                triangle[i, j] = 0.0
+
+
+@kernel
+def _invert(triangle: Floats) -> Floats:
+    """Invert the regressors' part of a factor, leaving zeros for the columns that were dropped."""
+    n_columns = triangle.shape[0] - 1
+    inverse = np.zeros((n_columns, n_columns))
+    for j in range(n_columns):
+        if triangle[j, j] == 0.0:
+            continue
+        inverse[j, j] = 1.0 / triangle[j, j]
         for i in range(j):
             for k in range(i, j):
-                inverse_root[i, j] -= inverse_root[i, k] * triangle[k, j] / triangle[j, j]
-    for i in range(n_columns):
-        for j in range(i, n_columns):
-            coefficients[i] += inverse_root[i, j] * triangle[j, n_columns]
-    return coefficients, triangle[n_columns, n_columns] ** 2, inverse_root
+                inverse[i, j] -= inverse[i, k] * triangle[k, j] * inverse[j, j]
+    return inverse
 
 
 @kernel

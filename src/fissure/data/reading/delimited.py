@@ -10,9 +10,12 @@ from typing import Any
 
 import charset_normalizer
 import clevercsv
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from fissure.data.reading.cells import first
 from fissure.data.reading.files import compression_of
 from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout
 from fissure.data.reading.notes import Notes
@@ -29,7 +32,7 @@ class DelimitedFile:
     """A text file whose encoding, delimiter and header have been found from its start."""
 
     def __init__(self, path: Path, options: ReadOptions, notes: Notes) -> None:
-        self._path, self._notes = path, notes
+        self._path, self._notes, self._text = path, notes, options.text
         with self._open() as stream:
             start = stream.read(_START_BYTES)
         if is_cut := len(start) == _START_BYTES:
@@ -49,7 +52,25 @@ class DelimitedFile:
 
     def cells(self, *, in_batches: bool) -> Iterator[pa.Table]:
         """Yield the data as one table, or in batches of bounded size."""
-        return data_cells(self._tables(in_batches), self._layout, self._notes)
+        tables = map(self._refuse_swallowed_rows, self._tables(in_batches))
+        return data_cells(tables, self._layout, self._notes)
+
+    def _refuse_swallowed_rows(self, table: pa.Table) -> pa.Table:
+        """Notice a quote that was left open, which makes one cell of the rows after it."""
+        per_row = table.num_columns - 1
+        for name in table.column_names:
+            if name in self._text or not any(map(_has_line_break, table[name].chunks)):
+                continue
+            cells = pc.utf8_rtrim(table[name], "\r\n")
+            expected = pc.multiply(pc.count_substring(cells, "\n"), per_row)
+            found = pc.count_substring(cells, self.delimiter)
+            cell = first(cells, pc.and_(pc.greater(expected, 3), pc.equal(found, expected)))
+            if cell is not None:
+                raise DataError(
+                    f"In column {name!r}, the quote before {cell[:40]!r} seems never to be closed, "
+                    f"so it takes in whole rows. Close it or, if that is meant, set text={name!r}."
+                )
+        return table
 
     def _open(self) -> pa.NativeFile:
         return pa.input_stream(pa.OSFile(str(self._path)), compression_of(self._path))
@@ -130,6 +151,7 @@ def _delimiter_of(lines: list[str]) -> str:
     sample = "".join([line for line in lines[:SAMPLE_ROWS] if line.strip()][:30])
     if "\0" in sample.partition("\n")[0]:
         raise UnicodeError
+    sample = sample.replace("\0", "")
     dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|")) if sample else None
     return (dialect and dialect.delimiter) or ","
 
@@ -142,6 +164,11 @@ def _sample(lines: list[str], delimiter: str, n_rows: int) -> tuple[list[list[st
         rows.append(row)
         ends.append(reader.line_num)
     return rows, ends
+
+
+def _has_line_break(cells: pa.Array) -> bool:
+    text = cells.buffers()[2]
+    return text is not None and bool((np.frombuffer(text, np.uint8) == ord("\n")).any())
 
 
 def _gathered(blocks: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:

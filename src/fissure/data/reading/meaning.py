@@ -1,5 +1,6 @@
 """Decide what one column of text holds: numbers, dates, true and false, or labels."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -125,10 +126,22 @@ def _spelled_meaning(distinct: pa.Array, hints: Hints) -> Meaning:
 
 def _text(distinct: pa.Array) -> Meaning:
     marker = first(distinct, pc.is_in(distinct, pa.array([*_COMMON_MARKERS, "NaN", "#N/A"])))
-    if marker is None:
-        return Meaning("text", distinct)
-    warning = f"{marker!r} is kept as a label. If it means missing, set missing={marker!r}."
+    warning = None
+    if marker is not None:
+        warning = f"{marker!r} is kept as a label. If it means missing, set missing={marker!r}."
+    elif len(distinct) <= _PROBE and (twins := _near_twins(distinct.drop_null().to_pylist())):
+        warning = f"{listing(twins)} are different labels. If they are one, spell them alike."
     return Meaning("text", distinct, warning=warning)
+
+
+def _near_twins(labels: list[str]) -> tuple[str, ...]:
+    """Return two words that differ only in case, width, spacing or a final period."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        key = "".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        if len(key) > 2 and seen.setdefault(key, label) != label:
+            return seen[key], label
+    return ()
 
 
 def _dates(cells: pa.Array, hints: Hints) -> Meaning:

@@ -17,6 +17,7 @@ _EXTRA_DIGITS = re.compile(r"(\.\d\d)\d+")
 def inline_svg(figure: Figure, prefix: str) -> str:
     """Return an <svg> element. An artist with the gid "unit-7" gets data-unit="7".
 
+    With the gid "units-7-9", each of an artist's markers gets one of the numbers.
     `prefix` keeps the ids of markers and clipping paths apart from those of other figures.
     """
     with warnings.catch_warnings():
@@ -42,7 +43,10 @@ def _tidy(element: ElementTree.Element, prefix: str) -> None:
     if element.tag != "text":
         element.text = None
     name = attributes.pop("id", "")
-    if hook := _HOOK.fullmatch(name):
+    if name.startswith("units-"):
+        for marker, unit in zip(element.iter("use"), name.split("-")[1:], strict=True):
+            marker.set("data-unit", unit)
+    elif hook := _HOOK.fullmatch(name):
         attributes[f"data-{hook[1]}"] = hook[2]
     elif name and element.tag != "g":
         attributes["id"] = prefix + name

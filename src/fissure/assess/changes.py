@@ -1,0 +1,79 @@
+"""What differs between the children of each split."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scipy import special
+
+from fissure.tree.estimates import critical_value, node_estimates
+from fissure.tree.records import Node, TreeRecord
+
+
+class Change(NamedTuple):
+    """One estimate in a child, less that in the split's first child."""
+
+    node: int
+    variable: str
+    child: int
+    baseline: int
+    term: str
+    difference: float
+    std_error: float
+    lower: float
+    upper: float
+    p: float
+    differs: bool  # whether the interval excludes zero
+
+
+def changes(tree: TreeRecord, level: float) -> list[Change]:
+    """Compare each child with its first sibling, term by term, by Welch's interval."""
+    return [change for node in tree.nodes if node.split for change in _at(tree, node, level)]
+
+
+def _at(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:
+    assert node.split is not None
+    baseline, *others = map(tree.node, node.children)
+    for child in others:
+        for before, after in zip(_terms(tree, baseline), _terms(tree, child), strict=True):
+            difference, variance = after.value - before.value, before.variance + after.variance
+            spread = before.variance**2 / before.df + after.variance**2 / after.df
+            df = variance**2 / spread if spread > 0 else math.inf
+            error = math.sqrt(variance)
+            half_width = critical_value(level, df) * error
+            t = abs(difference) / error if error != 0 else math.inf if difference else 0.0
+            yield Change(
+                node=node.id,
+                variable=node.split.variable,
+                child=child.id,
+                baseline=baseline.id,
+                term=after.name,
+                difference=difference,
+                std_error=error,
+                lower=difference - half_width,
+                upper=difference + half_width,
+                p=float(2 * special.stdtr(df, -t)),
+                differs=abs(difference) > half_width,
+            )
+
+
+class _Term(NamedTuple):
+    name: str
+    value: float
+    variance: float
+    df: float
+
+
+def _terms(tree: TreeRecord, node: Node) -> list[_Term]:
+    estimates = node_estimates(tree, node)
+    if node.outcome is not None and node.outcome.counts is not None:
+        # Agresti and Caffo's (2000) variance, which stays positive at shares of 0 and 1.
+        shares = [(count + 1) / (node.n + 2) for count in node.outcome.counts]
+        variances, df = [share * (1 - share) / (node.n + 2) for share in shares], math.inf
+    else:
+        variances = [row.std_error**2 for row in estimates]
+        df = node.n - 1 if node.fit is None else node.fit.residual_df
+    return [
+        _Term(row.term, row.estimate, variance, df if df > 0 else math.nan)
+        for row, variance in zip(estimates, variances, strict=True)
+    ]

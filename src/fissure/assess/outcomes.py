@@ -1,0 +1,137 @@
+"""Set a tree's predictions beside what happened, on rows that may be new."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.encoding import MISSING, UNSEEN, as_numbers, encode
+from fissure.data.expression import evaluate
+from fissure.data.formula import Response
+from fissure.data.sample import missing_rows, read_weights
+from fissure.data.table import require_columns
+from fissure.data.types import Label, Variable
+from fissure.errors import DataError, OptionError, listing
+from fissure.models.inputs import offset_columns
+from fissure.runtime.arrays import Array, Bools, Floats
+from fissure.tree.prediction import predict, prediction_kinds
+from fissure.tree.records import TreeRecord
+from fissure.tree.routing import apply_tree
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """The rows that a tree can be scored on, and what happened in them."""
+
+    rows: pd.DataFrame
+    scorable: Bools  # which rows of the table those are
+    weights: Floats
+    values: Array | None  # numbers or class codes; None where the response is neither
+
+
+def response_of(tree: TreeRecord) -> Response:
+    """Return the left side of either kind of tree."""
+    holder = tree.target or tree.specification
+    assert holder is not None
+    return holder.response
+
+
+def outcomes(tree: TreeRecord, frame: pd.DataFrame, weights: str | None) -> Outcomes:
+    """Keep the rows that have a response, a weight and regressors that the tree can use."""
+    response = response_of(tree)
+    require_columns(frame.columns, response.columns)
+    counts = read_weights(frame[weights]) if weights in frame.columns else np.ones(len(frame))
+    scorable = (counts > 0) & _has_regressors(tree, frame)
+    values = None
+    if response.form == "single" and tree.classes:
+        classes = Variable(name="", kind="nominal", levels=tree.classes)
+        variable = tree.target.variable if tree.target else classes
+        values = encode(variable, evaluate(response.expressions[0], frame))
+        # A model has no likelihood for a class that it never met; FIRM simply gets it wrong.
+        scorable &= values != MISSING if tree.target else values >= 0
+    elif response.form == "single":
+        series = evaluate(response.expressions[0], frame)
+        values = encode(tree.target.variable, series) if tree.target else as_numbers(series)
+        scorable &= ~np.isnan(values)
+    else:
+        assert tree.specification is not None
+        absent = np.array(list(missing_rows(frame, response.columns, {}).values()))
+        partial = tree.specification.model.keeps_partial_responses
+        scorable &= ~(absent.all(axis=0) if partial else absent.any(axis=0))
+    return Outcomes(
+        frame[scorable], scorable, counts[scorable], None if values is None else values[scorable]
+    )
+
+
+def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
+    usable = np.ones(len(frame), dtype=bool)
+    if (spec := tree.specification) is None:
+        return usable
+    designs = [design for design in (spec.design, spec.precision_design) if design]
+    names = [*(c for d in designs for c in d.columns), *offset_columns(spec.offset, frame.columns)]
+    require_columns(frame.columns, names)
+    for absent in missing_rows(frame, names, {}).values():
+        usable &= ~absent
+    for factor in (factor for design in designs for factor in design.factors):
+        if factor.variable is not None and factor.is_categorical:
+            usable &= encode(factor.variable, frame[factor.variable.name]) >= 0
+    return usable
+
+
+def predicted_codes(tree: TreeRecord, rows: pd.DataFrame) -> Array:
+    """Return each row's predicted class, as its position in the tree's classes."""
+    classes = Variable(name="", kind="nominal", levels=tree.classes or ())
+    return encode(classes, pd.Series(predict(tree, rows, "class")))
+
+
+def confusion_table(tree: TreeRecord, seen: Outcomes) -> pd.DataFrame:
+    """Count the cases by actual class (rows) and predicted class (columns)."""
+    if not tree.classes or seen.values is None:
+        raise OptionError("A confusion table needs a response with one class a row.")
+    labels: list[Label] = [*tree.classes, "(other)"]
+    counts = np.zeros((len(labels), len(tree.classes)))
+    actual = np.where(seen.values == UNSEEN, len(tree.classes), seen.values)
+    np.add.at(counts, (actual, predicted_codes(tree, seen.rows)), seen.weights)
+    table = pd.DataFrame(
+        counts if (counts % 1).any() else counts.astype(np.int64),
+        index=pd.Index(labels, name="actual", dtype=object),
+        columns=pd.Index(tree.classes, name="predicted", dtype=object),
+    )
+    return table if counts[-1].any() else table.iloc[:-1]
+
+
+def target_class(tree: TreeRecord, target: Label | None) -> Label | None:
+    """Resolve the class that gains count. Of two classes, the second is the default."""
+    if not tree.classes:
+        if target is not None:
+            raise OptionError("The response has no classes, so leave target out.")
+        return None
+    if target is None and len(tree.classes) == 2:
+        return tree.classes[1]
+    for label in tree.classes:
+        if target is not None and (label == target or str(label) == str(target)):
+            return label
+    raise OptionError(f"target is {target!r}. Choose a class from {listing(tree.classes)}.")
+
+
+def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.DataFrame:
+    """Rank the nodes by what the tree predicts, and accumulate what happened in them."""
+    if seen.values is None or not {"proba", "mean"} & set(prediction_kinds(tree)):
+        raise OptionError("Gains need a response with one class or one number a row.")
+    if not len(seen.rows):
+        raise DataError("No row has a response and the regressors. Pass rows that have.")
+    if (label := target_class(tree, target)) is None:
+        actual, predicted = seen.values, predict(tree, seen.rows, "mean")
+    else:
+        code = (tree.classes or ()).index(label)
+        actual, predicted = seen.values == code, predict(tree, seen.rows, "proba")[:, code]
+    sums = {"n": seen.weights, "total": seen.weights * actual, "predicted": seen.weights * predicted}
+    table = pd.DataFrame(sums).groupby(apply_tree(tree, seen.rows)).sum().rename_axis("node")
+    table["predicted"] /= table["n"]
+    table = table.sort_values("predicted", ascending=False, kind="stable").reset_index()
+    table["observed"] = table["total"] / table["n"]
+    table["lift"] = table["observed"] / table["total"].sum() * table["n"].sum()
+    table["cumulative_share"] = table["n"].cumsum() / table["n"].sum()
+    table["cumulative_gain"] = table["total"].cumsum() / table["total"].sum()
+    table["cumulative_lift"] = table["cumulative_gain"] / table["cumulative_share"]
+    return table

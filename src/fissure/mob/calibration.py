@@ -1,0 +1,180 @@
+"""Confirm a significant test where its large-sample law may not hold.
+
+The law takes every group's sum of scores to be normal, with a covariance in proportion to the
+group's size. Permuting the scores drops the first assumption, and a wild bootstrap the second. A
+test's p-value is the largest that it gets. Each check is skipped if a bound settles it.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.distributions.permutation import permutation_test
+from fissure.mob import resampling
+from fissure.mob.covariance import per_root_case
+from fissure.mob.instability import Cells, Instability
+from fissure.mob.resampling import Sampler
+from fissure.mob.rows import NodeRows
+from fissure.mob.scores import whitener_of
+from fissure.mob.statistics import BETWEEN_LEVELS, cell_statistics
+from fissure.runtime.arrays import Floats
+
+# From this many cases for each unit of kurtosis, Edgeworth's terms change a tail area of 1% by
+# under a tenth.
+_NORMAL_FROM = 200
+_LOG_P_OF_UNEVEN_SPREAD = math.log(0.05)
+_MOST_BOOTSTRAP_CELLS = 64
+_FLOATS_IN_A_BATCH = 2**17
+
+
+class Verdict(NamedTuple):
+    """The p-value that decides a test."""
+
+    log_p: float
+    resampled: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """The checks of one significant test."""
+
+    test: Instability
+    rows: NodeRows
+    scores: Floats
+    log_level: float  # that this test's own p-value must reach
+    spread_may_vary: bool  # whether the scores' variance can change while the tested part does not
+    seed: tuple[int, ...]
+    n_threads: int
+
+    def verdict(self) -> Verdict:
+        """Return the large-sample p-value, or a larger one that resampling gives."""
+        verdict = Verdict(self.test.log_p)
+        if self.rows.clusters is not None:
+            return max(verdict, self._by_clusters())
+        verdict = max(verdict, self._by_permutation())
+        return max(verdict, self._by_bootstrap()) if verdict.log_p <= self.log_level else verdict
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return self.test.cells()
+
+    @cached_property
+    def _cases(self) -> tuple[Floats, Floats | None]:
+        """The centred scores of one case of each row that the test uses, and the rows' masses."""
+        scores, masses = self.scores, self.rows.masses
+        if masses is not None:
+            scores = scores / masses[:, np.newaxis]
+        if self.test.complete:
+            return scores, masses
+        used = self._cells.of_row < len(self._cells.sizes)
+        scores, masses = scores[used], None if masses is None else masses[used]
+        return scores - np.average(scores, axis=0, weights=masses), masses
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        """The covariance of one case's scores."""
+        scores, masses = self._cases
+        if masses is None:
+            return scores.T @ scores / len(scores)
+        return (scores.T * masses) @ scores / masses.sum()
+
+    @cached_property
+    def _inflation(self) -> float:
+        """The scores' largest variance in any direction, over what the law takes it to be."""
+        return max(float(np.linalg.eigvalsh(self._covariance)[-1]) * self.rows.size, 1.0)
+
+    def _survives(self, divisor: float) -> bool:
+        """Whether the test is still significant with a smaller statistic."""
+        return self.test.law(self.test.statistic / divisor, self.scores.shape[1]) <= self.log_level
+
+    def _by_permutation(self) -> Verdict:
+        scores, masses = self._cases
+        squares = np.einsum("ij,ij->i", scores, scores)
+        # Bernstein's inequality divides a normal exponent by this much, given the largest term.
+        largest = math.sqrt(squares.max() * self.rows.size / self.test.smallest_size)
+        if self._survives(self._inflation + largest * math.sqrt(self.test.statistic) / 3):
+            return Verdict(self.test.log_p)
+        second, fourth = (np.average(squares**power, weights=masses) for power in (1, 2))
+        normal_from = _NORMAL_FROM * fourth / second**2 if second > 0 else 0.0
+        if self.test.smallest_size >= normal_from and self._survives(self._inflation):
+            return Verdict(self.test.log_p)
+        sizes = self._cells.sizes
+        sampler = resampling.permutations(scores, masses, sizes, normal_from, self._covariance)
+        return self._resample(sampler, sizes, self.test.statistic, stream=0)
+
+    def _by_bootstrap(self) -> Verdict:
+        # No group can have more variance than the whole node.
+        if self._survives(self._inflation * self.rows.size / self.test.smallest_size):
+            return Verdict(self.test.log_p)
+        if not any(self._changes(columns()) for columns in self._signs_of_uneven_spread()):
+            return Verdict(self.test.log_p)
+        cells = self._coarse_cells()
+        sampler = resampling.normal_multipliers(per_root_case(self.scores, self.rows), cells)
+        return self._resample(sampler, cells.sizes, self._statistic(self.scores, cells), stream=1)
+
+    def _by_clusters(self) -> Verdict:
+        assert self.rows.clusters is not None
+        cells = self._coarse_cells()
+        sampler, most_variance = resampling.cluster_signs(self.scores, self.rows.clusters, cells)
+        if self._survives(max(most_variance * self.rows.size / self.test.smallest_size, 1.0)):
+            return Verdict(self.test.log_p)
+        return self._resample(sampler, cells.sizes, self._statistic(self.scores, cells), stream=2)
+
+    def _signs_of_uneven_spread(self) -> list[Callable[[], Floats]]:
+        """Return columns that change along the variable if the scores' covariance does."""
+        signs = [self._design_moments]
+        return [self._squared_lengths, *signs] if self.spread_may_vary else signs
+
+    def _squared_lengths(self) -> Floats:
+        squares = np.einsum("ij,ij->i", self.scores, self.scores)
+        return (squares if self.rows.masses is None else squares / self.rows.masses**2)[:, None]
+
+    def _design_moments(self) -> Floats:
+        """Return the regressors, their leverage, the offset and any precision weights."""
+        data = self.rows.data
+        X = data.X if data.X_precision is None else np.hstack([data.X, data.X_precision])
+        whitened = X @ whitener_of(X * np.sqrt(data.weights)[:, np.newaxis])
+        columns = [whitened, np.einsum("ij,ij->i", whitened, whitened), data.offset]
+        return np.column_stack(columns if data.weights_are_counts else [*columns, data.weights])
+
+    def _changes(self, columns: Floats) -> bool:
+        """Whether the means of some columns change along the variable, by the same test."""
+        values = np.column_stack([np.ones(len(columns)), columns])
+        if self.rows.masses is not None:
+            values *= self.rows.masses[:, np.newaxis]
+        values = values @ whitener_of(per_root_case(values, self.rows))[:, 1:]
+        if not values.shape[1]:
+            return False
+        statistic = self._statistic(values, self._cells)
+        return self.test.law(statistic, values.shape[1]) < _LOG_P_OF_UNEVEN_SPREAD
+
+    def _coarse_cells(self) -> Cells:
+        """Return the cells, with neighbours along an order merged until there are few."""
+        of_row, sizes = self._cells
+        if self.test.form == BETWEEN_LEVELS or len(sizes) <= _MOST_BOOTSTRAP_CELLS:
+            return self._cells
+        starts = np.linspace(1, len(sizes) - 1, _MOST_BOOTSTRAP_CELLS - 1).astype(np.int64)
+        merged = np.append(starts.searchsorted(np.arange(len(sizes)), side="right"), len(starts) + 1)
+        return Cells(merged.astype(np.int32)[of_row], np.bincount(merged[:-1], sizes))
+
+    def _statistic(self, scores: Floats, cells: Cells) -> float:
+        shares = cells.sizes / self.rows.size
+        return float(cell_statistics(cells.sums(scores)[np.newaxis], shares, self.test.form)[0])
+
+    def _resample(self, sampler: Sampler, sizes: Floats, observed: float, stream: int) -> Verdict:
+        shares, form = sizes / self.rows.size, self.test.form
+        batch_size = min(max(_FLOATS_IN_A_BATCH // sampler.cost, 1), 250)
+        outcome = permutation_test(
+            lambda generator, size: cell_statistics(sampler.draw(generator, size), shares, form),
+            observed,
+            alpha=math.exp(self.log_level),
+            seed=(*self.seed, stream),
+            log_p_beyond=self.test.log_p,
+            batch_size=batch_size,
+            n_threads=self.n_threads,
+        )
+        return Verdict(outcome.log_p, outcome.counted)

@@ -1,0 +1,71 @@
+"""A model tree's log-likelihood and degrees of freedom, and pruning by information criteria."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from fissure.errors import OptionError
+from fissure.mob.options import ModelTreeOptions
+from fissure.models.base import Fit, NodeModel
+from fissure.tree.pruning import number_depth_first, prune_nodes
+from fissure.tree.records import Node, TreeRecord
+
+
+def model_of(tree: TreeRecord) -> NodeModel:
+    """Return a model tree's model."""
+    assert tree.specification is not None
+    return tree.specification.model
+
+
+def fit_of(node: Node) -> Fit:
+    """Return the fit in a node of a model tree."""
+    assert node.fit is not None
+    return node.fit
+
+
+def log_likelihood(tree: TreeRecord) -> float:
+    """Return the sum of the leaves' log-likelihoods."""
+    values = [fit_of(leaf).log_likelihood for leaf in tree.leaves]
+    if None in values:
+        raise OptionError(
+            f"The {model_of(tree).title} model has no likelihood, so the tree has no "
+            "log-likelihood, AIC or BIC. Compare objectives instead."
+        )
+    return sum(value for value in values if value is not None)
+
+
+def degrees_of_freedom(tree: TreeRecord) -> int:
+    """Count the leaves' estimated parameters, and `split_df` for each split."""
+    n_splits = len(tree.nodes) - len(tree.leaves)
+    n_parameters = sum(_n_parameters(fit_of(leaf)) for leaf in tree.leaves)
+    return n_parameters + tree.options["split_df"] * n_splits
+
+
+def pruned(tree: TreeRecord, options: ModelTreeOptions) -> TreeRecord:
+    """Undo, from the leaves up, the splits that `options.prune` rejects, and number the rest."""
+    model, rule = model_of(tree), options.prune
+    n_charged, n_rows = model.n_charged(fit_of(tree.nodes[0])), tree.sample.n_used
+    penalty = 2.0
+    if rule == "bic":
+        penalty = math.log(tree.nodes[0].n if options.expand_weights else n_rows)
+
+    def is_weak(node: Node) -> bool:
+        below = sum(fit_of(tree.node(child)).objective for child in node.children)
+        objectives = (fit_of(node).objective, below)
+        df = (n_charged, len(node.children) * n_charged + options.split_df)
+        if callable(rule):
+            return bool(rule(objectives, df, (node.n, n_rows)))
+        whole, split = (model.deviance(objective, node.n) for objective in objectives)
+        return whole + penalty * df[0] < split + penalty * df[1]
+
+    nodes = tree.nodes if rule is None else prune_nodes(tree.nodes, is_weak)
+    plain = options.as_plain()
+    recorded = {**tree.options, "prune": plain["prune"], "split_df": plain["split_df"]}
+    return replace(tree, nodes=number_depth_first(nodes), options=recorded)
+
+
+def _n_parameters(fit: Fit) -> int:
+    if fit.n_parameters is None:
+        return int(np.count_nonzero(~np.isnan(fit.coefficients)))
+    return fit.n_parameters

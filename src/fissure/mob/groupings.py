@@ -1,0 +1,73 @@
+"""Divide the levels of a nominal variable in two. The last level always goes right."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fissure.models.base import TIE_TOLERANCE, GroupingSearch
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+_MOVES_TRIED = 32  # in a round; the scores say which
+_MOST_ROUNDS = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Levels:
+    """The levels that a node holds."""
+
+    sizes: Floats
+    least: float  # the fewest cases on either side
+    choose: GroupingSearch
+
+    def admit(self, left_sizes: Floats) -> Bools:
+        """Return which sizes of the left side leave enough cases on both."""
+        total = self.sizes.sum()
+        return np.minimum(left_sizes, total - left_sizes) >= self.least - 1e-12 * total
+
+
+def best_of_all(levels: Levels) -> Bools | None:
+    """Return the levels on the left of the best admissible grouping, by trying every one."""
+    n_levels = len(levels.sizes)
+    numbers = np.arange(1, 2 ** (n_levels - 1), dtype=np.int32)
+    candidates = (numbers[:, np.newaxis] & 2 ** np.arange(n_levels, dtype=np.int32)) > 0
+    candidates = candidates[levels.admit(candidates @ levels.sizes)]
+    index = levels.choose(candidates).index if len(candidates) else None
+    return None if index is None else candidates[index]
+
+
+def promising_orders(sizes: Floats, sums: Floats) -> list[Ints]:
+    """Rank the levels along the direction in which their mean scores differ most, then by size.
+
+    The second order is for when one large level leaves the first no admissible cut.
+    """
+    means = sums / sizes[:, np.newaxis]
+    direction = np.linalg.eigh(sums.T @ means)[1][:, -1]
+    along = means @ direction * np.sign(direction[np.abs(direction).argmax()])
+    # Rounding lets levels with equal scores keep their own order, whatever that of the rows.
+    along = np.round(along / (np.abs(along).max() or 1.0), 10)
+    return [np.argsort(np.argsort(key, kind="stable")).astype(np.int32) for key in (along, sizes)]
+
+
+def improved(levels: Levels, sums: Floats, left: Bools) -> Bools:
+    """Move one level at a time to the other side, for as long as that lowers the objective."""
+    objective = levels.choose(left[np.newaxis]).objective
+    for _ in range(_MOST_ROUNDS):
+        moves = _promising_moves(levels, sums, left)
+        if not len(moves):
+            break
+        candidates = left ^ (moves[:, np.newaxis] == np.arange(len(left)))
+        choice = levels.choose(candidates)
+        if choice.index is None or choice.objective >= objective - TIE_TOLERANCE * abs(objective):
+            break
+        left, objective = candidates[choice.index], choice.objective
+    return ~left if left[-1] else left
+
+
+def _promising_moves(levels: Levels, sums: Floats, left: Bools) -> Ints:
+    """Return the admissible moves that leave the largest score statistic between the sides."""
+    signs = np.where(left, -1.0, 1.0)
+    sizes = levels.sizes[left].sum() + signs * levels.sizes
+    moves = np.flatnonzero(levels.admit(sizes))
+    moved = sums[left].sum(axis=0) + signs[moves, np.newaxis] * sums[moves]
+    statistics = np.square(moved).sum(axis=1) / (sizes[moves] * (levels.sizes.sum() - sizes[moves]))
+    return np.sort(moves[np.argsort(-statistics, kind="stable")[:_MOVES_TRIED]])

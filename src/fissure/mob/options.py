@@ -1,0 +1,162 @@
+"""The options of a model tree, and the rule sets that preset them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Literal, TypeAlias
+
+from fissure.errors import OptionError
+from fissure.runtime.options import check_choice, check_number
+
+# Takes (objective, df, n), each a pair, and returns True to undo a split. See `ModelTree.prune`.
+PruningRule: TypeAlias = Callable[[tuple[float, float], tuple[int, int], tuple[float, int]], bool]
+
+_CHOICES = {
+    "threshold": ("left", "center"),
+    "ordinal_test": ("chisq", "max", "l2"),
+    "covariance": ("opg", "info"),
+    "ties": ("boundaries", "rows"),
+    "separation": ("stop", "ignore"),
+    "missing": ("keep", "drop"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTreeOptions:
+    """The options of `model_tree`. The defaults are those of `rules="calibrated"`.
+
+    Attributes:
+        alpha: Split a node if a variable's adjusted p-value is at most this.
+        adjust_for_predictors: Adjust p-values for the number of variables tested in the node.
+        min_child_size: The fewest cases in a child. By default, ten for each coefficient, divided
+            by the number of response columns.
+        min_child_share: The same as a share of all cases. Given both, the larger applies.
+        max_depth: Split no node at this depth. The root has depth 0.
+        max_features: Test only this many variables in a node, drawn at random.
+        trim: How much of each end of a numeric variable its test leaves out: a share up to 0.5,
+            or a count above 1. It does not limit the search for the split.
+        test_coefficients: Test only these coefficients, by name.
+        prune: After growing, undo the splits that "aic" or "bic" does not support. In Python it
+            may also be a function, as in `ModelTree.prune`.
+        split_df: The degrees of freedom that information criteria charge for a split.
+        multiway: Give each level of a nominal variable a child of its own, however small.
+        threshold: Put a numeric threshold at the largest value that goes "left", or at the
+            "center" of the gap above it.
+        ordinal_test: Test an ordinal variable as if it were nominal ("chisq"), or along its order
+            by the largest single score ("max") or the largest squared length ("l2").
+        covariance: Standardise the scores by their outer product ("opg") or by the model's
+            information matrix ("info").
+        max_enumerated_levels: Try every grouping of up to this many levels. With more, order the
+            levels by their scores, cut that order, and improve the result by single moves.
+        ties: Test a numeric variable only at "boundaries" between its values, or between all
+            "rows", which makes the tree depend on their order.
+        calibrate: Where large-sample theory is unsafe, confirm a test by resampling the scores.
+        runner_up: If the best variable has no admissible split, try the next significant one.
+        separation: Make a leaf of a node whose estimates are infinite ("stop"), or "ignore" that.
+        missing: "keep" or "drop" the rows that lack a partitioning value or some item answers.
+        efficient_scores: With `test_coefficients`, project the other scores out of the tested
+            ones, so that the test does not depend on how the regressors are coded.
+        expand_weights: Treat frequency weights as repeated rows also in BIC pruning and in the
+            tests' sums over clusters.
+    """
+
+    alpha: float = 0.05
+    adjust_for_predictors: bool = True
+    min_child_size: int | None = None
+    min_child_share: float | None = None
+    max_depth: int | None = None
+    max_features: int | None = None
+    trim: float = 0.1
+    test_coefficients: Sequence[str] | None = None
+    prune: Literal["aic", "bic"] | PruningRule | None = None
+    split_df: int = 1
+    multiway: bool = False
+    threshold: Literal["left", "center"] = "left"
+    ordinal_test: Literal["chisq", "max", "l2"] = "chisq"
+    covariance: Literal["opg", "info"] = "opg"
+    max_enumerated_levels: int = 12
+    ties: Literal["boundaries", "rows"] = "boundaries"
+    calibrate: bool = True
+    runner_up: bool = True
+    separation: Literal["stop", "ignore"] = "stop"
+    missing: Literal["keep", "drop"] = "keep"
+    efficient_scores: bool = True
+    expand_weights: bool = True
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if field.type is bool:
+                check_choice(field.name, getattr(self, field.name), (True, False))
+        for name, choices in _CHOICES.items():
+            check_choice(name, getattr(self, name), choices)
+        if self.prune is not None and not callable(self.prune):
+            check_choice("prune", self.prune, ("aic", "bic"))
+        self._check_numbers()
+        if self.test_coefficients is not None:
+            object.__setattr__(self, "test_coefficients", _names(self.test_coefficients))
+
+    def _check_numbers(self) -> None:
+        check_number("alpha", self.alpha, 0, 1)
+        check_number("split_df", self.split_df, whole=True)
+        check_number("max_enumerated_levels", self.max_enumerated_levels, 2, 20, whole=True)
+        check_number("trim", self.trim, 0, 1e15)
+        if 0.5 < self.trim <= 1:
+            raise OptionError(f"trim is {self.trim!r}. Give a share up to 0.5, or a count above 1.")
+        if self.min_child_share is not None:
+            check_number("min_child_share", self.min_child_share, 0, 0.5)
+        if isinstance(self.min_child_size, Real) and 0 < self.min_child_size < 1:
+            raise OptionError(
+                f"min_child_size is {self.min_child_size!r}, but it counts cases. For a share of "
+                "them, use min_child_share."
+            )
+        if self.min_child_size is not None:
+            check_number("min_child_size", self.min_child_size, 1, 1e15)
+            object.__setattr__(self, "min_child_size", int(self.min_child_size))
+        if self.max_depth is not None:
+            check_number("max_depth", self.max_depth, whole=True)
+        if self.max_features is not None:
+            check_number("max_features", self.max_features, 1, whole=True)
+
+    def as_plain(self) -> dict[str, Any]:
+        """Return the options as JSON values. A pruning function becomes "custom"."""
+        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any]) -> "ModelTreeOptions":
+        """Return the options that a tree's record holds, except for how it was pruned."""
+        names = {field.name for field in fields(cls)} - {"prune"}
+        return cls(**{name: value for name, value in values.items() if name in names})
+
+
+RULE_SETS: Mapping[str, Mapping[str, Any]] = {
+    "calibrated": {},
+    "partykit": {
+        "ties": "rows",
+        "calibrate": False,
+        "runner_up": False,
+        "separation": "ignore",
+        "missing": "drop",
+        "efficient_scores": False,
+        "expand_weights": False,
+        "max_enumerated_levels": 16,
+    },
+}
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise OptionError(f"test_coefficients is {given!r}. List coefficients by name.")
+    return names
+
+
+def _plain(value: Any) -> Any:
+    if callable(value):
+        return "custom"
+    if isinstance(value, tuple):
+        return list(value)
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return bool(value)

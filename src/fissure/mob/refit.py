@@ -1,0 +1,75 @@
+"""Take a grown tree to rows: encode them, send them down it, and fit its nodes to them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.table import require_columns
+from fissure.errors import DataError, FitError
+from fissure.mob.covariance import reported_fit
+from fissure.mob.criteria import fit_of, model_of
+from fissure.mob.rows import NodeRows, renumber, root_rows
+from fissure.models.inputs import new_data
+from fissure.runtime.arrays import Ints
+from fissure.tree.records import Node, TreeRecord, whole_if_possible
+from fissure.tree.routing import stopping_rows
+
+
+def cluster_codes(frame: pd.DataFrame, name: str | None) -> Ints | None:
+    """Number the clusters in the order of their labels. None of them may be missing."""
+    if name is None:
+        return None
+    require_columns(frame.columns, [name])
+    try:
+        codes, _ = pd.factorize(frame[name], sort=True)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(
+            f"The clusters in column {name!r} must be labelled by numbers or text."
+        ) from error
+    return renumber(codes)[0]
+
+
+def rows_of(tree: TreeRecord, frame: pd.DataFrame) -> NodeRows:
+    """Encode complete rows, such as `Training.rows`, as the tree's own were."""
+    assert tree.specification is not None
+    data = new_data(tree.specification, frame, with_response=True)
+    return root_rows(data, cluster_codes(frame, tree.options.get("cluster")))
+
+
+def positions_by_node(tree: TreeRecord, frame: pd.DataFrame) -> dict[int, Ints]:
+    """Return the positions of the rows that pass through each node, in increasing order."""
+    reaching: dict[int, Ints] = {leaf.id: np.arange(0) for leaf in tree.leaves}
+    reaching |= {node.id: rows for node, rows in stopping_rows(tree, frame, "largest")}
+    for node in reversed(tree.nodes):
+        if node.children:
+            below = np.concatenate([reaching[child] for child in node.children])
+            reaching[node.id] = np.sort(below, kind="stable")
+    return reaching
+
+
+def refit(tree: TreeRecord, frame: pd.DataFrame) -> TreeRecord:
+    """Return the tree with every node's size and fit taken from other rows, which are complete.
+
+    Splits and tests stay. A split is undone if one of its children gets no rows or cannot be
+    fitted to them, and `FitError` is raised if the root cannot. Ids stay too, so they may have gaps.
+    """
+    model, rows, reaching = model_of(tree), rows_of(tree, frame), positions_by_node(tree, frame)
+
+    def refitted(node: Node) -> Node:
+        if not len(reaching[node.id]):
+            raise FitError(f"No row reaches node {node.id}. Pass more rows.")
+        own = rows.take(reaching[node.id])
+        start = None if fit_of(node).separated else node.fit
+        fit = reported_fit(model, own, model.fit(own.data, start))
+        return replace(node, n=whole_if_possible(own.size), fit=fit)
+
+    nodes, waiting = [], [refitted(tree.nodes[0])]
+    while waiting:
+        node = waiting.pop()
+        try:
+            waiting += [refitted(tree.node(child)) for child in node.children]
+        except FitError:
+            node = replace(node, children=(), split=None, stop_reason="pruned")
+        nodes.append(node)
+    return replace(tree, nodes=tuple(sorted(nodes, key=lambda node: node.id)))

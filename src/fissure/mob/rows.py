@@ -1,0 +1,167 @@
+"""The rows of one node. Numeric variables are sorted once, and stay sorted through the splits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from fissure.data.encoding import Column
+from fissure.models.base import ModelData
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.kernel import kernel
+
+_MISSING_RANK = np.iinfo(np.int32).max
+
+
+@dataclass(frozen=True, slots=True)
+class Sorted:
+    """A numeric variable in a node. Missing values come last."""
+
+    order: Ints  # the node's rows, by increasing value
+    ranks: Ints  # along that order; equal values share one
+
+    @property
+    def n_observed(self) -> int:
+        """The number of rows that have a value."""
+        return int(self.ranks.searchsorted(np.int32(_MISSING_RANK)))
+
+    def boundaries(self) -> Ints:
+        """Return how many rows precede each change from one observed value to the next."""
+        ranks = self.ranks[: self.n_observed]
+        ends = np.flatnonzero(ranks[1:] != ranks[:-1])
+        ends += 1
+        return ends
+
+
+@dataclass(frozen=True, slots=True)
+class Coded:
+    """A nominal or ordinal variable in a node."""
+
+    codes: Ints  # for each of the node's rows; a missing value has the code `n_levels`
+    n_levels: int
+
+    def sorted(self) -> Sorted:
+        """Return the variable as if its codes were numbers."""
+        order = np.argsort(self.codes.astype(np.uint16), kind="stable").astype(np.int32)
+        ranks = self.codes[order]
+        ranks[ranks == self.n_levels] = _MISSING_RANK
+        return Sorted(order, ranks)
+
+
+Arranged: TypeAlias = Sorted | Coded
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeRows:
+    """What a node's model is fitted to."""
+
+    data: ModelData
+    positions: Ints  # of its rows among the root's
+    clusters: Ints | None  # each row's cluster, numbered from 0 within the node
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    @cached_property
+    def masses(self) -> Floats | None:
+        """The cases that each row stands for, or None if that is always one."""
+        weights = self.data.weights
+        return weights if self.data.weights_are_counts and (weights != 1).any() else None
+
+    @cached_property
+    def size(self) -> float:
+        """The number of cases."""
+        return self.data.size
+
+    def take(self, rows: Ints) -> "NodeRows":
+        """Return some of the rows."""
+        return NodeRows(
+            data=self.data.take(rows),
+            positions=self.positions.take(rows),
+            clusters=None if self.clusters is None else renumber(self.clusters.take(rows))[0],
+        )
+
+    def sizes_before(self, order: Ints, ends: Ints) -> Floats:
+        """Return the number of cases in `order[:end]` for each end, which must be positive."""
+        if self.masses is None:
+            return ends.astype(np.float64)
+        return self.masses.take(order).cumsum().take(ends - 1)
+
+    def size_of(self, rows: Ints) -> float:
+        """Return the number of cases in some rows."""
+        return float(len(rows) if self.masses is None else self.masses.take(rows).sum())
+
+
+def root_rows(data: ModelData, clusters: Ints | None) -> NodeRows:
+    """Return all the rows as a node."""
+    return NodeRows(data=data, positions=np.arange(len(data), dtype=np.int32), clusters=clusters)
+
+
+def arrange(column: Column, *, stable: bool) -> Arranged:
+    """Sort or code a variable's values. Only a `stable` sort keeps ties in the order of the rows."""
+    values = column.values
+    if column.variable.kind != "numeric":
+        n_levels = len(column.variable.levels)
+        return Coded(np.where(values < 0, np.int32(n_levels), values), n_levels)
+    keys = np.fmin(values, np.inf)  # NaN becomes infinity, which NumPy sorts several times faster
+    order = np.argsort(keys, kind="stable" if stable else None).astype(np.int32)
+    return Sorted(order, _ranks(keys, order))
+
+
+def divide(variable: Arranged, children: Sequence[Ints], places: Ints) -> list[Arranged]:
+    """Return a variable in each child. `places` inverts the concatenation of the children's rows."""
+    if isinstance(variable, Coded):
+        return [Coded(variable.codes.take(rows), variable.n_levels) for rows in children]
+    starts = np.zeros(len(children) + 1, dtype=np.int64)
+    np.cumsum([len(rows) for rows in children], out=starts[1:])
+    order, ranks = _partition(variable.order, variable.ranks, places, starts)
+    return [Sorted(order[a:b], ranks[a:b]) for a, b in zip(starts, starts[1:], strict=False)]
+
+
+def places_of(children: Sequence[Ints]) -> Ints:
+    """Return where each of a node's rows stands when its children's rows are laid end to end."""
+    places, start = np.empty(sum(map(len, children)), dtype=np.int32), 0
+    for rows in children:
+        places[rows] = np.arange(start, start + len(rows), dtype=np.int32)
+        start += len(rows)
+    return places
+
+
+def renumber(codes: Ints) -> tuple[Ints, Ints]:
+    """Close the gaps in some codes. Also return the old code of each new one."""
+    present = np.flatnonzero(np.bincount(codes))
+    new_codes = np.zeros(present[-1] + 1, dtype=np.int32)
+    new_codes[present] = np.arange(len(present))
+    return new_codes.take(codes), present
+
+
+def within(sizes: Floats, least: float, total: float) -> slice:
+    """Return the stretch of increasing `sizes` that leaves `least` on either side of `total`."""
+    least -= 1e-12 * total  # sums of fractional weights carry rounding error
+    return slice(sizes.searchsorted(least), sizes.searchsorted(total - least, side="right"))
+
+
+@kernel
+def _ranks(keys: Floats, order: Ints) -> Ints:
+    ranks, rank, previous = np.empty_like(order), 0, -np.inf
+    for i in range(order.size):
+        value = keys[order[i]]
+        rank += value != previous
+        ranks[i] = rank if value < np.inf else _MISSING_RANK
+        previous = value
+    return ranks
+
+
+@kernel
+def _partition(order: Ints, ranks: Ints, places: Ints, starts: Ints) -> tuple[Ints, Ints]:
+    """Deal sorted rows to the children, keeping their order, and number them within each child."""
+    new_order, new_ranks, filled = np.empty_like(order), np.empty_like(ranks), starts.copy()
+    for i in range(order.size):
+        place, child = places[order[i]], 0
+        for later in range(1, starts.size - 1):
+            child += place >= starts[later]
+        new_order[filled[child]], new_ranks[filled[child]] = place - starts[child], ranks[i]
+        filled[child] += 1
+    return new_order, new_ranks

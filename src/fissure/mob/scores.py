@@ -1,0 +1,92 @@
+"""Standardise a node's scores, so that their sum over any share t of the rows has variance t."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from fissure.mob.covariance import independent_terms, model_scores, per_root_case
+from fissure.mob.options import ModelTreeOptions
+from fissure.mob.rows import NodeRows
+from fissure.models.base import Fit, NodeModel, symmetric_inverse
+from fissure.models.least_squares import solve_triangle, triangular_factor
+from fissure.runtime.arrays import Bools, Floats
+
+_NEGLIGIBLE = 1e-12  # a score's variance over its information, relative to the largest such ratio
+
+
+@dataclass(frozen=True, slots=True)
+class Scores:
+    """Standardised scores, with a column for each coefficient that is tested."""
+
+    values: Floats
+    names: tuple[str, ...]
+
+
+def standardized_scores(
+    model: NodeModel, rows: NodeRows, fit: Fit, options: ModelTreeOptions
+) -> Scores | None:
+    """Return the scores times the symmetric root of their inverse covariance.
+
+    A score that does not vary in a direction of its own, like that of a regressor's level with
+    one row, is left out. None means that nothing can be tested.
+    """
+    scores = model_scores(model, rows, fit)
+    estimated = ~np.isnan(fit.coefficients)
+    names = tuple(itertools.compress(fit.names, estimated))
+    tested = np.array([name in (options.test_coefficients or names) for name in names], dtype=bool)
+    if not tested.any() or (rows.clusters is not None and not rows.clusters.any()):
+        return None
+    information = None if fit.covariance is None else model.information(rows.data, fit)
+    if information is not None and not np.isfinite(information).all():
+        information = None
+    if options.efficient_scores and not tested.all():
+        scores, information = _efficient(scores, rows, information, tested)
+        names, tested = tuple(itertools.compress(names, tested)), tested[tested]
+    if options.covariance == "info":
+        whitener = None if information is None else _information_whitener(information)
+    elif options.expand_weights or rows.clusters is None:
+        whitener = whitener_of(independent_terms(scores, rows), information)
+    else:
+        whitener = whitener_of(independent_terms(per_root_case(scores, rows), rows), information)
+    if whitener is None or not (kept := whitener.any(axis=1))[tested].any():
+        return None
+    if not options.calibrate and not kept.all():  # only resampling makes such a test safe
+        return None
+    left, singular_values, _ = np.linalg.svd(whitener[kept], full_matrices=False)
+    root = np.zeros((len(names), len(left)))
+    root[kept] = (left * singular_values) @ left.T
+    values = scores @ root.compress(tested[kept], axis=1)
+    return Scores(values, tuple(itertools.compress(names, kept & tested)))
+
+
+def whitener_of(terms: Floats, information: Floats | None = None) -> Floats:
+    """Return a matrix that makes `terms` orthonormal, with zero rows for redundant columns.
+
+    `information` gives the size to expect of each column, which tells it from rounding error.
+    """
+    triangle = triangular_factor(terms, np.zeros(len(terms)), np.ones(len(terms)))
+    if information is not None and (information.diagonal() > 0).all():
+        ratios = np.square(triangle[:, :-1]).sum(axis=0) / information.diagonal()
+        triangle[:, :-1] *= ratios > _NEGLIGIBLE * ratios.max()
+    return solve_triangle(triangle).whitener
+
+
+def _information_whitener(information: Floats) -> Floats | None:
+    try:
+        return np.linalg.inv(np.linalg.cholesky(information)).T
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _efficient(
+    scores: Floats, rows: NodeRows, information: Floats | None, tested: Bools
+) -> tuple[Floats, Floats]:
+    """Return Neyman's efficient scores of the tested coefficients, and their information."""
+    if information is None:
+        terms = per_root_case(scores, rows)
+        information = terms.T @ terms
+    projection = np.eye(len(tested))[:, tested]
+    others = information[~tested]
+    projection[~tested] = -symmetric_inverse(others[:, ~tested]) @ others[:, tested]
+    return scores @ projection, projection.T @ information @ projection

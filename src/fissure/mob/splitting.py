@@ -1,0 +1,135 @@
+"""Find the split of one variable that leaves the smallest sum of objectives."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fissure.data.encoding import Column
+from fissure.data.types import Label
+from fissure.mob import groupings
+from fissure.mob.options import ModelTreeOptions
+from fissure.mob.rows import Arranged, Coded, NodeRows, Sorted, renumber, within
+from fissure.mob.statistics import cell_sums
+from fissure.models.base import Choice, Fit, NodeModel, first_best
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.tree.records import Group
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Division:
+    """A node's rows, divided. The last three fields are those of a `Split`."""
+
+    children: tuple[Ints, ...]  # each child's rows, in increasing order
+    threshold: Label | None = None
+    missing_child: int | None = None
+    groups: tuple[Group, ...] | None = None
+
+
+@dataclass(kw_only=True)
+class SplitSearch:
+    """Searches the variables of one node, and keeps count of what the user should be told."""
+
+    model: NodeModel
+    rows: NodeRows
+    fit: Fit
+    scores: Floats
+    options: ModelTreeOptions
+    n_failed: int = 0  # candidates that could not be fitted
+    approximated: Counter[str] = field(default_factory=Counter)  # variables with too many levels
+
+    def best(self, column: Column, variable: Arranged) -> Division | None:
+        """Return the best admissible split of a variable, if it has one."""
+        if isinstance(variable, Sorted):
+            return self._threshold(column, variable)
+        if column.variable.kind == "ordinal":
+            return self._threshold(column, variable.sorted())
+        return self._grouping(column, variable)
+
+    @property
+    def _least(self) -> int:
+        return self.options.min_child_size or 1
+
+    def _counted(self, choice: Choice) -> Choice:
+        self.n_failed += choice.n_failed
+        return choice
+
+    def _best_cut(self, order: Ints, cuts: Ints) -> tuple[float, int]:
+        """Return the objective and place of the best admissible cut. Without one, NaN and 0."""
+        cuts = cuts[within(self.rows.sizes_before(order, cuts), self._least, self.rows.size)]
+        if len(cuts):
+            choice = self._counted(self.model.best_cut(self.rows.data, self.fit, order, cuts))
+            if choice.index is not None:
+                return choice.objective, int(cuts[choice.index])
+        return math.nan, 0
+
+    def _threshold(self, column: Column, variable: Sorted) -> Division | None:
+        """Cut an ordered variable, with any missing rows on the right, alone, or on the left."""
+        order, n_observed, cuts = variable.order, variable.n_observed, variable.boundaries()
+        n_missing = len(order) - n_observed
+        found = [self._best_cut(order, np.append(cuts, n_observed) if n_missing else cuts)]
+        if n_missing:
+            objective, cut = self._best_cut(np.roll(order, n_missing), cuts + n_missing)
+            found.append((objective, cut - n_missing))
+        best = first_best(np.array([objective for objective, _ in found]), self.fit.objective).index
+        if best is None:
+            return None
+        cut, missing_goes_left = found[best][1], best == 1
+        goes_left = np.zeros(len(order), dtype=bool)
+        goes_left[order[:cut]] = True
+        goes_left[order[n_observed:]] = missing_goes_left
+        around = column.values[self.rows.positions[order[cut - 1 : min(cut + 1, n_observed)]]]
+        return Division(
+            children=_sides(goes_left),
+            threshold=self._threshold_between(column, around.tolist()),
+            missing_child=int(not missing_goes_left) if n_missing else None,
+        )
+
+    def _threshold_between(self, column: Column, around: list[float]) -> Label:
+        """Label a cut from the values on both sides of it. One value means that all go left."""
+        if column.variable.kind == "ordinal":
+            return column.variable.levels[int(around[0]) if len(around) == 2 else -1]
+        if len(around) == 1:
+            return math.inf
+        middle = around[0] / 2 + around[1] / 2
+        return middle if self.options.threshold == "center" and middle < around[1] else around[0]
+
+    def _grouping(self, column: Column, variable: Coded) -> Division | None:
+        """Group the levels of a nominal variable, of which missing is the last."""
+        codes, present = renumber(variable.codes)
+        levels = (*column.variable.levels, None)
+        labels = [levels[code] for code in present]
+        if self.options.multiway:
+            order, ends = np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]
+            return Division(
+                children=tuple(np.split(order, ends)), groups=tuple((label,) for label in labels)
+            )
+        left = self._best_grouping(column.variable.name, codes, len(present))
+        if left is None:
+            return None
+        sides = (np.flatnonzero(left), np.flatnonzero(~left))
+        groups = tuple(tuple(labels[code] for code in side) for side in sides)
+        return Division(children=_sides(left.take(codes)), groups=groups)
+
+    def _best_grouping(self, name: str, codes: Ints, n_levels: int) -> Bools | None:
+        search = self.model.grouping_search(self.rows.data, self.fit, codes, n_levels)
+        levels = groupings.Levels(
+            sizes=np.bincount(codes, self.rows.masses).astype(np.float64),
+            least=self._least,
+            choose=lambda candidates: self._counted(search(candidates)),
+        )
+        if n_levels <= self.options.max_enumerated_levels:
+            return groupings.best_of_all(levels)
+        self.approximated[name] += 1
+        sums = cell_sums(self.scores, codes, n_levels)
+        for ranks in groupings.promising_orders(levels.sizes, sums):
+            ranked = Coded(ranks.take(codes), n_levels).sorted()
+            _, cut = self._best_cut(ranked.order, ranked.boundaries())
+            if cut:
+                return groupings.improved(levels, sums, ranks <= ranked.ranks[cut - 1])
+        return None
+
+
+def _sides(goes_left: Bools) -> tuple[Ints, Ints]:
+    return np.flatnonzero(goes_left), np.flatnonzero(~goes_left)

@@ -1,0 +1,141 @@
+"""Validation, stability and the tables that judge a tree, in words."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.assess.stability import StabilityRecord
+from fissure.assess.validation import ValidationRecord
+from fissure.views.formats import (
+    count,
+    counted,
+    joined,
+    number,
+    p_value,
+    paragraph,
+    percent,
+    text_table,
+)
+
+Cells = tuple[list[str], list[list[str]], int]  # header, rows, and how many columns are text
+
+_MOST_VARIABLES = 15
+_STEADY = 0.8  # a variable chosen this often counts as steady
+_WRITERS: Mapping[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("n", "n_splits"), count),
+    **dict.fromkeys(("chosen", "at_root", "importance"), percent),
+    **dict.fromkeys(("cumulative_share", "cumulative_gain"), percent),
+    "p": lambda p: "<1e-300" if p == 0 else p_value(float(np.log(p))),
+}
+
+
+def cells(table: pd.DataFrame) -> Cells:
+    """Write out a table's values, each column in the way that suits it."""
+    columns, n_left = [], 1
+    for at, (name, values) in enumerate(table.items(), 1):
+        if values.dtype.kind == "b":
+            columns.append(["yes" if value else "no" for value in values])
+        elif values.dtype.kind in "iuf":
+            columns.append(list(map(_WRITERS.get(str(name), number), values)))
+        else:
+            columns.append(["" if pd.isna(value) else str(value) for value in values])
+            n_left = at if at <= len(table.columns) / 2 else n_left
+    header = [str(name).replace("_", " ") for name in table.columns]
+    return header, [list(row) for row in zip(*columns, strict=True)], n_left
+
+
+def confusion_cells(table: pd.DataFrame) -> Cells:
+    """Write out a confusion table."""
+    rows = [[str(label), *map(count, row)] for label, row in table.iterrows()]
+    return ["actual", *(f"predicted {label}" for label in table.columns)], rows, 1
+
+
+def loss_table(record: ValidationRecord) -> pd.DataFrame:
+    """Return a row for each measure of loss."""
+    return pd.DataFrame(list(record.losses)).rename(columns={"name": "loss"})
+
+
+def validation_title(record: ValidationRecord) -> str:
+    """Name the kind of validation."""
+    if record.holdout is None:
+        return f"{record.folds}-fold cross-validation"
+    return f"Validation on a hold-out of {percent(record.holdout)}"
+
+
+def validation_finding(record: ValidationRecord) -> list[str]:
+    """Say whether the splits help, and on what that rests."""
+    loss = record.losses[0]
+    verdict = "not clearly better or worse"
+    if loss.upper < 0 or loss.lower > 0:
+        verdict = "better" if loss.upper < 0 else "worse"
+    fewest, most = min(record.n_leaves), max(record.n_leaves)
+    leaves = f"{fewest} to " * (fewest < most) + counted(most, "leaf", "leaves")
+    sentences = [
+        f"On new rows the tree predicts {verdict} than the unsplit model: {loss.name} "
+        f"{number(loss.tree)} against {number(loss.unsplit)}.",
+        f"Each of {counted(record.n_scored, 'case')} was scored by a tree grown afresh without "
+        f"it, which had {leaves}.",
+    ]
+    if record.n_unscored:
+        sentences.append(
+            f"{counted(record.n_unscored, 'case')} could not be scored, for a missing value or a "
+            "level that the other rows lack."
+        )
+    return sentences
+
+
+def validation_text(record: ValidationRecord) -> str:
+    """Return the printed form of a validation."""
+    parts = [
+        f"{validation_title(record)}\n{paragraph(record.tree.formula)}",
+        paragraph(" ".join(validation_finding(record))),
+        text_table(*cells(loss_table(record))),
+    ]
+    if record.confusion is not None:
+        parts.append(text_table(*confusion_cells(record.confusion)))
+    return "\n\n".join(parts)
+
+
+def stability_title(record: StabilityRecord) -> str:
+    """Name the resampling."""
+    return f"Stability over {len(record.n_leaves)} subsamples of {percent(record.share)}"
+
+
+def stability_finding(record: StabilityRecord) -> list[str]:
+    """Say which of the tree's variables keep coming back, and how alike the trees are."""
+    own = record.variables[record.variables["in_tree"]]
+    steady = own["variable"][own["chosen"] >= _STEADY].tolist()
+    shaky = own["variable"][own["chosen"] < _STEADY].tolist()
+    sentences = []
+    if own.empty:
+        sentences.append(f"The tree has no split, as do {percent(np.mean(record.n_leaves == 1))}.")
+    if steady:
+        sentences.append(f"At least {percent(_STEADY)} of the trees split on {joined(steady)}.")
+    if shaky:
+        sentences.append(f"The tree's use of {joined(shaky)} depends on the sample.")
+    low, middle, high = np.quantile(record.n_leaves, [0.1, 0.5, 0.9], method="nearest")
+    sentences.append(
+        f"It has {counted(len(record.tree.leaves), 'leaf', 'leaves')}; the subsamples' trees have "
+        f"a median of {middle}, and eight in ten have {low} to {high}. Their median agreement with "
+        f"it is {np.median(record.agreement):.2f}, where 1 is the same grouping of the rows and 0 "
+        "is chance."
+    )
+    if record.n_failed:
+        sentences.append(f"No tree could be grown on {record.n_failed} further subsamples.")
+    return sentences
+
+
+def stability_text(record: StabilityRecord) -> str:
+    """Return the printed form of a stability analysis."""
+    variables = record.variables
+    shown = variables[variables["in_tree"] | (variables.index < _MOST_VARIABLES)]
+    parts = [
+        f"{stability_title(record)}\n{paragraph(record.tree.formula)}",
+        paragraph(" ".join(stability_finding(record))),
+        text_table(*cells(shown)),
+    ]
+    if len(shown) < len(variables):
+        parts.append(f"`variables` has {len(variables) - len(shown)} more.")
+    return "\n\n".join(parts)

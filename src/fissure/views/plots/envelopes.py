@@ -1,0 +1,77 @@
+"""The statistic that a forward search monitors, against its envelopes."""
+
+from statistics import NormalDist
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from fissure.distributions.envelopes import Law
+from fissure.forward.trace import Trace
+from fissure.runtime.arrays import Floats, Ints
+from fissure.views.formats import count
+from fissure.views.plots.steps import set_limits, settled, some_steps, step_axis, thinned
+from fissure.views.plots.style import INK, MUTED, ORANGE, RED, SKY
+
+BAND = "#dcebf6"
+_LEVELS = (0.01, 0.5, 0.99, 0.9999)
+_LOWEST_SCORE, _HIGHEST_SCORE = -6.0, 10.0
+
+
+def draw_envelopes(
+    axes: Axes, law: Law, steps: Ints, n_rows: int, *, normal: bool = False
+) -> tuple[list[tuple[Artist, str]], Floats]:
+    """Draw pointwise envelopes. Return a legend's entries, and the values that must stay in view."""
+    at = some_steps(int(steps[0]), n_rows - 1, 160)
+    if normal:
+        curves = np.outer(np.ones(len(at)), [NormalDist().inv_cdf(level) for level in _LEVELS])
+    else:
+        curves = np.column_stack([law.quantiles(level, at, n_rows) for level in _LEVELS])
+    curves[~np.isfinite(curves)] = np.nan
+    lower, median, upper, extreme = curves.T
+    axes.fill_between(at, lower, upper, color=BAND, linewidth=0)
+    axes.plot(at, median, color=SKY, linewidth=0.8)
+    (line,) = axes.plot(at, extreme, color=ORANGE, linewidth=1, linestyle=(0, (4, 2)))
+    key: list[tuple[Artist, str]] = [(Patch(color=BAND), "1% to 99% envelope"), (line, "99.99%")]
+    return key, settled(at, curves[:, :3])
+
+
+def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> list[tuple[Artist, str]]:
+    """Draw r(m), or its normal score, with the signal. Return the entries of a legend."""
+    path, verdict = trace.path, trace.verdict
+    marked = [m for m in (verdict.first_signal, verdict.clean_size) if m and m < path.n_rows]
+    kept = np.union1d(thinned(trace.statistic), np.array(marked, dtype=np.intp) - path.first)
+    steps, values = path.steps[kept], trace.statistic[kept]
+    if normal:
+        values = trace.law.scores(values, steps, path.n_rows)
+    key, envelopes = draw_envelopes(axes, trace.law, steps, path.n_rows, normal=normal)
+    shown = settled(steps, values)
+    set_limits(axes, envelopes, shown)
+    if normal:
+        set_limits(axes, [-3, 4.5], np.clip(shown, _LOWEST_SCORE, _HIGHEST_SCORE))
+    low, high = axes.get_ylim()
+    values = np.clip(values, 2 * low - high, 2 * high - low)  # an exact fit makes r(m) infinite
+    axes.plot(steps, values, color=INK, linewidth=1.3)
+    if verdict.threshold is not None and normal:
+        key.append((axes.axhline(verdict.threshold, color=RED, linewidth=0.8), "simulated limit"))
+    if verdict.outcome != "untested":
+        start = axes.axvline(verdict.monitor_from, color=MUTED, linewidth=0.8, linestyle=":")
+        key.append((start, f"tested from m = {count(verdict.monitor_from)}"))
+    if verdict.first_signal is not None:
+        height = np.clip(values[np.searchsorted(steps, verdict.first_signal)], low, high)
+        look = {"marker": "o", "color": RED, "markeredgecolor": "white", "linestyle": "none"}
+        axes.plot(verdict.first_signal, height, markersize=7, clip_on=False, **look)
+        key.append((Line2D([], [], **look), f"signal at m = {count(verdict.first_signal)}"))
+    step_axis(axes, path.steps)
+    return key + shade_outliers(axes, trace)
+
+
+def shade_outliers(axes: Axes, trace: Trace) -> list[tuple[Artist, str]]:
+    """Tint the steps at which the outliers enter. Return the entry of a legend, if there are any."""
+    clean_size, n_rows = trace.verdict.clean_size, trace.path.n_rows
+    if clean_size >= n_rows:
+        return []
+    tint = axes.axvspan(clean_size, n_rows, color=RED, alpha=0.09, linewidth=0, zorder=0)
+    return [(tint, "outliers enter")]

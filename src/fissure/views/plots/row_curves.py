@@ -1,0 +1,109 @@
+"""A curve for each row of a search: its residual, distance or leverage at every step."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from fissure.errors import OptionError
+from fissure.forward.trace import SearchRecord
+from fissure.runtime.arrays import Floats, Ints
+from fissure.views.plots.regressor import spread_sample
+from fissure.views.plots.steps import End, label_ends, set_limits, settled, some_steps, step_axis
+from fissure.views.plots.style import BLUE, MUTED, RED
+
+MOST_CURVES = 250  # with more rows, bands stand for the ordinary ones
+_EXTREME_CURVES, _OTHER_OUTLIERS = 25, 15
+_ROWS_IN_BANDS = 20_000
+_MOST_LABELS, _LABELS_WITH_NO_OUTLIER = 20, 3
+_ORDINARY = "#8fa3b8"
+_BANDS = ((0.01, 0.99, "#e1ebf4", "98%"), (0.25, 0.75, "#b7cfe4", "half"))
+
+
+@dataclass(frozen=True, slots=True)
+class Followed:
+    """The rows that a search's pictures and tables follow one by one, the most remote first."""
+
+    rows: Ints
+    highlighted: Ints  # by the user
+    is_everyone: bool
+
+
+def followed_rows(record: SearchRecord, highlight: Iterable[Any] = ()) -> Followed:
+    """Follow every row of a small search; of a large one, the extremes and some other outliers."""
+    trace, labels = record.trace, record.source.labels
+    wanted = list(highlight) if isinstance(highlight, Iterable) else [highlight]
+    wanted = [highlight] if isinstance(highlight, str) else wanted
+    for label in wanted:
+        if label not in labels:
+            raise OptionError(f"highlight holds {label!r}, which labels no row that was searched.")
+    highlighted = np.flatnonzero(labels.isin(wanted)) if wanted else np.arange(0)
+    remoteness = np.nan_to_num(np.abs(trace.residuals(trace.verdict.clean_size)), nan=np.inf)
+    rows = np.arange(len(labels))
+    if len(rows) > MOST_CURVES:
+        outliers = trace.verdict.outliers
+        extremes = np.argpartition(-remoteness, _EXTREME_CURVES)[:_EXTREME_CURVES]
+        others = outliers[spread_sample(len(outliers), _OTHER_OUTLIERS)]
+        rows = np.unique(np.concatenate([extremes, others, highlighted[:MOST_CURVES]]))
+    rows = rows[np.argsort(-remoteness[rows], kind="stable")]
+    return Followed(rows, highlighted, len(rows) == len(labels))
+
+
+def draw_row_curves(
+    axes: Axes,
+    record: SearchRecord,
+    followed: Followed,
+    values_at: Callable[[int], Floats],
+    height: float,
+) -> list[tuple[Artist, str]]:
+    """Draw each followed row's values against the steps, and return the entries of a legend."""
+    trace, path = record.trace, record.trace.path
+    clean, clean_size = trace.clean, trace.verdict.clean_size
+    most = 120 if path.n_rows <= 20_000 else 40
+    steps = some_steps(path.first, int(path.steps[-1]), most, [clean_size])
+    others = np.flatnonzero(clean)
+    others = others[spread_sample(len(others), 0 if followed.is_everyone else _ROWS_IN_BANDS)]
+    table = np.array([values_at(m)[np.append(followed.rows, others)] for m in steps.tolist()])
+    table[~np.isfinite(table)] = np.nan
+    curves, rest = np.hsplit(table, [len(followed.rows)])
+    key = _draw_bands(axes, steps, rest) if len(others) else []
+
+    chosen = np.isin(followed.rows, followed.highlighted)
+    colours = np.where(chosen, BLUE, np.where(clean[followed.rows], _ORDINARY, RED))
+    for at in np.argsort(colours != _ORDINARY, kind="stable"):
+        width, alpha = (0.6, 0.75) if colours[at] == _ORDINARY else (1.0 + 0.6 * chosen[at], 0.9)
+        look = {"color": colours[at], "linewidth": width, "alpha": alpha}
+        axes.add_line(Line2D(steps, curves[:, at], gid=f"unit-{followed.rows[at]}", **look))
+    step_axis(axes, steps)
+    set_limits(axes, settled(steps, table))
+
+    named = np.append(np.flatnonzero(chosen), np.flatnonzero(colours == RED))[:_MOST_LABELS]
+    if not len(named):
+        last = np.nan_to_num(np.abs(curves[-1]))
+        named = np.argsort(-last, kind="stable")[:_LABELS_WITH_NO_OUTLIER]
+    ends = [
+        End(curves[-1, at], str(record.source.labels[row]), ink, f"unit-{row}")
+        for at, row in zip(named, followed.rows[named], strict=True)
+        for ink in [MUTED if colours[at] == _ORDINARY else colours[at]]
+    ]
+    label_ends(axes, ends, height)
+    names = {RED: "outliers", BLUE: "highlighted", _ORDINARY: "other rows"}
+    if not followed.is_everyone:
+        names |= {_ORDINARY: "other extreme rows"}
+        names |= {RED: "some outliers"} if (colours == RED).sum() < (~clean).sum() else {}
+    return [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours] + key
+
+
+def _draw_bands(axes: Axes, steps: Ints, values: Floats) -> list[tuple[Artist, str]]:
+    key: list[tuple[Artist, str]] = []
+    known = ~np.isnan(values).all(axis=1)
+    for lower, upper, fill, share in _BANDS if known.any() else ():
+        ends = np.nanquantile(values[known], [lower, upper], axis=1)
+        axes.fill_between(steps[known], *ends, color=fill, linewidth=0)
+        key.append((Patch(color=fill), f"{share} of the clean rows"))
+    return key

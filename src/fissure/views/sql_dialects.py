@@ -1,0 +1,125 @@
+"""How each database spells names, literals and the few conversions that a tree needs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from sqlglot import exp
+
+from fissure.data.types import Label
+from fissure.errors import DataError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """One database's SQL. Each template has `{0}` for a column or literal."""
+
+    sqlglot_name: str
+    number: str  # a column that can be compared with numbers, with NaN as NULL
+    double: str  # as an eight-byte float, for arithmetic
+    text: str  # as text that compares byte for byte, whatever the column's collation
+    instant: str  # a date or time as something ordered, in UTC unless it has a zone
+    moment: str  # a text literal as a time
+    seconds: str  # since 1970
+    has_booleans: bool = True
+    needs_exponent: bool = False  # or else 0.1 is a DECIMAL, which may convert inexactly
+    exp_overflows: bool = True  # with an error, not to infinity
+    functions: Mapping[str, str] = field(default_factory=dict)  # where they are not the usual
+
+    def column(self, name: str) -> str:
+        """Quote a column's name."""
+        _refuse_nul(name)
+        if self.sqlglot_name == "sqlite":
+            # In double quotes, SQLite takes the name of an absent column for text.
+            return "`" + name.replace("`", "``") + "`"
+        return exp.column(name, quoted=True).sql(self.sqlglot_name)
+
+    def literal(self, value: Label) -> str:
+        """Write a label."""
+        if isinstance(value, bool):
+            return str(value).upper() if self.has_booleans else str(int(value))
+        if isinstance(value, int):
+            return str(value)
+        if isinstance(value, float):
+            return self.real(value)
+        _refuse_nul(value)
+        if self.sqlglot_name == "tsql":
+            return "N'" + value.replace("'", "''").replace("\\\n", "\\\\\n\n") + "'"
+        return exp.Literal.string(value).sql(self.sqlglot_name)
+
+    def real(self, value: float) -> str:
+        """Write a float so that the database reads back the same one."""
+        value = float(value)
+        if math.isnan(value):
+            return "NULL"
+        if math.isinf(value):
+            sign = "-" * (value < 0)
+            return f"{sign}9e999" if self.sqlglot_name == "sqlite" else self.double.format(f"'{sign}Infinity'")
+        text = repr(value)
+        if self.sqlglot_name == "sqlite":
+            # SQLite rounds twice, which can tip a decimal that lies near the middle of two floats.
+            near_middle = abs(Decimal(text) - Decimal(value)) > Decimal(0.45 * math.ulp(value))
+            return f"{value:.17e}" if near_middle else text
+        return text + "e0" if self.needs_exponent and "e" not in text else text
+
+
+def _refuse_nul(text: str) -> None:
+    if "\0" in text:
+        raise DataError(f"SQL cannot hold the NUL character in {text!r}. Remove it and refit.")
+
+
+DIALECTS: Mapping[str, Dialect] = {
+    "duckdb": Dialect(
+        sqlglot_name="duckdb",
+        number="NULLIF({0}, CAST('NaN' AS DOUBLE))",
+        double="CAST({0} AS DOUBLE)",
+        text='CAST({0} AS VARCHAR) COLLATE "binary"',
+        instant="EPOCH_US({0})",
+        moment="TIMESTAMP {0}",
+        seconds="(EPOCH_US({0}) / 1e6)",
+        needs_exponent=True,
+        exp_overflows=False,
+    ),
+    "sqlite": Dialect(
+        sqlglot_name="sqlite",
+        number="CAST(NULLIF({0}, '') AS NUMERIC)",  # `.import` stores text, and '' for missing
+        double="CAST({0} AS REAL)",
+        text="CAST({0} AS TEXT) COLLATE BINARY",
+        instant="JULIANDAY({0})",
+        moment="{0}",
+        seconds="(ROUND((JULIANDAY({0}) - 2440587.5) * 86400000) / 1000)",
+        has_booleans=False,
+        exp_overflows=False,
+    ),
+    "postgresql": Dialect(
+        sqlglot_name="postgres",
+        number="NULLIF({0}, CAST('NaN' AS NUMERIC))",
+        double="CAST({0} AS DOUBLE PRECISION)",
+        text='CAST({0} AS TEXT) COLLATE "C"',
+        instant="EXTRACT(EPOCH FROM {0})",
+        moment="TIMESTAMP {0}",
+        seconds="CAST(EXTRACT(EPOCH FROM {0}) AS DOUBLE PRECISION)",
+    ),
+    "bigquery": Dialect(
+        sqlglot_name="bigquery",
+        number="IF(IS_NAN({0}), NULL, {0})",
+        double="CAST({0} AS FLOAT64)",
+        text="COLLATE(CAST({0} AS STRING), '')",
+        instant="CAST({0} AS TIMESTAMP)",
+        moment="{0}",
+        seconds="(UNIX_MICROS(CAST({0} AS TIMESTAMP)) / 1e6)",
+    ),
+    "tsql": Dialect(
+        sqlglot_name="tsql",
+        number="{0}",
+        double="CAST({0} AS FLOAT)",
+        text="CAST({0} AS NVARCHAR(MAX)) COLLATE Latin1_General_100_BIN2",
+        instant="CAST({0} AS DATETIMEOFFSET)",
+        moment="{0}",
+        seconds="(DATEDIFF_BIG(MICROSECOND, '19700101', CAST({0} AS DATETIMEOFFSET)) / 1e6)",
+        has_booleans=False,
+        needs_exponent=True,
+        functions={"ceil": "CEILING({0})", "log": "LOG({0})", "tanh": "(1 - 2 / (EXP(2 * {0}) + 1))"},
+    ),
+}

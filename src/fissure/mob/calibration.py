@@ -158,7 +158,9 @@ class Calibration:
         if self.test.form == BETWEEN_LEVELS or len(sizes) <= _MOST_BOOTSTRAP_CELLS:
             return self._cells
         starts = np.linspace(1, len(sizes) - 1, _MOST_BOOTSTRAP_CELLS - 1).astype(np.int64)
-        merged = np.append(starts.searchsorted(np.arange(len(sizes)), side="right"), len(starts) + 1)
+        merged = np.append(
+            starts.searchsorted(np.arange(len(sizes)), side="right"), len(starts) + 1
+        )
         return Cells(merged.astype(np.int32)[of_row], np.bincount(merged[:-1], sizes))
 
     def _statistic(self, scores: Floats, cells: Cells) -> float:

@@ -120,7 +120,9 @@ def _develop(problem: Problem, bud: Bud, n_threads: int) -> _Outcome:
 
 def _children(problem: Problem, bud: Bud, decision: Decision, n_threads: int) -> list[Bud]:
     depth, divided = len(bud.path) + 1, []
-    reasons = (untested_reason(problem.options, f, rows.size, depth) for rows, f in decision.children)
+    reasons = (
+        untested_reason(problem.options, f, rows.size, depth) for rows, f in decision.children
+    )
     if not all(reasons):
         deal = partial(divide, children=decision.child_rows, places=places_of(decision.child_rows))
         divided = thread_map(deal, bud.variables, n_threads)

@@ -144,7 +144,9 @@ class Tester:
             smallest = min(sizes[0], sizes[-1])
 
         def cells() -> Cells:
-            return Cells(present.searchsorted(np.arange(n_codes + 1)).astype(np.int32)[codes], sizes)
+            return Cells(
+                present.searchsorted(np.arange(n_codes + 1)).astype(np.int32)[codes], sizes
+            )
 
         test = self._test(statistic, form, law, cells, smallest)
         return replace(test, complete=False) if all_sizes[-1] else test

@@ -85,7 +85,9 @@ def _chosen(node: Node, tested: list[str], variable: str | None) -> str:
         strongest = min(tested, key=lambda name: node.tests[name].log_p)
         return node.split.variable if node.split else strongest
     if variable not in tested:
-        raise OptionError(f"Node {node.id} has no test of {variable!r}. It tested {listing(tested)}.")
+        raise OptionError(
+            f"Node {node.id} has no test of {variable!r}. It tested {listing(tested)}."
+        )
     return variable
 
 

@@ -124,7 +124,9 @@ class Linear(NodeModel):
         factors = level_factors(_rows(data), codes, n_levels)
 
         def choose(candidates: Bools) -> Choice:
-            batches = np.array_split(candidates, 1 + len(candidates) * factors[0].size // _MOST_FLOATS)
+            batches = np.array_split(
+                candidates, 1 + len(candidates) * factors[0].size // _MOST_FLOATS
+            )
             objectives = [grouping_objectives(factors, batch) for batch in batches]
             return first_best(np.concatenate(objectives), fit.objective)
 

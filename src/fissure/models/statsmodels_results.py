@@ -94,7 +94,9 @@ def _names(result: Any, data: ModelData, regressors: Sequence[str]) -> tuple[str
     return names if len(set(names)) == len(result.params) else ()
 
 
-def _matching_mean_function(result: Any, data: ModelData, coefficients: Floats) -> dict[str, Floats]:
+def _matching_mean_function(
+    result: Any, data: ModelData, coefficients: Floats
+) -> dict[str, Floats]:
     """Find the function that gives the result's own fitted means, so predicting needs no result."""
     if np.ndim(result.params) != 1 or len(coefficients) < data.X.shape[1]:
         return {}

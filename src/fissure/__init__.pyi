@@ -1,5 +1,9 @@
 from . import models as models
 from .api.added_variable_search import added_variable_search as added_variable_search
+from .api.checks import Stability as Stability
+from .api.checks import Validation as Validation
+from .api.checks import stability as stability
+from .api.checks import validate as validate
 from .api.cluster_search import cluster_search as cluster_search
 from .api.fan_search import fan_search as fan_search
 from .api.firm_tree import FirmTree as FirmTree

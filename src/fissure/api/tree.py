@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.result import Result
+from fissure.assess.changes import changes_table
+from fissure.assess.importance import importance_table
+from fissure.assess.outcomes import confusion_table, gains_table, outcomes, target_class
 from fissure.data.table import as_frame
 from fissure.data.types import Label
 from fissure.errors import OptionError
@@ -20,7 +23,7 @@ from fissure.tree.records import Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
 from fissure.views import tree_tables
 from fissure.views.formats import DIGITS
-from fissure.views.tree_text import tree_text
+from fissure.views.tree_text import interval_caveat, tree_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -136,6 +139,37 @@ class Tree(Result):
         """Return every variable's test in every node that was analysed, chosen or not."""
         return tree_tables.tests_table(self.record, self._select(nodes, self.nodes))
 
+    def changes(self, *, level: float = 0.95) -> pd.DataFrame:
+        """Return, for each split and term, how far each child is from the first, with an interval.
+
+        The column `differs` says whether the interval excludes zero. As in `coefficients`, the
+        intervals are too narrow unless the tree was grown with `honest=True`.
+        """
+        check_number("level", level, 0, 1)
+        table = changes_table(self.record, level)
+        table.attrs["note"] = interval_caveat(self.record)
+        return table
+
+    def importance(self) -> pd.DataFrame:
+        """Return each variable's share of what the splits gain in fit, largest first.
+
+        A split's gain is the fall in the objective (model trees), the sum of squares (a numeric
+        response) or the deviance (classes). A variable that is never split on gets exactly 0.
+        """
+        return importance_table(self.record)
+
+    def gains(self, data: Any = None, target: Label | None = None) -> pd.DataFrame:
+        """Rank the nodes by their predictions, and return the gain and lift that `data` show.
+
+        `target` is the class to count; of two, the second is the default. Without `data` the
+        training rows are used, which flatters the tree.
+        """
+        return gains_table(self.record, outcomes(self.record, self._table(data)), target)
+
+    def confusion(self, data: Any = None) -> pd.DataFrame:
+        """Count the cases of `data`, or the training rows, by actual (rows) and predicted class."""
+        return confusion_table(self.record, outcomes(self.record, self._table(data)))
+
     def rules(self) -> pd.DataFrame:
         """Return one exact, simplified rule for each node where a row can stop."""
         from fissure.views.rules import rules_table
@@ -165,14 +199,39 @@ class Tree(Result):
 
     def plot(self, kind: str = "tree", **options: Any) -> Figure:
         """Return a picture of the tree. The manual's gallery lists the kinds and their options."""
+        from fissure.views.plots import assessment
         from fissure.views.plots.trees import plot_tree
 
+        if kind == "importance" and not options:
+            return assessment.plot_importance(self.record, self.importance())
+        if kind == "gains" and set(options) <= {"data", "target"}:
+            target = target_class(self.record, options.get("target"))
+            return assessment.plot_gains(self.record, self.gains(**options), target)
         return plot_tree(self.record, self._training, kind, **options)
 
-    def _page(self, **options: Any) -> Page:
+    def report(self, path: FilePath, **options: Any) -> None:
+        """Write one HTML file that works offline and prints well.
+
+        Args:
+            path: The file to write.
+            **options: `rows=False` leaves out whatever shows an individual row. `checks` lists
+                results of `validate` and `stability` to include. `target` is as in `gains`.
+        """
+        super().report(path, **options)
+
+    def _page(
+        self, *, checks: Iterable[Any] = (), target: Label | None = None, **options: Any
+    ) -> Page:
+        from fissure.views.report.assessment import Check, judging_sections
         from fissure.views.report.tree import tree_page
 
-        return tree_page(self.record, self._training, **options)
+        given = checks if isinstance(checks, Iterable) else [checks]
+        records: list[Any] = [getattr(check, "record", None) for check in given]
+        if not all(isinstance(record, Check) for record in records):
+            raise OptionError("checks must list results of fs.validate or fs.stability.")
+        rows = None if self._training is None else self._training.rows
+        sections = judging_sections(self.record, rows, records, target)
+        return tree_page(self.record, self._training, sections=sections, **options)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the tree as strict JSON values: NaN is None, and infinity is "inf"."""

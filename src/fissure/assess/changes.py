@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import pandas as pd
 from scipy import special
 
 from fissure.tree.estimates import critical_value, node_estimates
@@ -26,9 +27,10 @@ class Change(NamedTuple):
     differs: bool  # whether the interval excludes zero
 
 
-def changes(tree: TreeRecord, level: float) -> list[Change]:
+def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
     """Compare each child with its first sibling, term by term, by Welch's interval."""
-    return [change for node in tree.nodes if node.split for change in _at(tree, node, level)]
+    rows = [change for node in tree.nodes if node.split for change in _at(tree, node, level)]
+    return pd.DataFrame(rows, columns=list(Change._fields)).astype({"differs": bool})
 
 
 def _at(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:

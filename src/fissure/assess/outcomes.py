@@ -36,9 +36,16 @@ def response_of(tree: TreeRecord) -> Response:
     return holder.response
 
 
-def outcomes(tree: TreeRecord, frame: pd.DataFrame, weights: str | None) -> Outcomes:
+def frequency_column(tree: TreeRecord) -> str | None:
+    """Return the column of frequencies that either kind of tree was grown with."""
+    if tree.specification is None:
+        return tree.options.get("weights")
+    return tree.specification.weights if tree.specification.weights_are_counts else None
+
+
+def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
     """Keep the rows that have a response, a weight and regressors that the tree can use."""
-    response = response_of(tree)
+    response, weights = response_of(tree), frequency_column(tree)
     require_columns(frame.columns, response.columns)
     counts = read_weights(frame[weights]) if weights in frame.columns else np.ones(len(frame))
     scorable = (counts > 0) & _has_regressors(tree, frame)
@@ -125,7 +132,11 @@ def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.Da
     else:
         code = (tree.classes or ()).index(label)
         actual, predicted = seen.values == code, predict(tree, seen.rows, "proba")[:, code]
-    sums = {"n": seen.weights, "total": seen.weights * actual, "predicted": seen.weights * predicted}
+    sums = {
+        "n": seen.weights,
+        "total": seen.weights * actual,
+        "predicted": seen.weights * predicted,
+    }
     table = pd.DataFrame(sums).groupby(apply_tree(tree, seen.rows)).sum().rename_axis("node")
     table["predicted"] /= table["n"]
     table = table.sort_values("predicted", ascending=False, kind="stable").reset_index()

@@ -114,7 +114,9 @@ def _variables(tree: TreeRecord) -> set[str]:
 
 
 def _cuts(tree: TreeRecord) -> set[Cut]:
-    return {(node.split.variable, at) for node in tree.nodes if node.split for at in _at(tree, node)}
+    return {
+        (node.split.variable, at) for node in tree.nodes if node.split for at in _at(tree, node)
+    }
 
 
 def _at(tree: TreeRecord, node: Node) -> list[Label]:

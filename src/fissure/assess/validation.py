@@ -102,7 +102,7 @@ def _score_fold(recipe: Recipe, cases: Cases, held_out: Floats) -> _Fold:
     except FissureError as error:
         raise FitError(f"The tree cannot be grown without a held-out part. {error}") from error
     root = replace(tree, nodes=prune_nodes(tree.nodes, lambda node: True))
-    seen = outcomes(tree, cases.table(held_out), recipe.weights)
+    seen = outcomes(tree, cases.table(held_out))
     of_tree, of_root = _losses(tree, seen), _losses(root, seen)
     if not of_tree:
         raise OptionError("This model has neither predictions nor a likelihood to validate.")

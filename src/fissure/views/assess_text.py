@@ -16,6 +16,7 @@ from fissure.views.formats import (
     p_value,
     paragraph,
     percent,
+    plain,
     text_table,
 )
 
@@ -98,6 +99,14 @@ def validation_text(record: ValidationRecord) -> str:
     return "\n\n".join(parts)
 
 
+def validation_dict(record: ValidationRecord) -> dict[str, Any]:
+    """Return a validation as strict JSON values."""
+    names = ("folds", "holdout", "seed", "n_scored", "n_unscored", "losses", "n_leaves")
+    confusion = None if record.confusion is None else record.confusion.to_dict("index")
+    head = {"formula": record.tree.formula, "finding": " ".join(validation_finding(record))}
+    return plain(head | {name: getattr(record, name) for name in names} | {"confusion": confusion})
+
+
 def stability_title(record: StabilityRecord) -> str:
     """Name the resampling."""
     return f"Stability over {len(record.n_leaves)} subsamples of {percent(record.share)}"
@@ -110,7 +119,10 @@ def stability_finding(record: StabilityRecord) -> list[str]:
     shaky = own["variable"][own["chosen"] < _STEADY].tolist()
     sentences = []
     if own.empty:
-        sentences.append(f"The tree has no split, as do {percent(np.mean(record.n_leaves == 1))}.")
+        sentences.append(
+            f"The tree has no split, and nor do {percent(np.mean(record.n_leaves == 1))} of the "
+            "subsamples' trees."
+        )
     if steady:
         sentences.append(f"At least {percent(_STEADY)} of the trees split on {joined(steady)}.")
     if shaky:
@@ -139,3 +151,15 @@ def stability_text(record: StabilityRecord) -> str:
     if len(shown) < len(variables):
         parts.append(f"`variables` has {len(variables) - len(shown)} more.")
     return "\n\n".join(parts)
+
+
+def stability_dict(record: StabilityRecord) -> dict[str, Any]:
+    """Return a stability analysis as strict JSON values."""
+    names = ("share", "seed", "n_failed", "n_leaves", "agreement")
+    head = {"formula": record.tree.formula, "finding": " ".join(stability_finding(record))}
+    tables = {
+        "variables": record.variables.to_dict("records"),
+        "cutpoints": record.cutpoints.to_dict("records"),
+        "together": record.together.to_dict("index"),
+    }
+    return plain(head | {name: getattr(record, name) for name in names} | tables)

@@ -41,7 +41,9 @@ _MOST_LABELLED_LEAVES = 14
 def plot_validation(record: ValidationRecord) -> Figure:
     """Draw, for each loss, how far the tree is from the unsplit model."""
     losses = [loss for loss in record.losses if math.isfinite(loss.difference)] or record.losses
-    subtitle = "Tree less unsplit model on held-out cases, with 95% intervals. Below zero is better."
+    subtitle = (
+        "Tree less unsplit model on held-out cases, with 95% intervals. Below zero is better."
+    )
     figure, panels = subplots(
         validation_title(record), subtitle, n_panels=len(losses), size=(7.5, 1.0 * len(losses))
     )
@@ -80,7 +82,9 @@ def plot_gains(tree: TreeRecord, table: pd.DataFrame, target: Label | None) -> F
     gains.yaxis.set_major_formatter(PercentFormatter(1))
     widths = np.diff(edges)
     bars = lift.bar(edges[:-1], table["lift"], widths, align="edge", color=BLUE, edgecolor="white")
-    names = [str(node) if width > 0.06 else "" for node, width in zip(table["node"], widths, strict=True)]
+    names = [
+        str(node) if width > 0.06 else "" for node, width in zip(table["node"], widths, strict=True)
+    ]
     lift.bar_label(bars, names, padding=2, size=SMALL_SIZE)
     lift.axhline(1, linestyle="--", color=MUTED, linewidth=1)
     lift.margins(y=0.1)

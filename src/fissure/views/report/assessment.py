@@ -1,0 +1,104 @@
+"""The parts of a report that judge a tree."""
+
+import contextlib
+from collections.abc import Iterable
+
+import pandas as pd
+
+from fissure.assess.changes import changes_table
+from fissure.assess.importance import importance_table
+from fissure.assess.outcomes import confusion_table, gains_table, outcomes, target_class
+from fissure.assess.stability import StabilityRecord
+from fissure.assess.validation import ValidationRecord
+from fissure.data.types import Label
+from fissure.errors import OptionError
+from fissure.tree.records import TreeRecord
+from fissure.views import assess_text
+from fissure.views.assess_text import cells, confusion_cells
+from fissure.views.plots.assessment import (
+    plot_gains,
+    plot_importance,
+    plot_stability,
+    plot_validation,
+)
+from fissure.views.report.page import Block, Page, Picture, Section, Table
+from fissure.views.tree_text import interval_caveat
+
+Check = ValidationRecord | StabilityRecord
+
+_MOST_ROWS = 60
+_MOST_CLASSES = 20
+
+
+def judging_sections(
+    tree: TreeRecord, rows: pd.DataFrame | None, checks: Iterable[Check], target: Label | None
+) -> list[Section]:
+    """Return what the splits change and how the tree does on its training `rows`, then checks."""
+    sections = []
+    if len(tree.nodes) > 1:
+        sections.append(Section("What the splits change", _changes(tree)))
+        if rows is not None and (blocks := _performance(tree, rows, target)):
+            sections.append(Section("How the tree does on its own rows", blocks))
+    return sections + [_check_section(check, with_finding=True) for check in checks]
+
+
+def check_page(check: Check, **unknown: object) -> Page:
+    """Return the report on a validation or a stability analysis."""
+    if unknown:
+        raise OptionError(f"This report takes no options, and {min(unknown)!r} was given.")
+    title, finding = _title_and_finding(check)
+    return Page(
+        title=title,
+        formula=check.tree.formula,
+        finding=finding,
+        sections=[_check_section(check, with_finding=False)],
+        sample=check.tree.sample,
+        options={**check.tree.options, "resampling seed": check.seed},
+    )
+
+
+def _title_and_finding(check: Check) -> tuple[str, list[str]]:
+    if isinstance(check, ValidationRecord):
+        return assess_text.validation_title(check), assess_text.validation_finding(check)
+    return assess_text.stability_title(check), assess_text.stability_finding(check)
+
+
+def _check_section(check: Check, *, with_finding: bool) -> Section:
+    title, finding = _title_and_finding(check)
+    blocks: list[Block] = [" ".join(finding)] if with_finding else []
+    if isinstance(check, ValidationRecord):
+        blocks += [Picture(plot_validation(check)), _table(assess_text.loss_table(check))]
+        if check.confusion is not None and len(check.confusion) <= _MOST_CLASSES:
+            blocks.append(Table(*confusion_cells(check.confusion), "Held-out cases."))
+    else:
+        kinds = {"variables": True, "cutpoints": len(check.cutpoints) > 0}
+        kinds["together"] = len(check.together) > 1
+        blocks += [Picture(plot_stability(check, kind)) for kind in kinds if kinds[kind]]
+    return Section(title, blocks)
+
+
+def _changes(tree: TreeRecord) -> list[Block]:
+    table = changes_table(tree, 0.95)
+    differing = table[table["differs"]].drop(columns=["differs", "std_error"])
+    caption = "Estimates whose 95% interval, for a child less its first sibling, excludes zero."
+    blocks: list[Block] = [Picture(plot_importance(tree, importance_table(tree)))]
+    return blocks + [_table(differing, f"{caption} {interval_caveat(tree)}")] * (len(differing) > 0)
+
+
+def _performance(tree: TreeRecord, rows: pd.DataFrame, target: Label | None) -> list[Block]:
+    seen, blocks = outcomes(tree, rows), list[Block]()
+    caption = "These rows gave the estimates, so new rows will do worse."
+    # Without a target, a response of three classes, or a survival time, simply has no gains.
+    with contextlib.suppress(*[OptionError] * (target is None)):
+        gains = gains_table(tree, seen, target)
+        blocks += [Picture(plot_gains(tree, gains, target_class(tree, target)), caption)]
+        blocks += [_table(gains)]
+    if seen.values is not None and 0 < len(tree.classes or ()) <= _MOST_CLASSES:
+        blocks.append(Table(*confusion_cells(confusion_table(tree, seen)), caption))
+    return blocks
+
+
+def _table(table: pd.DataFrame, caption: str = "") -> Table:
+    if len(table) > _MOST_ROWS:
+        caption = f"The first {_MOST_ROWS} of {len(table):,} rows. {caption}"
+    return Table(*cells(table.head(_MOST_ROWS)), caption)

@@ -3,26 +3,23 @@
 from statistics import NormalDist
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from fissure.distributions.envelopes import Law
 from fissure.forward.trace import Trace
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import count
-from fissure.views.plots.steps import set_limits, settled, some_steps, step_axis, thinned
-from fissure.views.plots.style import INK, MUTED, ORANGE, RED, SKY
+from fissure.views.plots.steps import draw_band, set_limits, settled, some_steps, step_axis, thinned
+from fissure.views.plots.style import INK, MUTED, ORANGE, RED, SKY, Key
 
-BAND = "#dcebf6"
 _LEVELS = (0.01, 0.5, 0.99, 0.9999)
 _LOWEST_SCORE, _HIGHEST_SCORE = -6.0, 10.0
 
 
 def draw_envelopes(
     axes: Axes, law: Law, steps: Ints, n_rows: int, *, normal: bool = False
-) -> tuple[list[tuple[Artist, str]], Floats]:
+) -> tuple[Key, Floats]:
     """Draw pointwise envelopes. Return a legend's entries, and the values that must stay in view."""
     at = some_steps(int(steps[0]), n_rows - 1, 160)
     if normal:
@@ -31,14 +28,13 @@ def draw_envelopes(
         curves = np.column_stack([law.quantiles(level, at, n_rows) for level in _LEVELS])
     curves[~np.isfinite(curves)] = np.nan
     lower, median, upper, extreme = curves.T
-    axes.fill_between(at, lower, upper, color=BAND, linewidth=0)
+    key = draw_band(axes, at, lower, upper, "1% to 99% envelope")
     axes.plot(at, median, color=SKY, linewidth=0.8)
     (line,) = axes.plot(at, extreme, color=ORANGE, linewidth=1, linestyle=(0, (4, 2)))
-    key: list[tuple[Artist, str]] = [(Patch(color=BAND), "1% to 99% envelope"), (line, "99.99%")]
-    return key, settled(at, curves[:, :3])
+    return [*key, (line, "99.99%")], settled(at, curves[:, :3])
 
 
-def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> list[tuple[Artist, str]]:
+def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> Key:
     """Draw r(m), or its normal score, with the signal. Return the entries of a legend."""
     path, verdict = trace.path, trace.verdict
     marked = [m for m in (verdict.first_signal, verdict.clean_size) if m and m < path.n_rows]
@@ -68,7 +64,7 @@ def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> list[tuple[Arti
     return key + shade_outliers(axes, trace)
 
 
-def shade_outliers(axes: Axes, trace: Trace) -> list[tuple[Artist, str]]:
+def shade_outliers(axes: Axes, trace: Trace) -> Key:
     """Tint the steps at which the outliers enter. Return the entry of a legend, if there are any."""
     clean_size, n_rows = trace.verdict.clean_size, trace.path.n_rows
     if clean_size >= n_rows:

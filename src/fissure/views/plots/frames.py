@@ -156,6 +156,7 @@ class Frame:
     def curve(self, positions: Floats, values: Floats, colour: str, **look: Any) -> None:
         """Draw a line that stops where it leaves the frame."""
         inside = (values >= self.values.low) & (values <= self.values.high)
+        inside &= (positions >= self.positions.low) & (positions <= self.positions.high)
         self.line(positions, np.where(inside, values, np.nan), colour, **look)
 
     def whiskers(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -15,12 +14,12 @@ from fissure.forward.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.plots.regressor import spread_sample
 from fissure.views.plots.steps import End, label_ends, set_limits, settled, some_steps, step_axis
-from fissure.views.plots.style import BLUE, MUTED, RED
+from fissure.views.plots.style import BLUE, MUTED, RED, Key
 
 MOST_CURVES = 250  # with more rows, bands stand for the ordinary ones
 _EXTREME_CURVES, _OTHER_OUTLIERS = 25, 15
 _ROWS_IN_BANDS = 20_000
-_MOST_LABELS, _LABELS_WITH_NO_OUTLIER = 20, 3
+_MOST_LABELS, _LABELS_BY_SIZE = 20, 4
 _ORDINARY = "#8fa3b8"
 _BANDS = ((0.01, 0.99, "#e1ebf4", "98%"), (0.25, 0.75, "#b7cfe4", "half"))
 
@@ -34,8 +33,13 @@ class Followed:
     is_everyone: bool
 
 
-def followed_rows(record: SearchRecord, highlight: Iterable[Any] = ()) -> Followed:
-    """Follow every row of a small search; of a large one, the extremes and some other outliers."""
+def followed_rows(
+    record: SearchRecord, highlight: Iterable[Any] = (), sizes: Floats | None = None
+) -> Followed:
+    """Follow every row of a small search; of a large one, the extremes and some other outliers.
+
+    The extremes are those in `sizes`, or else in the residuals from the fit to the clean rows.
+    """
     trace, labels = record.trace, record.source.labels
     wanted = list(highlight) if isinstance(highlight, Iterable) else [highlight]
     wanted = [highlight] if isinstance(highlight, str) else wanted
@@ -43,7 +47,8 @@ def followed_rows(record: SearchRecord, highlight: Iterable[Any] = ()) -> Follow
         if label not in labels:
             raise OptionError(f"highlight holds {label!r}, which labels no row that was searched.")
     highlighted = np.flatnonzero(labels.isin(wanted)) if wanted else np.arange(0)
-    remoteness = np.nan_to_num(np.abs(trace.residuals(trace.verdict.clean_size)), nan=np.inf)
+    sizes = trace.residuals(trace.verdict.clean_size) if sizes is None else sizes
+    remoteness = np.nan_to_num(np.abs(sizes), nan=np.inf)
     rows = np.arange(len(labels))
     if len(rows) > MOST_CURVES:
         outliers = trace.verdict.outliers
@@ -60,8 +65,13 @@ def draw_row_curves(
     followed: Followed,
     values_at: Callable[[int], Floats],
     height: float,
-) -> list[tuple[Artist, str]]:
-    """Draw each followed row's values against the steps, and return the entries of a legend."""
+    *,
+    by_size: bool = False,
+) -> Key:
+    """Draw each followed row's values against the steps, and return the entries of a legend.
+
+    The outliers are labelled or, if there are none or `by_size` asks, the rows that end highest.
+    """
     trace, path = record.trace, record.trace.path
     clean, clean_size = trace.clean, trace.verdict.clean_size
     most = 120 if path.n_rows <= 20_000 else 40
@@ -82,10 +92,11 @@ def draw_row_curves(
     step_axis(axes, steps)
     set_limits(axes, settled(steps, table))
 
-    named = np.append(np.flatnonzero(chosen), np.flatnonzero(colours == RED))[:_MOST_LABELS]
-    if not len(named):
+    remote = np.flatnonzero(colours == RED)
+    if by_size or not len(remote):
         last = np.nan_to_num(np.abs(curves[-1]))
-        named = np.argsort(-last, kind="stable")[:_LABELS_WITH_NO_OUTLIER]
+        remote = np.argsort(-last, kind="stable")[:_LABELS_BY_SIZE]
+    named = list(dict.fromkeys([*np.flatnonzero(chosen), *remote]))[:_MOST_LABELS]
     ends = [
         End(curves[-1, at], str(record.source.labels[row]), ink, f"unit-{row}")
         for at, row in zip(named, followed.rows[named], strict=True)
@@ -99,8 +110,8 @@ def draw_row_curves(
     return [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours] + key
 
 
-def _draw_bands(axes: Axes, steps: Ints, values: Floats) -> list[tuple[Artist, str]]:
-    key: list[tuple[Artist, str]] = []
+def _draw_bands(axes: Axes, steps: Ints, values: Floats) -> Key:
+    key: Key = []
     known = ~np.isnan(values).all(axis=1)
     for lower, upper, fill, share in _BANDS if known.any() else ():
         ends = np.nanquantile(values[known], [lower, upper], axis=1)

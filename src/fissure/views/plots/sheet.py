@@ -84,6 +84,7 @@ class KeyEntry(NamedTuple):
     label: str
     colour: str
     shape: Literal["swatch", "dot", "line", "dashes"] = "swatch"
+    marker: str = "o"  # of a dot
 
 
 class _Group(Artist):
@@ -188,7 +189,7 @@ class Sheet:
             if entry.shape == "swatch":
                 self.box(Box(x + 2, y - 4, 10, 8), entry.colour, radius=1.5)
             elif entry.shape == "dot":
-                self.dots([x + 7], [y], entry.colour, 4.5)
+                self.dots([x + 7], [y], entry.colour, 4.5 + (entry.marker != "o"), marker=entry.marker)
             else:
                 style = "-" if entry.shape == "line" else (0, (2.5, 1.5))
                 self.line([x, x + 13], [y, y], entry.colour, 1.3, linestyle=style)

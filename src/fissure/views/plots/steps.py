@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.plots.lettering import LEADING, wrap
-from fissure.views.plots.style import FAINT, PALETTE, SMALL_SIZE, YELLOW
+from fissure.views.plots.style import BAND, FAINT, PALETTE, SMALL_SIZE, YELLOW, Key
 
 _BUCKETS = 200
 _UNSETTLED = 0.2  # the share of a search whose wild early values do not set the limits
@@ -52,6 +53,12 @@ def draw_curve(axes: Axes, steps: Ints, values: Floats, **look: Any) -> None:
     """Draw one number a step."""
     kept = thinned(values)
     axes.plot(steps[kept], np.where(np.isfinite(values[kept]), values[kept], np.nan), **look)
+
+
+def draw_band(axes: Axes, steps: Ints, lower: ArrayLike, upper: ArrayLike, name: str) -> Key:
+    """Shade the values that a curve would take by chance. Return the entry of a legend."""
+    axes.fill_between(steps, lower, upper, color=BAND, linewidth=0)
+    return [(Patch(color=BAND), name)]
 
 
 def step_axis(axes: Axes, steps: Ints, *, labelled: bool = True, n_ticks: int = 6) -> None:

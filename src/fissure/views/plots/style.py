@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import matplotlib.style
 from matplotlib.artist import Artist
@@ -30,6 +30,7 @@ BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 SKY, PURPLE, YELLOW = "#56b4e9", "#cc79a7", "#f0e442"
 PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PURPLE, YELLOW)
 INK, MUTED, FAINT, GRID, WASH = "#1d2733", "#5c6875", "#b4bec9", "#e4e8ed", "#f4f6f9"
+BAND = "#dcebf6"
 
 TITLE_SIZE, TEXT_SIZE, SMALL_SIZE = 12.0, 9.0, 8.0
 MARGIN = 12.0  # in points, as every length is unless it is a figure's size in inches
@@ -72,6 +73,7 @@ _UNDATED: dict[str, dict[str, None]] = {
 _MOST_PIXELS = 40e6
 _settings_lock = threading.RLock()  # matplotlib's settings belong to the whole process
 
+Key: TypeAlias = list[tuple[Artist, str]]  # the entries of a legend
 Arguments = ParamSpec("Arguments")
 Drawn = TypeVar("Drawn")
 
@@ -168,6 +170,8 @@ def subplots(
 
 def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     """Put a legend under the panels, in as many columns as fit."""
+    if not entries:
+        return
     room = figure.get_figwidth() * 72 - 2 * MARGIN
     labels = ["\n".join(wrap(label, room / 2, SMALL_SIZE, most_lines=2)) for _, label in entries]
     widths = [max(text_width(s, SMALL_SIZE) for s in label.split("\n")) + 40 for label in labels]

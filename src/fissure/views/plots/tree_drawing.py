@@ -28,7 +28,7 @@ from fissure.views.plots.tree_cards import (
 from fissure.views.plots.tree_layout import Layout, Needs, Outline, lay_out
 from fissure.views.tree_text import tree_title
 
-_WIDEST_HANGING = 860.0  # a broader tree turns sideways
+_WIDEST_HANGING = 920.0  # a broader tree turns sideways
 _NARROWEST = 360.0
 _BRANCH = "#c9d2dc"
 _CORNER = 7.0

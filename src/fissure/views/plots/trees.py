@@ -13,6 +13,7 @@ from fissure.views.plots.forest import coefficient_panels, forest_plot
 from fissure.views.plots.heat_map import heat_map
 from fissure.views.plots.kinds import draw_kind
 from fissure.views.plots.panels import Panels, firm_colours, share_panels, spread_panels
+from fissure.views.plots.process import process_plot
 from fissure.views.plots.profile_panels import profile_panels
 from fissure.views.plots.regression_panels import regression_panels
 from fissure.views.plots.regressor import Regressor
@@ -109,10 +110,30 @@ def _tests(
     return heat_map(tree, named or tree.nodes, len(named) or _MOST_TESTED_NODES)
 
 
+def _process(
+    tree: TreeRecord, training: Training | None, *, node: int = 1, variable: str | None = None
+) -> Figure:
+    from fissure.mob.process import fluctuation_process
+
+    if tree.specification is None:
+        raise OptionError("Only a model tree has a fluctuation process. Ask for 'merges'.")
+    process = fluctuation_process(tree, _needed(training, "process"), node, variable)
+    return process_plot(tree, tree.node(node), process)
+
+
+def _needed(training: Training | None, kind: str) -> Training:
+    if training is None:
+        raise OptionError(
+            f"The {kind!r} plot needs the training rows, which a loaded or streamed tree lacks. "
+            "Grow the tree again from a table in memory."
+        )
+    return training
+
+
 def _named(tree: TreeRecord, ids: Iterable[int] | int | None) -> list[Node]:
     if ids is None:
         return []
     return [tree.node(id) for id in (ids if isinstance(ids, Iterable) else [ids])]
 
 
-_KINDS = {"tree": _tree, "coefficients": _coefficients, "tests": _tests}
+_KINDS = {"tree": _tree, "coefficients": _coefficients, "tests": _tests, "process": _process}

@@ -18,6 +18,7 @@ from fissure.data.expression import (
     column_of,
     display_name,
     evaluate_node,
+    expression_variables,
     function_name,
     parse_expression,
 )
@@ -99,6 +100,14 @@ def design_matrix(design: Design, frame: pd.DataFrame) -> Floats:
     require_columns(frame.columns, design.columns)
     evaluated = [(factor, _replay_factor(factor, frame)) for factor in design.factors]
     return _assemble(design.terms, evaluated, len(frame))[0]
+
+
+def design_variables(design: Design) -> list[Variable]:
+    """Return the columns that a design reads. Where one comes twice, the later reading wins."""
+    computed = [factor.expression for factor in design.factors if factor.variable is None]
+    inputs = [variable for text in computed for variable in expression_variables(text)]
+    learnt = [factor.variable for factor in design.factors if factor.variable is not None]
+    return inputs + learnt
 
 
 def _learn_factor(

@@ -17,7 +17,7 @@ import pandas as pd
 
 from fissure import limits
 from fissure.data.encoding import as_numbers
-from fissure.data.types import as_label
+from fissure.data.types import Variable, as_label
 from fissure.errors import DataError, FissureError, FormulaError, suggestion
 
 QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
@@ -122,6 +122,18 @@ def parse_expression(text: str) -> ast.expr:
         if isinstance(node, ast.Name) and (number := re.fullmatch(r"_(\d+)_", node.id)):
             node.id = names[int(number[1])] if int(number[1]) < len(names) else node.id
     return tree
+
+
+def expression_variables(text: str) -> list[Variable]:
+    """Return the columns of an expression: nominal if compared with text, and else numeric."""
+    labelled = set()
+    for node in ast.walk(parse_expression(text)):
+        match node:
+            case ast.Compare(left=ast.Name(id=name), comparators=[ast.Constant(value=str())]):
+                labelled.add(name)
+    return [
+        Variable(name=n, kind="nominal" if n in labelled else "numeric") for n in columns_in(text)
+    ]
 
 
 def function_name(call: ast.Call) -> str:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fissure.data.design import Design, design_matrix, learn_design
+from fissure.data.design import Design, design_matrix, design_variables, learn_design
 from fissure.data.encoding import as_numbers, require_no_infinity
-from fissure.data.expression import columns_in, evaluate
+from fissure.data.expression import columns_in, evaluate, expression_variables, quote
 from fissure.data.formula import Response, Term, columns_of
 from fissure.data.sample import Sample, missing_rows, read_weights, usable_rows
 from fissure.data.table import require_columns
-from fissure.data.types import ColumnType
+from fissure.data.types import ColumnType, Variable
 from fissure.errors import FormulaError, OptionError
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.runtime.arrays import Bools, Floats
@@ -27,7 +27,7 @@ class Specification:
     n_responses: int  # the columns of `ModelData.y`
     design: Design
     precision_design: Design | None = None
-    offset: str | None = None  # a column, or an expression such as log(exposure)
+    offset: str | None = None  # an expression, such as log(exposure) or `time at risk`
     weights: str | None = None
     weights_are_counts: bool = True
 
@@ -62,6 +62,8 @@ def prepare(
     of `also_complete`. `whole_responses` drops partly answered rows for every model.
     """
     _check_parts(model, terms, precision_terms, offset)
+    if offset_columns(offset, frame.columns) == [offset]:
+        offset = quote(str(offset))
     if model.takes_precision_part and precision_terms is None:
         precision_terms = [()]
     regressors = columns_of([*terms, *(precision_terms or ())])
@@ -112,7 +114,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
 
     The response and any weights are read only if `with_response`; absent weights count as 1.
     """
-    require_columns(frame.columns, offset_columns(spec.offset, frame.columns))
+    require_columns(frame.columns, columns_in(spec.offset or ""))
     y, weights = np.full((len(frame), spec.n_responses), np.nan), np.ones(len(frame))
     if with_response:
         require_columns(frame.columns, spec.response.columns)
@@ -127,6 +129,13 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
         X_precision=spec.precision_design and design_matrix(spec.precision_design, frame),
         weights_are_counts=spec.weights_are_counts,
     )
+
+
+def input_variables(spec: Specification) -> list[Variable]:
+    """Return the columns that a prediction reads, each as the model reads it."""
+    designs = [d for d in (spec.design, spec.precision_design) if d is not None]
+    variables = [variable for design in designs for variable in design_variables(design)]
+    return variables + ([] if spec.offset is None else expression_variables(spec.offset))
 
 
 def response_columns(
@@ -149,7 +158,7 @@ def offset_columns(offset: str | None, available: Iterable[str]) -> list[str]:
 def _offset(offset: str | None, frame: pd.DataFrame) -> Floats:
     if offset is None:
         return np.zeros(len(frame))
-    values = as_numbers(frame[offset] if offset in frame.columns else evaluate(offset, frame))
+    values = as_numbers(evaluate(offset, frame))
     require_no_infinity(offset, values, frame.index)
     return np.require(values, None, "CW")
 

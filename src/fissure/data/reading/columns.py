@@ -58,7 +58,7 @@ class ColumnReader:
                 raise _two_numbers(name, "numbers with commas, though others have points")
             columns.append(self._accept(name, meaning, known))
         self._n_rows += len(cells)
-        return pa.table(columns, names)
+        return pa.table(columns, names) if names else cells
 
     def _hints(self, name: str, delimiter: str | None) -> Hints:
         options, variable = self._options, self._variables.get(name)

@@ -32,7 +32,7 @@ class DelimitedFile:
     """A text file whose encoding, delimiter and header have been found from its start."""
 
     def __init__(self, path: Path, options: ReadOptions, notes: Notes) -> None:
-        self._path, self._notes, self._text = path, notes, options.text
+        self._path, self._notes, self._options = path, notes, options
         with self._open() as stream:
             start = stream.read(_START_BYTES)
         if is_cut := len(start) == _START_BYTES:
@@ -53,13 +53,14 @@ class DelimitedFile:
     def cells(self, *, in_batches: bool) -> Iterator[pa.Table]:
         """Yield the data as one table, or in batches of bounded size."""
         tables = map(self._refuse_swallowed_rows, self._tables(in_batches))
-        return data_cells(tables, self._layout, self._notes)
+        keep = self._options.keep_empty_rows
+        return data_cells(tables, self._layout, self._notes, keep_empty_rows=keep)
 
     def _refuse_swallowed_rows(self, table: pa.Table) -> pa.Table:
         """Notice a quote that was left open, which makes one cell of the rows after it."""
         per_row = table.num_columns - 1
         for name in table.column_names:
-            if name in self._text or not any(map(_has_line_break, table[name].chunks)):
+            if name in self._options.text or not any(map(_has_line_break, table[name].chunks)):
                 continue
             cells = pc.utf8_rtrim(table[name], "\r\n")
             expected = pc.multiply(pc.count_substring(cells, "\n"), per_row)

@@ -149,7 +149,9 @@ def _unique_names(header: Row, notes: Notes) -> tuple[str, ...]:
     return tuple(names)
 
 
-def data_cells(tables: Iterable[pa.Table], layout: Layout, notes: Notes) -> Iterator[pa.Table]:
+def data_cells(
+    tables: Iterable[pa.Table], layout: Layout, notes: Notes, *, keep_empty_rows: bool
+) -> Iterator[pa.Table]:
     """Yield the cells of at least one table, without empty rows, margins and a row of totals."""
     held, margins, n_empty = None, None, 0
     for table in tables:
@@ -163,7 +165,7 @@ def data_cells(tables: Iterable[pa.Table], layout: Layout, notes: Notes) -> Iter
         margins = blank if margins is None else margins
         for name in set(margins) - set(blank):
             notes.warn("It has no name and begins empty, so it was left out.", name)
-        if len(empty := _empty_rows(table)):
+        if not keep_empty_rows and len(empty := _empty_rows(table)):
             n_empty += len(empty)
             table = table.filter(~np.isin(np.arange(len(table)), empty))
         if held is None or len(table):

@@ -21,6 +21,7 @@ class ReadOptions:
         day_first: Whether 01/02/2024 is the first of February.
         header_row: The row that holds the column names, counting from 1, or 0 if there is none.
         text: Columns to keep as text, whatever they look like.
+        keep_empty_rows: Keep a row whose fields are all empty. A blank line is never a row.
     """
 
     sheet: str | int | None = None
@@ -31,6 +32,7 @@ class ReadOptions:
     day_first: bool | None = None
     header_row: int | None = None
     text: tuple[str, ...] = ()
+    keep_empty_rows: bool = False
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (None, ".", ","))

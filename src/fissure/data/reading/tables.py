@@ -41,7 +41,7 @@ def read(
         variables: The columns as a fitted tree met them, so that they are read in the same way.
         n_threads: The threads that convert columns. By default, one for each core.
         **options: The attributes of `ReadOptions`: `sheet`, `encoding`, `delimiter`, `decimal`,
-            `missing`, `day_first`, `header_row` and `text`.
+            `missing`, `day_first`, `header_row`, `text` and `keep_empty_rows`.
 
     Raises:
         DataError: If the file is damaged, or if a value such as 01/02/2024 has two readings.

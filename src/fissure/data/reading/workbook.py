@@ -27,7 +27,8 @@ def sheet_cells(path: Path, options: ReadOptions, notes: Notes) -> Iterator[pa.T
     start = grid.slice(0, SAMPLE_ROWS + (options.header_row or 0))
     columns = [column.fill_null("").to_pylist() for column in start.columns]
     layout = find_layout(list(zip(*columns, strict=True)), options.header_row, notes)
-    return data_cells([grid.slice(layout.first_row).rename_columns(layout.names)], layout, notes)
+    cells = grid.slice(layout.first_row).rename_columns(layout.names)
+    return data_cells([cells], layout, notes, keep_empty_rows=options.keep_empty_rows)
 
 
 def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | int | None, notes: Notes) -> str:

@@ -1,0 +1,36 @@
+"""Read a saved tree."""
+
+from dataclasses import replace
+from typing import Any
+
+import fissure
+from fissure.api.tree import Tree
+from fissure.errors import OptionError
+from fissure.models.catalog import resolve_model
+from fissure.runtime.files import FilePath
+from fissure.storage.model_file import load_tree
+from fissure.storage.node_models import AbsentModel
+
+
+def load(path: FilePath, model: Any = None) -> Tree:
+    """Read a tree that `save` wrote. It predicts exactly as that tree did.
+
+    Loading runs no code from the file. The tree has no training rows, so pass `data` to the
+    methods that need some.
+
+    Args:
+        path: The model file.
+        model: The `Custom`, `Nonlinear` or other model of your own that the tree was grown with.
+            Without it such a tree has its splits and coefficients, but cannot predict.
+
+    Raises:
+        ModelFileError: If the file is damaged, or newer than this release.
+    """
+    record = load_tree(path)
+    specification = record.specification
+    if model is not None:
+        if specification is None or not isinstance(specification.model, AbsentModel):
+            raise OptionError("This file holds all that its tree needs. Leave model out.")
+        filled = specification.model.filled_by(resolve_model(model))
+        record = replace(record, specification=replace(specification, model=filled))
+    return fissure.FirmTree(record) if specification is None else fissure.ModelTree(record)

@@ -1,0 +1,110 @@
+"""Score a file of any size, batch by batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+
+from fissure.api.tree import Tree
+from fissure.data.reading import read_batches
+from fissure.errors import OptionError, listing
+from fissure.models.inputs import input_variables
+from fissure.runtime.arrays import Array
+from fissure.runtime.files import FilePath
+from fissure.runtime.options import check_choice
+from fissure.runtime.progress import progress
+from fissure.tree.records import Unseen
+from fissure.tree.routing import split_variables
+
+
+def score_batches(
+    tree: Tree,
+    path: FilePath,
+    *,
+    kind: str | None = None,
+    at: Any = None,
+    unseen: Unseen | None = None,
+    keep: Sequence[str] = (),
+    n_threads: int | None = None,
+    **options: Any,
+) -> Iterator[pd.DataFrame]:
+    """Yield the scores of a file's rows, in order, without holding the file in memory.
+
+    The columns are those of `keep`, then `node`, `prediction` and, where the response has classes,
+    `probability_<class>`. Columns are read as the tree met them in training.
+
+    Args:
+        tree: A fitted or loaded tree.
+        path: A file or folder, or "-" for standard input.
+        kind: One of the tree's `prediction_kinds`, or "node" for no prediction.
+        at: The times of a survival curve, or the probabilities of quantiles.
+        unseen: As in `Tree.apply`.
+        keep: Columns to copy to the result, such as an identifier.
+        n_threads: The threads that convert columns. By default, one for each core.
+        **options: How to read the file, as in `read`.
+    """
+    kinds, keep = _kinds(tree, kind), [keep] if isinstance(keep, str) else list(keep)
+    variables, specification = split_variables(tree.record), tree.record.specification
+    responses = []
+    if specification is not None and kinds:
+        # A column that is a number in the model must be read as one, whatever else it is.
+        variables += input_variables(specification)
+        if any(map(specification.model.needs_response, kinds)):
+            responses = specification.response.columns
+    needed = [*(variable.name for variable in variables), *responses]
+    text = options.pop("text", None) or ()
+    text = [*([text] if isinstance(text, str) else text), *(k for k in keep if k not in needed)]
+    options |= {"text": text, "keep_empty_rows": True}
+    batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
+    with progress("Scoring rows") as advance:
+        for batch in batches:
+            scores = {"node": tree.apply(batch, unseen=unseen)}
+            for each in kinds:
+                scores |= _named(
+                    tree, each, tree.predict(batch, kind=each, at=at, unseen=unseen), at
+                )
+            if clash := set(keep) & set(scores):
+                raise OptionError(f"The scores have a column {listing(clash)} too. Rename yours.")
+            yield pd.DataFrame({name: batch[name] for name in keep} | scores, batch.index)
+            advance(len(batch))
+
+
+def write_scores(tree: Tree, path: FilePath, stream: BinaryIO, **options: Any) -> int:
+    """Write `score_batches` to a binary stream as CSV, and return the number of rows."""
+    n_rows = 0
+    for at, scores in enumerate(score_batches(tree, path, **options)):
+        table = pa.table({name: _arrow(scores[name]) for name in scores.columns})
+        if at == 0:
+            stream.write(scores.head(0).to_csv(index=False, lineterminator="\n").encode())
+        text = pa.BufferOutputStream()
+        csv.write_csv(table, text, csv.WriteOptions(include_header=False))
+        stream.write(text.getvalue())
+        n_rows += len(scores)
+    return n_rows
+
+
+def _kinds(tree: Tree, kind: str | None) -> list[str]:
+    offered = tree.prediction_kinds
+    if kind is None:
+        return list(dict.fromkeys([*offered[:1], *["proba"] * ("proba" in offered)]))
+    check_choice("kind", kind, (*offered, "node"))
+    return [] if kind == "node" else [kind]
+
+
+def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
+    if values.ndim == 1:
+        return {"prediction": values}
+    prefix, labels = "prediction", list[Any](range(1, values.shape[1] + 1))
+    if kind == "proba" and len(tree.classes or ()) == len(labels):
+        prefix, labels = "probability", list(tree.classes or ())
+    elif at is not None and len(set(np.ravel(at))) == len(labels):
+        labels = [np.format_float_positional(point, trim="-") for point in np.ravel(at) * 1.0]
+    return {f"{prefix}_{label}": column for label, column in zip(labels, values.T, strict=True)}
+
+
+def _arrow(column: pd.Series) -> pa.Array:
+    """Return a column for Arrow, which has no type for labels of mixed types."""
+    return pa.array(column.astype("string") if column.dtype == object else column)

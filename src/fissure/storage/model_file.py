@@ -1,0 +1,111 @@
+"""Save a tree as versioned JSON, and load it without running any code."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+import fissure
+from fissure import limits
+from fissure.errors import LimitError, ModelFileError
+from fissure.runtime.files import FilePath, atomic_write
+from fissure.storage.consistency import check_tree
+from fissure.storage.parts import ModelFile
+from fissure.storage.values import stored, untagged
+from fissure.tree.records import TreeRecord
+
+FORMAT = "fissure-tree"
+FORMAT_VERSION = 1
+
+_FIX = "Restore it from a copy, or fit and save the tree again."
+
+
+def save_tree(tree: TreeRecord, path: FilePath) -> None:
+    """Write a tree. A file that is already there is replaced whole or not at all."""
+    document = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "written_by": fissure.__version__,
+        "tree": stored(tree),
+    }
+    content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
+    limits.MODEL_FILE_BYTES.check(len(content), "The model file")
+    with atomic_write(path) as stream:
+        stream.write(content)
+
+
+def load_tree(path: FilePath) -> TreeRecord:
+    """Read a tree, or raise a `ModelFileError` that says what is wrong with the file."""
+    content = _content(path)
+    with _explained(path):
+        document = json.loads(content, object_pairs_hook=_members)
+        _check_version(document, path)
+        tree: TreeRecord = ModelFile.model_validate(document).tree.restore()
+        check_tree(tree)
+    return tree
+
+
+def json_schema() -> dict[str, Any]:
+    """Return the JSON Schema of the present format."""
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return draft | ModelFile.model_json_schema()
+
+
+def _content(path: FilePath) -> bytes:
+    limit = limits.MODEL_FILE_BYTES
+    try:
+        file = Path(path).expanduser()
+        limit.check(file.stat().st_size, "The model file")
+        with file.open("rb") as stream:
+            content = stream.read(limit.most + 1)  # a pipe does not tell its size
+    except (OSError, TypeError) as error:
+        reason = getattr(error, "strerror", None) or "it is not a path"
+        raise ModelFileError(
+            f"Cannot read {str(path)[:200]!r}: {reason}. Name a file that `save` wrote."
+        ) from error
+    limit.check(len(content), "The model file")
+    return content
+
+
+def _members(pairs: list[tuple[str, Any]]) -> Any:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        raise ValueError("an object has one member twice")
+    return untagged(members)
+
+
+def _check_version(document: Any, path: FilePath) -> None:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ModelFileError(
+            f"{str(path)!r} is JSON, but not a model file. Write one with a tree's `save`, or with "
+            "--save. What `to_dict` and --json give cannot be loaded."
+        )
+    version = document.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ModelFileError(
+            f"{str(path)!r} has format version {version}, which is newer than fissure "
+            f"{fissure.__version__} reads (up to {FORMAT_VERSION}). Upgrade fissure."
+        )
+
+
+@contextmanager
+def _explained(path: FilePath) -> Iterator[None]:
+    damaged = f"The model file {str(path)!r} is damaged"
+    try:
+        yield
+    except (LimitError, ModelFileError):
+        raise
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise ModelFileError(
+            f"{str(path)!r} is not a model file, or is damaged: it is not whole JSON "
+            f"({error}). {_FIX}"
+        ) from error
+    except ValidationError as error:
+        first = error.errors(include_url=False, include_input=False)[0]
+        place = ".".join(map(str, first["loc"])) or "the model's settings"
+        raise ModelFileError(f"{damaged}, at {place}: {first['msg']}. {_FIX}") from error
+    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+        raise ModelFileError(f"{damaged}: {str(error).rstrip('.')}. {_FIX}") from error

@@ -1,0 +1,238 @@
+"""The parts of a model file, from which its published schema is generated."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from fissure.data import design, formula, sample, types
+from fissure.models import base, inputs
+from fissure.storage.node_models import StoredModel
+from fissure.storage.values import Count, Finite, Label, Number, Size, Stored
+from fissure.tree import records
+
+Groups = list[list[Label | None]]
+
+
+class Variable(Stored):
+    """How a column is encoded."""
+
+    holds = types.Variable
+    name: str
+    kind: Literal["numeric", "ordinal", "nominal"]
+    levels: list[Label]
+    """In order. Missing is not among them."""
+    floating: Label | None
+    """The ordinal value that is treated as missing."""
+    cutpoints: list[Finite] | None
+    """The upper ends of FIRM's bins, but for the last bin."""
+    is_date: bool
+    """Whether the numbers are seconds since 1970, in UTC."""
+    text_is_missing: bool
+
+
+class Sample(Stored):
+    """How many rows were used, and why others were not."""
+
+    holds = sample.Sample
+    n_rows: Count
+    n_used: Count
+    dropped: dict[str, Count]
+    notes: list[str]
+
+
+class Response(Stored):
+    """The left side of the formula."""
+
+    holds = formula.Response
+    form: Literal["single", "surv", "cbind", "none"]
+    expressions: list[str]
+
+
+class Target(Stored):
+    """The response of a FIRM tree."""
+
+    holds = records.Target
+    response: Response
+    variable: Variable
+    """Its levels are the classes, unless it is numeric."""
+    costs: list[list[Finite]] | None
+    """By true class, then predicted class."""
+
+
+class Factor(Stored):
+    """One expression of a design, with what it learnt in training."""
+
+    holds = design.Factor
+    expression: str
+    variable: Variable | None
+    states: list[str]
+    """A JSON text for each scaling, polynomial or spline in the expression."""
+    contrasts: dict[str, list[Finite]] | None
+    """By the suffix of a column's name, its value for each level."""
+
+
+class Design(Stored):
+    """How a table becomes a design matrix."""
+
+    holds = design.Design
+    terms: list[list[str]]
+    """The expressions that each term multiplies. The intercept has none."""
+    factors: list[Factor]
+    names: list[str]
+    term_of_column: list[Count]
+
+
+class Specification(Stored):
+    """The model of a model tree, and its inputs."""
+
+    holds = inputs.Specification
+    model: StoredModel
+    response: Response
+    n_responses: Annotated[int, Field(ge=1, le=100_000)]
+    design: Design
+    precision_design: Design | None
+    offset: str | None
+    weights: str | None
+    weights_are_counts: bool
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        return super().fields_of(record) | {"model": StoredModel.fields_of(record.model)}
+
+
+class Array(Stored):
+    """An array of floats, with the last index varying fastest."""
+
+    shape: list[Count]
+    values: list[Number]
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        return {"shape": np.shape(record), "values": np.ravel(record).astype(np.float64)}
+
+    def restore(self) -> Any:
+        return np.array(self.values, dtype=np.float64).reshape(self.shape)
+
+
+class Fit(Stored):
+    """The model fitted in a node."""
+
+    holds = base.Fit
+    names: list[str]
+    coefficients: list[Number]
+    """NaN where the node cannot estimate one."""
+    objective: Number
+    covariance: Array | None
+    log_likelihood: Number | None
+    n_parameters: Count | None
+    residual_df: Number
+    separated: bool
+    notes: list[str]
+    extras: dict[str, Array]
+    """What else the model needs to predict."""
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        return super().fields_of(record) | {
+            "covariance": None if record.covariance is None else Array.fields_of(record.covariance),
+            "extras": {name: Array.fields_of(array) for name, array in record.extras.items()},
+        }
+
+    def restored_fields(self) -> dict[str, Any]:
+        return super().restored_fields() | {"coefficients": np.array(self.coefficients, float)}
+
+
+class VariableTest(Stored):
+    """The evidence in a node for splitting on one variable. Logarithms are natural."""
+
+    holds = records.VariableTest
+    statistic: Number
+    log_p: Number
+    log_p_adjusted: Number
+
+
+class GroupingTest(VariableTest):
+    """FIRM's test of a predictor."""
+
+    holds = records.GroupingTest
+    groups: Groups
+    n_categories: Count
+    df: list[Size | Number]
+    log_p_raw: Number
+    log_p_bonferroni: Number
+    log_p_multiple_comparison: Number
+    missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None
+
+
+class Split(Stored):
+    """How a node's rows divide. It has either a threshold or groups."""
+
+    holds = records.Split
+    variable: str
+    log_p: Number
+    log_p_adjusted: Number
+    threshold: Label | None
+    """Values up to it go to the first child. For an ordinal variable it is a level."""
+    missing_child: Literal[0, 1] | None
+    """With a threshold, the child that takes missing values, if the node met any."""
+    groups: Groups | None
+    """Each child's levels, or bins counted from 1. Null is missing."""
+    permuted: bool
+    forced: bool
+
+
+class Outcome(Stored):
+    """The response in a node of a FIRM tree: class counts, or a mean and standard deviation."""
+
+    holds = records.Outcome
+    counts: list[Size] | None
+    mean: Finite | None
+    sd: Number | None
+
+
+class Node(Stored):
+    """One node. The root has id 1 and depth 0."""
+
+    holds = records.Node
+    id: Annotated[int, Field(ge=1, le=2**24)]
+    parent: Count | None
+    children: list[Count]
+    depth: Count
+    n: Size
+    stop_reason: records.StopReason | None
+    split: Split | None
+    tests: dict[str, GroupingTest] | dict[str, VariableTest]
+    outcome: Outcome | None
+    fit: Fit | None
+
+
+class Tree(Stored):
+    """A tree. It has a target if it is a FIRM tree, and otherwise a specification."""
+
+    holds = records.TreeRecord
+    formula: str
+    variables: list[Variable]
+    """Those that could be split on."""
+    sample: Sample
+    options: dict[str, Any]
+    unseen: records.Unseen
+    """What becomes of a value that a node has no branch for."""
+    honest: bool
+    target: Target | None
+    specification: Specification | None
+    nodes: Annotated[list[Node], Field(min_length=1)]
+    """In id order, each after its parent."""
+
+    def restored_fields(self) -> dict[str, Any]:
+        return super().restored_fields() | {"options": self.options}
+
+
+class ModelFile(Stored):
+    """A tree saved by fissure."""
+
+    format: Literal["fissure-tree"]
+    format_version: Literal[1]
+    written_by: str
+    """The release of fissure."""
+    tree: Tree

@@ -1,7 +1,7 @@
 """The law of the largest LM statistic over a few fixed points, exactly and in log space.
 
-The radii R_j = ‖B(t_j)‖ / √(t_j(1 − t_j)) of a Brownian bridge form a reversible Markov chain with χ
-margins. Let u_j(r) be the chance that no earlier radius passed the barrier, given R_j = r. Then
+The radii R_j = ‖B(t_j)‖ / √(t_j(1 − t_j)) of a Brownian bridge form a reversible Markov chain with
+χ margins. Let u_j(r) be the chance that no earlier radius passed the barrier, given R_j = r. Then
 
     p = P(R > barrier) · Σ_j E[u_j(R) | R > barrier],
 

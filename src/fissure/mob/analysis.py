@@ -138,7 +138,7 @@ class _Analysis:
         return dict(zip(indices, thread_map(test, indices, self.n_threads), strict=True))
 
     def _significant(self) -> Iterator[int]:
-        """Yield the significant variables, the most significant first. The first listed wins a tie."""
+        """Yield the significant variables, strongest first. The first listed wins a tie."""
         waiting = {
             index: test.log_p
             for index, test in zip(self.evidence, self.tests.values(), strict=True)

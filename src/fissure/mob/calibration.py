@@ -8,7 +8,7 @@ test's p-value is the largest that it gets. Each check is skipped if a bound set
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,8 @@ from fissure.runtime.arrays import Floats
 # under a tenth.
 _NORMAL_FROM = 200
 _LOG_P_OF_UNEVEN_SPREAD = math.log(0.05)
-_MOST_BOOTSTRAP_CELLS = 64
+_MOST_ORDERED_CELLS = 48
+_TRIAL_RUN = 7  # times shorter than the full run of draws
 _FLOATS_IN_A_BATCH = 2**17
 
 
@@ -98,13 +99,11 @@ class Calibration:
         largest = math.sqrt(squares.max() * self.rows.size / self.test.smallest_size)
         if self._survives(self._inflation + largest * math.sqrt(self.test.statistic) / 3):
             return Verdict(self.test.log_p)
-        second, fourth = (np.average(squares**power, weights=masses) for power in (1, 2))
-        normal_from = _NORMAL_FROM * fourth / second**2 if second > 0 else 0.0
-        if self.test.smallest_size >= normal_from and self._survives(self._inflation):
+        is_normal = self.test.smallest_size >= _NORMAL_FROM * resampling.kurtosis(squares, masses)
+        if is_normal and self._survives(self._inflation):
             return Verdict(self.test.log_p)
-        sizes = self._cells.sizes
-        sampler = resampling.permutations(scores, masses, sizes, normal_from, self._covariance)
-        return self._resample(sampler, sizes, self.test.statistic, stream=0)
+        sizes, ordered = self._coarse_cells.sizes, self.test.form != BETWEEN_LEVELS
+        return self._resample(resampling.permutations(scores, masses, sizes, ordered=ordered), 0)
 
     def _by_bootstrap(self) -> Verdict:
         # No group can have more variance than the whole node.
@@ -112,17 +111,16 @@ class Calibration:
             return Verdict(self.test.log_p)
         if not any(self._changes(columns()) for columns in self._signs_of_uneven_spread()):
             return Verdict(self.test.log_p)
-        cells = self._coarse_cells()
-        sampler = resampling.normal_multipliers(per_root_case(self.scores, self.rows), cells)
-        return self._resample(sampler, cells.sizes, self._statistic(self.scores, cells), stream=1)
+        terms = per_root_case(self.scores, self.rows)
+        return self._resample(resampling.normal_multipliers(terms, self._coarse_cells), 1)
 
     def _by_clusters(self) -> Verdict:
         assert self.rows.clusters is not None
-        cells = self._coarse_cells()
+        cells = self._coarse_cells
         sampler, most_variance = resampling.cluster_signs(self.scores, self.rows.clusters, cells)
         if self._survives(max(most_variance * self.rows.size / self.test.smallest_size, 1.0)):
             return Verdict(self.test.log_p)
-        return self._resample(sampler, cells.sizes, self._statistic(self.scores, cells), stream=2)
+        return self._resample(sampler, 2)
 
     def _signs_of_uneven_spread(self) -> list[Callable[[], Floats]]:
         """Return columns that change along the variable if the scores' covariance does."""
@@ -152,12 +150,13 @@ class Calibration:
         statistic = self._statistic(values, self._cells)
         return self.test.law(statistic, values.shape[1]) < _LOG_P_OF_UNEVEN_SPREAD
 
+    @cached_property
     def _coarse_cells(self) -> Cells:
         """Return the cells, with neighbours along an order merged until there are few."""
         of_row, sizes = self._cells
-        if self.test.form == BETWEEN_LEVELS or len(sizes) <= _MOST_BOOTSTRAP_CELLS:
+        if self.test.form == BETWEEN_LEVELS or len(sizes) <= _MOST_ORDERED_CELLS:
             return self._cells
-        starts = np.linspace(1, len(sizes) - 1, _MOST_BOOTSTRAP_CELLS - 1).astype(np.int64)
+        starts = np.linspace(1, len(sizes) - 1, _MOST_ORDERED_CELLS - 1).astype(np.int64)
         merged = np.append(
             starts.searchsorted(np.arange(len(sizes)), side="right"), len(starts) + 1
         )
@@ -167,16 +166,20 @@ class Calibration:
         shares = cells.sizes / self.rows.size
         return float(cell_statistics(cells.sums(scores)[np.newaxis], shares, self.test.form)[0])
 
-    def _resample(self, sampler: Sampler, sizes: Floats, observed: float, stream: int) -> Verdict:
-        shares, form = sizes / self.rows.size, self.test.form
-        batch_size = min(max(_FLOATS_IN_A_BATCH // sampler.cost, 1), 250)
-        outcome = permutation_test(
+    def _resample(self, sampler: Sampler, stream: int) -> Verdict:
+        """Make a short run of draws, and the full one if that leaves the decision open."""
+        shares, form = self._coarse_cells.sizes / self.rows.size, self.test.form
+        run = partial(
+            permutation_test,
             lambda generator, size: cell_statistics(sampler.draw(generator, size), shares, form),
-            observed,
-            alpha=math.exp(self.log_level),
+            self._statistic(self.scores, self._coarse_cells),
             seed=(*self.seed, stream),
             log_p_beyond=self.test.log_p,
-            batch_size=batch_size,
+            batch_size=min(max(_FLOATS_IN_A_BATCH // sampler.cost, 1), 250),
             n_threads=self.n_threads,
         )
+        level = math.exp(self.log_level)
+        outcome = run(alpha=_TRIAL_RUN * level)
+        if outcome.counted and outcome.log_p < math.log(_TRIAL_RUN * level):
+            outcome = run(alpha=level)
         return Verdict(outcome.log_p, outcome.counted)

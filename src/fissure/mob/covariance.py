@@ -52,7 +52,7 @@ def sandwich(model: NodeModel, rows: NodeRows, fit: Fit) -> Floats:
 
 
 def reported_fit(model: NodeModel, rows: NodeRows, fit: Fit) -> Fit:
-    """Return the fit that a node records: with clusters, its errors and t intervals allow for them."""
+    """Return the fit that a node records, whose errors and t intervals allow for clusters."""
     if rows.clusters is None or fit.covariance is None or fit.separated:
         return fit
     covariance, estimated = np.full_like(fit.covariance, np.nan), ~np.isnan(fit.coefficients)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fissure.mob.rows import with_slack
 from fissure.models.base import TIE_TOLERANCE, GroupingSearch
 from fissure.runtime.arrays import Bools, Floats, Ints
 
@@ -22,7 +23,7 @@ class Levels:
     def admit(self, left_sizes: Floats) -> Bools:
         """Return which sizes of the left side leave enough cases on both."""
         total = self.sizes.sum()
-        return np.minimum(left_sizes, total - left_sizes) >= self.least - 1e-12 * total
+        return np.minimum(left_sizes, total - left_sizes) >= with_slack(self.least, total)
 
 
 def best_of_all(levels: Levels) -> Bools | None:

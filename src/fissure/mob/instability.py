@@ -12,11 +12,12 @@ from fissure.distributions.max_lm import log_max_lm_tail
 from fissure.distributions.sup_lm import log_sup_lm_tail
 from fissure.distributions.tails import log_chi2_tail
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.rows import Arranged, Coded, NodeRows, Sorted, within
+from fissure.mob.rows import Arranged, Coded, NodeRows, Sorted, with_slack, within
 from fissure.mob.statistics import (
     BETWEEN_LEVELS,
     LARGEST_ENTRY,
     LARGEST_LENGTH,
+    Path,
     cell_statistics,
     cell_sums,
     largest_length,
@@ -153,36 +154,42 @@ class Tester:
 
     def _along(self, variable: Sorted, missing: Ints) -> Instability | None:
         """Return the supLM test among the rows that have a value, with their scores centred."""
-        size = self.rows.size - self.rows.size_of(missing)
-        ends, before, n_values = self._candidates(variable, size)
-        if not len(ends):
+        n_observed, masses = variable.n_observed, self.rows.masses
+        ranks, size = variable.ranks[:n_observed], self.rows.size - self.rows.size_of(missing)
+        if not n_observed or ranks[0] == ranks[-1]:
             return None
-        points, total = before / size, -self.scores[missing].sum(axis=0)
-        statistic = largest_length(self.scores, variable.order, ends, points, total)
+        at_boundaries = self.options.ties == "boundaries"
+        path = Path(
+            order=variable.order[:n_observed],
+            ranks=ranks if at_boundaries else np.arange(n_observed, dtype=np.int32),
+            masses=np.empty(0) if masses is None else masses,
+            size=size,
+            least=with_slack(self._trimmed(size), size),
+        )
+        total = -self.scores[missing].sum(axis=0)
+        statistic, smallest = largest_length(self.scores, path, total)
+        if smallest == math.inf:
+            return None
         law = partial(log_sup_lm_tail, trim=self._trimmed(size) / size)
-        if self.options.ties == "boundaries" and n_values <= _MOST_VALUES_OF_THE_DISCRETE_LAW:
-            law = partial(log_max_lm_tail, points=points)
+        if at_boundaries and _has_few_values(ranks):
+            law = partial(log_max_lm_tail, points=self._candidates(path)[1] / size)
 
         def cells() -> Cells:
-            ends, before, _ = self._candidates(variable, size)  # too large to keep for every test
-            counts = np.diff(ends, prepend=0, append=[variable.n_observed, len(self.rows)])
+            ends, before = self._candidates(path)
+            counts = np.diff(ends, prepend=0, append=[n_observed, len(self.rows)])
             of_row = np.empty(len(self.rows), dtype=np.int32)
             of_row[variable.order] = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
             return Cells(of_row, np.diff(before, prepend=0, append=size))
 
-        smallest = min(before[0], size - before[-1])
         test = self._test(statistic * self.rows.size / size, LARGEST_LENGTH, law, cells, smallest)
         return replace(test, complete=False) if missing.size else test
 
-    def _candidates(self, variable: Sorted, size: float) -> tuple[Ints, Floats, int]:
-        """Return the rows and the cases before each candidate, and the number of distinct values."""
-        ends = variable.boundaries()
-        n_values = len(ends) + 1
-        if self.options.ties == "rows" and n_values > 1:
-            ends = np.arange(1, variable.n_observed)
-        before = self.rows.sizes_before(variable.order, ends)
-        kept = within(before, self._trimmed(size), size)
-        return ends[kept], before[kept], n_values
+    def _candidates(self, path: Path) -> tuple[Ints, Floats]:
+        """Return the rows and the cases before each of a path's cuts."""
+        ends = Sorted(path.order, path.ranks).boundaries()
+        before = self.rows.sizes_before(path.order, ends)
+        kept = within(before, self._trimmed(path.size), path.size)
+        return ends[kept], before[kept]
 
     def _trimmed(self, size: float) -> float:
         trim = self.options.trim
@@ -204,6 +211,14 @@ class Tester:
             cells=cells,
             smallest_size=float(smallest_size),
         )
+
+
+def _has_few_values(ranks: Ints) -> bool:
+    """Whether sorted ranks take few enough values for the discrete law. The start often tells."""
+    return all(
+        np.count_nonzero(part[1:] != part[:-1]) < _MOST_VALUES_OF_THE_DISCRETE_LAW
+        for part in (ranks[:1000], ranks)
+    )
 
 
 def _log_levels_tail(statistic: float, k: int, n_levels: int) -> float:

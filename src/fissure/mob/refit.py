@@ -52,7 +52,7 @@ def refit(tree: TreeRecord, frame: pd.DataFrame) -> TreeRecord:
     """Return the tree with every node's size and fit taken from other rows, which are complete.
 
     Splits and tests stay. A split is undone if one of its children gets no rows or cannot be
-    fitted to them, and `FitError` is raised if the root cannot. Ids stay too, so they may have gaps.
+    fitted to them, and `FitError` is raised if the root cannot. Ids stay, so they may have gaps.
     """
     model, rows, reaching = model_of(tree), rows_of(tree, frame), positions_by_node(tree, frame)
 

@@ -10,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.mob.instability import Cells
-from fissure.mob.statistics import shuffled_sums
-from fissure.runtime.arrays import Floats, Ints
+from fissure.mob.statistics import shuffled_sums, thrown_sums
+from fissure.runtime.arrays import Bools, Floats, Ints
 
+_MOST_DEALT_EXACTLY = 500  # cases
+_N_HEAVY = 200  # cases that keep their own scores in a larger node
+_NORMAL_FROM = 50  # cases for each unit of kurtosis, once the heavy ones are out
 _LARGEST_POOL = 1_000_000  # cases that weights expand to; more are thinned evenly
 
 
@@ -23,27 +26,66 @@ class Sampler(NamedTuple):
     cost: int  # about how many floats one table takes to make
 
 
-def permutations(
-    scores: Floats, masses: Floats | None, sizes: Floats, normal_from: float, covariance: Floats
-) -> Sampler:
-    """Deal the cases, whose centred `scores` have the given covariance, to cells of some sizes.
+def permutations(scores: Floats, masses: Floats | None, sizes: Floats, *, ordered: bool) -> Sampler:
+    """Deal the cases, whose `scores` are centred, to cells of some sizes.
 
-    The large cells share what the others leave, with normal noise, so they cost nothing per row.
+    In a large node the cost does not grow with the rows. The cases with the longest scores fall
+    into cells independently, and a large cell's sum of the others is drawn from its normal law.
     """
-    is_large = sizes >= min(normal_from, sizes.max())
+    pool = _pool(scores, masses)
+    if len(pool) <= _MOST_DEALT_EXACTLY:
+        return _dealer(pool, sizes, np.arange(len(sizes)) == sizes.argmax())
+    squares = np.einsum("ij,ij->i", pool, pool)
+    is_heavy = squares > np.partition(squares, -_N_HEAVY)[-_N_HEAVY] * (1 + 1e-9)
+    if sizes.sum() > 1.01 * len(pool):  # a thinned pool has no single cases
+        is_heavy[:] = False
+    heavy = pool[is_heavy]
+    pool[is_heavy] = 0.0
+    pool -= pool.mean(axis=0)
+    if ordered:  # only sums from either end enter the statistic
+        is_large = np.minimum(sizes.cumsum(), sizes[::-1].cumsum()[::-1]) >= _NORMAL_FROM
+    else:
+        is_large = sizes >= _NORMAL_FROM * kurtosis(np.einsum("ij,ij->i", pool, pool))
+    is_large[sizes.argmax()] = True
+    light, cell_of_ticket = _dealer(pool, sizes, is_large), _tickets(sizes)
+
+    def draw(generator: np.random.Generator, n_tables: int) -> Floats:
+        sums = light.draw(generator, n_tables)
+        thrown_sums(sums, heavy, cell_of_ticket, generator.random((n_tables, len(heavy))))
+        return sums
+
+    return Sampler(draw, light.cost + len(heavy))
+
+
+def kurtosis(squares: Floats, masses: Floats | None = None) -> float:
+    """Return the mean fourth power of some lengths over their squared mean square."""
+    weights = np.ones(len(squares)) if masses is None else masses
+    second = weights @ squares
+    return float(weights.sum() * (weights @ squares**2) / second**2) if second > 0 else 0.0
+
+
+def _dealer(pool: Floats, sizes: Floats, is_large: Bools) -> Sampler:
+    """Deal a centred pool to the small cells. The large ones share the rest, with normal noise."""
     counts = np.diff(np.rint(np.where(is_large, 0.0, sizes).cumsum()), prepend=0).astype(np.int64)
-    pool, n_dealt, k = _pool(scores, masses), int(counts.sum()), scores.shape[1]
-    large = sizes[is_large, np.newaxis]
-    root = _symmetric_root(covariance)
+    n_dealt, k, large = int(counts.sum()), pool.shape[1], sizes[is_large, np.newaxis]
+    root, each_cell = _symmetric_root(pool.T @ pool / len(pool)), np.ones(len(sizes))
 
     def draw(generator: np.random.Generator, n_tables: int) -> Floats:
         sums = shuffled_sums(pool, counts, generator.random((n_tables, n_dealt)))
-        noise = generator.standard_normal((n_tables, len(large), k)) @ root * np.sqrt(large)
-        left_over = -np.einsum("tck->tk", sums) - noise.sum(axis=1)
-        sums[:, is_large] = noise + left_over[:, np.newaxis] * (large / large.sum())
+        if len(large) > 1:
+            noise = generator.standard_normal((n_tables * len(large), k)) @ root
+            sums[:, is_large] = noise.reshape(n_tables, -1, k) * np.sqrt(large)
+        sums[:, is_large] -= (each_cell @ sums)[:, np.newaxis] * (large / large.sum())
         return sums
 
     return Sampler(draw, n_dealt + len(sizes) * k)
+
+
+def _tickets(sizes: Floats) -> Ints:
+    """Return the cells, each repeated in proportion to its size."""
+    n_tickets = min(round(sizes.sum()), _LARGEST_POOL)
+    ends = np.rint(sizes.cumsum() * (n_tickets / sizes.sum())).astype(np.int64)
+    return np.repeat(np.arange(len(sizes), dtype=np.int32), np.diff(ends, prepend=0))
 
 
 def normal_multipliers(terms: Floats, cells: Cells) -> Sampler:

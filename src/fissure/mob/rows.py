@@ -1,5 +1,6 @@
 """The rows of one node. Numeric variables are sorted once, and stay sorted through the splits."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -100,7 +101,7 @@ def root_rows(data: ModelData, clusters: Ints | None) -> NodeRows:
 
 
 def arrange(column: Column, *, stable: bool) -> Arranged:
-    """Sort or code a variable's values. Only a `stable` sort keeps ties in the order of the rows."""
+    """Sort or code a variable's values. Only a `stable` sort keeps ties in row order."""
     values = column.values
     if column.variable.kind != "numeric":
         n_levels = len(column.variable.levels)
@@ -111,13 +112,13 @@ def arrange(column: Column, *, stable: bool) -> Arranged:
 
 
 def divide(variable: Arranged, children: Sequence[Ints], places: Ints) -> list[Arranged]:
-    """Return a variable in each child. `places` inverts the concatenation of the children's rows."""
+    """Return a variable in each child. `places` is `places_of(children)`."""
     if isinstance(variable, Coded):
         return [Coded(variable.codes.take(rows), variable.n_levels) for rows in children]
     starts = np.zeros(len(children) + 1, dtype=np.int64)
     np.cumsum([len(rows) for rows in children], out=starts[1:])
     order, ranks = _partition(variable.order, variable.ranks, places, starts)
-    return [Sorted(order[a:b], ranks[a:b]) for a, b in zip(starts, starts[1:], strict=False)]
+    return [Sorted(order[a:b], ranks[a:b]) for a, b in itertools.pairwise(starts)]
 
 
 def places_of(children: Sequence[Ints]) -> Ints:
@@ -137,9 +138,14 @@ def renumber(codes: Ints) -> tuple[Ints, Ints]:
     return new_codes.take(codes), present
 
 
+def with_slack(least: float, total: float) -> float:
+    """Lower a least size by the rounding error that a sum of fractional weights may carry."""
+    return least - 1e-12 * total
+
+
 def within(sizes: Floats, least: float, total: float) -> slice:
     """Return the stretch of increasing `sizes` that leaves `least` on either side of `total`."""
-    least -= 1e-12 * total  # sums of fractional weights carry rounding error
+    least = with_slack(least, total)
     return slice(sizes.searchsorted(least), sizes.searchsorted(total - least, side="right"))
 
 

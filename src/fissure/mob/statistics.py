@@ -4,6 +4,8 @@ A test divides a node's rows into cells: levels, or the stretches between candid
 statistic depends only on each cell's sum of standardised scores and its share of the node.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fissure.runtime.arrays import Floats, Ints
@@ -13,6 +15,18 @@ from fissure.runtime.kernel import kernel
 BETWEEN_LEVELS = 0  # Σ ‖G‖² / v
 LARGEST_LENGTH = 1  # max ‖W‖² / v
 LARGEST_ENTRY = 2  # max W_j² / v
+
+_BLOCK_ROWS = 256
+
+
+class Path(NamedTuple):
+    """Some rows in the order of a numeric variable, and where its test may cut them."""
+
+    order: Ints
+    ranks: Ints  # a cut may follow a row whose successor has another rank
+    masses: Floats  # by row of the node; empty if every row is one case
+    size: float  # the cases in `order`
+    least: float  # the fewest cases on either side of a cut
 
 
 @kernel
@@ -60,22 +74,40 @@ def cell_statistics(sums: Floats, shares: Floats, form: int) -> Floats:
 
 
 @kernel
-def largest_length(scores: Floats, order: Ints, ends: Ints, points: Floats, total: Floats) -> float:
-    """Return max ‖W − t·total‖² / (t(1 − t)), where W sums `scores[order[:end]]` and t is its point.
+def largest_length(scores: Floats, path: Path, total: Floats) -> tuple[float, float]:
+    """Return max ‖W − t·total‖² / (t(1 − t)) over a path's cuts, and the smallest side of any.
 
-    This is `LARGEST_LENGTH` with no table of sums, which could be as large as the scores.
+    W sums the scores before a cut, and t is their share of the cases. This is `LARGEST_LENGTH`
+    with no table of sums. Without any cut, the smallest side is infinite.
     """
-    running, largest, start = np.zeros(scores.shape[1]), 0.0, 0
-    for cut in range(ends.size):
-        for i in range(start, ends[cut]):
-            for j in range(running.size):
-                running[j] += scores[order[i], j]
-        start, t, size = ends[cut], points[cut], 0.0
-        for j in range(running.size):
-            size += (running[j] - t * total[j]) ** 2
-        if size > largest * t * (1 - t):
-            largest = size / (t * (1 - t))
-    return largest
+    order, ranks, masses, size, least = path
+    k, n_ends = scores.shape[1], order.size - 1
+    block, running = np.empty((k, _BLOCK_ROWS)), np.zeros(k)
+    before, squares = np.empty(_BLOCK_ROWS), np.empty(_BLOCK_ROWS)
+    largest, smallest_side, passed = 0.0, np.inf, 0.0
+    for start in range(0, n_ends, _BLOCK_ROWS):
+        rows = order[start : min(start + _BLOCK_ROWS, n_ends)]
+        # The rows lie all over memory. A loop that only fetches lets their cache misses overlap.
+        for j in range(k):
+            for i in range(rows.size):
+                block[j, i] = scores[np.uint32(rows[i]), j]
+        for i in range(rows.size):
+            passed += masses[rows[i]] if masses.size else 1.0
+            before[i], squares[i] = passed, 0.0
+        for j in range(k):
+            partial, drift = running[j], total[j] / size
+            for i in range(rows.size):
+                partial += block[j, i]
+                squares[i] += (partial - before[i] * drift) ** 2
+            running[j] = partial
+        for i in range(rows.size):
+            side = min(before[i], size - before[i])
+            if side >= least and ranks[start + i] != ranks[start + i + 1]:
+                largest = max(largest, squares[i] / (side * (size - side)))
+                smallest_side = min(smallest_side, side)
+        if size - passed < least:
+            break
+    return largest * size * size, smallest_side
 
 
 @kernel
@@ -98,3 +130,13 @@ def shuffled_sums(pool: Floats, counts: Ints, uniforms: Floats) -> Floats:
                 dealt += 1
                 top = top + 1 if top + 1 < deck.size else 0
     return sums
+
+
+@kernel
+def thrown_sums(sums: Floats, cases: Floats, cell_of_ticket: Ints, uniforms: Floats) -> None:
+    """Add each case to the cell of a random ticket, in each table of `sums`."""
+    for table in range(sums.shape[0]):
+        for case in range(cases.shape[0]):
+            cell = cell_of_ticket[int(uniforms[table, case] * cell_of_ticket.size)]
+            for j in range(cases.shape[1]):
+                sums[table, cell, j] += cases[case, j]

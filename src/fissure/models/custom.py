@@ -115,8 +115,8 @@ class Custom(NodeModel):
             scores = scores[:, estimated]
         elif scores.shape != (len(data), np.count_nonzero(estimated)):
             raise OptionError(
-                f"The fitting function returned scores of shape {scores.shape}. They need a row for "
-                f"each row and a column for each coefficient: {(len(data), len(estimated))}."
+                f"The fitting function returned scores of shape {scores.shape}. They need a row "
+                f"for each row and a column for each coefficient: {(len(data), len(estimated))}."
             )
         # A penalty or a loose convergence leaves a mean, which a test would take for a change.
         with np.errstate(invalid="ignore"):

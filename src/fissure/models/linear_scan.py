@@ -17,6 +17,7 @@ from fissure.models.least_squares import (
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import kernel
 
+_CELL_BLOCK_FLOATS = 2**16  # of all cells together, so that they stay in cache
 _FAN_OUT = 48  # cuts evaluated in a stretch before looking between them
 
 
@@ -37,7 +38,8 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
             continue
         n_stretches = min(last - first, _FAN_OUT)
         marks = first + np.arange(n_stretches + 1) * (last - first) // n_stretches
-        left, right = _running_factors(rows, order, ends[marks], before, after)
+        stretches = _stretch_factors(rows, order, ends[marks])
+        left, right = _running_factors(stretches, before, after)
         left_rss, right_rss = _residual_sums(left), _residual_sums(right)
         found = (left_rss + right_rss)[1:-1]
         objectives[marks[1:-1]] = found
@@ -51,9 +53,10 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
 
 def level_factors(rows: Rows, codes: Ints, n_levels: int) -> Floats:
     """Return the triangular factor of each level's rows."""
-    order = np.argsort(codes.astype(np.min_scalar_type(n_levels)), kind="stable")
-    ends = np.concatenate([[0], np.cumsum(np.bincount(codes, minlength=n_levels))])
-    return _stretch_factors(rows, order.astype(np.int32), ends)
+    width = rows.X.shape[1] + 1
+    block_rows = min(max(_CELL_BLOCK_FLOATS // (n_levels * width), width), BLOCK_ROWS)
+    blocks = np.empty((n_levels, width, block_rows))
+    return _cell_factors(rows, np.require(codes, np.int32, "CW"), blocks)
 
 
 def grouping_objectives(factors: Floats, candidates: Bools) -> Floats:
@@ -63,9 +66,18 @@ def grouping_objectives(factors: Floats, candidates: Bools) -> Floats:
     return left + right
 
 
-@kernel
 def _stretch_factors(rows: Rows, order: Ints, ends: Ints) -> Floats:
     """Return the factor of each stretch `order[ends[i]:ends[i + 1]]`."""
+    if ends[-1] - ends[0] < len(rows.y):
+        return _gathered_factors(rows, order, ends)
+    # Reading the rows as they lie in memory is several times faster than following the order.
+    codes = np.empty_like(order)
+    codes[order] = np.repeat(np.arange(len(ends) - 1, dtype=np.int32), np.diff(ends))
+    return level_factors(rows, codes, len(ends) - 1)
+
+
+@kernel
+def _gathered_factors(rows: Rows, order: Ints, ends: Ints) -> Floats:
     width = rows.X.shape[1] + 1
     factors, block = np.zeros((ends.size - 1, width, width)), np.empty((width, BLOCK_ROWS))
     for i in range(ends.size - 1):
@@ -74,26 +86,41 @@ def _stretch_factors(rows: Rows, order: Ints, ends: Ints) -> Floats:
 
 
 @kernel
-def _running_factors(
-    rows: Rows, order: Ints, ends: Ints, before: Floats, after: Floats
-) -> tuple[Floats, Floats]:
-    """Return the factors of the rows left and right of each end, given those outside them all."""
-    n_stretches, width = ends.size - 1, before.shape[0]
-    # Merging a stretch's factor costs as much as adding `width` rows, but reads the rows only once.
-    merge = ends[-1] - ends[0] > 2 * width * n_stretches
-    stretches = _stretch_factors(rows, order, ends if merge else ends[:1])
-    factors, block = np.empty((2, ends.size, width, width)), np.empty((width, max(width, 64)))
-    for side in range(2):
-        running = (after if side else before).copy()
-        _copy(running, factors[side, side * n_stretches])
-        for step in range(n_stretches):
-            i = n_stretches - 1 - step if side else step
-            if merge:
-                _add_factor(running, stretches[i], block)
-            else:
-                add_rows(running, rows, order[ends[i] : ends[i + 1]], block)
-            _copy(running, factors[side, i + 1 - side])
-    return factors[0], factors[1]
+def _cell_factors(rows: Rows, cells: Ints, blocks: Floats) -> Floats:
+    """Collect each cell's rows in its own block, which joins the cell's factor when it is full."""
+    X, y, weights = rows
+    n_cells, width, block_rows = blocks.shape
+    factors, filled = np.zeros((n_cells, width, width)), np.zeros(n_cells)
+    for row in range(cells.size):
+        cell, root = cells[row], np.sqrt(weights[row])
+        at = int(filled[cell])
+        for j in range(width - 1):
+            blocks[cell, j, at] = root * X[row, j]
+        blocks[cell, width - 1, at] = root * y[row]
+        filled[cell] += 1
+        if at + 1 == block_rows:
+            add_block(factors[cell], blocks[cell], block_rows)
+            filled[cell] = 0
+    for cell in range(n_cells):
+        add_block(factors[cell], blocks[cell], int(filled[cell]))
+    return factors
+
+
+@kernel
+def _running_factors(stretches: Floats, before: Floats, after: Floats) -> tuple[Floats, Floats]:
+    """Return the factors left and right of each stretch's ends, given those outside them all."""
+    n_stretches, width = stretches.shape[:2]
+    factors, block = np.empty((2, n_stretches + 1, width, width)), np.empty((width, width))
+    left, right = factors[0], factors[1]
+    _copy(before, left[0])
+    _copy(after, right[n_stretches])
+    for i in range(n_stretches):
+        _copy(left[i], left[i + 1])
+        _add_factor(left[i + 1], stretches[i], block)
+        back = n_stretches - 1 - i
+        _copy(right[back + 1], right[back])
+        _add_factor(right[back], stretches[back], block)
+    return left, right
 
 
 @kernel

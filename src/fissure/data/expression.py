@@ -17,6 +17,7 @@ import pandas as pd
 
 from fissure import limits
 from fissure.data.encoding import as_numbers
+from fissure.data.powers import transform
 from fissure.data.types import Variable, as_label
 from fissure.errors import DataError, FissureError, FormulaError, suggestion
 
@@ -32,6 +33,8 @@ _CONSTANTS = ("True", "False", "None")
 
 FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "I": lambda values: values,
+    "box_cox": lambda values, power: transform(values, power, "box-cox"),
+    "yeo_johnson": lambda values, power: transform(values, power, "yeo-johnson"),
     **{
         name: getattr(np, name)
         for name in (

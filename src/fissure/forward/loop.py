@@ -11,6 +11,7 @@ Only that kernel is cached, and it is renewed when either file changes. Any othe
 same methods runs through the same loop in Python, and so may call a user's functions.
 """
 
+import inspect
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -80,9 +81,12 @@ class Stepper(Protocol):
 
 
 def _compile_method(name: str) -> None:
-    @overload_method(types.BaseNamedTuple, name, strict=False, jit_options={"error_model": "numpy"})
     def implementation(stepper: Any, *arguments: Any) -> Any:
         return getattr(stepper.instance_class, name, None)
+
+    vars(implementation)["__signature__"] = inspect.signature(getattr(Stepper, name))
+    options = {"error_model": "numpy"}
+    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(implementation)
 
 
 for _name in ("refit", "measure", "extremes", "anchor", "drift"):

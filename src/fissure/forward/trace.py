@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -9,6 +10,8 @@ from typing import ClassVar
 import numpy as np
 
 from fissure.distributions.envelopes import Law
+from fissure.errors import FitError
+from fissure.forward.influence import Change, changes
 from fissure.forward.records import Check, Path, Setup, Source, Verdict
 from fissure.forward.verdict import first_monitored, judge
 from fissure.models.base import Fit
@@ -24,6 +27,7 @@ class Trace(ABC):
 
     statistic_name: ClassVar[str]  # the name of `statistic` among the `curves`
     residual_name: ClassVar[str]  # what `residuals` returns, such as "scaled_residual"
+    scale_name: ClassVar[str | None] = None  # set if a fit's objective is a sum of squares
 
     names: tuple[str, ...]  # of the `coefficients`
     setup: Setup
@@ -59,6 +63,10 @@ class Trace(ABC):
         """Return all that is known of each row at step `m`, such as its leverage."""
         return {self.residual_name: self.residuals(m)}
 
+    def outlyingness(self) -> tuple[str, Floats]:
+        """Return how far each row is from the fit to the clean rows, and that measure's name."""
+        return self.residual_name.replace("_", " "), self.residuals(self.verdict.clean_size)
+
     @abstractmethod
     def estimate(self, keep: Bools) -> Fit:
         """Fit the model to some of the rows, or raise `FitError`."""
@@ -93,6 +101,29 @@ class Trace(ABC):
         clean = np.ones(self.path.n_rows, dtype=bool)
         clean[self.verdict.outliers] = False
         return clean
+
+    @property
+    def outliers_in_order(self) -> Ints:
+        """The outliers, the last to enter first."""
+        outliers = self.verdict.outliers
+        return outliers[np.argsort(self.path.entry_steps[outliers], kind="stable")[::-1]]
+
+    @cached_property
+    def fits(self) -> Mapping[str, Fit]:
+        """The fits to "all" rows and to the "clean" ones. One that fails is absent."""
+        fits, clean = {}, self.clean
+        with suppress(FitError):
+            fits["all"] = self.estimate(np.ones_like(clean))
+        with suppress(FitError):
+            fits["clean"] = fits["all"] if clean.all() and fits else self.estimate(clean)
+        return fits
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """The conclusions about coefficients that the outliers change."""
+        if len(self.fits) < 2:
+            return ()
+        return changes(self.fits["all"], self.fits["clean"], tested=not self.law.is_multivariate)
 
     def envelope(self, level: float, steps: Ints | None = None) -> Floats:
         """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""

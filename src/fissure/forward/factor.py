@@ -1,0 +1,166 @@
+"""The least-squares fit to a subset, kept up to date as rows enter and leave.
+
+The fit is the triangular R with R'R = [X y]'[X y] over the subset. A row enters by plane rotations
+and leaves by hyperbolic ones. Only leaving loses digits, so R is built afresh when enough have gone.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.kernel import kernel
+
+RANK_TOLERANCE = 1e-9  # the share of a column's length that must not lie along the others
+
+_LEAST_SHRINKAGE = 1e-4  # the share of a determinant that may be left before R is built afresh
+_MEDIAN_ROWS = 2_000
+
+
+class Factor(NamedTuple):
+    """The triangle of a subset's centred rows. The last column is the response's."""
+
+    X: Floats
+    y: Floats
+    centres: Floats  # (n_columns + 1,), taken from each row
+    triangle: Floats  # (n_columns + 1, n_columns + 1)
+    shrinkage: Floats  # (1,): what the rows that left have made of the determinant
+    row: Floats  # scratch
+
+
+def new_factor(X: Floats, y: Floats) -> Factor:
+    """Return the factor of no rows. Columns are centred if the first is an intercept."""
+    X, y = (np.require(array, np.float64, "CW") for array in (X, y))
+    width = X.shape[1] + 1
+    return Factor(X, y, centres_of(X, y), np.zeros((width, width)), np.ones(1), np.empty(width))
+
+
+def has_intercept(X: Floats) -> bool:
+    """Return whether the first column is all ones."""
+    return X.shape[1] > 0 and bool((X[:, 0] == 1).all())
+
+
+def centres_of(X: Floats, y: Floats) -> Floats:
+    """Return a middling value of each column of [X y], or zeros if no intercept absorbs them."""
+    if not has_intercept(X):
+        return np.zeros(X.shape[1] + 1)
+    stride = 1 + len(y) // _MEDIAN_ROWS
+    columns = np.vstack([X[::stride].T, y[::stride]])
+    middle = columns.shape[1] // 2
+    centres = np.partition(columns, middle)[:, middle].copy()
+    centres[0] = 0.0
+    return centres
+
+
+@kernel
+def update(factor: Factor, moves: Ints, inside: Bools) -> float:
+    """Apply a step's moves, after which the subset is `inside`.
+
+    Returns the product of 1 - leverage over the rows that left, or 0 if that is not known. No
+    leverage has grown by more than its reciprocal.
+    """
+    for move in moves:
+        if move >= 0:
+            _add(factor, move)
+    kept = 1.0
+    for move in moves:
+        if move < 0 and kept > 0:
+            kept *= _remove(factor, ~move)
+    if kept == 0 or factor.shrinkage[0] < _LEAST_SHRINKAGE:
+        for j in range(factor.row.size):
+            for k in range(factor.row.size):
+                factor.triangle[j, k] = 0.0
+        factor.shrinkage[0] = 1.0
+        for row in range(inside.size):
+            if inside[row]:
+                _add(factor, row)
+    return kept
+
+
+@kernel
+def _add(factor: Factor, row: int) -> None:
+    triangle, x, last = factor.triangle, factor.row, factor.X.shape[1]
+    for j in range(last):
+        x[j] = factor.X[row, j] - factor.centres[j]
+    x[last] = factor.y[row] - factor.centres[last]
+    for j in range(last + 1):
+        length = np.sqrt(triangle[j, j] ** 2 + x[j] ** 2)
+        if length == 0:
+            continue
+        cosine, sine = triangle[j, j] / length, x[j] / length
+        triangle[j, j] = length
+        for k in range(j + 1, last + 1):
+            upper = triangle[j, k]
+            triangle[j, k] = cosine * upper + sine * x[k]
+            x[k] = cosine * x[k] - sine * upper
+
+
+@kernel
+def _remove(factor: Factor, row: int) -> float:
+    """Take a row out and return 1 - its leverage, or return 0 and leave the triangle spoilt."""
+    triangle, x, last = factor.triangle, factor.row, factor.X.shape[1]
+    for j in range(last):
+        x[j] = factor.X[row, j] - factor.centres[j]
+    x[last] = factor.y[row] - factor.centres[last]
+    kept = 1.0
+    for j in range(last + 1):
+        sine = x[j] / triangle[j, j] if x[j] != 0 else 0.0
+        square = (1 - sine) * (1 + sine)
+        factor.shrinkage[0] *= max(square, 0.0)
+        if j < last:
+            if not square > _LEAST_SHRINKAGE:
+                return 0.0
+            kept *= square
+        cosine = np.sqrt(max(square, 0.0))
+        triangle[j, j] *= cosine
+        for k in range(j + 1, last + 1):
+            triangle[j, k] = (triangle[j, k] - sine * x[k]) / cosine
+            x[k] = cosine * x[k] - sine * triangle[j, k]
+    return kept
+
+
+@kernel
+def leading_rank(triangle: Floats) -> int:
+    """Return how many columns come before the first that depends on those before it."""
+    for j in range(len(triangle)):
+        squared_length = 0.0
+        for i in range(j + 1):
+            squared_length += triangle[i, j] ** 2
+        if triangle[j, j] ** 2 <= RANK_TOLERANCE**2 * squared_length:
+            return j
+    return len(triangle)
+
+
+@kernel
+def solve(triangle: Floats, coefficients: Floats) -> None:
+    """Fill in the coefficients of the centred columns, which must have full rank."""
+    p = coefficients.size
+    for j in range(p - 1, -1, -1):
+        total = triangle[j, p]
+        for k in range(j + 1, p):
+            total -= triangle[j, k] * coefficients[k]
+        coefficients[j] = total / triangle[j, j]
+
+
+@kernel
+def invert(triangle: Floats, inverse: Floats) -> None:
+    """Fill in the lower triangular L = (R')⁻¹ of the regressors. A row's leverage is |Lx|²."""
+    for j in range(len(inverse)):
+        inverse[j, j] = 1 / triangle[j, j]
+        for i in range(j):
+            total = 0.0
+            for k in range(i, j):
+                total += inverse[k, i] * triangle[k, j]
+            inverse[j, i] = -total * inverse[j, j]
+
+
+@kernel
+def leverage_of(X: Floats, row: int, centres: Floats, whitener: Floats) -> float:
+    """Return the leverage of a row, given the `invert` of a subset's triangle."""
+    leverage = 0.0
+    for j in range(len(whitener)):
+        whitened = 0.0
+        for k in range(j + 1):
+            whitened += whitener[j, k] * (X[row, k] - centres[k])
+        leverage += whitened**2
+    return leverage

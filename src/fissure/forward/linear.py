@@ -1,0 +1,203 @@
+"""The forward search for linear regression."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from fissure import limits
+from fissure.distributions.envelopes import Law, RegressionLaw, consistency_factor
+from fissure.errors import DataError
+from fissure.forward.factor import Factor, new_factor
+from fissure.forward.linear_start import robust_start
+from fissure.forward.linear_steps import advance_linear, new_stepper
+from fissure.forward.loop import run_search
+from fissure.forward.records import Flag, Path, Setup
+from fissure.forward.replay import Fits, fits_along, sums_along
+from fissure.forward.subsets import require_full_rank, require_usable_start
+from fissure.forward.trace import Trace
+from fissure.models.base import Fit, ModelData
+from fissure.models.least_squares import linear_predictor
+from fissure.models.linear import Linear
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+_TIE = 1e-9  # of the response's spread
+_TIE_IN_NOISE = 1e-6  # of the residuals' spread
+_ROUNDING = 64 * np.finfo(float).eps
+_PROBED_ROWS = 2_000
+_LARGEST, _SMALLEST = 1e140, 1e-140  # beyond these, squares overflow or lose their digits
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LinearTrace(Trace):
+    """A search through a linear regression. Coefficients are worked out when first read."""
+
+    statistic_name: ClassVar[str] = "min_deletion_residual"
+    residual_name: ClassVar[str] = "scaled_residual"
+    scale_name: ClassVar[str | None] = "residual s.d."
+
+    X: Floats
+    y: Floats
+    s: Floats  # by step: the residual standard deviation, with no consistency factor
+    max_studentized: Floats
+    tolerance: float  # residuals this close are tied
+
+    @property
+    def law(self) -> Law:
+        return RegressionLaw(len(self.names))
+
+    @cached_property
+    def _fits(self) -> Fits:
+        return fits_along(self.path, new_factor(self.X, self.y))
+
+    @property
+    def coefficients(self) -> Floats:
+        return self._fits.coefficients
+
+    @property
+    def t_values(self) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.coefficients / (self.s[:, np.newaxis] * np.sqrt(self._fits.variances))
+
+    @cached_property
+    def curves(self) -> Mapping[str, Floats]:
+        m, p, s2 = self.path.steps, len(self.names), self.s**2
+        centred = self.y - np.median(self.y)
+        total = sums_along(self.path, centred**2) - sums_along(self.path, centred) ** 2 / m
+        modified = np.full(len(m), np.nan)
+        steps, _, distances = self.modified_cook()
+        np.fmax.at(modified, steps - self.path.first, distances)
+        with np.errstate(all="ignore"):
+            return {
+                self.statistic_name: self.statistic,
+                "max_studentized_residual": self.max_studentized,
+                "s2": s2,
+                "s2_consistent": s2 / consistency_factor(m, self.path.n_rows),
+                "r2": np.where(total > m * self.tolerance**2, 1 - s2 * (m - p) / total, np.nan),
+                "cook": self._fits.shifts / (p * s2),
+                "modified_cook": modified,  # the largest, where several rows enter
+            }
+
+    def modified_cook(self) -> tuple[Ints, Ints, Floats]:
+        """Return the step, the row and Atkinson's modified Cook distance of every entry."""
+        (steps, rows), entering, p = self.path.entries(), self.path.moves >= 0, len(self.names)
+        h, e = self._fits.entry_leverages[entering], self._fits.entry_residuals[entering]
+        s_before = np.append(np.nan, self.s)[steps - self.path.first]
+        with np.errstate(all="ignore"):
+            return steps, rows, np.sqrt((steps - p) / p * h) * np.abs(e) / ((1 - h) * s_before)
+
+    def raw_residuals(self, m: int) -> Floats:
+        """Return y minus the fit to S(m), or to the last subset before it that had full rank."""
+        at = np.flatnonzero(self.flags[: self.path.index(m) + 1] != Flag.RANK_DEFICIENT)[-1]
+        return self.y - self.X @ self.coefficients[at]
+
+    def residuals(self, m: int) -> Floats:
+        """Return the residuals over the last step's s, or unscaled if that is 0."""
+        return self.raw_residuals(m) / (self.s[-1] or 1.0)
+
+    def row_values(self, m: int) -> Mapping[str, Floats]:
+        inside, leverage = self.path.inside(m), np.full(self.path.n_rows, np.nan)
+        if self.flags[self.path.index(m)] != Flag.RANK_DEFICIENT:
+            basis = np.linalg.qr(self.X[inside] - new_factor(self.X, self.y).centres[:-1]).Q
+            leverage[inside] = np.einsum("ij,ij->i", basis, basis)
+        return {self.residual_name: self.residuals(m), "leverage": leverage}
+
+    def outlyingness(self) -> tuple[str, Floats]:
+        fit = self.fits["clean"]
+        residuals = self.y - linear_predictor(self.X, fit.coefficients)
+        if fit.objective == 0:
+            return "residual", np.where(np.abs(residuals) > self.tolerance, residuals, 0.0)
+        return "residual / s.d.", residuals / np.sqrt(fit.objective / fit.residual_df)
+
+    def estimate(self, keep: Bools) -> Fit:
+        n = self.path.n_rows
+        data = ModelData(y=self.y[:, np.newaxis], X=self.X, weights=np.ones(n), offset=np.zeros(n))
+        return Linear(self.names).fit(data if keep.all() else data.take(keep))
+
+    def with_twins(self, outliers: Ints) -> Ints:
+        """Add any row that equals an outlier in x and y, and that only a tie has kept inside."""
+        suspects = np.flatnonzero(np.isin(self.y, self.y[outliers]))
+        if len(suspects) == len(outliers):
+            return outliers
+        rows = np.column_stack([self.X[suspects], self.y[suspects]]) + 0.0
+        kinds = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
+        return suspects[np.isin(kinds, kinds[np.isin(suspects, outliers)])]
+
+
+def search_linear(
+    X: Floats, y: Floats, names: Sequence[str], setup: Setup, *, checked: bool = False
+) -> LinearTrace:
+    """Search the regression of `y` on the finite columns `X`, any intercept first.
+
+    `checked` says that `check_regression` has passed the design.
+    """
+    if not checked:
+        check_regression(X, y, names)
+    factor, (n, p) = new_factor(X, y), X.shape
+    if setup.start is not None:
+        require_usable_start(factor.X, setup.start)
+    start = robust_start(factor, setup) if setup.start is None else setup.start
+    tolerance = _tolerance(factor, start)
+    stepper = new_stepper(factor, len(start), n - len(start) + 1)
+    walk = run_search(stepper, start, n, tolerance, entry=advance_linear)
+    path = Path(n_rows=n, moves=walk.moves, ends=walk.ends)
+    s, statistic, largest = stepper.scales, walk.nearest, walk.farthest
+    del walk, stepper
+
+    flags = np.where(np.isnan(s), np.int8(Flag.RANK_DEFICIENT), np.int8(Flag.NONE))
+    s[0] = s[0] if path.first > p else np.nan
+    s /= np.sqrt(path.steps - p)
+    exact = s <= tolerance
+    flags[exact], s[exact], largest[exact] = Flag.EXACT_FIT, 0.0, np.nan
+    on_the_plane = exact & (statistic <= 4 * tolerance)
+    with np.errstate(all="ignore"):
+        statistic /= s
+        largest /= s
+    statistic[on_the_plane], statistic[-1] = 0.0, np.nan
+    return LinearTrace(
+        names=tuple(names),
+        setup=setup,
+        path=path,
+        statistic=statistic,
+        flags=flags,
+        X=factor.X,
+        y=factor.y,
+        s=s,
+        max_studentized=largest,
+        tolerance=tolerance,
+    )
+
+
+def check_regression(X: Floats, y: Floats, names: Sequence[str]) -> None:
+    """Refuse a design that is too wide or lacks rank, and values whose squares are not floats."""
+    limits.SEARCH_COLUMNS.check(X.shape[1], "The model")
+    for name, column in zip(("The response", *map(repr, names)), (y, *X.T), strict=True):
+        size = max(column.max(), -column.min())
+        if not size < _LARGEST or 0 < size < _SMALLEST:
+            raise DataError(
+                f"{name} reaches {size:g}, whose square cannot be computed with. Rescale it, or "
+                "mark such values as missing."
+            )
+    require_full_rank(X, names)
+
+
+def _tolerance(factor: Factor, start: Ints) -> float:
+    """Return the distance within which residuals are tied, and below which they are zero.
+
+    It is a billionth of the response's spread, unless the model explains so much that this would
+    be felt among the residuals.
+    """
+    centres, stride = factor.centres, 1 + len(factor.y) // _PROBED_ROWS
+    X, y = factor.X[::stride], factor.y[::stride]
+    design = factor.X[start] - centres[:-1]
+    scales = np.abs(design).max(axis=0, initial=0.0)
+    b = np.linalg.lstsq(design / scales, factor.y[start] - centres[-1])[0] / scales
+    centred = y - centres[-1]
+    sizes = np.abs([centred, centred - (X - centres[:-1]) @ b, np.abs(y) + np.abs(X) @ np.abs(b)])
+    spread, noise, magnitude = np.partition(sizes, 3 * len(y) // 4)[:, 3 * len(y) // 4]
+    rounding = _ROUNDING * magnitude
+    if noise > _TIE * spread / 1000 + rounding:
+        return min(max(_TIE * spread, rounding), max(_TIE_IN_NOISE * noise, rounding / 16))
+    return max(_TIE * (spread or np.abs(centred).mean()), rounding)

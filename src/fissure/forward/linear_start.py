@@ -1,0 +1,106 @@
+"""Where a regression search begins: rows that lie on a fit which outliers cannot sway."""
+
+import numpy as np
+
+from fissure.errors import DataError, OptionError
+from fissure.forward.factor import Factor
+from fissure.forward.records import Setup
+from fissure.forward.subsets import candidate_subsets, first_full_rank
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.progress import progress
+
+_POOL_ROWS = 1_500  # a refined start is sought among so many, or 20 rows a coefficient
+_COMPLETIONS = 5  # the rows that the pool gets of a level that its sample lacks
+_N_REFINED = 20
+_MOST_CONCENTRATIONS = 15
+_BLOCK_FLOATS = 2**16
+
+
+def robust_start(factor: Factor, setup: Setup) -> Ints:
+    """Return p rows of full rank: the LMS or LTS subset, or the rows nearest its refinement."""
+    options, rng = setup.options, np.random.default_rng(setup.seed)
+    if options.start_method not in (None, "lms", "lts"):
+        raise OptionError(
+            f"start_method {options.start_method!r} is for multivariate data. A regression takes "
+            "'lms' or 'lts'."
+        )
+    if factor.X.shape[1] == 0:
+        return np.empty(0, dtype=np.intp)
+    pool = _pool(factor.X, rng) if options.refine_start else np.arange(len(factor.y))
+    X, y = factor.X[pool] - factor.centres[:-1], factor.y[pool] - factor.centres[-1]
+    subsets = candidate_subsets(X, options.n_subsets, rng)
+    if not len(subsets):
+        raise DataError(
+            "The columns of the design are so nearly dependent that no subset of rows can start "
+            "the search. Take out a term, or use poly() for powers."
+        )
+    fits, criteria = _exact_fits(X, y, subsets, trimmed=options.start_method == "lts")
+    if not options.refine_start:
+        return subsets[np.argmax(criteria <= criteria.min() * (1 + 1e-12))]
+    best = _concentrated(X, y, fits[np.argsort(criteria, kind="stable")[:_N_REFINED]])
+    start = first_full_rank(X, np.argsort(np.abs(y - X @ best), kind="stable"))
+    return pool[start if len(start) == X.shape[1] else subsets[criteria.argmin()]]
+
+
+def _pool(X: Floats, rng: np.random.Generator) -> Ints:
+    """Return a random sample of the rows, with more where it lacks full rank."""
+    n_rows, p = X.shape
+    size = max(_POOL_ROWS, 20 * p)
+    if n_rows <= size:
+        return np.arange(n_rows)
+    sample = np.sort(rng.choice(n_rows, size, replace=False))
+    basis = first_full_rank(X, sample)
+    for _ in range(_COMPLETIONS if len(basis) < p else 0):
+        others = rng.permutation(np.setdiff1d(np.arange(n_rows), sample, assume_unique=True))
+        sample = np.union1d(sample, first_full_rank(X, np.concatenate([basis, others])))
+    return sample
+
+
+def _exact_fits(X: Floats, y: Floats, subsets: Ints, *, trimmed: bool) -> tuple[Floats, Floats]:
+    """Return the plane through each subset, and its LMS or LTS criterion."""
+    h, columns = _half(X), np.ascontiguousarray(X.T)
+    fits, criteria = np.empty(subsets.shape), np.empty(len(subsets))
+    size = max(1, _BLOCK_FLOATS // len(y))
+    with progress("Choosing a start", len(subsets)) as count:
+        for first in range(0, len(subsets), size):
+            block = slice(first, first + size)
+            rows = subsets[block]
+            fits[block] = np.linalg.solve(X[rows], y[rows, np.newaxis])[..., 0]
+            residuals = fits[block] @ columns
+            residuals -= y
+            np.abs(residuals, out=residuals).partition(h - 1)
+            best = residuals[:, :h]
+            criteria[block] = np.einsum("ij,ij->i", best, best) if trimmed else best[:, -1]
+            count(len(rows))
+    return fits, criteria
+
+
+def _concentrated(X: Floats, y: Floats, fits: Floats) -> Floats:
+    """Refit each plane to the half of the rows nearest it, and return the best that this gives.
+
+    These are the concentration steps of Rousseeuw and Van Driessen (2006). Each lowers the sum of
+    the h smallest squared residuals. From the second on, the worse half of the planes is dropped.
+    """
+    h, columns, previous = _half(X), np.ascontiguousarray(X.T), np.inf
+    diagonal = np.arange(X.shape[1])
+    for step in range(_MOST_CONCENTRATIONS):
+        residuals = y - fits @ columns
+        squares = residuals**2
+        smallest = np.partition(squares, h - 1)[:, :h]
+        sums = smallest.sum(axis=1)
+        kept = np.argsort(sums, kind="stable")[: len(fits) if step < 2 else (len(fits) + 1) // 2]
+        if len(fits) == 1 and sums[0] >= previous:
+            break
+        previous = sums[kept[0]]
+        near = (squares <= smallest[:, -1:])[kept]
+        products = (columns * near[:, np.newaxis]) @ X
+        # A slight ridge leaves alone any coefficient that the half cannot estimate.
+        products[:, diagonal, diagonal] *= 1 + 1e-10
+        products[:, diagonal, diagonal] += products[:, diagonal, diagonal] == 0
+        gradients = (residuals[kept] * near) @ X
+        fits = fits[kept] + np.linalg.solve(products, gradients[..., np.newaxis])[..., 0]
+    return fits[0]
+
+
+def _half(X: Floats) -> int:
+    return (X.shape[0] + X.shape[1] + 1) // 2

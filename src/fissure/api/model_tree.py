@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.fitted_model import FittedModel
-from fissure.api.tree import Tree
+from fissure.api.profiles import ProfileMethods
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
@@ -88,7 +88,7 @@ def model_tree(
     return _grown(request, frame)
 
 
-class ModelTree(Tree):
+class ModelTree(ProfileMethods):
     """A tree with a fitted model in every node. `model_tree` returns one."""
 
     def log_likelihood(self, data: Any = None) -> float:

@@ -40,7 +40,9 @@ class Bud:
     path: tuple[int, ...]  # which child it is at each step from the root
     rows: NodeRows
     fit: Fit
-    variables: Sequence[Arranged]
+    variables: list[Arranged]
+    # The root's scores are ready early. The analysis takes them out, and so frees them.
+    scores: list[Scores | None] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -71,15 +73,17 @@ def decide(problem: Problem, bud: Bud, n_threads: int) -> Decision:
     """Analyse a node."""
     if reason := untested_reason(problem.options, bud.fit, bud.rows.size, len(bud.path)):
         return Decision(stop_reason=reason)
-    try:
-        scores = standardized_scores(problem.model, bud.rows, bud.fit, problem.options)
-    except FitError:
-        if not bud.path:
-            raise
-        scores = None
+    scores = bud.scores.pop() if bud.scores else _scores(problem, bud)
     if scores is None:
         return Decision(stop_reason="tests_failed")
     return _Analysis(problem, bud, scores, n_threads).decision()
+
+
+def _scores(problem: Problem, bud: Bud) -> Scores | None:
+    try:
+        return standardized_scores(problem.model, bud.rows, bud.fit, problem.options)
+    except FitError:
+        return None
 
 
 class _Analysis:
@@ -111,8 +115,8 @@ class _Analysis:
         """Split on the most significant variable that is confirmed and can be split."""
         testable = any(evidence.parts for evidence in self.evidence.values())
         decision = Decision(stop_reason="not_significant" if testable else "no_active_predictor")
-        for index in self._significant():
-            attempt = self._attempt(index)
+        for index, verdict in self._significant():
+            attempt = self._attempt(index, verdict)
             if attempt.stop_reason != "not_significant":
                 decision = attempt
                 if attempt.split or not self.options.runner_up:
@@ -137,23 +141,29 @@ class _Analysis:
 
         return dict(zip(indices, thread_map(test, indices, self.n_threads), strict=True))
 
-    def _significant(self) -> Iterator[int]:
-        """Yield the significant variables, strongest first. The first listed wins a tie."""
+    def _significant(self) -> Iterator[tuple[int, Verdict]]:
+        """Yield the confirmed variables, strongest first. The first listed wins a tie.
+
+        A variable whose p-value resampling has raised waits its turn again.
+        """
         waiting = {
             index: test.log_p
             for index, test in zip(self.evidence, self.tests.values(), strict=True)
             if test.log_p_adjusted <= self.log_alpha
         }
+        confirmed: dict[int, Verdict] = {}
         while waiting:
             bar = min(waiting.values()) * (1 - _TIE)
             index = next(index for index, log_p in waiting.items() if log_p <= bar)
-            del waiting[index]
-            yield index
+            if index in confirmed:
+                del waiting[index]
+                yield index, confirmed[index]
+            elif self._stands(index, verdict := self._calibrated(index)):
+                confirmed[index], waiting[index] = verdict, verdict.log_p
+            else:
+                del waiting[index]
 
-    def _attempt(self, index: int) -> Decision:
-        verdict = self._calibrated(index)
-        if not self._stands(index, verdict):
-            return Decision(stop_reason="not_significant")
+    def _attempt(self, index: int, verdict: Verdict) -> Decision:
         division = self.search.best(self.problem.columns[index], self.bud.variables[index])
         children = self._fit_children(division) if division else None
         if division is None or children is None:

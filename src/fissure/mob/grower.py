@@ -11,7 +11,8 @@ from fissure.errors import FitError, OptionError, listing, suggestion
 from fissure.mob.analysis import Bud, Decision, Problem, decide, untested_reason
 from fissure.mob.covariance import reported_fit
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.rows import NodeRows, arrange, divide, places_of
+from fissure.mob.rows import Arranged, NodeRows, arrange, divide, places_of
+from fissure.mob.scores import standardized_scores
 from fissure.models.base import Fit
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
@@ -44,18 +45,28 @@ def plant(
 
     `n_responses` counts the columns on the formula's left side.
     """
+    stable = problem.options.ties == "rows"
+    jobs: list[Callable[[], Any]] = [partial(_fit_root, problem, rows, n_responses)]
+    jobs += [partial(arrange, column, stable=stable) for column in problem.columns]
+    n_threads = _threads(problem, len(rows) * len(problem.columns), n_threads)
+    (problem, root), *variables = thread_map(lambda job: job(), jobs, n_threads)
+    return problem, [replace(root, variables=variables)]
+
+
+def _fit_root(problem: Problem, rows: NodeRows, n_responses: int) -> tuple[Problem, Bud]:
+    """Unlike another node's, a failure of the root's fit or scores is an error."""
     model, options = problem.model, problem.options
-    jobs: list[Callable[[], Any]] = [partial(model.fit, rows.data)]
-    jobs += [partial(arrange, column, stable=options.ties == "rows") for column in problem.columns]
-    work = len(rows) * len(problem.columns)
-    fit, *variables = thread_map(lambda job: job(), jobs, _threads(problem, work, n_threads))
+    fit = model.fit(rows.data)
     _check_root(fit, options)
     least = options.min_child_size or 0
     if options.min_child_share is not None:
         least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
     least = least or math.ceil(_CASES_PER_COEFFICIENT * max(model.n_charged(fit), 1) / n_responses)
-    problem = replace(problem, options=replace(options, min_child_size=least))
-    return problem, [Bud(path=(), rows=rows, fit=fit, variables=variables)]
+    options = replace(options, min_child_size=least)
+    is_tested = not untested_reason(options, fit, rows.size, 0)
+    scores = [standardized_scores(model, rows, fit, options)] if is_tested else []
+    root = Bud(path=(), rows=rows, fit=fit, variables=[], scores=scores)
+    return replace(problem, options=options), root
 
 
 def grow(problem: Problem, level: list[Bud], n_threads: int) -> Growth:
@@ -114,21 +125,32 @@ def _develop(problem: Problem, bud: Bud, n_threads: int) -> _Outcome:
         tests=decision.tests,
         fit=reported_fit(problem.model, bud.rows, bud.fit),
     )
-    buds = _children(problem, bud, decision, n_threads) if decision.split else []
+    path, variables = bud.path, bud.variables
+    del bud  # the children hold copies of its rows
+    buds = _children(problem, path, variables, decision, n_threads) if decision.split else []
     return _Outcome(node, buds, decision.n_failed, decision.approximated)
 
 
-def _children(problem: Problem, bud: Bud, decision: Decision, n_threads: int) -> list[Bud]:
-    depth, divided = len(bud.path) + 1, []
-    reasons = (
-        untested_reason(problem.options, f, rows.size, depth) for rows, f in decision.children
-    )
-    if not all(reasons):
-        deal = partial(divide, children=decision.child_rows, places=places_of(decision.child_rows))
-        divided = thread_map(deal, bud.variables, n_threads)
+def _children(
+    problem: Problem,
+    path: tuple[int, ...],
+    variables: list[Arranged],
+    decision: Decision,
+    n_threads: int,
+) -> list[Bud]:
+    """Deal the variables to the children. The list is emptied, so that each is freed once dealt."""
+    options, children, divided = problem.options, decision.children, []
+    if not all(untested_reason(options, fit, rows.size, len(path) + 1) for rows, fit in children):
+        waiting, places = dict(enumerate(variables)), places_of(decision.child_rows)
+        variables.clear()
+        divided = thread_map(
+            lambda index: divide(waiting.pop(index), decision.child_rows, places),
+            list(waiting),
+            n_threads,
+        )
     return [
-        Bud(path=(*bud.path, i), rows=rows, fit=fit, variables=[parts[i] for parts in divided])
-        for i, (rows, fit) in enumerate(decision.children)
+        Bud(path=(*path, i), rows=rows, fit=fit, variables=[parts[i] for parts in divided])
+        for i, (rows, fit) in enumerate(children)
     ]
 
 

@@ -105,7 +105,9 @@ def arrange(column: Column, *, stable: bool) -> Arranged:
     values = column.values
     if column.variable.kind != "numeric":
         n_levels = len(column.variable.levels)
-        return Coded(np.where(values < 0, np.int32(n_levels), values), n_levels)
+        if values.min() < 0:
+            values = np.where(values < 0, np.int32(n_levels), values)
+        return Coded(values, n_levels)
     keys = np.fmin(values, np.inf)  # NaN becomes infinity, which NumPy sorts several times faster
     order = np.argsort(keys, kind="stable" if stable else None).astype(np.int32)
     return Sorted(order, _ranks(keys, order))

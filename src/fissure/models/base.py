@@ -15,6 +15,7 @@ from fissure.errors import FitError, OptionError
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 TIE_TOLERANCE = 1e-10  # sums of objectives this close, relative to the node's own, are tied
+_FEWEST_SHARED = 50_000  # rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,19 +47,26 @@ class ModelData:
         return float(self.weights.sum()) if self.weights_are_counts else float(len(self))
 
     def take(self, rows: Ints | Bools | slice) -> Self:
-        """Return some of the rows. A slice shares memory."""
+        """Return some of the rows. The result may share memory, so do not write to it."""
         if not isinstance(rows, slice) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
 
         def pick(array: Floats) -> Floats:
             return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
 
+        def share_or_pick(array: Floats) -> Floats:
+            """Most weights and offsets are constant, and then a large node needs no copy."""
+            if isinstance(rows, slice) or not max(_FEWEST_SHARED, len(self) / 8) < len(rows):
+                return pick(array)
+            is_shared = len(rows) <= len(self) and array.min() == array.max()
+            return array[: len(rows)] if is_shared else pick(array)
+
         return replace(
             self,
             y=pick(self.y),
             X=pick(self.X),
-            weights=pick(self.weights),
-            offset=pick(self.offset),
+            weights=share_or_pick(self.weights),
+            offset=share_or_pick(self.offset),
             X_precision=None if self.X_precision is None else pick(self.X_precision),
         )
 

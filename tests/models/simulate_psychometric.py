@@ -21,12 +21,15 @@ def comparisons(rng, shift, n_columns=5, *, spread=1.0, ties=False):
     return pd.DataFrame(_draw(rng, logits) - 1, columns=names)
 
 
-def answers(rng, shift, n_columns=6, *, spread=1.0, n_categories=2, own_steps=False):
-    """Answer items whose thresholds are spaced alike, unless they have `own_steps`."""
+def answers(rng, shift, n_columns=6, *, spread=1.0, n_categories=2, own_steps=False, ability=0.0):
+    """Answer items whose thresholds are spaced alike, unless they have `own_steps`.
+
+    `ability` is the mean ability, of everybody or of each row.
+    """
     n_steps = n_categories - 1
     steps = np.sort(rng.normal(size=(n_columns if own_steps else 1, n_steps)), axis=1)
     difficulties = rng.normal(0, spread, n_columns) + np.outer(shift, rng.normal(size=n_columns))
-    margins = rng.normal(size=(len(shift), 1)) - difficulties
+    margins = rng.normal(ability, size=len(shift))[:, np.newaxis] - difficulties
     logits = np.zeros((len(shift), n_columns, n_categories))
     logits[..., 1:] = np.cumsum(margins[..., np.newaxis] - (steps - steps.mean()), axis=-1)
     return pd.DataFrame(_draw(rng, logits), columns=[f"q{j + 1}" for j in range(n_columns)])

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import pandas as pd
 from scipy import special
 
+from fissure.assess.anchoring import anchored_differences
+from fissure.models.profiled import ScalingModel
 from fissure.tree.estimates import critical_value, node_estimates
 from fissure.tree.records import Node, TreeRecord
 
@@ -29,15 +31,25 @@ class Change(NamedTuple):
 
 def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
     """Compare each child with its first sibling, term by term, by Welch's interval."""
-    rows = [change for node in tree.nodes if node.split for change in _at(tree, node, level)]
+    rows = [change for node in tree.nodes if node.split for change in split_changes(tree, node, level)]
     return pd.DataFrame(rows, columns=list(Change._fields)).astype({"differs": bool})
 
 
-def _at(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:
+def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:
+    """Yield the changes at one split."""
     assert node.split is not None
     baseline, *others = map(tree.node, node.children)
+    model = tree.specification and tree.specification.model
     for child in others:
+        if isinstance(model, ScalingModel):
+            # Its coefficients are relative to one item, which may itself have changed.
+            table = anchored_differences(model, baseline, child, level=level)
+            for term, *values in table.loc[:, "difference":"p"].itertuples():
+                place = (node.id, node.split.variable, child.id, baseline.id)
+                yield Change._make([*place, term, *values, values[-1] < 1 - level])
         for before, after in zip(_terms(tree, baseline), _terms(tree, child), strict=True):
+            if isinstance(model, ScalingModel) and after.name not in model.origin_free_terms:
+                continue
             difference, variance = after.value - before.value, before.variance + after.variance
             spread = before.variance**2 / before.df + after.variance**2 / after.df
             df = variance**2 / spread if spread > 0 else math.inf

@@ -1,12 +1,13 @@
 """The Bradley-Terry model for paired comparisons, with Davidson's extension to ties."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from fissure.data.encoding import as_numbers
 from fissure.errors import DataError, FormulaError, OptionError, listing
@@ -18,6 +19,7 @@ from fissure.models.conditional.links import reachable, require_linked
 from fissure.models.conditional.model import ConditionalModel, Description
 from fissure.models.conditional.rows import NO_STRATUM, Rows
 from fissure.models.conditional.symmetric import Strata
+from fissure.models.profiled import Locations, Profile
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 OBJECTS = Limit(250, "objects", "Compare fewer objects at a time.")
@@ -48,6 +50,9 @@ class BradleyTerry(ConditionalModel):
     pairs: tuple[tuple[int, int], ...] = ()
     has_ties: bool = False
 
+    has_items: ClassVar[bool] = False
+    never_drops_partial_responses: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         if self.objects is None:
             return
@@ -62,8 +67,22 @@ class BradleyTerry(ConditionalModel):
         return "Bradley-Terry"
 
     @property
+    def profiles(self) -> Mapping[str, Profile]:
+        return {
+            "worth": self.worths,
+            "ranking": self.ranks,
+            "preference": self.preferences,
+            "tie": self._ties,
+            "worth_std_error": self._worth_errors,
+        }
+
+    @property
     def prediction_kinds(self) -> tuple[str, ...]:
-        return ("worth", "ranking", "best", "preference")
+        return (*self.profiles, "best")
+
+    @property
+    def origin_free_terms(self) -> tuple[str, ...]:
+        return self._parameter_names[len(self._names) :]
 
     def bind(
         self,
@@ -107,19 +126,60 @@ class BradleyTerry(ConditionalModel):
 
         An object that never lost or tied takes it all. NaN marks one that cannot be placed.
         """
-        return pd.Series(self._worths(fit), self._names, name="worth")
+        log_worths, reach = self._standings(fit)
+        outclassed = (reach & ~reach.T).any(axis=0)
+        leading = reach.diagonal() & ~outclassed
+        worths = np.where(outclassed, 0.0, np.nan)
+        if leading.any() and reach[np.ix_(leading, leading)].all():
+            worths[leading] = np.exp(log_worths[leading] - log_worths[leading].max())
+            worths /= np.nansum(worths)
+        return self._by_object(worths, "worth")
 
     def ranks(self, fit: Fit) -> pd.Series:
         """Return one plus the number of better objects. NaN marks one that cannot be placed."""
-        return pd.Series(self._ranks(fit), self._names, name="rank")
+        log_worths, reach = self._standings(fit)
+        better = reach & (~reach.T | (log_worths[:, np.newaxis] > log_worths + _SAME_WORTH))
+        return self._by_object(np.where(reach.diagonal(), 1.0 + better.sum(axis=0), np.nan), "rank")
+
+    def preferences(self, fit: Fit) -> pd.Series:
+        """Return the chance that the first object of each pair wins."""
+        return self._chances(fit)["preference"]
+
+    def locations(self, fit: Fit) -> Locations:
+        n_objects = len(self._names)
+        values = np.where(fit.extras["placed"] > 0, self._standings(fit)[0], np.nan)
+        covariance = self._covariance(fit)[:n_objects, :n_objects]
+        return Locations(self._by_object(values, "log_worth"), covariance)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
-        if kind == "best":
-            worths = self._worths(fit)
-            best = self._names[np.nanargmax(worths)] if (worths > 0).any() else None
-            return np.full(len(data), best, dtype=object)
-        by_kind = {"worth": self._worths, "ranking": self._ranks, "preference": self._preferences}
-        return np.tile(by_kind[kind](fit), (len(data), 1))
+        if kind != "best":
+            return super().predict(fit, data, kind, at)
+        worths = self.worths(fit)
+        return np.full(len(data), worths.idxmax() if (worths > 0).any() else None, dtype=object)
+
+    def _ties(self, fit: Fit) -> pd.Series:
+        return self._chances(fit)["tie"]
+
+    def _chances(self, fit: Fit) -> pd.DataFrame:
+        log_worths, reach = self._standings(fit)
+        first, second = np.transpose(self.pairs)
+        lead = (log_worths[first] - log_worths[second]) / 2
+        tie = fit.extras["parameters"][-1] if self.has_ties else -np.inf
+        chances = special.softmax([lead, np.full_like(lead, tie), -lead], axis=0)[:2].T
+        chances[~reach[first, second] & ~reach[second, first]] = np.nan
+        names = np.array(self._names, dtype=object)
+        pairs = pd.MultiIndex.from_arrays([names[first], names[second]], names=["first", "second"])
+        return pd.DataFrame(chances, pairs, ["preference", "tie"])
+
+    def _worth_errors(self, fit: Fit) -> pd.Series:
+        worths = self.worths(fit)
+        shares = worths.fillna(0.0).to_numpy()
+        slopes = np.zeros((len(shares), len(self._parameter_names)))
+        slopes[:, : len(shares)] = np.diag(shares) - np.outer(shares, shares)
+        return self._std_errors(fit, worths.where(fit.extras["placed"] > 0), slopes)
+
+    def _by_object(self, values: Floats, name: str) -> pd.Series:
+        return pd.Series(values, pd.Index(self._names, name="object"), name=name)
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -171,7 +231,8 @@ class BradleyTerry(ConditionalModel):
     def _describe(self, data: ModelData, estimates: Estimates, varies: Bools) -> Description:
         n_objects, reference = len(self._names), estimates.held[-1]
         if estimates.determined.all():
-            return Description([], {"reach": np.ones((n_objects, n_objects))})
+            everything = np.ones((n_objects, n_objects))
+            return Description([], {"reach": everything, "placed": everything[0]})
         held = self._not_beaten(data.y)
         linked = reachable(held | held.T)
         if linked[reference].sum() == 1:
@@ -192,7 +253,7 @@ class BradleyTerry(ConditionalModel):
         if self.has_ties and not estimates.determined[-1]:
             amount = "many" if (data.y == 0).any() else "few"
             notes.append(f"{_UNDECIDED!r} cannot be estimated here: there are too {amount} ties.")
-        return Description(notes, {"reach": reach.astype(np.float64)})
+        return Description(notes, {"reach": 1.0 * reach, "placed": 1.0 * estimated})
 
     def _standings(self, fit: Fit) -> tuple[Floats, Bools]:
         """Return the log-worths, and whether a chain of wins and ties leads from i to j.
@@ -200,30 +261,6 @@ class BradleyTerry(ConditionalModel):
         An object that is not linked to the reference does not even reach itself.
         """
         return fit.extras["parameters"][: len(self._names)], fit.extras["reach"] > 0
-
-    def _worths(self, fit: Fit) -> Floats:
-        log_worths, reach = self._standings(fit)
-        outclassed = (reach & ~reach.T).any(axis=0)
-        leading = reach.diagonal() & ~outclassed
-        worths = np.where(outclassed, 0.0, np.nan)
-        if reach[np.ix_(leading, leading)].all():
-            worths[leading] = np.exp(log_worths[leading] - log_worths[leading].max())
-            worths /= np.nansum(worths)
-        return worths
-
-    def _ranks(self, fit: Fit) -> Floats:
-        log_worths, reach = self._standings(fit)
-        better = reach & (~reach.T | (log_worths[:, np.newaxis] > log_worths + _SAME_WORTH))
-        return np.where(reach.diagonal(), 1.0 + better.sum(axis=0), np.nan)
-
-    def _preferences(self, fit: Fit) -> Floats:
-        """Return the chance that the first object of each pair wins."""
-        log_worths, reach = self._standings(fit)
-        first, second = np.transpose(self.pairs)
-        lead = (log_worths[first] - log_worths[second]) / 2
-        tie = fit.extras["parameters"][-1] if self.has_ties else -np.inf
-        chances = np.exp(lead - np.logaddexp(np.logaddexp(lead, -lead), tie))
-        return np.where(reach[first, second] | reach[second, first], chances, np.nan)
 
 
 def _outcomes(series: pd.Series) -> Floats:

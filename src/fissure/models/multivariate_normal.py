@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,10 @@ from fissure.models.base import (
     Fit,
     GroupingSearch,
     ModelData,
-    NodeModel,
     ResponseColumns,
     first_best,
 )
+from fissure.models.profiled import Profile, ProfiledModel
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 RESPONSES = Limit(40, "responses", "Use fewer columns: every pair of them is a coefficient.")
@@ -29,7 +30,7 @@ _LARGEST_VALUE = 1e100  # beyond it, and below its inverse, products of variance
 
 
 @dataclass(frozen=True, kw_only=True)
-class MultivariateNormal(NodeModel):
+class MultivariateNormal(ProfiledModel):
     """The normal distribution of one or more responses, fitted by maximum likelihood.
 
     The coefficients are `mean(a)` and `sd(a)` for each response and `cor(a, b)` for each pair. A
@@ -41,16 +42,17 @@ class MultivariateNormal(NodeModel):
 
     responses: tuple[str, ...] = ()
 
-    takes_regressors: ClassVar[bool] = False
-    takes_offset: ClassVar[bool] = False
-
     @property
     def title(self) -> str:
         return "multivariate normal"
 
     @property
     def prediction_kinds(self) -> tuple[str, ...]:
-        return ("mean", "sd", "correlation", "distance")
+        return (*self.profiles, "distance")
+
+    @property
+    def profiles(self) -> Mapping[str, Profile]:
+        return {"mean": self.means, "sd": self.standard_deviations, "correlation": self._by_pair}
 
     def needs_response(self, kind: str) -> bool:
         return kind == "distance"
@@ -114,20 +116,15 @@ class MultivariateNormal(NodeModel):
             ]
         )
 
-    def information(self, data: ModelData, fit: Fit) -> Floats:
-        # Responses in very different units would defeat an inverse of the unscaled matrix.
-        assert fit.covariance is not None
-        errors = np.sqrt(fit.covariance.diagonal())
-        units = np.outer(errors, errors)
-        return np.linalg.pinv(fit.covariance / units, hermitian=True) / units
-
     def means(self, fit: Fit) -> pd.Series:
         """Return the mean of each response."""
-        return pd.Series(self._parts(fit)[0], self.responses, name="mean")
+        return pd.Series(
+            self._parts(fit)[0], pd.Index(self.responses, name="response"), name="mean"
+        )
 
     def standard_deviations(self, fit: Fit) -> pd.Series:
         """Return the standard deviation of each response, with divisor n."""
-        return pd.Series(self._parts(fit)[1], self.responses, name="sd")
+        return pd.Series(self._parts(fit)[1], pd.Index(self.responses, name="response"), name="sd")
 
     def correlations(self, fit: Fit) -> pd.DataFrame:
         """Return the correlation matrix."""
@@ -136,10 +133,8 @@ class MultivariateNormal(NodeModel):
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         if kind == "distance":
             return np.sqrt(self._squared_distances(fit, data.y))
-        n_columns = len(self.responses)
-        parts = np.split(fit.coefficients, [n_columns, 2 * n_columns])
-        values = np.tile(parts[self.prediction_kinds.index(kind)], (len(data), 1))
-        return values[:, 0] if n_columns == 1 and kind != "correlation" else values
+        values = super().predict(fit, data, kind, at)
+        return values[:, 0] if len(self.responses) == 1 and kind != "correlation" else values
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         _, deviations, correlations = self._parts(fit)
@@ -186,6 +181,12 @@ class MultivariateNormal(NodeModel):
             *(f"sd({name})" for name in self.responses),
             *(f"cor({a}, {b})" for a, b in itertools.combinations(self.responses, 2)),
         )
+
+    def _by_pair(self, fit: Fit) -> pd.Series:
+        names = np.array(self.responses, dtype=object)
+        sides = [names[side] for side in _pairs(len(names))]
+        pairs = pd.MultiIndex.from_arrays(sides, names=["first", "second"])
+        return pd.Series(fit.coefficients[2 * len(names) :], pairs, name="correlation")
 
     def _parts(self, fit: Fit) -> tuple[Floats, Floats, Floats]:
         """Return the means, the standard deviations and the correlation matrix."""

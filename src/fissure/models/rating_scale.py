@@ -1,14 +1,17 @@
 """Andrich's rating scale model for items that share one set of ordered categories."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, listing
+from fissure.models.base import Fit
 from fissure.models.conditional.coding import codes_in_use, require_no_stray_codes
 from fissure.models.conditional.items import ItemResponseModel
+from fissure.models.profiled import Profile
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 
@@ -24,6 +27,19 @@ class RatingScale(ItemResponseModel):
     @property
     def title(self) -> str:
         return "rating scale"
+
+    @property
+    def profiles(self) -> Mapping[str, Profile]:
+        return {**super().profiles, "steps": self.steps}
+
+    def steps(self, fit: Fit) -> pd.Series:
+        """Return how far each threshold lies above its item's difficulty, alike for all items."""
+        steps = self.thresholds(fit).sub(self.difficulties(fit), axis=0).mean()
+        return steps.rename("step").rename_axis("threshold")
+
+    @property
+    def origin_free_terms(self) -> tuple[str, ...]:
+        return self._parameter_names[len(self.items) :]
 
     @property
     def _parameter_names(self) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from fissure.models.profiled import ProfiledModel
 from fissure.tree.records import Node, Split, TreeRecord
 from fissure.views.conditions import Wording
 from fissure.views.formats import (
@@ -14,6 +15,7 @@ from fissure.views.formats import (
     percent,
     sample_sentences,
 )
+from fissure.views.profile_text import bias_lines, profile_line, profile_tables
 
 _MOST_VALUES = 8  # of the classes or coefficients in a node's line
 _STOP_WORDS = {
@@ -42,6 +44,7 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
         lines.append(f"{first}[{node.id}] {wording.branch(node)} (n = {count(node.n)})")
         details = [estimates_text(tree, node, digits)] if node.outcome or not node.children else []
         details.append(split_text(node.split) if node.split else f"leaf: {stop_text(tree, node)}")
+        details += bias_lines(tree, node)
         lines += [f"{rest}{'│' if node.children else ' '}   {detail}" for detail in details]
         for child in node.children:
             last = child == node.children[-1]
@@ -49,6 +52,7 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
                 rest + ("└── " if last else "├── "),
                 rest + ("    " if last else "│   "),
             )
+    lines += [f"\n{table}" for table in profile_tables(tree, digits)]
     notes = tree_notes(tree)
     return "\n".join([*lines, *[""] * bool(notes), *map(paragraph, notes)])
 
@@ -73,6 +77,8 @@ def tree_size(tree: TreeRecord) -> str:
 
 def estimates_text(tree: TreeRecord, node: Node, digits: int = DIGITS) -> str:
     """Give a node's coefficients, mean or class shares in one line."""
+    if node.fit and tree.specification and isinstance(tree.specification.model, ProfiledModel):
+        return profile_line(tree.specification.model, node.fit, digits)
     if node.coefficients is not None:
         values = [f"{name} {number(value, digits)}" for name, value in node.coefficients.items()]
     elif node.outcome is not None and node.outcome.counts is not None:

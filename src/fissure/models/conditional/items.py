@@ -1,9 +1,9 @@
 """What the Rasch, rating scale and partial credit models share: persons who answer items."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from fissure.models.conditional.links import require_linked
 from fissure.models.conditional.model import ConditionalModel, Description
 from fissure.models.conditional.rows import NO_STRATUM, Rows, read_items
 from fissure.models.conditional.symmetric import Strata
+from fissure.models.profiled import Locations, Profile
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 THRESHOLDS = Limit(1_000, "thresholds", "Use fewer items, or pool categories.")
@@ -39,6 +40,8 @@ class ItemResponseModel(ConditionalModel):
     levels: tuple[tuple[Label, ...], ...] = ()
     unscored: tuple[Label | None, ...] = ()
 
+    has_items: ClassVar[bool] = True
+
     @abstractmethod
     def _choose_levels(self, items: Sequence[Variable]) -> list[tuple[Label, ...]]:
         """Return each item's categories, or raise a `DataError` if they do not suit the model."""
@@ -53,7 +56,16 @@ class ItemResponseModel(ConditionalModel):
 
     @property
     def prediction_kinds(self) -> tuple[str, ...]:
-        return ("difficulty", "thresholds", "ability", "ability_std_error")
+        return (*self.profiles, "ability", "ability_std_error")
+
+    @property
+    def profiles(self) -> Mapping[str, Profile]:
+        return {
+            "difficulty": self.difficulties,
+            "thresholds": self._threshold_list,
+            "difficulty_std_error": self._difficulty_errors,
+            "thresholds_std_error": self._threshold_errors,
+        }
 
     def needs_response(self, kind: str) -> bool:
         return kind.startswith("ability")
@@ -100,7 +112,8 @@ class ItemResponseModel(ConditionalModel):
 
     def difficulties(self, fit: Fit) -> pd.Series:
         """Return the mean threshold of each item, centred on zero. NaN if it is not estimable."""
-        return pd.Series(_difficulties(fit.extras["deltas"]), self.items, name="difficulty")
+        items = pd.Index(self.items, name="item")
+        return pd.Series(_difficulties(fit.extras["deltas"]), items, name="difficulty")
 
     def thresholds(self, fit: Fit) -> pd.DataFrame:
         """Return the ability at which each category is as likely as the one below it.
@@ -111,16 +124,43 @@ class ItemResponseModel(ConditionalModel):
         values = np.diff(fit.extras["deltas"], axis=1)
         return pd.DataFrame(values, self.items, [f"C{c + 1}" for c in range(values.shape[1])])
 
+    def locations(self, fit: Fit) -> Locations:
+        slopes = self._steps(self._delta_slopes(fit))
+        return Locations(self._threshold_list(fit), slopes @ self._covariance(fit) @ slopes.T)
+
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
-        deltas = fit.extras["deltas"]
-        if self.needs_response(kind):
-            abilities, errors = _abilities(deltas, data.y)
-            return abilities if kind == "ability" else errors
+        if not self.needs_response(kind):
+            return super().predict(fit, data, kind, at)
+        abilities, errors = _abilities(fit.extras["deltas"], data.y)
+        return abilities if kind == "ability" else errors
+
+    def _threshold_list(self, fit: Fit) -> pd.Series:
         items, categories = cell_positions(self._first_cell)
-        thresholds = deltas[items, categories] - deltas[items, categories - 1]
-        return np.tile(
-            thresholds if kind == "thresholds" else _difficulties(deltas), (len(data), 1)
-        )
+        labels = [[self.items[item] for item in items], [f"C{c}" for c in categories]]
+        index = pd.MultiIndex.from_arrays(labels, names=["item", "threshold"])
+        return pd.Series(self._steps(fit.extras["deltas"]), index, name="threshold")
+
+    def _difficulty_errors(self, fit: Fit) -> pd.Series:
+        slopes = _mean_steps(self._delta_slopes(fit), fit.extras["deltas"])
+        return self._std_errors(fit, self.difficulties(fit), slopes)
+
+    def _threshold_errors(self, fit: Fit) -> pd.Series:
+        slopes = self._steps(self._delta_slopes(fit))
+        return self._std_errors(fit, self._threshold_list(fit), slopes)
+
+    def _steps(self, by_category: Floats) -> Floats:
+        """Return each cell's value less that of the category below it."""
+        items, categories = cell_positions(self._first_cell)
+        return by_category[items, categories] - by_category[items, categories - 1]
+
+    def _delta_slopes(self, fit: Fit) -> Floats:
+        """Return the derivatives of the centred δ, as (n_items, n_categories, n_parameters)."""
+        deltas, cells = fit.extras["deltas"], cell_positions(self._first_cell)
+        slopes = np.zeros((*deltas.shape, len(self._parameter_names)))
+        slopes[cells] = self._design(*cells)[0]
+        estimable = ~np.isnan(deltas).all(axis=1)
+        centre = estimable @ _mean_steps(slopes, deltas) / max(estimable.sum(), 1)
+        return slopes - np.outer(np.arange(deltas.shape[1]), centre)
 
     @property
     def _first_cell(self) -> Ints:
@@ -154,29 +194,35 @@ class ItemResponseModel(ConditionalModel):
         deltas[~estimable] = np.nan
         if estimable.any():
             deltas -= _difficulties(deltas)[estimable].mean() * np.arange(deltas.shape[1])
-        return Description(self._notes(deltas, estimable), {"deltas": deltas})
+        return Description(self._notes(data.y, deltas, estimable), {"deltas": deltas})
 
-    def _notes(self, deltas: Floats, estimable: Bools) -> list[str]:
+    def _notes(self, y: Floats, deltas: Floats, estimable: Bools) -> list[str]:
         if not estimable.any():
             return ["No item can be estimated here: the totals all but determine the answers."]
-        lost_items = [name for name, kept in zip(self.items, estimable, strict=True) if not kept]
+        lost_items: dict[str, list[str]] = {}
+        for item in np.flatnonzero(~estimable):
+            lost_items.setdefault(self._why_lost(item, y[:, item]), []).append(self.items[item])
         lost_categories = [
             f"{self.items[item]} = {self.levels[item][category]}"
             for item, category in np.argwhere(np.isnan(deltas) & estimable[:, np.newaxis])
             if category < len(self.levels[item])
         ]
-        notes = []
-        if lost_items:
-            notes.append(
-                f"{listing(lost_items)} cannot be estimated here: the answers are missing, all "
-                "alike, or fixed by the totals."
-            )
+        notes = [
+            f"{listing(names)} cannot be estimated here: {reason}."
+            for reason, names in lost_items.items()
+        ]
         if lost_categories:
             notes.append(
                 f"No threshold next to {listing(lost_categories)} can be estimated here: that "
                 "answer is never given, or only where the total fixes it."
             )
         return notes
+
+    def _why_lost(self, item: int, answers: Floats) -> str:
+        given = np.unique(answers[~np.isnan(answers)])
+        if len(given) == 1:
+            return f"every answer is {self.levels[item][int(given[0])]!r}"
+        return "the totals all but fix the answers" if len(given) else "nobody answered"
 
 
 def _patterns(y: Floats) -> tuple[Ints, Bools]:
@@ -202,9 +248,13 @@ def _score_range(deltas: Floats) -> tuple[Ints, Ints]:
 
 
 def _difficulties(deltas: Floats) -> Floats:
-    lowest, highest = _score_range(deltas)
-    items = np.arange(len(deltas))
-    return (deltas[items, highest] - deltas[items, lowest]) / (highest - lowest)
+    return _mean_steps(deltas[..., np.newaxis], deltas)[:, 0]
+
+
+def _mean_steps(values: Floats, deltas: Floats) -> Floats:
+    """Return the mean rise of `values`, as (n_items, n_categories, k), over each item's range."""
+    (lowest, highest), items = _score_range(deltas), np.arange(len(deltas))
+    return (values[items, highest] - values[items, lowest]) / (highest - lowest)[:, np.newaxis]
 
 
 def _abilities(deltas: Floats, y: Floats) -> tuple[Floats, Floats]:

@@ -5,15 +5,20 @@ from collections.abc import Mapping
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from fissure.errors import FitError
-from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, NodeModel
+from fissure.models.base import Choice, Fit, GroupingSearch, ModelData
 from fissure.models.conditional import search
 from fissure.models.conditional.estimable import NO_INFORMATION, Estimates, estimate
 from fissure.models.conditional.likelihood import Likelihood, Objective
 from fissure.models.conditional.newton import minimise
 from fissure.models.conditional.rows import row_terms
+from fissure.models.profiled import ScalingModel
 from fissure.runtime.arrays import Bools, Floats, Ints
+
+_UNTOUCHED = 1e-12  # information relative to `Objective.scale`
+_NO_SLOPE = 1e-7
 
 
 class Description(NamedTuple):
@@ -23,16 +28,15 @@ class Description(NamedTuple):
     extras: Mapping[str, Floats]
 
 
-class ConditionalModel(NodeModel):
+class ConditionalModel(ScalingModel):
     """A model fitted by conditional likelihood.
 
     One parameter, the reference, is zero and has no coefficient. Where a node cannot estimate
     it, another stands in, and that one's coefficient is NaN too. `Fit.extras["parameters"]` holds
-    them all, with large values in place of infinite ones.
+    them all, with large values in place of infinite ones. `Fit.extras["untouched"]`, if present,
+    has a column for each direction of the parameters that no possible answer would have informed.
     """
 
-    takes_regressors: ClassVar[bool] = False
-    takes_offset: ClassVar[bool] = False
     keeps_partial_responses: ClassVar[bool] = True
 
     @property
@@ -77,6 +81,10 @@ class ConditionalModel(NodeModel):
         blank = np.where(estimated, 0.0, np.nan)
         shown = self._shown()
         notes, extras = self._describe(data, estimates, varies)
+        if estimates.rank < len(likelihood.origin) - 1:
+            at_zero = objective.expand(np.zeros(len(likelihood.origin)), exact=True).hessian
+            sizes, directions = np.linalg.eigh(at_zero)
+            extras = {**extras, "untouched": directions[:, sizes < _UNTOUCHED * objective.scale]}
         names = self._parameter_names
         if estimates.held[-1] != references[0] and estimated.any():
             notes.append(f"Here the coefficients are relative to {names[estimates.held[-1]]!r}.")
@@ -99,8 +107,13 @@ class ConditionalModel(NodeModel):
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         likelihood = self._likelihood(data)
-        losses = row_terms(likelihood.rows, likelihood.point(fit.extras["parameters"]))[0]
-        return np.where(np.isnan(data.y).all(axis=1), np.nan, -losses)
+        losses, by_cell = row_terms(likelihood.rows, likelihood.point(fit.extras["parameters"]))
+        unknown = np.isnan(data.y).all(axis=1)
+        if "untouched" in fit.extras:
+            # A row whose likelihood rests on such a direction would get an arbitrary one.
+            slopes = np.abs(by_cell @ (likelihood.design @ fit.extras["untouched"]))
+            unknown |= slopes.max(axis=1, initial=0.0) > _NO_SLOPE * data.weights
+        return np.where(unknown, np.nan, -losses)
 
     def n_charged(self, root: Fit) -> int:
         return max(root.n_parameters or 0, 1)
@@ -116,6 +129,19 @@ class ConditionalModel(NodeModel):
         levels = np.split(np.argsort(codes, kind="stable"), ends[:-1])
         start = fit.extras["parameters"]
         return search.Groupings(self._likelihood(data), levels, start, fit.objective)
+
+    def _covariance(self, fit: Fit) -> Floats:
+        """Return the covariance of all the parameters, with zeros for those without an estimate."""
+        assert fit.covariance is not None
+        covariance = np.zeros((len(fit.names) + 1,) * 2)
+        covariance[np.ix_(self._shown(), self._shown())] = np.nan_to_num(fit.covariance)
+        return covariance
+
+    def _std_errors(self, fit: Fit, values: pd.Series, slopes: Floats) -> pd.Series:
+        """Apply the delta method, given each value's derivatives in all the parameters."""
+        variances = ((slopes @ self._covariance(fit)) * slopes).sum(axis=1)
+        errors = np.sqrt(np.where(variances > 0, variances, np.nan))
+        return pd.Series(errors, values.index, name="std_error").where(values.notna())
 
     def _shown(self) -> Ints:
         """Return the parameter of each coefficient."""

@@ -44,7 +44,9 @@ def minimise(objective: Objective, start: Floats) -> Optimum:
         step = lapack.dpotrs(factor, -here.gradient, lower=True)[0]
         decrement = -float(here.gradient @ step)
         if decrement < RIDGE * scale:
-            least = max(here.objective - decrement / 2, 0.0)
+            least = here.objective - decrement / 2
+            # Ties are judged relative to an objective, so a perfect fit must be exactly zero.
+            least = least if least > _ROUNDING * scale else 0.0
             return Optimum(parameters + step, least, factor, True)
         longest = np.abs(step).max()
         if longest > radius:

@@ -1,0 +1,54 @@
+"""Models without regressors, whose fit is best read as a value for each object, item or column."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.runtime.arrays import Array, Floats
+
+Profile: TypeAlias = Callable[[Fit], pd.Series]
+
+
+class ProfiledModel(NodeModel):
+    """A model that predicts the same labelled values, its profile, for every row of a node."""
+
+    takes_regressors: ClassVar[bool] = False
+    takes_offset: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def profiles(self) -> Mapping[str, Profile]:
+        """The function that gives each kind of profile, the default first."""
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return tuple(self.profiles)
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        return np.tile(self.profiles[kind](fit).to_numpy(), (len(data), 1))
+
+
+class Locations(NamedTuple):
+    """Points on a scale whose origin is arbitrary, so that only their differences mean anything."""
+
+    values: pd.Series  # NaN where there is no estimate; the first level of the index is the owner
+    covariance: Floats  # finite, and meaningless where a value is NaN
+
+
+class ScalingModel(ProfiledModel):
+    """A model that places objects or items on a scale with no natural origin."""
+
+    has_items: ClassVar[bool]  # if so, most of them are taken to be the same in every node
+
+    @abstractmethod
+    def locations(self, fit: Fit) -> Locations:
+        """Return the objects' log-worths, or the items' thresholds."""
+
+    @property
+    def origin_free_terms(self) -> tuple[str, ...]:
+        """The coefficients that stay the same when the origin moves."""
+        return ()

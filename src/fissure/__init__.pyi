@@ -5,6 +5,9 @@ from .api.checks import Validation as Validation
 from .api.checks import stability as stability
 from .api.checks import validate as validate
 from .api.cluster_search import cluster_search as cluster_search
+from .api.diagnose import Diagnosis as Diagnosis
+from .api.diagnose import Finding as Finding
+from .api.diagnose import diagnose as diagnose
 from .api.fan_search import fan_search as fan_search
 from .api.firm_tree import FirmTree as FirmTree
 from .api.firm_tree import firm_tree as firm_tree

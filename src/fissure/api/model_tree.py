@@ -13,20 +13,24 @@ import pandas as pd
 
 from fissure.api.fitted_model import FittedModel
 from fissure.api.profiles import ProfileMethods
+from fissure.assess.honest import honest_tree
+from fissure.assess.resampling import Recipe
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
 from fissure.mob import criteria
 from fissure.mob.options import RULE_SETS, ModelTreeOptions, PruningRule
-from fissure.mob.refit import rows_of
+from fissure.mob.refit import refit, rows_of
 from fissure.mob.request import Request, grow_tree
 from fissure.models.catalog import resolve_model
 from fissure.models.custom import Custom
-from fissure.runtime.arrays import Array
-from fissure.runtime.options import check_number, resolve_options
+from fissure.runtime.arrays import Array, Ints
+from fissure.runtime.options import check_choice, check_number, resolve_options
 from fissure.runtime.threads import thread_count
 from fissure.tree import prediction
 from fissure.tree.records import Unseen
+from fissure.views.formats import DIGITS, in_order, paragraph
+from fissure.views.tree_text import outlier_sentence
 
 
 def model_tree(
@@ -40,6 +44,8 @@ def model_tree(
     precision_weights: str | None = None,
     offset: str | None = None,
     cluster: str | None = None,
+    honest: bool = False,
+    robust: bool = False,
     seed: int = 0,
     n_threads: int | None = None,
     **options: Any,
@@ -59,7 +65,11 @@ def model_tree(
         offset: A column or expression, such as "log(exposure)", added to the linear predictor.
         cluster: A column that labels groups of dependent rows. Tests and standard errors allow
             for them.
-        seed: Decides the resampling, and the variables that `max_features` draws.
+        honest: Choose the splits on a random half of the cases and estimate on the other half, so
+            that the leaves' intervals hold after the search. Clusters stay whole.
+        robust: For a linear model or GLM, set aside the outliers within each leaf, so that they
+            neither hide a subgroup nor make one. `outliers` lists them.
+        seed: Decides the resampling, the honest halves, and the variables that `max_features` draws.
         n_threads: By default, every core. The tree does not depend on it.
         **options: Those of `ModelTreeOptions`. Each overrides the rule set.
     """
@@ -85,11 +95,40 @@ def model_tree(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
-    return _grown(request, frame)
+    check_choice("honest", honest, (True, False))
+    check_choice("robust", robust, (True, False))
+    if honest and robust:
+        raise OptionError(
+            "honest and robust are both set, but intervals do not hold once rows are set aside for "
+            "their residuals. Use robust=True to find the outliers, correct or remove them, and "
+            "then use honest=True."
+        )
+    return grown(request, frame, honest=honest, robust=robust)
 
 
 class ModelTree(ProfileMethods):
     """A tree with a fitted model in every node. `model_tree` returns one."""
+
+    @property
+    def outliers(self) -> Ints:
+        """The rows that `robust=True` set aside, as increasing 0-based positions in the table."""
+        if self._training is None and "outlier" in self.record.sample.dropped:
+            raise OptionError("A saved tree holds no rows, so it cannot list its outliers.")
+        found = self._training and self._training.outliers
+        return np.arange(0) if found is None else found.copy()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the tree as strict JSON values. A robust one's `outliers` are sorted labels."""
+        labels = self._outlier_labels()
+        return super().to_dict() | ({} if labels is None else {"outliers": in_order(labels)})
+
+    def to_text(self, *, digits: int = DIGITS) -> str:
+        """Return the printed form, with numbers to `digits` significant digits."""
+        labels, text = self._outlier_labels(), super().to_text(digits=digits)
+        return text if labels is None else f"{text}\n{paragraph(outlier_sentence(labels))}"
+
+    def _outlier_labels(self) -> pd.Index | None:
+        return self._training and self._training.outlier_labels
 
     def log_likelihood(self, data: Any = None) -> float:
         """Return the log-likelihood of the training rows or, with no refitting, of other rows."""
@@ -136,6 +175,11 @@ class ModelTree(ProfileMethods):
                 `n` holds the node's size and the number of rows in the tree.
             split_df: The degrees of freedom charged for a split. By default, the tree's own.
         """
+        if self.record.honest:
+            raise OptionError(
+                "Pruning would choose splits by the rows that gave this tree its honest estimates. "
+                "Pass prune= to model_tree instead."
+            )
         options = ModelTreeOptions.from_plain(self.record.options)
         split_df = options.split_df if split_df is None else split_df
         record = criteria.pruned(self.record, replace(options, prune=rule, split_df=split_df))
@@ -190,9 +234,21 @@ class ModelTree(ProfileMethods):
         return np.concatenate(parts)[np.argsort(order)] if parts else np.empty(0)
 
 
-def _grown(request: Request, data: Any) -> ModelTree:
-    record, training = grow_tree(request, as_frame(data))
-    return ModelTree(record, training, partial(_grown, request))
+def grown(request: Request, data: Any, *, honest: bool = False, robust: bool = False) -> ModelTree:
+    """Return the tree that a checked call gives on a table."""
+    frame = as_frame(data)
+    if robust:
+        from fissure.assess.robust import robust_tree
+
+        record, training = robust_tree(request, frame)
+    elif honest:
+        weights = request.weights if request.weights_are_counts else None
+        recipe = Recipe(lambda rows: grow_tree(request, rows)[0], weights, request.cluster)
+        stump = grow_tree(request.unsplit(), frame)
+        record, training = honest_tree(*stump, recipe, refit, request.seed)
+    else:
+        record, training = grow_tree(request, frame)
+    return ModelTree(record, training, partial(grown, request, honest=honest, robust=robust))
 
 
 def _regrown_and_pruned(

@@ -222,7 +222,7 @@ class Tree(Result):
     def _page(
         self, *, checks: Iterable[Any] = (), target: Label | None = None, **options: Any
     ) -> Page:
-        from fissure.views.report.assessment import Check, judging_sections
+        from fissure.views.report.assessment import Check, judging_sections, outlier_sections
         from fissure.views.report.tree import tree_page
 
         given = checks if isinstance(checks, Iterable) else [checks]
@@ -231,6 +231,8 @@ class Tree(Result):
             raise OptionError("checks must list results of fs.validate or fs.stability.")
         rows = None if self._training is None else self._training.rows
         sections = judging_sections(self.record, rows, records, target)
+        if self._training is not None and options.get("rows", True):
+            sections += outlier_sections(self._training)
         return tree_page(self.record, self._training, sections=sections, **options)
 
     def to_dict(self) -> dict[str, Any]:

@@ -38,6 +38,10 @@ class Request:
     seed: int
     n_threads: int
 
+    def unsplit(self) -> "Request":
+        """Return the same call, but for the root alone."""
+        return replace(self, options=replace(self.options, max_depth=0))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Planted:
@@ -67,7 +71,7 @@ def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Traini
 def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
     reserved = [request.weights, request.cluster, *offset_columns(request.offset, frame.columns)]
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
-    names, notes = _partitioning_names(request, formula, frame)
+    names, notes = partitioning_names(request, formula, frame)
     prepared = _prepare(request, formula, frame, names)
     needed = list(dict.fromkeys([*names, *filter(None, [request.cluster])]))
     used = frame.loc[prepared.used, needed] if prepared.sample.dropped else frame
@@ -94,7 +98,7 @@ def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
     )
 
 
-def _partitioning_names(
+def partitioning_names(
     request: Request, formula: Formula, frame: pd.DataFrame
 ) -> tuple[list[str], list[str]]:
     """Return the variables to split on, and a note for each one left out."""

@@ -13,7 +13,7 @@ from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
 from fissure.models.base import Fit
 from fissure.models.inputs import Specification
-from fissure.runtime.arrays import Bools
+from fissure.runtime.arrays import Bools, Ints
 
 Group: TypeAlias = tuple[Label | None, ...]  # levels, or FIRM's bins from 1; None is missing
 Unseen: TypeAlias = Literal["stop", "largest", "error"]
@@ -178,6 +178,12 @@ class Training:
 
     frame: pd.DataFrame  # as passed
     used: Bools  # the rows that the nodes' sizes and estimates come from
+    outliers: Ints | None = None  # the positions of the rows that a robust tree set aside
+
+    @property
+    def outlier_labels(self) -> pd.Index | None:
+        """The labels of the `outliers`."""
+        return None if self.outliers is None else self.frame.index[self.outliers]
 
     @property
     def rows(self) -> pd.DataFrame:

@@ -67,6 +67,20 @@ def joined(words: Sequence[str], conjunction: str = "and") -> str:
     )
 
 
+def some(words: Sequence[str], most: int) -> str:
+    """Write "a, b and 3 more"."""
+    return joined([*words[:most], f"{len(words) - most:,} more"] if len(words) > most else words)
+
+
+def in_order(labels: Iterable[Any]) -> list[Any]:
+    """Return row labels as plain values in their own order, or as given if they have none."""
+    values = plain(list(labels))
+    try:
+        return sorted(values)
+    except TypeError:
+        return values
+
+
 def paragraph(text: str, indent: str = "") -> str:
     """Wrap sentences to the width of printed results. `indent` goes before later lines."""
     return textwrap.fill(text, WIDTH, subsequent_indent=indent, break_on_hyphens=False)

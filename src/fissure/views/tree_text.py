@@ -1,6 +1,7 @@
 """A tree as text: an outline of its nodes, and what a reader must know to trust it."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fissure.models.profiled import ProfiledModel
 from fissure.tree.records import Node, Split, TreeRecord
@@ -14,10 +15,12 @@ from fissure.views.formats import (
     paragraph,
     percent,
     sample_sentences,
+    some,
 )
 from fissure.views.profile_text import bias_lines, profile_line, profile_tables
 
 _MOST_VALUES = 8  # of the classes or coefficients in a node's line
+_MOST_OUTLIERS = 30
 _STOP_WORDS = {
     "pure": "the response has one value",
     "min_node_size": "fewer cases than min_node_size = {min_node_size}",
@@ -124,6 +127,14 @@ def tree_notes(tree: TreeRecord) -> list[str]:
         f"Node{'s' * (len(ids) > 1)} {', '.join(ids)}: {note}" for note, ids in flagged.items()
     ]
     return [*sample_sentences(tree.sample), *notes, *filter(None, [interval_caveat(tree)])]
+
+
+def outlier_sentence(labels: Sequence[object]) -> str:
+    """List the rows that a robust tree set aside."""
+    if not len(labels):
+        return "No leaf has an outlier."
+    rows = some([str(label) for label in labels], _MOST_OUTLIERS)
+    return f"Set aside as outliers in their leaves: row{'s' * (len(labels) > 1)} {rows}."
 
 
 def interval_caveat(tree: TreeRecord) -> str:

@@ -12,9 +12,9 @@ from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
 from fissure.data.types import Label
 from fissure.errors import OptionError
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import Training, TreeRecord
 from fissure.views import assess_text
-from fissure.views.assess_text import cells, confusion_cells
+from fissure.views.cells import cells, confusion_cells
 from fissure.views.plots.assessment import (
     plot_gains,
     plot_importance,
@@ -22,7 +22,7 @@ from fissure.views.plots.assessment import (
     plot_validation,
 )
 from fissure.views.report.page import Block, Page, Picture, Section, Table
-from fissure.views.tree_text import interval_caveat
+from fissure.views.tree_text import interval_caveat, outlier_sentence
 
 Check = ValidationRecord | StabilityRecord
 
@@ -40,6 +40,12 @@ def judging_sections(
         if rows is not None and (blocks := _performance(tree, rows, target)):
             sections.append(Section("How the tree does on its own rows", blocks))
     return sections + [_check_section(check, with_finding=True) for check in checks]
+
+
+def outlier_sections(training: Training) -> list[Section]:
+    """Return the list of the rows that a robust tree set aside, if it is one."""
+    labels = training.outlier_labels
+    return [] if labels is None else [Section("Outliers", [outlier_sentence(labels)])]
 
 
 def check_page(check: Check, **unknown: object) -> Page:

@@ -36,7 +36,7 @@ def search_text(record: SearchRecord, digits: int = DIGITS) -> str:
         heading("Forward search", record.source),
         paragraph(" ".join(finding)),
         _rows_table(record, digits),
-        _fits_table(trace, digits),
+        text_table(fits[0], fits[1:]) if (fits := fits_cells(trace, digits)) else "",
     ]
     if changed := change_sentences(trace, digits):
         parts.append("\n".join(paragraph(f"- {sentence}", "  ") for sentence in changed))
@@ -196,8 +196,8 @@ def _rows_table(record: SearchRecord, digits: int) -> str:
     return text_table(header, cells) + f"\n... and {count(rest)} more: see units()" * (rest > 0)
 
 
-def _fits_table(trace: Trace, digits: int) -> str:
-    """Set the fit without the outliers beside the fit to all rows."""
+def fits_cells(trace: Trace, digits: int = DIGITS) -> list[tuple[str, ...]]:
+    """Set the fit without the outliers beside the fit to all rows, under a line of headings."""
     n_rows, n_outliers = trace.path.n_rows, len(trace.verdict.outliers)
     titles = {
         "all": f"all {count(n_rows)} rows",
@@ -205,7 +205,7 @@ def _fits_table(trace: Trace, digits: int) -> str:
     }
     fits = {name: fit for name, fit in trace.fits.items() if name == "all" or n_outliers}
     if not fits:
-        return ""
+        return []
     names = next(iter(fits.values())).names
     tested, scales = not trace.law.is_multivariate, trace.scale_name is not None
     columns = [["" if tested else "mean of", *names, *[str(trace.scale_name)] * scales]]
@@ -216,5 +216,4 @@ def _fits_table(trace: Trace, digits: int) -> str:
         columns.append([f"  {titles[name]}", *(number(value, digits) for value in estimates)])
         columns.append(["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales])
         columns += [["p", *map(_p, tests.p), *[""] * scales]] * tested
-    header, *rows = zip(*columns, strict=True)
-    return text_table(header, rows)
+    return list(zip(*columns, strict=True))

@@ -22,6 +22,14 @@ from fissure.data.types import Variable, as_label
 from fissure.errors import DataError, FissureError, FormulaError, suggestion
 
 QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
+COMPUTING_ERRORS = (
+    TypeError,
+    ValueError,
+    ArithmeticError,
+    LookupError,
+    AttributeError,
+    RuntimeError,
+)
 
 # A name that is followed by ( or a lone = is a function or a keyword argument, not a column.
 _TOKEN = re.compile(
@@ -97,7 +105,7 @@ def hide_names(text: str) -> tuple[str, list[str]]:
     def hide(token: re.Match[str]) -> str:
         name = _column_in(token)
         if name is not None:
-            return f"_{numbers.setdefault(name, len(numbers))}_"
+            return f" _{numbers.setdefault(name, len(numbers))}_ "
         return "**" if token[0] == "^" else token[0]
 
     return re.sub(rf"{_TOKEN.pattern}|\^", hide, text), list(numbers)
@@ -168,7 +176,7 @@ def evaluate_node(
             values = _Interpreter(text, frame, functions).visit(node)
     except FissureError:
         raise
-    except (TypeError, ValueError, ArithmeticError, RecursionError, AttributeError) as error:
+    except COMPUTING_ERRORS as error:
         raise FormulaError(f"Cannot compute {text!r}: {error}") from error
     if isinstance(values, np.ndarray) and not np.isfinite(values).all():
         undefined = ~np.isfinite(values.reshape(len(frame), -1)).all(axis=1)

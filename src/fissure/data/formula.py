@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 from fissure import limits
 from fissure.data.expression import (
+    COMPUTING_ERRORS,
     QUOTED,
     column_of,
     columns_in,
@@ -58,8 +59,14 @@ class Formula:
     def terms(self, part: int = 0, leave_out: Iterable[str] = ()) -> tuple[Term, ...]:
         """Read a part as regressors, lowest degree first. `.` skips the columns `leave_out`."""
         skipped = set(leave_out)
-        others = " + ".join(quote(name) for name in self._dot(part) if name not in skipped)
-        text = _DOT.sub(lambda at: f"({others or 1})" if at[1] else at[0], self.parts[part])
+        others = " + ".join(quote(name) for name in self._dot(part) if name not in skipped) or "1"
+        addends = split_outside_brackets(self.parts[part], "+")
+        if all(addend in (".", "1") or column_of(addend) for addend in addends):
+            # A plain sum needs no parser, whose import would take longer than a small fit.
+            names = columns_in(" + ".join(others if each == "." else each for each in addends))
+            limits.DESIGN_COLUMNS.check(len(names), "The model")
+            return ((), *((quote(name),) for name in names))
+        text = _DOT.sub(lambda at: f"({others})" if at[1] else at[0], self.parts[part])
         return _expand_terms(text)
 
     def predictors(self, part: int = -1) -> Predictors:
@@ -204,8 +211,8 @@ def _expand_terms(text: str) -> tuple[Term, ...]:
     hidden, names = hide_names(text)
     try:
         parsed = list(Parsed(hidden))
-    except (FormulaicError, SyntaxError, ValueError, TypeError, AttributeError) as error:
-        reason = restore_names(str(error).splitlines()[0], names)
+    except (FormulaicError, SyntaxError, *COMPUTING_ERRORS) as error:
+        reason = restore_names(str(error).partition("\n")[0], names)
         raise FormulaError(f"Cannot read the terms {text!r}: {reason}") from None
     terms = []
     for term in parsed:
@@ -228,7 +235,11 @@ def _most_terms(text: str) -> float:
 
 def _most_terms_of_power(text: str) -> float:
     base, *powers = split_outside_brackets(text, "^")
-    size = _most_terms(base[1:-1]) if base.startswith("(") and base.endswith(")") else 1.0
+    if base.startswith("(") and base.endswith(")"):
+        size = _most_terms(base[1:-1])
+    else:
+        limits.EXPRESSION_LENGTH.check(len(base), "An expression in the formula")
+        size = 1.0
     for power in powers:
         if size == 1 or not re.fullmatch(r"[1-9]", power):
             raise FormulaError(

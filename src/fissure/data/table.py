@@ -1,6 +1,7 @@
 """Turn whatever was passed as data into a pandas DataFrame, and find columns in it."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -28,10 +29,18 @@ def as_frame(data: Any) -> pd.DataFrame:
     else:
         frame = _from_other_library(data)
     frame.columns = pd.Index([str(name) for name in frame.columns], dtype=object)
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()].unique()
-        raise DataError(f"Several columns are named {listing(repeated)}. Give each its own name.")
+    require_distinct_names(frame.columns)
+    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
+        if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
+            # pandas does not take an Arrow dictionary for a categorical, and would lose its order.
+            frame[name] = frame[name].array.__arrow_array__().to_pandas().array
     return frame
+
+
+def require_distinct_names(names: Iterable[str]) -> None:
+    """Raise a `DataError` if two columns have one name."""
+    if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise DataError(f"Several columns are named {listing(repeated)}. Give each its own name.")
 
 
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
@@ -90,7 +99,16 @@ def declared_types(frame: pd.DataFrame, types: Types | None) -> dict[str, Column
                 f"Column {name!r} is declared as {kind!r}. Choose from {listing(TYPES_BY_NAME)}, "
                 "or give fs.Nominal(...), fs.Ordinal(...) or fs.Numeric(...)."
             )
+        declared[name] = _in_order_of_categories(declared[name], frame[name])
     return declared
+
+
+def _in_order_of_categories(kind: ColumnType, series: pd.Series) -> ColumnType:
+    """Let a categorical that is declared ordinal keep its order, such as that of its codes."""
+    is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    if is_categorical and isinstance(kind, Ordinal) and kind.levels is None:
+        return Ordinal(series.dtype.categories, kind.floating)
+    return kind
 
 
 def _type_from_file(series: pd.Series, name: str) -> ColumnType:

@@ -43,6 +43,8 @@ class Transforms:
 
         if len(positional) > len(ARGUMENTS[name]) or not set(keywords) <= set(ARGUMENTS[name]):
             raise TypeError(f"{name} takes only the arguments {['x', *ARGUMENTS[name]]}")
+        if not isinstance(values, np.ndarray) or values.ndim != 1:
+            raise TypeError(f"{name} needs one column of values")
         arguments = dict(zip(ARGUMENTS[name], positional, strict=False)) | keywords
         for size in {"df", "degree"} & set(arguments):
             limits.BASIS_SIZE.check(arguments[size], f"The call to {name}")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -106,8 +105,8 @@ class DelimitedFile:
             row = ragged[0]
             raise DataError(
                 f"Row {row.number:,} has {row.actual_columns} field(s), and the header has "
-                f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove it. Text that "
-                f"holds {self.delimiter!r} must be in double quotes."
+                f"{row.expected_columns}: {row.text[:80]!r}. Correct or remove it. Put text that "
+                f"holds {self.delimiter!r} in double quotes, or set delimiter= if that is not it."
             ) from None
 
     def _parse(self, in_batches: bool, handler: dict[str, Any]) -> Iterator[pa.Table]:
@@ -152,8 +151,11 @@ def _delimiter_of(lines: list[str]) -> str:
     sample = "".join([line for line in lines[:SAMPLE_ROWS] if line.strip()][:30])
     if "\0" in sample.partition("\n")[0]:
         raise UnicodeError
-    sample = sample.replace("\0", "")
-    dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|")) if sample else None
+    if not set(";\t|") & set(sample):
+        return ","
+    import clevercsv  # only here, since it takes longer to import than a small file to read
+
+    dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=list(",;\t|"))
     return (dialect and dialect.delimiter) or ","
 
 

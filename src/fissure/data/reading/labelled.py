@@ -18,6 +18,7 @@ from fissure.errors import DataError, listing
 
 # SPSS calls a new variable nominal until told otherwise, so that level is not always meant.
 _MOST_UNLABELLED_LEVELS = 24
+_MISSING_CODES_ONLY: Mapping[str, Any] = {"metadataonly": True, "user_missing": True}
 
 
 def labelled_frame(path: Path, kind: Format, options: ReadOptions, notes: Notes) -> pd.DataFrame:
@@ -25,12 +26,20 @@ def labelled_frame(path: Path, kind: Format, options: ReadOptions, notes: Notes)
     read = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
     try:
         frame, meta = read(str(path), encoding=options.encoding, dates_as_pandas_datetime=True)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+        ranges = read(str(path), encoding=options.encoding, **_MISSING_CODES_ONLY)[1].missing_ranges
+    except UnicodeError:
+        raise
+    except Exception as error:  # a damaged file makes the parser raise errors of any class
         raise DataError(f"Cannot read {path.name!r}: {error}. Save it again.") from error
     columns, types = {}, {}
     for name in frame.columns:
         codes = without_markers(frame[name].infer_objects(), ("", *options.missing))
-        labels = meta.variable_value_labels.get(name, {})
+        labels = {
+            code: label
+            for code, label in meta.variable_value_labels.get(name, {}).items()
+            if not any(span["lo"] <= code <= span["hi"] for span in ranges.get(name, ()))
+            and str(as_label(code)) not in options.missing
+        }
         level = _measurement_level(codes, labels, meta.variable_measure.get(name), notes)
         columns[name] = codes
         if level is not None:

@@ -135,10 +135,11 @@ def _text(distinct: pa.Array) -> Meaning:
 
 
 def _near_twins(labels: list[str]) -> tuple[str, ...]:
-    """Return two words that differ only in case, width, spacing or a final period."""
+    """Return two words that differ only in case, width, spacing, apostrophes or a final period."""
     seen: dict[str, str] = {}
     for label in labels:
-        key = "".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        folded = unicodedata.normalize("NFKC", label).casefold().replace("’", "'")
+        key = "".join(folded.rstrip(".").split())
         if len(key) > 2 and seen.setdefault(key, label) != label:
             return seen[key], label
     return ()

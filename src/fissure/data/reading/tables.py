@@ -15,7 +15,12 @@ from fissure.data.reading.meaning import integers_if_whole
 from fissure.data.reading.missing import without_markers
 from fissure.data.reading.notes import Notes
 from fissure.data.reading.options import ReadOptions
-from fissure.data.table import NOTES_ATTRIBUTE, TYPES_ATTRIBUTE, as_frame, require_columns
+from fissure.data.table import (
+    NOTES_ATTRIBUTE,
+    TYPES_ATTRIBUTE,
+    require_columns,
+    require_distinct_names,
+)
 from fissure.data.types import Variable
 from fissure.errors import DataError, listing
 from fissure.runtime.files import FilePath
@@ -184,7 +189,8 @@ def _with_integers(table: pa.Table) -> pa.Table:
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
-    return as_frame(table.to_pandas(date_as_object=False, ignore_metadata=True))
+    require_distinct_names(table.column_names)
+    return table.replace_schema_metadata().to_pandas(date_as_object=False)
 
 
 @contextmanager

@@ -1,0 +1,71 @@
+"""Reading a 100 MB CSV file beside Arrow's reader, and scoring a million rows beside reading."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+
+import fissure as fs
+from benchmarks.harness import Comparison, best_time, markdown_table
+from fissure.api.scoring import write_scores
+
+N_ROWS = 1_000_000  # which makes 100 MB
+
+
+def customers(n_rows: int) -> pd.DataFrame:
+    """Return measurements, counts, labels and dates, some of them missing."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({f"x{at}": rng.normal(50, 10, n_rows).round(5) for at in range(5)})
+    frame["score"] = rng.normal(size=n_rows)
+    frame["age"] = rng.integers(18, 90, n_rows)
+    frame["visits"] = rng.poisson(3, n_rows)
+    frame["region"] = rng.choice(["north", "south", "east", "west", "islands"], n_rows)
+    frame["plan"] = rng.choice(["basic", "plus", "family"], n_rows)
+    frame["joined"] = np.datetime64("2020-01-01") + rng.integers(1500, size=n_rows)
+    slope = 0.1 * (frame["age"] > 50) + 0.05 * (frame["region"] == "north")
+    signal = slope * frame["x0"] + (frame["x1"] > 55) + (frame["plan"] == "plus")
+    frame["spend"] = (signal + rng.normal(size=n_rows)).round(3)
+    frame.loc[rng.random(n_rows) < 0.05, "x1"] = np.nan
+    return frame
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    table = pa.table(frame.astype({"joined": "date32[pyarrow]"}))
+    csv.write_csv(table, path, csv.WriteOptions(quoting_style="none"))
+
+
+def comparisons() -> list[Comparison]:
+    frame = customers(N_ROWS)
+    sample, splitters = frame.head(20_000), "x1 + x2 + age + visits + region + plan"
+    trees = {
+        "FIRM tree": fs.firm_tree(f"spend ~ x0 + {splitters}", sample),
+        "linear model tree": fs.model_tree(f"spend ~ x0 + score | {splitters}", sample),
+    }
+    with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("wb") as nowhere:
+        path = Path(folder, "customers.csv")
+        write_csv(frame, path)
+        reading, arrow = best_time(lambda: fs.read(path)), best_time(lambda: csv.read_csv(path))
+        job = f"read a CSV file of {path.stat().st_size / 1e6:.0f} MB"
+        found = [Comparison(job, reading, "pyarrow.csv.read_csv", arrow, "at least 1/3")]
+        frame = fs.read(path)
+        for name, tree in trees.items():
+            job = f"{N_ROWS:,} rows, {name} of {len(tree.leaves)} leaves"
+            in_memory = best_time(lambda tree=tree: tree.predict(frame))
+            streamed = best_time(lambda tree=tree: write_scores(tree, path, nowhere), 3)
+            found += [
+                Comparison(f"predict {job}", in_memory, "reading them", reading, "above 1"),
+                Comparison(f"read, score and write {job}", streamed, "reading them", reading, ""),
+            ]
+    return found
+
+
+if __name__ == "__main__":
+    rows = [
+        (c.job, f"{c.seconds:.3f}", c.other, f"{c.other_seconds:.3f}", f"{c.ratio:.2f}", c.target)
+        for c in comparisons()
+    ]
+    print(markdown_table(["job", "seconds", "beside", "seconds", "ratio", "target"], rows))

@@ -1,0 +1,250 @@
+"""CSV and its relatives: each untidy file gives the clean one's table, or names the doubt."""
+
+import bz2
+import gzip
+import io
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import fissure as fs
+from fissure.data.reading import LateTypeError, ReadWarning, delimited, read_batches
+from fissure.views.columns import columns_dict, columns_text
+
+CLEAN = """\
+code,city,income,age,joined
+007,Zürich,1250.5,34,2024-01-31
+012,None,980.25,51,2024-02-01
+130,São Paulo,,47,2023-12-24
+044,Zürich,15200.75,29,2024-03-15
+"""
+EXPECTED = {
+    "code": ["007", "012", "130", "044"],
+    "city": ["Zürich", "None", "São Paulo", "Zürich"],
+    "income": [1250.5, 980.25, np.nan, 15200.75],
+    "age": [34, 51, 47, 29],
+    "joined": np.array(["2024-01-31", "2024-02-01", "2023-12-24", "2024-03-15"], "datetime64[us]"),
+}
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def with_dates(form):
+    text = CLEAN
+    for day in pd.DatetimeIndex(EXPECTED["joined"]):
+        text = text.replace(day.strftime("%Y-%m-%d"), day.strftime(form))
+    return text
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return fs.read(path, **options)
+
+    return read
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2**10)
+    monkeypatch.setattr(delimited, "_BATCH_BYTES", 2**10)
+
+
+QUIET = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": EUROPEAN,
+    "thousands": EUROPEAN.replace("1250", "1.250").replace("15200", "15.200"),
+    "declared separator": "sep=;\n" + EUROPEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows lines": CLEAN.replace("\n", "\r\n"),
+    "old mac lines": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "empty rows": CLEAN.replace("\n012", "\n\n,,,,\n   \n012") + ",,,,\n\n",
+    "stray spaces": CLEAN.replace(",", " , ").replace("\n", " \n"),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "row numbers": "".join(f"{n or ''},{line}" for n, line in enumerate(CLEAN.splitlines(True))),
+    "combining accents": CLEAN.replace("ü", "u\u0308"),
+    "day first": with_dates("%d/%m/%Y"),
+    "month first": with_dates("%m/%d/%Y"),
+    "dotted dates": with_dates("%d.%m.%Y"),
+    "named months": with_dates("%d-%b-%y"),
+    "currency": CLEAN.replace("1250.5", '"$1,250.50"').replace("980.25", "$980.25"),
+    **{f"marker {mark}": CLEAN.replace(",,", f",{mark},") for mark in ("NA", "?", ".", "#DIV/0!")},
+}
+WARNED = {
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "above the header, from 'Survey of members'": "Survey of members\n\n" + CLEAN,
+    "above the header, from 'Report'": "Report,,,,\nRows,4,,,\n,,,,\n" + CLEAN,
+    "holds units": CLEAN.replace("joined\n", "joined\n,,EUR,years,\n"),
+    "holds totals": CLEAN + "Total,,17431.5,161,\n",
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", QUIET)
+def test_an_untidy_file_gives_the_clean_table(read, name):
+    assert_frame_equal(read(QUIET[name]), pd.DataFrame(EXPECTED))
+
+
+@pytest.mark.parametrize("warning", WARNED)
+def test_what_is_skipped_or_guessed_is_said(read, warning):
+    with pytest.warns(ReadWarning, match=warning):
+        assert_frame_equal(read(WARNED[warning]), pd.DataFrame(EXPECTED))
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options", "first"),
+    [
+        ("d,x\n01/02/2024,1\n03/04/2024,2\n", "day_first", {"day_first": True}, "2024-02-01"),
+        ("d,x\n01/02/2024,1\n03/04/2024,2\n", "day_first", {"day_first": False}, "2024-01-02"),
+        ('n,x\n"1,234",1\n"2,500",2\n', "decimal=", {"decimal": "."}, "1234"),
+        ("n;x\n1.234;1\n2.500;2\n", "decimal=", {"decimal": "."}, "1.234"),
+        ("n;x\n1.234;1\n2.500;2\n", "decimal=", {"decimal": ","}, "1234"),
+        ("1.5,2\n3,4\n5,6\n", "header_row=", {"header_row": 0}, "1.5"),
+    ],
+)
+def test_a_doubt_is_refused_until_an_option_settles_it(read, content, message, options, first):
+    with pytest.raises(fs.DataError, match=message):
+        read(content)
+    assert str(read(content, **options).iloc[0, 0]).removesuffix(" 00:00:00") == first
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", "Row 4 has 3 field"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Row 3 has 2 field"),
+        ("a,b\n1,2,3\n4,5,6\n7,8,9\n", "2 column name|look like data"),
+        ('a,b\n1,"x\n2,y\n3,z\n4,w\n5,v\n6,u\n', "never to be closed"),
+        (gzip.compress(CLEAN.encode())[:40], "Cannot read"),
+        (b"\x00\x01\x02\xff" * 50, "Cannot decode"),
+        (b"PAR1\x15\x00garbage", "Cannot read"),
+        (b"PK\x03\x04garbage", "not a workbook"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::fissure.data.reading.ReadWarning")
+def test_a_broken_file_is_refused_with_the_cause(read, content, message):
+    with pytest.raises(fs.DataError, match=message):
+        read(content)
+
+
+def test_an_all_numeric_semicolon_file_keeps_its_header(read):
+    assert read("a;b\n1,5;2,5\n3,25;4\n").to_dict("list") == {"a": [1.5, 3.25], "b": [2.5, 4]}
+
+
+def test_a_file_of_one_column(read):
+    assert read("name\nvan Gogh\n\nde Kooning\n")["name"].tolist() == ["van Gogh", "de Kooning"]
+    assert read("x\n1,5\n2,25\n", delimiter=";")["x"].tolist() == [1.5, 2.25]
+
+
+def test_awkward_text_stays_as_written(read):
+    cells = ["#1 choice", "O'Hare", 'say ""hi""', "two\nlines", "a,b", "F", "yes"]
+    frame = read("t,x\n" + "".join(f'"{cell}",1\n' for cell in cells))
+    assert frame["t"].tolist() == [cell.replace('""', '"') for cell in cells]
+
+
+def test_further_markers_apply_to_numbers_and_text(read):
+    frame = read("x,g\n1,a\n-99.0,refused\n3,b\n", missing=["-99", "refused"])
+    assert frame.isna().sum().tolist() == [1, 1]
+    assert frame["x"].sum() == 4
+
+
+def test_a_marker_in_a_text_column_is_a_label_and_is_mentioned(read):
+    with pytest.warns(ReadWarning, match="'NA' is kept as a label"):
+        assert read("g,x\nEU,1\nNA,2\n")["g"].tolist() == ["EU", "NA"]
+
+
+def test_long_codes_keep_every_digit(read):
+    codes = ["12345678901234567891", "12345678901234567892"]
+    assert read("id,x\n{},1\n{},2\n".format(*codes))["id"].tolist() == codes
+
+
+def test_a_stray_word_among_measurements_stops_an_analysis(read):
+    rows = "".join(f"{i % 7},{i}.5\n" for i in range(60))
+    with pytest.warns(ReadWarning, match="apart from 'about 3'"):
+        frame = read(f"y,x\n{rows}1,about 3\n")
+    with pytest.raises(fs.DataError, match="'x' must hold numbers, but contains 'about 3'"):
+        fs.model_tree("y ~ 1 | x", frame)
+
+
+@pytest.mark.parametrize(("late", "last"), [("2.6", 2.6), ("007", "007"), ("NA", None)])
+def test_a_late_change_of_type_is_read_as_if_it_came_first(read, late, last):
+    column = read("x,g\n" + "3,a\n" * 300_000 + f"{late},b\n")["x"]
+    assert column.iloc[0] == ("3" if late == "007" else 3)
+    assert pd.isna(column.iloc[-1]) if last is None else column.iloc[-1] == last
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_batches_add_up_to_the_whole(tmp_path):
+    path = tmp_path / "long.csv"
+    header, rows = EUROPEAN.split("\n", 1)
+    path.write_text(f"{header}\n{rows * 200}", encoding="utf-8")
+    batches = list(read_batches(path))
+    assert len(batches) > 5
+    assert_frame_equal(pd.concat(batches), fs.read(path), check_dtype=False)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_late_code_in_batches_says_how_to_read_again(tmp_path):
+    path = tmp_path / "late.csv"
+    path.write_text("x,g\n" + "3,a\n" * 2000 + "007,b\n")
+    with pytest.raises(LateTypeError, match="later contains '007'") as caught:
+        list(read_batches(path))
+    again = pd.concat(read_batches(path, variables=[caught.value.variable]))
+    assert set(again["x"]) == {"3", "007"}
+
+
+def test_standard_input_may_be_gzipped(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(QUIET["gzip"])))
+    assert_frame_equal(fs.read("-"), pd.DataFrame(EXPECTED))
+
+
+def test_a_name_is_never_a_pattern_or_an_address(tmp_path):
+    (tmp_path / "g1.csv").write_text("a\n1\n")
+    (tmp_path / "g[1].csv").write_text("a\n2\n")
+    assert fs.read(tmp_path / "g[1].csv")["a"].tolist() == [2]
+    with pytest.raises(fs.DataError, match="only local files"):
+        fs.read(f"file://{tmp_path}/g1.csv")
+    with pytest.raises(fs.DataError, match="Did you mean 'g1.csv'"):
+        fs.read(tmp_path / "g1.cvs")
+
+
+def test_a_folder_is_read_in_natural_order(tmp_path):
+    for part in (10, 2):
+        (tmp_path / f"part{part}.csv").write_text(f"a,b\n{part},x\n")
+    assert fs.read(tmp_path)["a"].tolist() == [2, 10]
+
+
+def test_repeated_names_are_told_apart(read):
+    with pytest.warns(ReadWarning, match="repeats the name 'a'"):
+        assert list(read("a,a\n1,2\n").columns) == ["a", "a_2"]
+
+
+def test_columns_are_described(read):
+    with warnings.catch_warnings(action="ignore"):
+        frame = read(QUIET["marker ?"])
+    columns = columns_dict(frame)["columns"]
+    assert [c["type"] for c in columns] == ["nominal", "nominal", "numeric", "numeric", "date"]
+    assert columns[2]["missing"] == 1
+    text = columns_text(frame)
+    assert "2023-12-24 to 2024-03-15" in text
+    assert "income: Read '?' as missing." in text
+
+
+def test_reading_a_csv_imports_nothing_heavy(tmp_path):
+    (tmp_path / "t.csv").write_text(CLEAN, encoding="utf-8")
+    heavy = {"numba", "scipy", "pydantic", "formulaic", "matplotlib", "pyreadstat", "clevercsv"}
+    code = f"import sys, fissure; fissure.read('t.csv'); print(sorted({heavy} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"

@@ -1,0 +1,1 @@
+"""What the likelihood regressions share: one Newton fit and one screening split search."""

@@ -1,0 +1,180 @@
+"""Bound the least loss of a set of rows from its gradient g and Hessian H at another set's optimum.
+
+With the step s = H⁻¹g and the decrement λ² = g′s, Newton's method expects to gain λ²/2.
+
+Proved. For the logistic, multinomial and Poisson losses, tilting each fitted mean by the factor
+1 − cᵢzᵢ′s gives a point of the dual problem, where H = Σ cᵢhᵢzᵢzᵢ′ for any 0 ≤ cᵢ ≤ 1. If no tilt
+exceeds ν < 1, weak duality limits the gain to λ²((1 − ν)·log(1 − ν) + ν)/ν². Here cᵢ shrinks the
+rows that lie far out, and is 0 for those added since H was last factorised.
+
+Tested. Any other loss is allowed the gain λ²/(1 − ρ), with ρ² = λ²/leeway, which is at least twice
+what Newton's method expects. An exponential loss can gain twice; the logarithm of a scale can gain
+without limit as ρ nears 1.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.models.regression.terms import Terms, spans, summed
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.kernel import kernel
+
+_FAR_OUT = 1.5  # times the root mean square length of a whitened row
+_STALE = 1.03  # a factor serves until the rows have grown by this much
+_NULL = 1e-9  # a pivot or gradient this small, relative to the rest, is zero
+_MOST_RHO = 0.8
+_LOSS, _LEEWAY, _GRADIENT = range(3)  # places in a row of sums; the Hessian follows the gradient
+
+
+class Guarantee(NamedTuple):
+    """What is known about a model's loss."""
+
+    nonnegative: bool = False  # so a set's least loss is no less than that of a subset
+    tilt: float = -1.0  # a tilt is at most this times |z|·|s|; negative if the bound is not proved
+
+
+class Local(NamedTuple):
+    """Some rows at one optimum."""
+
+    designs: Sequence[Floats]  # whitened, one for each predictor
+    terms: Terms
+    leeway: Floats
+
+
+class Screen:
+    """Turns rows into sums, and sums into a lower bound and an estimate of their least loss."""
+
+    def __init__(self, guarantee: Guarantee, ranks: Sequence[int]) -> None:
+        self._places, self._size = spans(ranks), sum(ranks)
+        self._predictor_of = np.repeat(np.arange(len(ranks)), ranks)
+        self._radius = _FAR_OUT * math.sqrt(ranks[0])
+        self._reach = guarantee.tilt * self._radius
+
+    def sums(self, local: Local) -> Floats:
+        """Return the loss, leeway, gradient and Hessian of some rows, in one flat array."""
+        loss, gradient, hessian = summed(iter([(local.designs, self._shrunk(local))]), self._places)
+        return np.concatenate([[loss, local.leeway.sum()], gradient, hessian.ravel()])
+
+    def empty(self) -> Floats:
+        """Return the sums of no rows."""
+        return np.zeros(_GRADIENT + self._size * (self._size + 1))
+
+    def running(self, sums: Floats, n_before: int, local: Local, ends: Ints) -> Floats:
+        """Add rows to `sums`, and return (2, n_ends): the bound and estimate after each end."""
+        terms = Terms(*map(np.ascontiguousarray, self._shrunk(local)))
+        leeway = np.require(local.leeway, np.float64, "CW")
+        rows = _Rows(np.concatenate(local.designs), self._predictor_of, *terms, leeway)
+        return _running(sums, n_before, rows, ends, self._reach)
+
+    def each(self, sums: Floats) -> Floats:
+        """Return (2, n_sets): the bound and estimate for each row of `sums`."""
+        return _each(sums, self._size, self._reach)
+
+    def _shrunk(self, local: Local) -> Terms:
+        if self._reach <= 0:
+            return local.terms
+        lengths = np.sqrt(np.einsum("ji,ji->i", local.designs[0], local.designs[0]))
+        shares = self._radius / np.maximum(lengths, self._radius)
+        return local.terms._replace(curvatures=local.terms.curvatures * shares)
+
+
+class _Rows(NamedTuple):
+    Z: Floats  # (n_parameters, n_rows)
+    predictor_of: Ints  # for each parameter
+    losses: Floats
+    slopes: Floats
+    curvatures: Floats
+    leeway: Floats
+
+
+@kernel
+def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, reach: float) -> Floats:
+    Z, predictor_of, losses, slopes, curvatures, leeway = rows
+    size = Z.shape[0]
+    found, factor, step = np.empty((2, ends.size)), np.empty((size, size)), np.empty(size)
+    at, refresh_at, largest = 0, 0.0, 0.0
+    for i in range(Z.shape[1]):
+        sums[_LOSS] += losses[i]
+        sums[_LEEWAY] += leeway[i]
+        for j in range(size):
+            z, a, first = Z[j, i], predictor_of[j], _GRADIENT + size * (j + 1)
+            sums[_GRADIENT + j] += z * slopes[a, i]
+            for k in range(j + 1):
+                sums[first + k] += z * Z[k, i] * curvatures[a, predictor_of[k], i]
+        if at < ends.size and ends[at] == i + 1:
+            if n_before + i >= refresh_at:
+                largest, refresh_at = _factorise(sums, factor), _STALE * (n_before + i)
+            found[0, at], found[1, at] = _bound(sums, factor, largest, reach, step)
+            at += 1
+    return found
+
+
+@kernel
+def _each(sums: Floats, size: int, reach: float) -> Floats:
+    found, factor, step = np.empty((2, len(sums))), np.empty((size, size)), np.empty(size)
+    for i in range(len(sums)):
+        largest = _factorise(sums[i], factor)
+        found[0, i], found[1, i] = _bound(sums[i], factor, largest, reach, step)
+    return found
+
+
+@kernel
+def _factorise(sums: Floats, factor: Floats) -> float:
+    """Fill in the Hessian's lower Cholesky factor, with reciprocals on the diagonal.
+
+    A null direction gets a column of zeros. Returns the Hessian's largest diagonal entry, or NaN
+    if it has a negative direction.
+    """
+    size, largest = len(factor), 0.0
+    for j in range(size):
+        largest = max(largest, sums[_GRADIENT + size * (j + 1) + j])
+    for j in range(size):
+        for k in range(j + 1):
+            rest = sums[_GRADIENT + size * (j + 1) + k]
+            for m in range(k):
+                rest -= factor[j, m] * factor[k, m]
+            if k < j:
+                factor[j, k] = rest * factor[k, k]
+            elif rest > _NULL * largest:
+                factor[j, j] = 1.0 / math.sqrt(rest)
+            elif rest >= -_NULL * largest:
+                factor[j, j] = 0.0
+            else:
+                return math.nan
+    return largest
+
+
+@kernel
+def _bound(
+    sums: Floats, factor: Floats, largest: float, reach: float, step: Floats
+) -> tuple[float, float]:
+    """Return a lower bound on the least loss and an estimate, or −∞ and ∞ if there are none."""
+    size, loss, leeway = len(factor), sums[_LOSS], sums[_LEEWAY]
+    decrement, unexplained = 0.0, 0.0
+    for j in range(size):
+        rest = sums[_GRADIENT + j]
+        for k in range(j):
+            rest -= factor[j, k] * step[k]
+        step[j] = rest * factor[j, j]
+        decrement += step[j] ** 2
+        if factor[j, j] == 0.0:
+            unexplained += rest**2
+    if not (unexplained <= _NULL**2 * largest * (abs(loss) + leeway) and decrement < math.inf):
+        return -math.inf, math.inf
+    estimate = loss - decrement / 2
+    if reach < 0.0:
+        rho = math.sqrt(decrement / leeway) if decrement > 0.0 else 0.0
+        return (loss - decrement / (1.0 - rho) if rho < _MOST_RHO else -math.inf), estimate
+    squared_length = 0.0
+    for j in range(size - 1, -1, -1):
+        rest = step[j]
+        for k in range(j + 1, size):
+            rest -= factor[k, j] * step[k]
+        step[j] = rest * factor[j, j]
+        squared_length += step[j] ** 2
+    nu = reach * math.sqrt(squared_length)
+    # The series of ((1 − ν)·log(1 − ν) + ν)/ν² is 1/2 + ν/6 + ν²/12 + ..., and sums to 1 at ν = 1.
+    return (loss - decrement * (0.5 + nu / 6 + nu * nu / 3) if nu < 1.0 else -math.inf), estimate

@@ -1,0 +1,123 @@
+"""The loss of a generalized linear model, half its deviance, for whole arrays of rows."""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from fissure.models.families import (
+    BINOMIAL,
+    GAMMA,
+    GAUSSIAN,
+    POISSON,
+    unit_deviance,
+    working_values,
+)
+from fissure.models.links import LOG, LOGIT, Link, apply_link, inverse_link
+from fissure.models.regression.terms import Terms
+from fissure.runtime.arrays import Floats
+from fissure.runtime.kernel import kernel
+
+_TINY = np.finfo(float).tiny
+
+
+def is_exponential(family: int, link: Link) -> bool:
+    """Whether this is logistic or log-linear Poisson regression."""
+    return (family, link.code) in ((BINOMIAL, LOGIT), (POISSON, LOG))
+
+
+def logistic_terms(y: Floats, eta: Floats, weights: Floats, *, binary: bool) -> Terms:
+    """Return the terms of logistic regression. `y` holds proportions, which may be all 0 or 1."""
+    odds = np.exp(-np.abs(eta))  # of the less likely outcome
+    larger = 1.0 / (1.0 + odds)
+    smaller = odds * larger
+    wrong = np.abs((eta > 0) - y)  # the share of the less likely outcome
+    losses = np.log1p(odds) + wrong * np.abs(eta)
+    if not binary:
+        losses += _times_log(y) + _times_log(1.0 - y)
+    slopes = (wrong - smaller) * np.where(eta > 0, weights, -weights)
+    return Terms.of_one(weights * losses, slopes, weights * smaller * larger)
+
+
+def poisson_terms(y: Floats, eta: Floats, weights: Floats) -> Terms:
+    """Return the terms of log-linear Poisson regression."""
+    means = np.exp(eta)
+    excess = means - y
+    losses = y * (np.log(np.maximum(y, _TINY)) - eta) + excess
+    return Terms.of_one(weights * losses, weights * excess, weights * means)
+
+
+def general_terms(
+    family: int, link: Link, y: Floats, eta: Floats, weights: Floats, *, expected: bool = False
+) -> Terms:
+    """Return the terms of any family and link, with the observed or the `expected` curvature."""
+    losses, slopes, *curvatures = weights * _unit_terms(family, link, _plain(y), _plain(eta))
+    return Terms.of_one(losses, slopes, curvatures[expected])
+
+
+def means_of(link: Link, eta: Floats) -> Floats:
+    """Return the inverse link of each predictor."""
+    return _means(link, _plain(eta))
+
+
+def predictors_of(link: Link, means: Floats) -> Floats:
+    """Return the link of each mean."""
+    return _predictors(link, _plain(means))
+
+
+def dispersion_cost(family: int, dispersion: Floats) -> Floats:
+    """Return the part of a case's negative log density that depends on the dispersion alone."""
+    cost = 0.5 * np.log(math.tau * dispersion)
+    if family != GAMMA:
+        return cost
+    shape = 1.0 / dispersion
+    exact = special.gammaln(shape) + shape * (1.0 - np.log(shape))
+    return np.where(shape < 200, exact, cost + dispersion / 12 - dispersion**3 / 360)  # Stirling
+
+
+def response_cost(family: int, y: Floats, trials: Floats | None = None) -> Floats:
+    """Return the part of a case's negative log density that depends on the response alone."""
+    if family == GAUSSIAN:
+        return np.zeros(len(y))
+    if family == POISSON:
+        return special.gammaln(y + 1) + y - _times_log(y)
+    if family != BINOMIAL:
+        return family / 2 * np.log(y)
+    if trials is None:
+        return np.zeros(len(y))
+    log_choose = -np.log1p(trials) - special.betaln(trials * y + 1, trials * (1 - y) + 1)
+    return -log_choose - trials * (_times_log(y) + _times_log(1.0 - y))
+
+
+def _times_log(values: Floats) -> Floats:
+    return values * np.log(np.maximum(values, _TINY))
+
+
+def _plain(values: Floats) -> Floats:
+    return np.require(values, np.float64, "CW")
+
+
+@kernel
+def _unit_terms(family: int, link: Link, y: Floats, eta: Floats) -> Floats:
+    terms = np.empty((4, y.size))
+    for i in range(y.size):
+        score, expected, observed = working_values(family, link, y[i], eta[i])
+        terms[0, i], terms[1, i] = unit_deviance(family, link, y[i], eta[i]) / 2, -score
+        terms[2, i], terms[3, i] = observed, expected
+    return terms
+
+
+@kernel
+def _means(link: Link, eta: Floats) -> Floats:
+    means = np.empty(eta.size)
+    for i in range(eta.size):
+        means[i] = inverse_link(link, eta[i])
+    return means
+
+
+@kernel
+def _predictors(link: Link, means: Floats) -> Floats:
+    eta = np.empty(means.size)
+    for i in range(means.size):
+        eta[i] = apply_link(link, means[i])
+    return eta

@@ -1,0 +1,227 @@
+"""The base of the node models that are fitted by Newton's method and split by screening."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.errors import FitError
+from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, NodeModel, symmetric_inverse
+from fissure.models.least_squares import linear_predictor
+from fissure.models.regression import search
+from fissure.models.regression.bounds import Guarantee, Local
+from fissure.models.regression.newton import Expansion, minimise, newton_step
+from fissure.models.regression.search import Optimum
+from fissure.models.regression.terms import Basis, Terms, chunks, spans, summed
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+_RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
+
+
+class Estimates(NamedTuple):
+    """A finished fit, in the parameters that Newton's method works on."""
+
+    parameters: Floats  # zero where not `estimated`
+    estimated: Bools
+    loss: float
+    covariance: Floats  # the inverse Hessian of the loss; zero where not `estimated`
+    runs_away: bool  # the loss still falls along some direction, however little
+    notes: tuple[str, ...]
+
+
+class Regression(NodeModel):
+    """A model in which each row's loss depends on a few linear predictors.
+
+    A subclass gives the `designs` of the predictors, the rows' `terms`, some `starts`, and `report`,
+    which turns the estimates into a `Fit`.
+    """
+
+    def designs(self, data: ModelData) -> Sequence[Floats]:
+        """Return the design of each predictor, as (n_rows, n_columns)."""
+        return (data.X,)
+
+    def bases(self, data: ModelData) -> Sequence[Basis]:
+        """Return the coordinates of each predictor that these rows can estimate."""
+        return [Basis.of(X, self.prior_weights(data)) for X in self.designs(data)]
+
+    def prior_weights(self, data: ModelData) -> Floats:
+        """Return what each row's loss is multiplied by."""
+        return data.weights
+
+    @abstractmethod
+    def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        """Return the rows' terms. `predictors` is (n_predictors, n_rows), without the offset."""
+
+    @abstractmethod
+    def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
+        """Yield rough values of each predictor, without the offset, the most promising first."""
+
+    @abstractmethod
+    def report(self, data: ModelData, estimates: Estimates) -> Fit:
+        """Return the fit that users see."""
+
+    def parameters(self, fit: Fit) -> Floats:
+        """Return the parameters that Newton's method works on."""
+        return np.where(np.isnan(fit.coefficients), 0.0, fit.coefficients)
+
+    def restart(self, parameters: Floats) -> Floats:
+        """Return where to start from, given the parameters of a fit to similar rows."""
+        return parameters
+
+    @property
+    def resolution(self) -> float:
+        """The loss for each case below which a fit counts as perfect."""
+        return 1e-3
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """What the split search may assume about the loss."""
+        return Guarantee()
+
+    def leeway(self, data: ModelData, terms: Terms) -> Floats:
+        """Return how far each row lets a Newton decrement grow before it stops being a guide."""
+        return data.weights
+
+    def masses(self, data: ModelData) -> Floats:
+        """Return what each row adds to the `mass` that `objective` takes."""
+        return data.weights
+
+    def objective(self, loss: Floats, mass: Floats) -> Floats:
+        """Return the objective from the loss, which it rises with, less any sum over rows."""
+        return loss
+
+    def predictors(self, data: ModelData, parameters: Floats) -> Floats:
+        """Return (n_predictors, n_rows), without the offset. NaN parameters count for nothing."""
+        designs = self.designs(data)
+        places = spans([X.shape[1] for X in designs])
+        pairs = zip(designs, places, strict=True)
+        return np.array([linear_predictor(X, parameters[place]) for X, place in pairs])
+
+    def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
+        problem = _Problem(self, data)
+        usable = start is not None and not start.separated
+        optimum, point = problem.solve(self.parameters(start) if start and usable else None)
+        with np.errstate(all="ignore"):
+            here = problem.expand(point)
+        if not here.is_finite:
+            raise FitError(f"The {self.title} fit overflows. Check the data for extreme values.")
+        whitener = problem.whitener
+        estimates = Estimates(
+            parameters=optimum.parameters,
+            estimated=whitener.any(axis=1),
+            loss=here.loss,
+            covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
+            runs_away=problem.largest_change(newton_step(here)) > _RUNAWAY,
+            notes=() if optimum.converged else (UNCONVERGED,),
+        )
+        return self.report(data, estimates)
+
+    def optimise(self, data: ModelData, start: Floats | None) -> Optimum:
+        """Minimise the loss and no more, which is all that a candidate split needs."""
+        return _Problem(self, data).solve(start)[0]
+
+    def check(self, data: ModelData, optimum: Optimum) -> None:
+        """Raise `FitError` if the loss has no lower limit, so that `optimum` means nothing."""
+
+    def local(self, data: ModelData, optimum: Optimum) -> Local:
+        """Return the terms of any rows at an optimum, for the split search."""
+        terms = self.terms(data, self.predictors(data, optimum.parameters))
+        return Local(_whitened(self, data, optimum.bases), terms, self.leeway(data, terms))
+
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        estimated, parameters = ~np.isnan(fit.coefficients), self.parameters(fit)
+        scores = np.empty((len(data), np.count_nonzero(estimated)))
+        for rows in chunks(0, len(data)):
+            part = data.take(rows)
+            with np.errstate(all="ignore"):
+                slopes = self.reported_slopes(part, self.predictors(part, parameters))
+            columns = [X.T * -slope for X, slope in zip(self.designs(part), slopes, strict=True)]
+            scores[rows] = np.concatenate(columns)[estimated].T
+        return scores
+
+    def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
+        """Return the slopes of the loss in the predictors that the coefficients stand for."""
+        return self.terms(data, predictors).slopes
+
+    def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
+        return search.best_cut(self._node(data.take(order), fit), cuts)
+
+    def grouping_search(
+        self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
+    ) -> GroupingSearch:
+        ordered = data.take(np.argsort(codes.astype(np.uint16), kind="stable"))
+        return search.Groupings(self._node(ordered, fit), np.bincount(codes, minlength=n_levels))
+
+    def _node(self, data: ModelData, fit: Fit) -> search.Node:
+        start = None if fit.separated else self.parameters(fit)
+        return search.Node(self, data, self.optimise(data, start), fit.objective)
+
+
+UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
+
+
+def blanked(values: Floats, estimated: Bools) -> Floats:
+    """Return coefficients or their covariance with NaN for those that are not estimated."""
+    return np.where(
+        estimated if values.ndim == 1 else np.outer(estimated, estimated), values, np.nan
+    )
+
+
+class _Problem:
+    """Some rows in whitened coordinates, where the Hessian is well conditioned."""
+
+    def __init__(self, model: Regression, data: ModelData) -> None:
+        self._model, self._data, self._bases = model, data, model.bases(data)
+        self._places = spans([basis.rank for basis in self._bases])
+        self._columns = spans([len(basis.whitener) for basis in self._bases])
+        parts = [data.take(rows) for rows in chunks(0, len(data))]
+        self._parts = [(part, _whitened(model, part, self._bases)) for part in parts]
+        self._mass = float(model.prior_weights(data).sum())
+        if not self._mass > 0:
+            raise FitError("The rows hold no trials, so there is nothing to fit.")
+        self.whitener = np.zeros((self._columns[-1].stop, self._places[-1].stop))
+        for basis, columns, place in zip(self._bases, self._columns, self._places, strict=True):
+            self.whitener[columns, place] = basis.whitener
+
+    def solve(self, start: Floats | None) -> tuple[Optimum, Floats]:
+        """Return the optimum, and the same point in whitened coordinates."""
+        resolution = self._model.resolution * self._mass
+        point, loss, converged = minimise(self.expand, self._starts(start), resolution)
+        optimum = Optimum(self.whitener @ point, loss, self._bases, converged)
+        self._model.check(self._data, optimum)
+        return optimum, point
+
+    def expand(self, point: Floats) -> Expansion:
+        terms = self._model.terms
+        parts = ((Zs, terms(part, self._predictors(Zs, point))) for part, Zs in self._parts)
+        return summed(parts, self._places)
+
+    def largest_change(self, step: Floats) -> float:
+        """Return the most that a step changes any predictor."""
+        return max(float(np.abs(self._predictors(Zs, step)).max()) for _, Zs in self._parts)
+
+    def _predictors(self, designs: Sequence[Floats], point: Floats) -> Floats:
+        return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])
+
+    def _starts(self, start: Floats | None) -> Iterator[Floats]:
+        if start is not None:
+            yield self._nearest(self._model.predictors(self._data, self._model.restart(start)))
+        for predictors in self._model.starts(self._data):
+            yield self._nearest(predictors)
+
+    def _nearest(self, predictors: Sequence[Floats | float] | Floats) -> Floats:
+        """Return the point whose predictors are closest to these, by least squares."""
+        weights = self._model.prior_weights(self._data) / self._mass
+        weighted, point = (
+            [values * weights for values in predictors],
+            np.zeros(self._places[-1].stop),
+        )
+        for rows, (_, designs) in zip(chunks(0, len(weights)), self._parts, strict=True):
+            for Z, values, place in zip(designs, weighted, self._places, strict=True):
+                point[place] += Z @ values[rows]
+        return point
+
+
+def _whitened(model: Regression, data: ModelData, bases: Sequence[Basis]) -> list[Floats]:
+    return [basis.whiten(X) for basis, X in zip(bases, model.designs(data), strict=True)]

@@ -1,0 +1,267 @@
+"""The split search: refit a few candidates, and rule out the rest by expanding around those fits.
+
+Each child of each open candidate has a lower bound on its least loss, and an estimate of it. A
+refit settles one child and tightens those near it. The search ends when every candidate is either
+refitted on both sides or bounded above the best, so it makes the choice of refitting them all.
+"""
+
+import bisect
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fissure.errors import FitError
+from fissure.models.base import TIE_TOLERANCE, Choice, ModelData, first_best
+from fissure.models.regression.bounds import Guarantee, Local, Screen
+from fissure.models.regression.terms import Basis, chunks
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+_MARGIN = 100 * TIE_TOLERANCE  # for ties, and for rounding in the bounds
+_REACH = 6  # a refit bounds the children with up to so many times more or fewer rows
+_BATCH_FLOATS = 2**20
+
+
+class Optimum(NamedTuple):
+    """The least loss of some rows."""
+
+    parameters: Floats
+    loss: float
+    bases: Sequence[Basis]
+    converged: bool
+    context: Any = None  # whatever else the model needs to expand other rows here
+
+
+class Screened(Protocol):
+    """What the search needs of a model. `Regression` explains each."""
+
+    @property
+    def guarantee(self) -> Guarantee: ...
+    def optimise(self, data: ModelData, start: Floats | None) -> Optimum: ...
+    def local(self, data: ModelData, optimum: Optimum) -> Local: ...
+    def masses(self, data: ModelData) -> Floats: ...
+    def objective(self, loss: Floats, mass: Floats) -> Floats: ...
+
+
+class Node:
+    """The rows to be split, and the model's optimum for all of them."""
+
+    def __init__(
+        self, model: Screened, data: ModelData, optimum: Optimum, objective: float
+    ) -> None:
+        self.model, self.data, self.optimum, self.objective = model, data, optimum, objective
+        self.masses = model.masses(data)
+        self.screen = Screen(model.guarantee, [basis.rank for basis in optimum.bases])
+        own = float(model.objective(np.array([optimum.loss]), np.array([self.masses.sum()]))[0])
+        self.constant = objective - own  # the sums over rows that `model.objective` leaves out
+        self.margin = _MARGIN * max(abs(objective), abs(own))
+        self.least_loss = 0.0 if model.guarantee.nonnegative else -math.inf
+
+    def refit(self, rows: Ints | Bools | slice, start: Optimum) -> Optimum | None:
+        """Return the optimum of some rows, with bases that span the node's, or None on failure."""
+        try:
+            optimum = self.model.optimise(self.data.take(rows), start.parameters)
+        except FitError:
+            return None
+        pairs = zip(optimum.bases, self.optimum.bases, strict=True)
+        return optimum._replace(bases=[own if own.rank == of.rank else of for own, of in pairs])
+
+    def sums(self, data: ModelData, start: int, stop: int, optimum: Optimum) -> Floats:
+        """Return the screen's sums over a range of rows."""
+        parts = (self.model.local(data.take(rows), optimum) for rows in chunks(start, stop))
+        return sum(map(self.screen.sums, parts), self.screen.empty())
+
+
+class _Children:
+    """One child of each open candidate."""
+
+    def __init__(self, node: Node, masses: Floats) -> None:
+        self.node, self.masses = node, masses
+        self.lower = np.full(len(masses), node.least_loss)
+        self.estimate = np.full(len(masses), np.inf)
+        self.doubt = np.full(len(masses), np.inf)  # about the estimate; −1 once refitted
+
+    def tighten(self, places: slice | Ints, lower: Floats, estimate: Floats) -> None:
+        """Take in what one expansion says. The estimate that is least in doubt is kept."""
+        doubt, known = estimate - lower, self.doubt[places]
+        self.lower[places] = np.where(
+            known < 0, self.lower[places], np.fmax(self.lower[places], lower)
+        )
+        better = (doubt < known) | ((known == np.inf) & (estimate < np.inf))
+        self.estimate[places] = np.where(better, estimate, self.estimate[places])
+        self.doubt[places] = np.fmin(doubt, known)
+
+    def settle(self, place: int, optimum: Optimum | None) -> None:
+        """Record a refit. A child that cannot be fitted has an infinite loss."""
+        self.lower[place] = self.estimate[place] = math.inf if optimum is None else optimum.loss
+        self.doubt[place] = -1.0
+
+    def keep(self, places: Ints) -> None:
+        """Forget the other candidates."""
+        self.masses, self.lower = self.masses[places], self.lower[places]
+        self.estimate, self.doubt = self.estimate[places], self.doubt[places]
+
+    def refine(self, place: int, *, exactly: bool) -> bool:
+        """Refit a child or, unless `exactly`, one that says much about it. False if that fails."""
+        raise NotImplementedError
+
+
+def _choose(node: Node, left: _Children, right: _Children) -> Choice:
+    def total(left_loss: Floats, right_loss: Floats) -> Floats:
+        objective = node.model.objective
+        return objective(left_loss, left.masses) + objective(right_loss, right.masses)
+
+    candidates, n_failed = np.arange(len(left.masses)), 0
+    while True:
+        lower = total(left.lower, right.lower)
+        settled = (left.doubt < 0) & (right.doubt < 0)
+        best = lower.min(initial=np.inf, where=settled)
+        contending = (lower <= best + node.margin) & (lower < np.inf)
+        if not contending.all():
+            places = np.flatnonzero(contending)
+            candidates, lower, settled = candidates[places], lower[places], settled[places]
+            left.keep(places)
+            right.keep(places)
+        if settled.all():
+            choice = first_best(lower + node.constant, node.objective)
+            index = None if choice.index is None else int(candidates[choice.index])
+            return Choice(index, choice.objective, n_failed)
+        estimates = total(np.fmax(left.estimate, left.lower), np.fmax(right.estimate, right.lower))
+        if best < np.inf:  # a promise counts only if it comes with a bound
+            estimates[settled | (left.doubt == np.inf) | (right.doubt == np.inf)] = np.inf
+        place = int(estimates.argmin())
+        if estimates[place] < best:
+            sides = [side for side in (left, right) if side.doubt[place] >= 0]
+            n_failed += not all(side.refine(place, exactly=True) for side in sides)
+        else:
+            place = int(np.where(settled, np.inf, lower).argmin())
+            side = left if left.doubt[place] >= right.doubt[place] else right
+            n_failed += not side.refine(place, exactly=False)
+
+
+def best_cut(node: Node, cuts: Ints) -> Choice:
+    """Choose among the splits of the node's rows, in their order, at the increasing `cuts`."""
+    with np.errstate(all="ignore"):
+        sizes = cuts.astype(np.int64)
+        left = _Ends(node, sizes, forward=True)
+        return _choose(node, left, _Ends(node, len(node.data) - sizes, forward=False))
+
+
+class _Ends(_Children):
+    """The children that hold the node's first rows, or else its last."""
+
+    def __init__(self, node: Node, sizes: Ints, *, forward: bool) -> None:
+        self._inward = slice(None, None, 1 if forward else -1)  # puts rows and children in order
+        super().__init__(node, node.masses[self._inward].cumsum()[sizes - 1])
+        self._forward, self._sizes, self._data = forward, sizes, node.data.take(self._inward)
+        self._fitted, self._optima = [0, len(node.data)], {len(node.data): node.optimum}
+        self._expand(node.optimum, 0, len(node.data))
+
+    def keep(self, places: Ints) -> None:
+        super().keep(places)
+        self._sizes = self._sizes[places]
+
+    def refine(self, place: int, *, exactly: bool) -> bool:
+        at = bisect.bisect(self._fitted, self._sizes[place])
+        smaller, larger = self._fitted[at - 1 : at + 1]
+        if not exactly:
+            size = int(self._sizes[place])
+            near = self._between(max(smaller, size // _REACH), min(larger, size * _REACH))
+            doubtful = np.flatnonzero(self.doubt[near] >= self.doubt[place] / 4)
+            place = near.start + int(doubtful[len(doubtful) // 2])
+        size, n_rows = int(self._sizes[place]), len(self._data)
+        # Whatever is infinite for a larger child is so for this one, but not the other way.
+        start = self._optima[larger]
+        optimum = self.node.refit(
+            slice(size) if self._forward else slice(n_rows - size, None), start
+        )
+        self.settle(place, optimum)
+        self._fitted.insert(at, size)
+        self._optima[size] = optimum or start
+        if optimum is not None:
+            self._expand(optimum, max(smaller, size // _REACH), min(larger, size * _REACH))
+        return optimum is not None
+
+    def _between(self, smaller: int, larger: int) -> slice:
+        """Return the places of the children whose sizes lie strictly between two others."""
+        first, stop = np.searchsorted(self._sizes[self._inward], (smaller + 1, larger)).tolist()
+        n_open = len(self._sizes)
+        return slice(first, stop) if self._forward else slice(n_open - stop, n_open - first)
+
+    def _expand(self, optimum: Optimum, smaller: int, larger: int) -> None:
+        node, places = self.node, self._between(smaller, larger)
+        if (self.doubt[places] >= 0).any():
+            sizes = self._sizes[places][self._inward]
+            found, first = np.empty((2, len(sizes))), int(sizes[0]) - 1
+            first -= first % 512 * (first < 512)  # a short head is not worth a pass of its own
+            sums = node.sums(self._data, 0, first, optimum)
+            for rows in chunks(first, int(sizes[-1])):
+                ends = slice(*np.searchsorted(sizes, (rows.start + 1, rows.stop + 1)))
+                local = node.model.local(self._data.take(rows), optimum)
+                found[:, ends] = node.screen.running(
+                    sums, rows.start, local, sizes[ends] - rows.start
+                )
+            self.tighten(places, *found[:, self._inward])
+        if node.model.guarantee.nonnegative:
+            finite = np.where(self.lower < np.inf, self.lower, 0.0)[self._inward]
+            rising = np.maximum.accumulate(finite)[self._inward]
+            np.maximum(self.lower, rising, out=self.lower, where=self.doubt >= 0)
+
+
+class Groupings:
+    """Chooses among groupings of levels. The node's rows are sorted by level."""
+
+    def __init__(self, node: Node, counts: Ints) -> None:
+        self.node, self.counts = node, counts
+        self._edges = np.append(0, counts.cumsum()).tolist()
+        self.masses = np.bincount(
+            np.repeat(np.arange(len(counts)), counts), node.masses, len(counts)
+        )
+        with np.errstate(all="ignore"):
+            self.at_node = self.level_sums(node.optimum)
+
+    def level_sums(self, optimum: Optimum) -> Floats:
+        """Return the screen's sums for each level."""
+        ranges = zip(self._edges, self._edges[1:], strict=False)
+        return np.array([self.node.sums(self.node.data, *ends, optimum) for ends in ranges])
+
+    def __call__(self, candidates: Bools) -> Choice:
+        with np.errstate(all="ignore"):
+            left, right = _Groups(self, candidates), _Groups(self, ~candidates)
+            left.other, right.other = right, left
+            return _choose(self.node, left, right)
+
+
+class _Groups(_Children):
+    """The children that hold some levels."""
+
+    other: "_Groups"  # a group on one side may be much like one on the other
+
+    def __init__(self, levels: Groupings, groups: Bools) -> None:
+        super().__init__(levels.node, groups @ levels.masses)
+        self._levels, self._groups = levels, groups
+        self.expand(levels.at_node)
+
+    def keep(self, places: Ints) -> None:
+        super().keep(places)
+        self._groups = self._groups[places]
+
+    def refine(self, place: int, *, exactly: bool) -> bool:
+        rows = np.repeat(self._groups[place], self._levels.counts)
+        optimum = self.node.refit(rows, self.node.optimum)
+        self.settle(place, optimum)
+        if optimum is not None and len(self._groups) > 2:
+            level_sums = self._levels.level_sums(optimum)
+            self.expand(level_sums)
+            self.other.expand(level_sums)
+        return optimum is not None
+
+    def expand(self, level_sums: Floats) -> None:
+        """Tighten every group from the sums of each level at one optimum."""
+        invalid = ~np.isfinite(level_sums).all(axis=1)
+        level_sums = np.where(invalid[:, np.newaxis], 0.0, level_sums)
+        places = np.flatnonzero((self.doubt >= 0) & ~self._groups[:, invalid].any(axis=1))
+        for batch in np.array_split(places, 1 + len(places) * level_sums.shape[1] // _BATCH_FLOATS):
+            sums = self._groups[batch].astype(np.float64) @ level_sums
+            self.tighten(batch, *self.node.screen.each(sums))

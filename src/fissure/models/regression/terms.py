@@ -1,0 +1,90 @@
+"""A loss that is a sum over rows, each of which sees the parameters through linear predictors.
+
+Arrays here have rows on their last axis, so that NumPy's loops run along them.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.models.least_squares import least_squares
+from fissure.models.regression.newton import Expansion
+from fissure.runtime.arrays import Bools, Floats
+
+CHUNK_ROWS = 8192  # the temporaries of so many rows stay in the cache
+_ALIASING_TOLERANCE = 1e-11  # as in R's glm
+
+
+class Terms(NamedTuple):
+    """Each row's weighted loss, and its derivatives in the predictors."""
+
+    losses: Floats  # (n_rows,)
+    slopes: Floats  # (n_predictors, n_rows)
+    curvatures: Floats  # (n_predictors, n_predictors, n_rows)
+
+    @classmethod
+    def of_one(cls, losses: Floats, slopes: Floats, curvatures: Floats) -> "Terms":
+        """Return the terms of a model with one predictor, from flat arrays."""
+        return cls(losses, slopes[np.newaxis], curvatures[np.newaxis, np.newaxis])
+
+
+class Basis(NamedTuple):
+    """Coordinates in which a design's columns are uncorrelated, with mean square one."""
+
+    whitener: Floats  # (n_columns, rank); the rows of aliased columns are zero
+
+    @classmethod
+    def of(cls, X: Floats, weights: Floats) -> "Basis":
+        """Return the basis of a design, with R's rule for aliased columns."""
+        solution = least_squares(X, weights, weights, _ALIASING_TOLERANCE)
+        return cls(solution.whitener * np.sqrt(weights.sum()))
+
+    @property
+    def rank(self) -> int:
+        """The number of columns that are not aliased."""
+        return self.whitener.shape[1]
+
+    @property
+    def estimated(self) -> Bools:
+        """Which columns are not aliased."""
+        return self.whitener.any(axis=1)
+
+    def whiten(self, X: Floats) -> Floats:
+        """Return a design in these coordinates, as (rank, n_rows)."""
+        return self.whitener.T @ X.T
+
+
+CONSTANT = Basis(np.ones((1, 1)))  # of a predictor that is one parameter, such as a scale
+
+
+def constant_design(n_rows: int) -> Floats:
+    """Return the design of a predictor that is the same in every row."""
+    return np.ones((n_rows, 1))
+
+
+def chunks(start: int, stop: int) -> Iterator[slice]:
+    """Cover a range of rows with slices of at most `CHUNK_ROWS`."""
+    return (slice(at, min(at + CHUNK_ROWS, stop)) for at in range(start, stop, CHUNK_ROWS))
+
+
+def spans(widths: Sequence[int]) -> list[slice]:
+    """Return the place of each predictor's parameters among all of them."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(widths, initial=0))]
+
+
+def summed(parts: Iterator[tuple[Sequence[Floats], Terms]], places: Sequence[slice]) -> Expansion:
+    """Add up chunks of rows, each with a whitened design for every predictor and its terms."""
+    size = places[-1].stop
+    loss, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
+    for designs, terms in parts:
+        loss += float(terms.losses.sum())
+        for a, (Z, place) in enumerate(zip(designs, places, strict=True)):
+            gradient[place] += Z @ terms.slopes[a]
+            for b in range(a + 1):
+                block = Z @ (designs[b] * terms.curvatures[a, b]).T
+                hessian[place, places[b]] += block
+                if b < a:
+                    hessian[places[b], place] += block.T
+    return Expansion(loss, gradient, hessian)

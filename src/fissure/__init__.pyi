@@ -17,6 +17,7 @@ from .api.model_tree import ModelTree as ModelTree
 from .api.model_tree import model_tree as model_tree
 from .api.scoring import score_batches as score_batches
 from .api.search import Search as Search
+from .api.selection_search import selection_search as selection_search
 from .api.tree import Tree as Tree
 from .data.reading import read as read
 from .data.types import Nominal as Nominal

@@ -32,3 +32,4 @@ TREE_DEPTH = Limit(200, "levels of depth", "Set max_depth, or raise the minimum 
 MODEL_FILE_BYTES = Limit(256 * 2**20, "bytes", "Prune the tree before saving it.")
 SEARCH_COLUMNS = Limit(200, "coefficients", "Use fewer terms, or pool rare levels.")
 START_SUBSETS = Limit(2_000_000, "subsets to try", "Give n_subsets a smaller number.")
+SELECTION_TERMS = Limit(40, "terms to choose among", "Name some in keep, or use fewer.")

@@ -111,7 +111,7 @@ class Search(Result):
         return search_tables.steps(self.record.trace)
 
     def envelopes(self, levels: Any = (0.01, 0.5, 0.99, 0.999, 0.9999, 0.99999)) -> pd.DataFrame:
-        """Return the monitored statistic by m, its normal score, and its quantiles in clean data."""
+        """Return the monitored statistic by m, with its normal score and its envelopes."""
         levels = np.atleast_1d(levels).tolist()
         for level in levels:
             check_number("A level", level, 1e-12, 1 - 1e-12)
@@ -136,13 +136,13 @@ class Search(Result):
         return search_tables.reweighted(self.record, level, cut_off)
 
     def plot(self, kind: str = "overview", **options: Any) -> Figure:
-        """Return a picture of the search. The manual's gallery lists the kinds and their options."""
+        """Return a picture of the search. The manual's gallery lists the kinds and options."""
         from fissure.views.plots.searches import plot_search
 
         return plot_search(self.record, kind, **options)
 
     def _page(self, **options: Any) -> Page:
-        from fissure.views.report.searches import search_page
+        from fissure.views.report.search import search_page
 
         return search_page(self.record, **options)
 

@@ -152,7 +152,7 @@ def plain_extremes(rows: Ints, values: Floats, inside: Bools) -> tuple[float, fl
 
 @kernel
 def kth_smallest(values: Floats, size: int, k: int) -> float:
-    """Return the value of rank `k`, from 0, among the first `size`, and move smaller ones before it.
+    """Return the value of rank `k`, from 0, among the first `size`, with smaller ones moved first.
 
     This is Hoare's selection. The values must not be NaN.
     """

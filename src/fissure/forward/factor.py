@@ -1,7 +1,7 @@
 """The least-squares fit to a subset, kept up to date as rows enter and leave.
 
 The fit is the triangular R with R'R = [X y]'[X y] over the subset. A row enters by plane rotations
-and leaves by hyperbolic ones. Only leaving loses digits, so R is built afresh when enough have gone.
+and leaves by hyperbolic ones. Only leaving loses digits, so R is rebuilt when enough have gone.
 """
 
 from typing import NamedTuple

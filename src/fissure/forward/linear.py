@@ -14,10 +14,12 @@ from fissure.forward.factor import Factor, new_factor
 from fissure.forward.linear_start import robust_start
 from fissure.forward.linear_steps import advance_linear, new_stepper
 from fissure.forward.loop import run_search
+from fissure.forward.options import SearchOptions
 from fissure.forward.records import Flag, Path, Setup
 from fissure.forward.replay import Fits, fits_along, sums_along
 from fissure.forward.subsets import require_full_rank, require_usable_start
 from fissure.forward.trace import Trace
+from fissure.forward.verdict import judge
 from fissure.models.base import Fit, ModelData
 from fissure.models.least_squares import linear_predictor
 from fissure.models.linear import Linear
@@ -27,6 +29,7 @@ _TIE = 1e-9  # of the response's spread
 _TIE_IN_NOISE = 1e-6  # of the residuals' spread
 _ROUNDING = 64 * np.finfo(float).eps
 _PROBED_ROWS = 2_000
+_QUICK_SUBSETS = 300
 _LARGEST, _SMALLEST = 1e140, 1e-140  # beyond these, squares overflow or lose their digits
 
 
@@ -127,11 +130,17 @@ class LinearTrace(Trace):
 
 
 def search_linear(
-    X: Floats, y: Floats, names: Sequence[str], setup: Setup, *, checked: bool = False
+    X: Floats,
+    y: Floats,
+    names: Sequence[str],
+    setup: Setup,
+    *,
+    checked: bool = False,
+    until: int | None = None,
 ) -> LinearTrace:
     """Search the regression of `y` on the finite columns `X`, any intercept first.
 
-    `checked` says that `check_regression` has passed the design.
+    `checked` says that `check_regression` has passed the design. `until` ends the search early.
     """
     if not checked:
         check_regression(X, y, names)
@@ -140,8 +149,8 @@ def search_linear(
         require_usable_start(factor.X, setup.start)
     start = robust_start(factor, setup) if setup.start is None else setup.start
     tolerance = _tolerance(factor, start)
-    stepper = new_stepper(factor, len(start), n - len(start) + 1)
-    walk = run_search(stepper, start, n, tolerance, entry=advance_linear)
+    stepper = new_stepper(factor, len(start), (until or n) - len(start) + 1)
+    walk = run_search(stepper, start, n, tolerance, entry=advance_linear, until=until)
     path = Path(n_rows=n, moves=walk.moves, ends=walk.ends)
     s, statistic, largest = stepper.scales, walk.nearest, walk.farthest
     del walk, stepper
@@ -155,7 +164,7 @@ def search_linear(
     with np.errstate(all="ignore"):
         statistic /= s
         largest /= s
-    statistic[on_the_plane], statistic[-1] = 0.0, np.nan
+    statistic[on_the_plane], statistic[n - path.first :] = 0.0, np.nan
     return LinearTrace(
         names=tuple(names),
         setup=setup,
@@ -170,17 +179,34 @@ def search_linear(
     )
 
 
+def find_outliers(X: Floats, y: Floats, level: float = 0.01, seed: int = 0) -> Ints:
+    """Return the outliers of `y` on `X`, of which clean data show any with about chance `level`.
+
+    A level above 0.01 counts as that. This is for many small calls, so it tries fewer starts.
+    """
+    setup = Setup(options=SearchOptions(n_subsets=_QUICK_SUBSETS), seed=seed)
+    trace = search_linear(X, y, [f"x{j}" for j in range(X.shape[1])], setup)
+    path, first = trace.path, trace.monitor_from
+    verdict = judge(path, trace.statistic, trace.law, setup.options, first, level=level)
+    return trace.with_twins(verdict.outliers)
+
+
 def check_regression(X: Floats, y: Floats, names: Sequence[str]) -> None:
     """Refuse a design that is too wide or lacks rank, and values whose squares are not floats."""
     limits.SEARCH_COLUMNS.check(X.shape[1], "The model")
     for name, column in zip(("The response", *map(repr, names)), (y, *X.T), strict=True):
-        size = max(column.max(), -column.min())
-        if not size < _LARGEST or 0 < size < _SMALLEST:
-            raise DataError(
-                f"{name} reaches {size:g}, whose square cannot be computed with. Rescale it, or "
-                "mark such values as missing."
-            )
+        check_size(name, column)
     require_full_rank(X, names)
+
+
+def check_size(name: str, values: Floats) -> None:
+    """Refuse values whose squares overflow or vanish."""
+    size = max(values.max(), -values.min())
+    if not size < _LARGEST or 0 < size < _SMALLEST:
+        raise DataError(
+            f"{name} reaches {size:g}, whose square cannot be computed with. Rescale it, or mark "
+            "such values as missing."
+        )
 
 
 def _tolerance(factor: Factor, start: Ints) -> float:

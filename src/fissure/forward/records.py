@@ -1,16 +1,17 @@
 """What every forward search leaves behind. Rows count from 0 among those that were searched."""
 
 import enum
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
 from fissure.data.sample import Sample
 from fissure.forward.options import SearchOptions
-from fissure.runtime.arrays import Bools, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.options import check_number
 
 
@@ -111,7 +112,7 @@ class Verdict:
         stopping_size: The least sample size whose envelopes show an outlier.
         early_signal: A step before `monitor_from` that would have been a signal. The rows may
             then come from two populations of similar size.
-        threshold: The normal score that makes a signal, where simulation set it.
+        threshold: The `evidence` that makes a signal, where simulation set it.
     """
 
     outcome: Literal["clean", "outliers", "withdrawn", "unsupported", "untested"]
@@ -150,3 +151,32 @@ class Source:
     sample: Sample
     rules: str
     seed: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Strand:
+    """One of several searches of the same rows, with the test statistic monitored along it."""
+
+    label: str | float  # a term, a power or a model
+    path: Path
+    values: Floats  # by step; NaN where undefined
+
+    def at(self, m: int) -> float:
+        """Return the statistic at a step."""
+        return float(self.values[self.path.index(m)])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Panel(ABC):
+    """Several searches whose statistics are read side by side."""
+
+    kind: ClassVar[Literal["fan", "added_variable", "cp"]]
+    statistic_name: ClassVar[str]
+
+    source: Source
+    curves: tuple[Strand, ...]
+    best: str | float | None = None  # the label of the strand chosen, if the method chooses
+
+    @abstractmethod
+    def band(self, steps: Ints) -> tuple[Floats, Floats]:
+        """Return the limits that hold 99% of the statistic at each step, if its null is true."""

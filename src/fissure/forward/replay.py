@@ -95,7 +95,7 @@ def _fill_fits(
     centred: Floats,
     fits: Fits,
 ) -> None:
-    """Fill in some steps. `centred` carries the coefficients of the centred columns between them."""
+    """Fill in some steps. `centred` carries the coefficients of the centred columns onwards."""
     X, centres, triangle, p = factor.X, factor.centres, factor.triangle, centred.size
     whitener = np.zeros((p, p))
     for step in range(first, last):

@@ -123,7 +123,8 @@ class Trace(ABC):
         """The conclusions about coefficients that the outliers change."""
         if len(self.fits) < 2:
             return ()
-        return changes(self.fits["all"], self.fits["clean"], tested=not self.law.is_multivariate)
+        full, clean = self.fits["all"], self.fits["clean"]
+        return changes(full, clean, is_multivariate=self.law.is_multivariate)
 
     def envelope(self, level: float, steps: Ints | None = None) -> Floats:
         """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""

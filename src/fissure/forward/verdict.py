@@ -17,7 +17,8 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 
 FEWEST_STEPS = 4
 
-_SCORE = {level: NormalDist().inv_cdf(level / 100) for level in (1, 99, 99.9, 99.99, 99.999)}
+_NORMAL = NormalDist()
+_SCORE = {level: _NORMAL.inv_cdf(level / 100) for level in (1, 99, 99.9, 99.99, 99.999)}
 _STEPS_OF_A_DIP = 31
 _MANY_EXCEEDANCES = 10
 _SIZES_TRIED_IN_TURN = 128
@@ -43,6 +44,14 @@ def final_part(n_rows: int) -> int:
     return n_rows - int(13 * (n_rows / 200) ** 0.5)
 
 
+def evidence(scores: Floats | float, steps: Ints, n_rows: int) -> Floats:
+    """Handicap the normal scores of steps far from the end, where chance has many more tries.
+
+    One threshold on the result treats the last steps about as the published rule does.
+    """
+    return scores - np.minimum(0.7 * np.log(n_rows - steps), 2.0)
+
+
 def judge(
     path: Path,
     statistic: Floats,
@@ -50,10 +59,12 @@ def judge(
     options: SearchOptions,
     monitor_from: int,
     threshold: float | None = None,
+    level: float = 0.01,
 ) -> Verdict:
     """Find a signal in r(m), confirm it, and find the largest sample that is free of outliers.
 
-    A `threshold` replaces the rule for a signal: it is then the first normal score above that.
+    A `threshold` replaces the rule for a signal: it is then the first `evidence` above that.
+    A `level` below the rule's own 1% raises all the envelopes that a signal must pass.
     """
     n, first = path.n_rows, max(monitor_from, path.first)
     verdict = Verdict(
@@ -65,10 +76,13 @@ def judge(
     )
     if n - first < FEWEST_STEPS:
         return replace(verdict, outcome="untested")
-    curve = Curve(statistic[first - path.first : -1], first, law)
+    margin = max(0.0, -_NORMAL.inv_cdf(level) - _SCORE[99])
+    curve = Curve(statistic[first - path.first : -1], first, law, margin)
     verdict = apply_rule(verdict, curve, options)
     if verdict.clean_size < n:
         verdict = replace(verdict, outliers=np.flatnonzero(~path.inside(verdict.clean_size)))
+    if threshold is not None:
+        return verdict
     return replace(verdict, early_signal=_early_signal(path, statistic, law, first))
 
 
@@ -79,6 +93,7 @@ class Curve:
     values: Floats
     first: int
     law: Law
+    margin: float = 0.0  # added to the normal score of every envelope in `above`
 
     @property
     def n_rows(self) -> int:
@@ -94,7 +109,7 @@ class Curve:
 
     def above(self, level: float) -> Bools:
         """Return where r(m) exceeds an envelope, whose level is in per cent. NaN never does."""
-        return self.scores > _SCORE[level]
+        return self.scores > _SCORE[level] + self.margin
 
     def scores_among(self, steps: Ints, sizes: Ints | int) -> Floats:
         """Return the normal scores at some steps, as if the sample had only `sizes` rows."""
@@ -114,7 +129,7 @@ def apply_rule(verdict: Verdict, curve: Curve, options: SearchOptions) -> Verdic
     if verdict.threshold is None:
         signals, since = conditions, curve.first + 2
     else:
-        passed = curve.scores > verdict.threshold
+        passed = evidence(curve.scores, curve.steps, curve.n_rows) > verdict.threshold
         signals, since = {"above the threshold set by simulation": passed}, curve.first
     signal = curve.first_of(np.logical_or.reduce(list(signals.values())), since)
     if signal is None:
@@ -152,6 +167,7 @@ _BEYOND_THE_END = "above the 99% envelope of the last step"
 def _signal_conditions(curve: Curve) -> dict[str, Bools]:
     """Return where each condition for a signal holds, by its description."""
     n, m = curve.n_rows, curve.steps
+    last_level = _NORMAL.cdf(_SCORE[99] + curve.margin)
     central = m < min(final_part(n), n - 2)
     final = ~central & (m < n - 2)
     before_99, after_99 = neighbours(curve.above(99))
@@ -162,7 +178,7 @@ def _signal_conditions(curve: Curve) -> dict[str, Bools]:
         "above the 99.99% envelope three times running": central & thrice(curve.above(99.99)),
         "above the 99.9% envelope twice running": final & curve.above(99.9) & supported,
         "above the 99.9% envelope": (m == n - 2) & curve.above(99.9),
-        _BEYOND_THE_END: curve.values > curve.law.quantiles(0.99, n - 1, n),
+        _BEYOND_THE_END: curve.values > curve.law.quantiles(last_level, n - 1, n),
     }
 
 

@@ -139,13 +139,17 @@ def change_sentences(trace: Trace, digits: int = DIGITS) -> list[str]:
     sentences = []
     if changes := trace.changes:
         full, clean = wald(trace.fits["all"]), wald(trace.fits["clean"])
-        sentences = [_change_sentence(change, full, clean, digits) for change in changes]
+        changes = tuple(sorted(changes, key=lambda change: change.kind == "shift"))
+        sentences = [_change_sentence(c, full, clean, digits) for c in changes[:_MOST_NAMED]]
+        if rest := [change.term for change in changes[_MOST_NAMED:]]:
+            sentences.append(f"They also change {joined(rest)}.")
     elif has_outliers and len(trace.fits) < 2:
         which = "the other rows" if trace.fits else "these rows"
         sentences = [f"The model cannot be fitted to {which}, so there is nothing to compare."]
-    elif has_outliers and trace.fits["clean"].objective > 0:
-        tests = "" if trace.law.is_multivariate else "changes its sign or significance at 5%, or "
-        sentences = [f"With the outliers, no estimate {tests}moves by 2 standard errors."]
+    elif has_outliers and np.isfinite(wald(trace.fits["clean"]).t).any():
+        sentences = [
+            "The outliers change no sign or significance (at 5%), and no estimate by 2 s.e."
+        ]
     checks = (_check_sentence(check, has_outliers) for check in trace.checks())
     return [*sentences, *filter(None, checks)]
 
@@ -208,12 +212,16 @@ def fits_cells(trace: Trace, digits: int = DIGITS) -> list[tuple[str, ...]]:
         return []
     names = next(iter(fits.values())).names
     tested, scales = not trace.law.is_multivariate, trace.scale_name is not None
-    columns = [["" if tested else "mean of", *names, *[str(trace.scale_name)] * scales]]
+    # The correlations of many variables would swamp the table. summary() has them.
+    shown = [at for at, name in enumerate(names) if tested or not name.startswith("cor(")]
+    columns = [["", *(names[at] for at in shown), *[str(trace.scale_name)] * scales]]
     for name, fit in fits.items():
         tests = wald(fit)
         scale = math.sqrt(fit.objective / fit.residual_df) if fit.residual_df > 0 else math.nan
-        estimates = [*tests.estimates, *[scale] * scales]
+        estimates = [*tests.estimates[shown], *[scale] * scales]
         columns.append([f"  {titles[name]}", *(number(value, digits) for value in estimates)])
-        columns.append(["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales])
+        columns.append(
+            ["s.e.", *(number(value, 3) for value in tests.std_errors[shown]), *[""] * scales]
+        )
         columns += [["p", *map(_p, tests.p), *[""] * scales]] * tested
     return list(zip(*columns, strict=True))

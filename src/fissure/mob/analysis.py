@@ -208,6 +208,7 @@ class _Analysis:
                 rows=self.bud.rows,
                 scores=self.scores.values,
                 log_level=log_level,
+                min_child_size=1 if self.options.multiway else self.options.min_child_size or 1,
                 spread_may_vary=has_dispersion or self._tests_some_coefficients(),
                 seed=(*self.seed, index, number),
                 n_threads=self.n_threads,

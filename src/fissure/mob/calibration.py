@@ -47,6 +47,7 @@ class Calibration:
     rows: NodeRows
     scores: Floats
     log_level: float  # that this test's own p-value must reach
+    min_child_size: int
     spread_may_vary: bool  # whether the scores' variance can change while the tested part does not
     seed: tuple[int, ...]
     n_threads: int
@@ -147,7 +148,7 @@ class Calibration:
         values = values @ whitener_of(per_root_case(values, self.rows))[:, 1:]
         if not values.shape[1]:
             return False
-        statistic = self._statistic(values, self._cells)
+        statistic = self._statistic(values, self._cells, 0.0)
         return self.test.law(statistic, values.shape[1]) < _LOG_P_OF_UNEVEN_SPREAD
 
     @cached_property
@@ -162,17 +163,20 @@ class Calibration:
         )
         return Cells(merged.astype(np.int32)[of_row], np.bincount(merged[:-1], sizes))
 
-    def _statistic(self, scores: Floats, cells: Cells) -> float:
-        shares = cells.sizes / self.rows.size
-        return float(cell_statistics(cells.sums(scores)[np.newaxis], shares, self.test.form)[0])
+    def _statistic(self, scores: Floats, cells: Cells, floor: float) -> float:
+        shares, table = cells.sizes / self.rows.size, cells.sums(scores)[np.newaxis]
+        return float(cell_statistics(table, shares, self.test.form, floor)[0])
 
     def _resample(self, sampler: Sampler, stream: int) -> Verdict:
         """Make a short run of draws, and the full one if that leaves the decision open."""
         shares, form = self._coarse_cells.sizes / self.rows.size, self.test.form
+        # A level too small to be a child counts for less, or one outlier in it would hide the rest.
+        floor = self.min_child_size / self.rows.size
+        floor *= 1 - floor
         run = partial(
             permutation_test,
-            lambda generator, size: cell_statistics(sampler.draw(generator, size), shares, form),
-            self._statistic(self.scores, self._coarse_cells),
+            lambda source, size: cell_statistics(sampler.draw(source, size), shares, form, floor),
+            self._statistic(self.scores, self._coarse_cells, floor),
             seed=(*self.seed, stream),
             log_p_beyond=self.test.log_p,
             batch_size=min(max(_FLOATS_IN_A_BATCH // sampler.cost, 1), 250),

@@ -163,7 +163,7 @@ def _check_root(fit: Fit, options: ModelTreeOptions) -> None:
     if not estimated:
         raise FitError(
             "The model has no coefficient that these rows can estimate, so there is nothing to "
-            "test. Add an intercept or a regressor that varies."
+            f"test. {' '.join(fit.notes) or 'Add an intercept or a regressor that varies.'}"
         )
     for name in options.test_coefficients or ():
         if name not in estimated:

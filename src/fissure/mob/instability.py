@@ -136,7 +136,7 @@ class Tester:
         if len(present) < 2:
             return None
         sizes, sums = all_sizes[present], cell_sums(self.scores, codes, n_codes + 1)[present]
-        statistic = float(cell_statistics(sums[np.newaxis], sizes / self.rows.size, form)[0])
+        statistic = float(cell_statistics(sums[np.newaxis], sizes / self.rows.size, form, 0.0)[0])
         if form == BETWEEN_LEVELS:
             law, smallest = partial(_log_levels_tail, n_levels=len(sizes)), sizes.min()
         else:

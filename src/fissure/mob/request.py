@@ -135,5 +135,5 @@ def _prepare(request: Request, formula: Formula, frame: pd.DataFrame, names: lis
         weights=request.weights,
         weights_are_counts=request.weights_are_counts,
         also_complete=[*(names if drop else ()), *filter(None, [request.cluster])],
-        whole_responses=drop,
+        whole_responses=drop and not request.model.never_drops_partial_responses,
     )

@@ -40,10 +40,11 @@ def cell_sums(scores: Floats, cells: Ints, n_cells: int) -> Floats:
 
 
 @kernel
-def cell_statistics(sums: Floats, shares: Floats, form: int) -> Floats:
+def cell_statistics(sums: Floats, shares: Floats, form: int, floor: float) -> Floats:
     """Return the statistic of each table in `sums`, (n_tables, n_cells, k), once it is centred.
 
-    The shares are positive. They add to less than 1 if the cells leave out some of the node.
+    The shares are positive. They add to less than 1 if the cells leave out some of the node. Each
+    variance v is raised to at least `floor`, which limits what a few rows can contribute.
     """
     n_tables, n_cells, k = sums.shape
     whole = 0.0
@@ -66,9 +67,9 @@ def cell_statistics(sums: Floats, shares: Floats, form: int) -> Floats:
                 square = running[j] * running[j]
                 size = max(size, square) if form == LARGEST_ENTRY else size + square
             if form == BETWEEN_LEVELS:
-                statistics[table] += size / shares[cell]
+                statistics[table] += size / max(shares[cell], floor)
             else:
-                size *= whole / (before * (whole - before))
+                size /= max(before * (whole - before) / whole, floor)
                 statistics[table] = max(statistics[table], size)
     return statistics
 

@@ -112,6 +112,7 @@ class NodeModel(ABC):
     takes_offset: ClassVar[bool] = True
     takes_precision_part: ClassVar[bool] = False
     keeps_partial_responses: ClassVar[bool] = False  # drop a row only if every response is missing
+    never_drops_partial_responses: ClassVar[bool] = False  # not even under missing="drop"
     runs_in_threads: ClassVar[bool] = True  # False if its methods must be called one at a time
 
     @property

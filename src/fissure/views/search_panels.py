@@ -53,18 +53,26 @@ def panel_sentences(panel: Any) -> list[str]:
     raise TypeError(panel)
 
 
-def panel_text(panel: Panel) -> str:
-    """Return the printed form."""
+def panel_title(panel: Panel) -> str:
+    """Name the method."""
+    return _TITLES[panel.kind]
+
+
+def panel_cells(panel: Panel) -> tuple[list[str], list[list[str]]]:
+    """Write out the headings and rows of `panel_table`."""
     table = panel_table(panel).reset_index()
     header = [_HEADERS.get(name, name) for name in table]
     rows = [
         [f"{label:g}" if isinstance(label, float) else label, *map(_cell, values)]
         for label, *values in table.itertuples(index=False)
     ]
-    finding = paragraph(" ".join(panel_sentences(panel)))
-    return (
-        f"{heading(_TITLES[panel.kind], panel.source)}\n\n{finding}\n\n{text_table(header, rows)}"
-    )
+    return header, rows
+
+
+def panel_text(panel: Panel) -> str:
+    """Return the printed form."""
+    finding, table = paragraph(" ".join(panel_sentences(panel))), text_table(*panel_cells(panel))
+    return f"{heading(panel_title(panel), panel.source)}\n\n{finding}\n\n{table}"
 
 
 def panel_dict(panel: Panel) -> dict[str, Any]:

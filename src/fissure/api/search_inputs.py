@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fissure.data.design import Design
+from fissure.data.design import INTERCEPT, Design
 from fissure.data.encoding import infer_type
+from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Predictors, Response, Term, columns_of, parse_formula
 from fissure.data.sample import without_identifiers
 from fissure.data.table import as_frame, declared_types
@@ -76,6 +77,7 @@ def prepare_search(
         title="multivariate data" if is_multivariate else specification.model.title,
         response=", ".join(parsed.response.expressions),
         names=specification.design.names,
+        columns=_named_columns(prepared, parsed.response),
         labels=frame.index[positions] if prepared.sample.dropped else frame.index,
         positions=positions,
         sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
@@ -121,6 +123,15 @@ def _prepared(
     if not terms:
         raise FormulaError(f"The formula {formula.text!r} has nothing to fit. Name some columns.")
     return prepare(model, response, terms, frame, types, offset=offset), notes
+
+
+def _named_columns(prepared: Prepared, response: Response) -> dict[str, Floats]:
+    columns = dict(zip(prepared.specification.design.names, prepared.data.X.T, strict=True))
+    columns.pop(INTERCEPT, None)
+    if response.form != "none":
+        name = "share of " * (response.form == "cbind") + response.expressions[0]
+        columns[name] = prepared.data.y[:, 0]
+    return {display_name(name): values for name, values in columns.items()}
 
 
 def _require_numbers(

@@ -64,16 +64,16 @@ class SearchPanel(Result, Generic[Record]):
         """Return the printed table, with a row for each search."""
         return search_panels.panel_table(self.record)
 
-    def plot(self, **options: Any) -> Figure:
+    def plot(self, kind: str = "curves", **options: Any) -> Figure:
         """Return the curves with their band."""
         from fissure.views.plots.searches import plot_panel
 
-        return plot_panel(self.record, **options)
+        return plot_panel(self.record, kind, **options)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import panel_page
 
-        return panel_page(self.record, str(self), **options)
+        return panel_page(self.record, **options)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the searches as strict JSON values. Rows are given by their labels."""

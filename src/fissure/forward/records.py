@@ -2,6 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal
@@ -146,6 +147,7 @@ class Source:
     title: str  # the model in a sentence, such as "linear regression"
     response: str  # empty for multivariate data
     names: tuple[str, ...]  # of the design's columns, or of the variables
+    columns: Mapping[str, Floats]  # those but for an intercept, and then any response, for pictures
     labels: pd.Index  # of the rows searched
     positions: Ints  # of those rows in the table passed
     sample: Sample

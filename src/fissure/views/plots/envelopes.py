@@ -8,6 +8,7 @@ from matplotlib.lines import Line2D
 
 from fissure.distributions.envelopes import Law
 from fissure.forward.trace import Trace
+from fissure.forward.verdict import evidence
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import count
 from fissure.views.plots.steps import draw_band, set_limits, settled, some_steps, step_axis, thinned
@@ -49,9 +50,12 @@ def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> Key:
         set_limits(axes, [-3, 4.5], np.clip(shown, _LOWEST_SCORE, _HIGHEST_SCORE))
     low, high = axes.get_ylim()
     values = np.clip(values, 2 * low - high, 2 * high - low)  # an exact fit makes r(m) infinite
-    axes.plot(steps, values, color=INK, linewidth=1.3)
+    first_tested = np.searchsorted(steps, verdict.monitor_from) * (verdict.outcome != "untested")
+    axes.plot(steps[: first_tested + 1], values[: first_tested + 1], color=MUTED, linewidth=0.8)
+    axes.plot(steps[first_tested:], values[first_tested:], color=INK, linewidth=1.4)
     if verdict.threshold is not None and normal:
-        key.append((axes.axhline(verdict.threshold, color=RED, linewidth=0.8), "simulated limit"))
+        limits = verdict.threshold - evidence(np.zeros(len(steps)), steps, path.n_rows)
+        key.append((axes.plot(steps, limits, color=RED, linewidth=0.8)[0], "simulated limit"))
     if verdict.outcome != "untested":
         start = axes.axvline(verdict.monitor_from, color=MUTED, linewidth=0.8, linestyle=":")
         key.append((start, f"tested from m = {count(verdict.monitor_from)}"))

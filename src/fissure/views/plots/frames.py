@@ -18,6 +18,7 @@ from fissure.views.plots.style import GRID, MUTED
 TICK_SIZE = 7.0
 _TICK_GAP = 4.0
 _MOST_DIGITS = 15
+_MOST_NAMES_LISTED = 30
 _DAY = 86_400
 
 
@@ -84,15 +85,24 @@ def numeric_scale(
 
 def category_scale(names: Sequence[object], title: str, width: float) -> Scale:
     """Return an axis with categories at 0, 1, ... Names too long for `width` become numbers."""
-    labels, note, slot = list(map(str, names)), "", width / len(names) - 2
+    labels, slot = list(map(str, names)), width / len(names) - 2
     words = (word for label in labels for word in label.split())
     if any(text_width(word, TICK_SIZE) > slot for word in words) or any(
         len(Label.of(label, slot, size=TICK_SIZE).lines) > 3 for label in labels
     ):
-        listed = ", ".join(f"{at} {label}" for at, label in enumerate(labels, 1))
-        note = f"{title or 'Across'}: {listed}."
-        labels, slot = [str(at) for at in range(1, len(labels) + 1)], math.inf
-    return Scale(-0.5, len(labels) - 0.5, range(len(labels)), labels, title, slot, note)
+        return _numbered_scale(labels, title, slot + 2)
+    return Scale(-0.5, len(labels) - 0.5, range(len(labels)), labels, title, slot)
+
+
+def _numbered_scale(names: Sequence[str], title: str, slot: float) -> Scale:
+    listed = ", ".join(f"{at}\N{NO-BREAK SPACE}{name}" for at, name in enumerate(names, 1))
+    if len(names) > _MOST_NAMES_LISTED:
+        listed = f"numbered in order, from {names[0]} to {names[-1]}"
+    needed = text_width(str(len(names)), TICK_SIZE) + _TICK_GAP
+    step = next((step for step in (1, 2, 5, 10, 20, 50) if step * slot >= needed), 100)
+    ticks = range(step - 1, len(names), step)
+    note = f"{title or 'Across'}: {listed}."
+    return Scale(-0.5, len(names) - 0.5, ticks, [str(at + 1) for at in ticks], title, note=note)
 
 
 UNIT = Scale(0.0, 1.0)

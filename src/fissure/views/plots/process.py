@@ -36,10 +36,12 @@ def process_plot(tree: TreeRecord, node: Node, process: Process) -> Figure:
     """Draw the statistic along the variable, and each coefficient's part in it."""
     name = process.variable.name
     title = f"Do the coefficients change with {name}?"
-    subtitle = (
-        f"Node {node.id} ({Wording(tree).path(node)}): statistic {number(process.statistic, 3)}, "
-        f"adjusted p = {p_value(node.tests[name].log_p_adjusted)}."
-    )
+    subtitle = f"Node {node.id} ({Wording(tree).path(node)}): "
+    subtitle += f"statistic {number(process.statistic, 3)}"
+    if tree.honest:
+        subtitle += " in the rows that had no say in the splits."
+    else:
+        subtitle += f", adjusted p = {p_value(node.tests[name].log_p_adjusted)}."
     strongest = np.argsort(-np.abs(process.components).max(axis=0), kind="stable")
     shown = np.sort(strongest[:_MOST_COEFFICIENTS])
     if len(shown) < len(strongest):

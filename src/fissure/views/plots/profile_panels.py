@@ -15,6 +15,7 @@ from fissure.views.plots.sheet import KeyEntry
 from fissure.views.plots.style import BLUE, FAINT, PALETTE
 
 _WIDEST = 210.0
+_MOST_JOINED = 16
 
 
 def profile_panels(tree: TreeRecord, tips: Sequence[Node]) -> Panels | None:
@@ -50,7 +51,15 @@ def _panels(
     colours = [PALETTE[line % len(PALETTE)] for line in range(n_lines)]
     wanted = len(names) * (max(text_width(str(name), 7) for name in names) + 2.1)
     width = max(PANEL_WIDTH, wanted if wanted <= _WIDEST else min(8.0 * len(names), _WIDEST))
-    dot = 4.0 if len(names) <= 12 else 2.8
+    is_crowded = len(names) > _MOST_JOINED
+    dot = 2.8 if is_crowded else 4.0
+
+    def draw_shifts(frame: Frame, node: Node) -> None:
+        """Join each value to that of all cases, since among many a zigzag hides the change."""
+        overall, values = (tables[id].to_numpy()[:, 0] for id in (1, node.id))
+        frame.dots(positions, overall, FAINT, dot)
+        frame.whiskers(positions, overall, values, BLUE, 1.2)
+        frame.dots(positions, values, BLUE, dot)
 
     def draw(frame: Frame, node: Node) -> None:
         for overall in tables[1].to_numpy().T:
@@ -62,11 +71,12 @@ def _panels(
     key = [KeyEntry("this node", BLUE, "dot")]
     if n_lines > 1:
         key = [KeyEntry(f"threshold {at}", colour, "dot") for at, colour in enumerate(colours, 1)]
+    as_shifts = is_crowded and n_lines == 1
     return Panels(
-        draw=draw,
+        draw=draw_shifts if as_shifts else draw,
         values=numeric_scale([table.to_numpy() for table in tables.values()], value_title),
         positions=category_scale(names, position_title, width),
-        key=[*key, KeyEntry("all cases", FAINT, "dashes")],
+        key=[*key, KeyEntry("all cases", FAINT, "dot" if as_shifts else "dashes")],
         width=width,
         shows_estimates=True,
     )

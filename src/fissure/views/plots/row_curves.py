@@ -13,7 +13,7 @@ from fissure.errors import OptionError
 from fissure.forward.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.plots.regressor import spread_sample
-from fissure.views.plots.steps import End, label_ends, set_limits, settled, some_steps, step_axis
+from fissure.views.plots.steps import End, set_limits, settled, some_steps, step_axis
 from fissure.views.plots.style import BLUE, MUTED, RED, Key
 
 MOST_CURVES = 250  # with more rows, bands stand for the ordinary ones
@@ -64,17 +64,16 @@ def draw_row_curves(
     record: SearchRecord,
     followed: Followed,
     values_at: Callable[[int], Floats],
-    height: float,
     *,
     by_size: bool = False,
-) -> Key:
-    """Draw each followed row's values against the steps, and return the entries of a legend.
+) -> tuple[Key, list[End]]:
+    """Draw each followed row's values against the steps. Return a legend, and labels for the ends.
 
     The outliers are labelled or, if there are none or `by_size` asks, the rows that end highest.
     """
     trace, path = record.trace, record.trace.path
     clean, clean_size = trace.clean, trace.verdict.clean_size
-    most = 120 if path.n_rows <= 20_000 else 40
+    most = 120 if path.n_rows <= _ROWS_IN_BANDS else 32
     steps = some_steps(path.first, int(path.steps[-1]), most, [clean_size])
     others = np.flatnonzero(clean)
     others = others[spread_sample(len(others), 0 if followed.is_everyone else _ROWS_IN_BANDS)]
@@ -102,12 +101,12 @@ def draw_row_curves(
         for at, row in zip(named, followed.rows[named], strict=True)
         for ink in [MUTED if colours[at] == _ORDINARY else colours[at]]
     ]
-    label_ends(axes, ends, height)
     names = {RED: "outliers", BLUE: "highlighted", _ORDINARY: "other rows"}
     if not followed.is_everyone:
         names |= {_ORDINARY: "other extreme rows"}
         names |= {RED: "some outliers"} if (colours == RED).sum() < (~clean).sum() else {}
-    return [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours] + key
+    lines: Key = [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours]
+    return lines + key, ends
 
 
 def _draw_bands(axes: Axes, steps: Ints, values: Floats) -> Key:

@@ -1,8 +1,9 @@
 """The searched data, pair by pair, with the outliers marked."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.path import Path
 
 from fissure.errors import OptionError
 from fissure.forward.boxplot import bivariate_boxplot
+from fissure.forward.records import Source
 from fissure.forward.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import check_choice
@@ -29,6 +31,7 @@ from fissure.views.plots.style import BAND, BLUE, GRID, MARGIN, MUTED, RED, SKY
 
 _MOST_COLUMNS = 6
 _MOST_DOTS = 7500  # in all the panels together
+_FEWEST_DOTS = 60  # of a group, in each panel
 _ROWS_IN_A_BOXPLOT = 2000
 _WIDTH, _GAP, _LARGEST_CELL = 540.0, 6.0, 300.0
 
@@ -49,65 +52,65 @@ def scatter(
     record: SearchRecord, *, columns: Sequence[str] | None = None, highlight: Iterable[Any] = ()
 ) -> Figure:
     """Draw multivariate data with their bivariate boxplots, or a response by each regressor."""
-    trace: Any = record.trace
-    table = dict(zip(record.source.names, trace.X.T, strict=True))
-    if response := record.source.response:
-        table = {name: values for name, values in table.items() if np.ptp(values) > 0}
-    table, note = chosen_columns(table, columns)
-    if response:
-        table[response] = trace.y
-    followed, clean = followed_rows(record, highlight), trace.clean
-    n_panels = len(table) - 1 if response else len(table) * (len(table) - 1) // 2
-    most = _MOST_DOTS // max(n_panels, 3)
-    plain = np.ones(len(clean), dtype=bool)
-    plain[followed.rows] = False
+    followed, clean = followed_rows(record, highlight), record.trace.clean
+    is_plain = np.ones(len(clean), dtype=bool)
+    is_plain[followed.rows] = False
     groups = []
-    for members, share, look in (
-        (clean, most, ("other rows", MUTED)),
-        (~clean, most // 3, ("outliers", RED, "X", 5.0)),
-    ):
-        rest = np.flatnonzero(members & plain)
-        some = rest[spread_sample(len(rest), share)]
-        if len(some) < len(rest):
-            note += f" A sample of {count(len(some))} stands for the {look[0]}."
+    for members, look in ((clean, ("other rows", MUTED)), (~clean, ("outliers", RED, "X", 5.0))):
         own = np.setdiff1d(followed.rows[members[followed.rows]], followed.highlighted)
-        groups += [Dots(some, *look), Dots(own, *look, followed=True)]
+        groups += [Dots(np.flatnonzero(members & is_plain), *look), Dots(own, *look, followed=True)]
     groups.append(Dots(followed.highlighted, "highlighted", BLUE, "D", 5.0, followed=True))
-    return scatter_matrix("The data", subtitle(record), table, groups, note, bool(response))
+    return scatter_matrix("The data", subtitle(record), record.source, columns, groups)
 
 
-def chosen_columns(
-    table: Mapping[str, Floats], names: Sequence[str] | None
-) -> tuple[dict[str, Floats], str]:
-    """Return the columns asked for, or else the first few, with a sentence if some are left out."""
+def _chosen(source: Source, names: Sequence[str] | None) -> tuple[dict[str, Floats], str]:
+    """Return the columns asked for, or the first few, and any response; and what is left out."""
+    table, note = dict(source.columns), ""
+    response = dict([table.popitem()]) if source.response else {}
     if names is None:
-        note = f"The first {_MOST_COLUMNS} of {len(table)} columns are drawn."
-        first = dict(itertools.islice(table.items(), _MOST_COLUMNS))
-        return first, note * (len(table) > _MOST_COLUMNS)
-    names = [names] if isinstance(names, str) else list(names)
-    if not 1 <= len(names) <= 2 * _MOST_COLUMNS:
-        raise OptionError(f"columns has {len(names)} names. Give from 1 to {2 * _MOST_COLUMNS}.")
+        names = list(table)[:_MOST_COLUMNS]
+        if len(names) < len(table):
+            note = f"The first {len(names)} of {len(table)} columns are drawn."
+    else:
+        names = [names] if isinstance(names, str) else list(names)
+        if not 1 <= len(names) <= 2 * _MOST_COLUMNS:
+            raise OptionError(f"columns has {len(names)} names. Give 1 to {2 * _MOST_COLUMNS}.")
     for name in names:
         check_choice("A column", name, table)
-    return {name: table[name] for name in names}, ""
+    return {name: table[name] for name in names} | response, note
+
+
+def _sampled(groups: Sequence[Dots], n_panels: int) -> tuple[list[Dots], str]:
+    """Thin the groups that are not followed, and say so. A small one keeps enough to be seen."""
+    room = _MOST_DOTS // max(n_panels, 3)
+    share = min(room / max(sum(len(group.rows) for group in groups), 1), 1.0)
+    kept = [
+        group if group.followed else replace(group, rows=group.rows[spread_sample(size, most)])
+        for group in groups
+        for size in [len(group.rows)]
+        for most in [max(math.ceil(share * size), _FEWEST_DOTS)]
+        if size
+    ]
+    n_kept, n_all = (sum(len(group.rows) for group in some) for some in (kept, groups))
+    return kept, f"Of {count(n_all)} rows, {count(n_kept)} are drawn." * (n_kept < n_all)
 
 
 def scatter_matrix(
     title: str,
     under: str,
-    table: Mapping[str, Floats],
+    source: Source,
+    asked_for: Sequence[str] | None,
     groups: Sequence[Dots],
-    note: str = "",
-    last_is_response: bool = False,
     *,
     boxplots: bool = True,
 ) -> Figure:
-    """Draw each pair of columns once or, if the last is a response, that against each other one."""
+    """Draw each pair of columns once or, if there is a response, that against each other one."""
+    (table, left_out), last_is_response = _chosen(source, asked_for), bool(source.response)
     names, columns = list(table), list(table.values())
     if len(names) == 1:
         names, columns = ["row", *names], [np.arange(1.0, len(columns[0]) + 1), *columns]
         last_is_response = True
-    last, groups = len(names) - 1, [group for group in groups if len(group.rows)]
+    last = len(names) - 1
     boxplots &= not last_is_response
     if last_is_response:
         n_across = 2 if last == 4 else min(last, 3)
@@ -115,6 +118,7 @@ def scatter_matrix(
     else:
         n_across = last
         cells = {(y - 1, x): (x, y) for x, y in itertools.combinations(range(last + 1), 2)}
+    groups, thinned = _sampled(groups, len(cells))
     drawn = np.concatenate([group.rows for group in groups])
     n_ticks = 6 if n_across < 3 else 4
     scales = [numeric_scale([values[drawn]], n_ticks=n_ticks) for values in columns]
@@ -124,14 +128,17 @@ def scatter_matrix(
     gutter = max(scales[y].label_width for _, y in cells.values())
     left = MARGIN + max(titles[y].height for _, y in cells.values()) + 3 + gutter
     under_row = scales[0].label_height + max(titles[x].height for x, _ in cells.values()) + 4
-    across, down = cell + 2 * _GAP + 2, height + (under_row + _GAP if last_is_response else 2 * _GAP)
+    across, down = (
+        cell + 2 * _GAP + 2,
+        height + (under_row + _GAP if last_is_response else 2 * _GAP),
+    )
     width = left + n_across * across - _GAP + MARGIN
 
     sheet = Sheet()
     key = {g.name: KeyEntry(g.name, g.colour, "dot", g.marker) for g in groups}
     contours = [KeyEntry("inner half", BAND), KeyEntry("99% contour", SKY, "line")] * boxplots
     top = sheet.key([*key.values(), *contours], sheet.heading(title, under, width), width)
-    top = sheet.note(note.strip(), top, width) + 8
+    top = sheet.note(f"{left_out} {thinned}".strip(), top, width) + 8
     for (row, place), (x, y) in cells.items():
         box = Box(left + place * across, top + row * down, cell, height)
         frame = Frame(sheet, box, scales[x], scales[y])

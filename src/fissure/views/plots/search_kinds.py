@@ -15,7 +15,14 @@ from fissure.views.formats import count, counted
 from fissure.views.plots.envelopes import draw_statistic, shade_outliers
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.row_curves import draw_row_curves, followed_rows
-from fissure.views.plots.steps import draw_band, draw_curve, set_limits, settled, step_axis
+from fissure.views.plots.steps import (
+    draw_band,
+    draw_curve,
+    label_ends,
+    set_limits,
+    settled,
+    step_axis,
+)
 from fissure.views.plots.style import BLUE, Key, add_key, subplots
 
 _MOST_TERMS = 9
@@ -47,17 +54,14 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def available_kinds(trace: Trace) -> list[str]:
-    """Return the kinds of picture that a search's model has the quantities for."""
-    has = {
-        "t": trace.t_values is not None,
-        "fit": any(name in trace.curves for name in _FIT_CURVES),
-        "leverage": "leverage" in trace.row_values(trace.path.n_rows),
-        "cook": any(name in trace.curves for name in _COOK_CURVES),
-        "link": "link_test" in trace.curves,
-    }
-    always = ["overview", "statistic", "residuals", "coefficients", "scatter"]
-    return always + [kind for kind, is_there in has.items() if is_there]
+def has_kind(trace: Trace, kind: str) -> bool:
+    """Say whether a search's model has the quantities for a kind of picture."""
+    if kind == "t":
+        return trace.t_values is not None
+    if kind == "leverage":
+        return "leverage" in trace.row_values(trace.path.n_rows)
+    needs = {"fit": _FIT_CURVES, "cook": _COOK_CURVES, "link": ("link_test",)}.get(kind)
+    return needs is None or any(name in trace.curves for name in needs)
 
 
 def subtitle(record: SearchRecord) -> str:
@@ -73,7 +77,8 @@ def overview(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance above the monitored statistic."""
     trace, title = record.trace, f"Forward search: {record.source.title}"
     figure, (above, below) = subplots(title, subtitle(record), n_panels=2, size=(7.5, 5.6))
-    key = draw_row_curves(above, record, followed_rows(record, highlight), trace.residuals, 125)
+    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), trace.residuals)
+    label_ends(above, ends, 135)
     above.set(title=capitalised(f"{words(trace.residual_name)}s"), xlabel="")
     shade_outliers(above, trace)
     key += draw_statistic(below, trace, normal=False)
@@ -96,7 +101,8 @@ def residuals(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     trace = record.trace
     title = capitalised(f"{words(trace.residual_name)}s")
     figure, (axes,) = subplots(title, subtitle(record), size=(7.5, 4.4))
-    key = draw_row_curves(axes, record, followed_rows(record, highlight), trace.residuals, 220)
+    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), trace.residuals)
+    label_ends(axes, ends, 230)
     add_key(figure, key + shade_outliers(axes, trace))
     return figure
 
@@ -110,8 +116,9 @@ def leverage(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
 
     followed = followed_rows(record, highlight, leverages(trace.path.n_rows))
     figure, (axes,) = subplots("Leverage of the rows in the subset", subtitle(record))
-    key = draw_row_curves(axes, record, followed, leverages, 180, by_size=True)
+    key, ends = draw_row_curves(axes, record, followed, leverages, by_size=True)
     axes.set_ylim(bottom=0)
+    label_ends(axes, ends, 180)
     add_key(figure, key + shade_outliers(axes, trace))
     return figure
 

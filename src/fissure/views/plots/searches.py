@@ -1,15 +1,20 @@
 """The pictures of the forward searches: one entry point for each kind of result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from fissure.errors import OptionError, listing
+from fissure.forward.records import Panel
 from fissure.forward.trace import SearchRecord
+from fissure.runtime.options import check_choice
 from fissure.views.plots import search_kinds
 from fissure.views.plots.kinds import draw_kind
+from fissure.views.plots.links import links_plot
 from fissure.views.plots.scatter_matrix import scatter
+from fissure.views.plots.strands import panel_plot
+from fissure.views.plots.style import styled
 
 _KINDS: dict[str, Callable[..., Figure]] = {
     "overview": search_kinds.overview,
@@ -25,11 +30,29 @@ _KINDS: dict[str, Callable[..., Figure]] = {
 }
 
 
-def plot_search(record: SearchRecord, kind: str | None = None, **options: Any) -> Figure:
-    """Draw one kind of picture of a search. The default is the overview."""
-    kind = "overview" if kind is None else kind
-    if kind in tuple(_KINDS) and kind not in (known := search_kinds.available_kinds(record.trace)):
+def plot_search(record: SearchRecord, kind: str = "overview", **options: Any) -> Figure:
+    """Draw one kind of picture of a search."""
+    check_choice("kind", kind, _KINDS)
+    if not search_kinds.has_kind(record.trace, kind):
+        known = [other for other in _KINDS if search_kinds.has_kind(record.trace, other)]
         raise OptionError(
             f"A search of {record.source.title} has no {kind!r} plot. Choose from {listing(known)}."
         )
     return draw_kind(_KINDS, kind, (record,), options)
+
+
+def plot_panel(panel: Panel, kind: str = "curves", **options: Any) -> Figure:
+    """Draw the fan, the added-variable t statistics or Cp."""
+    return draw_kind({"curves": panel_plot}, kind, (panel,), options)
+
+
+@styled
+def plot_links(records: Mapping[str, SearchRecord]) -> Figure:
+    """Draw searches of one generalised linear model side by side, each under its name."""
+    for name, record in records.items():
+        if not search_kinds.has_kind(record.trace, "link"):
+            raise OptionError(
+                f"The search {name!r} is of {record.source.title}, which has no link to test. "
+                "Give searches of generalised linear models."
+            )
+    return links_plot(records)

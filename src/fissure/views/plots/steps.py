@@ -72,9 +72,9 @@ def step_axis(axes: Axes, steps: Ints, *, labelled: bool = True, n_ticks: int = 
         axes.set_xlabel("subset size m")
 
 
-def settled(steps: Ints, values: Floats) -> Floats:
+def settled(steps: Ints, values: Floats, unsettled: float = _UNSETTLED) -> Floats:
     """Return a curve, or one in each column, without the unstable start of the search."""
-    return values[steps >= steps[0] + _UNSETTLED * (steps[-1] - steps[0])]
+    return values[steps >= steps[0] + unsettled * (steps[-1] - steps[0])]
 
 
 def set_limits(axes: Axes, *parts: ArrayLike) -> None:
@@ -94,9 +94,10 @@ class End(NamedTuple):
     text: str
     colour: str
     gid: str | None = None
+    bold: bool = False
 
 
-def label_ends(axes: Axes, ends: Sequence[End], height: float) -> None:
+def label_ends(axes: Axes, ends: Sequence[End], height: float, width: float = 96) -> None:
     """Label curves in the margin, as near their ends as they can be without touching.
 
     `height` is the least that the axes will have, in points. Labels that it has no room for are
@@ -105,7 +106,7 @@ def label_ends(axes: Axes, ends: Sequence[End], height: float) -> None:
     low, high = axes.get_ylim()
     placed, used = [], 0.0
     for end in ends:
-        lines = wrap(end.text, 96, SMALL_SIZE, most_lines=2)
+        lines = wrap(end.text, width, SMALL_SIZE, bold=end.bold, most_lines=2)
         size = len(lines) * SMALL_SIZE * LEADING / height
         if not np.isnan(end.value) and used + size <= 1:
             used += size
@@ -123,6 +124,7 @@ def label_ends(axes: Axes, ends: Sequence[End], height: float) -> None:
             va="center",
             size=SMALL_SIZE,
             color=end.colour,
+            weight=700 if end.bold else 400,
             gid=end.gid,
             arrowprops={"arrowstyle": "-", "color": FAINT, "lw": 0.6, **_LEADER},
         )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import matplotlib.style
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
@@ -57,6 +58,8 @@ _SETTINGS: dict[str, Any] = {
     "grid.linewidth": 0.6,
     "lines.linewidth": 1.4,
     "legend.frameon": False,
+    "legend.borderaxespad": 1.0,
+    "legend.columnspacing": 1.5,
     "legend.fontsize": SMALL_SIZE,
     "svg.fonttype": "none",
     "svg.hashsalt": "fissure",  # the same picture gives the same bytes
@@ -169,13 +172,18 @@ def subplots(
 
 
 def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Put a legend under the panels, in as many columns as fit."""
+    """Put a legend under the panels, in as many columns as fit, with each label once."""
+    entries = list({label: (mark, label) for mark, label in entries}.values())
     if not entries:
         return
     room = figure.get_figwidth() * 72 - 2 * MARGIN
     labels = ["\n".join(wrap(label, room / 2, SMALL_SIZE, most_lines=2)) for _, label in entries]
-    widths = [max(text_width(s, SMALL_SIZE) for s in label.split("\n")) + 40 for label in labels]
-    n_columns = len(labels) if sum(widths) <= room else max(1, int(room // max(widths)))
+    widths = [max(text_width(s, SMALL_SIZE) for s in label.split("\n")) + 36 for label in labels]
+
+    def fits(n_columns: int) -> bool:
+        return sum(map(max, np.array_split(widths, n_columns))) <= room
+
+    n_columns = next(filter(fits, range(len(labels), 0, -1)), 1)
     figure.legend([mark for mark, _ in entries], labels, loc="outside lower left", ncols=n_columns)
 
 

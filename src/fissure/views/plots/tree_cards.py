@@ -29,6 +29,7 @@ PAD = 7.0
 BADGE_HEIGHT = 11.0
 _FACT_SIZE = 7.5
 _MOST_FACTS = 5
+_MOST_ROOMY_ROWS = 12  # a longer sideways tree gets smaller panels
 _STRIP = 4.0  # the height of the class shares in an inner node
 _NAME_WIDTH, _FACTS_WIDTH = 112.0, 132.0
 _OWN_TICKS = (30.0, 16.0)  # room to the left of a user's Axes, and below them
@@ -167,7 +168,12 @@ class TipCards:
         elif panels.positions is None:
             width, height, margin = 200.0, 15.0, 2.5
         else:
-            width, height, margin = panels.width, 46.0, 6.0
+            is_roomy = len(self._facts) <= _MOST_ROOMY_ROWS
+            width, height, margin = (
+                panels.width * (1.3 if is_roomy else 1),
+                46.0 + 22 * is_roomy,
+                6.0,
+            )
             left += panels.values.label_width
         height = max(height, self._facts_height + 4 - 2 * margin)
         plot = Box(left, margin, width, height)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from fissure.data.formula import columns_of
-from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
+from fissure.runtime.options import check_choice
 from fissure.tree.records import Node, Training, TreeRecord
 from fissure.views.conditions import Wording
 from fissure.views.formats import count, counted, sample_sentences
@@ -14,7 +14,7 @@ from fissure.views.plots.tree_layout import outline
 from fissure.views.plots.trees import default_panels, plot_tree
 from fissure.views.report.columns import columns_table
 from fissure.views.report.node_details import node_details
-from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView
+from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView, refuse_options
 from fissure.views.report.tree_finding import tree_finding
 from fissure.views.tree_text import estimates_text, tree_notes, tree_title
 
@@ -34,8 +34,8 @@ def tree_page(
     **unknown: object,
 ) -> Page:
     """Return a tree's report, with any further `sections` after its own."""
-    if unknown:
-        raise OptionError(f"A tree's report has no option {min(unknown)!r}. It takes 'rows'.")
+    refuse_options(unknown, "rows")
+    check_choice("rows", rows, (True, False))
     own, shows_rows = tree_sections(tree, training, rows=rows)
     return Page(
         title=tree_title(tree),

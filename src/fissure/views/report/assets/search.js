@@ -8,6 +8,10 @@
     for (const element of document.querySelectorAll("[data-unit]")) {
       element.classList.toggle("selected", element.dataset.unit === chosen);
     }
+    const label = document.querySelector("tr[data-unit].selected")?.cells[0].textContent;
+    for (const note of document.querySelectorAll(".chosen")) {
+      note.textContent = label === undefined ? "" : `Following row ${label}`;
+    }
   }
 
   // A thin curve is hard to hit, so each gets a wide, invisible twin.
@@ -44,6 +48,10 @@ for (const slider of document.querySelectorAll(".slider")) {
     return { first, last, box, cursor };
   });
 
+  for (const dot of section.querySelectorAll("use[data-unit]")) {
+    dot.style.color = getComputedStyle(dot).fill;
+  }
+
   function show() {
     const m = steps[input.value];
     slider.querySelector("output").textContent = descriptions[input.value];
@@ -52,9 +60,9 @@ for (const slider of document.querySelectorAll(".slider")) {
       const x = box.x + (box.width * (m - first)) / Math.max(last - first, 1);
       cursor.setAttribute("d", m >= first && m <= last ? `M${x} ${box.y}v${box.height}` : "");
     }
-    for (const row of section.querySelectorAll("tr[data-unit]")) {
-      const passed = switches[row.dataset.unit]?.filter((step) => step <= m);
-      row.classList.toggle("outside", passed?.length % 2 === 0);
+    for (const mark of section.querySelectorAll("tr[data-unit], use[data-unit]")) {
+      const passed = switches[mark.dataset.unit]?.filter((step) => step <= m);
+      mark.classList.toggle("outside", passed?.length % 2 === 0);
     }
   }
 

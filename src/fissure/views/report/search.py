@@ -1,0 +1,147 @@
+"""The reports on forward searches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from fissure.forward.records import Panel, Source
+from fissure.forward.trace import SearchRecord
+from fissure.views.formats import count, counted, number, plain
+from fissure.views.plots.row_curves import Followed, followed_rows
+from fissure.views.plots.search_kinds import has_kind, words
+from fissure.views.plots.searches import plot_panel, plot_search
+from fissure.views.plots.strands import strand_name
+from fissure.views.report.columns import columns_table
+from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
+from fissure.views.report.steps import step_slider
+from fissure.views.search_panels import panel_cells, panel_sentences, panel_title
+from fissure.views.search_text import fits_cells, search_sentences
+
+_MOST_ROWS_FOR_LEVERAGE = 20_000  # beyond it, a factorisation at each step drawn is slow
+_LAST_ROWS = 10
+_WITH_ROWS = "This report names individual rows, and shows their values."
+_HOW_TO_READ = (
+    "The search fits the model to the m rows that agree best, for every m, so that outliers enter "
+    "last. Click a curve, a dot or a line of the table to follow one row everywhere; Escape lets "
+    "it go. Rows outside the subset at the slider's step are drawn hollow."
+)
+_CAPTIONS = {
+    "overview": (
+        "A row that stays far from the rest until it enters is an outlier, even if it looks "
+        "ordinary at the last step. In clean data the lower curve stays near its envelope."
+    ),
+    "scatter": "",
+    "coefficients": "A curve that turns as the last rows enter is an estimate that they sway.",
+    "t": "The subset holds the rows that fit best, so t is inflated until near the end.",
+    "link": "Outside the band, the link function is rejected.",
+    "fit": "",
+    "cook": "A peak is a step at which the entering rows move the coefficients.",
+    "leverage": "",
+}
+_PANEL_CAPTIONS = {
+    "fan": (
+        "Each power has a search of its own. One that stays in the band suits the data; one that "
+        "leaves it only at the end is rejected by the last few rows alone."
+    ),
+    "added_variable": (
+        "Each term is tested along a search that leaves it out, so the band holds at every step. "
+        "A curve that crosses it late owes its verdict to a few rows."
+    ),
+    "cp": "A model that omits nothing of importance keeps Cp near its number of coefficients.",
+}
+_SHOWING_ROWS = ("overview", "scatter", "leverage")
+
+
+def search_page(record: SearchRecord, *, highlight: Iterable[Any] = (), **unknown: object) -> Page:
+    """Return the report on one search. `highlight` holds the labels of rows to pick out."""
+    refuse_options(unknown, "highlight")
+    source, trace = record.source, record.trace
+    return _page(
+        f"Forward search: {source.title}",
+        source,
+        search_sentences(record),
+        search_sections(record, highlight),
+        plain(trace.setup.options),
+    )
+
+
+def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list[Section]:
+    """Return the sections on a search. They show individual rows."""
+    trace, followed = record.trace, followed_rows(record, highlight)
+    labels = record.source.labels[followed.highlighted].tolist()
+    kinds = [
+        k for k in _CAPTIONS if k != "leverage" or trace.path.n_rows <= _MOST_ROWS_FOR_LEVERAGE
+    ]
+    first, *others = (
+        Picture(plot_search(record, kind, **options), _CAPTIONS[kind])
+        for kind in kinds
+        for options in [{"highlight": labels} if kind in _SHOWING_ROWS else {}]
+        if has_kind(trace, kind)
+    )
+    slider, table = step_slider(record, followed.rows), _rows_table(record, followed)
+    blocks: list[Block] = [_HOW_TO_READ, slider, first, table, *others]
+    sections = [Section("The search", blocks)]
+    if cells := fits_cells(trace):
+        title = "The fit" + " with and without the outliers" * bool(len(trace.verdict.outliers))
+        sections.insert(0, Section(title, [Table(cells[0], cells[1:])]))
+    return sections
+
+
+def panel_page(panel: Panel, **unknown: object) -> Page:
+    """Return the report on a fan, added-variable or selection search."""
+    refuse_options(unknown)
+    picture = Picture(plot_panel(panel), _PANEL_CAPTIONS[panel.kind])
+    sections = [
+        Section("The searches", [picture, Table(*panel_cells(panel))]),
+        Section("The last rows to enter", [_last_rows_table(panel)]),
+    ]
+    return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {})
+
+
+def _last_rows_table(panel: Panel) -> Table:
+    rows = [
+        (strand_name(strand), ", ".join(map(str, panel.source.labels[last])))
+        for strand in panel.curves
+        for last in [strand.path.entry_order[::-1][:_LAST_ROWS]]
+    ]
+    return Table(("Search", "Rows, the last first"), rows, 2)
+
+
+def _rows_table(record: SearchRecord, followed: Followed) -> Table:
+    trace, clean = record.trace, record.trace.clean
+    name, sizes = trace.outlyingness()
+    rows = sorted(followed.rows.tolist(), key=lambda row: -trace.path.entry_steps[row])
+    cells = [
+        (
+            str(record.source.labels[row]),
+            "" if clean[row] else "outlier",
+            count(trace.path.entry_steps[row]),
+            number(sizes[row], 3),
+        )
+        for row in rows
+    ]
+    caption = "Every row, the last to enter first."
+    if not followed.is_everyone:
+        caption = f"The {len(rows)} of {counted(len(clean), 'row')} whose curves are drawn."
+    header = ("Row", "Verdict", "Enters at m", f"{words(name)}, from the clean fit")
+    return Table(header, cells, 2, caption, "unit", rows)
+
+
+def _page(
+    title: str,
+    source: Source,
+    finding: Sequence[str],
+    sections: Sequence[Section],
+    options: Mapping[str, Any],
+) -> Page:
+    return Page(
+        title=title,
+        formula=source.formula,
+        finding=finding,
+        sections=sections,
+        sample=source.sample,
+        data=columns_table(pd.DataFrame(dict(source.columns), copy=False), source.columns),
+        options={"rules": source.rules, "seed": source.seed, **options},
+        privacy=_WITH_ROWS,
+    )

@@ -130,6 +130,10 @@ def _overdispersion(rng: Generator, frame: pd.DataFrame) -> Any:
     return rng.normal(size=len(frame))
 
 
+def _local_dispersion(rng: Generator, frame: pd.DataFrame) -> Any:
+    return rng.normal(-0.5, 1, len(frame)) * (frame["z1"] > 0.7)  # its exponential has mean 1
+
+
 def _intercept(size: float) -> Callable[[Generator, pd.DataFrame], Any]:
     return lambda rng, frame: size * (frame["z1"] > 0.5)
 
@@ -161,6 +165,7 @@ STUDIES = {
             "poisson", kind="rare", extra=_overdispersion
         ),
         "Poisson, overdispersed": Design("poisson", extra=_overdispersion),
+        "Poisson, overdispersed only where z1 > 0.7": Design("poisson", extra=_local_dispersion),
         "logistic, 5% events, rare levels": Design("logistic", 600, "rare", lambda *_: -3.3),
     },
     "treatment": {

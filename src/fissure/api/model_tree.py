@@ -69,7 +69,7 @@ def model_tree(
             that the leaves' intervals hold after the search. Clusters stay whole.
         robust: For a linear model or GLM, set aside the outliers within each leaf, so that they
             neither hide a subgroup nor make one. `outliers` lists them.
-        seed: Decides the resampling, the honest halves, and the variables that `max_features` draws.
+        seed: Decides the resampling, the honest halves, and what `max_features` draws.
         n_threads: By default, every core. The tree does not depend on it.
         **options: Those of `ModelTreeOptions`. Each overrides the rule set.
     """

@@ -144,24 +144,19 @@ class _Analysis:
     def _significant(self) -> Iterator[tuple[int, Verdict]]:
         """Yield the confirmed variables, strongest first. The first listed wins a tie.
 
-        A variable whose p-value resampling has raised waits its turn again.
+        The order is that of the large-sample p-values, which no seed can change.
         """
         waiting = {
             index: test.log_p
             for index, test in zip(self.evidence, self.tests.values(), strict=True)
             if test.log_p_adjusted <= self.log_alpha
         }
-        confirmed: dict[int, Verdict] = {}
         while waiting:
             bar = min(waiting.values()) * (1 - _TIE)
             index = next(index for index, log_p in waiting.items() if log_p <= bar)
-            if index in confirmed:
-                del waiting[index]
-                yield index, confirmed[index]
-            elif self._stands(index, verdict := self._calibrated(index)):
-                confirmed[index], waiting[index] = verdict, verdict.log_p
-            else:
-                del waiting[index]
+            del waiting[index]
+            if self._stands(index, verdict := self._calibrated(index)):
+                yield index, verdict
 
     def _attempt(self, index: int, verdict: Verdict) -> Decision:
         division = self.search.best(self.problem.columns[index], self.bud.variables[index])
@@ -195,13 +190,12 @@ class _Analysis:
         return tested is not None and not set(tested) >= set(self.bud.fit.names)
 
     def _calibrated(self, index: int) -> Verdict:
-        evidence, fit = self.evidence[index], self.bud.fit
+        evidence = self.evidence[index]
         if not self.options.calibrate or self.options.alpha == 1:
             return Verdict(evidence.log_p)
         n_parts = len(evidence.parts)
         log_level = log_any_of(self.log_alpha, 1 / (self.n_variables * n_parts))
-        n_estimated = np.count_nonzero(~np.isnan(fit.coefficients))
-        has_dispersion = fit.residual_df < math.inf or (fit.n_parameters or 0) > n_estimated
+        spread_is_fixed = self.problem.model.coefficients_fix_spread
         verdicts = [
             Calibration(
                 test=part,
@@ -209,7 +203,7 @@ class _Analysis:
                 scores=self.scores.values,
                 log_level=log_level,
                 min_child_size=1 if self.options.multiway else self.options.min_child_size or 1,
-                spread_may_vary=has_dispersion or self._tests_some_coefficients(),
+                spread_may_vary=not spread_is_fixed or self._tests_some_coefficients(),
                 seed=(*self.seed, index, number),
                 n_threads=self.n_threads,
             ).verdict()

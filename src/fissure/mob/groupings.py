@@ -10,6 +10,7 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MOVES_TRIED = 32  # in a round; the scores say which
 _MOST_ROUNDS = 100
+_COMPASS = np.array([[1.0, 0.0], [1.0, 1.0], [1.0, -1.0], [0.0, 1.0]])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,19 +38,28 @@ def best_of_all(levels: Levels) -> Bools | None:
 
 
 def promising_orders(sizes: Floats, sums: Floats) -> list[Ints]:
-    """Rank the levels along the direction in which their mean scores differ most, then by size.
-
-    The second order is for when one large level leaves the first no admissible cut.
-    """
+    """Rank the levels along four directions in the plane where their mean scores differ most."""
     means = sums / sizes[:, np.newaxis]
-    direction = np.linalg.eigh(sums.T @ means)[1][:, -1]
-    along = means @ direction * np.sign(direction[np.abs(direction).argmax()])
+    plane = np.linalg.eigh(sums.T @ means)[1][:, :-3:-1].T
+    plane *= np.sign(plane[np.arange(len(plane)), np.abs(plane).argmax(axis=1)])[:, np.newaxis]
+    directions = plane if len(plane) == 1 else _COMPASS @ plane
     # Rounding lets levels with equal scores keep their own order, whatever that of the rows.
-    along = np.round(along / (np.abs(along).max() or 1.0), 10)
-    return [np.argsort(np.argsort(key, kind="stable")).astype(np.int32) for key in (along, sizes)]
+    return [ranks_of(np.round(means @ d / (np.abs(means).max() or 1.0), 10)) for d in directions]
 
 
-def improved(levels: Levels, sums: Floats, left: Bools) -> Bools:
+def ranks_of(keys: Floats) -> Ints:
+    """Number the levels by increasing key. The first wins a tie."""
+    return np.argsort(np.argsort(keys, kind="stable")).astype(np.int32)
+
+
+def best_from(levels: Levels, sums: Floats, starts: Bools) -> Bools | None:
+    """Improve each of some groupings, and return the best result."""
+    found = np.array([_improved(levels, sums, left) for left in np.unique(starts, axis=0)])
+    index = levels.choose(found).index
+    return None if index is None else found[index]
+
+
+def _improved(levels: Levels, sums: Floats, left: Bools) -> Bools:
     """Move one level at a time to the other side, for as long as that lowers the objective."""
     objective = levels.choose(left[np.newaxis]).objective
     for _ in range(_MOST_ROUNDS):

@@ -52,7 +52,7 @@ def fluctuation_process(
     frame = training.rows.iloc[positions_by_node(tree, training.rows)[node.id]]
     model, rows = model_of(tree), rows_of(tree, frame)
     column = Column(described, encode(described, frame[described.name]))
-    scores = standardized_scores(model, rows, model.fit(rows.data, node.fit), options)
+    scores = standardized_scores(model, rows, model.fit(rows.data, node.fit), options, by_name=True)
     arranged = arrange(column, stable=True)
     parts = scores and Tester(rows, scores.values, options).evidence(arranged, described.kind).parts
     if scores is None or not parts:

@@ -24,9 +24,13 @@ class Scores:
 
 
 def standardized_scores(
-    model: NodeModel, rows: NodeRows, fit: Fit, options: ModelTreeOptions
+    model: NodeModel, rows: NodeRows, fit: Fit, options: ModelTreeOptions, *, by_name: bool = False
 ) -> Scores | None:
-    """Return the scores times the symmetric root of their inverse covariance.
+    """Return the scores times a root of their inverse covariance.
+
+    The root is the symmetric one where each column must stand for its own coefficient: `by_name`,
+    or for a test of single columns. Otherwise it is triangular, so that even resampled p-values do
+    not change with the regressors' units.
 
     A score that does not vary in a direction of its own, like that of a regressor's level with
     one row, is left out. None means that nothing can be tested.
@@ -53,10 +57,11 @@ def standardized_scores(
         return None
     if not options.calibrate and not kept.all():  # only resampling makes such a test safe
         return None
-    left, singular_values, _ = np.linalg.svd(whitener[kept], full_matrices=False)
-    root = np.zeros((len(names), len(left)))
-    root[kept] = (left * singular_values) @ left.T
-    values = scores @ root.compress(tested[kept], axis=1)
+    if by_name or options.ordinal_test == "max" or not tested.all():
+        left, singular_values, _ = np.linalg.svd(whitener[kept], full_matrices=False)
+        whitener = np.zeros((len(names), len(left)))
+        whitener[kept] = (left * singular_values) @ left.T
+    values = scores @ whitener.compress(tested[kept], axis=1)
     return Scores(values, tuple(itertools.compress(names, kept & tested)))
 
 

@@ -123,12 +123,19 @@ class SplitSearch:
             return groupings.best_of_all(levels)
         self.approximated[name] += 1
         sums = cell_sums(self.scores, codes, n_levels)
-        for ranks in groupings.promising_orders(levels.sizes, sums):
-            ranked = Coded(ranks.take(codes), n_levels).sorted()
-            _, cut = self._best_cut(ranked.order, ranked.boundaries())
-            if cut:
-                return groupings.improved(levels, sums, ranks <= ranked.ranks[cut - 1])
-        return None
+        starts = self._best_along(groupings.promising_orders(levels.sizes, sums), codes)
+        # One large level in the middle can leave those orders no admissible cut.
+        starts = starts or self._best_along([groupings.ranks_of(levels.sizes)], codes)
+        return groupings.best_from(levels, sums, np.array(starts)) if starts else None
+
+    def _best_along(self, orders: list[Ints], codes: Ints) -> list[Bools]:
+        """Return the levels left of the best cut, in each order of the levels that has one."""
+        found = []
+        for ranks in orders:
+            ranked = Coded(ranks.take(codes), len(ranks)).sorted()
+            if cut := self._best_cut(ranked.order, ranked.boundaries())[1]:
+                found.append(ranks <= ranked.ranks[cut - 1])
+        return found
 
 
 def _sides(goes_left: Bools) -> tuple[Ints, Ints]:

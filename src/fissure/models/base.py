@@ -126,6 +126,14 @@ class NodeModel(ABC):
         return None
 
     @property
+    def coefficients_fix_spread(self) -> bool:
+        """Whether the response cannot vary more than the model says, as a class or an item cannot.
+
+        Otherwise the tests guard against a change in spread that leaves the coefficients alone.
+        """
+        return self.class_labels is not None or self.keeps_partial_responses
+
+    @property
     def prediction_kinds(self) -> tuple[str, ...]:
         """What `predict` offers, the default first."""
         return ()

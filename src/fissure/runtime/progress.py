@@ -48,12 +48,13 @@ class _LateBar:
 
     def _open(self) -> Callable[[float], None]:
         from rich.console import Console
+        from rich.markup import escape
         from rich.progress import Progress
 
         console = Console(stderr=True, force_jupyter=False, force_terminal=True)
         bar = Progress(console=console, transient=True, redirect_stdout=False)
         self._stack.enter_context(bar)
-        task = bar.add_task(self._description, total=self._total)
+        task = bar.add_task(escape(self._description), total=self._total)
         return lambda done: bar.update(task, completed=done)
 
 

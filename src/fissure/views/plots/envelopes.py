@@ -21,7 +21,7 @@ _LOWEST_SCORE, _HIGHEST_SCORE = -6.0, 10.0
 def draw_envelopes(
     axes: Axes, law: Law, steps: Ints, n_rows: int, *, normal: bool = False
 ) -> tuple[Key, Floats]:
-    """Draw pointwise envelopes. Return a legend's entries, and the values that must stay in view."""
+    """Draw pointwise envelopes. Return a legend's entries, and values that must stay in view."""
     at = some_steps(int(steps[0]), n_rows - 1, 160)
     if normal:
         curves = np.outer(np.ones(len(at)), [NormalDist().inv_cdf(level) for level in _LEVELS])
@@ -69,7 +69,7 @@ def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> Key:
 
 
 def shade_outliers(axes: Axes, trace: Trace) -> Key:
-    """Tint the steps at which the outliers enter. Return the entry of a legend, if there are any."""
+    """Tint the steps at which the outliers enter. Return any entry of a legend."""
     clean_size, n_rows = trace.verdict.clean_size, trace.path.n_rows
     if clean_size >= n_rows:
         return []

@@ -65,7 +65,7 @@ def _advance(character: str, bold: bool) -> float:
         return _MISSING_GLYPH_WIDTH
     if unicodedata.category(character) == "Mn":
         return 0.0
-    font = get_font(findfont(FontProperties([family], weight="bold" if bold else "normal")))
+    font = get_font(findfont(FontProperties(family=[family], weight="bold" if bold else "normal")))
     font.set_size(100, 72)
     return font.load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / 65536 / 100
 

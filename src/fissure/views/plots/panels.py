@@ -19,7 +19,7 @@ from fissure.tree.routing import stopping_rows
 from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import KeyEntry
-from fissure.views.plots.style import BLUE, FAINT, INK, MUTED, PALETTE
+from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE
 
 PANEL_WIDTH = 124.0
 PALE = "#bcdcf0"
@@ -76,7 +76,7 @@ def draw_box(frame: Frame, position: float, half_width: float, ends: Floats) -> 
 
 def ink_on(fill: str) -> str:
     """Return the colour of text that reads well on a fill."""
-    return "white" if np.dot(to_rgb(fill), (0.3, 0.59, 0.11)) < 0.5 else INK
+    return "white" if np.dot(to_rgb(fill), LUMA) < 0.5 else INK
 
 
 class ClassColours:

@@ -1,6 +1,6 @@
 """A curve for each row of a search: its residual, distance or leverage at every step."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,11 +17,11 @@ from fissure.views.plots.steps import End, set_limits, settled, some_steps, step
 from fissure.views.plots.style import BLUE, MUTED, RED, Key
 
 MOST_CURVES = 250  # with more rows, bands stand for the ordinary ones
-_EXTREME_CURVES, _OTHER_OUTLIERS = 25, 15
-_ROWS_IN_BANDS = 20_000
+_EXTREME_CURVES, _OTHER_OUTLIERS, _HIGH_LEVERAGES = 25, 15, 8
+MANY_ROWS = 20_000  # beyond this, fewer steps are drawn, and bands come from a sample
 _MOST_LABELS, _LABELS_BY_SIZE = 20, 4
 _ORDINARY = "#8fa3b8"
-_BANDS = ((0.01, 0.99, "#e1ebf4", "98%"), (0.25, 0.75, "#b7cfe4", "half"))
+_BANDS = ((0.01, 0.99, "#e6e9ed", "98%"), (0.25, 0.75, "#c3cbd4", "half"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,29 +34,31 @@ class Followed:
 
 
 def followed_rows(
-    record: SearchRecord, highlight: Iterable[Any] = (), sizes: Floats | None = None
+    record: SearchRecord, highlight: Iterable[Any] = (), *, with_leverage: bool = False
 ) -> Followed:
     """Follow every row of a small search; of a large one, the extremes and some other outliers.
 
-    The extremes are those in `sizes`, or else in the residuals from the fit to the clean rows.
+    Extremes of leverage count too: in a very large search, only if `with_leverage` asks.
     """
     trace, labels = record.trace, record.source.labels
-    wanted = list(highlight) if isinstance(highlight, Iterable) else [highlight]
-    wanted = [highlight] if isinstance(highlight, str) else wanted
+    is_one = isinstance(highlight, str) or not isinstance(highlight, Iterable)
+    wanted = [highlight] if is_one else list(highlight)
     for label in wanted:
-        if label not in labels:
+        if not (isinstance(label, Hashable) and label in labels):
             raise OptionError(f"highlight holds {label!r}, which labels no row that was searched.")
-    highlighted = np.flatnonzero(labels.isin(wanted)) if wanted else np.arange(0)
-    sizes = trace.residuals(trace.verdict.clean_size) if sizes is None else sizes
-    remoteness = np.nan_to_num(np.abs(sizes), nan=np.inf)
-    rows = np.arange(len(labels))
-    if len(rows) > MOST_CURVES:
-        outliers = trace.verdict.outliers
+    highlighted = np.flatnonzero(labels.isin(wanted))[:MOST_CURVES] if wanted else np.arange(0)
+    remoteness = np.nan_to_num(np.abs(trace.residuals(trace.verdict.clean_size)), nan=np.inf)
+    rows = np.arange(n_rows := len(labels))
+    if n_rows > MOST_CURVES:
         extremes = np.argpartition(-remoteness, _EXTREME_CURVES)[:_EXTREME_CURVES]
-        others = outliers[spread_sample(len(outliers), _OTHER_OUTLIERS)]
-        rows = np.unique(np.concatenate([extremes, others, highlighted[:MOST_CURVES]]))
+        others = np.setdiff1d(trace.verdict.outliers, extremes, assume_unique=True)
+        parts = [extremes, others[spread_sample(len(others), _OTHER_OUTLIERS)], highlighted]
+        values = trace.row_values(n_rows) if with_leverage or n_rows <= MANY_ROWS else {}
+        if "leverage" in values:
+            parts.append(np.argpartition(-values["leverage"], _HIGH_LEVERAGES)[:_HIGH_LEVERAGES])
+        rows = np.unique(np.concatenate(parts))
     rows = rows[np.argsort(-remoteness[rows], kind="stable")]
-    return Followed(rows, highlighted, len(rows) == len(labels))
+    return Followed(rows, highlighted, len(rows) == n_rows)
 
 
 def draw_row_curves(
@@ -73,10 +75,10 @@ def draw_row_curves(
     """
     trace, path = record.trace, record.trace.path
     clean, clean_size = trace.clean, trace.verdict.clean_size
-    most = 120 if path.n_rows <= _ROWS_IN_BANDS else 32
+    most = 120 if path.n_rows <= MANY_ROWS else 32
     steps = some_steps(path.first, int(path.steps[-1]), most, [clean_size])
     others = np.flatnonzero(clean)
-    others = others[spread_sample(len(others), 0 if followed.is_everyone else _ROWS_IN_BANDS)]
+    others = others[spread_sample(len(others), 0 if followed.is_everyone else MANY_ROWS)]
     table = np.array([values_at(m)[np.append(followed.rows, others)] for m in steps.tolist()])
     table[~np.isfinite(table)] = np.nan
     curves, rest = np.hsplit(table, [len(followed.rows)])
@@ -102,8 +104,10 @@ def draw_row_curves(
         for ink in [MUTED if colours[at] == _ORDINARY else colours[at]]
     ]
     names = {RED: "outliers", BLUE: "highlighted", _ORDINARY: "other rows"}
+    if len(set(colours)) == 1:
+        names |= {_ORDINARY: "rows"}
     if not followed.is_everyone:
-        names |= {_ORDINARY: "other extreme rows"}
+        names |= {_ORDINARY: "extreme rows"}
         names |= {RED: "some outliers"} if (colours == RED).sum() < (~clean).sum() else {}
     lines: Key = [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours]
     return lines + key, ends

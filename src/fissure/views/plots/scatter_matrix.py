@@ -55,8 +55,8 @@ def scatter(
     followed, clean = followed_rows(record, highlight), record.trace.clean
     is_plain = np.ones(len(clean), dtype=bool)
     is_plain[followed.rows] = False
-    groups = []
-    for members, look in ((clean, ("other rows", MUTED)), (~clean, ("outliers", RED, "X", 5.0))):
+    groups, plain = [], "rows" if clean.all() else "other rows"
+    for members, look in ((clean, (plain, MUTED)), (~clean, ("outliers", RED, "X", 5.0))):
         own = np.setdiff1d(followed.rows[members[followed.rows]], followed.highlighted)
         groups += [Dots(np.flatnonzero(members & is_plain), *look), Dots(own, *look, followed=True)]
     groups.append(Dots(followed.highlighted, "highlighted", BLUE, "D", 5.0, followed=True))

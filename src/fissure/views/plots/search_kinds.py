@@ -70,7 +70,7 @@ def subtitle(record: SearchRecord) -> str:
     found = f"{count(len(verdict.outliers))} of {rows} declared outlying"
     if not len(verdict.outliers):
         found = f"{rows}, not tested" if verdict.outcome == "untested" else f"no outlier in {rows}"
-    return f"{wrapped(record.source.formula, 900, most_lines=1)}: {found}"
+    return f"{wrapped(record.source.formula, 900, most_lines=1)}  ·  {found}"
 
 
 def overview(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
@@ -114,7 +114,7 @@ def leverage(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     def leverages(m: int) -> Floats:
         return trace.row_values(m)["leverage"]
 
-    followed = followed_rows(record, highlight, leverages(trace.path.n_rows))
+    followed = followed_rows(record, highlight, with_leverage=True)
     figure, (axes,) = subplots("Leverage of the rows in the subset", subtitle(record))
     key, ends = draw_row_curves(axes, record, followed, leverages, by_size=True)
     axes.set_ylim(bottom=0)

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.plots.lettering import LEADING, wrap
-from fissure.views.plots.style import BAND, FAINT, PALETTE, SMALL_SIZE, YELLOW, Key
+from fissure.views.plots.style import BAND, FAINT, LUMA, PALETTE, SMALL_SIZE, YELLOW, Key
 
 _BUCKETS = 200
 _UNSETTLED = 0.2  # the share of a search whose wild early values do not set the limits
@@ -123,11 +124,17 @@ def label_ends(axes: Axes, ends: Sequence[End], height: float, width: float = 96
             textcoords=("offset points", "axes fraction"),
             va="center",
             size=SMALL_SIZE,
-            color=end.colour,
+            color=_readable(end.colour),
             weight=700 if end.bold else 400,
             gid=end.gid,
             arrowprops={"arrowstyle": "-", "color": FAINT, "lw": 0.6, **_LEADER},
         )
+
+
+def _readable(colour: str) -> str:
+    """Darken a line's colour until small text in it reads well on white."""
+    channels = np.array(to_rgb(colour))
+    return to_hex(tuple(channels * min(0.45 / max(channels @ LUMA, 0.01), 1)))
 
 
 def spread_out(wanted: Floats, sizes: Floats) -> Floats:

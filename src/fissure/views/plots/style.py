@@ -32,6 +32,7 @@ SKY, PURPLE, YELLOW = "#56b4e9", "#cc79a7", "#f0e442"
 PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PURPLE, YELLOW)
 INK, MUTED, FAINT, GRID, WASH = "#1d2733", "#5c6875", "#b4bec9", "#e4e8ed", "#f4f6f9"
 BAND = "#dcebf6"
+LUMA = (0.3, 0.59, 0.11)  # what red, green and blue add to a colour's brightness
 
 TITLE_SIZE, TEXT_SIZE, SMALL_SIZE = 12.0, 9.0, 8.0
 MARGIN = 12.0  # in points, as every length is unless it is a figure's size in inches
@@ -107,18 +108,22 @@ def styled(draw: Callable[Arguments, Drawn]) -> Callable[Arguments, Drawn]:
         with _own_settings():
             drawn = draw(*arguments, **options)
             if isinstance(drawn, Figure):
-                for label in drawn.findobj(Text):
-                    set_label(label, label.get_text())
+                _make_printable(drawn)
             return drawn
 
     return run
 
 
-def set_label(label: Text, text: str) -> None:
-    """Give a label its text, and the fonts for it."""
-    label.set_text(printable(text))
-    if not text.isascii():
-        label.set_fontfamily(families(text))
+def _make_printable(figure: Figure) -> None:
+    """Give every label the fonts that it needs, and take out what no font shows."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        ticks = [label.get_text() for label in axis.get_ticklabels()]
+        if ticks != (cleaned := list(map(printable, ticks))):
+            axis.set_ticklabels(cleaned)  # ticks are written afresh at each rendering
+    for label in figure.findobj(Text):
+        label.set_text(text := printable(label.get_text()))
+        if not text.isascii():
+            label.set_fontfamily(families(text))
 
 
 def new_figure(width: float, height: float) -> Figure:

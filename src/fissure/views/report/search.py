@@ -8,8 +8,8 @@ import pandas as pd
 from fissure.forward.records import Panel, Source
 from fissure.forward.trace import SearchRecord
 from fissure.views.formats import count, counted, number, plain
-from fissure.views.plots.row_curves import Followed, followed_rows
-from fissure.views.plots.search_kinds import has_kind, words
+from fissure.views.plots.row_curves import MANY_ROWS, Followed, followed_rows
+from fissure.views.plots.search_kinds import has_kind
 from fissure.views.plots.searches import plot_panel, plot_search
 from fissure.views.plots.strands import strand_name
 from fissure.views.report.columns import columns_table
@@ -18,7 +18,6 @@ from fissure.views.report.steps import step_slider
 from fissure.views.search_panels import panel_cells, panel_sentences, panel_title
 from fissure.views.search_text import fits_cells, search_sentences
 
-_MOST_ROWS_FOR_LEVERAGE = 20_000  # beyond it, a factorisation at each step drawn is slow
 _LAST_ROWS = 10
 _WITH_ROWS = "This report names individual rows, and shows their values."
 _HOW_TO_READ = (
@@ -70,9 +69,7 @@ def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list
     """Return the sections on a search. They show individual rows."""
     trace, followed = record.trace, followed_rows(record, highlight)
     labels = record.source.labels[followed.highlighted].tolist()
-    kinds = [
-        k for k in _CAPTIONS if k != "leverage" or trace.path.n_rows <= _MOST_ROWS_FOR_LEVERAGE
-    ]
+    kinds = [k for k in _CAPTIONS if k != "leverage" or trace.path.n_rows <= MANY_ROWS]
     first, *others = (
         Picture(plot_search(record, kind, **options), _CAPTIONS[kind])
         for kind in kinds
@@ -124,7 +121,8 @@ def _rows_table(record: SearchRecord, followed: Followed) -> Table:
     caption = "Every row, the last to enter first."
     if not followed.is_everyone:
         caption = f"The {len(rows)} of {counted(len(clean), 'row')} whose curves are drawn."
-    header = ("Row", "Verdict", "Enters at m", f"{words(name)}, from the clean fit")
+    caption += f" The size is the {name} in the fit to the clean rows."
+    header = ("Row", "", "Enters at", "Size")
     return Table(header, cells, 2, caption, "unit", rows)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fissure.data.formula import columns_of
+from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
 from fissure.runtime.options import check_choice
 from fissure.tree.records import Node, Training, TreeRecord
@@ -16,13 +17,14 @@ from fissure.views.report.columns import columns_table
 from fissure.views.report.node_details import node_details
 from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView, refuse_options
 from fissure.views.report.tree_finding import tree_finding
-from fissure.views.tree_text import estimates_text, tree_notes, tree_title
+from fissure.views.tree_text import estimates_text, interval_caveat, tree_notes, tree_title
 
 _MOST_LEAVES_LISTED, _MOST_LEAVES_COMPARED, _MOST_NODES_TESTED = 600, 40, 12
 WITH_ROWS = (
     "This report shows values of individual rows. Make it with rows=False to leave them out."
 )
 WITHOUT_ROWS = "This report holds summaries of nodes and columns, and no individual rows."
+_FEW_CASES = 5
 
 
 def tree_page(
@@ -37,6 +39,7 @@ def tree_page(
     refuse_options(unknown, "rows")
     check_choice("rows", rows, (True, False))
     own, shows_rows = tree_sections(tree, training, rows=rows)
+    names_outliers = rows and training is not None and training.outliers is not None
     return Page(
         title=tree_title(tree),
         formula=tree.formula,
@@ -45,8 +48,16 @@ def tree_page(
         sample=tree.sample,
         data=None if training is None else columns_table(training.rows, _columns(tree, training)),
         options=tree.options,
-        privacy=WITH_ROWS if shows_rows else WITHOUT_ROWS,
+        privacy=_privacy(tree, shows_rows or names_outliers),
     )
+
+
+def _privacy(tree: TreeRecord, shows_rows: bool) -> str:
+    if shows_rows:
+        return WITH_ROWS
+    smallest = min(leaf.n for leaf in tree.leaves)
+    warning = f" But a leaf has only {counted(smallest, 'case')}, which its summary may give away."
+    return WITHOUT_ROWS + warning * (smallest < _FEW_CASES)
 
 
 @styled
@@ -58,14 +69,17 @@ def tree_sections(
     panels = default_panels(tree, training, shown.tips, rows=rows)
     drawing = draw_tree(Content(tree, shown, panels), title="")
     details = {node.id: node_details(tree, node, wording) for node in shown.nodes}
-    notes = [note for note in tree_notes(tree) if note not in sample_sentences(tree.sample)]
+    forest = _forest(tree, training)
+    said = [*sample_sentences(tree.sample), *[interval_caveat(tree)] * bool(forest)]
+    notes = [note for note in tree_notes(tree) if note not in said]
     sections = [
         Section("The tree", [TreeView(drawing.figure, drawing.layout, details)]),
-        Section("The leaves", [_leaf_table(tree, wording), *_forest(tree, training), *notes]),
+        Section("The leaves", [_leaf_table(tree, wording), *forest, *notes]),
     ]
-    if evidence := _evidence(tree, training):
+    process = _process(tree, training) if rows else []
+    if evidence := _evidence(tree, training) + process:
         sections.append(Section("The evidence", evidence))
-    return sections, panels is not None and panels.shows_rows
+    return sections, bool(process or (panels and panels.shows_rows))
 
 
 def _largest(nodes: Sequence[Node], most: int) -> list[Node]:
@@ -113,6 +127,16 @@ def _evidence(tree: TreeRecord, training: Training | None) -> list[Block]:
         caption += f" These are the largest of the {len(tested):,} nodes that were tested."
     figure = plot_tree(tree, training, "tests", nodes=[node.id for node in shown])
     return [Picture(figure, caption)]
+
+
+def _process(tree: TreeRecord, training: Training | None) -> list[Block]:
+    """Return the picture of a model tree's first test, whose steps are at the rows' own values."""
+    if tree.specification is None or training is None:
+        return []
+    try:
+        return [Picture(plot_tree(tree, training, "process"))]
+    except OptionError:  # nothing could be tested in the root
+        return []
 
 
 def _columns(tree: TreeRecord, training: Training) -> list[str]:

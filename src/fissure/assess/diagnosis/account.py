@@ -1,0 +1,153 @@
+"""One way to explain the data, and the problem that it explains."""
+
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fissure.data import powers
+from fissure.data.design import learn_design
+from fissure.data.expression import column_of, quote
+from fissure.data.formula import Term
+from fissure.mob.request import Request
+from fissure.models.base import ModelData, NodeModel
+from fissure.models.inputs import Specification
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.tree.records import TreeRecord
+
+
+class Power(NamedTuple):
+    """A transformation of a linear model's response."""
+
+    family: powers.Family
+    value: float
+
+
+class Curve(NamedTuple):
+    """A term that bends a regressor's effect."""
+
+    regressor: str
+    term: str
+    is_spline: bool = False  # a spline spans the straight line, and so replaces it
+
+
+Scale = Power | str | None  # a transformation, another link, or the scale as given
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Account:
+    """What is changed in the model as given. Arrays have one entry for each row of the problem."""
+
+    scale: Scale = None
+    curves: tuple[Curve, ...] = ()
+    tree: TreeRecord | None = None  # None if the rows are not divided
+    leaves: Ints
+    outliers: Bools
+
+    @functools.cached_property
+    def key(self) -> tuple[Hashable, ...]:
+        """The four parts, equal for accounts that fit the same models to the same rows."""
+        partition = pd.factorize(self.leaves)[0].astype(np.int32)
+        return self.scale, self.curves, partition.tobytes(), np.packbits(self.outliers).tobytes()
+
+    def groups(self) -> Iterator[Ints]:
+        """Yield the rows of each leaf, outliers included."""
+        order = np.argsort(self.leaves, kind="stable")
+        yield from np.split(order, np.flatnonzero(np.diff(self.leaves[order])) + 1)
+
+    def undivided(self) -> "Account":
+        """Return the account without its subgroups."""
+        return replace(self, tree=None, leaves=np.ones_like(self.leaves))
+
+    def with_all_rows(self) -> "Account":
+        """Return the account without its outliers."""
+        return replace(self, outliers=np.zeros_like(self.outliers))
+
+
+class Levels(NamedTuple):
+    """The chance of a false finding that is allowed for each part but the tree, which has its own."""
+
+    scale: float
+    curves: float
+    outliers: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Problem:
+    """A model, the complete rows that it is fitted to, and the variables that may divide them."""
+
+    rows: pd.DataFrame
+    specification: Specification
+    data: ModelData
+    variables: tuple[str, ...]
+    request: Request  # how a tree is grown; its formula and model are set for each account
+    levels: Levels
+    _matrices: dict[tuple[Term, ...], Floats] = field(default_factory=dict)
+
+    def as_given(self) -> Account:
+        """Return the account that changes nothing."""
+        n_rows = len(self.data)
+        return Account(leaves=np.ones(n_rows, dtype=np.int64), outliers=np.zeros(n_rows, bool))
+
+    def model(self, account: Account) -> NodeModel:
+        """Return the model with an account's link."""
+        model = self.specification.model
+        return replace(model, link=account.scale) if isinstance(account.scale, str) else model  # type: ignore[type-var]
+
+    def terms(self, account: Account) -> tuple[Term, ...]:
+        """Return the model's terms with an account's curves."""
+        design = self.specification.design
+        replaced = {c.regressor for c in account.curves if c.is_spline and design.has_intercept}
+        kept = [t for t in design.terms if len(t) != 1 or column_of(t[0]) not in replaced]
+        return (*kept, *((curve.term,) for curve in account.curves))
+
+    def matrix(self, terms: tuple[Term, ...]) -> Floats:
+        """Return the design matrix of some terms."""
+        if terms == self.specification.design.terms:
+            return self.data.X
+        if terms not in self._matrices:
+            self._matrices[terms] = learn_design(terms, self.rows, self.request.types)[1]
+        return self._matrices[terms]
+
+    def model_data(self, account: Account) -> ModelData:
+        """Return the data on an account's scale. A response that it cannot transform is NaN."""
+        y = self.data.y
+        if isinstance(account.scale, Power):
+            y = transformed(y[:, 0], account.scale)[0][:, np.newaxis]
+        return replace(self.data, y=y, X=self.matrix(self.terms(account)))
+
+    def response(self, account: Account) -> str:
+        """Return the left side of an account's formula."""
+        given = self.specification.response
+        if given.form == "cbind":
+            return f"cbind({', '.join(given.expressions)})"
+        if isinstance(account.scale, Power):
+            family, value = account.scale
+            return powers.power_expression(given.expressions[0], value, family)
+        return given.expressions[0]
+
+    def formula(self, account: Account, *, with_variables: bool = False) -> str:
+        """Return an account's formula, with or without the variables to split on."""
+        terms = self.terms(account)
+        right = ["0"] * (() not in terms) + [":".join(term) for term in terms if term]
+        formula = f"{self.response(account)} ~ {' + '.join(right) or 1}"
+        if with_variables and self.variables:
+            return f"{formula} | {' + '.join(map(quote, self.variables))}"
+        return formula
+
+
+def transformed(y: Floats, power: Power) -> tuple[Floats, Floats]:
+    """Return a response on another scale, and the log of each value's derivative."""
+    if power.family == "box-cox":
+        # In units of a middle value, large responses keep their digits under a negative power.
+        y = np.where(y > 0, y, np.nan)
+        unit = np.nanmedian(y[:: 1 + len(y) // 1000])
+    else:
+        unit = 1.0
+    with np.errstate(invalid="ignore"):
+        values = powers.transform(y / unit, power.value, power.family)
+        slopes = (power.value - 1) * powers.log_jacobians(y / unit, power.family)
+    return values, slopes - np.log(unit)

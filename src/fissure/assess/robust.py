@@ -1,0 +1,60 @@
+"""Grow a model tree with the outliers of its leaves set aside."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fissure.assess.diagnosis.account import Account, Levels, Problem
+from fissure.assess.diagnosis.residuals import require_regression
+from fissure.assess.diagnosis.settling import SUBGROUPS, settle
+from fissure.assess.diagnosis.subgroups import decide_subgroups, grown
+from fissure.data.sample import Sample
+from fissure.errors import OptionError
+from fissure.mob.request import Request, grow_tree
+from fissure.models.inputs import new_data
+from fissure.runtime.arrays import Bools
+from fissure.tree.records import Training, TreeRecord
+
+OUTLIER_LEVEL = 0.01  # the chance that a clean table loses any row
+
+
+def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
+    """Alternate between growing the tree and searching its leaves, as a diagnosis does."""
+    require_regression(request.model, "robust=True")
+    if request.weights is not None:
+        raise OptionError(
+            "robust=True sets single rows aside, so it takes no weights. Repeat the rows instead."
+        )
+    stump, training = grow_tree(request.unsplit(), frame)
+    assert stump.specification is not None
+    problem = Problem(
+        rows=training.rows,
+        specification=stump.specification,
+        data=new_data(stump.specification, training.rows, with_response=True),
+        variables=tuple(variable.name for variable in stump.variables),
+        request=request,
+        levels=Levels(scale=0.0, curves=0.0, outliers=OUTLIER_LEVEL),
+    )
+    account = settle(problem, [(SUBGROUPS, decide_subgroups)])
+    tree, training = tree_of(problem, account, frame, training.used, stump.sample)
+    return replace(
+        tree, formula=request.formula, options={**tree.options, "robust": True}
+    ), training
+
+
+def tree_of(
+    problem: Problem, account: Account, frame: pd.DataFrame, used: Bools, sample: Sample
+) -> tuple[TreeRecord, Training]:
+    """Return an account's tree as one grown on `frame`, of which the problem holds the `used`."""
+    tree = grown(problem, account)
+    outliers = np.flatnonzero(used)[account.outliers]
+    kept = used.copy()
+    kept[outliers] = False
+    sample = replace(
+        sample,
+        n_used=sample.n_used - len(outliers),
+        dropped={**sample.dropped, **({"outlier": len(outliers)} if len(outliers) else {})},
+        notes=tuple(dict.fromkeys([*sample.notes, *tree.sample.notes])),
+    )
+    return replace(tree, sample=sample), Training(frame, kept, outliers)

@@ -23,6 +23,7 @@ class Limit(NamedTuple):
 
 DESIGN_COLUMNS = Limit(1_000, "design columns", "Use fewer terms, or pool rare levels.")
 LEVELS = Limit(10_000, "levels", "Pool rare levels, or leave the column out.")
+MULTINOMIAL_CLASSES = Limit(50, "classes", "Pool rare classes, or use a model for numbers.")
 FORMULA_LENGTH = Limit(200_000, "characters", "Write `.` for all the other columns.")
 FORMULA_NESTING = Limit(30, "nested brackets", "Compute that part as a column.")
 FORMULA_TERMS = Limit(5_000, "terms to expand", "Use fewer interactions.")
@@ -33,3 +34,5 @@ MODEL_FILE_BYTES = Limit(256 * 2**20, "bytes", "Prune the tree before saving it.
 SEARCH_COLUMNS = Limit(200, "coefficients", "Use fewer terms, or pool rare levels.")
 START_SUBSETS = Limit(2_000_000, "subsets to try", "Give n_subsets a smaller number.")
 SELECTION_TERMS = Limit(40, "terms to choose among", "Name some in keep, or use fewer.")
+CLASSES = Limit(1_000, "classes", "Pool rare classes, or declare the response numeric.")
+TRACED_TESTS = Limit(500_000, "tests of pairs", "Trace a predictor with fewer categories.")

@@ -51,7 +51,7 @@ def pruned(tree: TreeRecord, options: ModelTreeOptions) -> TreeRecord:
         penalty = math.log(tree.nodes[0].n if options.expand_weights else n_rows)
 
     def is_weak(node: Node) -> bool:
-        below = sum(fit_of(tree.node(child)).objective for child in node.children)
+        below = model.split_objective(fit_of(node), [fit_of(tree.node(c)) for c in node.children])
         objectives = (fit_of(node).objective, below)
         df = (n_charged, len(node.children) * n_charged + options.split_df)
         if callable(rule):

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self, TypeAlias
 
@@ -143,6 +143,10 @@ class NodeModel(ABC):
         """What exp(coefficient) is, such as "odds_ratio", if it is anything."""
         return None
 
+    def hazard_ratios(self, fit: Fit) -> Fit | None:
+        """Return the log hazard ratios as a fit, if the model has them besides its coefficients."""
+        return None
+
     def bind(
         self,
         response: ResponseColumns,
@@ -201,6 +205,10 @@ class NodeModel(ABC):
     def n_charged(self, root: Fit) -> int:
         """Return the K that pruning charges for a leaf, and that sets the default child size."""
         return len(root.coefficients)
+
+    def split_objective(self, parent: Fit, children: Sequence[Fit]) -> float:
+        """Return the children's objective, in a form that pruning can compare with the parent's."""
+        return sum(child.objective for child in children)
 
     def deviance(self, objective: float, size: float) -> float:
         """Return an objective on the scale of AIC: minus twice a log-likelihood."""

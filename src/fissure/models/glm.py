@@ -12,11 +12,10 @@ from fissure.data.types import Label
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, POISSON
-from fissure.models.least_squares import least_squares
 from fissure.models.links import IDENTITY, LOG, LOGIT, Link, resolve_link
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.bounds import Guarantee
-from fissure.models.regression.model import Estimates, Regression, blanked
+from fissure.models.regression.model import Estimates, Regression
 from fissure.models.regression.terms import Terms
 from fissure.models.separation import is_separated
 from fissure.runtime.arrays import Array, Floats
@@ -201,6 +200,9 @@ class GLM(Regression):
             return deviances.poisson_terms(y, eta, weights)
         return deviances.logistic_terms(y, eta, weights, binary=self.classes is not None)
 
+    def expected_terms(self, data: ModelData, predictors: Floats) -> Terms:
+        return self.terms(data, predictors, expected=True)
+
     def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
         y, family, link = data.y[:, 0], self.family_code, self.link_function
         centre = float(np.average(y, weights=self.prior_weights(data)))
@@ -246,43 +248,20 @@ class GLM(Regression):
         if not self.is_quasi:
             objective += float(self._constants(data).sum())
         covariance, extras, df = estimates.covariance, {"deviance": 2 * loss}, math.inf
-        if self.has_dispersion or not deviances.is_exponential(
-            self.family_code, self.link_function
-        ):
-            slopes, information = self._working_values(data, estimates.parameters)
-            X = data.X.compress(estimated, axis=1)
-            covariance = np.zeros_like(covariance)
-            covariance[np.ix_(estimated, estimated)] = least_squares(
-                X, slopes, information, 0
-            ).inverse
         if self.has_dispersion:
-            cases = data.weights if data.weights_are_counts else np.ones(len(data))
-            df = float(cases[self.prior_weights(data) > 0].sum()) - rank
-            dispersion = self._dispersion(loss, mass)
-            exact = dispersion[0] <= _EXACT * self.unit
-            squares = slopes**2 * (not exact)
-            pearson = np.divide(
-                squares, information, np.zeros(len(data)), where=information > 0
-            ).sum()
-            pearson = pearson / df if df > 0 else math.nan
-            # This factor makes covariance="info" standardise the scores as R's sandwich does.
-            spread = (squares / cases).sum() / information.sum()
-            factor = pearson / spread / spread if spread > 0 and df > 0 else 0.0
-            covariance = covariance * pearson
-            extras |= {"dispersion": dispersion, "pearson_dispersion": np.array([pearson])}
-            extras |= {"score_factor": np.array([factor])}
-        separated = estimates.runs_away and self._is_separated(data)
-        return Fit(
-            names=self.regressors,
-            coefficients=blanked(estimates.parameters, estimated),
-            objective=objective,
-            covariance=blanked(covariance, estimated),
+            df = data.take(self.prior_weights(data) > 0).size - rank
+            extras |= self._dispersions(
+                data, estimates.parameters, self._dispersion(loss, mass), df
+            )
+            covariance = covariance * extras["pearson_dispersion"]
+        fit = estimates._replace(loss=objective, covariance=covariance).as_fit(
+            self.regressors, separated=estimates.runs_away and self._is_separated(data), **extras
+        )
+        return replace(
+            fit,
             log_likelihood=None if self.is_quasi else -objective,
             n_parameters=rank + (self.has_dispersion and not self.is_quasi),
             residual_df=df,
-            separated=separated,
-            notes=() if separated else estimates.notes,
-            extras=extras,
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
@@ -314,18 +293,15 @@ class GLM(Regression):
             else responses.likeliest(probabilities, self.classes or ())
         )
 
-    def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
+    def costs(self, fit: Fit, data: ModelData, predictors: Floats) -> Floats:
         if self.is_quasi:
             raise OptionError(f"The {self.family} family has no likelihood. Compare predictions.")
-        with np.errstate(all="ignore"):
-            predictors = self.predictors(data, fit.coefficients)
-            costs = self.terms(data, predictors).losses
-            if self.has_dispersion:
-                dispersion = fit.extras["dispersion"]
-                costs = costs / dispersion
-                costs += self.masses(data) * deviances.dispersion_cost(self.family_code, dispersion)
-            costs = np.where(data.weights == 0, 0.0, costs + self._constants(data))
-        return np.where(np.isnan(predictors[0] + data.offset + data.y[:, 0]), np.nan, -costs)
+        costs = self.terms(data, predictors).losses
+        if self.has_dispersion:
+            dispersion = fit.extras["dispersion"]
+            costs = costs / dispersion
+            costs += self.masses(data) * deviances.dispersion_cost(self.family_code, dispersion)
+        return costs + self._constants(data)
 
     def _weights_are_precisions(self, data: ModelData) -> bool:
         return self.family == "gaussian" and not data.weights_are_counts
@@ -340,10 +316,26 @@ class GLM(Regression):
         trials = data.y[:, 1] if data.y.shape[1] == 2 else None
         return data.weights * deviances.response_cost(self.family_code, data.y[:, 0], trials)
 
-    def _working_values(self, data: ModelData, parameters: Floats) -> tuple[Floats, Floats]:
+    def _dispersions(
+        self, data: ModelData, parameters: Floats, dispersion: Floats, df: float
+    ) -> dict[str, Floats]:
+        """Return the dispersion by deviance and by Pearson's statistic, and the scores' scale."""
         with np.errstate(all="ignore"):
-            terms = self.terms(data, self.predictors(data, parameters), expected=True)
-        return terms.slopes[0], terms.curvatures[0, 0]
+            _, (slopes,), ((information,),) = self.expected_terms(
+                data, self.predictors(data, parameters)
+            )
+            squares = slopes**2 * (dispersion > _EXACT * self.unit)
+            pearson = (
+                np.sum(squares / information, where=information > 0) / df if df > 0 else np.nan
+            )
+            # With this factor, covariance="info" standardises the scores as R's sandwich does.
+            spread = (squares / data.weights if data.weights_are_counts else squares).sum()
+            factor = pearson * (information.sum() / spread) ** 2 if spread > 0 and df > 0 else 0.0
+        return {
+            "dispersion": dispersion,
+            "pearson_dispersion": np.array([pearson]),
+            "score_factor": np.array([factor]),
+        }
 
     def _is_separated(self, data: ModelData) -> bool:
         family, link = self.family_code, self.link_function

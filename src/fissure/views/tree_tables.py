@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fissure.runtime.arrays import Floats
 from fissure.tree.estimates import Estimate, node_estimates
 from fissure.tree.prediction import predicted_class
 from fissure.tree.records import GroupingTest, Node, TreeRecord
@@ -37,9 +38,28 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
         with np.errstate(over="ignore"):
             for suffix, column in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
                 table[ratio + suffix] = np.exp(table[column]).where(is_effect)
+        if hazards := _hazard_ratios(tree, level):
+            blank = [math.nan] * 3
+            rows = [
+                hazards.get(key, blank) for key in zip(table["node"], table["term"], strict=True)
+            ]
+            names = ["hazard_ratio", "hazard_ratio_lower", "hazard_ratio_upper"]
+            table[names] = pd.DataFrame(rows, table.index).where(is_effect, axis=0)
     table["stop_reason"] = table["node"].map({leaf.id: leaf.stop_reason for leaf in tree.leaves})
     table["intervals"] = "honest" if tree.honest or len(tree.nodes) == 1 else "ignore the search"
     return table
+
+
+def _hazard_ratios(tree: TreeRecord, level: float) -> dict[tuple[int, str], Floats]:
+    """Return each ratio with its interval, by leaf and term, if they are not the coefficients'."""
+    assert tree.specification is not None
+    ratios = {}
+    for leaf in tree.leaves:
+        if leaf.fit and (logs := tree.specification.model.hazard_ratios(leaf.fit)):
+            for row in node_estimates(tree, replace(leaf, fit=logs), level):
+                with np.errstate(over="ignore"):
+                    ratios[leaf.id, row.term] = np.exp([row.estimate, row.lower, row.upper])
+    return ratios
 
 
 def tests_table(tree: TreeRecord, nodes: Sequence[Node]) -> pd.DataFrame:

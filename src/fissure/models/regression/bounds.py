@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.regression.terms import Terms, spans, summed
+from fissure.models.regression.terms import Terms, plain, spans, summed
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 
@@ -34,6 +34,7 @@ class Guarantee(NamedTuple):
 
     nonnegative: bool = False  # so a set's least loss is no less than that of a subset
     tilt: float = -1.0  # a tilt is at most this times |z|·|s|; negative if the bound is not proved
+    n_nuisances: int = 0  # coordinates that `Local` has beyond those of the parameters
 
 
 class Local(NamedTuple):
@@ -42,12 +43,14 @@ class Local(NamedTuple):
     designs: Sequence[Floats]  # whitened, one for each predictor
     terms: Terms
     leeway: Floats
+    gradients: Floats | None = None  # (n_coordinates, n_rows), if they are not slope times design
 
 
 class Screen:
     """Turns rows into sums, and sums into a lower bound and an estimate of their least loss."""
 
     def __init__(self, guarantee: Guarantee, ranks: Sequence[int]) -> None:
+        ranks = [*ranks[:-1], ranks[-1] + guarantee.n_nuisances]
         self._places, self._size = spans(ranks), sum(ranks)
         self._predictor_of = np.repeat(np.arange(len(ranks)), ranks)
         self._radius = _FAR_OUT * math.sqrt(ranks[0])
@@ -56,6 +59,8 @@ class Screen:
     def sums(self, local: Local) -> Floats:
         """Return the loss, leeway, gradient and Hessian of some rows, in one flat array."""
         loss, gradient, hessian = summed(iter([(local.designs, self._shrunk(local))]), self._places)
+        if local.gradients is not None:
+            gradient = local.gradients.sum(axis=1)
         return np.concatenate([[loss, local.leeway.sum()], gradient, hessian.ravel()])
 
     def empty(self) -> Floats:
@@ -64,9 +69,11 @@ class Screen:
 
     def running(self, sums: Floats, n_before: int, local: Local, ends: Ints) -> Floats:
         """Add rows to `sums`, and return (2, n_ends): the bound and estimate after each end."""
-        terms = Terms(*map(np.ascontiguousarray, self._shrunk(local)))
-        leeway = np.require(local.leeway, np.float64, "CW")
-        rows = _Rows(np.concatenate(local.designs), self._predictor_of, *terms, leeway)
+        losses, slopes, curvatures = self._shrunk(local)
+        Z = np.concatenate(local.designs)
+        gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
+        arrays = (Z, losses, gradients, curvatures, local.leeway)
+        rows = _Rows(self._predictor_of, *map(plain, arrays))
         return _running(sums, n_before, rows, ends, self._reach)
 
     def each(self, sums: Floats) -> Floats:
@@ -82,17 +89,17 @@ class Screen:
 
 
 class _Rows(NamedTuple):
-    Z: Floats  # (n_parameters, n_rows)
-    predictor_of: Ints  # for each parameter
+    predictor_of: Ints  # for each coordinate
+    Z: Floats  # (n_coordinates, n_rows)
     losses: Floats
-    slopes: Floats
+    gradients: Floats
     curvatures: Floats
     leeway: Floats
 
 
 @kernel
 def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, reach: float) -> Floats:
-    Z, predictor_of, losses, slopes, curvatures, leeway = rows
+    predictor_of, Z, losses, gradients, curvatures, leeway = rows
     size = Z.shape[0]
     found, factor, step = np.empty((2, ends.size)), np.empty((size, size)), np.empty(size)
     at, refresh_at, largest = 0, 0.0, 0.0
@@ -101,7 +108,7 @@ def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, reach: float)
         sums[_LEEWAY] += leeway[i]
         for j in range(size):
             z, a, first = Z[j, i], predictor_of[j], _GRADIENT + size * (j + 1)
-            sums[_GRADIENT + j] += z * slopes[a, i]
+            sums[_GRADIENT + j] += gradients[j, i]
             for k in range(j + 1):
                 sums[first + k] += z * Z[k, i] * curvatures[a, predictor_of[k], i]
         if at < ends.size and ends[at] == i + 1:

@@ -14,7 +14,7 @@ from fissure.models.families import (
     working_values,
 )
 from fissure.models.links import LOG, LOGIT, Link, apply_link, inverse_link
-from fissure.models.regression.terms import Terms
+from fissure.models.regression.terms import Terms, plain
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import kernel
 
@@ -51,18 +51,18 @@ def general_terms(
     family: int, link: Link, y: Floats, eta: Floats, weights: Floats, *, expected: bool = False
 ) -> Terms:
     """Return the terms of any family and link, with the observed or the `expected` curvature."""
-    losses, slopes, *curvatures = weights * _unit_terms(family, link, _plain(y), _plain(eta))
+    losses, slopes, *curvatures = weights * _unit_terms(family, link, plain(y), plain(eta))
     return Terms.of_one(losses, slopes, curvatures[expected])
 
 
 def means_of(link: Link, eta: Floats) -> Floats:
     """Return the inverse link of each predictor."""
-    return _means(link, _plain(eta))
+    return _means(link, plain(eta))
 
 
 def predictors_of(link: Link, means: Floats) -> Floats:
     """Return the link of each mean."""
-    return _predictors(link, _plain(means))
+    return _predictors(link, plain(means))
 
 
 def dispersion_cost(family: int, dispersion: Floats) -> Floats:
@@ -91,10 +91,6 @@ def response_cost(family: int, y: Floats, trials: Floats | None = None) -> Float
 
 def _times_log(values: Floats) -> Floats:
     return values * np.log(np.maximum(values, _TINY))
-
-
-def _plain(values: Floats) -> Floats:
-    return np.require(values, np.float64, "CW")
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The base of the node models that are fitted by Newton's method and split by screening."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from fissure.models.regression.search import Optimum
 from fissure.models.regression.terms import Basis, Terms, chunks, spans, summed
 from fissure.runtime.arrays import Bools, Floats, Ints
 
-_RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
+RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
 
 
 class Estimates(NamedTuple):
@@ -29,12 +29,48 @@ class Estimates(NamedTuple):
     runs_away: bool  # the loss still falls along some direction, however little
     notes: tuple[str, ...]
 
+    def as_fit(self, names: tuple[str, ...], *, separated: bool, **extras: Floats) -> Fit:
+        """Return the fit of a model whose loss is its negative log-likelihood."""
+        both = np.outer(self.estimated, self.estimated)
+        return Fit(
+            names=names,
+            coefficients=np.where(self.estimated, self.parameters, np.nan),
+            objective=self.loss,
+            covariance=np.where(both, self.covariance, np.nan),
+            log_likelihood=-self.loss,
+            separated=separated,
+            notes=() if separated else self.notes,
+            extras=extras,
+        )
 
-class Regression(NodeModel):
+    def mapped(self, parameters: Floats, jacobian: Floats) -> "Estimates":
+        """Return the estimates of a function of the parameters, by the delta method."""
+        covariance = jacobian @ self.covariance @ jacobian.T
+        return self._replace(parameters=parameters, covariance=covariance)
+
+
+class Screening(NodeModel):
+    """A model whose splits are found by the screening search."""
+
+    @abstractmethod
+    def node(self, data: ModelData, fit: Fit) -> search.Node:
+        """Return a fit's rows, in any order, as the search takes them."""
+
+    def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
+        return search.best_cut(self.node(data.take(order), fit), cuts)
+
+    def grouping_search(
+        self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
+    ) -> GroupingSearch:
+        ordered = data.take(np.argsort(codes.astype(np.uint16), kind="stable"))
+        return search.Groupings(self.node(ordered, fit), np.bincount(codes, minlength=n_levels))
+
+
+class Regression(Screening):
     """A model in which each row's loss depends on a few linear predictors.
 
-    A subclass gives the `designs` of the predictors, the rows' `terms`, some `starts`, and `report`,
-    which turns the estimates into a `Fit`.
+    A subclass gives the rows' `terms`, some `starts`, and `report`, which turns the estimates into
+    a `Fit`. With several predictors it also gives their `designs` and `bases`.
     """
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
@@ -43,7 +79,7 @@ class Regression(NodeModel):
 
     def bases(self, data: ModelData) -> Sequence[Basis]:
         """Return the coordinates of each predictor that these rows can estimate."""
-        return [Basis.of(X, self.prior_weights(data)) for X in self.designs(data)]
+        return [Basis.of(data.X, self.prior_weights(data))]
 
     def prior_weights(self, data: ModelData) -> Floats:
         """Return what each row's loss is multiplied by."""
@@ -52,6 +88,10 @@ class Regression(NodeModel):
     @abstractmethod
     def terms(self, data: ModelData, predictors: Floats) -> Terms:
         """Return the rows' terms. `predictors` is (n_predictors, n_rows), without the offset."""
+
+    def expected_terms(self, data: ModelData, predictors: Floats) -> Terms:
+        """Return `terms` with the curvatures that standard errors come from."""
+        return self.terms(data, predictors)
 
     @abstractmethod
     def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
@@ -64,10 +104,6 @@ class Regression(NodeModel):
     def parameters(self, fit: Fit) -> Floats:
         """Return the parameters that Newton's method works on."""
         return np.where(np.isnan(fit.coefficients), 0.0, fit.coefficients)
-
-    def restart(self, parameters: Floats) -> Floats:
-        """Return where to start from, given the parameters of a fit to similar rows."""
-        return parameters
 
     @property
     def resolution(self) -> float:
@@ -103,7 +139,7 @@ class Regression(NodeModel):
         usable = start is not None and not start.separated
         optimum, point = problem.solve(self.parameters(start) if start and usable else None)
         with np.errstate(all="ignore"):
-            here = problem.expand(point)
+            here = problem.expand(point, self.expected_terms)
         if not here.is_finite:
             raise FitError(f"The {self.title} fit overflows. Check the data for extreme values.")
         whitener = problem.whitener
@@ -112,7 +148,7 @@ class Regression(NodeModel):
             estimated=whitener.any(axis=1),
             loss=here.loss,
             covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
-            runs_away=problem.largest_change(newton_step(here)) > _RUNAWAY,
+            runs_away=problem.largest_change(newton_step(here)[0]) > RUNAWAY,
             notes=() if optimum.converged else (UNCONVERGED,),
         )
         return self.report(data, estimates)
@@ -140,32 +176,27 @@ class Regression(NodeModel):
             scores[rows] = np.concatenate(columns)[estimated].T
         return scores
 
+    def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
+        with np.errstate(all="ignore"):
+            predictors = self.predictors(data, self.parameters(fit))
+            costs = np.where(data.weights == 0, 0.0, self.costs(fit, data, predictors))
+        known = predictors.sum(axis=0) + data.offset + data.y.sum(axis=1)
+        return np.where(np.isnan(known), np.nan, -costs)
+
+    def costs(self, fit: Fit, data: ModelData, predictors: Floats) -> Floats:
+        """Return each row's weighted negative log-likelihood."""
+        return self.terms(data, predictors).losses
+
     def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
         """Return the slopes of the loss in the predictors that the coefficients stand for."""
         return self.terms(data, predictors).slopes
 
-    def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
-        return search.best_cut(self._node(data.take(order), fit), cuts)
-
-    def grouping_search(
-        self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
-    ) -> GroupingSearch:
-        ordered = data.take(np.argsort(codes.astype(np.uint16), kind="stable"))
-        return search.Groupings(self._node(ordered, fit), np.bincount(codes, minlength=n_levels))
-
-    def _node(self, data: ModelData, fit: Fit) -> search.Node:
+    def node(self, data: ModelData, fit: Fit) -> search.Node:
         start = None if fit.separated else self.parameters(fit)
         return search.Node(self, data, self.optimise(data, start), fit.objective)
 
 
 UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
-
-
-def blanked(values: Floats, estimated: Bools) -> Floats:
-    """Return coefficients or their covariance with NaN for those that are not estimated."""
-    return np.where(
-        estimated if values.ndim == 1 else np.outer(estimated, estimated), values, np.nan
-    )
 
 
 class _Problem:
@@ -192,8 +223,10 @@ class _Problem:
         self._model.check(self._data, optimum)
         return optimum, point
 
-    def expand(self, point: Floats) -> Expansion:
-        terms = self._model.terms
+    def expand(
+        self, point: Floats, terms: Callable[[ModelData, Floats], Terms] | None = None
+    ) -> Expansion:
+        terms = terms or self._model.terms
         parts = ((Zs, terms(part, self._predictors(Zs, point))) for part, Zs in self._parts)
         return summed(parts, self._places)
 
@@ -206,7 +239,7 @@ class _Problem:
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
         if start is not None:
-            yield self._nearest(self._model.predictors(self._data, self._model.restart(start)))
+            yield self._nearest(self._model.predictors(self._data, start))
         for predictors in self._model.starts(self._data):
             yield self._nearest(predictors)
 
@@ -224,4 +257,7 @@ class _Problem:
 
 
 def _whitened(model: Regression, data: ModelData, bases: Sequence[Basis]) -> list[Floats]:
-    return [basis.whiten(X) for basis, X in zip(bases, model.designs(data), strict=True)]
+    designs = model.designs(data)
+    if all(basis is bases[0] for basis in bases) and all(X is designs[0] for X in designs):
+        return [bases[0].whiten(designs[0])] * len(bases)
+    return [basis.whiten(X) for basis, X in zip(bases, designs, strict=True)]

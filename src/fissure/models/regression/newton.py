@@ -10,9 +10,9 @@ from fissure.errors import FitError
 from fissure.runtime.arrays import Floats
 
 _TOLERANCE = 1e-11  # on the Newton decrement, relative to the loss
-_FLAT = 1e-14  # the least curvature that a step assumes, relative to the largest
+_FLAT = 1e-14  # the least curvature that a step assumes, where the diagonal is 1
 _MOST_ITERATIONS = 100
-_MOST_SHRINKINGS = 40
+_MOST_SHRINKINGS = 25
 
 
 class Expansion(NamedTuple):
@@ -53,35 +53,52 @@ def minimise(
     )
 
 
-def newton_step(here: Expansion) -> Floats:
-    """Return −H⁻¹g, with any curvature that is not positive made so, to keep the step downhill."""
+def newton_step(here: Expansion) -> tuple[Floats, Floats | None]:
+    """Return −H⁻¹g, and a direction of negative curvature if there is one.
+
+    The step takes every curvature as positive, which keeps it downhill.
+    """
     scales = np.sqrt(np.abs(here.hessian.diagonal()))
     if not scales.any():
-        return -here.gradient
+        return -here.gradient, None
     scales = np.maximum(scales, 1e-30 * scales.max())
     values, vectors = np.linalg.eigh(here.hessian / scales / scales[:, np.newaxis])
-    values = np.maximum(np.abs(values), _FLAT * abs(values[-1]))
-    return -(vectors @ ((here.gradient / scales) @ vectors / values)) / scales
+    curvatures = np.maximum(np.abs(values), _FLAT)
+    step = -(vectors @ ((here.gradient / scales) @ vectors / curvatures)) / scales
+    return step, vectors[:, 0] / scales if values[0] < -1e-4 else None
 
 
 def _descend(
     expand: Callable[[Floats], Expansion], point: Floats, here: Expansion, resolution: float
 ) -> Minimum:
     for _ in range(_MOST_ITERATIONS):
-        step = newton_step(here)
+        step, off_saddle = newton_step(here)
         decrement = -float(here.gradient @ step)
         negligible = _TOLERANCE * (abs(here.loss) + resolution)
-        if decrement <= negligible:
-            return Minimum(point + step, here.loss - decrement / 2, True)
-        for attempt in range(_MOST_SHRINKINGS):
-            there = expand(point + step)
-            if there.is_finite and there.loss <= here.loss + 1e-4 * float(here.gradient @ step):
-                break
-            step /= 2 + attempt
+        if decrement > negligible:
+            lower = _shortened(expand, point, step, here.loss, decrement)
+            if lower is None:  # rounding hides any fall, or invalid means are in the way
+                return Minimum(point, here.loss, decrement <= 1e5 * negligible)
         else:
-            attempt = _MOST_SHRINKINGS
-        if attempt == _MOST_SHRINKINGS or there.loss == here.loss:
-            # Rounding hides any further fall, or the edge of the valid means is in the way.
-            return Minimum(point, here.loss, decrement <= 1e5 * negligible)
-        point, here = point + step, there
+            lower = None
+            if off_saddle is not None:
+                lower = _shortened(expand, point, off_saddle, here.loss - negligible, 0.0)
+            if lower is None:
+                return Minimum(point + step, here.loss - decrement / 2, True)
+        point, here = lower
     return Minimum(point, here.loss, False)
+
+
+def _shortened(
+    expand: Callable[[Floats], Expansion], point: Floats, step: Floats, loss: float, slope: float
+) -> tuple[Floats, Expansion] | None:
+    """Return the first of ever shorter steps that brings the loss enough below `loss`."""
+    length = 1.0
+    for attempt in range(_MOST_SHRINKINGS):
+        moved = point + length * step
+        if (there := expand(moved)).is_finite and there.loss < loss - 1e-4 * length * slope:
+            return moved, there
+        if attempt > 2 and abs(there.loss - loss) <= _TOLERANCE * abs(loss):
+            break
+        length /= 2 + attempt
+    return None

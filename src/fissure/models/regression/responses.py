@@ -7,7 +7,7 @@ import pandas as pd
 
 from fissure.data.encoding import UNSEEN, encode, learn_column
 from fissure.data.types import Label, Nominal, Numeric, Ordinal, Variable
-from fissure.errors import DataError, FormulaError, listing
+from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import ResponseColumns
 from fissure.runtime.arrays import Array, Bools, Floats
 
@@ -61,6 +61,57 @@ def class_codes(column: pd.Series, classes: Sequence[Label]) -> Floats:
     need = f"one of the classes {listing(classes)}"
     refuse(column, codes == UNSEEN, need, "Recode or remove such rows.")
     return np.where(codes < 0, np.nan, codes)
+
+
+def event_code(response: ResponseColumns, title: str) -> int:
+    """Return the value that marks an event: 1 or, as in R, 2 in a column of 1s and 2s."""
+    if response.form != "surv":
+        raise FormulaError(
+            f"The {title} model needs Surv(time, event) left of the ~, with event 1 for an event "
+            "and 0 for a censored time."
+        )
+    values = _statuses(response.columns[1])
+    code = 2 if (values.min(), values.max()) == (1, 2) else 1
+    if not values.any():
+        raise DataError(
+            f"The response {response.columns[1].name!r} is 0 in every row, so there is no event to "
+            "model. Code an event as 1 and a censored time as 0."
+        )
+    return code
+
+
+def survival_times(response: ResponseColumns, code: int) -> Floats:
+    """Return two columns: the time, and 1 for an event or 0 for a censored time."""
+    time, status = response.columns
+    events = _statuses(status) - (code - 1)
+    need, advice = f"{code} for an event or {code - 1} for a censored time", "Recode it."
+    refuse(status, (events != 0) & (events != 1) & ~np.isnan(events), need, advice)
+    if time.dtype.kind in "Mm":
+        raise DataError(f"The time {time.name!r} must be a number. Convert it to days or years.")
+    return np.column_stack([numbers(time), events])
+
+
+def _statuses(column: pd.Series) -> Floats:
+    try:
+        return numbers(column)
+    except DataError as error:
+        raise DataError(f"{error} Code an event as 1 and a censored time as 0.") from None
+
+
+def asked_times(kind: str, at: Floats | None) -> Floats:
+    """Return the times at which a curve is asked for."""
+    times = np.atleast_1d(np.asarray(np.nan if at is None else at, dtype=np.float64))
+    if times.ndim != 1 or not (times >= 0).all():
+        raise OptionError(f"kind={kind!r} needs times of 0 or more, such as at=[1, 2, 5].")
+    return times
+
+
+def asked_probabilities(at: Floats | None) -> Floats:
+    """Return the probabilities of the quantiles that are asked for."""
+    shares = np.atleast_1d(np.asarray(np.nan if at is None else at, dtype=np.float64))
+    if shares.ndim != 1 or not ((shares > 0) & (shares < 1)).all():
+        raise OptionError("kind='quantile' needs probabilities between 0 and 1, such as at=[0.5].")
+    return shares
 
 
 def likeliest(probabilities: Floats, classes: Sequence[Label]) -> Array:

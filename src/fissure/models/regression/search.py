@@ -7,6 +7,7 @@ refitted on both sides or bounded above the best, so it makes the choice of refi
 
 import bisect
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -30,6 +31,7 @@ class Optimum(NamedTuple):
     loss: float
     bases: Sequence[Basis]
     converged: bool
+    slack: float = 0.0  # how much too high a loss expanded here may be
     context: Any = None  # whatever else the model needs to expand other rows here
 
 
@@ -73,7 +75,7 @@ class Node:
         return sum(map(self.screen.sums, parts), self.screen.empty())
 
 
-class _Children:
+class _Children(ABC):
     """One child of each open candidate."""
 
     def __init__(self, node: Node, masses: Floats) -> None:
@@ -82,8 +84,9 @@ class _Children:
         self.estimate = np.full(len(masses), np.inf)
         self.doubt = np.full(len(masses), np.inf)  # about the estimate; −1 once refitted
 
-    def tighten(self, places: slice | Ints, lower: Floats, estimate: Floats) -> None:
+    def tighten(self, places: slice | Ints, found: Floats, slack: float) -> None:
         """Take in what one expansion says. The estimate that is least in doubt is kept."""
+        lower, estimate = found[0] - slack, found[1]
         doubt, known = estimate - lower, self.doubt[places]
         self.lower[places] = np.where(
             known < 0, self.lower[places], np.fmax(self.lower[places], lower)
@@ -102,9 +105,9 @@ class _Children:
         self.masses, self.lower = self.masses[places], self.lower[places]
         self.estimate, self.doubt = self.estimate[places], self.doubt[places]
 
+    @abstractmethod
     def refine(self, place: int, *, exactly: bool) -> bool:
         """Refit a child or, unless `exactly`, one that says much about it. False if that fails."""
-        raise NotImplementedError
 
 
 def _choose(node: Node, left: _Children, right: _Children) -> Choice:
@@ -194,7 +197,7 @@ class _Ends(_Children):
         if (self.doubt[places] >= 0).any():
             sizes = self._sizes[places][self._inward]
             found, first = np.empty((2, len(sizes))), int(sizes[0]) - 1
-            first -= first % 512 * (first < 512)  # a short head is not worth a pass of its own
+            first *= first > 500  # a short head is not worth a pass of its own
             sums = node.sums(self._data, 0, first, optimum)
             for rows in chunks(first, int(sizes[-1])):
                 ends = slice(*np.searchsorted(sizes, (rows.start + 1, rows.stop + 1)))
@@ -202,7 +205,7 @@ class _Ends(_Children):
                 found[:, ends] = node.screen.running(
                     sums, rows.start, local, sizes[ends] - rows.start
                 )
-            self.tighten(places, *found[:, self._inward])
+            self.tighten(places, found[:, self._inward], optimum.slack)
         if node.model.guarantee.nonnegative:
             finite = np.where(self.lower < np.inf, self.lower, 0.0)[self._inward]
             rising = np.maximum.accumulate(finite)[self._inward]
@@ -241,7 +244,7 @@ class _Groups(_Children):
     def __init__(self, levels: Groupings, groups: Bools) -> None:
         super().__init__(levels.node, groups @ levels.masses)
         self._levels, self._groups = levels, groups
-        self.expand(levels.at_node)
+        self.expand(levels.at_node, levels.node.optimum.slack)
 
     def keep(self, places: Ints) -> None:
         super().keep(places)
@@ -253,15 +256,15 @@ class _Groups(_Children):
         self.settle(place, optimum)
         if optimum is not None and len(self._groups) > 2:
             level_sums = self._levels.level_sums(optimum)
-            self.expand(level_sums)
-            self.other.expand(level_sums)
+            self.expand(level_sums, optimum.slack)
+            self.other.expand(level_sums, optimum.slack)
         return optimum is not None
 
-    def expand(self, level_sums: Floats) -> None:
+    def expand(self, level_sums: Floats, slack: float) -> None:
         """Tighten every group from the sums of each level at one optimum."""
         invalid = ~np.isfinite(level_sums).all(axis=1)
         level_sums = np.where(invalid[:, np.newaxis], 0.0, level_sums)
         places = np.flatnonzero((self.doubt >= 0) & ~self._groups[:, invalid].any(axis=1))
         for batch in np.array_split(places, 1 + len(places) * level_sums.shape[1] // _BATCH_FLOATS):
             sums = self._groups[batch].astype(np.float64) @ level_sums
-            self.tighten(batch, *self.node.screen.each(sums))
+            self.tighten(batch, self.node.screen.each(sums), slack)

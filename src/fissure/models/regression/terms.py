@@ -11,7 +11,7 @@ import numpy as np
 
 from fissure.models.least_squares import least_squares
 from fissure.models.regression.newton import Expansion
-from fissure.runtime.arrays import Bools, Floats
+from fissure.runtime.arrays import Floats
 
 CHUNK_ROWS = 8192  # the temporaries of so many rows stay in the cache
 _ALIASING_TOLERANCE = 1e-11  # as in R's glm
@@ -28,6 +28,11 @@ class Terms(NamedTuple):
     def of_one(cls, losses: Floats, slopes: Floats, curvatures: Floats) -> "Terms":
         """Return the terms of a model with one predictor, from flat arrays."""
         return cls(losses, slopes[np.newaxis], curvatures[np.newaxis, np.newaxis])
+
+    @classmethod
+    def of_two(cls, values: Floats) -> "Terms":
+        """Return the terms of two predictors, from (7, n_rows) in the order of the fields."""
+        return cls(values[0], values[1:3], values[3:].reshape(2, 2, -1))
 
 
 class Basis(NamedTuple):
@@ -46,11 +51,6 @@ class Basis(NamedTuple):
         """The number of columns that are not aliased."""
         return self.whitener.shape[1]
 
-    @property
-    def estimated(self) -> Bools:
-        """Which columns are not aliased."""
-        return self.whitener.any(axis=1)
-
     def whiten(self, X: Floats) -> Floats:
         """Return a design in these coordinates, as (rank, n_rows)."""
         return self.whitener.T @ X.T
@@ -62,6 +62,12 @@ CONSTANT = Basis(np.ones((1, 1)))  # of a predictor that is one parameter, such 
 def constant_design(n_rows: int) -> Floats:
     """Return the design of a predictor that is the same in every row."""
     return np.ones((n_rows, 1))
+
+
+def plain(values: Floats) -> Floats:
+    """Return an array in the one layout that the kernels are compiled for."""
+    flags = values.flags
+    return values if flags.c_contiguous and flags.writeable else values.copy()
 
 
 def chunks(start: int, stop: int) -> Iterator[slice]:

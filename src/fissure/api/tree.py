@@ -176,14 +176,19 @@ class Tree(Result):
 
         return rules_table(self.record)
 
-    def to_sql(self, dialect: str = "duckdb", *, output: str = "node") -> str:
-        """Return one SQL expression for `apply`'s id or, with `output="prediction"`, `predict`.
+    def to_sql(
+        self, dialect: str = "duckdb", *, output: str = "node", target: Label | None = None
+    ) -> str:
+        """Return one SQL expression over the columns that the tree reads.
 
-        The dialects are "duckdb", "sqlite", "postgresql", "bigquery" and "tsql".
+        Args:
+            dialect: "duckdb", "sqlite", "postgresql", "bigquery" or "tsql".
+            output: `apply`'s "node", `predict`'s "prediction", or the "probability" of a class.
+            target: That class. Of two, the second is the default.
         """
         from fissure.views.sql import tree_sql
 
-        return tree_sql(self.record, dialect, output)
+        return tree_sql(self.record, dialect, output, target)
 
     def to_pmml(self) -> str:
         """Return a FIRM tree as a PMML document."""

@@ -26,7 +26,8 @@ def tree_pmml(tree: TreeRecord) -> str:
     SubElement(header, "Application", name="fissure", version=fissure.__version__)
     dictionary = SubElement(document, "DataDictionary", numberOfFields=str(len(inputs) + 1))
     # The inputs list no values, so that a scorer passes an unseen one on to the predicates.
-    dictionary.extend(Element("DataField", _field(v.name, v)) for v in (*inputs, target))
+    dictionary.extend(Element("DataField", _input_field(variable)) for variable in inputs)
+    SubElement(dictionary, "DataField", _field(target.name, target))
     for label in target.levels:
         SubElement(dictionary[-1], "Value", value=_value(label, target))
     stops = "returnNullPrediction" if tree.unseen == "error" else "returnLastPrediction"
@@ -47,7 +48,9 @@ def tree_pmml(tree: TreeRecord) -> str:
     indent(document)
     text = tostring(document, encoding="unicode")
     if found := _NOT_XML.search(text):
-        raise DataError(f"XML cannot hold the character {found[0]!r}, which a name or label has. Remove it and refit.")
+        raise DataError(
+            f"XML cannot hold the character {found[0]!r}, which a name or label has. Remove it and refit."
+        )
     # Character references keep the text valid under whatever encoding it is written in.
     text = text.encode("ascii", "xmlcharrefreplace").decode()
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'
@@ -65,6 +68,12 @@ def _field(name: str, variable: Variable) -> dict[str, str]:
     return {"name": name, "optype": optype, "dataType": _data_type(variable)}
 
 
+def _input_field(variable: Variable) -> dict[str, str]:
+    """Declare numeric levels continuous: not every scorer compares unlisted categories by value."""
+    field = _field(variable.name, variable)
+    return field | {"optype": "continuous"} if field["dataType"] == "double" else field
+
+
 def _value(label: Label, variable: Variable) -> str:
     return str(label).lower() if _data_type(variable) == "boolean" else str(label)
 
@@ -78,8 +87,14 @@ def _outputs(target: Variable, taken: set[str]) -> Element:
     node = {"name": free("node"), "optype": "categorical", "dataType": "string"}
     SubElement(outputs, "OutputField", node, feature="entityId")
     for label in target.levels:
-        share = {"name": free(f"probability({label})"), "optype": "continuous", "dataType": "double"}
-        SubElement(outputs, "OutputField", share, feature="probability", value=_value(label, target))
+        share = {
+            "name": free(f"probability({label})"),
+            "optype": "continuous",
+            "dataType": "double",
+        }
+        SubElement(
+            outputs, "OutputField", share, feature="probability", value=_value(label, target)
+        )
     return outputs
 
 
@@ -101,7 +116,9 @@ def _node(tree: TreeRecord, node: Node, target: Variable, predicate: Element) ->
     element = Element("Node", id=str(node.id), score=score, recordCount=str(node.n))
     element.append(predicate)
     if node.outcome.counts is not None:
-        for label, n, share in zip(target.levels, node.outcome.counts, class_shares(node), strict=True):
+        for label, n, share in zip(
+            target.levels, node.outcome.counts, class_shares(node), strict=True
+        ):
             numbers = {"recordCount": str(n), "probability": str(share)}
             SubElement(element, "ScoreDistribution", numbers, value=_value(label, target))
     return element

@@ -29,10 +29,22 @@ _FUNCTIONS = {
     "square": "POWER({0}, 2)",
 }
 _OPERATORS = {
-    **{ast.Add: "({0} + {1})", ast.Sub: "({0} - {1})", ast.Mult: "({0} * {1})"},
-    **{ast.Div: "({0} / {1})", ast.Pow: "POWER({0}, {1})", ast.USub: "(- {0})", ast.UAdd: "{0}"},
+    ast.Add: "({0} + {1})",
+    ast.Sub: "({0} - {1})",
+    ast.Mult: "({0} * {1})",
+    ast.Div: "({0} / {1})",
+    ast.Pow: "POWER({0}, {1})",
+    ast.USub: "(- {0})",
+    ast.UAdd: "{0}",
 }
-_COMPARISONS = {ast.Eq: "=", ast.NotEq: "<>", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_COMPARISONS = {
+    ast.Eq: "=",
+    ast.NotEq: "<>",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+}
 _LONGEST = 100_000  # characters; a function that repeats its argument doubles the text
 
 
@@ -128,9 +140,15 @@ class _Translator:
                 return _OPERATORS[type(op)].format(self.visit(operand))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)].format(self.visit(left), self.visit(right))
-            case ast.Compare(left=left, ops=[test], comparators=[right]) if type(test) in _COMPARISONS:
+            case ast.Compare(left=left, ops=[test], comparators=[right]) if (
+                type(test) in _COMPARISONS
+            ):
                 return self._compare(left, _COMPARISONS[type(test)], right)
-            case ast.Call(args=[value, *_]) if function_name(node) in ("center", "scale", "standardize"):
+            case ast.Call(args=[value, *_]) if function_name(node) in (
+                "center",
+                "scale",
+                "standardize",
+            ):
                 sql, state = self.visit(value), next(self._states)
                 for operator, key in (("-", "center"), ("/", "scale")):
                     if state[key] is not None:

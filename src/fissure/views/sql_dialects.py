@@ -55,7 +55,11 @@ class Dialect:
             return "NULL"
         if math.isinf(value):
             sign = "-" * (value < 0)
-            return f"{sign}9e999" if self.sqlglot_name == "sqlite" else self.double.format(f"'{sign}Infinity'")
+            return (
+                f"{sign}9e999"
+                if self.sqlglot_name == "sqlite"
+                else self.double.format(f"'{sign}Infinity'")
+            )
         text = repr(value)
         if self.sqlglot_name == "sqlite":
             # SQLite rounds twice, which can tip a decimal that lies near the middle of two floats.
@@ -120,6 +124,10 @@ DIALECTS: Mapping[str, Dialect] = {
         seconds="(DATEDIFF_BIG(MICROSECOND, '19700101', CAST({0} AS DATETIMEOFFSET)) / 1e6)",
         has_booleans=False,
         needs_exponent=True,
-        functions={"ceil": "CEILING({0})", "log": "LOG({0})", "tanh": "(1 - 2 / (EXP(2 * {0}) + 1))"},
+        functions={
+            "ceil": "CEILING({0})",
+            "log": "LOG({0})",
+            "tanh": "(1 - 2 / (EXP(2 * {0}) + 1))",
+        },
     ),
 }

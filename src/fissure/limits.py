@@ -36,3 +36,4 @@ START_SUBSETS = Limit(2_000_000, "subsets to try", "Give n_subsets a smaller num
 SELECTION_TERMS = Limit(40, "terms to choose among", "Name some in keep, or use fewer.")
 CLASSES = Limit(1_000, "classes", "Pool rare classes, or declare the response numeric.")
 TRACED_TESTS = Limit(500_000, "tests of pairs", "Trace a predictor with fewer categories.")
+CLUSTER_STEPS = Limit(100_000_000, "starts times rows", "Lower n_starts, or sample the rows.")

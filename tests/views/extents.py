@@ -36,3 +36,14 @@ def assert_legible(figure):
     pairs = np.argwhere(np.triu((wide > 0.5) & (high > 0.5), 1))
     assert not len(pairs), f"overlap: {[(texts[i], texts[j]) for i, j in pairs[:10]]}"
     return " ".join(texts)
+
+
+def assert_inside_cards(figure):
+    """Fail if a label crosses the edge of a node's card. The badge sits on the corner by design."""
+    labels = [(text, box) for text, box in drawn_labels(figure) if not text.isdigit()]
+    cards = figure.findobj(lambda mark: mark.get_gid() == "part-card")
+    assert cards
+    for card in (mark.get_window_extent() for mark in cards):
+        for text, box in labels:
+            inside = card.padded(0.5).count_contains(box.corners()) == 4
+            assert inside or not card.padded(-0.5).overlaps(box), f"crosses its card: {text}"

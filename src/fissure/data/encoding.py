@@ -41,21 +41,26 @@ def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Colum
     name = str(series.name)
     kind = declared or infer_type(series)
     if isinstance(kind, Numeric):
-        variable = Variable(
-            name=name,
-            kind="numeric",
-            cutpoints=None if kind.cutpoints is None else tuple(kind.cutpoints),
-            is_date=dtypes.infer_dtype(series) in _DATES,
-            text_is_missing=kind.text_is_missing,
-        )
+        variable = numeric_variable(series, kind)
         values = encode(variable, series)
         require_no_infinity(name, values, series.index)
         return Column(variable, values)
-    positions, found = _factorize(series)
-    if kind.levels is None and isinstance(kind, Ordinal) and _is_ordered_categorical(series):
+    positions, found = factorize(series)
+    if kind.levels is None and isinstance(kind, Ordinal) and is_ordered_categorical(series):
         kind = Ordinal(series.dtype.categories, kind.floating)
     variable = categorical_variable(name, found, kind)
-    return Column(variable, _codes_of(variable, found)[positions])
+    return Column(variable, codes_of(variable, found)[positions])
+
+
+def numeric_variable(series: pd.Series, kind: Numeric) -> Variable:
+    """Return the variable of a column of numbers or dates."""
+    return Variable(
+        name=str(series.name),
+        kind="numeric",
+        cutpoints=None if kind.cutpoints is None else tuple(kind.cutpoints),
+        is_date=dtypes.infer_dtype(series) in _DATES,
+        text_is_missing=kind.text_is_missing,
+    )
 
 
 def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordinal) -> Variable:
@@ -74,7 +79,7 @@ def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordi
         levels=tuple(level for level in levels if floating is None or str(level) != str(floating)),
         floating=None if floating is None else as_label(floating),
     )
-    for label, code in zip(found, _codes_of(variable, found), strict=False):
+    for label, code in zip(found, codes_of(variable, found), strict=False):
         if code == UNSEEN:
             raise DataError(
                 f"Column {name!r} contains {label!r}, which is not among its declared levels "
@@ -86,8 +91,8 @@ def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordi
 def encode(variable: Variable, series: pd.Series) -> Array:
     """Encode a column as `variable` was encoded in training."""
     if variable.kind != "numeric":
-        positions, found = _factorize(series)
-        return _codes_of(variable, found)[positions]
+        positions, found = factorize(series)
+        return codes_of(variable, found)[positions]
     if variable.is_date:
         return _seconds(variable.name, series)
     return as_numbers(series, text_is_missing=variable.text_is_missing)
@@ -99,7 +104,7 @@ def as_numbers(series: pd.Series, *, text_is_missing: bool = False) -> Floats:
         if isinstance(series.dtype, np.dtype):
             return series.to_numpy(np.float64)
         return series.to_numpy(np.float64, na_value=np.nan)
-    positions, found = _factorize(series)
+    positions, found = factorize(series)
     numbers = np.full(len(found) + 1, np.nan)
     for index, label in enumerate(found):
         try:
@@ -135,11 +140,12 @@ def _seconds(name: str, series: pd.Series) -> Floats:
     return np.where(moments.isna(), np.nan, moments.as_unit("us").asi8 / 1e6)
 
 
-def _is_ordered_categorical(series: pd.Series) -> bool:
+def is_ordered_categorical(series: pd.Series) -> bool:
+    """Return whether a column's own type orders its categories."""
     return isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
 
 
-def _factorize(series: pd.Series) -> tuple[Ints, list[Label]]:
+def factorize(series: pd.Series) -> tuple[Ints, list[Label]]:
     """Return each row's position among the distinct values (-1 if missing), and those values."""
     try:
         positions, distinct = pd.factorize(series)
@@ -151,7 +157,7 @@ def _factorize(series: pd.Series) -> tuple[Ints, list[Label]]:
     return positions, [as_label(value) for value in distinct.tolist()]
 
 
-def _codes_of(variable: Variable, labels: Sequence[Label]) -> Ints:
+def codes_of(variable: Variable, labels: Sequence[Label]) -> Ints:
     """Return the code of each label, and then MISSING, so that position -1 finds it."""
     # Text stands in for type, because one file may spell as "1" what another holds as 1.
     codes: dict[Label, int] = {str(level): code for code, level in enumerate(variable.levels)}

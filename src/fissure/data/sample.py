@@ -47,18 +47,31 @@ def missing_rows(
 
 def usable_rows(n_rows: int, reasons: Mapping[str, Bools]) -> tuple[Bools, Sample]:
     """Keep the rows that no reason marks. A reason reads like "missing age" or "zero weight"."""
+    keep, sample = unmarked_rows(n_rows, reasons)
+    require_rows(sample)
+    return keep, sample
+
+
+def unmarked_rows(n_rows: int, reasons: Mapping[str, Bools]) -> tuple[Bools, Sample]:
+    """Do as `usable_rows` for one part of a table, which may well keep no row."""
     keep = np.ones(n_rows, dtype=bool)
     dropped = {}
     for reason, marked in reasons.items():
         if count := int(np.count_nonzero(marked)):
             dropped[reason] = count
             keep &= ~marked
-    if n_rows == 0:
-        raise DataError("The table has no rows. Pass one that has.")
-    if not keep.any():
-        counts = ", ".join(f"{count:,} have {reason}" for reason, count in dropped.items())
-        raise DataError(f"None of the {n_rows:,} rows can be used: {counts}. Check those columns.")
     return keep, Sample(n_rows=n_rows, n_used=int(np.count_nonzero(keep)), dropped=dropped)
+
+
+def require_rows(sample: Sample) -> None:
+    """Raise a `DataError` that says why no row is left, if none is."""
+    if sample.n_rows == 0:
+        raise DataError("The table has no rows. Pass one that has.")
+    if sample.n_used == 0:
+        counts = ", ".join(f"{count:,} have {reason}" for reason, count in sample.dropped.items())
+        raise DataError(
+            f"None of the {sample.n_rows:,} rows can be used: {counts}. Check those columns."
+        )
 
 
 def read_weights(series: pd.Series) -> Floats:

@@ -23,7 +23,15 @@ def kernel(function: Function) -> Function:
 
     Division by zero gives an infinity or NaN, as in NumPy.
     """
-    return _compile(function)
+    return _compile(function, _nrt=True)
+
+
+def inner_kernel(function: Function) -> Function:
+    """Like `kernel`, for a function that allocates nothing and that only kernels call.
+
+    It counts no references and has no entry from Python, so it compiles and runs faster.
+    """
+    return _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def reduction_kernel(function: Function) -> Function:

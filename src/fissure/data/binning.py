@@ -1,0 +1,143 @@
+"""Cut numbers into bins of equal weight, exactly, whether they come whole or in parts.
+
+Parts are summarised as runs of neighbouring values. Runs add, and each further pass over the parts
+divides only those that hold a cutpoint, until each of them is a single value.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.runtime.arrays import Array, Floats, Ints
+
+_TIE = 1e-12  # of the total weight, since sums of fractions depend on their order
+_FIRST_SHIFT = 46  # leaves 64 runs between one power of two and the next
+_MOST_COMPARISONS = 48
+_BLOCK = 2**15  # values compared at a time, so that they stay in the cache
+
+
+class Runs(NamedTuple):
+    """Disjoint ranges of values, in increasing order."""
+
+    ids: Array  # equal for the same run in different parts
+    low: Floats
+    high: Floats
+    weight: Floats
+    count: Ints  # no fewer than its distinct values
+
+
+def exact_cutpoints(values: Array, weights: Floats | None, n_bins: int) -> tuple[float, ...]:
+    """Return the cutpoints of values that are all at hand. NaN does not count."""
+    values, weights = _sorted(values, weights)
+    ends = np.append(np.flatnonzero(values[1:] != values[:-1]), values.size - 1)[: values.size]
+    below = ends + 1.0 if weights is None else np.cumsum(weights)[ends]
+    return tuple((values[ends[_chosen(below, n_bins)]].astype(np.float64) + 0.0).tolist())
+
+
+def cutpoints_of(runs: Runs, n_bins: int) -> tuple[float, ...]:
+    """Return the cutpoints of runs that have no `open_runs` left."""
+    return tuple(runs.high[_chosen(np.cumsum(runs.weight), n_bins)].tolist())
+
+
+def _chosen(below: Floats, n_bins: int) -> Ints:
+    """Return the values to cut at, given the weight at or below each distinct value.
+
+    Cut j minimises |n_bins * below - j * total|, the lower on a tie. The last value is never one.
+    """
+    if below.size <= n_bins:
+        return np.arange(max(below.size - 1, 0))
+    targets = np.arange(1, n_bins) * (below[-1] / n_bins)
+    upper = np.minimum(np.searchsorted(below, targets), below.size - 2)
+    lower = np.maximum(upper - 1, 0)
+    is_nearer = abs(below[upper] - targets) < abs(below[lower] - targets) - _TIE * below[-1]
+    return np.unique(np.where(is_nearer, upper, lower))
+
+
+def first_runs(values: Array, weights: Floats | None) -> Runs:
+    """Summarise one part."""
+    values, weights = _sorted(values, weights)
+    values = np.add(values, 0.0, dtype=np.float64)
+    return _gathered(_keys(values) >> np.uint64(_FIRST_SHIFT), values, weights)
+
+
+def open_runs(runs: Runs, n_bins: int) -> Runs:
+    """Return the runs that must be divided before the cutpoints are known."""
+    needed = np.arange(runs.ids.size)
+    if needed.size > n_bins:
+        below = np.cumsum(runs.weight)
+        needed = np.unique(np.searchsorted(below, np.arange(1, n_bins) * (below[-1] / n_bins)))
+    needed = needed[runs.low[needed] < runs.high[needed]]
+    return Runs(*(column[needed] for column in runs))
+
+
+def finer_runs(values: Array, weights: Floats | None, wanted: Runs, bits: int) -> Runs:
+    """Divide each of the `wanted` runs into at most 2^bits, for one part."""
+    ends = np.column_stack([np.nextafter(wanted.low, -np.inf), wanted.high]).ravel()
+    inside = np.flatnonzero((bin_codes(values, ends) & 1 == 0) & ~np.isnan(values))
+    values, weights = _sorted(values[inside], None if weights is None else weights[inside])
+    values = np.add(values, 0.0, dtype=np.float64)
+    first = _keys(wanted.low)
+    spans = [int(span).bit_length() for span in _keys(wanted.high) - first]
+    shifts = np.where(wanted.count > 2**bits, np.maximum(np.array(spans) - bits, 0), 0)
+    run = np.searchsorted(wanted.high, values)
+    shift, start = shifts.astype(np.uint64)[run], first[run]
+    return _gathered(start + ((_keys(values) - start) >> shift << shift), values, weights)
+
+
+def add_runs(a: Runs, b: Runs) -> Runs:
+    """Join the summaries of two parts."""
+    both = Runs(*map(np.concatenate, zip(a, b, strict=True)))
+    order = np.argsort(both.ids, kind="stable")
+    starts = _starts(both.ids[order])
+    reductions = (np.minimum, np.minimum, np.maximum, np.add, np.add)
+    return Runs(*(f.reduceat(c[order], starts) for f, c in zip(reductions, both, strict=True)))
+
+
+def replace_runs(runs: Runs, divided: Runs, finer: Runs) -> Runs:
+    """Put the `finer` runs in the place of the `divided` ones."""
+    stays = ~np.isin(runs.low, divided.low)
+    both = Runs(*(np.concatenate([old[stays], new]) for old, new in zip(runs, finer, strict=True)))
+    order = np.argsort(both.low, kind="stable")
+    return Runs(*(column[order] for column in both))
+
+
+def bin_codes(values: Array, cutpoints: Sequence[float] | Floats) -> Ints:
+    """Return each value's bin, counting from 1, or 0 for NaN. A cutpoint is in the bin below it."""
+    cuts = np.asarray(cutpoints, dtype=np.float64)
+    if cuts.size > _MOST_COMPARISONS:
+        return np.where(np.isnan(values), 0, np.searchsorted(cuts, values) + 1).astype(np.uint16)
+    codes = np.empty(values.size, np.uint8)
+    for start in range(0, values.size, _BLOCK):
+        block = values[start : start + _BLOCK].astype(np.float64, copy=False)
+        passed = block > np.append(np.nan, cuts)[:, None]
+        np.equal(block, block, out=passed[0])
+        np.add.reduce(passed.view(np.uint8), axis=0, out=codes[start : start + _BLOCK])
+    return codes
+
+
+def _sorted(values: Array, weights: Floats | None) -> tuple[Array, Floats | None]:
+    if weights is None:
+        values = np.sort(values)
+    else:
+        order = np.argsort(values)
+        values, weights = values[order], weights[order]
+    n_present = np.searchsorted(values, values.dtype.type(np.nan))
+    return values[:n_present], None if weights is None else weights[:n_present]
+
+
+def _keys(values: Floats) -> Array:
+    """Return whole numbers in the same order as the values."""
+    bits = values.view(np.int64)
+    return (bits ^ ((bits >> 63) | np.int64(-(2**63)))).view(np.uint64)
+
+
+def _starts(ids: Array) -> Ints:
+    return np.append(0, np.flatnonzero(ids[1:] != ids[:-1]) + 1)[: ids.size]
+
+
+def _gathered(ids: Array, values: Floats, weights: Floats | None) -> Runs:
+    starts = _starts(ids)
+    count = np.diff(starts, append=ids.size)
+    weight = count.astype(np.float64) if weights is None else np.add.reduceat(weights, starts)
+    return Runs(ids[starts], values[starts], values[starts + count - 1], weight, count)

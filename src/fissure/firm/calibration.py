@@ -1,0 +1,95 @@
+"""A statistic whose chi-squared tail stays safe for rare classes and long-tailed responses.
+
+Normal theory takes the log of the chance of a group's deviation to be quadratic in it. The true
+rate, by Cramér's theorem, comes from the response's own distribution in the node. Twice that rate,
+summed over the groups, is G-squared for classes and its analogue for numbers. Each deviation first
+loses half of one jump, as in a continuity correction.
+"""
+
+import math
+
+from fissure.firm.statistics import chi_squared
+from fissure.firm.workspace import Rules
+from fissure.runtime.arrays import Floats
+from fissure.runtime.kernel import inner_kernel
+
+_MOST_STEPS = 60
+_STEEPEST = 1e4  # a tilt, in units of the largest deviation; a mean beyond reach gets this one
+
+
+@inner_kernel
+def tail_deviance(
+    sums: Floats, n_rows: int, shape: Floats, rules: Rules, scores: Floats | None
+) -> float:
+    """Return the statistic for the groups in the first rows of `sums`.
+
+    `shape` is the response's distribution in the node: a row of values less their mean, and a row
+    of their shares, with any zero shares last. Unordered classes do not use it.
+    """
+    size = total = 0.0
+    for row in range(n_rows):
+        size += sums[row, 0]
+        total += _total(sums, row, scores)
+    if scores is None and not rules.means:
+        return chi_squared(sums, n_rows, size, True, 0.5)[0]
+    variance = deviance = 0.0
+    for point in range(shape.shape[1]):
+        variance += shape[1, point] * shape[0, point] ** 2
+    for row in range(n_rows):
+        n = sums[row, 0]
+        if n > 0 and variance > 0:
+            gap = _total(sums, row, scores) / n - total / size
+            sign = 1.0 if gap > 0 else -1.0
+            rate, jump = _cramer_rate(shape, sign, abs(gap), variance)
+            if jump > 0:
+                rate = _cramer_rate(shape, sign, abs(gap) - jump / (2 * n), variance)[0]
+            deviance += 2 * n * rate
+    return deviance
+
+
+@inner_kernel
+def _total(sums: Floats, row: int, scores: Floats | None) -> float:
+    if scores is None:
+        return sums[row, 1]
+    total = 0.0
+    for column in range(scores.size):
+        total += scores[column] * sums[row, column + 1]
+    return total
+
+
+@inner_kernel
+def _cramer_rate(shape: Floats, sign: float, mean: float, variance: float) -> tuple[float, float]:
+    """Return max over t of t m - log E exp(t x), for x = sign * value, and the size of a jump.
+
+    The jump is (E x^3 - 3 m variance) / E x^2 under the best tilt t. That is near 0 for a normal
+    response, 1 for a rare class, and the outlier's distance where an outlier makes the mean.
+    """
+    if mean <= 0:
+        return 0.0, 0.0
+    top = 0.0
+    for point in range(shape.shape[1]):
+        top = max(top, sign * shape[0, point])
+    low, high = 0.0, _STEEPEST / top
+    tilt = min(math.log1p(mean * top / variance) / top, high)  # Bennett's
+    rate = jump = 0.0
+    for _ in range(_MOST_STEPS):
+        mass = first = second = third = 0.0
+        for point in range(shape.shape[1]):
+            if shape[1, point] == 0:
+                break
+            x = sign * shape[0, point]
+            term = shape[1, point] * math.exp(tilt * (x - top))
+            mass += term
+            first += term * x
+            second += term * x * x
+            third += term * x * x * x
+        rate = tilt * (mean - top) - math.log(mass)
+        jump = (third - 3 * first * variance) / second
+        shortfall = mean - first / mass
+        if abs(shortfall) <= 1e-10 * mean:
+            break
+        low, high = (tilt, high) if shortfall > 0 else (low, tilt)
+        tilt += shortfall / (second / mass - (first / mass) ** 2)
+        if not low < tilt < high:
+            tilt = math.sqrt(low * high) if low > 0 else high / 2
+    return max(rate, 0.0), jump

@@ -1,0 +1,101 @@
+"""A node's tests, kept as arrays. A predictor's record is made when somebody asks for it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+import numpy as np
+
+from fissure.data.types import Label, Variable
+from fissure.firm import analysis
+from fissure.firm.problem import Problem
+from fissure.runtime.arrays import Floats, Ints
+from fissure.tree.records import Group, GroupingTest
+
+
+class Evidence(Mapping[str, GroupingTest]):
+    """The test of each active predictor in one node, by name.
+
+    Attributes:
+        groups: The id of each category's group, or -1.
+        results: What `analyse` found for each predictor.
+        adjusted: Each predictor's log p-value after every adjustment.
+        table: The node's table, for a trace. Only the first nodes of a huge tree keep theirs.
+        permuted: The predictor whose `adjusted` comes from permutations, if any.
+    """
+
+    __slots__ = ("adjusted", "groups", "permuted", "problem", "results", "table")
+
+    def __init__(
+        self, problem: Problem, groups: Ints, results: Floats, table: Floats | None
+    ) -> None:
+        self.problem, self.groups, self.results, self.table = problem, groups, results, table
+        self.adjusted = self.for_predictors(results[:, analysis.LOG_P_SAFE])
+        self.permuted: int | None = None
+
+    def for_predictors(self, log_p: Floats) -> Floats:
+        """Multiply p-values by the number of active predictors, if the options say so."""
+        if not self.problem.options.adjust_for_predictors:
+            return log_p.copy()
+        return np.minimum(log_p + math.log(max(len(self), 1)), 0.0)
+
+    def active(self) -> Ints:
+        """Return the positions of the predictors that were tested."""
+        return np.flatnonzero(self.results[:, analysis.N_GROUPS])
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.results[:, analysis.N_GROUPS]))
+
+    def __iter__(self) -> Iterator[str]:
+        return (self.problem.variables[at].name for at in self.active())
+
+    def __getitem__(self, name: str) -> GroupingTest:
+        at = self.problem.positions[name]
+        result = self.results[at].tolist()
+        if not result[analysis.N_GROUPS]:
+            raise KeyError(name)
+        ids, variable = self.groups[self.problem.span(at)], self.problem.variables[at]
+        df = result[analysis.DF : analysis.DF_WITHIN + 1] if result[analysis.N_GROUPS] > 1 else []
+        return GroupingTest(
+            statistic=result[analysis.STATISTIC],
+            log_p=result[analysis.LOG_P],
+            log_p_adjusted=float(self.adjusted[at]),
+            groups=tuple(labelled_groups(variable, ids).values()),
+            n_categories=int(result[analysis.N_CATEGORIES]),
+            df=tuple(value for value in df if not math.isnan(value)),
+            log_p_raw=result[analysis.LOG_P_RAW],
+            log_p_bonferroni=result[analysis.LOG_P_BONFERRONI],
+            log_p_multiple_comparison=result[analysis.LOG_P_MULTIPLE],
+            missingness=_missingness(ids) if self.problem.ordered[at] and ids[0] >= 0 else None,
+        )
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def category_labels(variable: Variable) -> tuple[Label | None, ...]:
+    """Return what each category is called in a group: None, and then the levels or bin numbers."""
+    if variable.kind == "numeric":
+        return (None, *range(1, len(variable.cutpoints or ()) + 2))
+    return (None, *variable.levels)
+
+
+def labelled_groups(variable: Variable, ids: Ints) -> dict[int, Group]:
+    """Return the groups in order, by id, given the id of each category's group or -1."""
+    members: dict[int, list[Label | None]] = {}
+    for label, group in zip(category_labels(variable), ids.tolist(), strict=True):
+        if group >= 0:
+            members.setdefault(group, []).append(label)
+    return {group: tuple(members[group]) for group in sorted(members)}
+
+
+def _missingness(ids: Ints) -> Literal["no_effect", "alone", "low", "middle", "high"]:
+    """Say where along the scale the floating category came to rest."""
+    placed = ids[1:][ids[1:] >= 0]
+    ranks = np.flatnonzero(placed == ids[0])
+    if ranks.size == placed.size:
+        return "no_effect"
+    if ranks.size == 0:
+        return "alone"
+    thirds, whole = 3 * (ranks[0] + ranks[-1]), 2 * (placed.size - 1)
+    return "low" if thirds < whole else "high" if thirds > 2 * whole else "middle"

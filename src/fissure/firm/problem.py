@@ -1,0 +1,181 @@
+"""What every node of a tree is analysed with, and the analysis of nodes from their tables."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.data.types import Variable
+from fissure.errors import OptionError
+from fissure.firm.analysis import N_RESULTS, analyse
+from fissure.firm.options import FirmOptions
+from fissure.firm.tables import Tally, n_categories
+from fissure.firm.workspace import Rules, Work, new_work, rules_of
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.threads import thread_map
+
+_TASK_CATEGORIES = 2_000  # the least work that is worth a task
+
+
+class Analysis(NamedTuple):
+    """What `analyse` finds in some nodes."""
+
+    groups: Ints  # (nodes, categories)
+    results: Floats  # (nodes, predictors, N_RESULTS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """A response, its predictors and the options, with minimum sizes as numbers of cases."""
+
+    target: Variable
+    variables: tuple[Variable, ...]
+    options: FirmOptions
+
+    def __post_init__(self) -> None:
+        scores = self.options.scores
+        if scores is not None and (
+            self.target.kind != "ordinal" or len(scores) != len(self.target.levels)
+        ):
+            raise OptionError(
+                f"There are {len(scores)} scores, and the response {self.target.name!r} is "
+                f"{self.target.kind} with {len(self.target.levels)} classes. Declare it ordinal, "
+                "and give a score for each class."
+            )
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each predictor's position, by name."""
+        return {variable.name: at for at, variable in enumerate(self.variables)}
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each predictor's categories start in a node's table, and where the last end."""
+        return np.cumsum([0, *map(n_categories, self.variables)])
+
+    @cached_property
+    def ordered(self) -> Bools:
+        """Whether each predictor's categories have an order."""
+        return np.array([variable.kind != "nominal" for variable in self.variables])
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the response is."""
+        return self.target.kind == "numeric"
+
+    @property
+    def width(self) -> int:
+        """The columns of a tallied table."""
+        return 3 if self.is_numeric else 1 + len(self.target.levels)
+
+    @cached_property
+    def class_scores(self) -> Floats | None:
+        """The standardised scores of the classes, if the tests use any."""
+        options, n_classes = self.options, len(self.target.levels)
+        is_scored = options.ordinal_test or options.scores is not None
+        if self.target.kind != "ordinal" or not is_scored or n_classes < 2:
+            return None
+        scores = np.array(options.scores or range(n_classes), dtype=np.float64)
+        return (scores - scores.mean()) / scores.std()
+
+    @cached_property
+    def rules(self) -> Rules:
+        """The options as the kernels take them."""
+        by_mean_score = self.class_scores is not None and not self.options.ordinal_test
+        return rules_of(self.options, means=self.is_numeric or by_mean_score)
+
+    @property
+    def ordinal_scores(self) -> Floats | None:
+        """The scores of the ordinal test, if that is the one in use."""
+        return None if self.rules.means else self.class_scores
+
+    def span(self, predictor: int) -> slice:
+        """Return a predictor's categories in a node's table."""
+        return slice(self.starts[predictor], self.starts[predictor + 1])
+
+    def completed(self, tally: Tally) -> Floats:
+        """Return a tally's tables, with the size of each category in column 0."""
+        if not self.is_numeric:
+            tally.tables[..., 0] = np.einsum("ijk->ij", tally.tables[..., 1:])
+        return tally.tables
+
+    def tested(self, tables: Floats) -> Floats:
+        """Return tables as the tests read them: classes with scores may count as numbers."""
+        if self.is_numeric or self.class_scores is None or not self.rules.means:
+            return tables
+        return tables[..., 1:] @ self.class_scores[:, None] ** np.arange(3)
+
+    def shapes(self, tables: Floats) -> Floats:
+        """Return the response's distribution in each node, as `tail_deviance` takes it."""
+        bins = tables[:, self.starts[-1] :]
+        if self.is_numeric:  # two points for each bin, which keep its mean and variance
+            sizes = np.where(bins[..., 0] > 0, bins[..., 0], 1.0)
+            means = bins[..., 1] / sizes
+            spreads = np.sqrt(np.maximum(bins[..., 2] / sizes - means**2, 0.0))
+            values = np.hstack([means - spreads, means + spreads])
+            shares = np.tile(bins[..., 0], 2)
+        elif self.class_scores is not None:
+            shares = bins[:, 0, 1:]
+            values = np.broadcast_to(self.class_scores, shares.shape)
+        else:
+            return np.zeros((len(tables), 2, 0))
+        shares = shares / shares.sum(axis=1, keepdims=True)
+        values = np.where(shares > 0, values - (shares * values).sum(axis=1, keepdims=True), 0.0)
+        order = np.argsort(shares == 0, axis=1, kind="stable")[:, None]
+        return np.take_along_axis(np.stack([values, shares], axis=1), order, axis=2)
+
+    def analyse(
+        self, tables: Floats, shapes: Floats, n_threads: int = 1, rules: Rules | None = None
+    ) -> Analysis:
+        """Analyse every predictor in some nodes."""
+        tables, starts, n_predictors = self.tested(tables), self.starts, len(self.variables)
+        groups = np.full((len(tables), starts[-1]), -1, np.int16)
+        results = np.empty((len(tables), n_predictors, N_RESULTS))
+        most = int(np.diff(starts).max())
+        # A task is a range of nodes or, where one node is work enough, a range of its predictors.
+        effort = int(starts[-1]) + most * most // 50
+        n_nodes = max(_TASK_CATEGORIES // effort, 1)
+        step = max(n_predictors * _TASK_CATEGORIES // effort, 1)
+
+        def run(task: tuple[int, int]) -> None:
+            nodes, first = slice(task[0], task[0] + n_nodes), task[1]
+            analyse(
+                tables[nodes],
+                shapes[nodes],
+                starts[first : first + step + 1],
+                self.ordered[first : first + step],
+                rules or self.rules,
+                self.ordinal_scores,
+                new_work(most, tables.shape[2]),
+                groups[nodes],
+                results[nodes, first : first + step],
+            )
+
+        firsts = range(0, n_predictors, step)
+        thread_map(run, [(n, f) for n in range(0, len(tables), n_nodes) for f in firsts], n_threads)
+        return Analysis(groups, results)
+
+    def analyse_one(
+        self,
+        table: Floats,
+        shape: Floats,
+        predictor: int,
+        rules: Rules,
+        groups: Ints,
+        work: Work | None = None,
+    ) -> Floats:
+        """Analyse one predictor in one node by other rules. Return its results; write `groups`."""
+        tables, results = self.tested(table)[None], np.empty((1, 1, N_RESULTS))
+        analyse(
+            tables,
+            shape[None],
+            self.starts[predictor : predictor + 2],
+            self.ordered[predictor : predictor + 1],
+            rules,
+            self.ordinal_scores,
+            work or new_work(n_categories(self.variables[predictor]), tables.shape[2]),
+            groups[None],
+            results,
+        )
+        return results[0, 0]

@@ -1,0 +1,235 @@
+"""From a call of `firm_tree` and its data to the tree's record."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.data import reading
+from fissure.data.encoding import infer_type, numeric_variable
+from fissure.data.expression import column_of
+from fissure.data.formula import Formula, parse_formula
+from fissure.data.sample import without_identifiers
+from fissure.data.table import as_frame, declared_types, require_columns
+from fissure.data.types import ColumnType, Nominal, Numeric, Types, Variable
+from fissure.errors import FormulaError, OptionError, listing, suggestion
+from fissure.firm.grower import Grower
+from fissure.firm.options import FirmOptions
+from fissure.firm.problem import Problem
+from fissure.firm.sources import Memory, Partitions, Source, Spill
+from fissure.firm.survey import (
+    Part,
+    Plan,
+    Reading,
+    encode_part,
+    pack_part,
+    response_values,
+    select_rows,
+    survey_parts,
+)
+from fissure.runtime.progress import progress
+from fissure.tree.records import Target, Training, TreeRecord, whole_if_possible
+
+STREAMED_BYTES = 2**25  # a file larger than this is streamed
+_PLANNING_ROWS = 10_001  # of a Dask DataFrame, which show the columns' types
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    """Everything in a call but the data."""
+
+    formula: str
+    rules: str = "calibrated"
+    options: FirmOptions = field(default_factory=FirmOptions)
+    types: Types | None = None
+    weights: str | None = None
+    seed: int = 0
+    n_threads: int = 1
+    is_strict: bool = True  # False for a resample, which may lack a forced split or a costed class
+
+
+def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
+    """Grow a tree on a table in memory."""
+    plan = _plan(request, frame, is_whole=True)
+    record = _grown(request, plan, Memory(pack_part(plan, frame)))
+    if not record.sample.dropped:
+        return record, Training(frame, np.ones(len(frame), dtype=bool))
+    return record, Training(frame, select_rows(frame, plan.response, plan.weights, plan.types)[0])
+
+
+def grow_streamed(
+    request: Request, path: str | os.PathLike[str], read_options: Mapping[str, Any]
+) -> TreeRecord:
+    """Grow a tree on a file or folder, with memory that does not depend on its rows."""
+    batches = partial(reading.read_batches, path, n_threads=request.n_threads, **read_options)
+    late: list[Variable] = []  # columns whose first batch misled
+    while True:
+        try:
+            with ExitStack() as stack:
+                with closing(batches(variables=late)) as frames:
+                    plan = _plan(request, next(frames), is_whole=False)
+                frames = stack.enter_context(closing(batches(_columns(plan), variables=late)))
+                return _grown(request, plan, Spill(_packed(plan, frames), stack, plan.n_threads))
+        except reading.LateTypeError as error:
+            if error.variable is None or error.variable in late:
+                raise
+            late.append(error.variable)
+
+
+def grow_distributed(request: Request, table: Any) -> TreeRecord:
+    """Grow a tree on a Dask DataFrame."""
+    heads: list[pd.DataFrame] = []
+    for partition in table.to_delayed():
+        if (wanted := _PLANNING_ROWS - sum(map(len, heads))) > 0:
+            heads.append(partition.head(wanted).compute())
+    head = as_frame(pd.concat([head for head in heads if len(head)] or heads[:1]))
+    plan = _plan(replace(request, n_threads=1), head, is_whole=False)
+    own_names = dict(zip(head.columns, table.columns, strict=True))
+    partitions = table[[own_names[name] for name in _columns(plan)]].to_delayed()
+    return _grown(request, plan, Partitions(partitions).map(partial(_pack_partition, plan)))
+
+
+def _pack_partition(plan: Plan, partition: pd.DataFrame) -> Part:
+    return pack_part(plan, as_frame(partition))
+
+
+def _packed(plan: Plan, frames: Iterator[pd.DataFrame]) -> Iterator[Part]:
+    with progress("Reading the rows") as advance:
+        for frame in frames:
+            yield pack_part(plan, frame)
+            advance(len(frame))
+
+
+def _columns(plan: Plan) -> list[str]:
+    names = [*plan.response.columns, *(predictor.name for predictor in plan.predictors)]
+    return list(dict.fromkeys(names if plan.weights is None else [*names, plan.weights]))
+
+
+def _plan(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
+    """Read the formula and the types, from the whole table or its first rows."""
+    formula = parse_formula(request.formula, frame.columns, [request.weights])
+    types = declared_types(frame, request.types)
+    names, notes = _predictor_names(request, formula, frame, types)
+    head = frame.iloc[:_PLANNING_ROWS]
+    keep = select_rows(head, formula.response, request.weights, types)[0]
+    column = column_of(formula.response.expressions[0])
+    response = response_values(formula.response, head, keep) if column is None else frame[column]
+    declared = None if column is None else types.get(column)
+    target = _reading(response, declared, is_whole)
+    return Plan(
+        response=formula.response,
+        target=target,
+        may_be_binary=declared is None and not (target.numeric and target.numeric.is_date),
+        predictors=tuple(_reading(frame[name], types.get(name), is_whole) for name in names),
+        weights=request.weights,
+        types=types,
+        n_bins=request.options.n_bins,
+        is_whole=is_whole,
+        n_threads=request.n_threads,
+        notes=tuple(notes),
+    )
+
+
+def _reading(series: pd.Series, declared: ColumnType | None, is_whole: bool) -> Reading:
+    kind = declared or infer_type(series)
+    if not (declared or is_whole) and series.dtype == object and series.isna().all():
+        kind = Nominal()  # later parts may hold anything
+    return Reading(
+        str(series.name), numeric_variable(series, kind) if isinstance(kind, Numeric) else kind
+    )
+
+
+def _predictor_names(
+    request: Request, formula: Formula, frame: pd.DataFrame, types: Mapping[str, ColumnType]
+) -> tuple[list[str], list[str]]:
+    """Return the predictors, and a note for each one left out."""
+    if formula.response.form != "single" or not formula.response.columns:
+        raise FormulaError(
+            f"A FIRM tree needs one response left of the ~, and {formula.text!r} does not have "
+            "that. For survival times or several responses, use a model tree."
+        )
+    predictors = formula.predictors()
+    for name in set(predictors.names) & set(formula.response.columns):
+        raise FormulaError(f"Column {name!r} is the response. Take it out of the right side.")
+    names, notes = list(predictors.names), list[str]()
+    if request.weights is None:
+        names, notes = without_identifiers(frame, predictors, types)
+    if not names:
+        raise FormulaError(
+            " ".join([*notes, f"The formula {formula.text!r} leaves no predictor."])
+            + " List some after the ~, as in 'y ~ age + region'."
+        )
+    for name, _ in (request.options.force or {}).values():
+        require_columns(frame.columns, [name])
+        if name not in names:
+            raise OptionError(f"force names {name!r}, which is no predictor. Add it to the formula.")
+    return names, notes
+
+
+def _grown(request: Request, plan: Plan, parts: Source) -> TreeRecord:
+    survey = survey_parts(plan, parts)
+    options = _in_cases(request.options, survey.moments.size)
+    problem = Problem(target=survey.target, variables=survey.variables, options=options)
+    costs = _cost_matrix(options, survey.target, is_strict=request.is_strict)
+    blocks = parts.map(partial(encode_part, plan, survey.target, survey.variables))
+    grower = Grower(problem, blocks, request.seed, request.n_threads)
+    nodes = grower.grow(survey.moments, plan.n_threads)
+    notes = [
+        f"Node {node} cannot be split on {(options.force or {})[node][0]!r} as forced: {reason}."
+        for node, reason in grower.unmade.items()
+    ]
+    if notes and request.is_strict:
+        raise OptionError(f"{notes[0]} Change force.")
+    call = {"rules": request.rules, "weights": request.weights, "seed": request.seed}
+    return TreeRecord(
+        formula=request.formula,
+        nodes=nodes,
+        variables=survey.variables,
+        sample=replace(survey.sample, notes=(*survey.sample.notes, *notes)),
+        options=call | options.as_plain(),
+        unseen=options.unseen,
+        target=Target(response=plan.response, variable=survey.target, costs=costs),
+    )
+
+
+def _in_cases(options: FirmOptions, n_cases: float) -> FirmOptions:
+    """Return the options with the least sizes raised to what the shares ask."""
+
+    def least(size: float, share: float | None) -> float:
+        return whole_if_possible(max(size, math.ceil(round((share or 0) * n_cases, 9))))
+
+    return replace(
+        options,
+        min_node_size=least(options.min_node_size, options.min_node_share),
+        min_child_size=least(options.min_child_size, options.min_child_share),
+    )
+
+
+def _cost_matrix(
+    options: FirmOptions, target: Variable, *, is_strict: bool
+) -> tuple[tuple[float, ...], ...] | None:
+    if options.costs is None:
+        return None
+    if target.kind == "numeric":
+        raise OptionError(f"The response {target.name!r} is numeric, so costs cannot apply to it.")
+    codes: dict[Any, int] = {str(level): code for code, level in enumerate(target.levels)}
+    codes |= {level: code for code, level in enumerate(target.levels)}
+    matrix = 1.0 - np.eye(len(target.levels))
+    for actual, row in options.costs.items():
+        for predicted, cost in row.items():
+            if unknown := [label for label in (actual, predicted) if label not in codes]:
+                if is_strict:
+                    raise OptionError(
+                        f"costs names the class {unknown[0]!r}."
+                        f"{suggestion(unknown[0], map(str, target.levels))} The classes are "
+                        f"{listing(target.levels)}."
+                    )
+            else:
+                matrix[codes[actual], codes[predicted]] = cost
+    return tuple(map(tuple, matrix.tolist()))

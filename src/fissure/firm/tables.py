@@ -1,0 +1,215 @@
+"""One pass over encoded rows: send each to its node, and add it to that node's table."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.data.types import Variable
+from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.kernel import kernel
+from fissure.runtime.threads import thread_map
+
+# A numeric response is also tallied as if it were a predictor, in bins that widen away from the
+# node's mean: two for each doubling of the distance, on each side. Classes need only one bin.
+SHAPE_BINS = 65
+_NEAREST_BIN = 2 * (1023 - 2)  # the leading bits of 0.25
+_OFF_GRID = 0.9713486021  # keeps round numbers away from the edges of those bins
+
+_BATCH = 2048  # rows that are routed together, and stay in the cache for all the predictors
+_RANGE_CELLS = 2**19  # the least work that is worth a task
+_MOST_RANGES = 16
+_SUMMED_CELLS = 2**23  # of all the ranges' tables together
+
+
+class Block(NamedTuple):
+    """The encoded rows of one part of a table."""
+
+    codes: Ints  # (predictors, rows): a level or bin from 1, or 0 for missing
+    y: Array  # floats, or classes from 1 as uint16
+    weights: Floats | None
+
+
+class Paths(NamedTuple):
+    """A tree as arrays by node id, for sending rows to some nodes."""
+
+    variable: Ints
+    start: Ints  # of the node's entries in `targets`
+    stride: Ints  # 1, or 0 for a leaf, whose one entry leads back to it
+    targets: Ints  # the child for each category
+    slot: Ints  # the node's place among those wanted, or -1
+    depth: int
+
+
+class Query(NamedTuple):
+    """The tables that one pass is to fill."""
+
+    paths: Paths
+    starts: Ints  # of each predictor's categories in a node's table, and then of the response's
+    width: int
+    centres: Floats  # for each node wanted; a numeric response is summed as (y - centre) / scale
+    scales: Floats
+    n_threads: int
+
+
+class Tally(NamedTuple):
+    """The answer to a query."""
+
+    tables: Floats  # (nodes, categories, width); with classes, column 0 is left for their total
+    low: Floats  # a numeric response's range in each node
+    high: Floats
+
+
+def n_categories(variable: Variable) -> int:
+    """Count a variable's levels or bins, and the category of missing values."""
+    if variable.kind == "numeric":
+        return len(variable.cutpoints or ()) + 2
+    return len(variable.levels) + 1
+
+
+def paths_to(
+    wanted: Sequence[int], depth: int, splits: Mapping[int, tuple[int, Ints]], n_nodes: int
+) -> Paths:
+    """Describe a tree whose `splits` give, by node id, a predictor and each category's child."""
+    variable, stride = np.zeros((2, n_nodes + 1), np.uint32)
+    start = np.arange(n_nodes + 1, dtype=np.uint32)
+    children = [targets for _, targets in splits.values()]
+    if splits:
+        inner, lengths = list(splits), list(map(len, children))
+        variable[inner], stride[inner] = [predictor for predictor, _ in splits.values()], 1
+        start[inner] = n_nodes + 1 + np.cumsum(lengths) - lengths
+    targets = np.concatenate([np.arange(n_nodes + 1), *children]).astype(np.uint32)
+    slot = np.full(n_nodes + 1, -1, np.int32)
+    slot[list(wanted)] = np.arange(len(wanted))
+    return Paths(variable, start, stride, targets, slot, depth)
+
+
+def tally(query: Query, block: Block) -> Tally:
+    """Fill the tables from one block. Its ranges do not depend on the threads, so nor do sums."""
+    is_numeric = block.y.dtype.kind == "f"
+    n_nodes, n_rows = query.centres.size, block.y.size
+    shape = (n_nodes, int(query.starts[-1]) + (SHAPE_BINS if is_numeric else 1), query.width)
+
+    def fill(ends: tuple[int, int]) -> Tally:
+        found = Tally(np.zeros(shape), np.full(n_nodes, np.inf), np.full(n_nodes, -np.inf))
+        rows, slots = locate(query.paths, block.codes, *ends)
+        inputs = (rows, slots, block.codes, block.y, block.weights, query.starts)
+        if is_numeric:
+            _add_numbers(*inputs, query.centres, query.scales, *found)
+        else:
+            _add_classes(*inputs, found.tables)
+        return found
+
+    cells, work = max(int(np.prod(shape)), 1), n_rows * (query.starts.size + query.paths.depth)
+    n_ranges = min(work // max(_RANGE_CELLS, 4 * cells), _SUMMED_CELLS // cells, _MOST_RANGES)
+    edges = np.linspace(0, n_rows, max(n_ranges - n_ranges % 2, 1) + 1).astype(int).tolist()
+    found = thread_map(fill, zip(edges, edges[1:], strict=False), query.n_threads)
+    return functools.reduce(_add_in_place, found)
+
+
+def add_tallies(a: Tally, b: Tally) -> Tally:
+    """Return the tally of two blocks together."""
+    return Tally(a.tables + b.tables, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
+
+
+def _add_in_place(a: Tally, b: Tally) -> Tally:
+    for operation, total, part in zip((np.add, np.minimum, np.maximum), a, b, strict=True):
+        operation(total, part, out=total)
+    return a
+
+
+def locate(paths: Paths, codes: Ints, start: int, stop: int) -> tuple[Ints, Ints]:
+    """Return the rows from `start` to `stop` that reach a wanted node, and those nodes' slots."""
+    rows, slots = np.empty((2, stop - start), np.uint32)
+    n_found = _locate(paths, codes, start, np.empty(_BATCH, np.uint32), rows, slots)
+    return rows[:n_found], slots[:n_found]
+
+
+@kernel
+def _locate(paths: Paths, codes: Ints, start: int, nodes: Ints, rows: Ints, slots: Ints) -> int:
+    """Move a batch of rows down one level at a time, which needs no branch to be predicted."""
+    variable, first_target, stride, targets, slot, depth = paths
+    n_found = np.uint64(0)
+    for first in range(start, start + rows.size, _BATCH):
+        size = min(_BATCH, start + rows.size - first)
+        for at in range(size):
+            nodes[at] = 1
+        for _ in range(depth):
+            for at in range(size):
+                node = nodes[at]
+                code = codes[variable[node], np.uint64(first + at)]
+                nodes[at] = targets[first_target[node] + stride[node] * code]
+        for at in range(size):
+            place = slot[nodes[at]]
+            rows[n_found], slots[n_found] = first + at, place
+            n_found += np.uint64(place >= 0)
+    return int(n_found)
+
+
+@kernel
+def _add_classes(
+    rows: Ints,
+    slots: Ints,
+    codes: Ints,
+    classes: Ints,
+    weights: Floats | None,
+    starts: Ints,
+    tables: Floats,
+) -> None:
+    flat, width = tables.reshape(tables.size), np.uint64(tables.shape[2])
+    places = np.empty(_BATCH, np.uint64)
+    for first in range(0, rows.size, _BATCH):
+        batch, batch_slots = rows[first : first + _BATCH], slots[first : first + _BATCH]
+        for at in range(batch.size):
+            places[at] = batch_slots[at] * np.uint64(tables.shape[1]) * width + classes[batch[at]]
+        for predictor in range(starts.size - 1):
+            column, table = codes[predictor], flat[starts[predictor] * tables.shape[2] :]
+            for at in range(batch.size):
+                row = batch[at]
+                table[places[at] + column[row] * width] += 1.0 if weights is None else weights[row]
+        table = flat[starts[-1] * tables.shape[2] :]
+        for at in range(batch.size):
+            table[places[at]] += 1.0 if weights is None else weights[batch[at]]
+
+
+@kernel
+def _add_numbers(
+    rows: Ints,
+    slots: Ints,
+    codes: Ints,
+    y: Floats,
+    weights: Floats | None,
+    starts: Ints,
+    centres: Floats,
+    scales: Floats,
+    tables: Floats,
+    low: Floats,
+    high: Floats,
+) -> None:
+    flat, one, two, width = tables.reshape(tables.size), np.uint64(1), np.uint64(2), np.uint64(3)
+    places, terms = np.empty(_BATCH, np.uint64), np.empty((_BATCH, 3))
+    for first in range(0, rows.size, _BATCH):
+        batch, batch_slots = rows[first : first + _BATCH], slots[first : first + _BATCH]
+        table = flat[starts[-1] * 3 :]
+        for at in range(batch.size):
+            slot, value = batch_slots[at], y[batch[at]]
+            low[slot], high[slot] = min(low[slot], value), max(high[slot], value)
+            z = (value - centres[slot]) / scales[slot]
+            weight = 1.0 if weights is None else weights[batch[at]]
+            terms[at, 0], terms[at, 1], terms[at, 2] = weight, weight * z, weight * z * z
+            places[at] = slot * np.uint64(tables.shape[1]) * width
+            far = (np.float64(abs(z) * _OFF_GRID).view(np.int64) >> 51) - _NEAREST_BIN + 1
+            far = min(max(far, 0), SHAPE_BINS // 2)
+            place = places[at] + np.uint64(SHAPE_BINS // 2 + (far if z > 0 else -far)) * width
+            table[place] += weight
+            table[place + one] += terms[at, 1]
+            table[place + two] += terms[at, 2]
+        for predictor in range(starts.size - 1):
+            column, table = codes[predictor], flat[starts[predictor] * 3 :]
+            for at in range(batch.size):
+                place = places[at] + column[batch[at]] * width
+                size, total, squares = terms[at, 0], terms[at, 1], terms[at, 2]
+                table[place] += size
+                table[place + one] += total
+                table[place + two] += squares

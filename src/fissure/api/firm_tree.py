@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from fissure.api.tree import Tree
@@ -27,7 +28,11 @@ from fissure.firm.workspace import log_level
 from fissure.runtime.options import check_choice, check_number, resolve_options
 from fissure.runtime.threads import thread_count
 from fissure.tree.pruning import prune_nodes
-from fissure.tree.records import Node
+from fissure.tree.records import Node, Training, TreeRecord
+from fissure.views.formats import plain
+
+if TYPE_CHECKING:
+    from fissure.firm.trace import MergeTrace
 
 
 def firm_tree(
@@ -111,6 +116,94 @@ class FirmTree(Tree):
         nodes = prune_nodes(self.nodes, is_weak, keep_hidden=keep_hidden)
         regrow = self._regrow and partial(_regrown_and_pruned, self._regrow, alpha, keep_hidden)
         return FirmTree(replace(self.record, nodes=nodes), self._training, regrow)
+
+    def trace(self, node_id: int = 1, variable: str | None = None, data: Any = None) -> Trace:
+        """Return how a predictor's categories were merged in a node, step by step.
+
+        Args:
+            node_id: A node that was analysed.
+            variable: By default, the one that it splits on, or else its most significant.
+            data: The rows that the tree was grown on. Only a loaded tree needs them.
+        """
+        from fissure.firm.trace import merge_trace
+
+        node = self.node(node_id)
+        if variable is None:
+            best = min(node.tests, key=lambda name: node.tests[name].log_p, default="")
+            variable = node.split.variable if node.split else best
+        training = self._training
+        if data is not None:
+            frame = as_frame(data)
+            training = Training(frame, np.ones(len(frame), dtype=bool))
+        return Trace(self.record, merge_trace(self.record, training, node_id, variable))
+
+    def missingness(self, nodes: Iterable[int] | None = (1,), data: Any = None) -> pd.DataFrame:
+        """Return where each ordered predictor's missing values came to rest, and what to fill in.
+
+        The `position` "middle" is consistent with values missing at random. "low", "high" and
+        "alone" suggest that a missing value is `informative`, if `p` is small. With "no_effect",
+        the predictor has one group.
+
+        Args:
+            nodes: By default, the root. None means every node.
+            data: Rows for the `fill` of numeric predictors, if the tree does not hold its own.
+        """
+        from fissure.views.firm_tables import missingness_table
+
+        frame = None if data is None and self._training is None else self._table(data)
+        return missingness_table(self.record, self._select(nodes, self.nodes), frame)
+
+    def fill_missing(self, data: Any) -> pd.DataFrame:
+        """Return a copy of `data` with missing values replaced by the root's `missingness().fill`.
+
+        Values stay missing in nominal predictors, and where they form a group of their own. If
+        the tree does not hold its training rows, the medians come from `data`. The filling has
+        seen the response, so later analyses of the same rows overstate their evidence.
+        """
+        from fissure.firm.missingness import fill_values, filled
+
+        frame = as_frame(data)
+        rows = frame if self._training is None else self._training.rows
+        return filled(self.record, frame, fill_values(self.record, self.nodes[0], rows))
+
+    def outliers(self, data: Any = None, *, max_size: float = 2) -> pd.DataFrame:
+        """Return the cases that the tree isolates, by row label, with the rule that does it.
+
+        They are the cases in leaves of at most `max_size`. `rules="firm"` makes such leaves; the
+        default rules seldom do, as one case is no evidence of a segment.
+        """
+        from fissure.views.firm_tables import isolated_table
+
+        check_number("max_size", max_size)
+        return isolated_table(self.record, self._table(data), max_size)
+
+
+class Trace:
+    """The merging of one predictor's categories in one node. `FirmTree.trace` returns one.
+
+    Attributes:
+        record: The frozen record, with the categories and the final test.
+        steps: Each has an `action`, the `groups` before it, the `pair` acted on, and the `tests`
+            of every legal pair.
+    """
+
+    def __init__(self, tree: TreeRecord, record: MergeTrace) -> None:
+        self._tree, self.record, self.steps = tree, record, record.steps
+
+    def table(self) -> pd.DataFrame:
+        """Return a row for each test at each step."""
+        from fissure.views.firm_trace import trace_table
+
+        return trace_table(self._tree, self.record)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the trace as strict JSON values."""
+        return plain(self.record)
+
+    def __repr__(self) -> str:
+        from fissure.views.firm_trace import trace_text
+
+        return trace_text(self._tree, self.record)
 
 
 def _grown(request: Request, data: Any) -> FirmTree:

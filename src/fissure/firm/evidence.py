@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,14 @@ from fissure.firm import analysis
 from fissure.firm.problem import Problem
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.records import Group, GroupingTest
+
+
+class KeptTable(NamedTuple):
+    """A node's table, in which a numeric response is (y - centre) / scale."""
+
+    cells: Floats
+    centre: float
+    scale: float
 
 
 class Evidence(Mapping[str, GroupingTest]):
@@ -27,7 +35,7 @@ class Evidence(Mapping[str, GroupingTest]):
     __slots__ = ("adjusted", "groups", "permuted", "problem", "results", "table")
 
     def __init__(
-        self, problem: Problem, groups: Ints, results: Floats, table: Floats | None
+        self, problem: Problem, groups: Ints, results: Floats, table: KeptTable | None
     ) -> None:
         self.problem, self.groups, self.results, self.table = problem, groups, results, table
         self.adjusted = self.for_predictors(results[:, analysis.LOG_P_SAFE])

@@ -11,7 +11,7 @@ from fissure import limits
 from fissure.errors import OptionError
 from fissure.firm import permuting
 from fissure.firm.analysis import LOG_P, N_CATEGORIES, N_GROUPS
-from fissure.firm.evidence import Evidence, labelled_groups
+from fissure.firm.evidence import Evidence, KeptTable, labelled_groups
 from fissure.firm.forcing import force_split
 from fissure.firm.problem import Problem
 from fissure.firm.sources import Source
@@ -68,7 +68,9 @@ class Grower:
     def grow(self, moments: Moments, row_threads: int) -> tuple[Node, ...]:
         """Return the nodes in id order. `row_threads` tally each block of rows."""
         scale = math.sqrt(moments.squares / moments.size) or 1.0
-        level = [_Bud(id=1, parent=None, depth=0, size=moments.size, mean=moments.mean, scale=scale)]
+        level = [
+            _Bud(id=1, parent=None, depth=0, size=moments.size, mean=moments.mean, scale=scale)
+        ]
         self._buds += level
         cells = (int(self._problem.starts[-1]) + SHAPE_BINS) * self._problem.width
         with progress("Growing the tree") as advance:
@@ -128,16 +130,18 @@ class Grower:
             return
         if not is_open.all():
             buds, tables = [bud for bud in buds if bud.stop_reason is None], tables[is_open]
-        shapes = problem.shapes(tables)
+        shapes, centres = problem.shapes(tables), query.centres[is_open].tolist()
         groups, results = problem.analyse(tables, shapes, self._n_threads)
         for at, bud in enumerate(buds):
             self._n_kept_cells += tables[at].size
-            kept = tables[at].copy() if self._n_kept_cells <= _KEPT_CELLS else None
+            kept = None
+            if self._n_kept_cells <= _KEPT_CELLS:
+                kept = KeptTable(tables[at].copy(), centres[at], bud.scale)
             self._choose(bud, Evidence(problem, groups[at], results[at], kept))
             if bud.id in self._force:
                 self._obey(bud, tables[at], shapes[at])
         self._confirm([bud for bud in buds if self._is_doubtful(bud)])
-        for bud, table, centre in zip(buds, tables, query.centres[is_open], strict=True):
+        for bud, table, centre in zip(buds, tables, centres, strict=True):
             if bud.evidence is not None:
                 self._decide(bud, bud.evidence, table, centre)
 
@@ -208,8 +212,9 @@ class Grower:
                     self._problem, cases, self._level, (self._seed, bud.id), self._n_threads
                 )
                 by_theory = evidence.for_predictors(evidence.results[:, LOG_P])[bud.chosen]
-                evidence.adjusted[bud.chosen] = max(log_p, by_theory)
-                evidence.permuted = bud.chosen if log_p >= by_theory else None
+                if log_p < evidence.adjusted[bud.chosen]:
+                    evidence.adjusted[bud.chosen] = max(log_p, by_theory)
+                    evidence.permuted = bud.chosen if log_p >= by_theory else None
 
     def _decide(self, bud: _Bud, evidence: Evidence, table: Floats, centre: float) -> None:
         chosen, problem = bud.chosen, self._problem
@@ -240,7 +245,7 @@ class Grower:
         child = _Bud(id=len(self._buds) + 1, parent=parent.id, depth=parent.depth + 1, size=size)
         if self._problem.is_numeric:
             mean, mean_square = float(total[1]) / size, float(total[2]) / size
-            child.mean = float(centre) + parent.scale * mean
+            child.mean = centre + parent.scale * mean
             variance = max(mean_square - mean**2, ZERO * mean_square)
             child.scale = parent.scale * math.sqrt(variance) or parent.scale
         else:

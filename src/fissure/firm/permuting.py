@@ -12,7 +12,7 @@ import numpy as np
 from fissure.distributions.permutation import permutation_test
 from fissure.firm.analysis import LOG_P_SAFE
 from fissure.firm.problem import Problem
-from fissure.firm.tables import Block, Paths, Query, locate, paths_to, tally
+from fissure.firm.tables import Block, Paths, locate, tally
 from fissure.runtime.arrays import Floats, Ints
 
 MOST_CASES = 2_000  # in a node that is permuted
@@ -44,14 +44,7 @@ def permuted_log_p(
         return 0.0
     order = np.lexsort([*cases.codes, cases.y])
     codes, y = np.ascontiguousarray(cases.codes[:, order]), cases.y[order]
-    query = Query(
-        paths_to([1], 0, {}, 1),
-        problem.starts,
-        problem.width,
-        np.array([y.mean()]),
-        np.array([y.std()]),
-        n_threads=1,
-    )
+    query = problem.query_of_all(float(y.mean()), float(y.std()))
 
     def table_of(response: Floats) -> Floats:
         return problem.completed(tally(query, Block(codes, response, None)))

@@ -168,7 +168,9 @@ def _predictor_names(
     for name, _ in (request.options.force or {}).values():
         require_columns(frame.columns, [name])
         if name not in names:
-            raise OptionError(f"force names {name!r}, which is no predictor. Add it to the formula.")
+            raise OptionError(
+                f"force names {name!r}, which is no predictor. Add it to the formula."
+            )
     return names, notes
 
 

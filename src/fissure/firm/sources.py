@@ -64,7 +64,7 @@ class Spill:
         self._lock = threading.Lock()
         self._places: list[tuple[int, list[int]]] = []  # each part's start, and its pieces' sizes
         with _explained():
-            self._file = stack.enter_context(tempfile.TemporaryFile(buffering=0))
+            self._file = stack.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
         for part in parts:
             self._write(part)
 

@@ -1,6 +1,7 @@
 """One pass over encoded rows: send each to its node, and add it to that node's table."""
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ def tally(query: Query, block: Block) -> Tally:
     cells, work = max(int(np.prod(shape)), 1), n_rows * (query.starts.size + query.paths.depth)
     n_ranges = min(work // max(_RANGE_CELLS, 4 * cells), _SUMMED_CELLS // cells, _MOST_RANGES)
     edges = np.linspace(0, n_rows, max(n_ranges - n_ranges % 2, 1) + 1).astype(int).tolist()
-    found = thread_map(fill, zip(edges, edges[1:], strict=False), query.n_threads)
+    found = thread_map(fill, itertools.pairwise(edges), query.n_threads)
     return functools.reduce(_add_in_place, found)
 
 

@@ -1,6 +1,6 @@
 """How often does a model tree split its root when no coefficient changes, and when one does?
 
-Run `python -m benchmarks.study_mob [linear | models | treatment | power] [runs]`.
+Run `python -m benchmarks.study_mob [hard | models | treatment | power] [runs]`.
 """
 
 import sys
@@ -43,12 +43,12 @@ def variables(rng: Generator, n: int, kind: str = "mixed") -> pd.DataFrame:
     return frame.assign(x1=rng.normal(size=n), x2=rng.integers(2, size=n))
 
 
-def respond(model: str, rng: Generator, eta: Any) -> dict[str, Any]:
-    """Draw a model's response columns, given the linear predictor."""
+def respond(model: str, rng: Generator, eta: Any, follow_up: Any) -> dict[str, Any]:
+    """Draw a model's response columns, given the linear predictor and the mean time to censoring."""
     n, mean = len(eta), np.exp(eta)
     if model in SURVIVAL_ERRORS:
         times = np.exp(eta + SURVIVAL_ERRORS[model](rng, n))
-        censoring = rng.exponential(4.0, n)
+        censoring = rng.exponential(follow_up, n)
         return {"y": np.minimum(times, censoring), "event": times <= censoring}
     share = mean / (1 + mean)
     draws: dict[str, Callable[[], Any]] = {
@@ -84,6 +84,7 @@ class Design:
     kind: str = "mixed"
     extra: Callable[[Generator, pd.DataFrame], Any] = lambda rng, frame: 0.0  # added to η
     errors: Callable[[Generator, pd.DataFrame], Any] | None = None  # of a linear model
+    follow_up: Callable[[pd.DataFrame], Any] = lambda frame: 4.0
     cluster_size: int = 0
     options: dict[str, Any] = field(default_factory=dict)
     centre: float = 0.0  # subtracted from the treatment x2 in the table
@@ -97,7 +98,7 @@ class Design:
             shared = rng.normal(0, 0.5, self.n)[first]
         eta = (0.5 * frame["x1"] + 0.5 * frame["x2"] + shared + self.extra(rng, frame)).to_numpy()
         if self.errors is None:
-            frame = frame.assign(**respond(self.model, rng, eta))
+            frame = frame.assign(**respond(self.model, rng, eta, self.follow_up(frame)))
         else:
             frame["y"] = eta + self.errors(rng, frame)
         frame["x2"] -= self.centre
@@ -144,7 +145,7 @@ def _effect(size: float, where: str = "z1 > 0.5") -> Callable[[Generator, pd.Dat
 
 TREATMENT = {"test_coefficients": ["x2"]}
 STUDIES = {
-    "linear": {
+    "hard": {
         "80 rows": Design(n=80),
         "400 rows": Design(),
         "3,000 rows": Design(n=3000),
@@ -166,6 +167,9 @@ STUDIES = {
         ),
         "Poisson, overdispersed": Design("poisson", extra=_overdispersion),
         "Poisson, overdispersed only where z1 > 0.7": Design("poisson", extra=_local_dispersion),
+        "Weibull, follow-up ten times as long where z1 > 0.7": Design(
+            "weibull", follow_up=lambda frame: np.where(frame["z1"] > 0.7, 5.0, 0.5)
+        ),
         "logistic, 5% events, rare levels": Design("logistic", 600, "rare", lambda *_: -3.3),
     },
     "treatment": {
@@ -218,6 +222,6 @@ def report(study: str, n_runs: int) -> str:
 
 
 if __name__ == "__main__":
-    usual_runs = {"linear": 1000, "models": 400, "treatment": 500, "power": 400}
+    usual_runs = {"hard": 1000, "models": 400, "treatment": 500, "power": 400}
     for name in sys.argv[1:2] or usual_runs:
         print(report(name, int(sys.argv[2]) if sys.argv[2:] else usual_runs[name]), flush=True)

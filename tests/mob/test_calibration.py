@@ -18,9 +18,9 @@ N_RUNS = 120
 @pytest.mark.parametrize(
     ("study", "name"),
     [
-        ("linear", "tied values, rows sorted by the response"),
-        ("linear", "rare levels, lognormal errors"),
-        ("linear", "errors three times as wide where z1 > 0.8"),
+        ("hard", "tied values, rows sorted by the response"),
+        ("hard", "rare levels, lognormal errors"),
+        ("hard", "errors three times as wide where z1 > 0.8"),
         ("treatment", "linear, intercept + 1.5, coded 0/1"),
     ],
 )

@@ -104,10 +104,8 @@ def test_tree_is_that_of_the_exact_laws(name, ties, key):
         assert node.objective == pytest.approx(expected["objective"], rel=1e-6, abs=1e-6)
         if node.fit.separated:
             continue
-        estimates = [b for b in node.coefficients.values() if not math.isnan(b)]
-        wanted = [b for b in expected["coefficients"].values() if b is not None]
-        if reference["model"] == "aft":  # the peer does not list the log scale
-            estimates.pop()
+        estimates = {key: b for key, b in node.coefficients.items() if not math.isnan(b)}
+        wanted = {key: b for key, b in expected["coefficients"].items() if b is not None}
         assert estimates == pytest.approx(wanted, rel=close, abs=close)
         assert set(node.tests) == set(expected["tests"] or ())
         for variable, test in node.tests.items():
@@ -122,11 +120,14 @@ def test_tree_is_that_of_the_exact_laws(name, ties, key):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_root_statistics_are_the_peers(name):
+def test_statistics_are_the_peers(name):
     reference = case("mob", name)
-    wanted = {key: test["statistic"] for key, test in reference["nodes"][0]["tests"].items()}
-    found = {key: test.statistic for key, test in grown(name, "rows").nodes[0].tests.items()}
-    assert found == pytest.approx(wanted, rel=tolerance_of(reference))
+    comparable = reference["nodes"][: None if reference["stable_under_exact_rows"] else 1]
+    for node, expected in zip(grown(name, "rows").nodes, comparable, strict=False):
+        if not node.fit.separated:
+            wanted = {key: test["statistic"] for key, test in (expected["tests"] or {}).items()}
+            found = {key: test.statistic for key, test in node.tests.items()}
+            assert found == pytest.approx(wanted, rel=tolerance_of(reference))
 
 
 def has_comparable_criteria(reference):

@@ -41,7 +41,7 @@ def threshold_splits(z):
 
 
 def sup_lm(scores, z, least):
-    """Return the largest LM statistic over the cuts between values of z, among its observed rows."""
+    """Return the largest LM statistic over the cuts of z, among its observed rows."""
     inverse = np.linalg.inv(scores.T @ scores / len(scores))
     scores, z = scores[~np.isnan(z)], z[~np.isnan(z)]
     centred, n, statistics = scores - scores.mean(axis=0), len(z), []

@@ -12,11 +12,14 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.tree import Tree
+from fissure.assess.honest import honest_tree
+from fissure.assess.resampling import Recipe
 from fissure.data import reading
 from fissure.data.table import as_frame
 from fissure.data.types import Types
 from fissure.errors import OptionError
 from fissure.firm.options import RULE_SETS, FirmOptions
+from fissure.firm.refit import refit
 from fissure.firm.request import (
     STREAMED_BYTES,
     Request,
@@ -42,6 +45,7 @@ def firm_tree(
     rules: str = "calibrated",
     types: Types | None = None,
     weights: str | None = None,
+    honest: bool = False,
     stream: bool | None = None,
     read_options: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -60,15 +64,18 @@ def firm_tree(
             "exhaustive_chaid" for the settings of SPSS.
         types: The type of any column that should not be inferred, by name.
         weights: A column of frequencies: a row counts as that many cases.
+        honest: Choose the splits on a random half of the cases and estimate on the other half, so
+            that the leaves' intervals hold after the search. The rows must fit in memory.
         stream: Whether to read a path in batches, with memory that does not depend on its rows.
             By default, files above 32 MB are. The tree is the same, but holds no training rows.
         read_options: For a path, the options of `fissure.read`, such as {"delimiter": ";"}.
-        seed: Decides the permutations that settle a doubtful split.
+        seed: Decides the permutations that settle a doubtful split, and the honest halves.
         n_threads: By default, every core. The tree does not depend on it.
         **options: Those of `FirmOptions`. Each overrides the rule set.
     """
     resolved = resolve_options(FirmOptions, RULE_SETS, rules, options)
     check_number("seed", seed, whole=True)
+    check_choice("honest", honest, (True, False))
     check_choice("stream", stream, (None, True, False))
     if weights is not None and not isinstance(weights, str):
         raise OptionError("weights must name a column. Add the values to the table first.")
@@ -81,16 +88,21 @@ def firm_tree(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
+    is_distributed = hasattr(data, "to_delayed") and hasattr(data, "columns")
+    if honest and (stream or is_distributed):
+        raise OptionError("honest=True needs the rows in memory. Read them into a table first.")
     if isinstance(data, str | os.PathLike):
-        if stream or (stream is None and reading.stored_bytes(data) > STREAMED_BYTES):
+        if stream or (
+            stream is None and not honest and reading.stored_bytes(data) > STREAMED_BYTES
+        ):
             record = grow_streamed(request, data, read_options or {})
             return FirmTree(record, None, _regrower(request))
         data = reading.read(data, n_threads=n_threads, **(read_options or {}))
     elif stream or read_options:
         raise OptionError("stream and read_options apply only when the data are a file's path.")
-    if hasattr(data, "to_delayed") and hasattr(data, "columns"):
+    if is_distributed:
         return FirmTree(grow_distributed(request, data), None, _regrower(request))
-    return _grown(request, data)
+    return _honest(request, data) if honest else _grown(request, data)
 
 
 class FirmTree(Tree):
@@ -166,7 +178,7 @@ class FirmTree(Tree):
         rows = frame if self._training is None else self._training.rows
         return filled(self.record, frame, fill_values(self.record, self.nodes[0], rows))
 
-    def outliers(self, data: Any = None, *, max_size: float = 2) -> pd.DataFrame:
+    def isolated_cases(self, data: Any = None, *, max_size: float = 2) -> pd.DataFrame:
         """Return the cases that the tree isolates, by row label, with the rule that does it.
 
         They are the cases in leaves of at most `max_size`. `rules="firm"` makes such leaves; the
@@ -208,6 +220,13 @@ class Trace:
 
 def _grown(request: Request, data: Any) -> FirmTree:
     return FirmTree(*grow_tree(request, as_frame(data)), _regrower(request))
+
+
+def _honest(request: Request, data: Any) -> FirmTree:
+    unsplit = replace(request, options=replace(request.options, max_depth=0, force=None))
+    recipe = Recipe(lambda rows: grow_tree(request, rows)[0], request.weights)
+    grown = honest_tree(*grow_tree(unsplit, as_frame(data)), recipe, refit, request.seed)
+    return FirmTree(*grown, partial(_honest, replace(request, is_strict=False)))
 
 
 def _regrower(request: Request) -> Callable[[pd.DataFrame], FirmTree]:

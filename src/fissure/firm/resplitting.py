@@ -53,7 +53,7 @@ def resplit(work: Work, n_categories: int, rule: int, rules: Rules, scores: Floa
             elif not chosen[category] and b < 0:
                 b = category
     a = max(a, 0)  # the first half may be the floating category alone
-    record(work, n_categories, RESPLIT, a, b)
+    record(work, n_categories, RESPLIT, min(a, b), max(a, b))
     for category in range(n_categories):
         if work.group[category] == best_group:
             work.group[category] = a if chosen[category] else b

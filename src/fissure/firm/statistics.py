@@ -106,6 +106,8 @@ def pair_statistic(
 @inner_kernel
 def pair_log_p(statistic: float, df: float, rules: Rules) -> float:
     """Return the log p-value of what `pair_statistic` returns."""
+    if statistic == 0:
+        return 0.0
     return log_f_tail(statistic, 1.0, df) if rules.means else log_chi2_tail(statistic, df)
 
 

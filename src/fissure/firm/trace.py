@@ -228,7 +228,7 @@ def _test_pairs(
     spread = spread_of(sums, sums.shape[0]) if rules.means else Spread(0.0, 0.0, 0.0)
     for at in range(pairs.shape[0]):
         a, b = pairs[at, 0], pairs[at, 1]
-        statistic, df = pair_statistic(sums, min(a, b), max(a, b), spread, rules, scores)
+        statistic, df = pair_statistic(sums, a, b, spread, rules, scores)
         found[at, 0], found[at, 1], found[at, 2] = statistic, df, pair_log_p(statistic, df, rules)
         if rules.means:
             rises = sums[b, 1] / sums[b, 0] >= sums[a, 1] / sums[a, 0] or statistic == 0

@@ -31,7 +31,13 @@ def inner_kernel(function: Function) -> Function:
 
     It counts no references and has no entry from Python, so it compiles and runs faster.
     """
-    return _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    compiled: Any = _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    # Numba would compile it again for each constant passed, even a counter's first value.
+    if resolve := getattr(compiled, "get_call_template", None):
+        compiled.get_call_template = lambda types, named: resolve(
+            tuple(map(numba.types.unliteral, types)), named
+        )
+    return cast(Function, compiled)
 
 
 def reduction_kernel(function: Function) -> Function:

@@ -135,6 +135,10 @@ class Search(Result):
         check_number("cut_off", cut_off, 0.8, 1 - 1e-12)
         return search_tables.reweighted(self.record, level, cut_off)
 
+    def covariance(self) -> pd.DataFrame:
+        """Return the covariance matrix of multivariate data without their outliers."""
+        return search_tables.covariance(self.record)
+
     def plot(self, kind: str = "overview", **options: Any) -> Figure:
         """Return a picture of the search. The manual's gallery lists the kinds and options."""
         from fissure.views.plots.searches import plot_search

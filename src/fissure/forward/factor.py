@@ -32,7 +32,8 @@ def new_factor(X: Floats, y: Floats) -> Factor:
     """Return the factor of no rows. Columns are centred if the first is an intercept."""
     X, y = (np.require(array, np.float64, "CW") for array in (X, y))
     width = X.shape[1] + 1
-    return Factor(X, y, centres_of(X, y), np.zeros((width, width)), np.ones(1), np.empty(width))
+    centres = np.append(centres_of(X), _middles(y) if has_intercept(X) else 0.0)
+    return Factor(X, y, centres, np.zeros((width, width)), np.ones(1), np.empty(width))
 
 
 def has_intercept(X: Floats) -> bool:
@@ -40,16 +41,14 @@ def has_intercept(X: Floats) -> bool:
     return X.shape[1] > 0 and bool((X[:, 0] == 1).all())
 
 
-def centres_of(X: Floats, y: Floats) -> Floats:
-    """Return a middling value of each column of [X y], or zeros if no intercept absorbs them."""
-    if not has_intercept(X):
-        return np.zeros(X.shape[1] + 1)
-    stride = 1 + len(y) // _MEDIAN_ROWS
-    columns = np.vstack([X[::stride].T, y[::stride]])
-    middle = columns.shape[1] // 2
-    centres = np.partition(columns, middle)[:, middle].copy()
-    centres[0] = 0.0
-    return centres
+def centres_of(X: Floats) -> Floats:
+    """Return a middling value of each column, or zeros if no intercept would absorb them."""
+    return np.append(0.0, _middles(X[:, 1:])) if has_intercept(X) else np.zeros(X.shape[1])
+
+
+def _middles(columns: Floats) -> Floats:
+    some = columns[:: 1 + len(columns) // _MEDIAN_ROWS]
+    return np.partition(some, len(some) // 2, axis=0)[len(some) // 2]
 
 
 @kernel

@@ -50,14 +50,13 @@ class Change:
     distance: float  # between the estimates, in standard errors of the clean fit
 
 
-def changes(everything: Fit, clean: Fit, *, is_multivariate: bool) -> tuple[Change, ...]:
-    """Compare the two fits. Of multivariate data, only correlations are tested against zero."""
+def changes(everything: Fit, clean: Fit, *, tested: bool) -> tuple[Change, ...]:
+    """Compare the two fits. Signs and significance count only where zero is `tested`."""
     full, kept, found = wald(everything), wald(clean), []
     with np.errstate(all="ignore"):
         distances = np.abs(full.estimates - kept.estimates) / kept.std_errors
     for at, term in enumerate(clean.names):
         was, now = kept.p[at] < SIGNIFICANCE, full.p[at] < SIGNIFICANCE
-        tested = term.startswith("cor(") or not is_multivariate
         comparable = tested and not np.isnan(kept.p[at] + full.p[at])
         reversed_ = kept.estimates[at] * full.estimates[at] < 0
         kinds: dict[ChangeKind, bool] = {

@@ -10,7 +10,7 @@ import numpy as np
 from fissure import limits
 from fissure.distributions.envelopes import Law, RegressionLaw, consistency_factor
 from fissure.errors import DataError
-from fissure.forward.factor import Factor, new_factor
+from fissure.forward.factor import Factor, centres_of, new_factor
 from fissure.forward.linear_start import robust_start
 from fissure.forward.linear_steps import advance_linear, new_stepper
 from fissure.forward.loop import run_search
@@ -93,7 +93,8 @@ class LinearTrace(Trace):
 
     def raw_residuals(self, m: int) -> Floats:
         """Return y minus the fit to S(m), or to the last subset before it that had full rank."""
-        at = np.flatnonzero(self.flags[: self.path.index(m) + 1] != Flag.RANK_DEFICIENT)[-1]
+        fitted = np.flatnonzero(self.flags[: self.path.index(m) + 1] != Flag.RANK_DEFICIENT)
+        at = fitted.max(initial=0)
         return self.y - self.X @ self.coefficients[at]
 
     def residuals(self, m: int) -> Floats:
@@ -103,7 +104,7 @@ class LinearTrace(Trace):
     def row_values(self, m: int) -> Mapping[str, Floats]:
         inside, leverage = self.path.inside(m), np.full(self.path.n_rows, np.nan)
         if self.flags[self.path.index(m)] != Flag.RANK_DEFICIENT:
-            basis = np.linalg.qr(self.X[inside] - new_factor(self.X, self.y).centres[:-1]).Q
+            basis = np.linalg.qr(self.X[inside] - centres_of(self.X)).Q
             leverage[inside] = np.einsum("ij,ij->i", basis, basis)
         return {self.residual_name: self.residuals(m), "leverage": leverage}
 

@@ -5,12 +5,13 @@ import numpy as np
 from fissure.errors import DataError, OptionError
 from fissure.forward.factor import Factor
 from fissure.forward.records import Setup
-from fissure.forward.subsets import candidate_subsets, first_full_rank
+from fissure.forward.subsets import candidate_subsets, first_full_rank, row_pool
+from fissure.models.least_squares import ALIASING_TOLERANCE
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 
-_POOL_ROWS = 1_500  # a refined start is sought among so many, or 20 rows a coefficient
-_COMPLETIONS = 5  # the rows that the pool gets of a level that its sample lacks
+_POOL_ROWS = 1_500  # a refined start is sought among so many
+_WELL_APART = 1e-3  # rows that barely raise the rank would tilt the plane through them
 _N_REFINED = 20
 _MOST_CONCENTRATIONS = 15
 _BLOCK_FLOATS = 2**16
@@ -26,7 +27,7 @@ def robust_start(factor: Factor, setup: Setup) -> Ints:
         )
     if factor.X.shape[1] == 0:
         return np.empty(0, dtype=np.intp)
-    pool = _pool(factor.X, rng) if options.refine_start else np.arange(len(factor.y))
+    pool = row_pool(factor.X, rng, _POOL_ROWS) if options.refine_start else np.arange(len(factor.y))
     X, y = factor.X[pool] - factor.centres[:-1], factor.y[pool] - factor.centres[-1]
     subsets = candidate_subsets(X, options.n_subsets, rng)
     if not len(subsets):
@@ -38,22 +39,11 @@ def robust_start(factor: Factor, setup: Setup) -> Ints:
     if not options.refine_start:
         return subsets[np.argmax(criteria <= criteria.min() * (1 + 1e-12))]
     best = _concentrated(X, y, fits[np.argsort(criteria, kind="stable")[:_N_REFINED]])
-    start = first_full_rank(X, np.argsort(np.abs(y - X @ best), kind="stable"))
-    return pool[start if len(start) == X.shape[1] else subsets[criteria.argmin()]]
-
-
-def _pool(X: Floats, rng: np.random.Generator) -> Ints:
-    """Return a random sample of the rows, with more where it lacks full rank."""
-    n_rows, p = X.shape
-    size = max(_POOL_ROWS, 20 * p)
-    if n_rows <= size:
-        return np.arange(n_rows)
-    sample = np.sort(rng.choice(n_rows, size, replace=False))
-    basis = first_full_rank(X, sample)
-    for _ in range(_COMPLETIONS if len(basis) < p else 0):
-        others = rng.permutation(np.setdiff1d(np.arange(n_rows), sample, assume_unique=True))
-        sample = np.union1d(sample, first_full_rank(X, np.concatenate([basis, others])))
-    return sample
+    order = np.argsort(np.abs(y - X @ best), kind="stable")
+    for tolerance in (_WELL_APART, ALIASING_TOLERANCE):
+        if len(start := first_full_rank(X, order, tolerance)) == X.shape[1]:
+            return pool[start]
+    return pool[subsets[criteria.argmin()]]
 
 
 def _exact_fits(X: Floats, y: Floats, subsets: Ints, *, trimmed: bool) -> tuple[Floats, Floats]:
@@ -65,7 +55,7 @@ def _exact_fits(X: Floats, y: Floats, subsets: Ints, *, trimmed: bool) -> tuple[
         for first in range(0, len(subsets), size):
             block = slice(first, first + size)
             rows = subsets[block]
-            fits[block] = np.linalg.solve(X[rows], y[rows, np.newaxis])[..., 0]
+            fits[block] = _solve_each(X[rows], y[rows])
             residuals = fits[block] @ columns
             residuals -= y
             np.abs(residuals, out=residuals).partition(h - 1)
@@ -98,8 +88,18 @@ def _concentrated(X: Floats, y: Floats, fits: Floats) -> Floats:
         products[:, diagonal, diagonal] *= 1 + 1e-10
         products[:, diagonal, diagonal] += products[:, diagonal, diagonal] == 0
         gradients = (residuals[kept] * near) @ X
-        fits = fits[kept] + np.linalg.solve(products, gradients[..., np.newaxis])[..., 0]
+        fits = fits[kept] + _solve_each(products, gradients)
     return fits[0]
+
+
+def _solve_each(matrices: Floats, sides: Floats) -> Floats:
+    """Solve a stack of linear systems. One that is singular in floating point gets zeros."""
+    try:
+        solutions = np.linalg.solve(matrices, sides[..., np.newaxis])[..., 0]
+    except np.linalg.LinAlgError:
+        solutions, regular = np.zeros(sides.shape), np.linalg.slogdet(matrices).sign != 0
+        solutions[regular] = _solve_each(matrices[regular], sides[regular])
+    return solutions
 
 
 def _half(X: Floats) -> int:

@@ -111,7 +111,7 @@ class LinearStepper(NamedTuple):
         if wear > _GROWTH * self.anchor_wear[anchor] and wear < np.inf:
             # The wear overstates the growth, since it forgets the rows that entered.
             growth = _growth(self.anchor_roots[anchor], self.whitener)
-            if growth > 0.8 * _GROWTH:
+            if not 0 < growth < 0.8 * _GROWTH:
                 return np.inf
             self.anchor_wear[anchor] = wear / growth
         total = 0.0

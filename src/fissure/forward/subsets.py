@@ -10,11 +10,12 @@ import numpy as np
 from fissure import limits
 from fissure.errors import DataError, OptionError, listing
 from fissure.forward.factor import RANK_TOLERANCE, centres_of
+from fissure.models.least_squares import ALIASING_TOLERANCE
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 
 _BLOCK_ROWS = 2**14
-_ALIASING = 1e-7  # as in R's lm
+_COMPLETIONS = 5  # the rows that a pool gets of a level that its sample lacks
 _SCALE_ROWS = 2_000
 
 
@@ -26,12 +27,12 @@ def require_full_rank(X: Floats, names: Sequence[str]) -> None:
             f"The model has {p:,} coefficients and the table {n_rows:,} usable rows. A forward "
             "search needs more rows than coefficients: use fewer terms."
         )
-    centres, triangle = centres_of(X, X[:, 0])[:p] if p else np.zeros(0), np.empty((0, p))
+    centres, triangle = centres_of(X), np.empty((0, p))
     for first in range(0, n_rows, _BLOCK_ROWS):
         block = np.vstack([triangle, X[first : first + _BLOCK_ROWS] - centres])
         triangle = np.linalg.qr(block, mode="r")
     lengths = np.hypot.reduce(triangle, axis=0, initial=0.0)
-    dependent = np.abs(triangle.diagonal()) <= _ALIASING * lengths
+    dependent = np.abs(triangle.diagonal()) <= ALIASING_TOLERANCE * lengths
     if dependent.any():
         at = int(dependent.argmax())
         weights = np.linalg.solve(triangle[:at, :at], triangle[:at, at])
@@ -53,17 +54,19 @@ def require_usable_start(X: Floats, start: Ints) -> None:
         )
 
 
-def first_full_rank(X: Floats, order: Ints) -> Ints:
+def first_full_rank(X: Floats, order: Ints, tolerance: float = ALIASING_TOLERANCE) -> Ints:
     """Go through the rows `order` and return those that raise the rank, up to full rank."""
     chosen = np.empty((1, X.shape[1]), dtype=np.intp)
-    rank = _pick(*_standardised(X), order.astype(np.intp), np.empty(0), chosen)
+    rank = _pick(*_standardised(X), order.astype(np.intp), np.empty(0), tolerance, chosen)
     return chosen[0, :rank]
 
 
 def random_subsets(X: Floats, n_subsets: int, rng: np.random.Generator) -> Ints:
     """Return subsets that each keep the rows that raise the rank in a random permutation."""
     chosen = np.empty((n_subsets, X.shape[1]), dtype=np.intp)
-    rank = _pick(*_standardised(X), np.arange(len(X)), rng.random(n_subsets), chosen)
+    rank = _pick(
+        *_standardised(X), np.arange(len(X)), rng.random(n_subsets), ALIASING_TOLERANCE, chosen
+    )
     return chosen if rank == X.shape[1] else chosen[:0]
 
 
@@ -82,12 +85,27 @@ def candidate_subsets(X: Floats, n_subsets: int | Literal["all"], rng: np.random
     return subsets[np.linalg.matrix_rank(Z[subsets], rtol=RANK_TOLERANCE) == p]
 
 
+def row_pool(X: Floats, rng: np.random.Generator, size: int) -> Ints:
+    """Return `size` random rows, or 20 a column, and more where they lack full rank."""
+    n_rows, p = X.shape
+    size = max(size, 20 * p)
+    if n_rows <= size:
+        return np.arange(n_rows)
+    sample = np.sort(rng.choice(n_rows, size, replace=False))
+    basis = first_full_rank(X, sample)
+    for _ in range(_COMPLETIONS if len(basis) < p else 0):
+        others = rng.permutation(np.setdiff1d(np.arange(n_rows), sample, assume_unique=True))
+        sample = np.union1d(sample, first_full_rank(X, np.concatenate([basis, others])))
+    return sample
+
+
 def _standardised(X: Floats) -> tuple[Floats, Floats, Floats]:
     """Return X, with a centre and a scale for each column that a few wild values cannot sway."""
     X = np.require(X, np.float64, "CW")
-    centres = centres_of(X, np.broadcast_to(0.0, len(X)))[:-1]
-    deviations = np.abs(X[:: 1 + len(X) // _SCALE_ROWS] - centres).T
-    scales = np.partition(deviations, deviations.shape[1] // 2)[:, deviations.shape[1] // 2].copy()
+    centres = centres_of(X)
+    deviations = np.sort(np.abs(X[:: 1 + len(X) // _SCALE_ROWS] - centres).T)
+    n_positive = np.count_nonzero(deviations, axis=1)
+    scales = deviations[np.arange(len(centres)), -np.maximum((n_positive + 1) // 2, 1)]
     for j in np.flatnonzero(scales == 0):
         scales[j] = np.abs(X[:, j] - centres[j]).max() or 1.0
     return X, centres, scales
@@ -95,7 +113,13 @@ def _standardised(X: Floats) -> tuple[Floats, Floats, Floats]:
 
 @kernel
 def _pick(
-    X: Floats, centres: Floats, scales: Floats, order: Ints, seeds: Floats, chosen: Ints
+    X: Floats,
+    centres: Floats,
+    scales: Floats,
+    order: Ints,
+    seeds: Floats,
+    tolerance: float,
+    chosen: Ints,
 ) -> int:
     """Fill each row of `chosen` by elimination, and return the rank of the last one filled.
 
@@ -124,7 +148,7 @@ def _pick(
             for j in range(p):
                 if abs(basis[rank, j]) > abs(basis[rank, pivots[rank]]):
                     pivots[rank] = j
-            if abs(basis[rank, pivots[rank]]) > _ALIASING * size:
+            if abs(basis[rank, pivots[rank]]) > tolerance * size:
                 chosen[subset, rank] = order[at]
                 rank += 1
         if rank < p:

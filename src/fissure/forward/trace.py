@@ -124,7 +124,7 @@ class Trace(ABC):
         if len(self.fits) < 2:
             return ()
         full, clean = self.fits["all"], self.fits["clean"]
-        return changes(full, clean, is_multivariate=self.law.is_multivariate)
+        return changes(full, clean, tested=not self.law.is_multivariate)
 
     def envelope(self, level: float, steps: Ints | None = None) -> Floats:
         """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""

@@ -113,6 +113,18 @@ def reweighted(record: SearchRecord, level: float, cut_off: float) -> pd.DataFra
     return table
 
 
+def covariance(record: SearchRecord) -> pd.DataFrame:
+    """Return the covariance matrix of the clean rows of multivariate data."""
+    trace = record.trace
+    if not trace.law.is_multivariate:
+        raise OptionError(
+            f"covariance() is for multivariate data, and this is {record.source.title}. "
+            "Use summary() for the standard errors of the coefficients."
+        )
+    matrix = trace.estimate(trace.clean).extras["covariance"]
+    return pd.DataFrame(matrix, index=trace.names, columns=trace.names)
+
+
 def labels_of(source: Source, rows: Ints) -> list[Any]:
     """Return the labels of some rows as plain values."""
     return plain(source.labels[rows].tolist())

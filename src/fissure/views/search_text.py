@@ -147,9 +147,8 @@ def change_sentences(trace: Trace, digits: int = DIGITS) -> list[str]:
         which = "the other rows" if trace.fits else "these rows"
         sentences = [f"The model cannot be fitted to {which}, so there is nothing to compare."]
     elif has_outliers and np.isfinite(wald(trace.fits["clean"]).t).any():
-        sentences = [
-            "The outliers change no sign or significance (at 5%), and no estimate by 2 s.e."
-        ]
+        tests = "change no sign or significance at 5%, and " * (not trace.law.is_multivariate)
+        sentences = [f"The outliers {tests}move no estimate by 2 standard errors."]
     checks = (_check_sentence(check, has_outliers) for check in trace.checks())
     return [*sentences, *filter(None, checks)]
 
@@ -212,16 +211,12 @@ def fits_cells(trace: Trace, digits: int = DIGITS) -> list[tuple[str, ...]]:
         return []
     names = next(iter(fits.values())).names
     tested, scales = not trace.law.is_multivariate, trace.scale_name is not None
-    # The correlations of many variables would swamp the table. summary() has them.
-    shown = [at for at, name in enumerate(names) if tested or not name.startswith("cor(")]
-    columns = [["", *(names[at] for at in shown), *[str(trace.scale_name)] * scales]]
+    columns = [["" if tested else "mean of", *names, *[str(trace.scale_name)] * scales]]
     for name, fit in fits.items():
         tests = wald(fit)
         scale = math.sqrt(fit.objective / fit.residual_df) if fit.residual_df > 0 else math.nan
-        estimates = [*tests.estimates[shown], *[scale] * scales]
+        estimates = [*tests.estimates, *[scale] * scales]
         columns.append([f"  {titles[name]}", *(number(value, digits) for value in estimates)])
-        columns.append(
-            ["s.e.", *(number(value, 3) for value in tests.std_errors[shown]), *[""] * scales]
-        )
+        columns.append(["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales])
         columns += [["p", *map(_p, tests.p), *[""] * scales]] * tested
     return list(zip(*columns, strict=True))

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from fissure.errors import OptionError, listing, suggestion
-from fissure.models.profiled import Locations, ScalingModel
+from fissure.models.profiled import ScalingModel
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.estimates import critical_value
 from fissure.tree.records import Node, TreeRecord
@@ -39,15 +39,12 @@ def anchored_differences(
 ) -> pd.DataFrame:
     """Return `other` less `baseline` for each item or object, with Wald tests.
 
-    An item's difference is the mean over the thresholds that both nodes estimate. Without an
-    `anchor`, items get one by purification, and objects are measured from the mean of all.
-    `p_adjusted` is Holm's, over the rows returned.
+    Without an `anchor`, items get one by purification, and objects are measured from the mean of
+    all. `p_adjusted` is Holm's, over the rows returned.
     """
     assert baseline.fit is not None
     assert other.fit is not None
-    before, after = model.locations(baseline.fit), model.locations(other.fit)
-    shifts = Locations(after.values - before.values, before.covariance + after.covariance)
-    values, covariance = shifts if by_threshold else _by_owner(shifts)
+    values, covariance = model.shifts(baseline.fit, other.fit, by_threshold=by_threshold)
     known = values.notna().to_numpy()
     differences, errors = np.full((2, len(values)), np.nan)
     in_anchor = known.copy() if anchor is None else _named(values, anchor, baseline, other)
@@ -74,16 +71,6 @@ def anchored_differences(
         "anchor": in_anchor,
     }
     return pd.DataFrame(columns, values.index)
-
-
-def _by_owner(shifts: Locations) -> Locations:
-    """Average the known values of each item."""
-    codes, owners = shifts.values.index.get_level_values(0).factorize()
-    owns = (codes == np.arange(len(owners))[:, np.newaxis]) & shifts.values.notna().to_numpy()
-    shares = owns / np.maximum(owns.sum(axis=1, keepdims=True), 1)
-    means = pd.Series(shares @ shifts.values.fillna(0.0).to_numpy(), owners)
-    means = means.where(owns.any(axis=1)).rename_axis(shifts.values.index.names[0])
-    return Locations(means, shares @ shifts.covariance @ shares.T)
 
 
 def _named(values: pd.Series, anchor: Sequence[str], *nodes: Node) -> Bools:

@@ -31,7 +31,9 @@ class Change(NamedTuple):
 
 def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
     """Compare each child with its first sibling, term by term, by Welch's interval."""
-    rows = [change for node in tree.nodes if node.split for change in split_changes(tree, node, level)]
+    rows = [
+        change for node in tree.nodes if node.split for change in split_changes(tree, node, level)
+    ]
     return pd.DataFrame(rows, columns=list(Change._fields)).astype({"differs": bool})
 
 

@@ -192,6 +192,12 @@ def evaluate_node(
     return values
 
 
+def unchecked_value(text: str, frame: pd.DataFrame) -> Any:
+    """Return the value of an expression, which need not be finite."""
+    with np.errstate(all="ignore"):
+        return _Interpreter(text, frame, FUNCTIONS).visit(parse_expression(text))
+
+
 class _Interpreter:
     def __init__(
         self, text: str, frame: pd.DataFrame, functions: Mapping[str, Callable[..., Any]]

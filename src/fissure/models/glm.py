@@ -22,7 +22,7 @@ from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
 # The variance function and the default link.
-_FAMILIES = {
+FAMILIES = {
     "gaussian": (GAUSSIAN, "identity"),
     "binomial": (BINOMIAL, "logit"),
     "poisson": (POISSON, "log"),
@@ -70,13 +70,13 @@ class GLM(Regression):
     unit: float = 1.0
 
     def __post_init__(self) -> None:
-        check_choice("family", self.family, _FAMILIES)
+        check_choice("family", self.family, FAMILIES)
         if self.variance is not None:
             check_choice("variance", self.variance, _VARIANCES)
             if self.family != "quasi":
                 raise OptionError(f"The {self.family} family sets its own variance. Use 'quasi'.")
         if self.link is None:
-            object.__setattr__(self, "link", _FAMILIES[self.family][1])
+            object.__setattr__(self, "link", FAMILIES[self.family][1])
         if self.link_function.code >= LOGIT and self.family_code != BINOMIAL:
             raise OptionError(
                 f"The {self.link} link is for proportions. With the {self.family} family, use "
@@ -86,7 +86,7 @@ class GLM(Regression):
     @cached_property
     def family_code(self) -> int:
         """The variance function, as `fissure.models.families` numbers them."""
-        return _VARIANCES[self.variance] if self.variance else _FAMILIES[self.family][0]
+        return _VARIANCES[self.variance] if self.variance else FAMILIES[self.family][0]
 
     @cached_property
     def link_function(self) -> Link:
@@ -109,7 +109,7 @@ class GLM(Regression):
         if self.family == "binomial" and self.link in ("logit", "probit"):
             return "logistic regression" if self.link == "logit" else "probit regression"
         name = f"{_TITLES.get(self.family, self.family)} regression"
-        usual = self.link == _FAMILIES[self.family][1] and self.link in ("identity", "log", "logit")
+        usual = self.link == FAMILIES[self.family][1] and self.link in ("identity", "log", "logit")
         return name if usual else f"{name} ({self.link} link)"
 
     @property
@@ -225,10 +225,14 @@ class GLM(Regression):
         family, link = self.family_code, self.link_function
         if family == GAUSSIAN and link.code == IDENTITY:
             return Guarantee(nonnegative=True, tilt=0.0)  # the loss is quadratic
-        return Guarantee(True, 1.0 if deviances.is_exponential(family, link) else -1.0)
+        proved = deviances.is_exponential(family, link) or (family, link.code) == (GAMMA, LOG)
+        return Guarantee(nonnegative=True, tilt=1.0 if proved else -1.0)
 
-    def leeway(self, data: ModelData, terms: Terms) -> Floats:
-        return 2 * terms.losses
+    def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
+        deviance = 2 * terms.losses
+        if self.family_code == BINOMIAL:  # a rare outcome can be separated in many rows
+            return deviance, np.minimum(deviance / data.weights, 1.0)
+        return deviance, np.ones(len(data))
 
     def masses(self, data: ModelData) -> Floats:
         return np.ones(len(data)) if self._weights_are_precisions(data) else data.weights

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from fissure.data.design import INTERCEPT
+from fissure.data.expression import columns_in, unchecked_value
 from fissure.errors import FitError, FormulaError, OptionError, listing
 from fissure.models.base import Fit, ModelData, NodeModel, ResponseColumns
 from fissure.models.least_squares import least_squares
@@ -209,3 +211,20 @@ class Nonlinear(NodeModel):
 
     def _written(self, beta: Floats) -> str:
         return ", ".join(f"{n} = {b:.4g}" for n, b in zip(self.names, beta, strict=True))
+
+
+def mean_from_text(
+    text: str, columns: Sequence[str], parameters: Sequence[str]
+) -> Callable[[Floats, Floats], Any]:
+    """Return the `mean` function that an expression spells out. Nothing in it is run as code."""
+    if unknown := [name for name in columns_in(text) if name not in (*columns, *parameters)]:
+        raise FormulaError(
+            f"The mean uses {listing(unknown)}. Each name must be a column right of the ~, or a "
+            "parameter with an initial value."
+        )
+
+    def mean(X: Floats, beta: Floats) -> Any:
+        values = np.column_stack([X, np.tile(beta, (len(X), 1))])
+        return unchecked_value(text, pd.DataFrame(values, columns=[*columns, *parameters]))
+
+    return mean

@@ -68,7 +68,7 @@ class Account:
 
 
 class Levels(NamedTuple):
-    """The chance of a false finding that is allowed for each part but the tree, which has its own."""
+    """The chance of a false finding that each part is allowed. The tree has its own alpha."""
 
     scale: float
     curves: float

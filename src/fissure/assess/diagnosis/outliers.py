@@ -6,20 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.assess.diagnosis.account import Account, Problem
+from fissure.assess.diagnosis.residuals import residuals_of
 from fissure.data.expression import quote
 from fissure.distributions.tails import log_t_two_sided
 from fissure.errors import DataError, FitError
-from fissure.forward import linear
-from fissure.assess.diagnosis.residuals import residuals_of
+from fissure.firm.options import FirmOptions
+from fissure.firm.request import Request, grow_tree
+from fissure.forward import glm, linear
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.glm import GLM
 from fissure.models.least_squares import least_squares, linear_predictor
-from fissure.runtime.arrays import Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.records import TreeRecord
 
 _FEWEST_SPARE_ROWS = 8  # beyond twice the coefficients, for a leaf to be searched
 _FEWEST_TO_DESCRIBE = 4
-_DESCRIPTION_LEVEL = 0.001
+_DESCRIBING = FirmOptions(alpha_split=0.01, alpha_merge=0.001, max_depth=2, min_child_size=5)
 _FLAG = "(outlier)"
 
 
@@ -55,15 +57,17 @@ def log_p_of_farthest(model: NodeModel, data: ModelData, outliers: Ints, n_tests
     return min(log_t_two_sided(size, df) + math.log(n_tests), 0.0) if size < math.inf else -math.inf
 
 
+def _named(model: GLM, X: Floats) -> GLM:
+    return replace(model, regressors=tuple(map(str, range(X.shape[1]))))
+
+
 def _searched(model: NodeModel, data: ModelData, seed: int) -> Ints:
-    X = np.ascontiguousarray(data.X[:, least_squares(data.X, data.y[:, 0]).estimated])
+    X = data.X.compress(least_squares(data.X, data.y[:, 0]).estimated, axis=1)
     if len(data) < 2 * X.shape[1] + _FEWEST_SPARE_ROWS:
         return np.arange(0)
     try:
         if isinstance(model, GLM):
-            from fissure.forward import glm
-
-            return glm.find_outliers(model, replace(data, X=X), seed=seed)
+            return glm.find_outliers(_named(model, X), replace(data, X=X), seed=seed)
         return linear.find_outliers(X, data.y[:, 0] - data.offset, seed=seed)
     except (DataError, FitError):
         return np.arange(0)  # such as a leaf whose classes are separated, where nothing is outlying
@@ -75,4 +79,12 @@ def describe_outliers(problem: Problem, account: Account) -> TreeRecord | None:
     names = dict.fromkeys([*problem.variables, *problem.specification.design.columns])
     if np.count_nonzero(account.outliers) < _FEWEST_TO_DESCRIBE or not names:
         return None
-    return None
+    request = Request(
+        formula=f"{quote(_FLAG)} ~ {' + '.join(map(quote, names))}",
+        options=_DESCRIBING,
+        types={name: kind for name, kind in problem.request.types.items() if name in names},
+        seed=problem.request.seed,
+        n_threads=problem.request.n_threads,
+    )
+    tree = grow_tree(request, problem.rows[list(names)].assign(**{_FLAG: account.outliers}))[0]
+    return tree if len(tree.nodes) > 1 else None

@@ -1,0 +1,116 @@
+"""The commands that look at a table or use a saved tree."""
+
+import sys
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from fissure.cli.flags import OUTPUT, Source, given
+from fissure.cli.inputs import ReadFlags, Table, TableFlags
+from fissure.cli.outputs import Output, OutputFlags, check_targets, print_json
+from fissure.cli.trees import Shown, shown_tables
+
+
+def columns(file: Source, /, *, json: bool = False, table: TableFlags = None) -> None:
+    """Show how each column of a file is understood.
+
+    Args:
+        file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, or - for standard input.
+        json: Print the result as JSON.
+    """
+    from fissure.views.columns import columns_dict, columns_text
+
+    table = table or Table()
+    if json:
+        print_json(columns_dict(table.read(file), table.types()))
+    else:
+        print(columns_text(table.read(file), table.types()))
+
+
+def predict(
+    model: str,
+    file: Source,
+    /,
+    *,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
+    keep: Annotated[list[str] | None, Parameter(alias="--id")] = None,
+    kind: str | None = None,
+    at: list[float] | None = None,
+    unseen: Literal["stop", "largest", "error"] | None = None,
+    n_threads: int | None = None,
+    reading: ReadFlags = None,
+) -> None:
+    """Score a file of any size with a saved tree, and write CSV.
+
+    Args:
+        model: A tree saved by --save.
+        file: The rows to score, or - for standard input.
+        output: The file to write, whole or not at all. By default, standard output.
+        keep: A column to copy to the output, such as an identifier. Repeat it for more.
+        kind: What to predict, where the model offers several things, such as survival.
+        at: A time of a survival curve, or the probability of a quantile. Repeat it for more.
+        unseen: What becomes of a value that a node never met in training.
+        n_threads: The threads to use. By default, one for each core.
+    """
+    check_targets([model, file], [output])
+    from contextlib import nullcontext
+
+    from fissure.api.load import load
+    from fissure.api.scoring import write_scores
+    from fissure.runtime.files import atomic_write
+
+    tree, options = load(model), given(reading) | {"n_threads": n_threads}
+    with nullcontext(sys.stdout.buffer) if output is None else atomic_write(output) as stream:
+        write_scores(
+            tree, file, stream, kind=kind, at=at, unseen=unseen, keep=keep or (), **options
+        )
+
+
+def export(
+    model: str,
+    /,
+    *,
+    to: Literal["sql", "rules", "pmml"],
+    dialect: str = "duckdb",
+    value: Literal["node", "prediction"] = "node",
+) -> None:
+    """Print a saved tree as SQL, rules or PMML.
+
+    Args:
+        model: A tree saved by --save.
+        to: The form to print. PMML is for FIRM trees.
+        dialect: For SQL: duckdb (the default), sqlite, postgresql, bigquery or tsql.
+        value: For SQL: whether the expression gives the node (the default) or the prediction.
+    """
+    from fissure.api.load import load
+    from fissure.views.cells import cells
+    from fissure.views.formats import text_table
+
+    tree = load(model)
+    if to == "rules":
+        rules = tree.rules().drop(columns=["conditions", "is_leaf"])
+        header, rows, _ = cells(rules[[*rules.columns.drop("rule"), "rule"]])
+        print(text_table(header, rows, len(header)))
+    else:
+        print(tree.to_pmml() if to == "pmml" else tree.to_sql(dialect, output=value))
+
+
+def show(
+    model: str,
+    /,
+    *,
+    show: Annotated[list[Shown] | None, Parameter(group=OUTPUT)] = None,
+    output: OutputFlags = None,
+) -> None:
+    """Print, draw or report on a saved tree.
+
+    Args:
+        model: A tree saved by --save.
+        show: A table to print as well. Repeat it for more.
+    """
+    output = output or Output()
+    output.check(model)
+    from fissure.api.load import load
+
+    tree = load(model)
+    output.write(tree, shown_tables(tree, show or ()))

@@ -1,0 +1,133 @@
+"""The flags that say how to read a table and which model to fit to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from fissure.cli.flags import MODEL, READING, flags_of, given, levels, pairs
+from fissure.data.reading.options import ReadOptions
+from fissure.errors import DataError, OptionError
+from fissure.runtime.options import check_choice
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fissure.data.types import ColumnType
+
+ReadFlags: Any = flags_of(ReadOptions, READING, sheet=int | str, missing=list[str], text=list[str])
+
+
+@dataclass(kw_only=True)
+class Table:
+    """What the columns mean.
+
+    Attributes:
+        type: COLUMN=TYPE, where TYPE is nominal, ordinal or numeric, or FIRM's free, character,
+            monotonic, floating or real. Levels or cutpoints may follow, as in size=ordinal:S,M,L
+            or age=numeric:30,50. Repeat it for each column.
+        floating: COLUMN=VALUE, for an ordinal column's value that has no place in the order.
+        id: The column whose values label the rows. Otherwise rows count from 1.
+    """
+
+    type: list[str] = field(default_factory=list)
+    floating: list[str] = field(default_factory=list)
+    id: str | None = None
+    reading: ReadFlags = None
+
+    def types(self) -> dict[str, ColumnType]:
+        """Return the `types` option."""
+        from fissure.data.types import Ordinal
+
+        types = pairs("--type", "COLUMN=TYPE", self.type, _column_type)
+        for name, value in pairs("--floating", "COLUMN=VALUE", self.floating, str).items():
+            types[name] = Ordinal(getattr(types.get(name), "levels", None), value)
+        return types
+
+    def read(self, file: str, formula: str = "") -> pd.DataFrame:
+        """Return the table, with its rows labelled."""
+        import pandas as pd
+
+        from fissure.data.expression import columns_in
+        from fissure.data.reading import read
+        from fissure.data.table import require_columns
+
+        frame = read(file, **given(self.reading))
+        if self.id is None:
+            frame.index = pd.RangeIndex(1, len(frame) + 1)
+            return frame
+        require_columns(frame.columns, [self.id])
+        if (absent := frame[self.id].isna()).any():
+            raise DataError(
+                f"Column {self.id!r} is empty in row {absent.argmax() + 1}, so it cannot label the "
+                "rows. Fill it in, or leave --id out."
+            )
+        return frame.set_index(self.id, drop=self.id not in columns_in(formula)).rename_axis(None)
+
+
+@dataclass(kw_only=True)
+class Model:
+    """Which model to fit.
+
+    Attributes:
+        model: linear (the default), logistic, poisson, gamma, inverse_gaussian, or another GLM
+            family such as quasipoisson. A model tree also takes negative_binomial, multinomial,
+            beta, weibull, exponential, lognormal, loglogistic, cox, bradley_terry, rasch,
+            rating_scale, partial_credit and multivariate_normal.
+        link: A GLM's link, such as probit, cloglog, log or identity.
+        offset: A column or expression, such as "log(exposure)", added to the linear predictor.
+    """
+
+    model: str = "linear"
+    link: str | None = None
+    offset: str | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the `model` and `offset` options."""
+        from fissure import models
+        from fissure.models.catalog import BY_NAME
+
+        name = self.model.lower().replace("-", "_")
+        if name in BY_NAME and self.link is None:
+            return {"model": name, "offset": self.offset}
+        from fissure.models.glm import FAMILIES
+
+        check_choice("model", name, {**BY_NAME, **dict.fromkeys(FAMILIES)})
+        kind, *family = BY_NAME.get(name.replace("linear", "gaussian"), ("GLM", name))
+        if kind not in ("GLM", "Beta", "NegativeBinomial"):
+            raise OptionError(f"The {name} model has no link to choose. Leave --link out.")
+        family = ["gaussian"] if name == "linear" else family
+        return {"model": getattr(models, kind)(*family, link=self.link), "offset": self.offset}
+
+
+@dataclass(kw_only=True)
+class Run:
+    """How to run.
+
+    Attributes:
+        seed: Decides whatever is random. The same seed gives the same result.
+        n_threads: The threads to use. By default, one for each core.
+    """
+
+    seed: int = 0
+    n_threads: int | None = None
+
+
+TableFlags = Annotated[Table | None, Parameter(name="*", group=READING)]
+ModelFlags = Annotated[Model | None, Parameter(name="*", group=MODEL)]
+RunFlags = Annotated[Run | None, Parameter(name="*", group=MODEL)]
+
+
+def _column_type(text: str) -> ColumnType:
+    from fissure.data.types import TYPES_BY_NAME, Numeric
+
+    name, _, listed = text.partition(":")
+    check_choice("The type", name.strip().lower(), TYPES_BY_NAME)
+    kind = TYPES_BY_NAME[name.strip().lower()]
+    if not listed:
+        return kind
+    if isinstance(kind, Numeric):
+        return replace(kind, cutpoints=list(map(float, listed.split(","))))
+    return replace(kind, levels=levels(listed))

@@ -1,0 +1,61 @@
+"""The `fissure` command. Nothing heavy is imported until a command runs."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from fissure import __version__
+from fissure.cli import diagnosis, files, searches, trees
+from fissure.errors import FissureError
+
+USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
+
+_COMMANDS = {
+    "Methods": [diagnosis.diagnose, trees.firm, trees.mob, searches.forward],
+    "More forward searches": searches.OTHERS,
+    "Tables and saved trees": [files.columns, files.predict, files.export, files.show],
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _app()(arguments, exit_on_error=False, print_error=False)
+        sys.stdout.flush()
+    except (FissureError, CycloptsError) as error:
+        print(f"fissure: {error}", file=sys.stderr)
+        return USER_ERROR
+    except KeyboardInterrupt:
+        print("fissure: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would try to flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    return 0
+
+
+def _app() -> App:
+    app = App(
+        name="fissure",
+        help="Find where one statistical model stops fitting the data, and how sure that is.",
+        version=__version__,
+        default_parameter=Parameter(negative=(), show_default=False),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for place, (title, commands) in enumerate(_COMMANDS.items()):
+        group = Group(title, sort_key=place)
+        for order, command in enumerate(commands):
+            app.command(command, group=group, sort_key=order)
+    return app
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"fissure: warning: {message}", file=sys.stderr)

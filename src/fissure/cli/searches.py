@@ -1,0 +1,239 @@
+"""`fissure forward`, and the other searches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from fissure.cli.flags import METHOD, MODEL, OUTPUT, Source, flags_of, given, pairs
+from fissure.cli.inputs import Model, ModelFlags, Run, Table, TableFlags
+from fissure.cli.outputs import Output, OutputFlags
+from fissure.errors import OptionError, listing
+from fissure.forward.options import SearchOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SearchFlags: Any = flags_of(SearchOptions, METHOD)
+Shown = Literal["summary", "units", "curves", "coefficients", "moves", "envelopes", "reweighted"]
+Family = Annotated[Literal["box-cox", "yeo-johnson"], Parameter(group=MODEL)]
+Powers = Annotated[str | None, Parameter(group=MODEL, allow_leading_hyphen=True)]
+Text = Annotated[str | None, Parameter(group=MODEL)]
+Texts = Annotated[list[str] | None, Parameter(group=MODEL)]
+
+
+@dataclass(kw_only=True)
+class Searching(Run):
+    """How to search.
+
+    Attributes:
+        rules: Our defaults (calibrated), or those of the MATLAB toolbox FSDA.
+        seed: Decides the robust start, and any simulation.
+        n_threads: The threads to use. By default, one for each core.
+    """
+
+    rules: Literal["calibrated", "fsda"] = "calibrated"
+
+
+@dataclass(kw_only=True)
+class Mean:
+    """A nonlinear regression.
+
+    Attributes:
+        mean: The expected response of a nonlinear regression, from the formula's columns and
+            some parameters, such as "top * (1 - exp(-rate * time))".
+        initial: A parameter of --mean and its starting value, as NAME=VALUE. Repeat it for each.
+    """
+
+    mean: str | None = None
+    initial: list[str] = field(default_factory=list)
+
+    def model(self, formula: str, frame: pd.DataFrame) -> Any:
+        """Return the model that the flags describe."""
+        from fissure.data.formula import parse_formula
+        from fissure.models.nonlinear import Nonlinear, mean_from_text
+
+        initial = pairs("--initial", "NAME=VALUE", self.initial, float)
+        if self.mean is None or not initial:
+            raise OptionError("--mean and --initial go together. Give both.")
+        columns = parse_formula(formula, frame.columns).predictors().names
+        return Nonlinear(mean_from_text(self.mean, columns, list(initial)), initial)
+
+
+SearchingFlags = Annotated[Searching | None, Parameter(name="*", group=MODEL)]
+
+
+def forward(
+    file: Source,
+    formula: str,
+    /,
+    *,
+    model: ModelFlags = None,
+    nonlinear: Annotated[Mean | None, Parameter(name="*", group=MODEL)] = None,
+    start: Text = None,
+    searching: SearchingFlags = None,
+    show: Annotated[list[Shown] | None, Parameter(group=OUTPUT)] = None,
+    output: OutputFlags = None,
+    table: TableFlags = None,
+    options: SearchFlags = None,
+) -> None:
+    """Find the rows that a model does not fit, and what they do to it (the forward search).
+
+    Example: fissure forward growth.csv "length ~ age" --report search.html
+
+    Args:
+        file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, or - for standard input.
+        formula: "response ~ regressors", or "~ a + b + c" for multivariate data.
+        start: The first subset, as row labels with commas between. By default, a robust start.
+        show: A table to print as well. Repeat it for more.
+    """
+    table, output = table or Table(), output or Output()
+    output.check(file)
+    from fissure.api.forward_search import forward_search
+
+    frame, arguments = table.read(file, formula), (model or Model()).arguments()
+    if nonlinear is not None:
+        arguments["model"] = nonlinear.model(formula, frame)
+    search = forward_search(
+        formula,
+        frame,
+        types=table.types(),
+        start=None if start is None else _positions(start, frame),
+        **arguments,
+        **vars(searching or Searching()),
+        **given(options),
+    )
+    tables = {name: getattr(search, name) for name in show or ()}
+    output.write(search, {name: t() if callable(t) else t for name, t in tables.items()})
+
+
+def fan(
+    file: Source,
+    formula: str,
+    /,
+    *,
+    family: Family = "box-cox",
+    lambdas: Powers = None,
+    searching: SearchingFlags = None,
+    output: OutputFlags = None,
+    table: TableFlags = None,
+    options: SearchFlags = None,
+) -> None:
+    """Choose a power transformation despite outliers (the fan plot).
+
+    Args:
+        file: The table.
+        formula: "response ~ regressors", or "~ a + b + c" to transform several variables.
+        family: box-cox (the default) for positive values, or yeo-johnson for any.
+        lambdas: The powers to compare, if not -1,-0.5,0,0.5,1.
+    """
+    own: dict[str, Any] = {"family": family}
+    if lambdas is not None:
+        own |= pairs("--lambdas", "-1,0,1", [f"lambdas={lambdas}"], _numbers)
+    _run("fan_search", file, formula, own | given(options), searching, output, table)
+
+
+def added_variable(
+    file: Source,
+    formula: str,
+    /,
+    *,
+    offset: Text = None,
+    searching: SearchingFlags = None,
+    output: OutputFlags = None,
+    table: TableFlags = None,
+    options: SearchFlags = None,
+) -> None:
+    """Follow each coefficient's t test through a search, to see which rest on a few rows.
+
+    Args:
+        file: The table.
+        formula: "response ~ regressors".
+        offset: A column or expression that is taken from the response.
+    """
+    own = {"offset": offset} | given(options)
+    _run("added_variable_search", file, formula, own, searching, output, table)
+
+
+def selection(
+    file: Source,
+    formula: str,
+    /,
+    *,
+    keep: Texts = None,
+    n_models: Annotated[int, Parameter(group=MODEL, show_default=True)] = 5,
+    offset: Text = None,
+    searching: SearchingFlags = None,
+    output: OutputFlags = None,
+    table: TableFlags = None,
+    options: SearchFlags = None,
+) -> None:
+    """Choose a regression's terms despite outliers (forward Cp).
+
+    Args:
+        file: The table.
+        formula: "response ~ every term that may be needed".
+        keep: A term that every model has. Repeat it for more.
+        n_models: How many of the best models get a search.
+        offset: A column or expression that is taken from the response.
+    """
+    own = {"keep": keep or (), "n_models": n_models, "offset": offset} | given(options)
+    _run("selection_search", file, formula, own, searching, output, table)
+
+
+def clusters(
+    file: Source,
+    formula: str,
+    /,
+    *,
+    n_starts: Annotated[int, Parameter(group=MODEL, show_default=True)] = 200,
+    min_size: Annotated[int | None, Parameter(group=MODEL)] = None,
+    searching: SearchingFlags = None,
+    output: OutputFlags = None,
+    table: TableFlags = None,
+) -> None:
+    """Find groups of rows by searching from random starts.
+
+    Args:
+        file: The table.
+        formula: "~ a + b + c" for normal clusters, or "y ~ x" for groups with their own regression.
+        n_starts: The number of searches.
+        min_size: The smallest group to look for.
+    """
+    own = {"n_starts": n_starts, "min_size": min_size}
+    _run("cluster_search", file, formula, own, searching, output, table)
+
+
+OTHERS: list[Callable[..., None]] = [fan, added_variable, selection, clusters]
+
+
+def _run(
+    entry_point: str,
+    file: str,
+    formula: str,
+    options: dict[str, Any],
+    searching: Searching | None,
+    output: Output | None,
+    table: Table | None,
+) -> None:
+    import fissure
+
+    table, output = table or Table(), output or Output()
+    output.check(file)
+    options = options | vars(searching or Searching()) | {"types": table.types()}
+    output.write(getattr(fissure, entry_point)(formula, table.read(file, formula), **options))
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(item) for item in text.split(",")]
+
+
+def _positions(labels: str, frame: pd.DataFrame) -> list[int]:
+    position = {str(label): at for at, label in enumerate(frame.index)}
+    wanted = [label.strip() for label in labels.split(",")]
+    if unknown := [label for label in wanted if label not in position]:
+        raise OptionError(f"--start names {listing(unknown)}, and no row has such a label.")
+    return [position[label] for label in wanted]

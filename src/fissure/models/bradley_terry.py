@@ -19,7 +19,7 @@ from fissure.models.conditional.links import reachable, require_linked
 from fissure.models.conditional.model import ConditionalModel, Description
 from fissure.models.conditional.rows import NO_STRATUM, Rows
 from fissure.models.conditional.symmetric import Strata
-from fissure.models.profiled import Locations, Profile
+from fissure.models.profiled import Profile, Shifts
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 OBJECTS = Limit(250, "objects", "Compare fewer objects at a time.")
@@ -145,11 +145,11 @@ class BradleyTerry(ConditionalModel):
         """Return the chance that the first object of each pair wins."""
         return self._chances(fit)["preference"]
 
-    def locations(self, fit: Fit) -> Locations:
-        n_objects = len(self._names)
-        values = np.where(fit.extras["placed"] > 0, self._standings(fit)[0], np.nan)
-        covariance = self._covariance(fit)[:n_objects, :n_objects]
-        return Locations(self._by_object(values, "log_worth"), covariance)
+    def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:
+        values = self._standings(after)[0] - self._standings(before)[0]
+        values[before.extras["placed"] * after.extras["placed"] == 0] = np.nan
+        covariance = self._covariance(before) + self._covariance(after)
+        return Shifts(self._by_object(values, "shift"), covariance[: len(values), : len(values)])
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         if kind != "best":

@@ -25,6 +25,7 @@ from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 RESPONSES = Limit(40, "responses", "Use fewer columns: every pair of them is a coefficient.")
 
+_BLOCK_ENTRIES = 2**15  # of the scores, so that the arrays in between stay in the cache
 _LOG_TWO_PI = math.log(2 * math.pi)
 _LARGEST_VALUE = 1e100  # beyond it, and below its inverse, products of variances leave the floats
 
@@ -105,16 +106,16 @@ class MultivariateNormal(ProfiledModel):
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         means, deviations, correlations = self._parts(fit)
         inverse, (first, second) = np.linalg.inv(correlations), _pairs(len(means))
-        standard = (data.y - means) / deviations
-        pull = standard @ inverse
-        weighted, masses = pull * data.weights[:, np.newaxis], _masses(data)[:, np.newaxis]
-        return np.hstack(
-            [
-                weighted / deviations,
-                (weighted * standard - masses) / deviations,
-                weighted[:, first] * pull[:, second] - masses * inverse[first, second],
-            ]
-        )
+        scores, masses = np.empty((len(data), len(fit.names))), _masses(data)[:, np.newaxis]
+        step = max(_BLOCK_ENTRIES // len(fit.names), 1)
+        for rows in (slice(start, start + step) for start in range(0, len(data), step)):
+            standard = (data.y[rows] - means) / deviations
+            pull = standard @ inverse
+            weighted = pull * data.weights[rows, np.newaxis]
+            by_pair = weighted[:, first] * pull[:, second] - masses[rows] * inverse[first, second]
+            by_deviation = (weighted * standard - masses[rows]) / deviations
+            np.concatenate([weighted / deviations, by_deviation, by_pair], axis=1, out=scores[rows])
+        return scores
 
     def means(self, fit: Fit) -> pd.Series:
         """Return the mean of each response."""

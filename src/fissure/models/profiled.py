@@ -32,10 +32,10 @@ class ProfiledModel(NodeModel):
         return np.tile(self.profiles[kind](fit).to_numpy(), (len(data), 1))
 
 
-class Locations(NamedTuple):
-    """Points on a scale whose origin is arbitrary, so that only their differences mean anything."""
+class Shifts(NamedTuple):
+    """Differences between two independent fits, up to one constant that the origins decide."""
 
-    values: pd.Series  # NaN where there is no estimate; the first level of the index is the owner
+    values: pd.Series  # NaN where either fit has no estimate
     covariance: Floats  # finite, and meaningless where a value is NaN
 
 
@@ -45,8 +45,8 @@ class ScalingModel(ProfiledModel):
     has_items: ClassVar[bool]  # if so, most of them are taken to be the same in every node
 
     @abstractmethod
-    def locations(self, fit: Fit) -> Locations:
-        """Return the objects' log-worths, or the items' thresholds."""
+    def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:
+        """Return the change in each log-worth or difficulty, or in each threshold of each item."""
 
     @property
     def origin_free_terms(self) -> tuple[str, ...]:

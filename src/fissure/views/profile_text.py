@@ -11,7 +11,7 @@ from fissure.assess.changes import split_changes
 from fissure.models.base import Fit
 from fissure.models.profiled import Profile, ProfiledModel, ScalingModel
 from fissure.tree.records import Node, TreeRecord
-from fissure.views.formats import WIDTH, number, text_table
+from fissure.views.formats import WIDTH, number, some, text_table
 
 _ALPHA = 0.05
 _MOST_NAMES = 6  # in one line of the outline
@@ -39,17 +39,21 @@ def profile_line(model: ProfiledModel, fit: Fit, digits: int) -> str:
     if "ranking" in model.profiles:
         ranks = model.profiles["ranking"](fit)
         tiers = [" = ".join(tier.index) for _, tier in ranks.groupby(ranks)]
-        order = _some(tiers, " > ") or "no object can be ranked"
+        order = (
+            " > ".join(tiers[:_MOST_NAMES] + ["..."] * (len(tiers) > _MOST_NAMES))
+            or "no object can be ranked"
+        )
         if len(fit.names) < len(ranks):  # no coefficient for ties
             return order
         return f"{order}; {fit.names[-1]} {number(fit.coefficients[-1], digits)}"
     if "difficulty" in model.profiles:
-        values = model.profiles["difficulty"](fit).dropna()
-        if values.empty:
+        values = model.profiles["difficulty"](fit)
+        if not values.count():
             return "no item can be estimated"
-        return f"easiest {values.idxmin()}, hardest {values.idxmax()}"
+        among = f", of the {values.count()} items with an estimate" if values.hasnans else ""
+        return f"easiest {values.idxmin()}, hardest {values.idxmax()}{among}"
     means = model.profiles["mean"](fit)
-    return "mean " + _some([f"{name} {number(mean, digits)}" for name, mean in means.items()])
+    return "mean " + some([f"{y} {number(mean, digits)}" for y, mean in means.items()], _MOST_NAMES)
 
 
 def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
@@ -68,9 +72,10 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
         words = ("harder", "easier") if model.has_items else ("more preferred", "less preferred")
         for word, part in zip(words, (shifts[shifts > 0], shifts[shifts < 0]), strict=True):
             if sizes := [f"{_label(name)} {shift:+.2f}" for name, shift in part.items()]:
-                lines.append(f"{word} in [{other.id}] than in [{baseline.id}]: {_some(sizes)}")
-        if lost:
-            lines.append(f"no estimate in [{baseline.id}] or none in [{other.id}]: {_some(lost)}")
+                names = some(sizes, _MOST_NAMES)
+                lines.append(f"{word} in [{other.id}] than in [{baseline.id}]: {names}")
+        if names := some(lost, _MOST_NAMES):
+            lines.append(f"not estimated in both [{other.id}] and [{baseline.id}]: {names}")
     if terms := model.origin_free_terms:
         changes = split_changes(tree, node, 1 - _ALPHA / len(terms) / len(others))
         if any(change.differs and change.term in terms for change in changes):
@@ -124,8 +129,3 @@ def _table_text(table: pd.DataFrame, kind: str, digits: int) -> str:
 def _label(name: Any) -> str:
     """Name an item, one of its thresholds, or a pair of responses."""
     return ":".join(name) if isinstance(name, tuple) else name
-
-
-def _some(words: Sequence[str], separator: str = ", ") -> str:
-    rest = [f"{len(words) - _MOST_NAMES} more"] if len(words) > _MOST_NAMES else []
-    return separator.join([*words[:_MOST_NAMES], *rest])

@@ -20,7 +20,7 @@ from fissure.models.conditional.links import require_linked
 from fissure.models.conditional.model import ConditionalModel, Description
 from fissure.models.conditional.rows import NO_STRATUM, Rows, read_items
 from fissure.models.conditional.symmetric import Strata
-from fissure.models.profiled import Locations, Profile
+from fissure.models.profiled import Profile, Shifts
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 THRESHOLDS = Limit(1_000, "thresholds", "Use fewer items, or pool categories.")
@@ -124,9 +124,17 @@ class ItemResponseModel(ConditionalModel):
         values = np.diff(fit.extras["deltas"], axis=1)
         return pd.DataFrame(values, self.items, [f"C{c + 1}" for c in range(values.shape[1])])
 
-    def locations(self, fit: Fit) -> Locations:
-        slopes = self._steps(self._delta_slopes(fit))
-        return Locations(self._threshold_list(fit), slopes @ self._covariance(fit) @ slopes.T)
+    def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:
+        # Difficulties are compared over the categories that both fits have.
+        changes = after.extras["deltas"] - before.extras["deltas"]
+        changes[np.count_nonzero(~np.isnan(changes), axis=1) < 2] = np.nan
+        covariance = np.zeros(())
+        for fit in (before, after):
+            slopes = self._delta_slopes(fit)
+            slopes = self._steps(slopes) if by_threshold else _mean_steps(slopes, changes)
+            covariance = covariance + slopes @ self._covariance(fit) @ slopes.T
+        profile = self._threshold_list if by_threshold else self.difficulties
+        return Shifts(profile(replace(after, extras={"deltas": changes})), covariance)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         if not self.needs_response(kind):

@@ -143,15 +143,31 @@ def _approximate_covariance(first_cell: Ints, chances: Floats, counts: Floats) -
     """Treat the items as independent, then regress out their total, as Hájek (1964) does.
 
     This needs only the cells' own chances. The regression takes away one item's worth of variance
-    too much, and the inflation restores it, exactly so for two binary items.
+    too much. Inflating the part of each item that is linear in its score restores it, exactly so
+    for two binary items.
     """
     items, categories = cell_positions(first_cell)
-    by_item = (items[:, np.newaxis] == np.arange(len(first_cell) - 1)) * categories[:, np.newaxis]
-    with_total = chances * (categories - (chances @ by_item)[:, items])
-    variances = np.maximum(with_total @ by_item, 0.0)
+    tops = np.diff(first_cell)
+    has_cells = tops > 0
+
+    def by_item(values: Floats) -> Floats:
+        if tops.max() == 1:
+            return values
+        return np.add.reduceat(values, first_cell[:-1][has_cells], axis=1)
+
+    with_total = chances * (categories - by_item(chances * categories).repeat(tops[has_cells], 1))
+    variances = np.maximum(by_item(with_total * categories), 0.0)
     total_variance = variances.sum(axis=1) + 1e-100
     concentration = np.einsum("sj,sj->s", variances, variances) / total_variance**2
     inflated = counts / (1.0 - np.minimum(concentration, 0.5))
-    within_items = (items[:, np.newaxis] == items) * ((chances.T * inflated) @ chances)
-    explained = (with_total.T * (inflated / total_variance)) @ with_total
-    return np.diag(inflated @ chances) - within_items - explained
+    explained = with_total * np.sqrt(inflated / total_variance)[:, np.newaxis]
+    linear = with_total / np.sqrt(variances + 1e-12).repeat(tops[has_cells], 1)
+    covariance = np.diag(counts @ chances) - explained.T @ explained
+    for gap in range(tops.max()):  # between the cells of one item
+        cells = np.flatnonzero(items[gap:] == items[: len(items) - gap])
+        products = (inflated - counts) @ (linear[:, gap:] * linear[:, : len(items) - gap])
+        products -= counts @ (chances[:, gap:] * chances[:, : len(items) - gap])
+        covariance[cells, cells + gap] += products[cells]
+        if gap:
+            covariance[cells + gap, cells] += products[cells]
+    return covariance

@@ -1,12 +1,15 @@
 """The split search: refit a few candidates from their counts, and rule out the rest by bounds.
 
 A child's objective at another child's parameters is an upper bound on its own minimum. Newton's
-method expects to gain g′H⁻¹g / 2 from there, for gradient g and Hessian H. The lower bounds allow
-twice that where the step is long: the most that a count can gain, which it does by being zero.
-They are not proved for every table, so the tests compare the search with refitting everything.
+method expects to gain g′H⁻¹g / 2 from there, for gradient g and Hessian H. The lower bound of a cut
+allows twice that: the most that a count can gain, which it does by being zero. That of a grouping
+allows more the longer the step is.
+
+The bounds are not proved for every table, so the tests compare the search with refitting everything.
 """
 
 import bisect
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -19,12 +22,17 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 
 _REACH = 8  # a fit bounds the children that have up to this many times its rows
 _FEW_CANDIDATES = 3  # refitting so few costs less than bounding them
+_LEVELS_IN_A_REFIT = 12  # expanding so many costs about as much as one
+_SLACK = 1e-6  # relative to `Objective.scale`; covers what the ridge hides of a gain
+_CHEAP_HESSIAN_ALLOWANCE = 1.2
 _MOST_HESSIAN_ENTRIES = 2**25  # over all levels
 _BATCH_ENTRIES = 2**21
 
 
 def best_cut(likelihood: Likelihood, cuts: Ints, start: Floats, node_objective: float) -> Choice:
     """Choose among the splits of the rows, in their order, at the increasing positions `cuts`."""
+    if node_objective == 0:  # so is every child's, and the first of the ties wins
+        return Choice(0, 0.0)
     n_rows, last = len(likelihood.rows.weights), len(cuts) - 1
     left = _GrowingChild(likelihood, np.arange(n_rows), cuts.astype(np.int64), start)
     right = _GrowingChild(likelihood, left.rows[::-1].copy(), n_rows - left.sizes[::-1], start)
@@ -112,24 +120,30 @@ class Groupings:
         self._strata = [tally.strata.nonzero()[0] for tally in tallies]
         self._counts = [t.strata[s] for t, s in zip(tallies, self._strata, strict=True)]
         self._at_node: _LevelExpansions | None = None
+        self._leader: _Leader | None = None  # kept, since the next call's candidates may be near it
 
     def __call__(self, candidates: Bools) -> Choice:
+        if self._node_objective == 0:
+            return Choice(0, 0.0)
         objectives, lower = np.full(len(candidates), np.inf), np.zeros(len(candidates))
         margin, waiting = TIE_TOLERANCE * self._node_objective, np.arange(len(candidates))
         can_bound = len(self._levels) * len(self._start) ** 2 <= _MOST_HESSIAN_ENTRIES
         if can_bound and len(candidates) > _FEW_CANDIDATES:
             self._at_node = self._at_node or _LevelExpansions(self._levels, self._start)
             lower = self._at_node.lower(candidates) + self._at_node.lower(~candidates)
-        best = np.inf
+            if self._leader:
+                lower = np.maximum(lower, self._leader.lower(candidates))
+        best, worth_bounding = np.inf, _FEW_CANDIDATES + len(self._levels) / _LEVELS_IN_A_REFIT
         while len(waiting):
             chosen = waiting[lower[waiting].argmin()]
             left, right = self._fit(candidates[chosen]), self._fit(~candidates[chosen])
             objectives[chosen] = left.objective + right.objective
             leads, best = objectives[chosen] < best, min(best, objectives[chosen])
             waiting = waiting[(waiting != chosen) & (lower[waiting] <= best + margin)]
-            if can_bound and leads and len(waiting) > len(self._levels) + _FEW_CANDIDATES:
-                nearby = self._bound_from(candidates[chosen], left, right, candidates[waiting])
-                lower[waiting] = np.maximum(lower[waiting], nearby)
+            if can_bound and leads and len(waiting) > worth_bounding:
+                sides = (_LevelExpansions(self._levels, fit.parameters) for fit in (left, right))
+                self._leader = _Leader(candidates[chosen], *sides)
+                lower[waiting] = np.maximum(lower[waiting], self._leader.lower(candidates[waiting]))
                 waiting = waiting[lower[waiting] <= best + margin]
         return first_best(objectives, self._node_objective)
 
@@ -140,27 +154,24 @@ class Groupings:
         tally = Tally(group @ self._cells, strata)
         return minimise(Objective(self._likelihood, tally), self._start)
 
-    def _bound_from(self, leader: Bools, left: Optimum, right: Optimum, others: Bools) -> Floats:
-        """Bound each of `others` from the leader's children, whichever way round is closer."""
-        mirrored = (others != leader).mean(axis=1) > 0.5
-        like_left = others ^ mirrored[:, np.newaxis]
-        left_part = _LevelExpansions(self._levels, left.parameters).lower(like_left)
-        return left_part + _LevelExpansions(self._levels, right.parameters).lower(~like_left)
-
 
 class _LevelExpansions:
     """Each level's objective to second order at one point. Those of a group are their sums."""
 
     def __init__(self, levels: list[Objective], parameters: Floats) -> None:
+        exact = [not level.has_costly_hessian for level in levels]
         expansions = [
-            level.expand(parameters, exact=not level.has_costly_hessian) for level in levels
+            level.expand(parameters, exact=e) for level, e in zip(levels, exact, strict=True)
         ]
+        self._least_allowance = 1.0 if all(exact) else _CHEAP_HESSIAN_ALLOWANCE
         likelihood = levels[0].likelihood
         self._design = likelihood.design
         self._objectives = np.array([expansion.objective for expansion in expansions])
         self._gradients = np.array([expansion.gradient for expansion in expansions])
         self._hessians = np.array([expansion.hessian.ravel() for expansion in expansions])
-        self._penalty = regulariser(likelihood.origin, sum(level.scale for level in levels))
+        self._scales = np.array([level.scale for level in levels])
+        scale = self._scales.sum()
+        self._penalty, self._slack = regulariser(likelihood.origin, scale), _SLACK * scale
 
     def lower(self, groups: Bools) -> Floats:
         """Return a lower bound on the least objective of each group of levels."""
@@ -175,6 +186,22 @@ class _LevelExpansions:
         hessians = (groups @ self._hessians).reshape(-1, *self._penalty.shape) + self._penalty
         steps = np.linalg.solve(hessians, gradients[..., np.newaxis])[..., 0]
         expected_gains = np.abs(np.einsum("gp,gp->g", gradients, steps)) / 2
-        # The Hessian changes along a step, and so the gain is wrong, in proportion to its length.
-        allowance = 1 + np.minimum(np.ptp(steps @ self._design.T, axis=1), 1.5)
-        return np.maximum(groups @ self._objectives - allowance * expected_gains, 0.0)
+        # The Hessian changes along a step, and so the gain is wrong, in proportion to its length:
+        # the most that it moves one cell, and how far it moves a typical row's log-likelihood.
+        allowance = self._least_allowance + np.ptp(steps @ self._design.T, axis=1)
+        allowance += np.sqrt(2 * expected_gains / (groups @ self._scales))
+        return np.maximum(groups @ self._objectives - allowance * expected_gains - self._slack, 0.0)
+
+
+class _Leader(NamedTuple):
+    """A good grouping, with every level expanded at the fit of each of its children."""
+
+    group: Bools
+    left: _LevelExpansions
+    right: _LevelExpansions
+
+    def lower(self, candidates: Bools) -> Floats:
+        """Bound each candidate from these children, whichever way round is closer."""
+        mirrored = (candidates != self.group).mean(axis=1) > 0.5
+        like_left = candidates ^ mirrored[:, np.newaxis]
+        return self.left.lower(like_left) + self.right.lower(~like_left)

@@ -1,6 +1,6 @@
 """The size of reports on a million rows, and the time to write them.
 
-`python -m benchmarks.speed_reports [N_ROWS]` prints both. The fits are made before the clock starts.
+`python -m benchmarks.speed_reports [N_ROWS]` prints both. The fits are not timed.
 """
 
 import sys

@@ -26,7 +26,7 @@ def row_curves(figure):
 
 
 def awkward_table(n_rows, n_outliers):
-    """Return long and non-Latin names and labels. The first rows are outliers in the last column."""
+    """Return long and non-Latin names and labels. The first rows are the outliers."""
     rng = np.random.default_rng(3)
     data = pd.DataFrame(rng.normal(size=(n_rows, 5)) * [1, 1e-4, 1e6, 1, 1], columns=AWKWARD[:5])
     data[AWKWARD[4]] += data[AWKWARD[0]] + 20 + 12 * (np.arange(n_rows) < n_outliers)

@@ -139,10 +139,6 @@ class FirmTree(Tree):
         """
         from fissure.firm.trace import merge_trace
 
-        node = self.node(node_id)
-        if variable is None:
-            best = min(node.tests, key=lambda name: node.tests[name].log_p, default="")
-            variable = node.split.variable if node.split else best
         training = self._training
         if data is not None:
             frame = as_frame(data)

@@ -30,6 +30,6 @@ def plot_links(searches: Mapping[str, Search]) -> Figure:
         and all(isinstance(search, Search) for search in searches.values())
     ):
         raise OptionError(
-            f"Give a dict of 1 to {_MOST_LINKS} results of forward_search, each under its link's name."
+            f"Give a dict of 1 to {_MOST_LINKS} results of forward_search, by their links' names."
         )
     return plots.plot_links({str(name): search.record for name, search in searches.items()})

@@ -82,10 +82,16 @@ class MergeTrace:
 
 
 def merge_trace(
-    tree: TreeRecord, training: Training | None, node_id: int, variable: str
+    tree: TreeRecord, training: Training | None, node_id: int, variable: str | None = None
 ) -> MergeTrace:
-    """Return a trace from the table that the node kept, or else from the training rows."""
+    """Return a trace from the table that the node kept, or else from the training rows.
+
+    The default variable is the one that the node splits on, or else its most significant.
+    """
     node = tree.node(node_id)
+    if variable is None:
+        best = min(node.tests, key=lambda name: node.tests[name].log_p, default="")
+        variable = node.split.variable if node.split else best
     test = _test_of(node, variable)
     problem, at, kept = _table_of(tree, training, node, variable)
     cells = kept.cells[problem.span(at)]

@@ -21,7 +21,8 @@ _VERBS = {
 
 def trace_text(tree: TreeRecord, trace: MergeTrace) -> str:
     """Return the categories, every step with its tests, and the p-values of the result."""
-    name = partial(_braced, partial(Wording(tree).group, trace.variable))
+    words = partial(Wording(tree).group, trace.variable)
+    name = partial(_braced, words)
     lines = [f"Node {trace.node}: {trace.variable.name} ({trace.rule})", ""]
     lines += [_category_table(tree, trace), ""]
     for position, step in enumerate(trace.steps, 1):
@@ -29,7 +30,7 @@ def trace_text(tree: TreeRecord, trace: MergeTrace) -> str:
         if step.action != "resplit":
             lines += [paragraph(f"   {line}", "     ") for line in _test_lines(trace, step, name)]
         pair = step.pair
-        action = _VERBS[step.action].format(name(pair.first), name(pair.second))
+        action = action_text(step, words)
         evidence = f"{trace.statistic_name} = {_statistic(pair)} on {number(pair.df)} df"
         lines.append(paragraph(f"   {action} ({evidence}, p = {p_value(pair.log_p)})", "     "))
     test = trace.test
@@ -45,6 +46,12 @@ def trace_text(tree: TreeRecord, trace: MergeTrace) -> str:
         f"conservative {p_value(test.log_p)}, adjusted {p_value(test.log_p_adjusted)}."
     )
     return "\n".join([*lines, paragraph(result)])
+
+
+def action_text(step: Step, words: Callable[[Group], str]) -> str:
+    """Say what a step did, given the words for a group."""
+    pair = step.pair
+    return _VERBS[step.action].format(_braced(words, pair.first), _braced(words, pair.second))
 
 
 def trace_table(tree: TreeRecord, trace: MergeTrace) -> pd.DataFrame:

@@ -168,10 +168,9 @@ def _named_curves(record: SearchRecord, title: str, names: Sequence[str]) -> Fig
     return _grid(record, title, subtitle(record), chosen)
 
 
-def _by_term(
-    record: SearchRecord, title: str, table: Floats, terms: Sequence[str] | None, bound: float = 0
-) -> Figure:
-    names, note = record.trace.names, ""
+def chosen_terms(names: Sequence[str], terms: Sequence[str] | None) -> tuple[list[str], str]:
+    """Return the terms asked for, or else the first few, and any remark for the subtitle."""
+    note = ""
     if terms is None:
         terms = names[:_MOST_TERMS]
         if len(terms) < len(names):
@@ -181,6 +180,14 @@ def _by_term(
         raise OptionError("terms is empty. Name at least one, or leave the option out.")
     for term in terms:
         check_choice("A term", term, names)
+    return terms, note
+
+
+def _by_term(
+    record: SearchRecord, title: str, table: Floats, terms: Sequence[str] | None, bound: float = 0
+) -> Figure:
+    names = record.trace.names
+    terms, note = chosen_terms(names, terms)
     curves = {term: table[:, names.index(term)] for term in terms}
     return _grid(record, title, subtitle(record) + note, curves, bound)
 

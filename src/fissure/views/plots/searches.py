@@ -6,15 +6,19 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from fissure.errors import OptionError, listing
+from fissure.forward.clusters import ClusterRecord
+from fissure.forward.multivariate_fan import TransformationRecord
 from fissure.forward.records import Panel
 from fissure.forward.trace import SearchRecord
 from fissure.runtime.options import check_choice
 from fissure.views.plots import search_kinds
+from fissure.views.plots.clusters import groups_plot, starts_plot
 from fissure.views.plots.kinds import draw_kind
 from fissure.views.plots.links import links_plot
 from fissure.views.plots.scatter_matrix import scatter
 from fissure.views.plots.strands import panel_plot
 from fissure.views.plots.style import styled
+from fissure.views.plots.transformation import estimates_plot, fans_plot
 
 _KINDS: dict[str, Callable[..., Figure]] = {
     "overview": search_kinds.overview,
@@ -44,6 +48,16 @@ def plot_search(record: SearchRecord, kind: str = "overview", **options: Any) ->
 def plot_panel(panel: Panel, kind: str = "curves", **options: Any) -> Figure:
     """Draw the fan, the added-variable t statistics or Cp."""
     return draw_kind({"curves": panel_plot}, kind, (panel,), options)
+
+
+def plot_clusters(record: ClusterRecord, kind: str = "starts", **options: Any) -> Figure:
+    """Draw the searches from random starts or, as "scatter", the groups among the data."""
+    return draw_kind({"starts": starts_plot, "scatter": groups_plot}, kind, (record,), options)
+
+
+def plot_transformation(record: TransformationRecord, kind: str = "fans", **options: Any) -> Figure:
+    """Draw a fan for each variable, or the "estimates" of the powers."""
+    return draw_kind({"fans": fans_plot, "estimates": estimates_plot}, kind, (record,), options)
 
 
 @styled

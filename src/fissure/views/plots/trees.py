@@ -13,7 +13,6 @@ from fissure.views.plots.forest import coefficient_panels, forest_plot
 from fissure.views.plots.heat_map import heat_map
 from fissure.views.plots.kinds import draw_kind
 from fissure.views.plots.panels import Panels, firm_colours, share_panels, spread_panels
-from fissure.views.plots.process import process_plot
 from fissure.views.plots.profile_panels import profile_panels
 from fissure.views.plots.regression_panels import regression_panels
 from fissure.views.plots.regressor import Regressor
@@ -114,20 +113,26 @@ def _process(
     tree: TreeRecord, training: Training | None, *, node: int = 1, variable: str | None = None
 ) -> Figure:
     from fissure.mob.process import fluctuation_process
+    from fissure.views.plots.process import process_plot
 
     if tree.specification is None:
         raise OptionError("Only a model tree has a fluctuation process. Ask for 'merges'.")
-    process = fluctuation_process(tree, _needed(training, "process"), node, variable)
-    return process_plot(tree, tree.node(node), process)
-
-
-def _needed(training: Training | None, kind: str) -> Training:
     if training is None:
         raise OptionError(
-            f"The {kind!r} plot needs the training rows, which a loaded or streamed tree lacks. "
-            "Grow the tree again from a table in memory."
+            "The 'process' plot needs the training rows, which a loaded tree lacks. Grow it again."
         )
-    return training
+    return process_plot(tree, tree.node(node), fluctuation_process(tree, training, node, variable))
+
+
+def _merges(
+    tree: TreeRecord, training: Training | None, *, node: int = 1, variable: str | None = None
+) -> Figure:
+    from fissure.firm.trace import merge_trace
+    from fissure.views.plots.merges import merges_plot
+
+    if tree.target is None:
+        raise OptionError("Only a FIRM tree merges categories. Ask for 'process'.")
+    return merges_plot(tree, merge_trace(tree, training, node, variable))
 
 
 def _named(tree: TreeRecord, ids: Iterable[int] | int | None) -> list[Node]:
@@ -136,4 +141,10 @@ def _named(tree: TreeRecord, ids: Iterable[int] | int | None) -> list[Node]:
     return [tree.node(id) for id in (ids if isinstance(ids, Iterable) else [ids])]
 
 
-_KINDS = {"tree": _tree, "coefficients": _coefficients, "tests": _tests, "process": _process}
+_KINDS = {
+    "tree": _tree,
+    "coefficients": _coefficients,
+    "tests": _tests,
+    "process": _process,
+    "merges": _merges,
+}

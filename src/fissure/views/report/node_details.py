@@ -1,7 +1,9 @@
 """What a click on a node shows: its rule, fit, tests and merge trace."""
 
 import math
+from functools import partial
 
+from fissure.errors import OptionError
 from fissure.tree.estimates import node_estimates
 from fissure.tree.records import GroupingTest, Node, TreeRecord
 from fissure.views.conditions import Wording
@@ -9,7 +11,8 @@ from fissure.views.formats import counted, number, p_value, percent
 from fissure.views.report.page import Block, Section, Table
 from fissure.views.tree_text import split_text, stop_text
 
-_MOST_ESTIMATES, _MOST_TESTS = 20, 10
+MOST_TRACED = 30  # categories, since a trace grows as their cube
+_MOST_ESTIMATES, _MOST_TESTS, _MOST_STEPS = 20, 10, 12
 
 
 def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
@@ -23,6 +26,8 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
     ]
     if node.tests:
         blocks.append(_tests(tree, node, wording))
+    if node.split and isinstance(test := node.tests.get(node.split.variable), GroupingTest):
+        blocks.append(_merges(tree, node, test, wording))
     return Section(f"Node {node.id}: {wording.path(node)}", blocks)
 
 
@@ -49,6 +54,32 @@ def _tests(tree: TreeRecord, node: Node, wording: Wording) -> Table:
     labels = ("Variable", "Groups")[: len(rows[0]) - 3]
     caption = "Tests" + _part(len(rows), len(tests), "strongest")
     return Table((*labels, "Statistic", "p", "Adjusted p"), rows, len(labels), caption)
+
+
+def _merges(tree: TreeRecord, node: Node, test: GroupingTest, wording: Wording) -> Block:
+    """Replay the merging from the table that the node kept, as a pass over the rows is slow."""
+    from fissure.firm.trace import merge_trace
+    from fissure.views.firm_trace import action_text
+
+    if test.n_categories > MOST_TRACED:
+        return f"The merging of {test.n_categories:,} categories is in tree.trace({node.id})."
+    try:
+        trace = merge_trace(tree, None, node.id)
+    except OptionError:
+        return f"For the merging of the categories, call tree.trace({node.id}, data=...)."
+    words = partial(wording.group, trace.variable)
+    rows = [
+        (
+            str(at),
+            action_text(step, words),
+            number(step.pair.statistic, 3),
+            p_value(step.pair.log_p),
+        )
+        for at, step in enumerate(trace.steps, 1)
+    ]
+    shown = rows[-_MOST_STEPS:]
+    caption = f"Merging {trace.variable.name}" + _part(len(shown), len(rows), "last")
+    return Table(("Step", "Action", trace.statistic_name, "p"), shown, 2, caption)
 
 
 def _part(n_shown: int, n_all: int, which: str) -> str:

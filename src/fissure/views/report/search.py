@@ -5,20 +5,25 @@ from typing import Any
 
 import pandas as pd
 
+from fissure.forward.clusters import ClusterRecord
+from fissure.forward.multivariate_fan import TransformationRecord
 from fissure.forward.records import Panel, Source
 from fissure.forward.trace import SearchRecord
+from fissure.views.cells import cells
+from fissure.views.cluster_text import cluster_cells, cluster_sentences
 from fissure.views.formats import count, counted, number, plain
 from fissure.views.plots.row_curves import MANY_ROWS, Followed, followed_rows
 from fissure.views.plots.search_kinds import has_kind
-from fissure.views.plots.searches import plot_panel, plot_search
+from fissure.views.plots.searches import plot_clusters, plot_panel, plot_search, plot_transformation
 from fissure.views.plots.strands import strand_name
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
 from fissure.views.report.steps import step_slider
 from fissure.views.search_panels import panel_cells, panel_sentences, panel_title
-from fissure.views.search_text import fits_cells, search_sentences
+from fissure.views.search_text import fits_cells, named_rows, search_sentences
+from fissure.views.transformation_text import transformation_sentences, transformation_table
 
-_LAST_ROWS = 10
+_LAST_ROWS, _MOST_MEMBERS = 10, 100
 _WITH_ROWS = "This report names individual rows, and shows their values."
 _HOW_TO_READ = (
     "The search fits the model to the m rows that agree best, for every m, so that outliers enter "
@@ -79,9 +84,9 @@ def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list
     slider, table = step_slider(record, followed.rows), _rows_table(record, followed)
     blocks: list[Block] = [_HOW_TO_READ, slider, first, table, *others]
     sections = [Section("The search", blocks)]
-    if cells := fits_cells(trace):
+    if fits := fits_cells(trace):
         title = "The fit" + " with and without the outliers" * bool(len(trace.verdict.outliers))
-        sections.insert(0, Section(title, [Table(cells[0], cells[1:])]))
+        sections.insert(0, Section(title, [Table(fits[0], fits[1:])]))
     return sections
 
 
@@ -94,6 +99,52 @@ def panel_page(panel: Panel, **unknown: object) -> Page:
         Section("The last rows to enter", [_last_rows_table(panel)]),
     ]
     return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {})
+
+
+def cluster_page(record: ClusterRecord, **unknown: object) -> Page:
+    """Return the report on the searches from random starts."""
+    refuse_options(unknown)
+    caption = (
+        "A search that starts inside a group peaks when the group is used up, and the next row "
+        "comes from afar. Searches that meet stay together."
+    )
+    groups: list[Block] = [Picture(plot_clusters(record, "scatter"))]
+    if record.groups:
+        header, *rows = cluster_cells(record)
+        members = [
+            (str(at), named_rows(record.source, group.rows, _MOST_MEMBERS))
+            for at, group in enumerate(record.groups, 1)
+        ]
+        groups = [Table(header, rows), *groups, Table(("Group", "Members"), members, 2)]
+    sections = [
+        Section("The searches", [Picture(plot_clusters(record), caption)]),
+        Section("The groups", groups),
+    ]
+    options = {"n_starts": len(record.curves), "min_size": record.min_size}
+    finding = cluster_sentences(record)
+    return _page("Search from random starts", record.source, finding, sections, options)
+
+
+def transformation_page(record: TransformationRecord, **unknown: object) -> Page:
+    """Return the report on the powers of multivariate data, and on the search under them."""
+    refuse_options(unknown)
+    header, rows, _ = cells(transformation_table(record).reset_index())
+    blocks: list[Block] = [
+        Table(header, rows),
+        Picture(
+            plot_transformation(record), "A power whose curve stays in the band suits the data."
+        ),
+        Picture(plot_transformation(record, "estimates")),
+    ]
+    search = plot_search(SearchRecord(record.source, record.trace))
+    sections = [
+        Section("The powers", blocks),
+        Section("The search under them", [Picture(search, _CAPTIONS["overview"])]),
+    ]
+    options = {"family": record.family, "lambdas": list(record.lambdas)}
+    options |= plain(record.trace.setup.options)
+    finding = transformation_sentences(record)
+    return _page("Transformation of several variables", record.source, finding, sections, options)
 
 
 def _last_rows_table(panel: Panel) -> Table:
@@ -109,7 +160,7 @@ def _rows_table(record: SearchRecord, followed: Followed) -> Table:
     trace, clean = record.trace, record.trace.clean
     name, sizes = trace.outlyingness()
     rows = sorted(followed.rows.tolist(), key=lambda row: -trace.path.entry_steps[row])
-    cells = [
+    lines = [
         (
             str(record.source.labels[row]),
             "" if clean[row] else "outlier",
@@ -123,7 +174,7 @@ def _rows_table(record: SearchRecord, followed: Followed) -> Table:
         caption = f"The {len(rows)} of {counted(len(clean), 'row')} whose curves are drawn."
     caption += f" The size is the {name} in the fit to the clean rows."
     header = ("Row", "", "Enters at", "Size")
-    return Table(header, cells, 2, caption, "unit", rows)
+    return Table(header, lines, 2, caption, "unit", rows)
 
 
 def _page(

@@ -6,7 +6,7 @@ from fissure.data.formula import columns_of
 from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
 from fissure.runtime.options import check_choice
-from fissure.tree.records import Node, Training, TreeRecord
+from fissure.tree.records import GroupingTest, Node, Training, TreeRecord
 from fissure.views.conditions import Wording
 from fissure.views.formats import count, counted, sample_sentences
 from fissure.views.plots.style import styled
@@ -14,7 +14,7 @@ from fissure.views.plots.tree_drawing import Content, draw_tree
 from fissure.views.plots.tree_layout import outline
 from fissure.views.plots.trees import default_panels, plot_tree
 from fissure.views.report.columns import columns_table
-from fissure.views.report.node_details import node_details
+from fissure.views.report.node_details import MOST_TRACED, node_details
 from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView, refuse_options
 from fissure.views.report.tree_finding import tree_finding
 from fissure.views.tree_text import estimates_text, interval_caveat, tree_notes, tree_title
@@ -76,10 +76,10 @@ def tree_sections(
         Section("The tree", [TreeView(drawing.figure, drawing.layout, details)]),
         Section("The leaves", [_leaf_table(tree, wording), *forest, *notes]),
     ]
-    process = _process(tree, training) if rows else []
-    if evidence := _evidence(tree, training) + process:
+    first_test, shows_rows = _first_test(tree, training, rows)
+    if evidence := _evidence(tree, training) + first_test:
         sections.append(Section("The evidence", evidence))
-    return sections, bool(process or (panels and panels.shows_rows))
+    return sections, shows_rows or bool(panels and panels.shows_rows)
 
 
 def _largest(nodes: Sequence[Node], most: int) -> list[Node]:
@@ -129,14 +129,31 @@ def _evidence(tree: TreeRecord, training: Training | None) -> list[Block]:
     return [Picture(figure, caption)]
 
 
-def _process(tree: TreeRecord, training: Training | None) -> list[Block]:
-    """Return the picture of a model tree's first test, whose steps are at the rows' own values."""
-    if tree.specification is None or training is None:
-        return []
+def _first_test(
+    tree: TreeRecord, training: Training | None, rows: bool
+) -> tuple[list[Block], bool]:
+    """Return any picture of the root's leading test, and whether it shows single rows."""
     try:
-        return [Picture(plot_tree(tree, training, "process"))]
-    except OptionError:  # nothing could be tested in the root
-        return []
+        if tree.specification is not None:  # the process steps at the rows' own values
+            return ([Picture(plot_tree(tree, training, "process"))], True) if rows else ([], False)
+        return _first_merges(tree, rows)
+    except OptionError:  # nothing was tested in the root, or the tree was loaded from a file
+        return [], False
+
+
+def _first_merges(tree: TreeRecord, rows: bool) -> tuple[list[Block], bool]:
+    from fissure.firm.trace import merge_trace
+    from fissure.views.plots.merges import merges_plot
+
+    root = tree.nodes[0]
+    test = root.split and root.tests.get(root.split.variable)
+    if not isinstance(test, GroupingTest) or not 2 < test.n_categories <= MOST_TRACED:
+        return [], False
+    trace = merge_trace(tree, None, root.id)
+    shows_rows = min(category.n for category in trace.categories) < _FEW_CASES
+    if shows_rows and not rows:
+        return [], False
+    return [Picture(styled(merges_plot)(tree, trace))], shows_rows
 
 
 def _columns(tree: TreeRecord, training: Training) -> list[str]:

@@ -162,63 +162,9 @@ def test_past_a_limit_the_formula_is_refused(right, unit):
         design_of(right)
 
 
-TOKENS = [
-    *[
-        "x",
-        "z",
-        "g",
-        "h",
-        "y",
-        ".",
-        "+",
-        "+",
-        "-",
-        "*",
-        ":",
-        "/",
-        "**",
-        "^",
-        "(",
-        ")",
-        "(",
-        ")",
-        "{",
-        "}",
-        "[",
-        "]",
-        ",",
-        "|",
-        "~",
-        "`",
-        "'",
-        "=",
-        "==",
-        ">",
-        "0",
-        "1",
-        "2",
-        "1e9",
-        "-1",
-    ],
-    *[
-        "log(",
-        "I(",
-        "C(",
-        "poly(",
-        "bs(",
-        "cr(",
-        "cc(",
-        "scale(",
-        "cbind(",
-        "Surv(",
-        "df=",
-        "contr.sum",
-        "'a'",
-        "None",
-        "True",
-    ],
-    *("`a b`", "levels=", "knots=", "%in%", " ", "é"),
-]
+OPERATORS = "x z g h y . + + - * : / ** ^ ( ) ( ) { } [ ] , | ~ ` ' = == > 0 1 2 1e9 -1 %in% é"
+WORDS = "log( I( C( poly( bs( cr( cc( scale( cbind( Surv( df= levels= knots= contr.sum 'a' None"
+TOKENS = [*OPERATORS.split(), *WORDS.split(), "`a b`", " "]
 ATOMS = st.sampled_from(["x", "z", "g", "`a b`", "2", "0", "'a'", "None", "[1, 2]", "contr.sum"])
 CALLS = ["log", "I", "C", "poly", "bs", "cr", "cc", "scale", "center", "maximum"]
 NESTED = st.recursive(

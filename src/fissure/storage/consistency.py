@@ -133,11 +133,13 @@ def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
     designs = [d for d in (specification.design, specification.precision_design) if d is not None]
     for design in designs:
         _check_design(design)
-    columns = {variable.name: np.empty(0) for variable in input_variables(specification)}
-    data = new_data(specification, pd.DataFrame(columns), with_response=False)
+    model = specification.model
+    names = [*(v.name for v in input_variables(specification)), *specification.response.columns]
+    no_rows = pd.DataFrame(dict.fromkeys(names, np.empty(0)))
+    data = new_data(specification, no_rows, with_response=bool(model.prediction_kinds))
+    _require(data.y.shape[1] == specification.n_responses, "the response does not suit the model")
     for design, X in zip(designs, (data.X, data.X_precision), strict=False):
         _require(np.shape(X)[1] == len(design.names), "a design's names do not suit its terms")
-    model = specification.model
     for node in nodes:
         fault = f"the fit of node {node.id} does not suit the model"
         if node.fit is None or node.outcome is not None:
@@ -147,8 +149,8 @@ def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
         _require(node.fit.covariance is None or node.fit.covariance.shape == (size, size), fault)
         _require(set(node.fit.extras) == set(getattr(nodes[0].fit, "extras", ())), fault)
         _require(getattr(nodes[0].fit, "names", ()) == node.fit.names, fault)
-    if model.prediction_kinds and nodes[0].fit is not None:
-        model.predict(nodes[0].fit, data, model.prediction_kinds[0])
+        if model.prediction_kinds:
+            model.predict(node.fit, data, model.prediction_kinds[0])
 
 
 def _check_design(design: Design) -> None:

@@ -49,7 +49,8 @@ def tree_pmml(tree: TreeRecord) -> str:
     text = tostring(document, encoding="unicode")
     if found := _NOT_XML.search(text):
         raise DataError(
-            f"XML cannot hold the character {found[0]!r}, which a name or label has. Remove it and refit."
+            f"XML cannot hold the character {found[0]!r}, which a name or label has. "
+            "Remove it and refit."
         )
     # Character references keep the text valid under whatever encoding it is written in.
     text = text.encode("ascii", "xmlcharrefreplace").decode()
@@ -69,7 +70,7 @@ def _field(name: str, variable: Variable) -> dict[str, str]:
 
 
 def _input_field(variable: Variable) -> dict[str, str]:
-    """Declare numeric levels continuous: not every scorer compares unlisted categories by value."""
+    """Call numeric levels continuous: some scorers do not compare unlisted categories by value."""
     field = _field(variable.name, variable)
     return field | {"optype": "continuous"} if field["dataType"] == "double" else field
 

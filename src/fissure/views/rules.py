@@ -52,11 +52,11 @@ def _words(conditions: Sequence[Condition], wording: Wording) -> str:
 
 
 def _condition_words(condition: Condition, wording: Wording) -> str:
-    if condition.variable.kind != "ordinal" or not (condition.unseen and condition.levels):
+    if not condition.unseen:
         return wording.condition(condition)
-    # A stretch of a scale reads better by its own labels than by all the others.
-    listed = wording.condition(replace(condition, unseen=False))
-    return f"{listed} or {condition.variable.name} is off its scale"
+    # A group reads better by its own labels than by all the others.
+    known, new = replace(condition, unseen=False), f"{condition.variable.name} is new"
+    return new if known.is_empty else f"{wording.condition(known)} or {new}"
 
 
 def _plain_condition(condition: Condition) -> dict[str, Any]:

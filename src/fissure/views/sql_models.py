@@ -92,7 +92,8 @@ class ModelSql:
             case links.LOG:
                 return self._exp(eta)
             case links.POWER:
-                return f"CASE WHEN {eta} > 0 THEN POWER({eta}, {self._dialect.real(1 / link.power)}) END"
+                power = self._dialect.real(1 / link.power)
+                return f"CASE WHEN {eta} > 0 THEN POWER({eta}, {power}) END"
             case links.LOGIT:
                 return f"(1 / (1 + {self._exp('-' + eta)}))"
             case links.CLOGLOG:

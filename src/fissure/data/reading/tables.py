@@ -190,6 +190,8 @@ def _with_integers(table: pa.Table) -> pa.Table:
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:
     require_distinct_names(table.column_names)
+    if not table.num_columns:
+        return pd.DataFrame(index=range(len(table)))
     return table.replace_schema_metadata().to_pandas(date_as_object=False)
 
 

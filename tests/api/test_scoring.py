@@ -1,0 +1,92 @@
+"""Scoring a file batch by batch."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fissure as fs
+from fissure.api.scoring import write_scores
+from fissure.data.reading import delimited
+from tests.storage.examples import NAMES, assert_close, example_table, example_tree
+
+ROWS = example_table(300, seed=2)
+
+
+def scores(tree, path, **options):
+    stream = io.BytesIO()
+    n_rows = write_scores(tree, path, stream, **options)
+    stream.seek(0)
+    frame = pd.read_csv(stream, dtype={"id": str})
+    assert len(frame) == n_rows
+    return frame
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "rows.csv"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_batches_of_a_european_file_give_what_predict_does(name, path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2**14)
+    monkeypatch.setattr(delimited, "_BATCH_BYTES", 2**14)
+    tree = example_tree(name)
+    ROWS.to_csv(path, index=False, sep=";", decimal=",")
+    assert len(list(fs.score_batches(tree, path))) > 2
+    found, expected = scores(tree, path), tree.predict(ROWS)
+    assert found["node"].tolist() == tree.apply(ROWS).tolist()
+    assert_close(found.filter(like="prediction").to_numpy(), expected)
+    if tree.classes:
+        shares = found[[f"probability_{label}" for label in tree.classes]]
+        np.testing.assert_allclose(shares, tree.predict_proba(ROWS), rtol=1e-12)
+
+
+def test_parquet_scores_as_text_does(path):
+    ROWS.to_csv(path, index=False)
+    ROWS.to_parquet(path.with_suffix(".parquet"))
+    tree = example_tree("firm_classes")
+    assert scores(tree, path).equals(scores(tree, path.with_suffix(".parquet")))
+
+
+@pytest.fixture(scope="module")
+def by_code():
+    codes = ["007", "7", "x"] * 40
+    return fs.firm_tree("y ~ code", {"code": codes, "y": np.tile([0.0, 5, 9], 40)})
+
+
+def test_columns_are_read_as_in_training_and_every_row_is_answered(by_code, path):
+    path.write_text("id,code,unused\n001,7,01/02/2024\n1.50,007,\n,,\n3,8,\n")
+    found = scores(by_code, path, keep=["id"])
+    assert found["id"].fillna("").tolist() == ["001", "1.50", "", "3"]
+    assert found["prediction"].tolist() == pytest.approx([5, 0, 14 / 3, 14 / 3])
+    with pytest.raises(fs.DataError, match="Row 2 has .* never met"):
+        scores(by_code, path, unseen="error")
+
+
+def test_a_file_without_rows_gives_the_header(by_code, path):
+    path.write_text("code,other\n")
+    assert list(scores(by_code, path).columns) == ["node", "prediction"]
+
+
+def test_a_lone_root_scores_every_row(path):
+    path.write_text("a,b\n1,2\n3,4\n")
+    tree = fs.firm_tree("y ~ x", {"y": [1.0, 2, 6], "x": [1, 2, 3]})
+    assert scores(tree, path).to_dict("list") == {"node": [1, 1], "prediction": [3, 3]}
+
+
+def test_a_curve_has_a_column_for_each_time(path):
+    ROWS.to_csv(path, index=False)
+    found = scores(example_tree("weibull"), path, kind="survival", at=[1, 2.5])
+    assert list(found.columns) == ["node", "prediction_1", "prediction_2.5"]
+
+
+def test_a_missing_column_or_a_word_among_numbers_is_named(path):
+    path.write_text("z,other\n1,2\n")
+    with pytest.raises(fs.DataError, match="no column 'x'"):
+        scores(example_tree("logistic"), path)
+    assert list(scores(example_tree("logistic"), path, kind="node").columns) == ["node"]
+    path.write_text("z,x\n1,2\n3,high\n4,5\n")
+    with pytest.raises(fs.DataError, match="'x' must hold numbers, but contains 'high'"):
+        scores(example_tree("logistic"), path)

@@ -123,7 +123,7 @@ def test_the_verdict_is_the_published_rule(seed):
     n = [30, 90, 250, 900][seed % 4]
     X, y = plain(rng, n)
     y[: int(n * rng.uniform(0, 0.3))] += rng.uniform(3, 6)
-    options = SearchOptions(monitor_from=["half", "early"][seed % 3 == 0])
+    options = SearchOptions(monitor_from=["half", "early"][seed % 3 == 0], calibrate=False)
     trace = searched(X, y, Setup(options=options))
     verdict, r = trace.verdict, np.append(np.full(trace.path.first, np.nan), trace.statistic)
     found = (verdict.first_signal, verdict.confirmed_signal, verdict.stopping_size)

@@ -21,7 +21,7 @@ from fissure.forward.panels import search_each
 from fissure.forward.records import Panel, Setup, Source, Strand
 from fissure.forward.replay import corners_along, sums_along
 from fissure.forward.subsets import first_full_rank
-from fissure.forward.verdict import final_part, judge, thrice
+from fissure.forward.verdict import final_part, thrice
 from fissure.models.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
 
@@ -155,8 +155,7 @@ def _clean_rows(trace: LinearTrace, size: int) -> Ints:
     first = max(min(int(0.8 * size + 0.5), size - 6), p + 1, path.first)
     if first < size and _stays_low(trace, first):
         return rows[path.inside(first)]
-    verdict = judge(path, trace.statistic, trace.law, trace.setup.options, first)
-    return np.delete(rows, trace.with_twins(verdict.outliers))
+    return np.delete(rows, trace.verdict_at(0.01, first).outliers)
 
 
 def _stays_low(trace: LinearTrace, first: int) -> bool:

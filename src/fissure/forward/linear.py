@@ -1,7 +1,7 @@
 """The forward search for linear regression."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -15,13 +15,14 @@ from fissure.forward.linear_start import robust_start
 from fissure.forward.linear_steps import advance_linear, new_stepper
 from fissure.forward.loop import run_search
 from fissure.forward.options import SearchOptions
-from fissure.forward.records import Flag, Path, Setup
+from fissure.forward.records import Flag, Path, Setup, Verdict
 from fissure.forward.replay import Fits, fits_along, sums_along
+from fissure.forward.rounding import find_grid, may_explain, unrounded
 from fissure.forward.subsets import require_full_rank, require_usable_start
 from fissure.forward.trace import Trace
-from fissure.forward.verdict import judge
+from fissure.forward.verdict import discounted, judge
 from fissure.models.base import Fit, ModelData
-from fissure.models.least_squares import linear_predictor
+from fissure.models.least_squares import least_squares, linear_predictor
 from fissure.models.linear import Linear
 from fissure.runtime.arrays import Bools, Floats, Ints
 
@@ -120,6 +121,47 @@ class LinearTrace(Trace):
         data = ModelData(y=self.y[:, np.newaxis], X=self.X, weights=np.ones(n), offset=np.zeros(n))
         return Linear(self.names).fit(data if keep.all() else data.take(keep))
 
+    @cached_property
+    def verdict(self) -> Verdict:
+        return self.verdict_at(0.01)
+
+    def verdict_at(self, level: float, monitor_from: int | None = None) -> Verdict:
+        """Apply the outlier rule at a level of false alarms of 1% or less."""
+        verdict = self._judged(level, monitor_from)
+        if len(verdict.outliers) and self.setup.options.calibrate:
+            verdict = self._allowing_for_rounding(verdict, level)
+        return replace(verdict, outliers=self.with_twins(verdict.outliers))
+
+    def _judged(self, level: float, monitor_from: int | None) -> Verdict:
+        options, statistic = self.setup.options, self.statistic
+        if options.calibrate and options.bonferroni is None:
+            statistic = discounted(statistic, self.path, len(self.names))
+        first = monitor_from or self.monitor_from
+        return judge(self.path, statistic, self.law, options, first, level=level)
+
+    def _allowing_for_rounding(self, verdict: Verdict, level: float) -> Verdict:
+        """Count the outliers again with the response unrounded, if rounding may be their cause."""
+        if (grid := find_grid(self.y)) is None:
+            return verdict
+        clean = self.path.inside(verdict.clean_size)
+        fit = least_squares(self.X, self.y, clean.astype(float))
+        means = linear_predictor(self.X, fit.coefficients)
+        if not may_explain(grid, self.y - means, clean, self.tolerance):
+            return verdict
+        y = unrounded(self.X, grid, means, np.random.default_rng([self.setup.seed, 1]))
+        again = search_linear(self.X, y, self.names, replace(self.setup, start=None), checked=True)
+        second = again._judged(level, verdict.monitor_from)
+        if second.clean_size < verdict.clean_size:
+            return verdict
+        # Of equal rows that the second search parts, none is declared.
+        inside = self.with_twins(np.flatnonzero(self.path.inside(second.clean_size)))
+        outliers = np.setdiff1d(np.arange(len(y)), inside, assume_unique=True)
+        outcome = "withdrawn" if len(second.outliers) and not len(outliers) else second.outcome
+        size = len(y) - len(outliers)
+        return replace(
+            second, outcome=outcome, outliers=outliers, clean_size=size, rounding=grid.step
+        )
+
     def with_twins(self, outliers: Ints) -> Ints:
         """Add any row that equals an outlier in x and y, and that only a tie has kept inside."""
         suspects = np.flatnonzero(np.isin(self.y, self.y[outliers]))
@@ -187,9 +229,7 @@ def find_outliers(X: Floats, y: Floats, level: float = 0.01, seed: int = 0) -> I
     """
     setup = Setup(options=SearchOptions(n_subsets=_QUICK_SUBSETS), seed=seed)
     trace = search_linear(X, y, [f"x{j}" for j in range(X.shape[1])], setup)
-    path, first = trace.path, trace.monitor_from
-    verdict = judge(path, trace.statistic, trace.law, setup.options, first, level=level)
-    return trace.with_twins(verdict.outliers)
+    return trace.verdict_at(level).outliers
 
 
 def check_regression(X: Floats, y: Floats, names: Sequence[str]) -> None:

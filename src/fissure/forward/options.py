@@ -28,8 +28,8 @@ class SearchOptions:
         peak_refinement: Where a peak is followed by a dip, end the clean rows at the peak.
         bonferroni: A level such as 0.99. The clean rows then end where the monitored statistic
             first passes a Bonferroni bound, and the envelopes are not used.
-        calibrate: For multivariate data with under 20 rows a variable, where the envelopes raise
-            too many false alarms, set the threshold of a signal by simulation.
+        calibrate: Correct the rule where the envelopes raise too many false alarms: with few rows
+            for each coefficient or variable, and with a coarsely rounded response.
         n_simulations: The searches simulated for a verdict that needs calibration.
         balanced: For a binary response, keep the share of ones in each subset as in the data.
     """

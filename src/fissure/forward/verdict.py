@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fissure.distributions.envelopes import Law
+from fissure.distributions.envelopes import Law, RegressionLaw
 from fissure.errors import OptionError
 from fissure.forward.options import SearchOptions
 from fissure.forward.records import Path, Verdict
@@ -50,6 +50,25 @@ def evidence(scores: Floats | float, steps: Ints, n_rows: int) -> Floats:
     One threshold on the result treats the last steps about as the published rule does.
     """
     return scores - np.minimum(0.7 * np.log(n_rows - steps), 2.0)
+
+
+def discounted(statistic: Floats, path: Path, n_coefficients: int) -> Floats:
+    """Shrink a regression's r(m) at the steps where there are few rows for each coefficient.
+
+    The search picks a subset that fits too well, the more so with many coefficients and many rows
+    left to pick from. The envelopes do not know this, so r(m) gives up some normal scores. The
+    constants are fitted to simulated clean samples of 12 to 400 rows and 2 to 50 coefficients.
+    """
+    n, p, spare = path.n_rows, n_coefficients, n_coefficients - 3
+    m = np.arange(max(path.first, p + 1, n // 4), min(n - 1, p + 16 * spare))
+    if not len(m):
+        return statistic
+    left = np.minimum((n - 1 - m) / max(n - 1 - (n + p + 1) // 2, 1), 1)
+    scores = 5.5 * (np.sqrt(spare / (m - p)) - 1 / 4) * np.sqrt(left)
+    law, shrunk = RegressionLaw(p), statistic.copy()
+    two_scores = law.quantiles(0.99999, m, n) / law.quantiles(0.99, m, n)
+    shrunk[m - path.first] /= two_scores ** (scores / 2)
+    return shrunk
 
 
 def judge(

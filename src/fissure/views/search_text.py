@@ -83,8 +83,13 @@ def headline(record: SearchRecord) -> str:
 def evidence(trace: Trace) -> list[str]:
     """Say what the signal was, and what became of it."""
     verdict = trace.verdict
+    rounding = (
+        f"The response moves in steps of about {number(verdict.rounding, 2)}, which look like "
+        "signals, so the rule was applied with that rounding undone at random."
+    )
+    sentences = [rounding] * (verdict.rounding is not None)
     if verdict.first_signal is None:
-        return []
+        return sentences
     statistic = trace.statistic_name.replace("min_", "minimum ").replace("_", " ")
     signal = f"At m = {count(verdict.first_signal)} the {statistic} is {verdict.condition}"
     ending = {
@@ -94,7 +99,7 @@ def evidence(trace: Trace) -> list[str]:
             "declared only because withdraw_signal is off."
         ),
     }
-    return [signal + ending.get(verdict.outcome, ".")]
+    return [*sentences, signal + ending.get(verdict.outcome, ".")]
 
 
 def cautions(trace: Trace) -> list[str]:

@@ -1,6 +1,7 @@
 """Scoring a file batch by batch."""
 
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 import fissure as fs
 from fissure.api.scoring import write_scores
-from fissure.data.reading import delimited
+from fissure.data.reading import ReadWarning, delimited
 from tests.storage.examples import NAMES, assert_close, example_table, example_tree
 
 ROWS = example_table(300, seed=2)
@@ -58,11 +59,27 @@ def by_code():
 
 def test_columns_are_read_as_in_training_and_every_row_is_answered(by_code, path):
     path.write_text("id,code,unused\n001,7,01/02/2024\n1.50,007,\n,,\n3,8,\n")
-    found = scores(by_code, path, keep=["id"])
+    with pytest.warns(ReadWarning, match="Column 'code': Training never met '8'"):
+        found = scores(by_code, path, keep=["id"])
     assert found["id"].fillna("").tolist() == ["001", "1.50", "", "3"]
     assert found["prediction"].tolist() == pytest.approx([5, 0, 14 / 3, 14 / 3])
-    with pytest.raises(fs.DataError, match="Row 2 has .* never met"):
+    with (
+        pytest.raises(fs.DataError, match="Row 2 has .* never met"),
+        warnings.catch_warnings(action="ignore"),
+    ):
         scores(by_code, path, unseen="error")
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [[" State", " Private"], [1, 2.5], [False, True], ["1.50", "1.5"], ["2024-01-02", "x"]],
+)
+def test_a_file_meets_the_levels_of_the_table_that_it_was_written_from(levels, path):
+    data = pd.DataFrame({"g": [*levels, None] * 40, "y": np.tile([0.0, 5, 9], 40)})
+    tree = fs.firm_tree("y ~ g", data, types={"g": "nominal"})
+    data.to_csv(path, index=False)
+    assert scores(tree, path)["prediction"].tolist() == data["y"].tolist()
+    assert tree.predict(path).tolist() == data["y"].tolist()
 
 
 def test_a_file_without_rows_gives_the_header(by_code, path):

@@ -11,13 +11,13 @@ from pyarrow import csv
 from fissure.api.tree import Tree
 from fissure.data.reading import read_batches
 from fissure.errors import OptionError, listing
-from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Array
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import check_choice
 from fissure.runtime.progress import progress
+from fissure.tree import prediction
 from fissure.tree.records import Unseen
-from fissure.tree.routing import split_variables
+from fissure.tree.routing import node_ids, stopping_rows
 
 
 def score_batches(
@@ -47,25 +47,18 @@ def score_batches(
         **options: How to read the file, as in `read`.
     """
     kinds, keep = _kinds(tree, kind), [keep] if isinstance(keep, str) else list(keep)
-    variables, specification = split_variables(tree.record), tree.record.specification
-    responses = []
-    if specification is not None and kinds:
-        # A column that is a number in the model must be read as one, whatever else it is.
-        variables += input_variables(specification)
-        if any(map(specification.model.needs_response, kinds)):
-            responses = specification.response.columns
-    needed = [*(variable.name for variable in variables), *responses]
+    needed, variables = prediction.inputs_of(tree.record, kinds)
     text = options.pop("text", None) or ()
     text = [*([text] if isinstance(text, str) else text), *(k for k in keep if k not in needed)]
     options |= {"text": text, "keep_empty_rows": True}
     batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
     with progress("Scoring rows") as advance:
         for batch in batches:
-            scores = {"node": tree.apply(batch, unseen=unseen)}
+            stops = list(stopping_rows(tree.record, batch, unseen))
+            scores = {"node": node_ids(stops, len(batch))}
             for each in kinds:
-                scores |= _named(
-                    tree, each, tree.predict(batch, kind=each, at=at, unseen=unseen), at
-                )
+                values = prediction.predict(tree.record, batch, each, at, stops=stops)
+                scores |= _named(tree, each, values, at)
             if clash := set(keep) & set(scores):
                 raise OptionError(f"The scores have a column {listing(clash)} too. Rename yours.")
             yield pd.DataFrame({name: batch[name] for name in keep} | scores, batch.index)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import check_number
 from fissure.tree import prediction
 from fissure.tree.records import Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
@@ -89,7 +90,7 @@ class Tree(Result):
         That is a leaf, except that in a FIRM tree a value that a node never met stops the row at
         that node. `unseen` overrides that: "stop", "largest" (child) or "error".
         """
-        return apply_tree(self.record, as_frame(data), _checked(unseen))
+        return apply_tree(self.record, self._new_rows(data, ()), unseen)
 
     def predict(
         self, data: Any, *, kind: str | None = None, at: Any = None, unseen: Unseen | None = None
@@ -102,11 +103,8 @@ class Tree(Result):
             at: The times of a survival curve, or the probabilities of quantiles.
             unseen: As in `apply`.
         """
-        try:
-            points = None if at is None else np.array(at, dtype=np.float64).ravel()
-        except (TypeError, ValueError):
-            raise OptionError(f"at is {at!r}. Give a number or a list of numbers.") from None
-        return prediction.predict(self.record, as_frame(data), kind, points, _checked(unseen))
+        frame = self._new_rows(data, [kind] if kind else self.prediction_kinds[:1])
+        return prediction.predict(self.record, frame, kind, at, unseen)
 
     def predict_proba(self, data: Any, *, unseen: Unseen | None = None) -> Floats:
         """Return each row's class probabilities, with columns as in `classes`."""
@@ -257,14 +255,18 @@ class Tree(Result):
             return default
         return tuple(map(self.node, ids if isinstance(ids, Iterable) else [ids]))
 
+    def _new_rows(self, data: Any, kinds: Sequence[str]) -> pd.DataFrame:
+        """Return a table or, of a file, the columns needed, each read as in training."""
+        if not isinstance(data, str | os.PathLike):
+            return as_frame(data)
+        from fissure.data.reading import read
+
+        columns, variables = prediction.inputs_of(self.record, kinds)
+        return read(data, columns=columns, variables=variables)
+
     def _table(self, data: Any) -> pd.DataFrame:
         if data is not None:
             return as_frame(data)
         if self._training is None:
             raise OptionError("This tree does not hold its training rows. Pass them as data.")
         return self._training.rows
-
-
-def _checked(unseen: Unseen | None) -> Unseen | None:
-    check_choice("unseen", unseen, (None, "stop", "largest", "error"))
-    return unseen

@@ -8,7 +8,7 @@ from pydantic import Field
 from fissure.data import design, formula, sample, types
 from fissure.models import base, inputs
 from fissure.storage.node_models import StoredModel
-from fissure.storage.values import Count, Finite, Label, Number, Size, Stored
+from fissure.storage.values import Count, Finite, Label, LogP, Number, Size, Stored
 from fissure.tree import records
 
 Groups = list[list[Label | None]]
@@ -148,8 +148,8 @@ class VariableTest(Stored):
 
     holds = records.VariableTest
     statistic: Number
-    log_p: Number
-    log_p_adjusted: Number
+    log_p: LogP
+    log_p_adjusted: LogP
 
 
 class GroupingTest(VariableTest):
@@ -159,9 +159,9 @@ class GroupingTest(VariableTest):
     groups: Groups
     n_categories: Count
     df: list[Size | Number]
-    log_p_raw: Number
-    log_p_bonferroni: Number
-    log_p_multiple_comparison: Number
+    log_p_raw: LogP
+    log_p_bonferroni: LogP
+    log_p_multiple_comparison: LogP
     missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None
 
 
@@ -170,8 +170,8 @@ class Split(Stored):
 
     holds = records.Split
     variable: str
-    log_p: Number
-    log_p_adjusted: Number
+    log_p: LogP
+    log_p_adjusted: LogP
     threshold: Label | None
     """Values up to it go to the first child. For an ordinal variable it is a level."""
     missing_child: Literal[0, 1] | None

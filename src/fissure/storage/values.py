@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WithJsonSchema
 
 _TAG = "$float"
 _NOT_FINITE = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}
@@ -16,7 +16,15 @@ _TAGGED_SCHEMA = {
     "additionalProperties": False,
 }
 
+
+def _log_of_a_probability(value: float) -> float:
+    if value > 100 or -math.inf < value < -1e18:  # a bound on a p-value may be well above 1
+        raise ValueError("this is not the logarithm of a p-value")
+    return value
+
+
 Number = Annotated[float, WithJsonSchema({"anyOf": [{"type": "number"}, _TAGGED_SCHEMA]})]
+LogP = Annotated[Number, AfterValidator(_log_of_a_probability)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, le=2**63)]
 Size = Count | Annotated[Finite, Field(ge=0)]

@@ -1,8 +1,9 @@
 """Where each value goes at a split. Prediction, rules, SQL and PMML all start from `route`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,10 @@ from fissure.data.table import require_columns
 from fissure.data.types import Variable
 from fissure.errors import DataError
 from fissure.runtime.arrays import Array, Ints
+from fissure.runtime.options import check_choice
 from fissure.tree.records import Node, Split, TreeRecord, Unseen
+
+Stops: TypeAlias = list[tuple[Node, Ints]]  # nodes, with the rows that stop in each
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -87,16 +91,22 @@ def split_variables(tree: TreeRecord) -> list[Variable]:
 
 def apply_tree(tree: TreeRecord, frame: pd.DataFrame, unseen: Unseen | None = None) -> Ints:
     """Return the id of the node where each row stops."""
-    stops = np.empty(len(frame), dtype=np.int64)
-    for node, rows in stopping_rows(tree, frame, unseen):
-        stops[rows] = node.id
-    return stops
+    return node_ids(stopping_rows(tree, frame, unseen), len(frame))
+
+
+def node_ids(stops: Iterable[tuple[Node, Ints]], n_rows: int) -> Ints:
+    """Return each row's node, from what `stopping_rows` yields."""
+    ids = np.empty(n_rows, dtype=np.int64)
+    for node, rows in stops:
+        ids[rows] = node.id
+    return ids
 
 
 def stopping_rows(
     tree: TreeRecord, frame: pd.DataFrame, unseen: Unseen | None = None
 ) -> Iterator[tuple[Node, Ints]]:
     """Yield each node where some rows stop, with their positions in increasing order."""
+    check_choice("unseen", unseen, (None, "stop", "largest", "error"))
     variables = split_variables(tree)
     require_columns(frame.columns, (variable.name for variable in variables))
     columns = {variable.name: encode(variable, frame[variable.name]) for variable in variables}

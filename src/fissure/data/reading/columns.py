@@ -6,11 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fissure.data.reading.cells import tidy
 from fissure.data.reading.meaning import Hints, Kind, Meaning, interpret
 from fissure.data.reading.notes import Notes
 from fissure.data.reading.options import ReadOptions
 from fissure.data.types import Variable, as_label
-from fissure.errors import DataError
+from fissure.errors import DataError, listing
 from fissure.runtime.threads import thread_map
 
 _ARROW_TYPES = {"dates": pa.timestamp("us"), "true or false": pa.bool_(), "text": pa.string()}
@@ -39,6 +40,7 @@ class ColumnReader:
         self._variables = {variable.name: variable for variable in variables}
         self._known: dict[str, Hints] = {}
         self._marks: set[str] = set()  # the decimal marks that the file has shown
+        self._with_new_labels: set[str] = set()
         self._n_rows = 0
 
     def convert(self, cells: pa.Table, delimiter: str | None) -> pa.Table:
@@ -98,7 +100,11 @@ class ColumnReader:
         variable = self._variables.get(name)
         if variable is not None and variable.levels:
             self._known[name] = hints
-            return _respelled(meaning.values, variable, hints, self._marks)
+            labels, new = _respelled(meaning.values, variable, hints, self._marks)
+            if new and name not in self._with_new_labels:
+                self._with_new_labels.add(name)
+                self._notes.warn(f"Training never met {listing(new, most=4)}.", name)
+            return labels
         if variable is not None and variable.text_is_missing and meaning.kind == "text":
             return meaning.values
         kind = hints.kind
@@ -155,17 +161,25 @@ def _two_numbers(name: str, evidence: str) -> DataError:
 
 def _respelled(
     text: pa.ChunkedArray, variable: Variable, hints: Hints, marks: set[str]
-) -> pa.ChunkedArray:
-    """Spell each cell as the level that it stands for, so that 1.0 meets the level 1."""
+) -> tuple[pa.ChunkedArray, list[str]]:
+    """Spell each cell as the level that it stands for, so that 1.0 meets the level 1.
+
+    Also return the labels that stand for none.
+    """
     text = text.cast(pa.string())
-    levels = {str(level) for level in (*variable.levels, variable.floating) if level is not None}
-    distinct = pc.unique(text).drop_null().to_pylist()
-    if levels.issuperset(distinct) or not (kind := _kind_of_levels(variable)):
-        return text
-    decimal = hints.decimal or (next(iter(marks)) if len(marks) == 1 else None)
-    cell_hints = replace(hints, kind=kind, decimal=decimal)
-    spelled = [cell if cell in levels else _as_level(cell, cell_hints) for cell in distinct]
-    return pc.take(pa.array(spelled, pa.string()), pc.index_in(text, pa.array(distinct)))
+    levels = [str(level) for level in (*variable.levels, variable.floating) if level is not None]
+    distinct, known = pc.unique(text).drop_null().to_pylist(), set(levels)
+    if known.issuperset(distinct):
+        return text, []
+    # A table that did not come through this reader may have had spaces around its labels.
+    by_cell = dict(zip(tidy(pa.array(levels, pa.string())).to_pylist(), levels, strict=True))
+    spelled = [cell if cell in known else by_cell.get(cell, cell) for cell in distinct]
+    if kind := _kind_of_levels(variable):
+        decimal = hints.decimal or (next(iter(marks)) if len(marks) == 1 else None)
+        cell_hints = replace(hints, kind=kind, decimal=decimal)
+        spelled = [cell if cell in known else _as_level(cell, cell_hints) for cell in spelled]
+    labels = pc.take(pa.array(spelled, pa.string()), pc.index_in(text, pa.array(distinct)))
+    return labels, [label for label in spelled if label is not None and label not in known]
 
 
 def _kind_of_levels(variable: Variable) -> Kind | None:

@@ -72,7 +72,8 @@ def export(
     *,
     to: Literal["sql", "rules", "pmml"],
     dialect: str = "duckdb",
-    value: Literal["node", "prediction"] = "node",
+    value: Literal["node", "prediction", "probability"] = "node",
+    target: str | None = None,
 ) -> None:
     """Print a saved tree as SQL, rules or PMML.
 
@@ -80,7 +81,8 @@ def export(
         model: A tree saved by --save.
         to: The form to print. PMML is for FIRM trees.
         dialect: For SQL: duckdb (the default), sqlite, postgresql, bigquery or tsql.
-        value: For SQL: whether the expression gives the node (the default) or the prediction.
+        value: For SQL: the node (the default), the prediction, or the probability of a class.
+        target: That class. Of two, the second is the default.
     """
     from fissure.api.load import load
     from fissure.views.cells import cells
@@ -92,7 +94,7 @@ def export(
         header, rows, _ = cells(rules[[*rules.columns.drop("rule"), "rule"]])
         print(text_table(header, rows, len(header)))
     else:
-        print(tree.to_pmml() if to == "pmml" else tree.to_sql(dialect, output=value))
+        print(tree.to_pmml() if to == "pmml" else tree.to_sql(dialect, output=value, target=target))
 
 
 def show(

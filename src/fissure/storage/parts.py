@@ -159,9 +159,9 @@ class GroupingTest(VariableTest):
     groups: Groups
     n_categories: Count
     df: list[Size | Number]
-    log_p_raw: LogP
-    log_p_bonferroni: LogP
-    log_p_multiple_comparison: LogP
+    log_p_raw: Number
+    log_p_bonferroni: Number
+    log_p_multiple_comparison: Number
     missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None
 
 

@@ -18,7 +18,7 @@ _TAGGED_SCHEMA = {
 
 
 def _log_of_a_probability(value: float) -> float:
-    if value > 100 or -math.inf < value < -1e18:  # a bound on a p-value may be well above 1
+    if value > 1 or -math.inf < value < -1e18:
         raise ValueError("this is not the logarithm of a p-value")
     return value
 

@@ -30,7 +30,7 @@ def predict(
     unseen: Unseen | None = None,
     stops: Stops | None = None,
 ) -> Array:
-    """Return one of `prediction_kinds` for each row. Pass `stops` if the rows are routed already."""
+    """Return one of `prediction_kinds` for each row. Pass `stops` if they are routed already."""
     kinds = prediction_kinds(tree)
     if not kinds:
         raise OptionError(

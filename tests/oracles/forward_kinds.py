@@ -121,3 +121,10 @@ def nonlinear_search(mean, X, y, start, beta):
         beta = optimize.least_squares(residuals, beta, "3-point", args=[inside], **tight).x
         yield inside, beta
         inside = smallest(np.abs(y - mean(X, beta)), size + 1)
+
+
+def is_separated(X, y):
+    """Whether some direction puts no binary row on the wrong side, and some on the right one."""
+    margins = X * (2 * y - 1)[:, np.newaxis]
+    best = optimize.linprog(-margins.sum(axis=0), -margins, np.zeros(len(y)), bounds=(-1, 1))
+    return -best.fun > 1e-7

@@ -14,16 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.kernel import kernel, reduction_kernel
+from fissure.runtime.kernel import inner_kernel, reduction_kernel
 
 # G's derivatives come from its values at these multiples of a small step, so any link will do.
 NODES = np.cos(np.pi * (np.arange(7) + 0.5) / 7)
 _DERIVATIVES = np.linalg.inv(np.vander(NODES, increasing=True))
 _DERIVATIVES *= np.array([[math.factorial(order)] for order in range(len(NODES))])
 
-_MOST_MONOMIALS = 2_100
+_MOST_MONOMIALS = 5_000
 _FEW_MONOMIALS = 800
-_DEGREES = range(3, len(NODES))
+_DEGREES = range(4, len(NODES))
 
 
 class Monomials(NamedTuple):
@@ -41,6 +41,7 @@ class Expansion(NamedTuple):
     monomials: Monomials
     ranks: Ints  # (n_functions,): how many regressors multiply each function
     origin: Floats  # (n_variables,)
+    steepest: Floats  # (1,): the most that a unit shift moves a row along its functions' own scale
     moments: Floats  # (n_functions, n_monomials)
     values: Floats  # (n_functions, n_nodes): the functions of one row at the `NODES`
     products: Floats  # (n_monomials,): scratch for a row
@@ -63,6 +64,7 @@ def new_expansion(n_variables: int, degree: int, ranks: Ints) -> Expansion:
         monomials=monomials,
         ranks=ranks,
         origin=np.zeros(n_variables),
+        steepest=np.zeros(1),
         moments=np.zeros((len(ranks), size)),
         values=np.zeros((len(ranks), len(NODES))),
         products=np.ones(size),
@@ -113,7 +115,7 @@ def add_row(expansion: Expansion, x: Floats, step: float, sign: float) -> None:
                 moments[function, at] += derivative * products[at]
 
 
-@kernel
+@inner_kernel
 def visit(expansion: Expansion, shift: Floats) -> None:
     """Make the origin plus `shift` the point at which sums are read."""
     _multiply_out(expansion.monomials.runs, shift, expansion.powers)
@@ -148,7 +150,7 @@ def second_moment(expansion: Expansion, function: int, j: int, k: int) -> float:
     return result
 
 
-@kernel
+@inner_kernel
 def _multiply_out(runs: Ints, x: Floats, products: Floats) -> None:
     for run in range(len(runs)):
         first, factor, value = runs[run, 0], runs[run, 1], x[runs[run, 3]]

@@ -1,0 +1,286 @@
+"""The steps of a GLM's search: refit the subset, and order the rows by their deviance residuals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.forward.bands import plain_extremes
+from fissure.forward.expansion import Expansion, degree_for, new_expansion
+from fissure.forward.glm_expansion import apply_moves, expand, maximise_expanded
+from fissure.forward.glm_fit import (
+    CONVERGED,
+    ON_THE_PLANE,
+    SEPARATED,
+    SINGULAR,
+    Work,
+    deviance,
+    margin,
+    maximise,
+    move,
+    new_work,
+    penalise,
+    separates,
+)
+from fissure.forward.glm_rows import RANKS, GlmRows, derivatives, dot_row, reach
+from fissure.forward.loop import N_ANCHORS, Walk, advance
+from fissure.models.families import unit_deviance
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.kernel import inner_kernel, kernel
+
+# How a step was fitted, beyond the outcomes of `maximise`.
+RENEWED, EXPANDED = 3, 4  # directly, and then expanded there; from that expansion
+
+_FEWEST_ROWS_TO_EXPAND = 600  # smaller tables do not repay compiling that code
+_SMALLEST_EXPANDED = 100
+_SHORT_LIFE = 4  # steps. An expansion that lasts no longer costs more than it saves
+_REST = 12  # the steps without one that follow
+_ALWAYS_REFITTED = 64  # a separated subset of up to so many rows gets Firth's fit at every step,
+_GROWTH_BETWEEN_REFITS = 1 / 16  # and a larger one whenever it has grown by this share
+_LONGEST_MOVE = 0.25  # of a row's reach, for the bound on its residual's slope to hold
+
+
+class GlmStepper(NamedTuple):
+    """A `Stepper` for a GLM.
+
+    A balanced search compares ones only with ones and zeros with zeros. It orders them by η, in
+    the direction in which they fit worse and over √(1 + ‖β‖²), which neither underflows nor drifts
+    much while the coefficients of a nearly separated subset run away.
+    """
+
+    rows: GlmRows
+    is_balanced: bool
+    has_dispersion: bool
+    first: int  # the size of the start
+    lengths: Floats  # of the rows of Z
+    safe: Floats  # coefficients that are valid for every row
+    betas: Floats  # by anchor, and last those of the present fit
+    limits: Floats  # by anchor: how far the coefficients may go
+    units: Floats  # by anchor: the drift for each unit of that
+    members: Ints  # scratch
+    work: Work
+    expansion: Expansion | None
+    clock: Ints  # the present step; the last direct fit; the step from which to expand again
+    coefficients: Floats  # by step, like all that follow
+    outcomes: Ints
+    dispersions: Floats  # 1, or Pearson's estimate
+    edges: Floats  # (n_steps, 2, 2): the `extremes` of a balanced search's zeros and ones
+
+    def refit(self, step: int, moves: Ints, inside: Bools) -> None:
+        self.clock[0] = step
+        if not _refit_expanded(self, self.expansion, step, moves):
+            _refit_directly(self, step, moves, inside)
+            _renew(self, self.expansion, step)
+        for j in range(self.safe.size):
+            self.coefficients[step, j] = self.betas[N_ANCHORS, j]
+
+    def measure(self, rows: Ints, values: Floats) -> None:
+        _measure(self.rows, self.betas[N_ANCHORS], self.is_balanced, rows, values)
+
+    def extremes(self, rows: Ints, values: Floats, inside: Bools) -> tuple[float, float]:
+        nearest, farthest = plain_extremes(rows, values, inside)
+        if self.is_balanced and rows.size:
+            step, stratum = self.clock[0], int(self.rows.y[rows[0]])
+            self.edges[step, stratum, 0], self.edges[step, stratum, 1] = nearest, farthest
+        return nearest, farthest
+
+    def anchor(
+        self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
+    ) -> None:
+        _anchor(self, anchor, rows, values, sensitivities)
+
+    def drift(self, anchor: int) -> float:
+        now, then = self.betas[N_ANCHORS], self.betas[anchor]
+        a, b = (_shrinkage(now), _shrinkage(then)) if self.is_balanced else (1.0, 1.0)
+        squares = (a - b) ** 2
+        for j in range(now.size):
+            squares += (a * now[j] - b * then[j]) ** 2
+        distance = math.sqrt(squares)
+        return distance * self.units[anchor] if distance <= self.limits[anchor] else math.inf
+
+
+def new_stepper(
+    rows: GlmRows, first: int, beta: Floats, safe: Floats, *, balanced: bool, has_dispersion: bool
+) -> GlmStepper:
+    """Return a stepper that starts from `first` rows, with `beta` as its first guess."""
+    (n_rows, p), n_steps = rows.Z.shape, len(rows.y) - first + 1
+    degree = degree_for(p) if n_rows >= _FEWEST_ROWS_TO_EXPAND else 0
+    squares = np.einsum("ij,ij->i", rows.Z, rows.Z) + balanced * rows.offset**2
+    return GlmStepper(
+        rows=rows,
+        is_balanced=balanced,
+        has_dispersion=has_dispersion,
+        first=first,
+        lengths=np.sqrt(squares),
+        safe=safe,
+        betas=np.tile(beta, (N_ANCHORS + 1, 1)),
+        limits=np.zeros(N_ANCHORS),
+        units=np.zeros(N_ANCHORS),
+        members=np.empty(n_rows, dtype=np.int32),
+        work=new_work(p),
+        expansion=new_expansion(p, degree, RANKS[: 1 + has_dispersion]) if degree else None,
+        clock=np.zeros(3, dtype=np.intp),
+        coefficients=np.empty((n_steps, p)),
+        outcomes=np.full(n_steps, SINGULAR, dtype=np.int8),
+        dispersions=np.ones(n_steps),
+        edges=np.empty((n_steps * balanced, 2, 2)),
+    )
+
+
+@kernel
+def advance_glm(stepper: GlmStepper, walk: Walk, budget: int) -> None:
+    # A direct fit visits the whole subset, which the loop's count of its work leaves out.
+    advance(stepper, walk, min(budget, 2**15 if walk.inside.size > 2**11 else 2**20))
+
+
+@inner_kernel
+def _refit_expanded(
+    stepper: GlmStepper, expansion: Expansion | None, step: int, moves: Ints
+) -> bool:
+    if expansion is None:
+        return False
+    if step == 0 or stepper.outcomes[step - 1] < RENEWED:
+        return False
+    apply_moves(expansion, stepper.rows, moves)
+    beta = stepper.betas[N_ANCHORS]
+    dispersion = maximise_expanded(expansion, beta, stepper.work, stepper.first + step - beta.size)
+    if math.isnan(dispersion):
+        if step - stepper.clock[1] <= _SHORT_LIFE:
+            stepper.clock[2] = step + _REST
+        return False
+    stepper.outcomes[step], stepper.dispersions[step] = EXPANDED, dispersion
+    return True
+
+
+@inner_kernel
+def _renew(stepper: GlmStepper, expansion: Expansion | None, step: int) -> None:
+    if expansion is None:
+        return
+    size = stepper.first + step
+    if (
+        stepper.outcomes[step] == CONVERGED
+        and size >= _SMALLEST_EXPANDED
+        and step >= stepper.clock[2]
+    ):
+        expand(expansion, stepper.rows, stepper.members[:size], stepper.betas[N_ANCHORS])
+        stepper.outcomes[step] = RENEWED
+
+
+@inner_kernel
+def _refit_directly(stepper: GlmStepper, step: int, moves: Ints, inside: Bools) -> None:
+    rows, work, beta, size = stepper.rows, stepper.work, stepper.betas[N_ANCHORS], 0
+    was_separated = step > 0 and stepper.outcomes[step - 1] == SEPARATED
+    still_separated = was_separated
+    for row in moves:
+        still_separated &= row >= 0 and margin(rows, row, work.separator) >= -ON_THE_PLANE
+    m = stepper.first + step
+    is_due = m <= _ALWAYS_REFITTED or step - stepper.clock[1] >= _GROWTH_BETWEEN_REFITS * m
+    stepper.outcomes[step] = SEPARATED
+    if stepper.has_dispersion and step > 0:
+        stepper.dispersions[step] = stepper.dispersions[step - 1]
+    if still_separated and not is_due and m < inside.size:
+        return
+    for row in range(inside.size):
+        stepper.members[size] = row
+        size += inside[row]
+    members, fitted = stepper.members[:size], stepper.coefficients[step]
+    stepper.clock[1] = step
+    outcome = SEPARATED
+    if not (was_separated and separates(rows, members, work.separator, work)):
+        move(beta if _is_usable(rows, moves, beta) else stepper.safe, beta, 0.0, fitted)
+        outcome = maximise(rows, members, fitted, work)
+    if outcome == SEPARATED:
+        for origin in (beta, stepper.safe):
+            move(origin, beta, 0.0, fitted)
+            outcome = SEPARATED if penalise(rows, members, fitted, work) else SINGULAR
+            if outcome == SEPARATED:
+                separates(rows, members, fitted, work)  # the better proof, where it is one
+                break
+    stepper.outcomes[step] = outcome
+    if outcome != SINGULAR:
+        move(fitted, fitted, 0.0, beta)
+        if stepper.has_dispersion:
+            stepper.dispersions[step] = _pearson(rows, members, beta) / (size - beta.size)
+
+
+@inner_kernel
+def _is_usable(rows: GlmRows, moves: Ints, beta: Floats) -> bool:
+    """Whether the rows that enter have valid means, and near enough for Newton's method."""
+    for at in range(moves.size):
+        if moves[at] >= 0 and not deviance(rows, moves[at : at + 1], beta) < 1e12:
+            return False
+    return True
+
+
+@inner_kernel
+def _pearson(rows: GlmRows, members: Ints, beta: Floats) -> float:
+    total = 0.0
+    for row in members:
+        eta = dot_row(rows.Z, row, beta) + rows.offset[row]
+        score, weight, _ = derivatives(rows.family, rows.link, rows.y[row], eta)
+        total += rows.weights[row] * score * score / weight if weight > 0 else 0.0
+    return total
+
+
+@inner_kernel
+def _shrinkage(beta: Floats) -> float:
+    squares = 1.0
+    for value in beta:
+        squares += value * value
+    return 1 / math.sqrt(squares)
+
+
+@inner_kernel
+def _measure(rows: GlmRows, beta: Floats, is_balanced: bool, chosen: Ints, values: Floats) -> None:
+    shrinkage = _shrinkage(beta)
+    for at, row in enumerate(chosen):
+        eta = dot_row(rows.Z, row, beta) + rows.offset[row]
+        if is_balanced:
+            values[at] = -rows.sides[row] * shrinkage * eta
+        else:
+            unit = unit_deviance(rows.family, rows.link, rows.y[row], eta)
+            values[at] = math.sqrt(rows.weights[row] * unit)
+
+
+@inner_kernel
+def _anchor(
+    stepper: GlmStepper, anchor: int, chosen: Ints, values: Floats, sensitivities: Floats
+) -> None:
+    """Bound each residual's slope in η over the moves that the anchor's limit allows."""
+    rows, beta, lengths = stepper.rows, stepper.betas[N_ANCHORS], stepper.lengths
+    move(beta, beta, 0.0, stepper.betas[anchor])
+    _measure(rows, beta, stepper.is_balanced, chosen, values)
+    limit = math.inf if stepper.is_balanced else _limit(stepper, chosen)
+    total, n_bounded = 0.0, 0
+    for at, row in enumerate(chosen):
+        slope = 1.0
+        if not stepper.is_balanced:
+            eta, y = dot_row(rows.Z, row, beta) + rows.offset[row], rows.y[row]
+            moved = limit * lengths[row] / reach(rows.family, rows.link, y, eta)
+            score, weight, _ = derivatives(rows.family, rows.link, y, eta)
+            slope = math.sqrt(rows.weights[row] * weight)
+            if values[at] > 0:
+                slope = max(slope, rows.weights[row] * abs(score) / values[at])
+            is_bounded = 0 <= moved <= _LONGEST_MOVE and values[at] < math.inf
+            slope *= 1 + 2 * moved if is_bounded else math.nan
+        sensitivities[at] = slope * lengths[row]
+        if sensitivities[at] < math.inf:
+            total, n_bounded = total + sensitivities[at], n_bounded + 1
+    unit = total / n_bounded if total > 0 else 1.0
+    for at in range(chosen.size):
+        sensitivities[at] /= unit
+    stepper.limits[anchor], stepper.units[anchor] = limit, unit
+
+
+@inner_kernel
+def _limit(stepper: GlmStepper, chosen: Ints) -> float:
+    """Return a distance that leaves most rows well within their reach. Inner bands need less."""
+    rows, total, count = stepper.rows, 0.0, 0
+    for at in range(0, chosen.size, 1 + chosen.size // 16):
+        row = chosen[at]
+        eta = dot_row(rows.Z, row, stepper.betas[N_ANCHORS]) + rows.offset[row]
+        distance = reach(rows.family, rows.link, rows.y[row], eta) / stepper.lengths[row]
+        if 0 < distance < math.inf:
+            total, count = total + math.log(distance), count + 1
+    share = math.sqrt(chosen.size / rows.y.size)
+    return 0.4 * _LONGEST_MOVE * share * math.exp(total / count) if count else 0.0

@@ -78,6 +78,13 @@ def test_a_flag_overrides_its_rule_set_and_no_other(run):
     assert not run("firm", *EMV, "--no-calibrate", "--json")["options"]["calibrate"]
 
 
+def test_missing_names_a_marker_or_what_a_model_tree_does_with_such_rows(run, tmp_path):
+    (tmp_path / "t.csv").write_text("y,z\n" + "".join(f"{i},{i % 9}\n" for i in range(90)))
+    marked = ["mob", "t.csv", "y ~ z", "--missing", "8", "--json"]
+    assert run(*marked)["sample"]["n_used"] == 90
+    assert run(*marked, "--missing", "drop")["sample"]["dropped"] == {"missing z": 10}
+
+
 def test_levels_cutpoints_costs_and_forced_splits(run):
     tree = run(
         *("firm", DATA / "cps1985.csv", "union ~ wage + sector", "--type", "wage=numeric:5,10"),

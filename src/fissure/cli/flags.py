@@ -23,11 +23,14 @@ Source = Annotated[str, Parameter(allow_leading_hyphen=True)]  # "-" is standard
 def flags_of(options: type, group: Group, **retyped: Any) -> Any:
     """Return a dataclass with the fields of `options`, each None unless its flag is given.
 
-    `retyped` gives the type of any field that a command line cannot spell as Python does.
+    `retyped` gives the type of any field that a command line cannot spell as Python does,
+    or None for one that gets no flag.
     """
     fields = []
     for field in dataclasses.fields(options):
         kind = retyped.get(field.name, field.type)
+        if kind is None:
+            continue
         settings: dict[str, Any] = {}
         if field.default not in (None, (), dataclasses.MISSING):
             settings["show_default"] = lambda _, default=field.default: str(default)
@@ -52,14 +55,15 @@ def pairs(
     values = {}
     for item in items:
         name, sign, value = item.rpartition("=")
-        try:
-            values[name] = read(value if sign else "")
-        except ValueError as error:
-            if isinstance(error, OptionError):
-                raise
-            sign = ""
+        mistake = OptionError(f"{flag} is {item!r}. Write it as {form}.")
         if not sign:
-            raise OptionError(f"{flag} is {item!r}. Write it as {form}.")
+            raise mistake
+        try:
+            values[name] = read(value)
+        except OptionError:
+            raise
+        except ValueError:
+            raise mistake from None
     return values
 
 

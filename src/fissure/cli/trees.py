@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 FirmFlags: Any = flags_of(FirmOptions, METHOD, scores=list[float], costs=list[str], force=list[str])
 ModelTreeFlags: Any = flags_of(
-    ModelTreeOptions, METHOD, test_coefficients=list[str], prune=Literal["aic", "bic"]
+    ModelTreeOptions, METHOD, test_coefficients=list[str], prune=Literal["aic", "bic"], missing=None
 )
 Shown = Literal[
     "summary", "coefficients", "tests", "changes", "importance", "gains", "confusion", "rules",
@@ -229,6 +229,9 @@ def mob(
 
     Example: fissure mob trial.csv "cured ~ treatment | age + sex" --model logistic
 
+    With --missing drop, rows that lack a variable to split on are left out, and not kept. Any other
+    value of --missing is a marker in the file, as in every command.
+
     Args:
         file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, or - for standard input.
         formula: "response ~ regressors | variables to split on".
@@ -243,6 +246,10 @@ def mob(
     output.check(file, keep.save)
     from fissure.api.model_tree import model_tree
 
+    markers, chosen = given(table.reading).get("missing", []), given(options)
+    for policy in {"keep", "drop"} & set(markers):
+        markers.remove(policy)
+        chosen["missing"] = policy
     frame = table.read(file, formula)
     tree = model_tree(
         formula,
@@ -256,7 +263,7 @@ def mob(
         robust=robust,
         **(model or Model()).arguments(),
         **vars(run),
-        **given(options),
+        **chosen,
     )
     _finish(tree, lambda: frame, {}, output, keep, checks or Checks(), run)
 

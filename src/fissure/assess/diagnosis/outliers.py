@@ -6,17 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.assess.diagnosis.account import Account, Problem
-from fissure.assess.diagnosis.residuals import residuals_of
+from fissure.assess.diagnosis.residuals import is_binary, residuals_of
 from fissure.data.expression import quote
 from fissure.distributions.tails import log_t_two_sided
 from fissure.errors import DataError, FitError
 from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request, grow_tree
-from fissure.forward import glm, linear
+from fissure.forward import linear
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.glm import GLM
 from fissure.models.least_squares import least_squares, linear_predictor
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Ints
 from fissure.tree.records import TreeRecord
 
 _FEWEST_SPARE_ROWS = 8  # beyond twice the coefficients, for a leaf to be searched
@@ -57,8 +57,11 @@ def log_p_of_farthest(model: NodeModel, data: ModelData, outliers: Ints, n_tests
     return min(log_t_two_sided(size, df) + math.log(n_tests), 0.0) if size < math.inf else -math.inf
 
 
-def _named(model: GLM, X: Floats) -> GLM:
-    return replace(model, regressors=tuple(map(str, range(X.shape[1]))))
+def _for_search(model: GLM, data: ModelData) -> GLM:
+    """Let counts have their own dispersion, or else overdispersion is a heap of outliers."""
+    fixed = model.has_dispersion or is_binary(model, data)
+    family = model.family if fixed else f"quasi{model.family}"
+    return replace(model, family=family, regressors=tuple(map(str, range(data.X.shape[1]))))
 
 
 def _searched(model: NodeModel, data: ModelData, seed: int) -> Ints:
@@ -67,7 +70,10 @@ def _searched(model: NodeModel, data: ModelData, seed: int) -> Ints:
         return np.arange(0)
     try:
         if isinstance(model, GLM):
-            return glm.find_outliers(_named(model, X), replace(data, X=X), seed=seed)
+            from fissure.forward import glm
+
+            data = replace(data, X=X)
+            return glm.find_outliers(_for_search(model, data), data, seed=seed)
         return linear.find_outliers(X, data.y[:, 0] - data.offset, seed=seed)
     except (DataError, FitError):
         return np.arange(0)  # such as a leaf whose classes are separated, where nothing is outlying

@@ -73,10 +73,15 @@ def residuals_of(model: NodeModel, data: ModelData, linear: Floats) -> Residuals
         deviance=deviance,
         pearson=pearson,
         weights=weights,
-        binary=model.family_code == BINOMIAL
-        and bool(np.all((y == 0) | (y == 1)) and np.all(model.prior_weights(data) <= 1)),
+        binary=is_binary(model, data),
         least_dispersion=_ROUNDING**2 * model.unit if model.has_dispersion else 1.0,
     )
+
+
+def is_binary(model: GLM, data: ModelData) -> bool:
+    """Whether each row is one success or one failure."""
+    y, trials = data.y[:, 0], model.prior_weights(data)
+    return model.family_code == BINOMIAL and bool(np.all(((y == 0) | (y == 1)) & (trials <= 1)))
 
 
 def family_name(model: NodeModel) -> str | None:

@@ -1,0 +1,169 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import adjusted_rand_score, confusion_matrix
+
+import fissure as fs
+from fissure.assess.resampling import Cases
+from fissure.assess.stability import adjusted_rand_index
+from tests.cases import ROOT
+from tests.views.extents import assert_legible
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, n = np.random.default_rng(0), 400
+    table = pd.DataFrame({"a": rng.integers(0, 10, n), "b": rng.normal(size=n), "c": 1})
+    table["x"] = rng.normal(size=n)
+    table["y"] = table["x"] + 2 * (table["a"] > 4) + rng.normal(size=n)
+    return table.assign(bought=np.where(table["y"] > 1, "yes", "no"))
+
+
+def test_importance_ranks_the_cause_first_and_gives_a_constant_nothing(data):
+    for tree in (fs.firm_tree("y ~ a + b + c", data), fs.model_tree("y ~ x | a + b + c", data)):
+        table = tree.importance().set_index("variable")
+        assert table.index[0] == "a"
+        assert table.loc["c", "importance"] == 0
+        assert table["importance"].sum() == pytest.approx(1)
+
+
+def test_importance_is_the_fall_in_the_sum_of_squares(data):
+    tree = fs.firm_tree("y ~ a + x", data)
+    left = ((data["y"] - tree.predict(data)) ** 2).sum()
+    assert tree.importance()["reduction"].sum() == pytest.approx(data["y"].var() * 399 - left)
+
+
+def test_changes_between_means_are_welchs_test(data):
+    tree = fs.firm_tree("y ~ a", data, max_depth=1, max_children=2)
+    (change,) = tree.changes().itertuples()
+    expected = stats.ttest_ind(tree.rows(3)["y"], tree.rows(2)["y"], equal_var=False)
+    assert (change.lower, change.upper) == pytest.approx(expected.confidence_interval())
+    assert change.p == pytest.approx(expected.pvalue)
+
+
+def test_changes_name_the_coefficient_that_differs(data):
+    changes = fs.model_tree("y ~ x | a + b", data).changes()
+    assert changes[changes["differs"]]["term"].tolist() == ["(Intercept)"]
+    assert fs.model_tree("y ~ x | b", data).changes().empty
+
+
+def test_gains_rank_by_training_and_count_the_rows_given(data):
+    tree, new = fs.firm_tree("bought ~ a + x", data[:200]), data[200:]
+    gains = tree.gains(new, target="no").set_index("node")
+    expected = (new["bought"] == "no").groupby(tree.apply(new)).mean()
+    assert gains["observed"].to_dict() == pytest.approx(expected.to_dict())
+    assert gains["predicted"].is_monotonic_decreasing
+    assert gains.iloc[-1][["cumulative_gain", "cumulative_lift"]].tolist() == pytest.approx([1, 1])
+    assert (tree.confusion(new) == confusion_matrix(new["bought"], tree.predict(new))).all(
+        axis=None
+    )
+
+
+def test_weights_count_as_repeated_rows_in_gains(data):
+    weighted = data.assign(n=data["a"] % 3)
+    repeated = data.loc[data.index.repeat(weighted["n"])]
+    pd.testing.assert_frame_equal(
+        fs.firm_tree("bought ~ a", weighted, weights="n").gains(),
+        fs.firm_tree("bought ~ a", repeated).gains(),
+    )
+
+
+def test_leave_one_out_matches_a_plain_loop(data):
+    small = data[:60]
+    losses = fs.validate(fs.model_tree("y ~ x | a", small), small, folds=60).losses
+
+    def error(**options):
+        trees = (fs.model_tree("y ~ x | a", small.drop(row), **options) for row in range(60))
+        predicted = [tree.predict(small)[row] for row, tree in enumerate(trees)]
+        return ((small["y"] - predicted) ** 2).mean()
+
+    assert losses.loc[0, ["tree", "unsplit"]].tolist() == pytest.approx(
+        [error(), error(max_depth=0)]
+    )
+
+
+def test_validation_sees_through_a_lax_search_on_noise(data):
+    lax = fs.firm_tree("x ~ a + b", data, alpha_split=1, alpha_merge=0.9, min_node_size=5)
+    assert "predicts worse" in str(fs.validate(lax, data))
+    sound = fs.validate(fs.firm_tree("bought ~ a + x", data), data, holdout=0.3)
+    assert "predicts better" in str(sound)
+    assert sound.confusion.to_numpy().sum() == 120
+
+
+@pytest.mark.parametrize(
+    ("table", "formula", "model"),
+    [
+        ("gbsg2", "Surv(time, cens) ~ horTh | pnodes + progrec", "weibull"),
+        ("gbsg2", "Surv(time, cens) ~ pnodes | progrec + age", "cox"),
+        ("cps1985", "occupation ~ education | gender", "multinomial"),
+    ],
+)
+def test_other_models_validate(table, formula, model):
+    rows = fs.read(ROOT / "data" / f"{table}.csv")
+    losses = fs.validate(fs.model_tree(formula, rows, model=model), rows, folds=3).losses
+    assert losses["loss"].iloc[-1] == "negative log-likelihood"
+    assert np.isfinite(losses[["tree", "unsplit"]].iloc[0]).all()
+    assert model == "cox" or losses["difference"][0] < 0
+
+
+def test_stability_finds_the_variable_and_the_cut_again(data):
+    tree = fs.model_tree("y ~ x | a + b", data)
+    stability = fs.stability(tree, data, n_resamples=30)
+    assert stability.variables.iloc[0].tolist() == ["a", True, 1.0, 1.0]
+    assert stability.cutpoints.query("in_tree")[["cutpoint", "chosen"]].to_numpy().tolist() == [
+        [4, 1]
+    ]
+    assert stability.together.to_numpy() == pytest.approx(np.eye(2), abs=0.1)
+    assert stability.to_dict() == fs.stability(tree, data, n_resamples=30, n_threads=1).to_dict()
+
+
+def test_the_rand_index_is_scikit_learns():
+    first, second = np.random.default_rng(1).integers(0, 4, (2, 90))
+    second[:40] = first[:40]
+    overlap = pd.crosstab(first, second).to_numpy(float)
+    assert adjusted_rand_index(overlap) == pytest.approx(adjusted_rand_score(first, second))
+
+
+def test_a_division_uses_every_case_once_and_keeps_clusters_whole(data):
+    rng = np.random.default_rng(0)
+    assert np.sum(Cases(data, "a", None).divide([0.2, 0.8], rng), axis=0).tolist() == list(
+        data["a"]
+    )
+    parts = Cases(data, None, "a").divide([0.5, 0.5], rng)
+    assert set(data["a"][parts[0] > 0]).isdisjoint(data["a"][parts[1] > 0])
+
+
+def test_checks_run_on_a_dask_cluster(data):
+    import joblib
+    from distributed import Client
+
+    tree = fs.firm_tree("y ~ a + b", data)
+    expected = fs.validate(tree, data, 3).to_dict(), fs.stability(tree, data, 4).to_dict()
+    cluster = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with Client(host="127.0.0.1", **cluster) as client, joblib.parallel_config(backend="dask"):
+        assert (
+            fs.validate(tree, data, 3).to_dict(),
+            fs.stability(tree, data, 4).to_dict(),
+        ) == expected
+        assert client.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1] > 0
+
+
+def test_pictures_reports_and_plain_values(data, tmp_path):
+    tree = fs.firm_tree("bought ~ a + b + x", data)
+    validation, stability = fs.validate(tree, data, 3), fs.stability(tree, data, 10)
+    figures = [tree.plot("importance"), tree.plot("gains", target="no"), validation.plot()]
+    for figure in figures + [stability.plot(k) for k in ("variables", "cutpoints", "together")]:
+        assert_legible(figure)
+    for result in (validation, stability):
+        json.dumps(result.to_dict(), allow_nan=False)
+        result.report(tmp_path / "report.html")
+        assert str(result).splitlines()[0] in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_loaded_tree_says_why_it_cannot_be_validated(data, tmp_path):
+    fs.firm_tree("y ~ a", data).save(tmp_path / "tree.json")
+    with pytest.raises(fs.OptionError, match="loaded tree"):
+        fs.validate(fs.load(tmp_path / "tree.json"), data)

@@ -1,0 +1,196 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import fissure as fs
+from tests.cases import ROOT
+from tests.views.extents import assert_legible
+
+FORMULA = "y ~ x + w | z + g"
+
+
+def sample(*faults, n=400, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {
+            "x": rng.normal(size=n),
+            "w": rng.uniform(-2, 2, n),
+            "z": rng.uniform(size=n),
+            "g": rng.choice(list("abc"), n),
+        }
+    )
+    y = 20 + 2 * data["x"] - data["w"] + rng.normal(size=n)
+    y += ("nonlinearity" in faults) * data["w"] ** 2
+    y += ("subgroups" in faults) * (data["g"] == "b") * (2 + 2 * data["x"])
+    y[:5] += ("outliers" in faults) * 9
+    return data.assign(y=np.exp(y / 4) if "transformation" in faults else y)
+
+
+def kinds(diagnosis):
+    return sorted(finding.kind for finding in diagnosis.findings)
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        (),
+        ("transformation",),
+        ("nonlinearity",),
+        ("subgroups",),
+        ("outliers",),
+        ("outliers", "subgroups"),
+        ("nonlinearity", "transformation"),
+        ("nonlinearity", "outliers", "subgroups", "transformation"),
+    ],
+    ids="+".join,
+)
+def test_each_fault_is_named_and_nothing_else(faults):
+    diagnosis = fs.diagnose(FORMULA, sample(*faults))
+    assert kinds(diagnosis) == list(faults)
+    assert diagnosis.outliers.tolist() == list(range(5 * ("outliers" in faults)))
+    assert len(diagnosis.tree.leaves) == 1 + ("subgroups" in faults)
+    gains = [finding.evidence["gain"] for finding in diagnosis.findings]
+    assert gains == sorted(gains, reverse=True)
+    json.dumps(diagnosis.to_dict(), allow_nan=False)
+
+
+def test_a_subgroup_that_a_search_calls_outliers_is_a_subgroup():
+    data = sample()
+    data["y"] += 8 * (data["z"] > 0.85)
+    assert len(fs.forward_search("y ~ x + w", data).outliers) > 40
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert kinds(diagnosis) == ["subgroups"]
+    assert diagnosis.search.outliers.size == 0
+
+
+def test_a_masked_cluster_of_leverage_points_is_not_a_curve():
+    data = sample()
+    data.loc[:39, "x"] = 6 + data["x"][:40] / 4
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert kinds(diagnosis) == ["outliers"]
+    assert set(diagnosis.outliers) == set(range(40))
+    assert "x >" in diagnosis.findings[0].evidence["description"]
+
+
+def test_uneven_variance_between_groups_is_no_fault_in_the_mean():
+    data = sample(n=2000)
+    data["y"] += (data["g"] == "a") * np.random.default_rng(1).normal(0, 0.5, 2000)
+    assert kinds(fs.diagnose(FORMULA, data)) == []
+
+
+def test_the_power_and_its_test_match_a_plain_profile_likelihood():
+    wool = fs.read(ROOT / "data" / "wool.csv")
+    (finding,) = fs.diagnose("cycles ~ len + amp + load", wool).findings
+
+    def deviance(power):
+        z = stats.boxcox(wool["cycles"], power) / stats.gmean(wool["cycles"]) ** (power - 1)
+        return (27 - 5) * np.log(smf.ols("z ~ len + amp + load", wool.assign(z=z)).fit().ssr)
+
+    estimate = min(np.arange(-0.1, 0, 0.002), key=deviance)
+    assert finding.evidence["estimate"] == pytest.approx(estimate, abs=0.002)
+    expected = stats.chi2.logsf(deviance(1) - deviance(estimate), 1)
+    assert finding.evidence["log_p"] == pytest.approx(expected, abs=0.001)
+    assert finding.evidence["response"] == "log(cycles)"
+
+
+def test_the_curve_test_is_the_weaker_of_f_and_hc3():
+    data = sample(n=50).assign(w=lambda d: np.round(d["w"] / 2))  # three values: only a square
+    data["y"] += 4 * data["w"] ** 2
+    data["x"] = np.sign(data["x"])
+    finding = next(f for f in fs.diagnose("y ~ x + w", data).findings if f.kind == "nonlinearity")
+    model = smf.ols("y ~ x + w + I(w**2)", data)
+    t = min(abs(model.fit(cov_type=kind).tvalues.iloc[-1]) for kind in ("nonrobust", "HC3"))
+    assert finding.evidence["log_p"] == pytest.approx(stats.f.logsf(t**2, 1, 46))
+
+
+def test_positions_count_all_rows_and_sentences_use_labels():
+    data = sample("outliers").iloc[::-1].set_axis([f"r{i}" for i in range(400)])
+    data.loc["r3", "x"] = np.nan
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert diagnosis.outliers.tolist() == [395, 396, 397, 398, 399]
+    assert diagnosis.tree.outliers.tolist() == diagnosis.search.outliers.tolist()
+    assert "r399" in diagnosis.findings[0].sentence
+    assert "missing x: 1" in str(diagnosis)
+
+
+def test_a_negative_outlier_does_not_hide_the_logarithm():
+    data = sample("transformation")
+    data.loc[7, "y"] = -9999
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert (diagnosis.formula, diagnosis.outliers.tolist()) == ("log(y) ~ x + w", [7])
+    assert diagnosis.search.outliers.size == 0
+    assert diagnosis.tree.nodes[0].n == 399
+
+
+@pytest.mark.parametrize("fault", ["transformation", "nonlinearity", "subgroups", "outliers"])
+def test_every_next_call_runs(fault):
+    data = sample(fault).rename(columns={"y": "the y", "w": "w (cm)"})
+    (finding,) = fs.diagnose("`the y` ~ x + `w (cm)` | z + g", data).findings
+    assert str(eval(finding.next_call, {"fs": fs, "data": data}))
+
+
+def test_an_exact_fit_has_no_finding_but_its_one_stray_row():
+    data = sample().assign(y=lambda d: 3 + d["x"] - d["w"])
+    assert kinds(fs.diagnose(FORMULA, data)) == []
+    data.loc[9, "y"] += 1
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert (kinds(diagnosis), diagnosis.outliers.tolist()) == (["outliers"], [9])
+
+
+def test_glm_faults():
+    data, rng = sample(n=600), np.random.default_rng(2)
+    mean = np.exp(2 + 0.5 * data["x"])
+    cases = {
+        (): rng.poisson(mean),
+        ("transformation",): rng.poisson(40 + 3 * data["x"] + 14 * data["w"]),
+        ("nonlinearity",): rng.poisson(mean * np.exp(-0.3 * data["w"] ** 2)),
+        ("subgroups",): rng.poisson(mean * (1 + (data["z"] > 0.5))),
+        ("outliers",): rng.poisson(mean) + 40 * (data.index < 3),
+    }
+    for faults, y in cases.items():
+        assert kinds(fs.diagnose(FORMULA, data.assign(y=y), model="poisson")) == list(faults)
+
+
+def test_overdispersion_is_a_note_and_not_a_finding():
+    data, rng = sample(n=600), np.random.default_rng(3)
+    data["y"] = rng.poisson(rng.gamma(np.exp(3 + 0.5 * data["x"]) / 2, 2))
+    diagnosis = fs.diagnose(FORMULA, data, model="poisson")
+    assert kinds(diagnosis) == []
+    assert "times as much as its family allows" in str(diagnosis)
+
+
+def test_threads_do_not_change_a_diagnosis():
+    data = sample("outliers", "subgroups")
+    one, two = (fs.diagnose(FORMULA, data, n_threads=n).to_dict() for n in (1, 2))
+    assert one == two
+
+
+def test_pictures_are_legible_and_markup_stays_text(tmp_path):
+    data = sample("nonlinearity", "outliers", "subgroups", "transformation")
+    data["g"] = data["g"].replace("b", "<script>b")
+    diagnosis = fs.diagnose(FORMULA, data)
+    for figure in (diagnosis.plot(), *(finding.plot() for finding in diagnosis.findings)):
+        assert_legible(figure)
+    diagnosis.report(tmp_path / "report.html")
+    report = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;b" in report
+    assert "<script>b" not in report
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("g ~ x", {}, "'logistic'"),
+        ("I(x > 0) ~ w", {}, "only two values"),
+        ("~ x + w", {}, "no response"),
+        ("y ~ x | y", {}, "part of the response"),
+        ("y ~ x", {"model": "weibull"}, "linear models and GLMs"),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises(fs.FissureError, match=message):
+        fs.diagnose(formula, sample(), **options)

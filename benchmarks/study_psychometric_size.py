@@ -30,6 +30,8 @@ class Setting(NamedTuple):
     missing: float = 0.0
     ability_gap: float = 0.0  # between the sexes, and over the range of age, in standard deviations
     has_booklets: bool = False  # each sex skips a quarter of the columns
+    has_routing: bool = False  # a third of the columns are put only to the youngest quarter
+    is_lognormal: bool = False
     is_uneven: bool = False  # every row has parameters of its own, drawn from a skewed law
     is_sorted: bool = False  # by the first response
     is_clustered: bool = False
@@ -43,6 +45,9 @@ SETTINGS = (
     Setting("declared clusters of 10", 400, is_clustered=True),
     Setting("20% unanswered", 200, CONDITIONAL_MODELS, missing=0.2),
     Setting("columns skipped by sex", 300, CONDITIONAL_MODELS, has_booklets=True),
+    Setting("columns put only to the young", 600, CONDITIONAL_MODELS, has_routing=True),
+    Setting("80% unanswered, long", 500, CONDITIONAL_MODELS, is_long=True, missing=0.8),
+    Setting("lognormal responses", 300, ("multivariate_normal",), is_lognormal=True),
     Setting("ability differs by 1 sd", 300, ITEM_MODELS, ability_gap=1.0),
     Setting("ability differs by 2 sd", 500, ITEM_MODELS, ability_gap=2.0),
 )
@@ -79,7 +84,9 @@ def splits(model: str, setting: Setting, rules: str, seed: int) -> bool:
     y = responses(model, rng, shift, long if setting.is_long else short, **options)
     if setting.has_booklets:
         y.loc[people["sex"], y.columns[::4]] = y.loc[~people["sex"], y.columns[1::4]] = np.nan
-    table = y.join(people)
+    if setting.has_routing:
+        y.loc[people["age"] > 0.25, y.columns[::3]] = np.nan
+    table = (np.exp(y) if setting.is_lognormal else y).join(people)
     if setting.is_sorted:
         table = table.sort_values(y.columns[0])
     formula = f"cbind({y.columns[0]}:{y.columns[-1]}) ~ ."

@@ -5,7 +5,7 @@ method expects to gain g′H⁻¹g / 2 from there, for gradient g and Hessian H.
 allows twice that: the most that a count can gain, which it does by being zero. That of a grouping
 allows more the longer the step is.
 
-The bounds are not proved for every table, so the tests compare the search with refitting everything.
+The bounds are not proved, so the tests compare the search with refitting every candidate.
 """
 
 import bisect

@@ -44,7 +44,7 @@ def variables(rng: Generator, n: int, kind: str = "mixed") -> pd.DataFrame:
 
 
 def respond(model: str, rng: Generator, eta: Any, follow_up: Any) -> dict[str, Any]:
-    """Draw a model's response columns, given the linear predictor and the mean time to censoring."""
+    """Draw a model's responses, given the linear predictor and the mean time to censoring."""
     n, mean = len(eta), np.exp(eta)
     if model in SURVIVAL_ERRORS:
         times = np.exp(eta + SURVIVAL_ERRORS[model](rng, n))

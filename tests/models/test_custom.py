@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
+from statsmodels.othermod.betareg import BetaModel
 
 import fissure as fs
 from fissure.models import Custom, Fit, NodeModel
@@ -55,6 +57,26 @@ def test_a_statsmodels_result_works_as_it_is(frame, response, fit, built_in):
     errors = [tree.coefficients()["std_error"] for tree in (own, other)]
     np.testing.assert_allclose(*errors, rtol=1e-3)
     assert own.fitted_model(2).nobs == own.node(2).n
+
+
+@pytest.mark.parametrize(
+    ("left", "fit", "built_in"),
+    [
+        ("Surv(time, seen)", lambda y, X, *_: sm.PHReg(y[:, 0], X[:, 1:], y[:, 1]).fit(), "cox"),
+        ("grade", lambda y, X, *_: sm.MNLogit(y, X).fit(disp=0), "multinomial"),
+        ("share", lambda y, X, *_: BetaModel(y, X).fit(method="newton", disp=0), "beta"),
+    ],
+)
+def test_other_statsmodels_results_give_the_built_in_test(frame, left, fit, built_in):
+    rows = frame.assign(time=np.exp(frame["y"]), seen=frame["score"] < 0.8)
+    rows = rows.assign(grade=pd.qcut(rows["y"], 3, [*"abc"]), share=1 / (1 + rows["time"]))
+    own, other = (
+        fs.model_tree(f"{left} ~ x | region", rows, model=model, alpha=1, max_depth=1)
+        for model in (fit, built_in)
+    )
+    statistics = [tree.node(1).tests["region"].statistic for tree in (own, other)]
+    assert statistics[0] == pytest.approx(statistics[1], rel=1e-4)
+    assert outline(own) == outline(other)
 
 
 def test_scores_are_read_only_for_a_nodes_own_fit(frame):

@@ -41,8 +41,7 @@ class Bud:
     rows: NodeRows
     fit: Fit
     variables: list[Arranged]
-    # The root's scores are ready early. The analysis takes them out, and so frees them.
-    scores: list[Scores | None] = field(default_factory=list)
+    scores: list[Scores | None] = field(default_factory=list)  # held only while they are needed
 
 
 @dataclass(kw_only=True)
@@ -73,22 +72,25 @@ def decide(problem: Problem, bud: Bud, n_threads: int) -> Decision:
     """Analyse a node."""
     if reason := untested_reason(problem.options, bud.fit, bud.rows.size, len(bud.path)):
         return Decision(stop_reason=reason)
-    scores = bud.scores.pop() if bud.scores else _scores(problem, bud)
-    if scores is None:
+    if _scores(problem, bud) is None:
         return Decision(stop_reason="tests_failed")
-    return _Analysis(problem, bud, scores, n_threads).decision()
+    return _Analysis(problem, bud, n_threads).decision()
 
 
 def _scores(problem: Problem, bud: Bud) -> Scores | None:
-    try:
-        return standardized_scores(problem.model, bud.rows, bud.fit, problem.options)
-    except FitError:
-        return None
+    if not bud.scores:
+        try:
+            bud.scores.append(
+                standardized_scores(problem.model, bud.rows, bud.fit, problem.options)
+            )
+        except FitError:
+            return None
+    return bud.scores[0]
 
 
 class _Analysis:
-    def __init__(self, problem: Problem, bud: Bud, scores: Scores, n_threads: int) -> None:
-        self.problem, self.bud, self.scores, self.n_threads = problem, bud, scores, n_threads
+    def __init__(self, problem: Problem, bud: Bud, n_threads: int) -> None:
+        self.problem, self.bud, self.n_threads = problem, bud, n_threads
         self.options = problem.options
         self.seed = (problem.seed, len(bud.path), *bud.path)
         self.evidence = self._test_variables()
@@ -96,11 +98,7 @@ class _Analysis:
         self.n_variables = max(n_tested, 1) if self.options.adjust_for_predictors else 1
         self.log_alpha = math.log(self.options.alpha) if self.options.alpha else -math.inf
         self.search = SplitSearch(
-            model=problem.model,
-            rows=bud.rows,
-            fit=bud.fit,
-            scores=scores.values,
-            options=self.options,
+            model=problem.model, rows=bud.rows, fit=bud.fit, options=self.options
         )
         self.tests = {
             self._name(index): VariableTest(
@@ -110,6 +108,12 @@ class _Analysis:
             )
             for index, evidence in self.evidence.items()
         }
+
+    @property
+    def scores(self) -> Scores:
+        scores = _scores(self.problem, self.bud)
+        assert scores is not None
+        return scores
 
     def decision(self) -> Decision:
         """Split on the most significant variable that is confirmed and can be split."""
@@ -159,12 +163,15 @@ class _Analysis:
                 yield index, verdict
 
     def _attempt(self, index: int, verdict: Verdict) -> Decision:
-        division = self.search.best(self.problem.columns[index], self.bud.variables[index])
+        column, tested = self.problem.columns[index], self.scores.names
+        division = self.search.best(column, self.bud.variables[index], self.scores.values)
+        if division:
+            self.bud.scores.clear()  # to make room for the children; a runner-up is rarely needed
         children = self._fit_children(division) if division else None
         if division is None or children is None:
             return Decision(stop_reason="no_admissible_split")
         if self._tests_some_coefficients() and self.options.calibrate and self.options.alpha < 1:
-            log_p = log_p_of_difference(self.problem.model, children, self.scores.names)
+            log_p = log_p_of_difference(self.problem.model, children, tested)
             verdict = max(verdict, Verdict(log_p))
             if not self._stands(index, verdict):
                 return Decision(stop_reason="not_significant")

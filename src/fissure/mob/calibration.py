@@ -161,7 +161,9 @@ class Calibration:
         merged = np.append(
             starts.searchsorted(np.arange(len(sizes)), side="right"), len(starts) + 1
         )
-        return Cells(merged.astype(np.int32)[of_row], np.bincount(merged[:-1], sizes))
+        return Cells(
+            merged.astype(np.int32)[of_row], np.bincount(merged[:-1], sizes).astype(np.float64)
+        )
 
     def _statistic(self, scores: Floats, cells: Cells, floor: float) -> float:
         shares, table = cells.sizes / self.rows.size, cells.sums(scores)[np.newaxis]

@@ -13,7 +13,7 @@ from fissure.runtime.arrays import Floats
 
 def model_scores(model: NodeModel, rows: NodeRows, fit: Fit) -> Floats:
     """Return the model's scores as the kernels take them, or raise `FitError`."""
-    scores = np.require(model.scores(rows.data, fit), np.float64, "CW")
+    scores = np.require(model.scores(rows.data, fit), np.float64, ["C", "W"])
     if not np.isfinite(scores).all():
         raise FitError(
             f"The {model.title} model has scores that are not finite. Check the data for extreme "

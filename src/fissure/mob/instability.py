@@ -172,24 +172,11 @@ class Tester:
             return None
         law = partial(log_sup_lm_tail, trim=self._trimmed(size) / size)
         if at_boundaries and _has_few_values(ranks):
-            law = partial(log_max_lm_tail, points=self._candidates(path)[1] / size)
+            law = partial(log_max_lm_tail, points=_candidates(self.rows, path)[1] / size)
 
-        def cells() -> Cells:
-            ends, before = self._candidates(path)
-            counts = np.diff(ends, prepend=0, append=[n_observed, len(self.rows)])
-            of_row = np.empty(len(self.rows), dtype=np.int32)
-            of_row[variable.order] = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-            return Cells(of_row, np.diff(before, prepend=0, append=size))
-
+        cells = partial(_stretches, self.rows, path)
         test = self._test(statistic * self.rows.size / size, LARGEST_LENGTH, law, cells, smallest)
         return replace(test, complete=False) if missing.size else test
-
-    def _candidates(self, path: Path) -> tuple[Ints, Floats]:
-        """Return the rows and the cases before each of a path's cuts."""
-        ends = Sorted(path.order, path.ranks).boundaries()
-        before = self.rows.sizes_before(path.order, ends)
-        kept = within(before, self._trimmed(path.size), path.size)
-        return ends[kept], before[kept]
 
     def _trimmed(self, size: float) -> float:
         trim = self.options.trim
@@ -211,6 +198,23 @@ class Tester:
             cells=cells,
             smallest_size=float(smallest_size),
         )
+
+
+def _candidates(rows: NodeRows, path: Path) -> tuple[Ints, Floats]:
+    """Return the rows and the cases before each of a path's cuts."""
+    ends = Sorted(path.order, path.ranks).boundaries()
+    before = rows.sizes_before(path.order, ends)
+    kept = within(before, path.least, path.size)
+    return ends[kept], before[kept]
+
+
+def _stretches(rows: NodeRows, path: Path) -> Cells:
+    """Return the rows between a path's cuts."""
+    ends, before = _candidates(rows, path)
+    counts = np.diff(ends, prepend=0, append=len(path.order))
+    of_row = np.full(len(rows), len(counts), dtype=np.int32)
+    of_row[path.order] = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    return Cells(of_row, np.diff(before, prepend=0, append=path.size))
 
 
 def _has_few_values(ranks: Ints) -> bool:

@@ -53,8 +53,9 @@ def standardized_scores(
         whitener = whitener_of(independent_terms(scores, rows), information)
     else:
         whitener = whitener_of(independent_terms(per_root_case(scores, rows), rows), information)
-    if whitener is None or not (kept := whitener.any(axis=1))[tested].any():
+    if whitener is None or not whitener[tested].any():
         return None
+    kept = np.count_nonzero(whitener, axis=1) > 0
     if not options.calibrate and not kept.all():  # only resampling makes such a test safe
         return None
     if by_name or options.ordinal_test == "max" or not tested.all():

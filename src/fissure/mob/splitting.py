@@ -1,7 +1,6 @@
 """Find the split of one variable that leaves the smallest sum of objectives."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,18 +33,17 @@ class SplitSearch:
     model: NodeModel
     rows: NodeRows
     fit: Fit
-    scores: Floats
     options: ModelTreeOptions
     n_failed: int = 0  # candidates that could not be fitted
-    approximated: Counter[str] = field(default_factory=Counter)  # variables with too many levels
+    approximated: list[str] = field(default_factory=list)  # variables with too many levels
 
-    def best(self, column: Column, variable: Arranged) -> Division | None:
+    def best(self, column: Column, variable: Arranged, scores: Floats) -> Division | None:
         """Return the best admissible split of a variable, if it has one."""
         if isinstance(variable, Sorted):
             return self._threshold(column, variable)
         if column.variable.kind == "ordinal":
             return self._threshold(column, variable.sorted())
-        return self._grouping(column, variable)
+        return self._grouping(column, variable, scores)
 
     @property
     def _least(self) -> int:
@@ -95,7 +93,7 @@ class SplitSearch:
         middle = around[0] / 2 + around[1] / 2
         return middle if self.options.threshold == "center" and middle < around[1] else around[0]
 
-    def _grouping(self, column: Column, variable: Coded) -> Division | None:
+    def _grouping(self, column: Column, variable: Coded, scores: Floats) -> Division | None:
         """Group the levels of a nominal variable, of which missing is the last."""
         codes, present = renumber(variable.codes)
         levels = (*column.variable.levels, None)
@@ -105,14 +103,14 @@ class SplitSearch:
             return Division(
                 children=tuple(np.split(order, ends)), groups=tuple((label,) for label in labels)
             )
-        left = self._best_grouping(column.variable.name, codes, len(present))
+        left = self._best_grouping(column.variable.name, codes, len(present), scores)
         if left is None:
             return None
         sides = (np.flatnonzero(left), np.flatnonzero(~left))
         groups = tuple(tuple(labels[code] for code in side) for side in sides)
         return Division(children=_sides(left.take(codes)), groups=groups)
 
-    def _best_grouping(self, name: str, codes: Ints, n_levels: int) -> Bools | None:
+    def _best_grouping(self, name: str, codes: Ints, n_levels: int, scores: Floats) -> Bools | None:
         search = self.model.grouping_search(self.rows.data, self.fit, codes, n_levels)
         levels = groupings.Levels(
             sizes=np.bincount(codes, self.rows.masses).astype(np.float64),
@@ -121,8 +119,8 @@ class SplitSearch:
         )
         if n_levels <= self.options.max_enumerated_levels:
             return groupings.best_of_all(levels)
-        self.approximated[name] += 1
-        sums = cell_sums(self.scores, codes, n_levels)
+        self.approximated.append(name)
+        sums = cell_sums(scores, codes, n_levels)
         starts = self._best_along(groupings.promising_orders(levels.sizes, sums), codes)
         # One large level in the middle can leave those orders no admissible cut.
         starts = starts or self._best_along([groupings.ranks_of(levels.sizes)], codes)

@@ -13,6 +13,7 @@ from fissure.data.encoding import learn_column
 from fissure.data.types import ColumnType, Label, Numeric
 from fissure.errors import FitError, OptionError
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
+from fissure.runtime.progress import pulse
 
 TIE_TOLERANCE = 1e-10  # sums of objectives this close, relative to the node's own, are tied
 _FEWEST_SHARED = 50_000  # rows
@@ -241,6 +242,7 @@ class NodeModel(ABC):
     def _refit_each(self, children: Iterable[tuple[ModelData, ModelData]], fit: Fit) -> Choice:
         objectives = []
         for left, right in children:
+            pulse()
             try:
                 objectives.append(self._objective(left, fit) + self._objective(right, fit))
             except FitError:

@@ -60,7 +60,7 @@ def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
 
 def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
     """Return the upper triangular R with R'R = [X y]' W [X y], never forming that product."""
-    rows = Rows(*(np.require(array, np.float64, "CW") for array in (X, y, weights)))
+    rows = Rows(*(np.require(array, np.float64, ["C", "W"]) for array in (X, y, weights)))
     width = X.shape[1] + 1
     triangle = np.zeros((width, width))
     add_rows(triangle, rows, np.arange(len(y), dtype=np.int32), np.empty((width, BLOCK_ROWS)))

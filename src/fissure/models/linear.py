@@ -134,5 +134,5 @@ class Linear(NodeModel):
 
 
 def _rows(data: ModelData) -> Rows:
-    X, weights = (np.require(array, None, "CW") for array in (data.X, data.weights))
-    return Rows(X, data.y[:, 0] - data.offset, weights)
+    y = data.y[:, 0] - data.offset if data.offset.any() else data.y[:, 0]
+    return Rows(*(np.require(array, None, ["C", "W"]) for array in (data.X, y, data.weights)))

@@ -27,8 +27,8 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
     A cut that is provably more than `slack` above the best gets infinity. The left RSS only grows
     with the cut and the right only falls, so left(i) + right(j) bounds every cut from i to j.
     """
-    order = np.require(order, np.int32, "CW")
-    ends = np.concatenate([[0], cuts, [order.size]])
+    order = np.require(order, np.int32, ["C", "W"])
+    ends = np.concatenate([[0], cuts, [order.size]], dtype=np.int32)
     objectives, best = np.full(ends.size, np.inf), np.inf
     nothing = np.zeros((rows.X.shape[1] + 1,) * 2)
     waiting = [(0.0, 0, ends.size - 1, nothing, nothing)]
@@ -56,12 +56,12 @@ def level_factors(rows: Rows, codes: Ints, n_levels: int) -> Floats:
     width = rows.X.shape[1] + 1
     block_rows = min(max(_CELL_BLOCK_FLOATS // (n_levels * width), width), BLOCK_ROWS)
     blocks = np.empty((n_levels, width, block_rows))
-    return _cell_factors(rows, np.require(codes, np.int32, "CW"), blocks)
+    return _cell_factors(rows, np.require(codes, np.int32, ["C", "W"]), blocks)
 
 
 def grouping_objectives(factors: Floats, candidates: Bools) -> Floats:
     """Return the summed RSS of the levels that each candidate marks, and of the others."""
-    sides = (np.require(candidates, None, "CW"), np.ascontiguousarray(~candidates))
+    sides = (np.require(candidates, None, ["C", "W"]), np.ascontiguousarray(~candidates))
     left, right = (_residual_sums(_pooled_factors(factors, side)) for side in sides)
     return left + right
 

@@ -8,12 +8,19 @@ from contextlib import ExitStack, contextmanager
 
 _PATIENCE_SECONDS = 1.0
 _display = threading.Lock()
+_current: list["_LateBar"] = []  # at most one
 
 
 def announce(message: str) -> None:
     """Tell whoever is watching."""
     if _is_watched():
         print(message, file=sys.stderr, flush=True)
+
+
+def pulse() -> None:
+    """Show the current bar if it is due. For a long step whose work the bar does not count."""
+    for bar in tuple(_current):
+        bar.advance(0)
 
 
 @contextmanager
@@ -27,7 +34,9 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
         return
     with ExitStack() as stack:
         stack.callback(_display.release)
-        yield _LateBar(description, total, stack).advance
+        _current.append(_LateBar(description, total, stack))
+        stack.callback(_current.clear)
+        yield _current[0].advance
 
 
 class _LateBar:

@@ -29,6 +29,7 @@ from tests.storage.examples import (
 )
 
 NEW_ROWS = example_table(50, seed=1)
+UNCHECKED = {"checksum": None}
 SCHEMA = ROOT / "docs" / "model-file.schema.json"
 
 
@@ -161,9 +162,9 @@ def test_loading_and_predicting_execute_nothing(path):
     ],
 )
 def test_a_damaged_or_newer_file_gets_a_clear_error(old, new, message, path):
-    example_tree("linear").save(path)
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+    text = json.dumps(document_of("linear", path) | UNCHECKED, separators=(",", ":")) + "\n"
+    assert old in text
+    path.write_text(text.replace(old, new))
     with pytest.raises(fs.ModelFileError, match=message):
         fs.load(path)
 
@@ -188,6 +189,26 @@ def test_a_file_past_the_limit_is_refused_and_a_failed_save_leaves_the_old_one(p
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_file_may_be_laid_out_afresh(path):
+    path.write_text(json.dumps(document_of("linear", path), indent=2, sort_keys=True), "utf-16")
+    np.testing.assert_equal(
+        fs.load(path).predict(NEW_ROWS), example_tree("linear").predict(NEW_ROWS)
+    )
+
+
+@pytest.mark.parametrize("name", ["firm_numeric", "linear", "bradley_terry"])
+def test_a_changed_byte_is_never_silently_misread(name, path):
+    rng, tree = np.random.default_rng(0), example_tree(name)
+    tree.save(path)
+    whole = np.fromfile(path, np.uint8)
+    for _ in range(100):
+        damaged = whole.copy()
+        damaged[rng.integers(len(whole))] ^= 1 << rng.integers(8)
+        damaged.tofile(path)
+        with contextlib.suppress(fs.ModelFileError):
+            assert fs.load(path).to_dict() == tree.to_dict()
+
+
 def places(value):
     """Yield every container in a document with each of its keys."""
     for key in value if isinstance(value, dict) else range(len(value)):
@@ -201,8 +222,8 @@ WRONG = [None, True, -1, 0, 2, 10**6, 1e308, 0.5, "", "z", [], [1], [[]], {}, {"
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ["firm_classes", "firm_numeric", "linear", "weibull", "rasch"])
-def test_a_file_with_any_one_change_works_or_is_refused(name, path):
-    rng, whole, n_refused = np.random.default_rng(0), document_of(name, path), 0
+def test_a_file_edited_without_its_checksum_works_or_is_refused(name, path):
+    rng, whole, n_refused = np.random.default_rng(0), document_of(name, path) | UNCHECKED, 0
     for _ in range(100):
         document = copy.deepcopy(whole)
         found = list(places(document))

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pandas as pd
 
+import fissure as fs
 from fissure.api.tree import Tree
 from fissure.data.formula import Response
 from fissure.data.sample import Sample
@@ -98,3 +99,39 @@ def probing_rows(rng, variables, n_rows=150):
         chosen = rng.integers(-2, len(values), n_rows)  # a negative position is missing
         columns[variable.name] = values.reindex(chosen).reset_index(drop=True)
     return pd.DataFrame(columns)
+
+
+FIRM_OPTIONS = [
+    {},
+    {"rules": "firm", "min_node_size": 2},
+    {"rules": "exhaustive_chaid", "min_child_size": 5, "unseen": "largest"},
+    {"weights": "w", "n_bins": 4},
+    {"honest": True, "alpha_split": 0.5},
+    {"force": {1: "flag"}, "max_children": 2},
+]
+MODEL_OPTIONS = [
+    {},
+    {"rules": "partykit", "threshold": "center", "alpha": 0.5},
+    {"multiway": True, "alpha": 0.5},
+    {"weights": "w", "prune": "aic"},
+    {"honest": True, "alpha": 0.5},
+]
+
+
+def grown_tree(rng):
+    """Return a tree grown with random options on awkward columns, and those columns' variables."""
+    variables = [v for v in random_variables(rng) if "`" not in v.name]
+    variables.append(Variable(name="it's", kind="nominal", levels=LABELS))
+    data = probing_rows(rng, variables, 400)
+    data["Grade"] = data["Grade"].replace(UNSEEN[str], "good")
+    codes = [pd.factorize(data[name])[0] for name in data.columns]
+    y = sum(rng.normal(size=20)[code] for code in codes) + 0.2 * rng.normal(size=400)
+    data = data.assign(y=y, w=rng.uniform(0.5, 2, 400))
+    types = {"select": "nominal", "dose": "ordinal", "Grade": fs.Ordinal(variables[6].levels, "?")}
+    if rng.random() < 0.5:
+        options = MODEL_OPTIONS[rng.integers(len(MODEL_OPTIONS))]
+        return fs.model_tree("y ~ . - w", data, types=types, max_depth=4, **options), variables
+    if rng.random() < 0.5:
+        data["y"] = np.where(y > np.median(y), "it's so", "no")
+    options = FIRM_OPTIONS[rng.integers(len(FIRM_OPTIONS))]
+    return fs.firm_tree("y ~ . - w", data, types=types, max_depth=3, **options), variables

@@ -1,5 +1,6 @@
 """Every export sends every row where `apply` does, and predicts what `predict` does."""
 
+import functools
 import shutil
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from tests.oracles.rules import nodes_by_rules
 from tests.storage.examples import NAMES, assert_close, example_table, example_tree
 from tests.tools import require
 from tests.views.databases import database
-from tests.views.random_trees import probing_rows, random_tree
+from tests.views.random_trees import grown_tree, probing_rows, random_tree
 
 
 def cases(n_trees, **options):
@@ -52,6 +53,27 @@ def test_the_reloaded_tree_and_the_rules_agree(tmp_path):
         assert loaded.record == tree.record
         assert loaded.apply(rows).tolist() == expected
         assert nodes_by_rules(tree.rules(), rows) == expected
+
+
+@functools.cache
+def grown_case(seed):
+    rng = np.random.default_rng(seed)
+    tree, variables = grown_tree(rng)
+    return tree, probing_rows(rng, variables)
+
+
+def test_grown_trees_agree_everywhere(sql, tmp_path):
+    n_nodes = 0
+    for tree, rows in map(grown_case, range(24)):
+        tree.save(tmp_path / "tree.json")
+        loaded, expected = fs.load(tmp_path / "tree.json"), tree.apply(rows).tolist()
+        sql.store(rows)
+        assert str(loaded) == str(tree)
+        assert loaded.apply(rows).tolist() == expected
+        assert sql.values(loaded.to_sql(sql.dialect)) == expected
+        assert nodes_by_rules(loaded.rules(), rows) == expected
+        n_nodes += len(tree.nodes)
+    assert n_nodes > 200
 
 
 def test_sql_agrees(sql):

@@ -1,5 +1,6 @@
 """Save a tree as versioned JSON, and load it without running any code."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,16 +26,18 @@ _FIX = "Restore it from a copy, or fit and save the tree again."
 
 def save_tree(tree: TreeRecord, path: FilePath) -> None:
     """Write a tree. A file that is already there is replaced whole or not at all."""
+    content = stored(tree)
     document = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": fissure.__version__,
-        "tree": stored(tree),
+        "checksum": _checksum(content),
+        "tree": content,
     }
-    content = (json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n").encode()
-    limits.MODEL_FILE_BYTES.check(len(content), "The model file")
+    text = json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
+    limits.MODEL_FILE_BYTES.check(len(text), "The model file")
     with atomic_write(path) as stream:
-        stream.write(content)
+        stream.write(text.encode("ascii"))
 
 
 def load_tree(path: FilePath) -> TreeRecord:
@@ -43,7 +46,10 @@ def load_tree(path: FilePath) -> TreeRecord:
     with _explained(path):
         document = json.loads(content, object_pairs_hook=_members)
         _check_version(document, path)
-        tree: TreeRecord = ModelFile.model_validate(document).tree.restore()
+        file = ModelFile.model_validate(document)
+        if file.checksum not in (None, _checksum(stored(document["tree"]))):
+            raise ValueError("the tree has changed since it was saved, as its checksum shows")
+        tree: TreeRecord = file.tree.restore()
         check_tree(tree)
     return tree
 
@@ -52,6 +58,11 @@ def json_schema() -> dict[str, Any]:
     """Return the JSON Schema of the present format."""
     draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return draft | ModelFile.model_json_schema()
+
+
+def _checksum(content: Any) -> str:
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _content(path: FilePath) -> bytes:

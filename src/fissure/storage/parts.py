@@ -60,6 +60,15 @@ class Target(Stored):
     """By true class, then predicted class."""
 
 
+class Contrast(Stored):
+    """One column of a categorical regressor."""
+
+    suffix: str
+    """Of the column's name."""
+    values: list[Finite]
+    """For each level."""
+
+
 class Factor(Stored):
     """One expression of a design, with what it learnt in training."""
 
@@ -68,8 +77,18 @@ class Factor(Stored):
     variable: Variable | None
     states: list[str]
     """A JSON text for each scaling, polynomial or spline in the expression."""
-    contrasts: dict[str, list[Finite]] | None
-    """By the suffix of a column's name, its value for each level."""
+    contrasts: list[Contrast] | None
+    """In the order of their columns. Null means indicators."""
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        pairs = (record.contrasts or {}).items()
+        contrasts = [{"suffix": suffix, "values": values} for suffix, values in pairs]
+        return super().fields_of(record) | {"contrasts": contrasts or None}
+
+    def restored_fields(self) -> dict[str, Any]:
+        contrasts = {each.suffix: tuple(each.values) for each in self.contrasts or ()}
+        return super().restored_fields() | {"contrasts": contrasts or None}
 
 
 class Design(Stored):
@@ -235,4 +254,6 @@ class ModelFile(Stored):
     format_version: Literal[1]
     written_by: str
     """The release of fissure."""
+    checksum: str | None
+    """SHA-256 of the tree as ASCII JSON, with sorted keys and no spaces. Null skips the check."""
     tree: Tree

@@ -40,7 +40,7 @@ class Stored(BaseModel):
     model_config = ConfigDict(
         strict=True, extra="forbid", frozen=True, defer_build=True, use_attribute_docstrings=True
     )
-    holds: ClassVar[type]
+    holds: ClassVar[type] = dict
     parts: ClassVar[dict[type, type["Stored"]]] = {}  # by the record that each holds
 
     def __init_subclass__(cls, **keywords: Any) -> None:

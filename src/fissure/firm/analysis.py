@@ -5,7 +5,7 @@ import math
 from fissure.distributions.tails import log_chi2_tail
 from fissure.firm.calibration import tail_deviance
 from fissure.firm.merging import merge_phase, merge_small, sum_groups
-from fissure.firm.multipliers import log_multiplier
+from fissure.firm.multipliers import log_allowance, log_multiplier
 from fissure.firm.resplitting import resplit
 from fissure.firm.statistics import overall_test
 from fissure.firm.workspace import FLOATING, FREE, MONOTONIC, Rules, Work
@@ -126,7 +126,9 @@ def _evaluate(
         if not rules.grouped:
             deviance = tail_deviance(table, c, shape, rules, scores)
         safe = _conservative(raw, log_ways, log_chi2_tail(deviance, df_ungrouped), rules)
-    result[LOG_P_SAFE] = max(log_p, safe)
+        safe = max(log_p, safe)
+        safe += log_allowance(safe, c, rule, df >= k)
+    result[LOG_P_SAFE] = safe
 
 
 @inner_kernel

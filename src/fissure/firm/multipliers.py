@@ -29,3 +29,17 @@ def log_multiplier(c: int, k: int, rule: int, exhaustive: bool, spare: Floats) -
     if rule == FLOATING:  # C(c - 2, k - 2) + k C(c - 2, k - 1)
         return log_cuts + math.log((k - 1 + k * (c - k)) / (c - 1))
     return log_cuts
+
+
+@inner_kernel
+def log_allowance(log_p: float, c: int, rule: int, has_several_df: bool) -> float:
+    """Return the log of a further factor, because the search chooses k as well as the groups.
+
+    Kass's count is for one k, so a Bonferroni p-value of 0.001 comes up as often as 0.0016 even in
+    large normal samples. c - 1 would be a rigorous factor. This one follows the excess found by
+    simulation, which grows with -log p and is largest for three to five ordered categories.
+    """
+    at_5_percent = 0.9 if rule == FREE else 0.97 if rule == FLOATING else 1.1
+    at_5_percent -= 0.03 * min(max(c - 5, 0), 5)
+    factor = at_5_percent + (0.14 if has_several_df else 0.075) * (-log_p - 3)
+    return math.log(min(max(factor, 1.0), c - 1.0))

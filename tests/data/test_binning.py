@@ -1,0 +1,51 @@
+"""Cutpoints, whole and from parts, against their definition."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from fissure.data import binning
+from tests.oracles import firm as oracle
+
+VALUES = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "tied": lambda rng, n: np.round(rng.normal(size=n) * 3) * -1.0,
+    "few": lambda rng, n: 1e9 + rng.integers(0, 6, n) * 1e-3,
+    "mostly one": lambda rng, n: np.where(rng.random(n) < 0.8, 0.0, rng.lognormal(0, 30, n)),
+    "close": lambda rng, n: 1 + rng.integers(0, 300, n) * 2.0**-52,
+    "single precision": lambda rng, n: rng.normal(size=n).astype(np.float32),
+    "absent": lambda rng, n: np.full(n, np.nan),
+}
+
+
+def from_parts(parts, n_bins):
+    runs = functools.reduce(binning.add_runs, (binning.first_runs(*part) for part in parts))
+    while (wanted := binning.open_runs(runs, n_bins)).ids.size:
+        finer = (binning.finer_runs(*part, wanted, bits=2) for part in parts)
+        runs = binning.replace_runs(runs, wanted, functools.reduce(binning.add_runs, finer))
+    return binning.cutpoints_of(runs, n_bins)
+
+
+@pytest.mark.parametrize("kind", VALUES)
+@pytest.mark.parametrize("n_bins", [2, 10, 60])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_cutpoints_are_exact(kind, n_bins, weighted):
+    rng = np.random.default_rng([n_bins, weighted])
+    for n_rows in (1, 11, 40, 900):
+        values = VALUES[kind](rng, n_rows)
+        values[rng.random(n_rows) < 0.1] = np.nan
+        counts = rng.integers(1, 5, n_rows) * 1.0 if weighted else np.ones(n_rows)
+        expected = tuple(oracle.cutpoints(values, counts, n_bins))
+        assert binning.exact_cutpoints(values, counts if weighted else None, n_bins) == expected
+        pieces = np.split(np.arange(n_rows), np.sort(rng.integers(0, n_rows, 3)))
+        parts = [(values[rows], counts[rows] if weighted else None) for rows in pieces]
+        assert from_parts(parts, n_bins) == expected
+
+
+@pytest.mark.parametrize("n_cuts", [0, 3, 300])
+def test_a_cutpoint_falls_in_the_bin_below_it(n_cuts):
+    cuts = np.arange(n_cuts) * 2.0
+    values = np.append(np.arange(-1, 2 * n_cuts + 1), np.nan)
+    expected = [1 + (cuts < value).sum() for value in values[:-1]]
+    assert binning.bin_codes(values, cuts).tolist() == [*expected, 0]

@@ -81,15 +81,20 @@ def fan_search(
         **options: Those of `SearchOptions`. Each overrides the rule set.
     """
     check_choice("family", family, FAMILIES)
-    given = list(lambdas) if isinstance(lambdas, Iterable) else [lambdas]
-    for power in given:
-        check_number("A value of lambdas", power, -10, 10)
-    if not given:
-        raise OptionError("lambdas is empty. Give some powers, such as [0, 0.5, 1].")
-    powers = list(dict.fromkeys(float(power) + 0.0 for power in given))
+    powers = checked_powers(lambdas)
     problem = prepare_search(
         formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options=options
     )
     (X, y), source = problem.regression("A fan search"), problem.source
     starts = starts_by_key(start, powers, source)
     return FanSearch(search_fan(X, y, source, problem.setup, family, powers, starts))
+
+
+def checked_powers(lambdas: Iterable[float]) -> list[float]:
+    """Return the distinct powers that the option `lambdas` holds."""
+    given = list(lambdas) if isinstance(lambdas, Iterable) else [lambdas]
+    for power in given:
+        check_number("A value of lambdas", power, -10, 10)
+    if not given:
+        raise OptionError("lambdas is empty. Give some powers, such as [0, 0.5, 1].")
+    return list(dict.fromkeys(float(power) + 0.0 for power in given))

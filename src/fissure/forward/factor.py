@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import kernel, reduction_kernel
 
 RANK_TOLERANCE = 1e-9  # the share of a column's length that must not lie along the others
 
@@ -147,13 +147,14 @@ def invert(triangle: Floats, inverse: Floats) -> None:
     for j in range(len(inverse)):
         inverse[j, j] = 1 / triangle[j, j]
         for i in range(j):
-            total = 0.0
-            for k in range(i, j):
-                total += inverse[k, i] * triangle[k, j]
-            inverse[j, i] = -total * inverse[j, j]
+            inverse[j, i] = 0.0
+        for k in range(j):
+            multiple = triangle[k, j] * inverse[j, j]
+            for i in range(k + 1):
+                inverse[j, i] -= multiple * inverse[k, i]
 
 
-@kernel
+@reduction_kernel
 def leverage_of(X: Floats, row: int, centres: Floats, whitener: Floats) -> float:
     """Return the leverage of a row, given the `invert` of a subset's triangle."""
     leverage = 0.0

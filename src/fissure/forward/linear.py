@@ -10,26 +10,21 @@ import numpy as np
 from fissure import limits
 from fissure.distributions.envelopes import Law, RegressionLaw, consistency_factor
 from fissure.errors import DataError
-from fissure.forward.factor import Factor, centres_of, new_factor
+from fissure.forward.clumps import Appeal, with_equal_rows
+from fissure.forward.factor import centres_of, new_factor
 from fissure.forward.linear_start import robust_start
-from fissure.forward.linear_steps import advance_linear, new_stepper
-from fissure.forward.loop import run_search
+from fissure.forward.linear_walk import walk_linear
 from fissure.forward.options import SearchOptions
-from fissure.forward.records import Flag, Path, Setup, Verdict
+from fissure.forward.records import Flag, Setup, Verdict
 from fissure.forward.replay import Fits, fits_along, sums_along
-from fissure.forward.rounding import find_grid, may_explain, unrounded
 from fissure.forward.subsets import require_full_rank, require_usable_start
 from fissure.forward.trace import Trace
 from fissure.forward.verdict import discounted, judge
 from fissure.models.base import Fit, ModelData
-from fissure.models.least_squares import least_squares, linear_predictor
+from fissure.models.least_squares import linear_predictor
 from fissure.models.linear import Linear
 from fissure.runtime.arrays import Bools, Floats, Ints
 
-_TIE = 1e-9  # of the response's spread
-_TIE_IN_NOISE = 1e-6  # of the residuals' spread
-_ROUNDING = 64 * np.finfo(float).eps
-_PROBED_ROWS = 2_000
 _QUICK_SUBSETS = 300
 _LARGEST, _SMALLEST = 1e140, 1e-140  # beyond these, squares overflow or lose their digits
 
@@ -129,7 +124,22 @@ class LinearTrace(Trace):
         """Apply the outlier rule at a level of false alarms of 1% or less."""
         verdict = self._judged(level, monitor_from)
         if len(verdict.outliers) and self.setup.options.calibrate:
-            verdict = self._allowing_for_rounding(verdict, level)
+            setup = replace(self.setup, start=None)
+
+            def judge_again(X: Floats, y: Floats) -> Verdict:
+                again = search_linear(X, y, self.names, setup, checked=True)
+                in_proportion = verdict.monitor_from * len(y) // len(self.y)
+                return again._judged(level, max(in_proportion, (len(y) + len(self.names) + 1) // 2))
+
+            verdict = Appeal(
+                X=self.X,
+                y=self.y,
+                path=self.path,
+                tolerance=self.tolerance,
+                seed=setup.seed,
+                verdict=verdict,
+                judge=judge_again,
+            ).decision()
         return replace(verdict, outliers=self.with_twins(verdict.outliers))
 
     def _judged(self, level: float, monitor_from: int | None) -> Verdict:
@@ -139,37 +149,8 @@ class LinearTrace(Trace):
         first = monitor_from or self.monitor_from
         return judge(self.path, statistic, self.law, options, first, level=level)
 
-    def _allowing_for_rounding(self, verdict: Verdict, level: float) -> Verdict:
-        """Count the outliers again with the response unrounded, if rounding may be their cause."""
-        if (grid := find_grid(self.y)) is None:
-            return verdict
-        clean = self.path.inside(verdict.clean_size)
-        fit = least_squares(self.X, self.y, clean.astype(float))
-        means = linear_predictor(self.X, fit.coefficients)
-        if not may_explain(grid, self.y - means, clean, self.tolerance):
-            return verdict
-        y = unrounded(self.X, grid, means, np.random.default_rng([self.setup.seed, 1]))
-        again = search_linear(self.X, y, self.names, replace(self.setup, start=None), checked=True)
-        second = again._judged(level, verdict.monitor_from)
-        if second.clean_size < verdict.clean_size:
-            return verdict
-        # Of equal rows that the second search parts, none is declared.
-        inside = self.with_twins(np.flatnonzero(self.path.inside(second.clean_size)))
-        outliers = np.setdiff1d(np.arange(len(y)), inside, assume_unique=True)
-        outcome = "withdrawn" if len(second.outliers) and not len(outliers) else second.outcome
-        size = len(y) - len(outliers)
-        return replace(
-            second, outcome=outcome, outliers=outliers, clean_size=size, rounding=grid.step
-        )
-
     def with_twins(self, outliers: Ints) -> Ints:
-        """Add any row that equals an outlier in x and y, and that only a tie has kept inside."""
-        suspects = np.flatnonzero(np.isin(self.y, self.y[outliers]))
-        if len(suspects) == len(outliers):
-            return outliers
-        rows = np.column_stack([self.X[suspects], self.y[suspects]]) + 0.0
-        kinds = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_inverse=True)[1]
-        return suspects[np.isin(kinds, kinds[np.isin(suspects, outliers)])]
+        return with_equal_rows(outliers, self.X, self.y)
 
 
 def search_linear(
@@ -191,13 +172,7 @@ def search_linear(
     if setup.start is not None:
         require_usable_start(factor.X, setup.start)
     start = robust_start(factor, setup) if setup.start is None else setup.start
-    tolerance = _tolerance(factor, start)
-    stepper = new_stepper(factor, len(start), (until or n) - len(start) + 1)
-    walk = run_search(stepper, start, n, tolerance, entry=advance_linear, until=until)
-    path = Path(n_rows=n, moves=walk.moves, ends=walk.ends)
-    s, statistic, largest = stepper.scales, walk.nearest, walk.farthest
-    del walk, stepper
-
+    path, s, statistic, largest, tolerance = walk_linear(factor, start, until)
     flags = np.where(np.isnan(s), np.int8(Flag.RANK_DEFICIENT), np.int8(Flag.NONE))
     s[0] = s[0] if path.first > p else np.nan
     s /= np.sqrt(path.steps - p)
@@ -248,23 +223,3 @@ def check_size(name: str, values: Floats) -> None:
             f"{name} reaches {size:g}, whose square cannot be computed with. Rescale it, or mark "
             "such values as missing."
         )
-
-
-def _tolerance(factor: Factor, start: Ints) -> float:
-    """Return the distance within which residuals are tied, and below which they are zero.
-
-    It is a billionth of the response's spread, unless the model explains so much that this would
-    be felt among the residuals.
-    """
-    centres, stride = factor.centres, 1 + len(factor.y) // _PROBED_ROWS
-    X, y = factor.X[::stride], factor.y[::stride]
-    design = factor.X[start] - centres[:-1]
-    scales = np.abs(design).max(axis=0, initial=0.0)
-    b = np.linalg.lstsq(design / scales, factor.y[start] - centres[-1])[0] / scales
-    centred = y - centres[-1]
-    sizes = np.abs([centred, centred - (X - centres[:-1]) @ b, np.abs(y) + np.abs(X) @ np.abs(b)])
-    spread, noise, magnitude = np.partition(sizes, 3 * len(y) // 4)[:, 3 * len(y) // 4]
-    rounding = _ROUNDING * magnitude
-    if noise > _TIE * spread / 1000 + rounding:
-        return min(max(_TIE * spread, rounding), max(_TIE_IN_NOISE * noise, rounding / 16))
-    return max(_TIE * (spread or np.abs(centred).mean()), rounding)

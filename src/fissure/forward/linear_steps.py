@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fissure.forward.bands import plain_extremes
 from fissure.forward.factor import Factor, invert, leading_rank, leverage_of, solve, update
 from fissure.forward.loop import N_ANCHORS, Walk, advance
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import kernel
 
 _GROWTH = 3.0  # an anchor holds until some leverage may have grown by this factor
+_LOOSENESS = 1.3
 _MOST_WEAR = 1e100
 _PINNED = 1e-9  # a row whose leverage is this near 1 has no studentised residual
 
@@ -34,6 +36,7 @@ class LinearStepper(NamedTuple):
     anchor_roots: Floats
     anchor_wear: Floats  # the wear at which no leverage was above its value at the anchor
     anchor_units: Floats  # the leverage of a typical row
+    anchor_ages: Floats  # wear / unit when the leverages of the band were last worked out
     n_start: int
 
     def refit(self, step: int, moves: Ints, inside: Bools) -> None:
@@ -54,7 +57,7 @@ class LinearStepper(NamedTuple):
             for row in range(inside.size):
                 self.leverage_bounds[row] = np.inf
             for anchor in range(N_ANCHORS):
-                self.anchor_wear[anchor] = 0.0
+                self.anchor_wear[anchor] = self.anchor_ages[anchor] = 0.0
 
     def measure(self, rows: Ints, values: Floats) -> None:
         X, y, centres, b = self.factor.X, self.factor.y, self.factor.centres, self.coefficients
@@ -70,7 +73,8 @@ class LinearStepper(NamedTuple):
         if np.isnan(self.scales[self.step[0]]):
             return np.nan, np.nan
         wear, bounds = self.wear[0], self.leverage_bounds
-        nearest, farthest = np.inf, 0.0
+        nearest, farthest = plain_extremes(rows, values, inside)
+        nearest, farthest = nearest**2, max(farthest, 0.0) ** 2
         for at in range(rows.size):
             row, square = np.uint32(rows[at]), values[at] ** 2
             most = wear * bounds[row]
@@ -90,9 +94,14 @@ class LinearStepper(NamedTuple):
     def anchor(
         self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
     ) -> None:
-        p = self.coefficients.size
+        p, wear = self.coefficients.size, self.wear[0]
         unit = max(p, 1) / max(self.n_start + self.step[0], 1)
-        self.anchor_units[anchor], self.anchor_wear[anchor] = unit, self.wear[0]
+        self.anchor_units[anchor], self.anchor_wear[anchor] = unit, wear
+        # A bound on a leverage does as well as the leverage, while the two are still close.
+        stale = not wear / unit < _LOOSENESS * self.anchor_ages[anchor - 1]
+        if stale:
+            self.anchor_ages[anchor - 1] = wear / unit
+        self.anchor_ages[anchor] = self.anchor_ages[anchor - 1]
         for j in range(p):
             self.anchor_coefficients[anchor, j] = self.coefficients[j]
             for k in range(j, p):
@@ -100,8 +109,10 @@ class LinearStepper(NamedTuple):
         self.measure(rows, values)
         for at in range(rows.size):
             row = np.uint32(rows[at])
-            leverage = leverage_of(self.factor.X, row, self.factor.centres, self.whitener)
-            self.leverage_bounds[row] = leverage / self.wear[0]
+            leverage = wear * self.leverage_bounds[row]
+            if stale:
+                leverage = leverage_of(self.factor.X, row, self.factor.centres, self.whitener)
+                self.leverage_bounds[row] = leverage / wear
             spread = 1 - _GROWTH * leverage if inside[row] else 1 + _GROWTH * leverage
             values[at] /= np.sqrt(spread)  # NaN, which is no bound, if the leverage may reach 1
             sensitivities[at] = np.sqrt(leverage / (unit * spread))
@@ -140,6 +151,7 @@ def new_stepper(factor: Factor, n_start: int, n_steps: int) -> LinearStepper:
         anchor_roots=np.zeros((N_ANCHORS, p, p)),
         anchor_wear=np.zeros(N_ANCHORS),
         anchor_units=np.zeros(N_ANCHORS),
+        anchor_ages=np.zeros(N_ANCHORS),
         n_start=n_start,
     )
 

@@ -29,7 +29,7 @@ class SearchOptions:
         bonferroni: A level such as 0.99. The clean rows then end where the monitored statistic
             first passes a Bonferroni bound, and the envelopes are not used.
         calibrate: Correct the rule where the envelopes raise too many false alarms: with few rows
-            for each coefficient or variable, and with a coarsely rounded response.
+            for each coefficient or variable, with copied rows, and with a rounded response.
         n_simulations: The searches simulated for a verdict that needs calibration.
         balanced: For a binary response, keep the share of ones in each subset as in the data.
     """

@@ -116,6 +116,7 @@ class Verdict:
         threshold: The `evidence` that makes a signal, where simulation set it.
         rounding: The step to which the response is rounded, if that may have made a signal. The
             signals here are then those of a search in which the rounding was undone at random.
+        n_distinct: The number of distinct rows, if copies made a signal and only they were judged.
     """
 
     outcome: Literal["clean", "outliers", "withdrawn", "unsupported", "untested"]
@@ -129,6 +130,7 @@ class Verdict:
     early_signal: int | None = None
     threshold: float | None = None
     rounding: float | None = None
+    n_distinct: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -57,14 +57,17 @@ def discounted(statistic: Floats, path: Path, n_coefficients: int) -> Floats:
 
     The search picks a subset that fits too well, the more so with many coefficients and many rows
     left to pick from. The envelopes do not know this, so r(m) gives up some normal scores. The
-    constants are fitted to simulated clean samples of 12 to 400 rows and 2 to 50 coefficients.
+    constants are fitted to simulated clean samples with 2 to 100 coefficients.
     """
-    n, p, spare = path.n_rows, n_coefficients, n_coefficients - 3
-    m = np.arange(max(path.first, p + 1, n // 4), min(n - 1, p + 16 * spare))
+    n, p = path.n_rows, n_coefficients
+    m = np.arange(max(path.first, p + 1, n // 4), min(n - 1, max(17 * p, p**4)))
+    bias = 0.6 * p ** (2 / 3) / m ** (1 / 6) - 0.75
+    spread = 5.5 * (np.sqrt(max(p - 3, 0) / (m - p)) - 0.25)
+    left = np.minimum((n - 1 - m) / max(n - 1 - (n + p + 1) // 2, 1), 1)
+    scores = np.maximum(bias, spread) * np.sqrt(left)
+    m, scores = m[scores > 0], scores[scores > 0]
     if not len(m):
         return statistic
-    left = np.minimum((n - 1 - m) / max(n - 1 - (n + p + 1) // 2, 1), 1)
-    scores = 5.5 * (np.sqrt(spare / (m - p)) - 1 / 4) * np.sqrt(left)
     law, shrunk = RegressionLaw(p), statistic.copy()
     two_scores = law.quantiles(0.99999, m, n) / law.quantiles(0.99, m, n)
     shrunk[m - path.first] /= two_scores ** (scores / 2)

@@ -88,6 +88,11 @@ def evidence(trace: Trace) -> list[str]:
         "signals, so the rule was applied with that rounding undone at random."
     )
     sentences = [rounding] * (verdict.rounding is not None)
+    if verdict.n_distinct is not None:
+        return [
+            "Many rows are copies of others, which makes false signals, so the rule was applied "
+            f"to the {count(verdict.n_distinct)} distinct rows."
+        ]
     if verdict.first_signal is None:
         return sentences
     statistic = trace.statistic_name.replace("min_", "minimum ").replace("_", " ")

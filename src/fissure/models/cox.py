@@ -286,7 +286,7 @@ class _Contrast:
             rows.integrals, rows.expected, np.zeros_like(rows.integrals), where=rows.expected > 0
         )
         terms = Terms.of_one(losses, np.zeros(len(data)), rows.expected)
-        return Local([design], terms, data.weights * data.y[:, 1], rows.gradients)
+        return Local([design], terms, data.weights * data.y[:, 1], data.y[:, 1], rows.gradients)
 
 
 def _with_nuisances(hazard: Hazard) -> Hazard:

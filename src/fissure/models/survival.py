@@ -12,6 +12,7 @@ from fissure.errors import FitError
 from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.least_squares import linear_predictor
 from fissure.models.regression import responses
+from fissure.models.regression.bounds import Guarantee
 from fissure.models.regression.model import Estimates, Regression
 from fissure.models.regression.search import Optimum
 from fissure.models.regression.terms import CONSTANT, Basis, Terms, constant_design
@@ -166,8 +167,12 @@ class Survival(Regression):
         rate = 1.0 + predictors[1]
         return np.array([rate * slopes[0], -rate * slopes[1] - predictors[0] * slopes[0]])
 
-    def leeway(self, data: ModelData, terms: Terms) -> Floats:
-        return data.weights * (data.y[:, 1] + 1e-3)
+    @property
+    def guarantee(self) -> Guarantee:
+        return Guarantee() if self._has_scale else Guarantee(tilt=1.0)  # the loss is Poisson's
+
+    def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
+        return data.weights * (data.y[:, 1] + 1e-3), data.y[:, 1]
 
     def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
         u = np.log(data.y[:, 0]) - data.offset

@@ -2,14 +2,15 @@
 
 With the step s = H⁻¹g and the decrement λ² = g′s, Newton's method expects to gain λ²/2.
 
-Proved. For the logistic, multinomial and Poisson losses, tilting each fitted mean by the factor
+Proved. For the logistic and multinomial losses, and those of Poisson form, tilting each fitted mean by the factor
 1 − cᵢzᵢ′s gives a point of the dual problem, where H = Σ cᵢhᵢzᵢzᵢ′ for any 0 ≤ cᵢ ≤ 1. If no tilt
 exceeds ν < 1, weak duality limits the gain to λ²((1 − ν)·log(1 − ν) + ν)/ν². Here cᵢ shrinks the
 rows that lie far out, and is 0 for those added since H was last factorised.
 
-Tested. Any other loss is allowed the gain λ²/(1 − ρ), with ρ² = λ²/leeway, which is at least twice
-what Newton's method expects. An exponential loss can gain twice; the logarithm of a scale can gain
-without limit as ρ nears 1.
+Tested. Any other loss is allowed the gain λ²/(1 − ρ), at least twice what Newton's method expects:
+an exponential loss can gain twice, and the logarithm of a scale without limit as ρ nears 1. Here ρ
+measures the step against the rows' leeway, and a long step gives no bound. Rows with few cases for
+each parameter may be fitted almost perfectly somewhere far away, so they are allowed more.
 """
 
 import math
@@ -26,7 +27,8 @@ _FAR_OUT = 1.5  # times the root mean square length of a whitened row
 _STALE = 1.03  # a factor serves until the rows have grown by this much
 _NULL = 1e-9  # a pivot or gradient this small, relative to the rest, is zero
 _MOST_RHO = 0.8
-_LOSS, _LEEWAY, _GRADIENT = range(3)  # places in a row of sums; the Hessian follows the gradient
+_FEW_CASES = 3.0  # for each parameter
+_LOSS, _LEEWAY, _CASES, _GRADIENT = range(4)  # places in a row of sums; the Hessian comes last
 
 
 class Guarantee(NamedTuple):
@@ -36,13 +38,19 @@ class Guarantee(NamedTuple):
     tilt: float = -1.0  # a tilt is at most this times |z|·|s|; negative if the bound is not proved
     n_nuisances: int = 0  # coordinates that `Local` has beyond those of the parameters
 
+    @property
+    def needs_nearest(self) -> bool:
+        """Whether a set's bound is believed only from the optimum that fits it best so far."""
+        return self.tilt < 0 and not self.n_nuisances
+
 
 class Local(NamedTuple):
     """Some rows at one optimum."""
 
     designs: Sequence[Floats]  # whitened, one for each predictor
     terms: Terms
-    leeway: Floats
+    leeway: Floats  # the Newton decrement that a row makes room for
+    cases: Floats  # 1 for a row that holds a fit in place, and down to 0 for one that does not
     gradients: Floats | None = None  # (n_coordinates, n_rows), if they are not slope times design
 
 
@@ -54,38 +62,45 @@ class Screen:
         self._places, self._size = spans(ranks), sum(ranks)
         self._predictor_of = np.repeat(np.arange(len(ranks)), ranks)
         self._radius = _FAR_OUT * math.sqrt(ranks[0])
-        self._reach = guarantee.tilt * self._radius
+        self._rule = _Rule(guarantee.tilt * self._radius, ranks[0])
 
     def sums(self, local: Local) -> Floats:
-        """Return the loss, leeway, gradient and Hessian of some rows, in one flat array."""
+        """Return the loss, leeway, cases, gradient and Hessian of some rows, in one flat array."""
         loss, gradient, hessian = summed(iter([(local.designs, self._shrunk(local))]), self._places)
         if local.gradients is not None:
             gradient = local.gradients.sum(axis=1)
-        return np.concatenate([[loss, local.leeway.sum()], gradient, hessian.ravel()])
+        return np.concatenate(
+            [[loss, local.leeway.sum(), local.cases.sum()], gradient, hessian.ravel()]
+        )
 
     def empty(self) -> Floats:
         """Return the sums of no rows."""
         return np.zeros(_GRADIENT + self._size * (self._size + 1))
 
     def running(self, sums: Floats, n_before: int, local: Local, ends: Ints) -> Floats:
-        """Add rows to `sums`, and return (2, n_ends): the bound and estimate after each end."""
+        """Add rows to `sums`, and return (3, n_ends): the bound, estimate and loss at each end."""
         losses, slopes, curvatures = self._shrunk(local)
         Z = np.concatenate(local.designs)
         gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
-        arrays = (Z, losses, gradients, curvatures, local.leeway)
+        arrays = (Z, losses, gradients, curvatures, local.leeway, local.cases)
         rows = _Rows(self._predictor_of, *map(plain, arrays))
-        return _running(sums, n_before, rows, ends, self._reach)
+        return _running(sums, n_before, rows, ends, self._rule)
 
     def each(self, sums: Floats) -> Floats:
-        """Return (2, n_sets): the bound and estimate for each row of `sums`."""
-        return _each(sums, self._size, self._reach)
+        """Return (3, n_sets): the bound, estimate and loss for each row of `sums`."""
+        return _each(sums, self._size, self._rule)
 
     def _shrunk(self, local: Local) -> Terms:
-        if self._reach <= 0:
+        if self._rule.reach <= 0:
             return local.terms
         lengths = np.sqrt(np.einsum("ji,ji->i", local.designs[0], local.designs[0]))
         shares = self._radius / np.maximum(lengths, self._radius)
         return local.terms._replace(curvatures=local.terms.curvatures * shares)
+
+
+class _Rule(NamedTuple):
+    reach: float  # the largest tilt for a step of length one; negative for the tested bound
+    n_first: int  # coordinates of the first predictor
 
 
 class _Rows(NamedTuple):
@@ -95,17 +110,19 @@ class _Rows(NamedTuple):
     gradients: Floats
     curvatures: Floats
     leeway: Floats
+    cases: Floats
 
 
 @kernel
-def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, reach: float) -> Floats:
-    predictor_of, Z, losses, gradients, curvatures, leeway = rows
+def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, rule: _Rule) -> Floats:
+    predictor_of, Z, losses, gradients, curvatures, leeway, cases = rows
     size = Z.shape[0]
-    found, factor, step = np.empty((2, ends.size)), np.empty((size, size)), np.empty(size)
+    found, factor, step = np.empty((3, ends.size)), np.empty((size, size)), np.empty(size)
     at, refresh_at, largest = 0, 0.0, 0.0
     for i in range(Z.shape[1]):
         sums[_LOSS] += losses[i]
         sums[_LEEWAY] += leeway[i]
+        sums[_CASES] += cases[i]
         for j in range(size):
             z, a, first = Z[j, i], predictor_of[j], _GRADIENT + size * (j + 1)
             sums[_GRADIENT + j] += gradients[j, i]
@@ -114,17 +131,19 @@ def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, reach: float)
         if at < ends.size and ends[at] == i + 1:
             if n_before + i >= refresh_at:
                 largest, refresh_at = _factorise(sums, factor), _STALE * (n_before + i)
-            found[0, at], found[1, at] = _bound(sums, factor, largest, reach, step)
+            found[0, at], found[1, at] = _bound(sums, factor, largest, rule, step)
+            found[2, at] = sums[_LOSS]
             at += 1
     return found
 
 
 @kernel
-def _each(sums: Floats, size: int, reach: float) -> Floats:
-    found, factor, step = np.empty((2, len(sums))), np.empty((size, size)), np.empty(size)
+def _each(sums: Floats, size: int, rule: _Rule) -> Floats:
+    found, factor, step = np.empty((3, len(sums))), np.empty((size, size)), np.empty(size)
     for i in range(len(sums)):
         largest = _factorise(sums[i], factor)
-        found[0, i], found[1, i] = _bound(sums[i], factor, largest, reach, step)
+        found[0, i], found[1, i] = _bound(sums[i], factor, largest, rule, step)
+        found[2, i] = sums[i, _LOSS]
     return found
 
 
@@ -156,7 +175,7 @@ def _factorise(sums: Floats, factor: Floats) -> float:
 
 @kernel
 def _bound(
-    sums: Floats, factor: Floats, largest: float, reach: float, step: Floats
+    sums: Floats, factor: Floats, largest: float, rule: _Rule, step: Floats
 ) -> tuple[float, float]:
     """Return a lower bound on the least loss and an estimate, or −∞ and ∞ if there are none."""
     size, loss, leeway = len(factor), sums[_LOSS], sums[_LEEWAY]
@@ -171,17 +190,22 @@ def _bound(
             unexplained += rest**2
     if not (unexplained <= _NULL**2 * largest * (abs(loss) + leeway) and decrement < math.inf):
         return -math.inf, math.inf
-    estimate = loss - decrement / 2
-    if reach < 0.0:
-        rho = math.sqrt(decrement / leeway) if decrement > 0.0 else 0.0
-        return (loss - decrement / (1.0 - rho) if rho < _MOST_RHO else -math.inf), estimate
-    squared_length = 0.0
+    estimate, squared_length, squared_slopes = loss - decrement / 2, 0.0, 0.0
     for j in range(size - 1, -1, -1):
         rest = step[j]
         for k in range(j + 1, size):
             rest -= factor[k, j] * step[k]
         step[j] = rest * factor[j, j]
         squared_length += step[j] ** 2
-    nu = reach * math.sqrt(squared_length)
-    # The series of ((1 − ν)·log(1 − ν) + ν)/ν² is 1/2 + ν/6 + ν²/12 + ..., and sums to 1 at ν = 1.
-    return (loss - decrement * (0.5 + nu / 6 + nu * nu / 3) if nu < 1.0 else -math.inf), estimate
+        squared_slopes += step[j] ** 2 * (0 < j < rule.n_first)
+    if rule.reach >= 0.0:
+        nu = rule.reach * math.sqrt(squared_length)
+        # ((1 − ν)·log(1 − ν) + ν)/ν² is 1/2 + ν/6 + ν²/12 + ..., whose coefficients sum to 1.
+        return (loss - decrement * (0.5 + nu / 6 + nu * nu / 3) if nu < 1 else -math.inf), estimate
+    # A slope that few rows determine can move far on a small decrement.
+    movement = max(decrement, squared_slopes * sums[_GRADIENT + size])
+    rho = math.sqrt(movement / leeway) if movement > 0.0 else 0.0
+    overfitting = 3.0 * leeway * min(1.0, _FEW_CASES * size / sums[_CASES]) ** 4
+    return (
+        loss - decrement / (1.0 - rho) - overfitting if rho < _MOST_RHO else -math.inf
+    ), estimate

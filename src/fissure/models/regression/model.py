@@ -115,9 +115,9 @@ class Regression(Screening):
         """What the split search may assume about the loss."""
         return Guarantee()
 
-    def leeway(self, data: ModelData, terms: Terms) -> Floats:
-        """Return how far each row lets a Newton decrement grow before it stops being a guide."""
-        return data.weights
+    def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
+        """Return each row's leeway and cases, as `Local` describes them."""
+        return data.weights, np.ones(len(data))
 
     def masses(self, data: ModelData) -> Floats:
         """Return what each row adds to the `mass` that `objective` takes."""
@@ -163,7 +163,7 @@ class Regression(Screening):
     def local(self, data: ModelData, optimum: Optimum) -> Local:
         """Return the terms of any rows at an optimum, for the split search."""
         terms = self.terms(data, self.predictors(data, optimum.parameters))
-        return Local(_whitened(self, data, optimum.bases), terms, self.leeway(data, terms))
+        return Local(_whitened(self, data, optimum.bases), terms, *self.support(data, terms))
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         estimated, parameters = ~np.isnan(fit.coefficients), self.parameters(fit)

@@ -83,17 +83,20 @@ class _Children(ABC):
         self.lower = np.full(len(masses), node.least_loss)
         self.estimate = np.full(len(masses), np.inf)
         self.doubt = np.full(len(masses), np.inf)  # about the estimate; −1 once refitted
+        # The least loss at any optimum, kept only if the bounds depend on it.
+        self.upper = self.estimate.copy() if node.model.guarantee.needs_nearest else None
 
     def tighten(self, places: slice | Ints, found: Floats, slack: float) -> None:
         """Take in what one expansion says. The estimate that is least in doubt is kept."""
-        lower, estimate = found[0] - slack, found[1]
-        doubt, known = estimate - lower, self.doubt[places]
-        self.lower[places] = np.where(
-            known < 0, self.lower[places], np.fmax(self.lower[places], lower)
-        )
-        better = (doubt < known) | ((known == np.inf) & (estimate < np.inf))
+        lower, estimate, known = found[0] - slack, found[1], self.doubt[places]
+        doubt, usable = estimate - lower, known >= 0
+        if self.upper is not None:
+            usable &= found[2] < self.upper[places]
+            self.upper[places] = np.fmin(self.upper[places], found[2])
+        self.lower[places] = np.fmax(self.lower[places], np.where(usable, lower, np.nan))
+        better = usable & ((doubt < known) | ((known == np.inf) & (estimate < np.inf)))
         self.estimate[places] = np.where(better, estimate, self.estimate[places])
-        self.doubt[places] = np.fmin(doubt, known)
+        self.doubt[places] = np.fmin(np.where(usable, doubt, np.nan), known)
 
     def settle(self, place: int, optimum: Optimum | None) -> None:
         """Record a refit. A child that cannot be fitted has an infinite loss."""
@@ -104,6 +107,7 @@ class _Children(ABC):
         """Forget the other candidates."""
         self.masses, self.lower = self.masses[places], self.lower[places]
         self.estimate, self.doubt = self.estimate[places], self.doubt[places]
+        self.upper = None if self.upper is None else self.upper[places]
 
     @abstractmethod
     def refine(self, place: int, *, exactly: bool) -> bool:
@@ -196,7 +200,7 @@ class _Ends(_Children):
         node, places = self.node, self._between(smaller, larger)
         if (self.doubt[places] >= 0).any():
             sizes = self._sizes[places][self._inward]
-            found, first = np.empty((2, len(sizes))), int(sizes[0]) - 1
+            found, first = np.empty((3, len(sizes))), int(sizes[0]) - 1
             first *= first > 500  # a short head is not worth a pass of its own
             sums = node.sums(self._data, 0, first, optimum)
             for rows in chunks(first, int(sizes[-1])):

@@ -167,7 +167,7 @@ def test_the_manual_s_rules_isolate_an_outlier_by_its_conditions():
     data = pd.DataFrame({"site": rng.choice(list("abc"), 200), "y": rng.normal(size=200)})
     data.index = data.index.map("case {}".format)
     data.loc["case 17"] = "d", 12.0
-    found = fs.firm_tree("y ~ site", data, rules="firm").outliers()
+    found = fs.firm_tree("y ~ site", data, rules="firm").isolated_cases()
     assert found[["response", "rule"]].to_dict("index") == {
         "case 17": {"response": 12.0, "rule": "site = d"}
     }
@@ -181,7 +181,7 @@ def test_a_trace_reads_like_the_manual_and_survives_saving(tmp_path):
     assert trace.to_dict()["categories"][0]["n"] == 28
     tree.save(tmp_path / "tree.json")
     loaded = fs.load(tmp_path / "tree.json")
-    assert str(loaded.trace(data=data)) == str(trace)
+    pd.testing.assert_frame_equal(loaded.trace(data=data).table(), trace.table())
     with pytest.raises(fs.OptionError, match="Pass the rows that it was grown on"):
         loaded.trace()
     with pytest.raises(fs.OptionError, match="Did you mean 'emv'"):

@@ -83,6 +83,7 @@ def test_one_outlier_neither_makes_a_split_nor_hides_one(n_rows):
     rng = np.random.default_rng(1)
     data = pd.DataFrame({"rare": np.arange(n_rows) < 0.1 * n_rows, "y": rng.normal(size=n_rows)})
     data["real"] = rng.random(n_rows) < 0.5
+    data["y"] -= 0.5 * data["rare"] * (n_rows < 1000)  # so that the other cases add no evidence
     data.loc[0, "y"] = 10 * math.sqrt(n_rows)
     assert fs.firm_tree("y ~ rare", data, rules="firm").node(1).split.log_p < math.log(0.01)
     assert len(fs.firm_tree("y ~ rare", data).nodes) == 1

@@ -1,4 +1,4 @@
-"""Redraw the manual's pictures by running the gallery's own examples: `python docs/draw_gallery.py`.
+"""Redraw the manual's pictures from the gallery's own examples: `python docs/draw_gallery.py`.
 
 An example that is followed by a picture must end with the expression that draws it.
 """

@@ -1,5 +1,7 @@
 """The leaf panels of grown trees, and the picture of a model tree's test."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +57,18 @@ def test_each_model_has_its_panels_and_a_loaded_tree_still_draws(
     tree.save(tmp_path / "tree.json")
     text = assert_legible(fs.load(tmp_path / "tree.json").plot(orientation="horizontal"))
     assert all(f"n = {leaf.n:,}" in text for leaf in tree.leaves)
+
+
+def test_a_model_that_cannot_predict_shows_a_coefficient():
+    def least_squares(y, X, weights, offset, start):
+        coefficients = np.linalg.lstsq(X, y)[0]
+        errors = y - X @ coefficients
+        scores = X * errors[:, np.newaxis]
+        return SimpleNamespace(coefficients=coefficients, objective=errors @ errors, scores=scores)
+
+    model = fs.models.Custom(least_squares)
+    tree = fs.model_tree("log_subs ~ log_citeprice | age", read("journals"), model=model)
+    assert "estimate from all cases" in assert_legible(tree.plot())
 
 
 def test_a_panel_has_a_dot_for_each_row_and_the_leafs_own_line(journals):

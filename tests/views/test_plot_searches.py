@@ -148,6 +148,28 @@ def test_links_are_drawn_side_by_side_on_shared_axes(regression):
         fs.plot_links(list(searches.values()))
 
 
+def test_random_starts_mark_each_groups_peak(tmp_path):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(140, 2)) + 9 * (np.arange(140) < 60)[:, np.newaxis]
+    result = fs.cluster_search("~ .", pd.DataFrame(values, columns=AWKWARD[:2]), n_starts=40)
+    figure = result.plot()
+    assert "group 1: 80 rows group 2: 60 rows" in assert_legible(figure)
+    marked = [line.get_xdata()[0] for line in figure.axes[0].lines if line.get_marker() != "None"]
+    assert marked == [80, 60]
+    assert "2 groups in 140 rows" in assert_legible(result.plot("scatter"))
+    result.report(tmp_path / "groups.html")
+    assert "2 groups, of 80 and 60 rows" in (tmp_path / "groups.html").read_text("utf-8")
+
+
+def test_each_variable_has_a_fan(tmp_path):
+    values = np.exp(np.random.default_rng(0).normal(size=(70, 3)))
+    result = fs.multivariate_fan_search("~ .", pd.DataFrame(values, columns=AWKWARD[:3]))
+    assert assert_legible(result.plot()).count("λ = −0.5") == 3
+    assert "Estimates of λ" in assert_legible(result.plot("estimates"))
+    result.report(tmp_path / "powers.html")
+    assert "Transform to" in (tmp_path / "powers.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

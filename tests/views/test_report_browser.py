@@ -75,6 +75,14 @@ def test_a_click_shows_a_node_and_a_fold_hides_its_branch(browser, report, n_lea
         assert details(page).startswith(f"Node {hidden[-1].id}: ")
 
 
+def test_a_firm_nodes_details_hold_its_merge_trace(browser, report):
+    tree = fs.firm_tree("wage ~ occupation + union", pd.read_csv(ROOT / "data" / "cps1985.csv"))
+    with opened(browser, report(tree)) as page:
+        steps = page.locator("[data-detail]:visible table:has-text('Merging occupation') tbody tr")
+        assert steps.count() == len(tree.trace().steps)
+        assert "merge {office} with {sales}" in steps.first.inner_text()
+
+
 def test_the_keyboard_walks_folds_and_zooms_a_tree(browser, report):
     tree = made_tree(6)
     first, second = tree.nodes[0].children[:2]

@@ -14,7 +14,8 @@ from fissure.views.formats import count
 from fissure.views.plots.steps import draw_band, set_limits, settled, some_steps, step_axis, thinned
 from fissure.views.plots.style import INK, MUTED, ORANGE, RED, SKY, Key
 
-_LEVELS = (0.01, 0.5, 0.99, 0.9999)
+EXTREME_LEVEL = 0.9999
+_LEVELS = (0.01, 0.5, 0.99, EXTREME_LEVEL)
 _LOWEST_SCORE, _HIGHEST_SCORE = -6.0, 10.0
 
 
@@ -31,7 +32,7 @@ def draw_envelopes(
     lower, median, upper, extreme = curves.T
     key = draw_band(axes, at, lower, upper, "1% to 99% envelope")
     axes.plot(at, median, color=SKY, linewidth=0.8)
-    (line,) = axes.plot(at, extreme, color=ORANGE, linewidth=1, linestyle=(0, (4, 2)))
+    (line,) = axes.plot(at, extreme, color=ORANGE, linewidth=1, linestyle=(0, (4, 2)), zorder=2.1)
     return [*key, (line, "99.99%")], settled(at, curves[:, :3])
 
 

@@ -24,11 +24,10 @@ from fissure.views.plots.frames import (
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.panels import firm_colours, response_name
 from fissure.views.plots.sheet import Box, KeyEntry, Label, Sheet
-from fissure.views.plots.style import BLUE, GRID, INK, MARGIN, MUTED, RED, SMALL_SIZE, WASH
+from fissure.views.plots.style import BLUE, GRID, INK, MARGIN, MUTED, RED, SLATE, SMALL_SIZE, WASH
 
 _NAME_WIDTH, _STRIP_WIDTH, _FLOW_WIDTH, _GAP = 150.0, 130.0, 440.0, 12.0
 _NARROWEST_STEP, _WIDEST_STEP = 7.0, 42.0
-_LINE = "#8fa3b8"
 _MARKS = {
     "merge": KeyEntry("merged as the most alike", INK, "dot"),
     "merge_small": KeyEntry("merged as too small", MUTED, "dot", "s"),
@@ -120,7 +119,7 @@ def _draw_lines(sheet: Sheet, xs: Floats, levels: Floats, right: float) -> None:
     for y in np.unique(levels[-1]):
         points += [(xs[-1], y), (right, y)]
         codes += [Path.MOVETO, Path.LINETO]
-    sheet.path(Path(points, codes), edge=_LINE, linewidth=1.4)
+    sheet.path(Path(points, codes), edge=SLATE, linewidth=1.4)
 
 
 def _outcomes(

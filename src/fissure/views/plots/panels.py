@@ -18,7 +18,7 @@ from fissure.tree.records import Node, Training, TreeRecord
 from fissure.tree.routing import stopping_rows
 from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale
 from fissure.views.plots.lettering import text_width
-from fissure.views.plots.sheet import KeyEntry
+from fissure.views.plots.sheet import Box, KeyEntry
 from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE
 
 PANEL_WIDTH = 124.0
@@ -107,19 +107,33 @@ class ClassColours:
         return np.concatenate([kept, rest], axis=-1)[..., : len(self.colours)]
 
     def stack(self, frame: Frame, span: tuple[float, float], shares: Floats) -> None:
-        """Draw shares as one bar, with the figure in each part that has room for it."""
-        # Upright, the last class is at the foot, so that an event's share reads off the axis.
+        """Draw shares as one bar, with the figure in each part that has room for it.
+
+        Of two classes, only the second has a figure, and it starts at zero so as to read off the
+        axis.
+        """
         parts = list(zip(self.pooled(shares), self.colours, strict=True))
-        start = 0.0
-        for share, colour in parts if frame.lies else parts[::-1]:
-            if not share > 0:
-                continue
-            box = frame.bar(span, (start, start + share), colour)
-            start += share
+        is_binary = len(parts) == 2
+        parts = parts if frame.lies and not is_binary else parts[::-1]
+        ends = np.cumsum([0.0, *(share for share, _ in parts)])
+        boxes = [
+            frame.bar(span, (start, start + share), colour) if share > 0 else None
+            for (share, colour), start in zip(parts, ends, strict=False)
+        ]
+        for (share, colour), box in zip(parts[:1] if is_binary else parts, boxes, strict=False):
             text = whole_percent(share)
-            if box.height >= TICK_SIZE + 2 and box.width >= text_width(text, TICK_SIZE) + 2:
+            width, height = text_width(text, TICK_SIZE) + 2, TICK_SIZE + 2
+            if is_binary and not _holds(box, width, height) and (rest := boxes[1]):
+                beside = rest._replace(width=width + 2)
+                above = rest._replace(top=rest.bottom - height - 2, height=height + 2)
+                box, colour = beside if frame.lies else above, parts[1][1]
+            if box and _holds(box, width, height):
                 font = {"size": TICK_SIZE, "color": ink_on(colour)}
                 frame.sheet.text(box.centre, box.middle, text, "center", **font)
+
+
+def _holds(box: Box | None, width: float, height: float) -> bool:
+    return box is not None and box.width >= width and box.height >= height
 
 
 def whole_percent(share: float) -> str:

@@ -92,7 +92,7 @@ def _along_numbers(
     below.set_title("Each coefficient's part in it")
     below.set_ylabel("standardised\nsum of scores")
     below.set_xlabel(wrapped(variable.name, 420))
-    scale = numeric_scale([below.get_xlim()], is_date=variable.is_date, n_ticks=7)
+    scale = numeric_scale([x], is_date=variable.is_date, n_ticks=7)
     below.set_xticks(scale.ticks, scale.labels)
     below.set_xlim(scale.low, scale.high)
     return key

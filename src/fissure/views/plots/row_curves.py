@@ -14,13 +14,12 @@ from fissure.forward.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.plots.regressor import spread_sample
 from fissure.views.plots.steps import End, set_limits, settled, some_steps, step_axis
-from fissure.views.plots.style import BLUE, MUTED, RED, Key
+from fissure.views.plots.style import BLUE, MUTED, RED, SLATE, Key
 
 MOST_CURVES = 250  # with more rows, bands stand for the ordinary ones
 _EXTREME_CURVES, _OTHER_OUTLIERS, _HIGH_LEVERAGES = 25, 15, 8
 MANY_ROWS = 20_000  # beyond this, fewer steps are drawn, and bands come from a sample
 _MOST_LABELS, _LABELS_BY_SIZE = 20, 4
-_ORDINARY = "#8fa3b8"
 _BANDS = ((0.01, 0.99, "#e6e9ed", "98%"), (0.25, 0.75, "#c3cbd4", "half"))
 
 
@@ -85,13 +84,14 @@ def draw_row_curves(
     key = _draw_bands(axes, steps, rest) if len(others) else []
 
     chosen = np.isin(followed.rows, followed.highlighted)
-    colours = np.where(chosen, BLUE, np.where(clean[followed.rows], _ORDINARY, RED))
-    for at in np.argsort(colours != _ORDINARY, kind="stable"):
-        width, alpha = (0.6, 0.75) if colours[at] == _ORDINARY else (1.0 + 0.6 * chosen[at], 0.9)
+    colours = np.where(chosen, BLUE, np.where(clean[followed.rows], SLATE, RED))
+    thin = 0.6 if len(colours) > 30 else 1.1
+    for at in np.argsort(colours != SLATE, kind="stable"):
+        width, alpha = (thin, 0.75) if colours[at] == SLATE else (1.0 + 0.6 * chosen[at], 0.9)
         look = {"color": colours[at], "linewidth": width, "alpha": alpha}
         axes.add_line(Line2D(steps, curves[:, at], gid=f"unit-{followed.rows[at]}", **look))
     step_axis(axes, steps)
-    set_limits(axes, settled(steps, table))
+    set_limits(axes, settled(steps, table, 0.4))
 
     remote = np.flatnonzero(colours == RED)
     if by_size or not len(remote):
@@ -101,13 +101,13 @@ def draw_row_curves(
     ends = [
         End(curves[-1, at], str(record.source.labels[row]), ink, f"unit-{row}")
         for at, row in zip(named, followed.rows[named], strict=True)
-        for ink in [MUTED if colours[at] == _ORDINARY else colours[at]]
+        for ink in [MUTED if colours[at] == SLATE else colours[at]]
     ]
-    names = {RED: "outliers", BLUE: "highlighted", _ORDINARY: "other rows"}
+    names = {RED: "outliers", BLUE: "highlighted", SLATE: "other rows"}
     if len(set(colours)) == 1:
-        names |= {_ORDINARY: "rows"}
+        names |= {SLATE: "rows"}
     if not followed.is_everyone:
-        names |= {_ORDINARY: "extreme rows"}
+        names |= {SLATE: "extreme rows"}
         names |= {RED: "some outliers"} if (colours == RED).sum() < (~clean).sum() else {}
     lines: Key = [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours]
     return lines + key, ends

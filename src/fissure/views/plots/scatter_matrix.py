@@ -56,10 +56,10 @@ def scatter(
     is_plain = np.ones(len(clean), dtype=bool)
     is_plain[followed.rows] = False
     groups, plain = [], "rows" if clean.all() else "other rows"
-    for members, look in ((clean, (plain, MUTED)), (~clean, ("outliers", RED, "X", 5.0))):
+    for members, look in ((clean, (plain, MUTED)), (~clean, ("outliers", RED, "D", 3.6))):
         own = np.setdiff1d(followed.rows[members[followed.rows]], followed.highlighted)
         groups += [Dots(np.flatnonzero(members & is_plain), *look), Dots(own, *look, followed=True)]
-    groups.append(Dots(followed.highlighted, "highlighted", BLUE, "D", 5.0, followed=True))
+    groups.append(Dots(followed.highlighted, "highlighted", BLUE, "s", 4.6, followed=True))
     return scatter_matrix("The data", subtitle(record), record.source, columns, groups)
 
 

@@ -1,6 +1,6 @@
 """The pictures of one forward search. The keywords of each function are that kind's options."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,7 @@ from fissure.views.plots.style import BLUE, Key, add_key, subplots
 
 _MOST_TERMS = 9
 _WORDS = {
-    "min_deletion_residual": "minimum deletion residual",
     "min_distance": "minimum distance outside the subset",
-    "min_abs_residual_outside": "least absolute residual outside the subset",
     "s2": "s²",
     "r2": "R²",
     "pearson_dispersion": "Pearson dispersion",
@@ -46,7 +44,7 @@ LINK_BOUND, T_BOUND = 1.96, 2.576
 
 def words(name: str) -> str:
     """Return a monitored quantity's name as a reader would say it."""
-    return _WORDS.get(name, name.replace("_", " "))
+    return _WORDS.get(name, name.replace("min_", "minimum ").replace("_", " "))
 
 
 def capitalised(text: str) -> str:
@@ -77,9 +75,10 @@ def overview(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance above the monitored statistic."""
     trace, title = record.trace, f"Forward search: {record.source.title}"
     figure, (above, below) = subplots(title, subtitle(record), n_panels=2, size=(7.5, 5.6))
-    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), trace.residuals)
+    name, values_at = _plotted_residuals(trace)
+    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), values_at)
     label_ends(above, ends, 135)
-    above.set(title=capitalised(f"{words(trace.residual_name)}s"), xlabel="")
+    above.set(title=name, xlabel="")
     shade_outliers(above, trace)
     key += draw_statistic(below, trace, normal=False)
     below.set_title(capitalised(words(trace.statistic_name)))
@@ -99,9 +98,9 @@ def statistic(record: SearchRecord, *, normal: bool = False) -> Figure:
 def residuals(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance."""
     trace = record.trace
-    title = capitalised(f"{words(trace.residual_name)}s")
+    title, values_at = _plotted_residuals(trace)
     figure, (axes,) = subplots(title, subtitle(record), size=(7.5, 4.4))
-    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), trace.residuals)
+    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), values_at)
     label_ends(axes, ends, 230)
     add_key(figure, key + shade_outliers(axes, trace))
     return figure
@@ -160,6 +159,13 @@ def draw_link_test(axes: Axes, trace: Trace) -> Key:
     set_limits(axes, settled(steps, values), [-LINK_BOUND, LINK_BOUND])
     step_axis(axes, steps, n_ticks=5)
     return key + shade_outliers(axes, trace)
+
+
+def _plotted_residuals(trace: Trace) -> tuple[str, Callable[[int], Floats]]:
+    """Return a title and the rows' values. Unscaled, early distances would dwarf the rest."""
+    if trace.law.is_multivariate:
+        return "Scaled Mahalanobis distances", lambda m: trace.row_values(m)["scaled_distance"]
+    return capitalised(f"{words(trace.residual_name)}s"), trace.residuals
 
 
 def _named_curves(record: SearchRecord, title: str, names: Sequence[str]) -> Figure:

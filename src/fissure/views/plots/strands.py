@@ -73,7 +73,7 @@ def panel_plot(panel: Panel) -> Figure:
     at = some_steps(int(steps[0]), int(steps[-1]), 160)
     lower, upper = panel.band(at)
     name = "99% band" + " of the best model" * (panel.kind == "cp")
-    key = draw_band(axes, at, lower, upper, name)
+    key = draw_band(axes, at, lower, upper, name) if (upper > lower).any() else []
     for curve in rest:
         draw_curve(axes, curve.steps, curve.values, color=FAINT, linewidth=0.7)
     key += [(axes.lines[0], counted(len(rest), "more curve"))] if rest else []

@@ -31,7 +31,7 @@ BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 SKY, PURPLE, YELLOW = "#56b4e9", "#cc79a7", "#f0e442"
 PALETTE = (BLUE, ORANGE, GREEN, RED, SKY, PURPLE, YELLOW)
 INK, MUTED, FAINT, GRID, WASH = "#1d2733", "#5c6875", "#b4bec9", "#e4e8ed", "#f4f6f9"
-BAND = "#dcebf6"
+BAND, SLATE = "#dcebf6", "#8fa3b8"
 LUMA = (0.3, 0.59, 0.11)  # what red, green and blue add to a colour's brightness
 
 TITLE_SIZE, TEXT_SIZE, SMALL_SIZE = 12.0, 9.0, 8.0

@@ -1,6 +1,7 @@
 """The pictures of a tree, by kind. The keywords of each function here are that kind's options."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -51,7 +52,8 @@ def default_panels(
         if _can_draw(axis, tips):
             if "survival" in spec.model.prediction_kinds:
                 return survival_panels(tree, axis, tips)
-            return regression_panels(tree, axis, tips, rows=rows)
+            with suppress(OptionError):  # a custom model need not say how to predict
+                return regression_panels(tree, axis, tips, rows=rows)
     return coefficient_panels(tree, tips)
 
 

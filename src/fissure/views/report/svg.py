@@ -33,7 +33,7 @@ def inline_svg(figure: Figure, prefix: str) -> str:
         _share_style(group)
     _unwrap_groups(root)
     width = float(root.attrib["viewBox"].split()[2])
-    root.attrib = {"viewBox": root.attrib["viewBox"], "style": f"max-width: {width * 1.6:.0f}px"}
+    root.attrib = {"viewBox": root.attrib["viewBox"], "style": f"max-width: {width * 1.45:.0f}px"}
     return ElementTree.tostring(root, encoding="unicode")
 
 

@@ -108,7 +108,11 @@ for (const tree of document.querySelectorAll(".tree")) {
   const actions = {
     in: () => zoom(scale * 1.25),
     out: () => zoom(scale / 1.25),
-    fit: () => zoom(Math.min((viewport.clientWidth - 2) / width, 1.5)),
+    fit() {
+      // The whole height is shown too, unless that would make the labels too small to read.
+      const tall = (parseFloat(getComputedStyle(viewport).maxHeight) - 2) / height;
+      zoom(Math.min((viewport.clientWidth - 2) / width, tall >= 0.9 ? tall : 1.2, 1.5));
+    },
     unfold() {
       for (const node of list) node.folded = false;
       redraw();

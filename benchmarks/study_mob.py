@@ -35,12 +35,15 @@ def variables(rng: Generator, n: int, kind: str = "mixed") -> pd.DataFrame:
         columns = [rng.integers(count, size=n) for count in (2, 3, 5, 10, 40)]
     elif kind == "ordinal":
         columns = [factor(RARE_SHARES).as_ordered() for _ in VARIABLES]
-    elif kind != "numeric":
+    else:
         columns[2:] = rng.integers(6, size=n), factor([0.5, 0.5]), factor([0.25] * 4)
     frame = pd.DataFrame(dict(zip(VARIABLES, columns, strict=True)))
     if kind == "missing":
         frame = frame.mask(rng.random(frame.shape) < [0.3, 0.01, 0.1, 0.02, 0.1])
-    return frame.assign(x1=rng.normal(size=n), x2=rng.integers(2, size=n))
+    frame = frame.assign(x1=rng.normal(size=n), x2=rng.integers(2, size=n))
+    if kind == "correlated":  # with the regressor x1, which is z1 itself
+        frame[VARIABLES] = frame[["x1"]].to_numpy() + rng.normal(0, [0, 0.3, 0.5, 1, 2], (n, 5))
+    return frame
 
 
 def respond(model: str, rng: Generator, eta: Any, follow_up: Any) -> dict[str, Any]:
@@ -151,6 +154,7 @@ STUDIES = {
         "3,000 rows": Design(n=3000),
         "tied values, rows sorted by the response": Design(kind="tied"),
         "missing values": Design(kind="missing", options={"missing": "keep"}),
+        "variables correlated with a regressor": Design(kind="correlated"),
         "lognormal errors": Design(errors=_lognormal),
         "rare levels": Design(kind="rare"),
         "rare levels, lognormal errors": Design(kind="rare", errors=_lognormal),
@@ -185,6 +189,9 @@ STUDIES = {
         "the same, 3,000 rows, + 0.2": Design(n=3000, extra=_effect(0.2)),
         "effect + 0.6 in two of four levels": Design(extra=_effect(0.6, "z5 in [0, 1]")),
         "effect + 1 where z1 > 0.85": Design(extra=_effect(1.0, "z1 > 0.85")),
+        "effect + 0.6 where z1 > 0, which is a regressor": Design(
+            kind="correlated", extra=_effect(0.6, "z1 > 0")
+        ),
         "effect + 1.2, lognormal errors": Design(extra=_effect(1.2), errors=_lognormal),
         "the same in three of eight levels, some rare": Design(
             kind="rare", extra=_effect(1.2, "z5 in [1, 2, 4]"), errors=_lognormal
@@ -201,6 +208,7 @@ COLUMNS = {
     "tied, sorted": {"kind": "tied"},
     "missing": {"kind": "missing"},
     "rare levels": {"kind": "rare"},
+    "correlated": {"kind": "correlated"},
     "clusters": {"cluster_size": 5},
 }
 
@@ -222,6 +230,6 @@ def report(study: str, n_runs: int) -> str:
 
 
 if __name__ == "__main__":
-    usual_runs = {"hard": 1000, "models": 400, "treatment": 500, "power": 400}
+    usual_runs = {"hard": 1000, "models": 300, "treatment": 500, "power": 400}
     for name in sys.argv[1:2] or usual_runs:
         print(report(name, int(sys.argv[2]) if sys.argv[2:] else usual_runs[name]), flush=True)

@@ -9,8 +9,12 @@ import fissure as fs
 from benchmarks.harness import simulation_margin
 from benchmarks.study_mob import STUDIES
 from fissure.mob import resampling
+from fissure.mob.instability import Cells
+from fissure.mob.options import ModelTreeOptions
+from fissure.mob.refit import rows_of
+from fissure.mob.scores import information_proportions, standardized_scores
 from fissure.mob.statistics import BETWEEN_LEVELS, LARGEST_LENGTH, cell_statistics
-from tests.mob.samples import outline, p_values
+from tests.mob.samples import outline, p_values, subgroups
 
 N_RUNS = 120
 
@@ -32,6 +36,18 @@ def test_false_splits(study, name):
 def test_calibration_costs_little_power():
     calibrated, uncalibrated = STUDIES["power"]["effect + 0.6 where z1 > 0.5"].rates(N_RUNS)
     assert calibrated > uncalibrated - 0.05 > 0.5
+
+
+def test_information_by_cell_is_the_designs_cross_product():
+    rows = subgroups()
+    tree = fs.model_tree("y ~ x | age", rows, max_depth=0).record
+    model, node, fit = tree.specification.model, rows_of(tree, rows), tree.nodes[0].fit
+    scores = standardized_scores(model, node, fit, ModelTreeOptions())
+    high = (rows["x"] > 1).to_numpy()
+    cells = Cells(high.astype(np.int32), np.bincount(high).astype(float))
+    found = information_proportions(model, node, fit, scores, cells.sums)
+    X = node.data.X @ scores.transform
+    np.testing.assert_allclose(found[1], np.linalg.solve(X.T @ X, X[high].T @ X[high]), atol=1e-8)
 
 
 def test_a_treatment_test_does_not_depend_on_coding():

@@ -10,13 +10,13 @@ from fissure.data.encoding import Column
 from fissure.errors import FitError
 from fissure.mob.calibration import Calibration, Verdict
 from fissure.mob.contrast import log_p_of_difference
-from fissure.mob.instability import Evidence, Tester, adjusted, log_any_of
+from fissure.mob.instability import Cells, Evidence, Tester, adjusted, log_any_of
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Arranged, NodeRows
-from fissure.mob.scores import Scores, standardized_scores
+from fissure.mob.scores import Scores, information_proportions, standardized_scores
 from fissure.mob.splitting import Division, SplitSearch
 from fissure.models.base import Fit, NodeModel
-from fissure.runtime.arrays import Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.threads import thread_map
 from fissure.tree.records import Split, StopReason, VariableTest
 
@@ -211,6 +211,7 @@ class _Analysis:
                 log_level=log_level,
                 min_child_size=1 if self.options.multiway else self.options.min_child_size or 1,
                 spread_may_vary=not spread_is_fixed or self._tests_some_coefficients(),
+                proportions=self._proportions,
                 seed=(*self.seed, index, number),
                 n_threads=self.n_threads,
             ).verdict()
@@ -220,6 +221,10 @@ class _Analysis:
         ]
         best = min(verdicts)
         return Verdict(log_any_of(best.log_p, n_parts), best.resampled)
+
+    def _proportions(self, cells: Cells) -> Floats | None:
+        model, bud = self.problem.model, self.bud
+        return information_proportions(model, bud.rows, bud.fit, self.scores, cells.sums)
 
     def _fit_children(self, division: Division) -> list[tuple[NodeRows, Fit]] | None:
         def fitted(chosen: Ints) -> tuple[NodeRows, Fit]:

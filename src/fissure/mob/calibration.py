@@ -6,7 +6,7 @@ test's p-value is the largest that it gets. Each check is skipped if a bound set
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -49,6 +49,7 @@ class Calibration:
     log_level: float  # that this test's own p-value must reach
     min_child_size: int
     spread_may_vary: bool  # whether the scores' variance can change while the tested part does not
+    proportions: Callable[[Cells], Floats | None]  # see `information_proportions`
     seed: tuple[int, ...]
     n_threads: int
 
@@ -110,10 +111,16 @@ class Calibration:
         # No group can have more variance than the whole node.
         if self._survives(self._inflation * self.rows.size / self.test.smallest_size):
             return Verdict(self.test.log_p)
-        if not any(self._changes(columns()) for columns in self._signs_of_uneven_spread()):
+        design_changes = any(map(self._changes, self._design()))
+        if not (
+            design_changes or (self.spread_may_vary and self._changes(self._squared_lengths()))
+        ):
             return Verdict(self.test.log_p)
-        terms = per_root_case(self.scores, self.rows)
-        return self._resample(resampling.normal_multipliers(terms, self._coarse_cells), 1)
+        terms, cells = per_root_case(self.scores, self.rows), self._coarse_cells
+        if self.spread_may_vary:
+            proportions = self.proportions(cells) if design_changes else None
+            return self._resample(resampling.normal_multipliers(terms, cells, proportions), 1)
+        return self._resample(resampling.normal_multipliers(terms, cells, "covariance"), 1)
 
     def _by_clusters(self) -> Verdict:
         assert self.rows.clusters is not None
@@ -123,22 +130,19 @@ class Calibration:
             return Verdict(self.test.log_p)
         return self._resample(sampler, 2)
 
-    def _signs_of_uneven_spread(self) -> list[Callable[[], Floats]]:
-        """Return columns that change along the variable if the scores' covariance does."""
-        signs = [self._design_moments]
-        return [self._squared_lengths, *signs] if self.spread_may_vary else signs
-
     def _squared_lengths(self) -> Floats:
         squares = np.einsum("ij,ij->i", self.scores, self.scores)
         return (squares if self.rows.masses is None else squares / self.rows.masses**2)[:, None]
 
-    def _design_moments(self) -> Floats:
-        """Return the regressors, their leverage, the offset and any precision weights."""
+    def _design(self) -> Iterator[Floats]:
+        """Yield the regressors with their leverage, offset and weights, then what is unanswered."""
         data = self.rows.data
         X = data.X if data.X_precision is None else np.hstack([data.X, data.X_precision])
         whitened = X @ whitener_of(X * np.sqrt(data.weights)[:, np.newaxis])
         columns = [whitened, np.einsum("ij,ij->i", whitened, whitened), data.offset]
-        return np.column_stack(columns if data.weights_are_counts else [*columns, data.weights])
+        yield np.column_stack(columns if data.weights_are_counts else [*columns, data.weights])
+        if (unanswered := np.isnan(data.y)).any():
+            yield unanswered.astype(np.float64)
 
     def _changes(self, columns: Floats) -> bool:
         """Whether the means of some columns change along the variable, by the same test."""

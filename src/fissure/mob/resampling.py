@@ -5,12 +5,13 @@ None depends on the order of the rows, and frequency weights act as repeated row
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fissure.mob.instability import Cells
 from fissure.mob.statistics import shuffled_sums, thrown_sums
+from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MOST_DEALT_EXACTLY = 500  # cases
@@ -88,16 +89,28 @@ def _tickets(sizes: Floats) -> Ints:
     return np.repeat(np.arange(len(sizes), dtype=np.int32), np.diff(ends, prepend=0))
 
 
-def normal_multipliers(terms: Floats, cells: Cells) -> Sampler:
-    """Multiply each row of `terms` by a standard normal, which keeps each cell's own covariance."""
+def normal_multipliers(
+    terms: Floats, cells: Cells, proportions: Floats | Literal["covariance"] | None
+) -> Sampler:
+    """Multiply each row of `terms` by a standard normal, which keeps each cell's own covariance.
+
+    Estimating the coefficients takes the total out of the cells in `proportions` to their
+    information, which for some models is their covariance. Given None, the statistic's centring
+    does so by size, which is right if the design is the same in all cells.
+    """
     order = np.argsort(cells.of_row.astype(np.uint16), kind="stable")
     ends = np.bincount(cells.of_row, minlength=len(cells.sizes) + 1).cumsum()[:-1]
     parts = (terms.take(rows, axis=0) for rows in np.split(order, ends)[:-1])
-    roots = _symmetric_root(np.array([part.T @ part for part in parts]))
+    covariances = np.array([part.T @ part for part in parts])
+    roots = _symmetric_root(covariances)
+    if isinstance(proportions, str):
+        proportions = symmetric_inverse(covariances.sum(axis=0)) @ covariances
 
     def draw(generator: np.random.Generator, n_tables: int) -> Floats:
-        noise = generator.standard_normal((len(roots), n_tables, terms.shape[1]))
-        return np.ascontiguousarray((noise @ roots).transpose(1, 0, 2))
+        sums = generator.standard_normal((len(roots), n_tables, terms.shape[1])) @ roots
+        if proportions is not None:
+            sums -= sums.sum(axis=0) @ proportions
+        return np.ascontiguousarray(sums.transpose(1, 0, 2))
 
     return Sampler(draw, len(roots) * terms.shape[1])
 

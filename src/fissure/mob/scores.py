@@ -1,7 +1,8 @@
 """Standardise a node's scores, so that their sum over any share t of the rows has variance t."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fissure.models.base import Fit, NodeModel, symmetric_inverse
 from fissure.models.least_squares import solve_triangle, triangular_factor
 from fissure.runtime.arrays import Bools, Floats
 
+_STEP = 1e-3
 _NEGLIGIBLE = 1e-12  # a score's variance over its information, relative to the largest such ratio
 
 
@@ -21,6 +23,7 @@ class Scores:
 
     values: Floats
     names: tuple[str, ...]
+    transform: Floats | None  # from the model's scores, if every estimated coefficient is tested
 
 
 def standardized_scores(
@@ -62,8 +65,36 @@ def standardized_scores(
         left, singular_values, _ = np.linalg.svd(whitener[kept], full_matrices=False)
         whitener = np.zeros((len(names), len(left)))
         whitener[kept] = (left * singular_values) @ left.T
-    values = scores @ whitener.compress(tested[kept], axis=1)
-    return Scores(values, tuple(itertools.compress(names, kept & tested)))
+    transform = whitener.compress(tested[kept], axis=1)
+    is_whole = transform.shape[1] == np.count_nonzero(estimated)
+    names = tuple(itertools.compress(names, kept & tested))
+    return Scores(scores @ transform, names, transform if is_whole else None)
+
+
+def information_proportions(
+    model: NodeModel, rows: NodeRows, fit: Fit, scores: Scores, sums: Callable[[Floats], Floats]
+) -> Floats | None:
+    """Return H⁻¹ H_c for each cell that `sums` sums over, with H_c its information and H the total.
+
+    H_c is the change in the cell's sum of scores as the coefficients move. None means unknown.
+    """
+    if scores.transform is None or fit.covariance is None:
+        return None
+    estimated = ~np.isnan(fit.coefficients)
+    # Each step moves the sum of one column of standardised scores by about `_STEP`.
+    steps = _STEP * np.linalg.inv(scores.transform)
+    steps = steps @ symmetric_inverse(model.information(rows.data, fit))
+    base, changes = sums(scores.values), []
+    for step in steps:
+        moved = fit.coefficients.copy()
+        moved[estimated] += step
+        changed = np.ascontiguousarray(model.scores(rows.data, replace(fit, coefficients=moved)))
+        changes.append(sums(changed) @ scores.transform - base)
+    slopes = np.stack(changes, axis=1)
+    total = slopes.sum(axis=0)
+    if not np.isfinite(slopes).all() or np.linalg.svdvals(total).min() < _STEP / 100:
+        return None  # the scores do not follow the coefficients, as when the model refits for them
+    return np.linalg.solve(total, slopes)
 
 
 def whitener_of(terms: Floats, information: Floats | None = None) -> Floats:

@@ -167,7 +167,7 @@ class MultivariateNormal(ProfiledModel):
         n_columns, constant = data.y.shape[1], _log_precisions(data).sum()
         levels = scatter.no_moments(n_levels, n_columns)
         scatter.add_rows(levels, data.y - data.y[0], data.weights, codes.astype(np.int64))
-        sizes = np.bincount(codes, _masses(data), n_levels)
+        sizes = np.bincount(codes, _masses(data), n_levels).astype(np.float64)
 
         def child(groups: Bools) -> Floats:
             log_determinants = scatter.group_log_determinants(levels, np.ascontiguousarray(groups))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel, reduction_kernel
+from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
 
 COLLINEAR = 1e-10  # a column with no more than this share of its scatter to itself is singular
 
@@ -88,7 +88,7 @@ def log_determinant(scatter: Floats, factor: Floats) -> float:
     return total
 
 
-@kernel
+@inner_kernel
 def _merge(moments: Moments, target: int, mean: Floats, weight: float) -> None:
     weights, means, scatters = moments
     share = weight / (weights[target] + weight)

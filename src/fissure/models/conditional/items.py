@@ -201,14 +201,14 @@ class ItemResponseModel(ConditionalModel):
         estimable = np.count_nonzero(~np.isnan(deltas), axis=1) > 1
         deltas[~estimable] = np.nan
         if estimable.any():
-            deltas -= _difficulties(deltas)[estimable].mean() * np.arange(deltas.shape[1])
+            deltas -= _difficulties(deltas)[estimable].mean() * np.arange(varies.shape[1])
         return Description(self._notes(data.y, deltas, estimable), {"deltas": deltas})
 
     def _notes(self, y: Floats, deltas: Floats, estimable: Bools) -> list[str]:
         if not estimable.any():
             return ["No item can be estimated here: the totals all but determine the answers."]
         lost_items: dict[str, list[str]] = {}
-        for item in np.flatnonzero(~estimable):
+        for item in np.flatnonzero(~estimable).tolist():
             lost_items.setdefault(self._why_lost(item, y[:, item]), []).append(self.items[item])
         lost_categories = [
             f"{self.items[item]} = {self.levels[item][category]}"

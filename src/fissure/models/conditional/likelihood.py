@@ -8,6 +8,7 @@ import numpy as np
 
 from fissure.models.conditional.rows import Point, Rows, count_rows
 from fissure.models.conditional.symmetric import Strata, condition
+from fissure.models.regression.newton import Expansion
 from fissure.runtime.arrays import Floats, Ints
 
 _WORK_OF_A_CALL = 2**27  # multiplications, roughly, between two chances for Ctrl-C to be noticed
@@ -25,14 +26,6 @@ class Tally(NamedTuple):
     def plus(self, other: "Tally") -> "Tally":
         """Return the tally of both sets of rows."""
         return Tally(self.cells + other.cells, self.strata + other.strata)
-
-
-class Expansion(NamedTuple):
-    """An objective to second order, in the model's parameters."""
-
-    objective: float
-    gradient: Floats
-    hessian: Floats
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,7 +93,7 @@ class Objective:
         if n_patterns <= _MANY_PATTERNS or self.likelihood.pattern_length < _MANY_ITEMS:
             return False
         changes = (np.count_nonzero(np.diff(strata.patterns)) for _, strata, _ in self._batches)
-        return len(self._batches) + sum(changes) > _MANY_PATTERNS
+        return len(self._batches) + int(sum(changes)) > _MANY_PATTERNS
 
     def expand(self, parameters: Floats, *, exact: bool) -> Expansion:
         """Return the objective and gradient, with a Hessian that is `exact` or cheap."""

@@ -2,7 +2,8 @@
 
 A constant item or an unbeaten object sends parameters to infinity, and unlinked items leave them
 free. The objective still has an infimum, which is all that a split search needs, so the iteration
-follows it there and leaves `estimable.py` to say what the parameters mean.
+follows it there and leaves `estimable.py` to say what the parameters mean. Unlike the
+regressions' losses this one is convex and in logits, so a Cholesky step with a fixed ridge is safe.
 """
 
 from typing import NamedTuple
@@ -44,7 +45,7 @@ def minimise(objective: Objective, start: Floats) -> Optimum:
         step = lapack.dpotrs(factor, -here.gradient, lower=True)[0]
         decrement = -float(here.gradient @ step)
         if decrement < RIDGE * scale:
-            least = here.objective - decrement / 2
+            least = here.loss - decrement / 2
             # Ties are judged relative to an objective, so a perfect fit must be exactly zero.
             least = least if least > _ROUNDING * scale else 0.0
             return Optimum(parameters + step, least, factor, True)
@@ -58,12 +59,12 @@ def minimise(objective: Objective, start: Floats) -> Optimum:
         previous = decrement
         while True:
             there = objective.expand(parameters + step, exact=iteration >= n_cheap)
-            if there.objective <= here.objective + _ROUNDING * scale:
+            if there.loss <= here.loss + _ROUNDING * scale:
                 break
             step /= 2
             radius = _FIRST_RADIUS
         parameters, here = parameters + step, there
-    return Optimum(parameters, here.objective, factor, False)
+    return Optimum(parameters, here.loss, factor, False)
 
 
 def regulariser(origin: Floats, scale: float) -> Floats:

@@ -9,6 +9,7 @@ The bounds are not proved, so the tests compare the search with refitting every 
 """
 
 import bisect
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -110,7 +111,7 @@ class Groupings:
     """Chooses among groupings of a variable's levels, from the counts of each level."""
 
     def __init__(
-        self, likelihood: Likelihood, levels: list[Ints], start: Floats, node_objective: float
+        self, likelihood: Likelihood, levels: Sequence[Ints], start: Floats, node_objective: float
     ) -> None:
         self._likelihood, self._start, self._node_objective = likelihood, start, node_objective
         tallies = [likelihood.tally(rows) for rows in levels]
@@ -166,7 +167,7 @@ class _LevelExpansions:
         self._least_allowance = 1.0 if all(exact) else _CHEAP_HESSIAN_ALLOWANCE
         likelihood = levels[0].likelihood
         self._design = likelihood.design
-        self._objectives = np.array([expansion.objective for expansion in expansions])
+        self._objectives = np.array([expansion.loss for expansion in expansions])
         self._gradients = np.array([expansion.gradient for expansion in expansions])
         self._hessians = np.array([expansion.hessian.ravel() for expansion in expansions])
         self._scales = np.array([level.scale for level in levels])

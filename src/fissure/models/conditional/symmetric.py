@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel, reduction_kernel
+from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
 
 _LEAST_CHANCE = 1e-200  # whatever underflows beside this is far below its rounding error
 
@@ -129,7 +129,7 @@ def _items_scoring(first_cell: Ints, deltas: Floats, answered: Ints, total: int)
     return items
 
 
-@kernel
+@inner_kernel
 def _list_items(pattern: _Pattern, first_cell: Ints, answered: Bools) -> int:
     length = 0
     pattern.reach[0] = 0
@@ -142,7 +142,7 @@ def _list_items(pattern: _Pattern, first_cell: Ints, answered: Bools) -> int:
     return length
 
 
-@kernel
+@inner_kernel
 def _multiply_out(pattern: _Pattern, length: int, items: _Items) -> None:
     order, reach, before, after, _ = pattern
     before[0, 0] = after[length, 0] = 1.0
@@ -155,7 +155,7 @@ def _multiply_out(pattern: _Pattern, length: int, items: _Items) -> None:
         _multiply(rest, factor, after[k, : reach[length] - reach[k] + 1])
 
 
-@kernel
+@inner_kernel
 def _write_cell_chances(
     pattern: _Pattern, length: int, items: _Items, first_cell: Ints, total: int, chances: Floats
 ) -> None:
@@ -169,7 +169,7 @@ def _write_cell_chances(
             chances[first_cell[order[k]] + c - 1] = items.chances[order[k], c] * others
 
 
-@kernel
+@inner_kernel
 def _fold_in_counts(
     pattern: _Pattern, length: int, items: _Items, totals: Ints, counts: Floats
 ) -> None:
@@ -188,7 +188,7 @@ def _fold_in_counts(
         _multiply(after[k + 1, : highest + 1], factor, after[k, : highest + 1])
 
 
-@kernel
+@inner_kernel
 def _add_products(
     pattern: _Pattern, length: int, items: _Items, first_cell: Ints, products: Floats
 ) -> None:
@@ -211,7 +211,7 @@ def _add_products(
             others = extended
 
 
-@reduction_kernel
+@inner_kernel
 def _multiply(long: Floats, short: Floats, product: Floats) -> None:
     """Write as many coefficients of the product of two polynomials as `product` holds."""
     for power in range(product.size):

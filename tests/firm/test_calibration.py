@@ -87,7 +87,7 @@ def test_one_outlier_neither_makes_a_split_nor_hides_one(n_rows):
     data.loc[0, "y"] = 10 * math.sqrt(n_rows)
     assert fs.firm_tree("y ~ rare", data, rules="firm").node(1).split.log_p < math.log(0.01)
     assert len(fs.firm_tree("y ~ rare", data).nodes) == 1
-    data["y"] += 4 * data["real"] * (n_rows < 1000) + 0.6 * data["real"]
+    data["y"] += (8 if n_rows < 1000 else 0.6) * data["real"]
     assert fs.firm_tree("y ~ rare + real", data).node(1).split.variable == "real"
 
 

@@ -20,6 +20,7 @@ from fissure.runtime.threads import thread_map
 
 Total = TypeVar("Total")
 
+_MOST_OPEN_PARTS = 6  # in memory at once, however many cores there are
 _FAN_IN = 8  # results that one Dask task adds
 
 
@@ -60,7 +61,7 @@ class Spill:
     """
 
     def __init__(self, parts: Iterable[Any], stack: ExitStack, n_threads: int) -> None:
-        self._stack, self._n_threads = stack, n_threads
+        self._stack, self._n_threads = stack, min(n_threads, _MOST_OPEN_PARTS)
         self._lock = threading.Lock()
         self._places: list[tuple[int, list[int]]] = []  # each part's start, and its pieces' sizes
         with _explained():

@@ -15,6 +15,7 @@ from .api.forward_search import forward_search as forward_search
 from .api.load import load as load
 from .api.model_tree import ModelTree as ModelTree
 from .api.model_tree import model_tree as model_tree
+from .api.multivariate_fan_search import multivariate_fan_search as multivariate_fan_search
 from .api.plot_links import plot_links as plot_links
 from .api.scoring import score_batches as score_batches
 from .api.search import Search as Search

@@ -69,6 +69,15 @@ def test_each_row_has_its_curve_and_the_outliers_are_red_and_labelled():
     assert labels == {"7", *map(str, search.outliers)}
 
 
+def test_multivariate_curves_are_the_scaled_distances(multivariate):
+    curves = row_curves(multivariate.plot("residuals"))
+    trace = multivariate.record.trace
+    assert (trace.path.moves < 0).any()  # some rows leave, and enter again
+    expected = np.array([trace.row_values(m)["scaled_distance"] for m in curves[0].get_xdata()])
+    for row, curve in curves.items():
+        np.testing.assert_allclose(curve.get_ydata(), expected[:, row], rtol=1e-8)
+
+
 def test_the_statistic_is_drawn_with_its_signal(regression):
     signal = regression.record.trace.verdict.first_signal
     for normal in (False, True):

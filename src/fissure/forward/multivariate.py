@@ -68,6 +68,26 @@ class MultivariateTrace(Trace):
         scale = np.exp((volumes[self.path.index(m)] - volumes[-1]) / (2 * len(self.names)))
         return {"distance": distances, "scaled_distance": scale * distances}
 
+    def row_curves(self, steps: Ints, rows: Ints) -> Floats:
+        """Return scaled distances, as the plain ones of early steps would dwarf the rest.
+
+        A row that has entered for good is factorised once, so all the steps cost about one fit.
+        """
+        path, v = self.path, len(self.names)
+        shifted = np.column_stack([np.ones(path.n_rows), self.Y - self.Y[path.start].mean(axis=0)])
+        curves, lasting, last = np.full((len(steps), len(rows)), np.nan), shifted[:0], 0
+        for curve, m in zip(curves, steps.tolist(), strict=True):
+            has_stayed = path.entry_steps <= m
+            entered = shifted[has_stayed & (path.entry_steps > last)]
+            lasting, last = np.linalg.qr(np.vstack([lasting, entered]), mode="r"), m
+            if self.flags[at := path.index(m)] == Flag.NONE:
+                passing = shifted[path.inside(m) & ~has_stayed]
+                triangle = np.linalg.qr(np.vstack([lasting, passing]), mode="r")
+                whitened = (shifted[rows] @ np.linalg.inv(triangle))[:, 1:]
+                scale = np.exp((self.log_determinants[at] - self.log_determinants[-1]) / (2 * v))
+                curve[:] = scale * np.sqrt(m - 1) * np.linalg.norm(whitened, axis=1)
+        return curves
+
     def estimate(self, keep: Bools) -> Fit:
         """Return the means. `extras["covariance"]` is that of the rows."""
         kept = self.Y[keep]

@@ -63,6 +63,10 @@ class Trace(ABC):
         """Return all that is known of each row at step `m`, such as its leverage."""
         return {self.residual_name: self.residuals(m)}
 
+    def row_curves(self, steps: Ints, rows: Ints) -> Floats:
+        """Return what a forward plot draws for some rows at increasing steps, a row a step."""
+        return np.array([self.residuals(m)[rows] for m in steps.tolist()])
+
     def outlyingness(self) -> tuple[str, Floats]:
         """Return how far each row is from the fit to the clean rows, and that measure's name."""
         return self.residual_name.replace("_", " "), self.residuals(self.verdict.clean_size)

@@ -30,7 +30,7 @@ def links_plot(records: Mapping[str, SearchRecord]) -> Figure:
     for (name, record), above, below in zip(records.items(), *rows, strict=True):
         trace = record.trace
         entries, ends[above] = draw_row_curves(
-            above, record, followed_rows(record), trace.residuals
+            above, record, followed_rows(record), trace.row_curves
         )
         above.set(title=wrapped(name, 130, most_lines=2), xlabel="")
         shade_outliers(above, trace)

@@ -64,7 +64,7 @@ def draw_row_curves(
     axes: Axes,
     record: SearchRecord,
     followed: Followed,
-    values_at: Callable[[int], Floats],
+    values_at: Callable[[Ints, Ints], Floats],
     *,
     by_size: bool = False,
 ) -> tuple[Key, list[End]]:
@@ -78,7 +78,7 @@ def draw_row_curves(
     steps = some_steps(path.first, int(path.steps[-1]), most, [clean_size])
     others = np.flatnonzero(clean)
     others = others[spread_sample(len(others), 0 if followed.is_everyone else MANY_ROWS)]
-    table = np.array([values_at(m)[np.append(followed.rows, others)] for m in steps.tolist()])
+    table = values_at(steps, np.append(followed.rows, others))
     table[~np.isfinite(table)] = np.nan
     curves, rest = np.hsplit(table, [len(followed.rows)])
     key = _draw_bands(axes, steps, rest) if len(others) else []

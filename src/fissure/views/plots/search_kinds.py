@@ -1,6 +1,6 @@
 """The pictures of one forward search. The keywords of each function are that kind's options."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from fissure.errors import OptionError
 from fissure.forward.trace import SearchRecord, Trace
-from fissure.runtime.arrays import Floats
+from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import check_choice
 from fissure.views.formats import count, counted
 from fissure.views.plots.envelopes import draw_statistic, shade_outliers
@@ -75,10 +75,9 @@ def overview(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance above the monitored statistic."""
     trace, title = record.trace, f"Forward search: {record.source.title}"
     figure, (above, below) = subplots(title, subtitle(record), n_panels=2, size=(7.5, 5.6))
-    name, values_at = _plotted_residuals(trace)
-    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), values_at)
+    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), trace.row_curves)
     label_ends(above, ends, 135)
-    above.set(title=name, xlabel="")
+    above.set(title=_rows_title(trace), xlabel="")
     shade_outliers(above, trace)
     key += draw_statistic(below, trace, normal=False)
     below.set_title(capitalised(words(trace.statistic_name)))
@@ -98,9 +97,8 @@ def statistic(record: SearchRecord, *, normal: bool = False) -> Figure:
 def residuals(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance."""
     trace = record.trace
-    title, values_at = _plotted_residuals(trace)
-    figure, (axes,) = subplots(title, subtitle(record), size=(7.5, 4.4))
-    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), values_at)
+    figure, (axes,) = subplots(_rows_title(trace), subtitle(record), size=(7.5, 4.4))
+    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), trace.row_curves)
     label_ends(axes, ends, 230)
     add_key(figure, key + shade_outliers(axes, trace))
     return figure
@@ -110,8 +108,8 @@ def leverage(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw each row's leverage while it is in the subset."""
     trace = record.trace
 
-    def leverages(m: int) -> Floats:
-        return trace.row_values(m)["leverage"]
+    def leverages(steps: Ints, rows: Ints) -> Floats:
+        return np.array([trace.row_values(m)["leverage"][rows] for m in steps.tolist()])
 
     followed = followed_rows(record, highlight, with_leverage=True)
     figure, (axes,) = subplots("Leverage of the rows in the subset", subtitle(record))
@@ -161,11 +159,10 @@ def draw_link_test(axes: Axes, trace: Trace) -> Key:
     return key + shade_outliers(axes, trace)
 
 
-def _plotted_residuals(trace: Trace) -> tuple[str, Callable[[int], Floats]]:
-    """Return a title and the rows' values. Unscaled, early distances would dwarf the rest."""
+def _rows_title(trace: Trace) -> str:
     if trace.law.is_multivariate:
-        return "Scaled Mahalanobis distances", lambda m: trace.row_values(m)["scaled_distance"]
-    return capitalised(f"{words(trace.residual_name)}s"), trace.residuals
+        return "Scaled Mahalanobis distances"
+    return capitalised(f"{words(trace.residual_name)}s")
 
 
 def _named_curves(record: SearchRecord, title: str, names: Sequence[str]) -> Figure:

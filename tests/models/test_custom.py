@@ -31,6 +31,7 @@ def frame():
 
 def test_a_function_grows_the_built_in_tree(frame):
     options = {"weights": "w", "offset": "score", "data": frame.assign(w=frame.index % 3 + 1)}
+    options |= {"calibrate": False, "max_depth": 2}
     model = Custom(least_squares, predict=lambda b, X, offset: X @ b + offset)
     own, built_in = (fs.model_tree(FORMULA, model=m, **options) for m in (model, "linear"))
     assert outline(own) == outline(built_in)

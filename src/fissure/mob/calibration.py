@@ -112,9 +112,8 @@ class Calibration:
         if self._survives(self._inflation * self.rows.size / self.test.smallest_size):
             return Verdict(self.test.log_p)
         design_changes = any(map(self._changes, self._design()))
-        if not (
-            design_changes or (self.spread_may_vary and self._changes(self._squared_lengths()))
-        ):
+        spread_changes = self.spread_may_vary and self._changes(self._squared_lengths())
+        if not (design_changes or spread_changes):
             return Verdict(self.test.log_p)
         terms, cells = per_root_case(self.scores, self.rows), self._coarse_cells
         if self.spread_may_vary:
@@ -162,12 +161,9 @@ class Calibration:
         if self.test.form == BETWEEN_LEVELS or len(sizes) <= _MOST_ORDERED_CELLS:
             return self._cells
         starts = np.linspace(1, len(sizes) - 1, _MOST_ORDERED_CELLS - 1).astype(np.int64)
-        merged = np.append(
-            starts.searchsorted(np.arange(len(sizes)), side="right"), len(starts) + 1
-        )
-        return Cells(
-            merged.astype(np.int32)[of_row], np.bincount(merged[:-1], sizes).astype(np.float64)
-        )
+        merged = starts.searchsorted(np.arange(len(sizes)), side="right")
+        merged_sizes = np.bincount(merged, sizes).astype(np.float64)
+        return Cells(np.append(merged, len(merged_sizes)).astype(np.int32)[of_row], merged_sizes)
 
     def _statistic(self, scores: Floats, cells: Cells, floor: float) -> float:
         shares, table = cells.sizes / self.rows.size, cells.sums(scores)[np.newaxis]

@@ -4,7 +4,6 @@ from statistics import NormalDist
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from fissure.distributions.envelopes import Law
 from fissure.forward.trace import Trace
@@ -62,9 +61,9 @@ def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> Key:
         key.append((start, f"tested from m = {count(verdict.monitor_from)}"))
     if verdict.first_signal is not None:
         height = np.clip(values[np.searchsorted(steps, verdict.first_signal)], low, high)
-        look = {"marker": "o", "color": RED, "markeredgecolor": "white", "linestyle": "none"}
-        axes.plot(verdict.first_signal, height, markersize=7, clip_on=False, **look)
-        key.append((Line2D([], [], **look), f"signal at m = {count(verdict.first_signal)}"))
+        (dot,) = axes.plot(verdict.first_signal, height, "o", color=RED, ms=7, mec="white")
+        dot.set_clip_on(False)
+        key.append((dot, f"signal at m = {count(verdict.first_signal)}"))
     step_axis(axes, path.steps)
     return key + shade_outliers(axes, trace)
 

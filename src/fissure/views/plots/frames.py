@@ -70,8 +70,8 @@ def numeric_scale(
     low, high = low - 0.06 * (high - low), high + 0.06 * (high - low)
     if is_date:
         unit = _DAY if high - low > 4 * _DAY else 1
-        ticks = [round((low + part * (high - low)) / unit) * unit for part in (0.25, 0.75)]
-        return Scale(low, high, ticks, list(map(moment, ticks)), title)
+        moments = [round((low + part * (high - low)) / unit) * unit for part in (0.25, 0.75)]
+        return Scale(low, high, moments, list(map(moment, moments)), title)
     candidates = MaxNLocator(n_ticks, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high)
     step = candidates[1] - candidates[0]
     ticks = [round(tick / step) * step for tick in candidates if low <= tick <= high]

@@ -11,7 +11,7 @@ from fissure.data.encoding import encode
 from fissure.data.expression import display_name, evaluate
 from fissure.data.sample import read_weights
 from fissure.data.types import Label
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.estimates import node_estimates
 from fissure.tree.prediction import class_shares
 from fissure.tree.records import Node, Training, TreeRecord
@@ -82,7 +82,7 @@ def ink_on(fill: str) -> str:
 class ClassColours:
     """A colour for each class. If there are more classes than colours, the rarest share grey."""
 
-    def __init__(self, classes: Sequence[Label], sizes: Floats, *, ordered: bool = False) -> None:
+    def __init__(self, classes: Sequence[Label], sizes: Array, *, ordered: bool = False) -> None:
         self.shown = np.arange(len(classes))
         self.colours = list(PALETTE[: len(classes)])
         if len(classes) == 2:
@@ -91,7 +91,7 @@ class ClassColours:
             self.colours = list(map(to_hex, colormaps["cividis"](np.linspace(0, 1, len(classes)))))
         elif len(classes) > len(PALETTE):
             self.shown = np.sort(np.argsort(-sizes, kind="stable")[: len(PALETTE)])
-        self.labels = [str(classes[at]) for at in self.shown]
+        self.labels = [str(classes[at]) for at in self.shown.tolist()]
         if n_others := len(classes) - len(self.shown):
             self.colours.append(FAINT)
             self.labels.append(f"{n_others} other" + "s" * (n_others > 1))

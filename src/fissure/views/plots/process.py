@@ -1,6 +1,7 @@
 """The fluctuation process behind a model tree's test, with the boundary that it must cross."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -72,9 +73,9 @@ def _along_numbers(
     above, below = panels
     variable, kept = process.variable, thinned(process.values)
     x, values = np.asarray(process.points)[kept], process.values[kept]
-    dots = {"marker": "o", "markersize": 3} if len(x) < 30 else {}
+    dots: dict[str, Any] = {"marker": "o", "markersize": 3} if len(x) < 30 else {}
     above.fill_between(x, process.boundary, np.maximum(values, process.boundary), color=BAND, lw=0)
-    above.plot(x, values, color=INK, linewidth=1.3, **dots)  # type: ignore[arg-type]
+    above.plot(x, values, color=INK, linewidth=1.3, **dots)
     boundary = above.axhline(process.boundary, color=RED, linewidth=1, linestyle=(0, (4, 2)))
     above.set_ylim(0, 1.08 * max(values.max(), process.boundary))
     above.set_title("Evidence for a change at each cut")

@@ -50,7 +50,8 @@ class Regressor:
         others = {*spec.design.columns, *(spec.precision_design or spec.design).columns} - own
         self.stands_alone = not others and spec.offset is None
         self.data: ModelData | None = None
-        self.x, self.rows = np.empty(0), {tip.id: np.arange(0) for tip in tips}
+        self.x = np.empty(0)
+        self.rows: dict[int, Ints] = {tip.id: np.arange(0) for tip in tips}
         if training is not None:
             self._frame = training.rows
             self.data = new_data(spec, self._frame, with_response=True)
@@ -104,7 +105,7 @@ class Regressor:
         if self._column is not None:
             cells = np.repeat(values, len(rows))
             if self.levels is not None:
-                cells = np.array(self.levels, dtype=object)[cells]
+                cells = np.array(self.levels, dtype=object)[cells.astype(np.intp)]
             copies[self._column] = pd.to_datetime(cells, unit="s") if self.is_date else cells
         return new_data(self._spec, copies, with_response=False)
 

@@ -58,7 +58,8 @@ def scatter(
     groups, plain = [], "rows" if clean.all() else "other rows"
     for members, look in ((clean, (plain, MUTED)), (~clean, ("outliers", RED, "D", 3.6))):
         own = np.setdiff1d(followed.rows[members[followed.rows]], followed.highlighted)
-        groups += [Dots(np.flatnonzero(members & is_plain), *look), Dots(own, *look, followed=True)]
+        rest = Dots(np.flatnonzero(members & is_plain), *look)
+        groups += [rest, replace(rest, rows=own, followed=True)]
     groups.append(Dots(followed.highlighted, "highlighted", BLUE, "s", 4.6, followed=True))
     return scatter_matrix("The data", subtitle(record), record.source, columns, groups)
 

@@ -138,7 +138,11 @@ class Sheet:
 
     def write_upwards(self, label: Label, left: float, y: float, align: Align = "center") -> None:
         """Write a label turned to read from below, as a vertical axis's title is."""
-        font = {"size": label.size, "color": label.colour, "rotation_mode": "anchor"}
+        font: dict[str, Any] = {
+            "size": label.size,
+            "color": label.colour,
+            "rotation_mode": "anchor",
+        }
         for at, line in enumerate(label.lines):
             x = left + ((at + 0.5) * LEADING + _BASELINE) * label.size
             self._add(Text(x, y, line, ha=align, rotation=90, **font))
@@ -189,7 +193,9 @@ class Sheet:
             if entry.shape == "swatch":
                 self.box(Box(x + 2, y - 4, 10, 8), entry.colour, radius=1.5)
             elif entry.shape == "dot":
-                self.dots([x + 7], [y], entry.colour, 4.5 + (entry.marker != "o"), marker=entry.marker)
+                self.dots(
+                    [x + 7], [y], entry.colour, 4.5 + (entry.marker != "o"), marker=entry.marker
+                )
             else:
                 style = "-" if entry.shape == "line" else (0, (2.5, 1.5))
                 self.line([x, x + 13], [y, y], entry.colour, 1.3, linestyle=style)

@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.views.plots.lettering import LEADING, wrap
 from fissure.views.plots.style import BAND, FAINT, LUMA, PALETTE, SMALL_SIZE, YELLOW, Key
 
@@ -73,7 +73,7 @@ def step_axis(axes: Axes, steps: Ints, *, labelled: bool = True, n_ticks: int = 
         axes.set_xlabel("subset size m")
 
 
-def settled(steps: Ints, values: Floats, unsettled: float = _UNSETTLED) -> Floats:
+def settled(steps: Ints, values: Array, unsettled: float = _UNSETTLED) -> Array:
     """Return a curve, or one in each column, without the unstable start of the search."""
     return values[steps >= steps[0] + unsettled * (steps[-1] - steps[0])]
 

@@ -1,7 +1,7 @@
 """Several searches on one plot: the fan, added-variable t, Cp, and a fan for each variable."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -25,6 +25,7 @@ from fissure.views.plots.steps import (
 from fissure.views.plots.style import FAINT, INK, MUTED, add_key, subplots
 
 _MOST_NAMED = 12
+_BEST: dict[str, Any] = {"color": INK, "linewidth": 2, "zorder": 3}
 _TITLES = {"fan": "Fan plot", "added_variable": "Added-variable t", "cp": "Mallows' Cp"}
 
 
@@ -51,7 +52,7 @@ def draw_named_curves(axes: Axes, curves: Sequence[Curve]) -> list[End]:
     """Draw curves in turn of colour, and the best in black. Return the labels of their ends."""
     ends = []
     for at, curve in enumerate(curves):
-        look = {"color": INK, "linewidth": 2, "zorder": 3} if curve.is_best else line_look(at)
+        look = _BEST if curve.is_best else line_look(at)
         draw_curve(axes, curve.steps, curve.values, **look)
         ends.append(End(curve.values[-1], curve.name, look["color"], bold=curve.is_best))
     return ends

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from matplotlib.axes import Axes
 
@@ -152,7 +152,7 @@ class TipCards:
         if isinstance(panels, Panels):
             width, height = max(width, panels.width if panels.positions else 46), 104.0
             if panels.positions:
-                font = {"size": TICK_SIZE, "colour": MUTED, "most_lines": 3}
+                font: dict[str, Any] = {"size": TICK_SIZE, "colour": MUTED, "most_lines": 3}
                 self._title = Label.of(panels.positions.title, width, **font)
                 under = panels.positions.label_height + self._title.height
         else:

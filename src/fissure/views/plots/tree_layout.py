@@ -88,8 +88,9 @@ def lay_out(shown: Outline, needs: Mapping[int, Needs], *, level_labels: bool) -
     by_depth: dict[int, list[Node]] = defaultdict(list)
     for node in shown.nodes:
         by_depth[node.depth].append(node)
-    places, labels_from, tips_from = {}, {}, 0.0
-    label_start, gap = 0.0, 0.0
+    places: dict[int, Place] = {}
+    labels_from: dict[int, float] = {}
+    tips_from, label_start, gap = 0.0, 0.0, 0.0
     for _, nodes in sorted(by_depth.items()):
         inner = [node for node in nodes if node.id in shown.opened]
         tips_from = max(tips_from, *(label_start + needs[node.id].label + gap for node in nodes))

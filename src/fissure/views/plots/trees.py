@@ -1,6 +1,6 @@
 """The pictures of a tree, by kind. The keywords of each function here are that kind's options."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -143,7 +143,7 @@ def _named(tree: TreeRecord, ids: Iterable[int] | int | None) -> list[Node]:
     return [tree.node(id) for id in (ids if isinstance(ids, Iterable) else [ids])]
 
 
-_KINDS = {
+_KINDS: dict[str, Callable[..., Figure]] = {
     "tree": _tree,
     "coefficients": _coefficients,
     "tests": _tests,

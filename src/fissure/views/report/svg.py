@@ -66,7 +66,7 @@ def _tidy(element: ElementTree.Element, prefix: str) -> None:
 
 def _unwrap_groups(parent: ElementTree.Element) -> None:
     """Replace each group that has no attributes by its children."""
-    children = []
+    children: list[ElementTree.Element] = []
     for child in parent:
         _unwrap_groups(child)
         children += child if child.tag == "g" and not child.attrib else [child]

@@ -15,7 +15,7 @@ import fissure as fs
 
 pytestmark = pytest.mark.filterwarnings("ignore::fissure.data.reading.ReadWarning")
 
-WORDS = st.text("abcxyzéß€ ,;|'\"#\n-", max_size=8).map(lambda text: f"w{text}z")
+WORDS = st.text("abcxyzü€ ,;|'\"#\n-", max_size=8).map(lambda text: f"w{text}z")
 CELLS = [
     st.integers(-(10**12), 10**12),
     st.floats(allow_nan=False, allow_infinity=False),

@@ -5,6 +5,7 @@ import gzip
 import io
 import subprocess
 import sys
+import unicodedata
 import warnings
 
 import numpy as np
@@ -169,6 +170,21 @@ def test_a_marker_in_a_text_column_is_a_label_and_is_mentioned(read):
 def test_long_codes_keep_every_digit(read):
     codes = ["12345678901234567891", "12345678901234567892"]
     assert read("id,x\n{},1\n{},2\n".format(*codes))["id"].tolist() == codes
+
+
+def test_one_integer_that_a_float_would_round_keeps_the_column_exact(read):
+    assert read("id,x\n5,1\n9007199254740993,2\n")["id"].tolist() == ["5", "9007199254740993"]
+
+
+@pytest.mark.parametrize("last", ["key", " key ", "ke\u0301y"])
+def test_text_that_differs_in_every_row_is_tidied_too(read, last):
+    keys = [f"K{at}" for at in range(2000)]
+    column = read("id,x\n" + "".join(f"{key},1\n" for key in [*keys, "", last]))["id"]
+    assert column.dropna().tolist() == [*keys, unicodedata.normalize("NFC", last.strip())]
+
+
+def test_a_late_point_among_decimal_commas_is_not_taken_for_one(read):
+    assert read("x;y\n" + "1,5;1\n" * 500 + "1.250;1\n")["x"].iloc[-1] == 1250
 
 
 def test_a_stray_word_among_measurements_stops_an_analysis(read):

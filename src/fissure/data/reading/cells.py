@@ -1,9 +1,11 @@
 """Clean the text of cells, and recognise those that stand for a missing value."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fissure.data.encoding import NUMERIC_MISSING_MARKERS
+from fissure.runtime.arrays import Array
 
 _SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!")
 MARKERS = NUMERIC_MISSING_MARKERS | {*_SPREADSHEET_ERRORS, "NONE", "<NA>", "NAT", "\\N"}
@@ -17,6 +19,36 @@ def tidy(cells: pa.Array) -> pa.Array:
         cells = pc.replace_substring(pc.utf8_normalize(cells, "NFC"), "\u00a0", " ")
     cells = pc.utf8_trim(pc.utf8_trim_whitespace(cells), "\0\x1a\ufeff\u200b")
     return without(cells, pc.equal(cells, ""))
+
+
+def bytes_of(cells: pa.Array) -> tuple[Array, Array]:
+    """Return the cells' text as bytes, and where each cell starts, with the end of the last."""
+    _, offsets, text = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return np.frombuffer(text or b"", np.uint8)[ends[0] : ends[-1]], ends - ends[0]
+
+
+def holds(cells: pa.ChunkedArray, character: str) -> bool:
+    """Whether an ASCII character may be in some cell. A cell that was made missing can count."""
+    return any((bytes_of(chunk)[0] == ord(character)).any() for chunk in cells.chunks if len(chunk))
+
+
+def is_tidy(cells: pa.ChunkedArray) -> bool:
+    """Whether `tidy` is sure to change nothing: the text is ASCII, with no space at either end."""
+    for text, ends in map(bytes_of, filter(len, cells.chunks)):
+        edges = (text.take(at, mode="clip") for at in (ends[:-1], ends[1:] - 1))
+        if len(text) and (text.max() > 127 or min(map(np.min, edges)) <= ord(" ")):
+            return False
+    return True
+
+
+def cast_or_none(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
+    """Return the cells as a type, if Arrow can read every one as that."""
+    try:
+        cells.slice(0, 64).cast(kind)  # a failing cast is slow, as it goes on to its chunk's end
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None
 
 
 def is_marker(cells: pa.Array) -> pa.Array:

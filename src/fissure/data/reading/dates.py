@@ -6,7 +6,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fissure.data.reading.cells import first, matches
+from fissure.data.reading.cells import cast_or_none, first, matches
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<month>(?i:{'|'.join(_MONTHS)}))[a-zA-Z]{{0,6}}\.?"
@@ -37,11 +37,8 @@ class Dates(NamedTuple):
 def iso_dates(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Return cells that a program wrote as ISO 8601 dates, or None. This is the fast path."""
     for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
-        try:
-            cells.slice(0, 64).cast(kind)
-            return cells.cast(kind)
-        except pa.ArrowInvalid:
-            continue
+        if (moments := cast_or_none(cells, kind)) is not None:
+            return moments
     return None
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from fissure.data.reading.cells import first
+from fissure.data.reading.cells import first, holds
 from fissure.data.reading.files import compression_of
 from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout
 from fissure.data.reading.notes import Notes
@@ -59,7 +58,7 @@ class DelimitedFile:
         """Notice a quote that was left open, which makes one cell of the rows after it."""
         per_row = table.num_columns - 1
         for name in table.column_names:
-            if name in self._options.text or not any(map(_has_line_break, table[name].chunks)):
+            if name in self._options.text or not holds(table[name], "\n"):
                 continue
             cells = pc.utf8_rtrim(table[name], "\r\n")
             expected = pc.multiply(pc.count_substring(cells, "\n"), per_row)
@@ -167,11 +166,6 @@ def _sample(lines: list[str], delimiter: str, n_rows: int) -> tuple[list[list[st
         rows.append(row)
         ends.append(reader.line_num)
     return rows, ends
-
-
-def _has_line_break(cells: pa.Array) -> bool:
-    text = cells.buffers()[2]
-    return text is not None and bool((np.frombuffer(text, np.uint8) == ord("\n")).any())
 
 
 def _gathered(blocks: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:

@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fissure.data.reading import dates, numbers
-from fissure.data.reading.cells import first, is_marker, matches, tidy, without
+from fissure.data.reading.cells import first, holds, is_marker, is_tidy, matches, tidy, without
 from fissure.errors import listing
 
 Kind: TypeAlias = Literal["empty", "numbers", "dates", "true or false", "text"]
 
 _PROBE = 200
+_DECIMAL_COMMA = "The decimal mark is a comma."
 _COMMON_MARKERS = ("NA", "N/A", "n/a", "NULL", "null", "?", ".")
 
 
@@ -53,46 +54,67 @@ def interpret(cells: pa.ChunkedArray, hints: Hints) -> Meaning:
         return Meaning("empty", cells.cast(pa.float64()))
     if hints.kind != "text" and (meaning := _plain_meaning(cells, hints)):
         return meaning
-    encoded = cells.dictionary_encode().combine_chunks()
-    distinct = tidy(encoded.dictionary)
+    if hints.kind in ("empty", "text") and (meaning := _free_text(cells, hints)):
+        return meaning
+    written = pc.unique(cells).drop_null()
+    distinct = tidy(written)
     distinct = without(distinct, pc.is_in(distinct, pa.array(hints.missing, pa.string())))
     meaning = _text(distinct) if hints.kind == "text" else _spelled_meaning(distinct, hints)
-    if meaning.kind == "text" and meaning.values.equals(encoded.dictionary):
+    if meaning.kind == "text" and meaning.values.equals(written):
         return replace(meaning, values=cells)
-    return replace(meaning, values=pa.chunked_array([meaning.values.take(encoded.indices)]))
+    values = pa.chunked_array([meaning.values]).take(pc.index_in(cells, written))
+    return replace(meaning, values=values)
+
+
+def _free_text(cells: pa.ChunkedArray, hints: Hints) -> Meaning | None:
+    """Recognise identifiers and notes, whose distinct cells are too many to go through."""
+    start = pc.unique(cells.slice(0, 5 * _PROBE)).drop_null()
+    if len(start) <= 2 * _PROBE or not is_tidy(cells):
+        return None
+    meaning = _text(start) if hints.kind == "text" else _spelled_meaning(start, hints)
+    if meaning.kind != "text" or meaning.warning is not None:
+        return None
+    return replace(meaning, values=cells)
 
 
 def _plain_meaning(cells: pa.ChunkedArray, hints: Hints) -> Meaning | None:
-    start = cells.slice(0, _PROBE).drop_null()
-    if (start := start.filter(pc.invert(is_marker(start)))) and not _is_plain(start):
+    """Read what a program wrote, with at most some common markers of missing values."""
+    start = cells.slice(0, _PROBE)
+    if not pc.any(is_marker(start)).as_py() and (meaning := _unmarked_meaning(cells, hints)):
+        return meaning
+    start = without(start, is_marker(start))
+    if start.null_count < len(start) and _unmarked_meaning(start, hints) is None:
         return None
-    values, notes = numbers.plain_numbers(cells), ()
-    if values is None:
-        marked = pc.is_in(cells, pa.array(_COMMON_MARKERS))
-        notes, cells = _marker_notes(cells.filter(marked)), without(cells, marked)
-        values = numbers.plain_numbers(cells)
-    if cells.null_count == len(cells):
-        return None
-    if values is None:
-        moments = dates.iso_dates(cells)
-        return None if moments is None else Meaning("dates", moments, notes=notes)
-    floats = values.to_numpy()
-    whole = numbers.are_whole(floats)
-    if whole and not hints.is_certain and numbers.code_among(cells, floats):
+    marked = pc.is_in(cells, pa.array(_COMMON_MARKERS))
+    notes, cells = _marker_notes(cells.filter(marked)), without(cells, marked)
+    meaning = _unmarked_meaning(cells, hints) if cells.null_count < len(cells) else None
+    return meaning and replace(meaning, notes=meaning.notes + notes)
+
+
+def _unmarked_meaning(cells: pa.ChunkedArray, hints: Hints) -> Meaning | None:
+    if (values := numbers.plain_integers(cells)) is not None:
+        return Meaning("numbers", values)
+    if (values := numbers.plain_numbers(cells)) is not None:
+        return _numbers_with_points(cells, values, hints)
+    if hints.decimal != ".":
+        values = numbers.comma_numbers(cells, is_known=hints.decimal == ",")
+        if values is not None:
+            return Meaning("numbers", values, ",", notes=(_DECIMAL_COMMA,))
+    values = dates.iso_dates(cells)
+    return None if values is None else Meaning("dates", values)
+
+
+def _numbers_with_points(
+    cells: pa.ChunkedArray, values: pa.ChunkedArray, hints: Hints
+) -> Meaning | None:
+    """Accept floats, unless they may be codes or their points may group thousands."""
+    whole = all(numbers.are_whole(chunk.to_numpy(zero_copy_only=False)) for chunk in values.chunks)
+    if whole and not hints.is_certain and numbers.code_among(cells, values.to_numpy()):
         return None
     may_group = not whole and numbers.may_group_thousands(cells)
-    if hints.points_may_group and (may_group or (whole and _has_points(cells))):
+    if hints.points_may_group and (may_group or (whole and holds(cells, "."))):
         return None
-    values = pa.chunked_array([floats])
-    return Meaning("numbers", values, None if whole or may_group else ".", notes=notes)
-
-
-def _is_plain(cells: pa.ChunkedArray) -> bool:
-    return numbers.plain_numbers(cells) is not None or dates.iso_dates(cells) is not None
-
-
-def _has_points(cells: pa.ChunkedArray) -> bool:
-    return bool(pc.any(pc.match_substring(cells, ".")).as_py())
+    return Meaning("numbers", values, None if whole or may_group else ".")
 
 
 def _marker_notes(markers: pa.Array) -> tuple[str, ...]:
@@ -177,7 +199,7 @@ def _numbers(cells: pa.Array, hints: Hints) -> Meaning:
             return Meaning("text", cells, stray=code, notes=(f"Codes such as {code} are text.",))
     notes = [f"Dropped the sign {sign}." for sign in symbols]
     if mark == "," and not point.equals(comma):
-        notes.append("The decimal mark is a comma.")
+        notes.append(_DECIMAL_COMMA)
     return Meaning("numbers", values, shown, doubtful=doubtful, notes=tuple(notes))
 
 
@@ -204,6 +226,8 @@ def _with_strays(kind: Kind, cells: pa.Array, values: pa.Array) -> Meaning:
 
 def integers_if_whole(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return floats as integers, if that loses nothing."""
+    if not numbers.are_whole(values.slice(0, 64).to_numpy()):
+        return values
     floats = values.to_numpy()
     if not numbers.are_whole(floats) or not np.abs(floats).max(initial=0) <= numbers.LARGEST_EXACT:
         return values

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fissure.data.reading.cells import first, matches, without
+from fissure.data.reading.cells import bytes_of, cast_or_none, first, holds, matches, without
 from fissure.runtime.arrays import Floats
 
 LARGEST_EXACT = 2.0**53
@@ -12,13 +12,39 @@ SYMBOLS = "$€£¥%"
 
 
 def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Return cells that a program wrote as floats, or None. This is the fast path."""
-    try:
-        # A failing cast is slow, since it goes on to the end of its chunk.
-        cells.slice(0, 64).cast(pa.float64())
-        return cells.cast(pa.float64())
-    except pa.ArrowInvalid:
+    """Return cells that a program wrote as floats, or None. This is a fast path."""
+    return cast_or_none(cells, pa.float64())
+
+
+def plain_integers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Return cells that are integers and surely not codes, or None. This is a fast path."""
+    if cast_or_none(cells.slice(0, 64), pa.int64()) is None:
         return None
+    for text, ends in map(bytes_of, filter(len, cells.chunks)):
+        lengths = np.diff(ends)
+        if lengths.max() > 15 or (text.take(ends[:-1][lengths > 1]) == ord("0")).any():
+            return None
+    return cast_or_none(cells, pa.int64())
+
+
+def comma_numbers(cells: pa.ChunkedArray, *, is_known: bool) -> pa.ChunkedArray | None:
+    """Return cells that a program wrote with decimal commas, or None. This is a fast path.
+
+    Unless the mark `is_known`, an early cell must show that it does not group thousands.
+    """
+    shows = matches(cells.slice(0, 64), r"-?(?:\d+,(?:\d\d?|\d{4,})|0,\d+)")
+    if not (is_known or pc.any(shows).as_py()) or holds(cells, "."):
+        return None
+    return plain_numbers(pa.chunked_array(list(map(_with_points, cells.chunks)), pa.string()))
+
+
+def _with_points(cells: pa.Array) -> pa.Array:
+    """Turn commas into points, several times faster than Arrow's general replacement."""
+    validity, offsets, text = cells.buffers()
+    text = pa.py_buffer(bytes(text or b"").translate(bytes.maketrans(b",", b".")))
+    return pa.Array.from_buffers(
+        cells.type, len(cells), [validity, offsets, text], offset=cells.offset
+    )
 
 
 def spelled_numbers(cells: pa.Array, decimal: str) -> pa.Array:
@@ -61,9 +87,8 @@ def are_whole(values: Floats) -> bool:
 
 def code_among(cells: pa.ChunkedArray, values: Floats) -> str | None:
     """Return a cell that shows whole numbers to be codes: 007, or more digits than a float has."""
-    smallest = np.fmin.reduce(np.abs(values), initial=np.inf)
-    if smallest > LARGEST_EXACT / 10 and pc.all(pc.ascii_is_decimal(cells)).as_py():
-        return first(cells, pa.array(values > LARGEST_EXACT))
+    if (inexact := values >= LARGEST_EXACT).any() and pc.all(pc.ascii_is_decimal(cells)).as_py():
+        return first(cells, pa.array(inexact))
     padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
     if not pc.any(padded).as_py():
         return None

@@ -134,7 +134,7 @@ class _Reader:
         else:
             for cells in _matched(self._cells(files, kind, in_batches), in_batches):
                 table = self._typer.convert(cells, self._delimiter)
-                yield _to_pandas(table if in_batches else _with_integers(table))
+                yield _to_pandas(_with_numbers_settled(table, in_batches))
 
     def _cells(self, files: Sequence[Path], kind: Format, in_batches: bool) -> Iterator[pa.Table]:
         for file in files:
@@ -183,9 +183,13 @@ def _matched(tables: Iterable[pa.Table], in_batches: bool) -> Iterator[pa.Table]
         )
 
 
-def _with_integers(table: pa.Table) -> pa.Table:
-    columns = [integers_if_whole(c) if c.type == pa.float64() else c for c in table.columns]
-    return pa.table(columns, table.column_names)
+def _with_numbers_settled(table: pa.Table, in_batches: bool) -> pa.Table:
+    """Make numbers integers where all are whole, which one batch cannot tell."""
+    if in_batches:
+        columns = [c.cast(pa.float64()) if c.type == pa.int64() else c for c in table.columns]
+    else:
+        columns = [integers_if_whole(c) if c.type == pa.float64() else c for c in table.columns]
+    return pa.table(columns, table.column_names) if columns else table
 
 
 def _to_pandas(table: pa.Table) -> pd.DataFrame:

@@ -94,7 +94,7 @@ def write_categories(column: Packed, variable: Variable, out: Ints) -> None:
 def as_floats(column: Packed) -> Floats:
     """Return a numeric column's value in each row."""
     if column.labels is None:
-        return np.require(column.values, np.float64, "CW")
+        return np.require(column.values, np.float64, ["C", "W"])
     return np.array([np.nan, *column.labels]).take(column.values)
 
 

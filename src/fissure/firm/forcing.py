@@ -9,7 +9,7 @@ from fissure.data.types import Variable, as_label
 from fissure.errors import OptionError, listing
 from fissure.firm.analysis import LOG_P_SAFE, N_GROUPS
 from fissure.firm.evidence import Evidence, category_labels
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 
 
 def force_split(
@@ -36,7 +36,7 @@ def force_split(
     return at
 
 
-def _group_ids(variable: Variable, groups: Sequence[Sequence[Any]], present: Ints) -> Ints:
+def _group_ids(variable: Variable, groups: Sequence[Sequence[Any]], present: Bools) -> Ints:
     """Return the id of each category's group, which is its first placed category's rank."""
     labels = category_labels(variable)
     codes = {str(label): code for code, label in enumerate(labels) if code}

@@ -28,7 +28,7 @@ class Cases(NamedTuple):
     def through(self, tree: TreeRecord, node_id: int) -> "Cases":
         """Return those that pass through a node."""
         inside = np.isin(self.stops, [node.id for node in tree.descend(node_id)])
-        return Cases(*(part[inside] for part in self))
+        return Cases(self.rows[inside], self.y[inside], self.weights[inside], self.stops[inside])
 
 
 def target_of(tree: TreeRecord) -> Target:

@@ -74,7 +74,9 @@ def grow_streamed(
             with ExitStack() as stack:
                 with closing(batches(variables=late)) as frames:
                     plan = _plan(request, next(frames), is_whole=False)
-                frames = stack.enter_context(closing(batches(_columns(plan), variables=late)))
+                frames = stack.enter_context(
+                    closing(batches(columns=_columns(plan), variables=late))
+                )
                 return _grown(request, plan, Spill(_packed(plan, frames), stack, plan.n_threads))
         except reading.LateTypeError as error:
             if error.variable is None or error.variable in late:

@@ -200,8 +200,8 @@ def _add_numbers(
             weight = 1.0 if weights is None else weights[batch[at]]
             terms[at, 0], terms[at, 1], terms[at, 2] = weight, weight * z, weight * z * z
             places[at] = slot * np.uint64(tables.shape[1]) * width
-            far = (np.float64(abs(z) * _OFF_GRID).view(np.int64) >> 51) - _NEAREST_BIN + 1
-            far = min(max(far, 0), SHAPE_BINS // 2)
+            leading_bits = int(np.float64(abs(z) * _OFF_GRID).view(np.int64) >> 51)
+            far = min(max(leading_bits - _NEAREST_BIN + 1, 0), SHAPE_BINS // 2)
             place = places[at] + np.uint64(SHAPE_BINS // 2 + (far if z > 0 else -far)) * width
             table[place] += weight
             table[place + one] += terms[at, 1]

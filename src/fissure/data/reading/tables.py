@@ -62,7 +62,7 @@ def read_batches(
     variables: Iterable[Variable] = (),
     n_threads: int | None = None,
     **options: Any,
-) -> Iterator[pd.DataFrame]:
+) -> Generator[pd.DataFrame, None, None]:
     """Yield what `read` returns in one or more batches, whose index counts on from 0.
 
     Memory is bounded for text and Parquet. Numbers in text are always float64. The first batch
@@ -89,7 +89,7 @@ class _Reader:
         self._delimiter: str | None = None
         self._typer = ColumnReader(self._options, variables, self._notes, thread_count(n_threads))
 
-    def frames(self, *, in_batches: bool) -> Iterator[pd.DataFrame]:
+    def frames(self, *, in_batches: bool) -> Generator[pd.DataFrame, None, None]:
         n_rows = 0
         with (
             _explained(self._path),

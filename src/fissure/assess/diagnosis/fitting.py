@@ -14,7 +14,9 @@ from fissure.models.base import Fit
 from fissure.models.least_squares import linear_predictor
 from fissure.runtime.arrays import Bools, Floats
 
-_GAP = 0.5  # standard deviations of a regressor, beyond all the other rows, that make a row remote
+# A row is remote if, in some regressor, it lies this many standard deviations beyond all the other
+# rows but for their last half per cent.
+_GAP, _TAIL = 0.5, 0.005
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -112,8 +114,7 @@ def _n_remote(problem: Problem, outliers: Bools) -> int:
         for term in design.term_of_column
     ]
     X = problem.data.X[:, usable]
-    others, margin = X[~outliers], _GAP * X[~outliers].std(axis=0)
-    beyond = (X[outliers] > others.max(axis=0) + margin) | (
-        X[outliers] < others.min(axis=0) - margin
-    )
+    low, high = np.quantile(X[~outliers], [_TAIL, 1 - _TAIL], axis=0, method="inverted_cdf")
+    margin = _GAP * X[~outliers].std(axis=0)
+    beyond = (X[outliers] > high + margin) | (X[outliers] < low - margin)
     return int(np.count_nonzero(beyond.any(axis=1)))

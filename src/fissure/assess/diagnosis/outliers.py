@@ -6,20 +6,27 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.assess.diagnosis.account import Account, Problem
-from fissure.assess.diagnosis.residuals import is_binary, residuals_of
+from fissure.assess.diagnosis.residuals import Residuals, is_binary, residuals_of
+from fissure.data.encoding import as_numbers
 from fissure.data.expression import quote
 from fissure.distributions.tails import log_t_two_sided
 from fissure.errors import DataError, FitError
 from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request, grow_tree
 from fissure.forward import linear
+from fissure.forward.options import SearchOptions
+from fissure.forward.records import Setup
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.glm import GLM
 from fissure.models.least_squares import least_squares, linear_predictor
-from fissure.runtime.arrays import Ints
+from fissure.runtime.arrays import Bools, Ints
+from fissure.tree.estimates import critical_value
 from fissure.tree.records import TreeRecord
 
 _FEWEST_SPARE_ROWS = 8  # beyond twice the coefficients, for a leaf to be searched
+_FARTHEST_TRIED = 3  # the largest residual may owe its size to leverage
+_CORE, _SUBSETS, _MOST_REFITS = 0.6, 200, 20
+_SWAYING = 0.5  # a row's shift of the coefficients, as a squared length in standard errors
 _FEWEST_TO_DESCRIBE = 4
 _DESCRIBING = FirmOptions(alpha_split=0.01, alpha_merge=0.001, max_depth=2, min_child_size=5)
 _FLAG = "(outlier)"
@@ -36,7 +43,12 @@ def decide_outliers(problem: Problem, account: Account) -> Account:
     for group in account.groups():
         rows = group[~outliers[group]]
         own = data.take(rows)
-        found = _searched(model, own, problem.request.seed)
+        found = _searched(problem, model, own)
+        for curve in account.curves:
+            if curve.is_spline:  # which says nothing beyond the rows that it was fitted to
+                x = as_numbers(problem.rows[curve.regressor])[rows]
+                others = np.delete(x, found)
+                found = found[(x[found] >= others.min()) & (x[found] <= others.max())]
         if len(found) and log_p_of_farthest(model, own, found, len(data)) <= math.log(
             problem.levels.outliers
         ):
@@ -45,38 +57,75 @@ def decide_outliers(problem: Problem, account: Account) -> Account:
 
 
 def log_p_of_farthest(model: NodeModel, data: ModelData, outliers: Ints, n_tests: int) -> float:
-    """Test the largest residual of some rows from the fit to the others, as one of many."""
+    """Test the farthest of some rows, as one of many, by what it adds to the others' deviance.
+
+    In a linear model that is the square of its deletion residual.
+    """
     kept = np.ones(len(data), dtype=bool)
     kept[outliers] = False
-    fit = model.fit(data.take(kept))
-    df = np.count_nonzero(kept) - np.count_nonzero(np.isfinite(fit.coefficients))
-    residuals = residuals_of(model, data, linear_predictor(data.X, fit.coefficients) + data.offset)
-    size = np.abs(residuals.deviance[outliers]).max() / math.sqrt(
-        residuals.pearson_dispersion(kept, df)
-    )
-    return min(log_t_two_sided(size, df) + math.log(n_tests), 0.0) if size < math.inf else -math.inf
+    residuals, df = _fitted(model, data, kept)
+    sizes, added = np.nan_to_num(np.abs(residuals.deviance[outliers]), nan=math.inf), 0.0
+    for row in outliers[np.argsort(sizes)[-_FARTHEST_TRIED:]]:
+        if np.isnan(data.y[row, 0]):
+            return -math.inf
+        more = kept | (np.arange(len(data)) == row)
+        after = _fitted(model, data, more)[0].deviance[more]
+        added = max(added, after @ after - residuals.deviance[kept] @ residuals.deviance[kept])
+    size = math.sqrt(added / residuals.pearson_dispersion(kept, df))
+    return min(log_t_two_sided(size, df) + math.log(n_tests), 0.0)
 
 
-def _for_search(model: GLM, data: ModelData) -> GLM:
-    """Let counts have their own dispersion, or else overdispersion is a heap of outliers."""
-    fixed = model.has_dispersion or is_binary(model, data)
-    family = model.family if fixed else f"quasi{model.family}"
-    return replace(model, family=family, regressors=tuple(map(str, range(data.X.shape[1]))))
+def _fitted(model: NodeModel, data: ModelData, kept: Bools) -> tuple[Residuals, int]:
+    """Return every row's residuals from the fit to some, and that fit's degrees of freedom."""
+    coefficients = model.fit(data.take(kept)).coefficients
+    df = int(np.count_nonzero(kept) - np.count_nonzero(np.isfinite(coefficients)))
+    return residuals_of(model, data, linear_predictor(data.X, coefficients) + data.offset), df
 
 
-def _searched(model: NodeModel, data: ModelData, seed: int) -> Ints:
+def _searched(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
     X = data.X.compress(least_squares(data.X, data.y[:, 0]).estimated, axis=1)
     if len(data) < 2 * X.shape[1] + _FEWEST_SPARE_ROWS:
         return np.arange(0)
     try:
-        if isinstance(model, GLM):
-            from fissure.forward import glm
-
-            data = replace(data, X=X)
-            return glm.find_outliers(_for_search(model, data), data, seed=seed)
-        return linear.find_outliers(X, data.y[:, 0] - data.offset, seed=seed)
+        if not isinstance(model, GLM):
+            return linear.find_outliers(X, data.y[:, 0] - data.offset, seed=problem.request.seed)
+        model = replace(model, regressors=tuple(map(str, range(X.shape[1]))))
+        return _beyond_the_bound(problem, model, replace(data, X=X))
     except (DataError, FitError):
         return np.arange(0)  # such as a leaf whose classes are separated, where nothing is outlying
+
+
+def _beyond_the_bound(problem: Problem, model: GLM, data: ModelData) -> Ints:
+    """From a GLM's core of rows, take in every row within Bonferroni's bound, refit, and repeat.
+
+    A GLM's search has no envelopes but simulated ones, which would cost a hundred searches here.
+    """
+    kept, share = (
+        _core(model, data, problem.request.seed),
+        problem.levels.outliers / len(problem.data),
+    )
+    for _ in range(_MOST_REFITS):
+        residuals, df = _fitted(model, data, kept)
+        bound = critical_value(1 - share, df) * math.sqrt(residuals.pearson_dispersion(kept, df))
+        before, kept = kept, kept | (np.abs(residuals.deviance) <= bound)
+        if kept.all() or (kept == before).all():
+            break
+    return np.flatnonzero(~kept)
+
+
+def _core(model: GLM, data: ModelData, seed: int) -> Bools:
+    """Return rows that hold no outlier: the forward search's subset, part of the way along."""
+    if is_binary(model, data):
+        # Such a subset would be separated. Leave out only the rows that surprise or sway the fit.
+        residuals = _fitted(model, data, np.ones(len(data), dtype=bool))[0]
+        weighted = data.X * np.sqrt(residuals.weights)[:, np.newaxis]
+        leverages = np.sum((weighted @ least_squares(weighted, data.y[:, 0]).whitener) ** 2, axis=1)
+        return residuals.pearson**2 * (leverages + 1 / len(data)) < _SWAYING
+    from fissure.forward.glm import search_glm
+
+    setup = Setup(options=SearchOptions(n_subsets=_SUBSETS), seed=seed)
+    path = search_glm(model, data, model.regressors, setup).path
+    return path.inside(max(path.first, math.ceil(_CORE * (len(data) + data.X.shape[1]))))
 
 
 def describe_outliers(problem: Problem, account: Account) -> TreeRecord | None:

@@ -79,3 +79,12 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
     """Return a table that can be pasted into the manual."""
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def comparison_table(comparisons: Iterable[Comparison]) -> str:
+    """Return some comparisons as a table. A ratio above 1 means that the job is the faster."""
+    rows = [
+        (c.job, f"{c.seconds:.3g}", c.other, f"{c.other_seconds:.3g}", f"{c.ratio:.3g}×", c.target)
+        for c in comparisons
+    ]
+    return markdown_table(("job", "seconds", "against", "seconds", "ratio", "target"), rows)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fissure import models
+from fissure import model_tree, models
 from fissure.data.formula import parse_formula
 from fissure.models.catalog import resolve_model
 from fissure.models.inputs import prepare
@@ -118,3 +118,13 @@ def bind(model, frame, right=None, **options):
     model = resolve_model(model_of(model) if isinstance(model, str) else model)
     prepared = prepare(model, formula.response, formula.terms(), frame, {}, **options)
     return prepared.specification.model, prepared.data
+
+
+def two_leaves(name, right="x1 + x2"):
+    """Grow one split on simulated rows. Return the tree, and each leaf with its rows."""
+    rng = np.random.default_rng(4)
+    z = rng.random(900)
+    frame = table(name, rng, np.where(z > 0.4, 0.8, -0.4)).assign(z=z)
+    tree = model_tree(f"{left_side(frame)} ~ {right} | z", frame, model=model_of(name), max_depth=1)
+    assert len(tree.leaves) == 2
+    return tree, [(leaf, frame[tree.apply(frame) == leaf.id]) for leaf in tree.leaves]

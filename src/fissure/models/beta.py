@@ -21,7 +21,7 @@ from fissure.models.links import (
 )
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.search import Optimum
+from fissure.models.regression.search import HopelessError, Optimum
 from fissure.models.regression.terms import Basis, Terms, plain
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.kernel import kernel
@@ -102,8 +102,9 @@ class Beta(Regression):
             yield [deviances.predictors_of(LINKS[self.link], means) - data.offset, log_precision]
 
     def check(self, data: ModelData, optimum: Optimum) -> None:
-        if self.predictors(data, optimum.parameters)[1].max() > _MOST_LOG_PRECISION:
-            raise FitError(
+        exact = self.predictors(data, optimum.parameters)[1] > _MOST_LOG_PRECISION
+        if exact.any():
+            raise (HopelessError if exact.all() else FitError)(
                 "The mean fits some rows exactly, so the precision of the beta regression is "
                 "infinite. Check that the response varies, or use fewer terms for the precision."
             )

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fissure.data.design import INTERCEPT
-from fissure.errors import FitError, FormulaError
+from fissure.errors import FormulaError
 from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
 from fissure.models.least_squares import linear_predictor
 from fissure.models.regression import responses, search
@@ -209,7 +209,9 @@ class _Problem:
 
     def __init__(self, model: Cox, data: ModelData) -> None:
         if not data.y[:, 1].any():
-            raise FitError("The rows hold no event, so Cox regression cannot be fitted to them.")
+            raise search.HopelessError(
+                "The rows hold no event, so Cox regression cannot be fitted to them."
+            )
         self._model, self._data = model, data.take(at_risk(data))
         X, weights = model.columns(self._data), self._data.weights
         self.sets = RiskSets(self._data, efron=model.ties == "efron")

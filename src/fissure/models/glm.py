@@ -216,6 +216,15 @@ class GLM(Regression):
         for offset in (data.offset, data.offset.min(), data.offset.max()):
             yield [eta - offset]
 
+    def softened(self, data: ModelData) -> Iterator[ModelData]:
+        """Moving the responses off 0 and 1 puts a logarithmic barrier at the edge."""
+        if self.family_code in (BINOMIAL, POISSON) and self.link_function.code < LOGIT:
+            inwards = np.zeros_like(data.y)
+            inwards[:, 0] = 0.5 - data.y[:, 0] if self.family_code == BINOMIAL else self.unit
+            yield from (
+                replace(data, y=data.y + share * inwards) for share in 0.03 ** np.arange(1, 8)
+            )
+
     @property
     def resolution(self) -> float:
         return self.unit * (1e-5 if self.family_code in (BINOMIAL, POISSON) else 1e-18)

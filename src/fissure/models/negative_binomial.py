@@ -11,7 +11,7 @@ from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.regression import responses
 from fissure.models.regression.bounds import Guarantee
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.terms import CONSTANT, Basis, Terms, constant_design, plain
+from fissure.models.regression.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
 from fissure.models.separation import is_separated
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.kernel import kernel
@@ -75,7 +75,7 @@ class NegativeBinomial(Regression):
         return (data.X, constant_design(len(data)))
 
     def bases(self, data: ModelData) -> Sequence[Basis]:
-        return [*super().bases(data), CONSTANT]
+        return [*super().bases(data), CONSTANT if data.y.any() else FIXED]
 
     def parameters(self, fit: Fit) -> Floats:
         parameters = super().parameters(fit)

@@ -8,14 +8,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from fissure.errors import FitError
 from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.least_squares import linear_predictor
 from fissure.models.regression import responses
 from fissure.models.regression.bounds import Guarantee
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.search import Optimum
-from fissure.models.regression.terms import CONSTANT, Basis, Terms, constant_design
+from fissure.models.regression.search import HopelessError, Optimum
+from fissure.models.regression.terms import CONSTANT, FIXED, Basis, Terms, constant_design
 from fissure.models.separation import is_separated
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
@@ -137,7 +136,7 @@ class Survival(Regression):
 
     def bases(self, data: ModelData) -> Sequence[Basis]:
         """With no event the rows say nothing of σ, which stays at 1."""
-        scale = CONSTANT if data.y[:, 1].any() else Basis(np.zeros((1, 0)))
+        scale = CONSTANT if data.y[:, 1].any() else FIXED
         return [*super().bases(data), *[scale] * self._has_scale]
 
     def parameters(self, fit: Fit) -> Floats:
@@ -184,9 +183,10 @@ class Survival(Regression):
 
     def check(self, data: ModelData, optimum: Optimum) -> None:
         if self._has_scale and optimum.parameters[-1] > 1 / _LEAST_SCALE:
-            raise FitError(
+            raise HopelessError(
                 f"The {self.title} fits every event's time exactly, so its scale is zero. It needs "
-                "more events than coefficients, at different times."
+                "more events than coefficients, at different times.",
+                culprits=data.y[:, 1] > 0,
             )
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:

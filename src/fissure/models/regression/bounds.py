@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.regression.terms import Terms, plain, spans, summed
+from fissure.models.regression.terms import Terms, plain
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 
@@ -59,43 +59,43 @@ class Screen:
 
     def __init__(self, guarantee: Guarantee, ranks: Sequence[int]) -> None:
         ranks = [*ranks[:-1], ranks[-1] + guarantee.n_nuisances]
-        self._places, self._size = spans(ranks), sum(ranks)
+        self._size = sum(ranks)
         self._predictor_of = np.repeat(np.arange(len(ranks)), ranks)
         self._radius = _FAR_OUT * math.sqrt(ranks[0])
         self._rule = _Rule(guarantee.tilt * self._radius, ranks[0])
 
-    def sums(self, local: Local) -> Floats:
-        """Return the loss, leeway, cases, gradient and Hessian of some rows, in one flat array."""
-        loss, gradient, hessian = summed(iter([(local.designs, self._shrunk(local))]), self._places)
-        if local.gradients is not None:
-            gradient = local.gradients.sum(axis=1)
-        return np.concatenate(
-            [[loss, local.leeway.sum(), local.cases.sum()], gradient, hessian.ravel()]
-        )
+    def empty(self, n_sets: int) -> Floats:
+        """Return the sums of sets with no rows: loss, leeway, cases, gradient and Hessian."""
+        return np.zeros((n_sets, _GRADIENT + self._size * (self._size + 1)))
 
-    def empty(self) -> Floats:
-        """Return the sums of no rows."""
-        return np.zeros(_GRADIENT + self._size * (self._size + 1))
+    def add(self, sums: Floats, local: Local, starts: Ints) -> None:
+        """Add to each set of `sums` the run of rows that begins at its start."""
+        rows, size = self._rows(local), self._size
+        firsts = np.vstack([rows.losses, rows.leeway, rows.cases, rows.gradients])
+        sums[:, : len(firsts)] += np.add.reduceat(firsts, starts, axis=1).T
+        for j, predictor in enumerate(self._predictor_of):  # the Hessian's lower triangle
+            weighted = (rows.curvatures[predictor] * rows.Z[j])[self._predictor_of[: j + 1]]
+            weighted *= rows.Z[: j + 1]
+            first = _GRADIENT + size * (j + 1)
+            sums[:, first : first + j + 1] += np.add.reduceat(weighted, starts, axis=1).T
 
     def running(self, sums: Floats, n_before: int, local: Local, ends: Ints) -> Floats:
-        """Add rows to `sums`, and return (3, n_ends): the bound, estimate and loss at each end."""
-        losses, slopes, curvatures = self._shrunk(local)
-        Z = np.concatenate(local.designs)
-        gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
-        arrays = (Z, losses, gradients, curvatures, local.leeway, local.cases)
-        rows = _Rows(self._predictor_of, *map(plain, arrays))
-        return _running(sums, n_before, rows, ends, self._rule)
+        """Add rows to one set's sums. Return (3, n_ends): its bound, estimate and loss at each."""
+        return _running(sums, n_before, self._rows(local), ends, self._rule)
 
     def each(self, sums: Floats) -> Floats:
         """Return (3, n_sets): the bound, estimate and loss for each row of `sums`."""
         return _each(sums, self._size, self._rule)
 
-    def _shrunk(self, local: Local) -> Terms:
-        if self._rule.reach <= 0:
-            return local.terms
-        lengths = np.sqrt(np.einsum("ji,ji->i", local.designs[0], local.designs[0]))
-        shares = self._radius / np.maximum(lengths, self._radius)
-        return local.terms._replace(curvatures=local.terms.curvatures * shares)
+    def _rows(self, local: Local) -> "_Rows":
+        losses, slopes, curvatures = local.terms
+        if self._rule.reach > 0:
+            lengths = np.sqrt(np.einsum("ji,ji->i", local.designs[0], local.designs[0]))
+            curvatures = curvatures * (self._radius / np.maximum(lengths, self._radius))
+        Z = np.concatenate(local.designs)
+        gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
+        arrays = (Z, losses, gradients, curvatures, local.leeway, local.cases)
+        return _Rows(self._predictor_of, *map(plain, arrays))
 
 
 class _Rule(NamedTuple):
@@ -188,7 +188,8 @@ def _bound(
         decrement += step[j] ** 2
         if factor[j, j] == 0.0:
             unexplained += rest**2
-    if not (unexplained <= _NULL**2 * largest * (abs(loss) + leeway) and decrement < math.inf):
+    is_finite = abs(loss) + decrement < math.inf
+    if not (is_finite and unexplained <= _NULL**2 * largest * (abs(loss) + leeway)):
         return -math.inf, math.inf
     estimate, squared_length, squared_slopes = loss - decrement / 2, 0.0, 0.0
     for j in range(size - 1, -1, -1):

@@ -13,7 +13,7 @@ from fissure.models.regression import search
 from fissure.models.regression.bounds import Guarantee, Local
 from fissure.models.regression.newton import Expansion, minimise, newton_step
 from fissure.models.regression.search import Optimum
-from fissure.models.regression.terms import Basis, Terms, chunks, spans, summed
+from fissure.models.regression.terms import Basis, Terms, chunks, spans
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
@@ -157,6 +157,10 @@ class Regression(Screening):
         """Minimise the loss and no more, which is all that a candidate split needs."""
         return _Problem(self, data).solve(start)[0]
 
+    def softened(self, data: ModelData) -> Iterator[ModelData]:
+        """Yield ever closer problems whose optimum is inside the valid means, if any has an edge."""
+        return iter(())
+
     def check(self, data: ModelData, optimum: Optimum) -> None:
         """Raise `FitError` if the loss has no lower limit, so that `optimum` means nothing."""
 
@@ -174,6 +178,8 @@ class Regression(Screening):
                 slopes = self.reported_slopes(part, self.predictors(part, parameters))
             columns = [X.T * -slope for X, slope in zip(self.designs(part), slopes, strict=True)]
             scores[rows] = np.concatenate(columns)[estimated].T
+        if UNCONVERGED in fit.notes:  # the tests would take the remaining slope for instability
+            scores -= np.outer(data.weights / data.weights.sum(), scores.sum(axis=0))
         return scores
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
@@ -219,6 +225,8 @@ class _Problem:
         """Return the optimum, and the same point in whitened coordinates."""
         resolution = self._model.resolution * self._mass
         point, loss, converged = minimise(self.expand, self._starts(start), resolution)
+        if not converged:
+            point, loss = self._along_edge(point, loss)
         optimum = Optimum(self.whitener @ point, loss, self._bases, converged)
         self._model.check(self._data, optimum)
         return optimum, point
@@ -226,34 +234,54 @@ class _Problem:
     def expand(
         self, point: Floats, terms: Callable[[ModelData, Floats], Terms] | None = None
     ) -> Expansion:
-        terms = terms or self._model.terms
-        parts = ((Zs, terms(part, self._predictors(Zs, point))) for part, Zs in self._parts)
-        return summed(parts, self._places)
+        """Return the loss and its derivatives, by default from the model's own `terms`."""
+        loss, gradient, hessian = 0.0, np.zeros(len(point)), np.zeros((len(point), len(point)))
+        for part, designs in self._parts:
+            predictors = self._predictors(designs, point)
+            losses, slopes, curvatures = (terms or self._model.terms)(part, predictors)
+            loss += float(losses.sum())
+            for a, (Z, place) in enumerate(zip(designs, self._places, strict=True)):
+                gradient[place] += Z @ slopes[a]
+                for b, other in enumerate(self._places[: a + 1]):
+                    hessian[place, other] += Z @ (designs[b] * curvatures[a, b]).T
+                    if b < a:
+                        hessian[other, place] = hessian[place, other].T
+        return Expansion(loss, gradient, hessian)
 
     def largest_change(self, step: Floats) -> float:
         """Return the most that a step changes any predictor."""
         return max(float(np.abs(self._predictors(Zs, step)).max()) for _, Zs in self._parts)
+
+    def _along_edge(self, point: Floats, loss: float) -> tuple[Floats, float]:
+        """Follow the optima of softened problems to one on an edge, where Newton's method stalls."""
+        inner = None
+        for data in self._model.softened(self._data):
+            problem = _Problem(self._model, data)
+            starts = problem._starts(None) if inner is None else [inner]
+            inner = minimise(problem.expand, starts, self._model.resolution * self._mass).point
+        with np.errstate(all="ignore"):
+            if inner is not None and (inner_loss := self.expand(inner).loss) < loss:
+                return inner, inner_loss
+        return point, loss
 
     def _predictors(self, designs: Sequence[Floats], point: Floats) -> Floats:
         return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
         if start is not None:
-            yield self._nearest(self._model.predictors(self._data, start))
-        for predictors in self._model.starts(self._data):
-            yield self._nearest(predictors)
+            yield self._nearest(self._model.predictors(part, start) for part, _ in self._parts)
+        n_rows = len(self._data)
+        for rough in self._model.starts(self._data):
+            whole = [np.broadcast_to(values, n_rows) for values in rough]
+            yield self._nearest(np.array([v[rows] for v in whole]) for rows in chunks(0, n_rows))
 
-    def _nearest(self, predictors: Sequence[Floats | float] | Floats) -> Floats:
-        """Return the point whose predictors are closest to these, by least squares."""
-        weights = self._model.prior_weights(self._data) / self._mass
-        weighted, point = (
-            [values * weights for values in predictors],
-            np.zeros(self._places[-1].stop),
-        )
-        for rows, (_, designs) in zip(chunks(0, len(weights)), self._parts, strict=True):
-            for Z, values, place in zip(designs, weighted, self._places, strict=True):
-                point[place] += Z @ values[rows]
-        return point
+    def _nearest(self, predictors: Iterator[Floats]) -> Floats:
+        """Return the point closest to some predictors, given for each chunk, by least squares."""
+        point = np.zeros(self._places[-1].stop)
+        for (part, designs), values in zip(self._parts, predictors, strict=True):
+            weighted = values * self._model.prior_weights(part)
+            point += np.concatenate([Z @ row for Z, row in zip(designs, weighted, strict=True)])
+        return point / self._mass
 
 
 def _whitened(model: Regression, data: ModelData, bases: Sequence[Basis]) -> list[Floats]:

@@ -9,6 +9,7 @@ import bisect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -22,6 +23,7 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 _MARGIN = 100 * TIE_TOLERANCE  # for ties, and for rounding in the bounds
 _REACH = 6  # a refit bounds the children with up to so many times more or fewer rows
 _BATCH_FLOATS = 2**20
+_MANY_CUTS, _STRIDE = 150_000, 8
 
 
 class Optimum(NamedTuple):
@@ -33,6 +35,14 @@ class Optimum(NamedTuple):
     converged: bool
     slack: float = 0.0  # how much too high a loss expanded here may be
     context: Any = None  # whatever else the model needs to expand other rows here
+
+
+class HopelessError(FitError):
+    """Some rows cannot be fitted, and nor can any subset of them that holds one of `culprits`."""
+
+    def __init__(self, message: str, culprits: Bools | None = None) -> None:
+        super().__init__(message)
+        self.culprits = culprits  # by default every row
 
 
 class Screened(Protocol):
@@ -60,19 +70,20 @@ class Node:
         self.margin = _MARGIN * max(abs(objective), abs(own))
         self.least_loss = 0.0 if model.guarantee.nonnegative else -math.inf
 
-    def refit(self, rows: Ints | Bools | slice, start: Optimum) -> Optimum | None:
-        """Return the optimum of some rows, with bases that span the node's, or None on failure."""
-        try:
-            optimum = self.model.optimise(self.data.take(rows), start.parameters)
-        except FitError:
-            return None
+    def refit(self, rows: Ints | Bools | slice, start: Optimum) -> Optimum:
+        """Return the optimum of some rows, with bases that span the node's, or raise `FitError`."""
+        optimum = self.model.optimise(self.data.take(rows), start.parameters)
         pairs = zip(optimum.bases, self.optimum.bases, strict=True)
         return optimum._replace(bases=[own if own.rank == of.rank else of for own, of in pairs])
 
-    def sums(self, data: ModelData, start: int, stop: int, optimum: Optimum) -> Floats:
-        """Return the screen's sums over a range of rows."""
-        parts = (self.model.local(data.take(rows), optimum) for rows in chunks(start, stop))
-        return sum(map(self.screen.sums, parts), self.screen.empty())
+    def sums(self, data: ModelData, edges: Ints, optimum: Optimum) -> Floats:
+        """Return the screen's sums for the rows between each of the increasing edges and the next."""
+        sums = self.screen.empty(len(edges) - 1)
+        for rows in chunks(0, int(edges[-1])):
+            sets = slice(edges.searchsorted(rows.start, "right") - 1, edges.searchsorted(rows.stop))
+            starts = np.maximum(edges[sets] - rows.start, 0)
+            self.screen.add(sums[sets], self.model.local(data.take(rows), optimum), starts)
+        return sums
 
 
 class _Children(ABC):
@@ -98,10 +109,10 @@ class _Children(ABC):
         self.estimate[places] = np.where(better, estimate, self.estimate[places])
         self.doubt[places] = np.fmin(np.where(usable, doubt, np.nan), known)
 
-    def settle(self, place: int, optimum: Optimum | None) -> None:
+    def settle(self, places: int | slice, loss: float) -> None:
         """Record a refit. A child that cannot be fitted has an infinite loss."""
-        self.lower[place] = self.estimate[place] = math.inf if optimum is None else optimum.loss
-        self.doubt[place] = -1.0
+        self.lower[places] = self.estimate[places] = loss
+        self.doubt[places] = -1.0
 
     def keep(self, places: Ints) -> None:
         """Forget the other candidates."""
@@ -110,11 +121,13 @@ class _Children(ABC):
         self.upper = None if self.upper is None else self.upper[places]
 
     @abstractmethod
-    def refine(self, place: int, *, exactly: bool) -> bool:
-        """Refit a child or, unless `exactly`, one that says much about it. False if that fails."""
+    def refine(self, place: int, *, exactly: bool) -> None:
+        """Refit a child or, unless `exactly`, one that says much about it."""
 
 
-def _choose(node: Node, left: _Children, right: _Children) -> Choice:
+def _choose(node: Node, left: _Children, right: _Children, floors: Floats | None = None) -> Choice:
+    """Return the best candidate, and fill `floors` with the last lower bounds of all children."""
+
     def total(left_loss: Floats, right_loss: Floats) -> Floats:
         objective = node.model.objective
         return objective(left_loss, left.masses) + objective(right_loss, right.masses)
@@ -123,7 +136,10 @@ def _choose(node: Node, left: _Children, right: _Children) -> Choice:
     while True:
         lower = total(left.lower, right.lower)
         settled = (left.doubt < 0) & (right.doubt < 0)
+        n_failed += int(np.count_nonzero(lower == np.inf))
         best = lower.min(initial=np.inf, where=settled)
+        if floors is not None:
+            floors[:, candidates] = left.lower, right.lower
         contending = (lower <= best + node.margin) & (lower < np.inf)
         if not contending.all():
             places = np.flatnonzero(contending)
@@ -139,20 +155,48 @@ def _choose(node: Node, left: _Children, right: _Children) -> Choice:
             estimates[settled | (left.doubt == np.inf) | (right.doubt == np.inf)] = np.inf
         place = int(estimates.argmin())
         if estimates[place] < best:
-            sides = [side for side in (left, right) if side.doubt[place] >= 0]
-            n_failed += not all(side.refine(place, exactly=True) for side in sides)
+            for side in (left, right):
+                if side.doubt[place] >= 0 and left.lower[place] < np.inf:
+                    side.refine(place, exactly=True)
         else:
             place = int(np.where(settled, np.inf, lower).argmin())
             side = left if left.doubt[place] >= right.doubt[place] else right
-            n_failed += not side.refine(place, exactly=False)
+            side.refine(place, exactly=False)
 
 
 def best_cut(node: Node, cuts: Ints) -> Choice:
     """Choose among the splits of the node's rows, in their order, at the increasing `cuts`."""
     with np.errstate(all="ignore"):
-        sizes = cuts.astype(np.int64)
-        left = _Ends(node, sizes, forward=True)
-        return _choose(node, left, _Ends(node, len(node.data) - sizes, forward=False))
+        if len(cuts) <= _MANY_CUTS or not node.model.guarantee.nonnegative:
+            return _choose(node, *_ends(node, cuts))
+        places = _in_contending_stretches(node, cuts)
+        choice = _choose(node, *_ends(node, cuts[places]))
+        return choice if choice.index is None else replace(choice, index=int(places[choice.index]))
+
+
+def _in_contending_stretches(node: Node, cuts: Ints) -> Ints:
+    """Search every few cuts, and return the places of those that this does not rule out.
+
+    Between two cuts, the left child holds the first's and the right child the second's. The
+    objective is concave in the mass, so it is least at one end. This saves memory above all.
+    """
+    marks = np.append(np.arange(0, len(cuts) - 1, _STRIDE), len(cuts) - 1)
+    left, right = _ends(node, cuts[marks])
+    masses, floors = (left.masses, right.masses), np.empty((2, len(marks)))
+    best = _choose(node, left, right, floors).objective - node.constant
+    floors[floors == np.inf] = 0.0
+    objective = node.model.objective
+    at_ends = [
+        objective(floors[0, :-1], masses[0][end]) + objective(floors[1, 1:], masses[1][end])
+        for end in (slice(-1), slice(1, None))
+    ]
+    contending = np.minimum(*at_ends) <= best + node.margin
+    return np.flatnonzero(np.append(np.repeat(contending, np.diff(marks)), contending[-1]))
+
+
+def _ends(node: Node, cuts: Ints) -> tuple["_Ends", "_Ends"]:
+    sizes = cuts.astype(np.int64)
+    return _Ends(node, sizes, forward=True), _Ends(node, len(node.data) - sizes, forward=False)
 
 
 class _Ends(_Children):
@@ -169,7 +213,7 @@ class _Ends(_Children):
         super().keep(places)
         self._sizes = self._sizes[places]
 
-    def refine(self, place: int, *, exactly: bool) -> bool:
+    def refine(self, place: int, *, exactly: bool) -> None:
         at = bisect.bisect(self._fitted, self._sizes[place])
         smaller, larger = self._fitted[at - 1 : at + 1]
         if not exactly:
@@ -179,16 +223,21 @@ class _Ends(_Children):
             place = near.start + int(doubtful[len(doubtful) // 2])
         size, n_rows = int(self._sizes[place]), len(self._data)
         # Whatever is infinite for a larger child is so for this one, but not the other way.
-        start = self._optima[larger]
-        optimum = self.node.refit(
-            slice(size) if self._forward else slice(n_rows - size, None), start
-        )
-        self.settle(place, optimum)
+        self._optima[size] = start = self._optima[larger]
         self._fitted.insert(at, size)
-        self._optima[size] = optimum or start
-        if optimum is not None:
+        try:
+            optimum = self.node.refit(
+                slice(size) if self._forward else slice(n_rows - size, None), start
+            )
+        except HopelessError as error:
+            n_spared = 0 if error.culprits is None else int(error.culprits[self._inward].argmax())
+            self.settle(self._between(n_spared, size + 1), math.inf)
+        except FitError:
+            self.settle(place, math.inf)
+        else:
+            self.settle(place, optimum.loss)
+            self._optima[size] = optimum
             self._expand(optimum, max(smaller, size // _REACH), min(larger, size * _REACH))
-        return optimum is not None
 
     def _between(self, smaller: int, larger: int) -> slice:
         """Return the places of the children whose sizes lie strictly between two others."""
@@ -201,8 +250,8 @@ class _Ends(_Children):
         if (self.doubt[places] >= 0).any():
             sizes = self._sizes[places][self._inward]
             found, first = np.empty((3, len(sizes))), int(sizes[0]) - 1
-            first *= first > 500  # a short head is not worth a pass of its own
-            sums = node.sums(self._data, 0, first, optimum)
+            first *= first > 2000  # a short head is not worth a pass of its own
+            sums = node.sums(self._data, np.array([0, first]), optimum)[0]
             for rows in chunks(first, int(sizes[-1])):
                 ends = slice(*np.searchsorted(sizes, (rows.start + 1, rows.stop + 1)))
                 local = node.model.local(self._data.take(rows), optimum)
@@ -217,21 +266,17 @@ class _Ends(_Children):
 
 
 class Groupings:
-    """Chooses among groupings of levels. The node's rows are sorted by level."""
+    """Chooses among groupings of levels. The node's rows are sorted by level, and each has some."""
 
     def __init__(self, node: Node, counts: Ints) -> None:
-        self.node, self.counts = node, counts
-        self._edges = np.append(0, counts.cumsum()).tolist()
-        self.masses = np.bincount(
-            np.repeat(np.arange(len(counts)), counts), node.masses, len(counts)
-        )
+        self.node, self.counts, self._edges = node, counts, np.append(0, counts.cumsum())
+        self.masses = np.add.reduceat(node.masses, self._edges[:-1])
         with np.errstate(all="ignore"):
             self.at_node = self.level_sums(node.optimum)
 
     def level_sums(self, optimum: Optimum) -> Floats:
         """Return the screen's sums for each level."""
-        ranges = zip(self._edges, self._edges[1:], strict=False)
-        return np.array([self.node.sums(self.node.data, *ends, optimum) for ends in ranges])
+        return self.node.sums(self.node.data, self._edges, optimum)
 
     def __call__(self, candidates: Bools) -> Choice:
         with np.errstate(all="ignore"):
@@ -254,15 +299,18 @@ class _Groups(_Children):
         super().keep(places)
         self._groups = self._groups[places]
 
-    def refine(self, place: int, *, exactly: bool) -> bool:
+    def refine(self, place: int, *, exactly: bool) -> None:
         rows = np.repeat(self._groups[place], self._levels.counts)
-        optimum = self.node.refit(rows, self.node.optimum)
-        self.settle(place, optimum)
-        if optimum is not None and len(self._groups) > 2:
+        try:
+            optimum = self.node.refit(rows, self.node.optimum)
+        except FitError:
+            self.settle(place, math.inf)
+            return
+        self.settle(place, optimum.loss)
+        if len(self._groups) > 2:
             level_sums = self._levels.level_sums(optimum)
             self.expand(level_sums, optimum.slack)
             self.other.expand(level_sums, optimum.slack)
-        return optimum is not None
 
     def expand(self, level_sums: Floats, slack: float) -> None:
         """Tighten every group from the sums of each level at one optimum."""

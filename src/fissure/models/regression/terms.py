@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.least_squares import least_squares
-from fissure.models.regression.newton import Expansion
+from fissure.errors import FitError
+from fissure.models.least_squares import solve_triangle, triangular_factor
 from fissure.runtime.arrays import Floats
 
 CHUNK_ROWS = 8192  # the temporaries of so many rows stay in the cache
@@ -43,8 +43,10 @@ class Basis(NamedTuple):
     @classmethod
     def of(cls, X: Floats, weights: Floats) -> "Basis":
         """Return the basis of a design, with R's rule for aliased columns."""
-        solution = least_squares(X, weights, weights, _ALIASING_TOLERANCE)
-        return cls(solution.whitener * np.sqrt(weights.sum()))
+        triangle = triangular_factor(X, weights, weights)
+        if not np.isfinite(triangle).all():
+            raise FitError("The squares of the regressors overflow. Rescale the largest columns.")
+        return cls(solve_triangle(triangle, _ALIASING_TOLERANCE).whitener * np.sqrt(weights.sum()))
 
     @property
     def rank(self) -> int:
@@ -57,6 +59,7 @@ class Basis(NamedTuple):
 
 
 CONSTANT = Basis(np.ones((1, 1)))  # of a predictor that is one parameter, such as a scale
+FIXED = Basis(np.zeros((1, 0)))  # of such a predictor where the rows say nothing about it
 
 
 def constant_design(n_rows: int) -> Floats:
@@ -78,19 +81,3 @@ def chunks(start: int, stop: int) -> Iterator[slice]:
 def spans(widths: Sequence[int]) -> list[slice]:
     """Return the place of each predictor's parameters among all of them."""
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(widths, initial=0))]
-
-
-def summed(parts: Iterator[tuple[Sequence[Floats], Terms]], places: Sequence[slice]) -> Expansion:
-    """Add up chunks of rows, each with a whitened design for every predictor and its terms."""
-    size = places[-1].stop
-    loss, gradient, hessian = 0.0, np.zeros(size), np.zeros((size, size))
-    for designs, terms in parts:
-        loss += float(terms.losses.sum())
-        for a, (Z, place) in enumerate(zip(designs, places, strict=True)):
-            gradient[place] += Z @ terms.slopes[a]
-            for b in range(a + 1):
-                block = Z @ (designs[b] * terms.curvatures[a, b]).T
-                hessian[place, places[b]] += block
-                if b < a:
-                    hessian[places[b], place] += block.T
-    return Expansion(loss, gradient, hessian)

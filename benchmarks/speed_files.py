@@ -38,6 +38,32 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
     csv.write_csv(table, path, csv.WriteOptions(quoting_style="none"))
 
 
+def other_shapes() -> dict[str, pa.Table]:
+    """Return tables of about 100 MB that lean on one kind of column."""
+    rng = np.random.default_rng(0)
+    notes = [f"call {at} about the last bill, as promised in writing" for at in range(N_ROWS)]
+    amounts = np.where(rng.random(N_ROWS) < 0.1, "NA", rng.normal(size=N_ROWS).astype(str))
+    answers = ["agree", "neutral", "never"]
+    return {
+        "digits": pa.table({f"q{at}": rng.integers(10, size=N_ROWS) for at in range(50)}),
+        "labels": pa.table({f"q{at}": rng.choice(answers, N_ROWS) for at in range(12)}),
+        "free text and NA": pa.table(
+            {
+                "id": np.arange(N_ROWS),
+                "note": notes,
+                "amount": amounts,
+                "plan": rng.choice(answers, N_ROWS),
+            }
+        ),
+    }
+
+
+def reading(path: Path, contents: str) -> Comparison:
+    job = f"read a CSV file of {path.stat().st_size / 1e6:.0f} MB: {contents}"
+    ours, arrow = best_time(lambda: fs.read(path), 3), best_time(lambda: csv.read_csv(path), 3)
+    return Comparison(job, ours, "pyarrow.csv.read_csv", arrow, "at least 1/3")
+
+
 def comparisons() -> list[Comparison]:
     frame = customers(N_ROWS)
     sample, splitters = frame.head(20_000), "x1 + x2 + age + visits + region + plan"
@@ -47,18 +73,20 @@ def comparisons() -> list[Comparison]:
     }
     with tempfile.TemporaryDirectory() as folder, Path(os.devnull).open("wb") as nowhere:
         path = Path(folder, "customers.csv")
+        found = []
+        for contents, table in other_shapes().items():
+            csv.write_csv(table, path)
+            found.append(reading(path, contents))
         write_csv(frame, path)
-        reading, arrow = best_time(lambda: fs.read(path)), best_time(lambda: csv.read_csv(path))
-        job = f"read a CSV file of {path.stat().st_size / 1e6:.0f} MB"
-        found = [Comparison(job, reading, "pyarrow.csv.read_csv", arrow, "at least 1/3")]
-        frame = fs.read(path)
+        found.append(reading(path, "numbers, labels and dates"))
+        frame, seconds = fs.read(path), found[-1].seconds
         for name, tree in trees.items():
             job = f"{N_ROWS:,} rows, {name} of {len(tree.leaves)} leaves"
             in_memory = best_time(lambda tree=tree: tree.predict(frame))
             streamed = best_time(lambda tree=tree: write_scores(tree, path, nowhere), 3)
             found += [
-                Comparison(f"predict {job}", in_memory, "reading them", reading, "above 1"),
-                Comparison(f"read, score and write {job}", streamed, "reading them", reading, ""),
+                Comparison(f"predict {job}", in_memory, "reading them", seconds, "above 1"),
+                Comparison(f"read, score and write {job}", streamed, "reading them", seconds, ""),
             ]
     return found
 

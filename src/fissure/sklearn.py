@@ -144,7 +144,7 @@ class _Classifier(ClassifierMixin, _TreeEstimator):
         if len(np.unique(counted)) < 2:
             raise DataError("y has only one class, so there is nothing to classify.")
         indicators = np.equal.outer(codes, np.arange(len(self.classes_)))
-        return self._fit(X, y, Nominal(self.classes_), indicators, sample_weight)
+        return self._fit(X, y, Nominal(list(self.classes_)), indicators, sample_weight)
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each row's class probabilities, with columns as in `classes_`."""

@@ -38,7 +38,7 @@ def test_batches_of_a_european_file_give_what_predict_does(name, path, monkeypat
     assert len(list(fs.score_batches(tree, path))) > 2
     found, expected = scores(tree, path), tree.predict(ROWS)
     assert found["node"].tolist() == tree.apply(ROWS).tolist()
-    assert_close(found.filter(like="prediction").to_numpy(), expected)
+    assert_close(found.filter(regex="^(?!node|probability)").to_numpy(), expected)
     if tree.classes:
         shares = found[[f"probability_{label}" for label in tree.classes]]
         np.testing.assert_allclose(shares, tree.predict_proba(ROWS), rtol=1e-12)
@@ -97,6 +97,12 @@ def test_a_curve_has_a_column_for_each_time(path):
     ROWS.to_csv(path, index=False)
     found = scores(example_tree("weibull"), path, kind="survival", at=[1, 2.5])
     assert list(found.columns) == ["node", "prediction_1", "prediction_2.5"]
+
+
+def test_worths_are_named_by_their_objects(path):
+    ROWS.to_csv(path, index=False)
+    found = scores(example_tree("bradley_terry"), path)
+    assert list(found.columns) == ["node", "worth_A", "worth_B", "worth_C"]
 
 
 def test_a_missing_column_or_a_word_among_numbers_is_named(path):

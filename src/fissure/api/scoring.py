@@ -11,6 +11,7 @@ from pyarrow import csv
 from fissure.api.tree import Tree
 from fissure.data.reading import read_batches
 from fissure.errors import OptionError, listing
+from fissure.models.profiled import ProfiledModel
 from fissure.runtime.arrays import Array
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import check_choice
@@ -91,7 +92,11 @@ def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
     if values.ndim == 1:
         return {"prediction": values}
     prefix, labels = "prediction", list[Any](range(1, values.shape[1] + 1))
-    if kind == "proba" and len(tree.classes or ()) == len(labels):
+    model, fit = getattr(tree.record.specification, "model", None), tree.nodes[0].fit
+    if isinstance(model, ProfiledModel) and kind in model.profiles and fit is not None:
+        names = model.profiles[kind](fit).index
+        prefix, labels = kind, [":".join(map(str, np.atleast_1d(name))) for name in names]
+    elif kind == "proba" and len(tree.classes or ()) == len(labels):
         prefix, labels = "probability", list(tree.classes or ())
     elif at is not None and len(set(np.ravel(at))) == len(labels):
         labels = [np.format_float_positional(point, trim="-") for point in np.ravel(at) * 1.0]

@@ -114,6 +114,7 @@ def _learn_factor(
     expression: str, frame: pd.DataFrame, types: Mapping[str, ColumnType]
 ) -> tuple[Factor, Array]:
     name, call = column_of(expression), None
+    declared: ColumnType | None
     if name is None:
         call = parse_expression(expression)
         if not isinstance(call, ast.Call) or function_name(call) != "C":
@@ -129,7 +130,7 @@ def _learn_factor(
         limits.DESIGN_COLUMNS.check(len(variable.levels) - 1, f"The regressor {name!r}")
         used = np.bincount(values[values >= 0], minlength=len(variable.levels)) > 0
         variable = replace(variable, levels=tuple(itertools.compress(variable.levels, used)))
-        values = np.append(np.cumsum(used) - 1, MISSING)[values]
+        values = np.append(np.cumsum(used) - 1, MISSING)[values.astype(np.intp)]
         if len(variable.levels) < 2:
             raise DataError(
                 f"The regressor {name!r} has only the level {listing(variable.levels)} in the rows "

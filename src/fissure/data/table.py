@@ -93,13 +93,13 @@ def declared_types(frame: pd.DataFrame, types: Types | None) -> dict[str, Column
     }
     require_columns(frame.columns, types or ())
     for name, kind in (types or {}).items():
-        declared[name] = TYPES_BY_NAME.get(kind.lower()) if isinstance(kind, str) else kind
-        if not isinstance(declared[name], ColumnType):
+        resolved = TYPES_BY_NAME.get(kind.lower()) if isinstance(kind, str) else kind
+        if not isinstance(resolved, ColumnType):
             raise OptionError(
                 f"Column {name!r} is declared as {kind!r}. Choose from {listing(TYPES_BY_NAME)}, "
                 "or give fs.Nominal(...), fs.Ordinal(...) or fs.Numeric(...)."
             )
-        declared[name] = _in_order_of_categories(declared[name], frame[name])
+        declared[name] = _in_order_of_categories(resolved, frame[name])
     return declared
 
 

@@ -98,7 +98,7 @@ class Numeric:
 
 def _as_cutpoint(cut: Any) -> float:
     if isinstance(cut, datetime.date | np.datetime64):
-        return float(np.datetime64(cut, "us").astype(np.int64) / 1e6)
+        return float(np.array(cut, "datetime64[us]").astype(np.int64) / 1e6)
     return float(cut)
 
 

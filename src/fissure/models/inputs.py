@@ -91,7 +91,7 @@ def prepare(
     data = ModelData(
         y=np.ascontiguousarray(model.encode_response(columns), dtype=np.float64),
         X=X,
-        weights=row_weights[used] if sample.dropped else np.require(row_weights, None, "CW"),
+        weights=row_weights[used] if sample.dropped else np.require(row_weights, None, ["C", "W"]),
         offset=_offset(offset, frame),
         X_precision=X_precision,
         weights_are_counts=weights_are_counts,
@@ -126,7 +126,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
         X=design_matrix(spec.design, frame),
         weights=weights,
         offset=_offset(spec.offset, frame),
-        X_precision=spec.precision_design and design_matrix(spec.precision_design, frame),
+        X_precision=design_matrix(spec.precision_design, frame) if spec.precision_design else None,
         weights_are_counts=spec.weights_are_counts,
     )
 
@@ -160,7 +160,7 @@ def _offset(offset: str | None, frame: pd.DataFrame) -> Floats:
         return np.zeros(len(frame))
     values = as_numbers(evaluate(offset, frame))
     require_no_infinity(offset, values, frame.index)
-    return np.require(values, None, "CW")
+    return np.require(values, None, ["C", "W"])
 
 
 def _check_parts(

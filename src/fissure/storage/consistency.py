@@ -139,7 +139,10 @@ def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
     data = new_data(specification, no_rows, with_response=bool(model.prediction_kinds))
     _require(data.y.shape[1] == specification.n_responses, "the response does not suit the model")
     for design, X in zip(designs, (data.X, data.X_precision), strict=False):
-        _require(np.shape(X)[1] == len(design.names), "a design's names do not suit its terms")
+        _require(
+            X is not None and X.shape[1] == len(design.names),
+            "a design's names do not suit its terms",
+        )
     for node in nodes:
         fault = f"the fit of node {node.id} does not suit the model"
         if node.fit is None or node.outcome is not None:

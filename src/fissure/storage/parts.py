@@ -1,6 +1,6 @@
 """The parts of a model file, from which its published schema is generated."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -165,7 +165,7 @@ class Fit(Stored):
 class VariableTest(Stored):
     """The evidence in a node for splitting on one variable. Logarithms are natural."""
 
-    holds = records.VariableTest
+    holds: ClassVar[type] = records.VariableTest
     statistic: Number
     log_p: LogP
     log_p_adjusted: LogP

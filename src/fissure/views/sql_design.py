@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from numpy.polynomial import Polynomial
@@ -89,7 +89,7 @@ def _factor_columns(factor: Factor, dialect: Dialect) -> list[str]:
     return [number_sql(variable.name, dialect)]
 
 
-def _coded(variable: Variable, coding: Sequence[float], dialect: Dialect) -> str:
+def _coded(variable: Variable, coding: Iterable[float], dialect: Dialect) -> str:
     """Return a value for each level, and NULL for any other."""
     by_value: dict[float, list[Any]] = {}
     for level, value in zip(variable.levels, coding, strict=True):

@@ -1,5 +1,7 @@
 """Clean the text of cells, and recognise those that stand for a missing value."""
 
+import unicodedata
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,9 +18,16 @@ def tidy(cells: pa.Array) -> pa.Array:
     if pc.any(pc.starts_with(cells, ' "')).as_py():  # a space hid the quotes from the parser
         cells = pc.replace_substring_regex(cells, r'^ "(.*)"\s*$', r"\1")
     if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
-        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFC"), "\u00a0", " ")
+        cells = pc.replace_substring(_composed(cells), "\u00a0", " ")
     cells = pc.utf8_trim(pc.utf8_trim_whitespace(cells), "\0\x1a\ufeff\u200b")
     return without(cells, pc.equal(cells, ""))
+
+
+def _composed(cells: pa.Array) -> pa.Array:
+    """Return the NFC form. Under that name, some releases of Arrow only decompose."""
+    unsure = pc.match_substring_regex(cells, r"[^\x00-\x{02ff}]").fill_null(False)
+    forms = [unicodedata.normalize("NFC", cell) for cell in cells.filter(unsure).to_pylist()]
+    return pc.replace_with_mask(cells, unsure, pa.array(forms, pa.string()))
 
 
 def bytes_of(cells: pa.Array) -> tuple[Array, Array]:

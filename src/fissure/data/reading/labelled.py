@@ -1,7 +1,7 @@
 """Read SPSS and Stata files with their value labels, level order and measurement levels."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _MISSING_CODES_ONLY: Mapping[str, Any] = {"metadataonly": True, "user_missing": 
 
 def labelled_frame(path: Path, kind: Format, options: ReadOptions, notes: Notes) -> pd.DataFrame:
     """Return a file's table. Labelled codes become categories, in the order of the codes."""
-    read = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
+    read: Callable[..., Any] = pyreadstat.read_sav if kind == "spss" else pyreadstat.read_dta
     try:
         frame, meta = read(str(path), encoding=options.encoding, dates_as_pandas_datetime=True)
         ranges = read(str(path), encoding=options.encoding, **_MISSING_CODES_ONLY)[1].missing_ranges

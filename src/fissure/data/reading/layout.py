@@ -86,7 +86,7 @@ def _figure_columns(rows: Sequence[Row]) -> list[int]:
 
 def _find_header(rows: Sequence[Row], width: int, figures: Sequence[int]) -> int:
     """Return the fullest row of words above the first figures, or else the first full row."""
-    candidates, n_gaps = [], 0
+    candidates, n_gaps = list[tuple[int, int, int]](), 0
     for at, row in enumerate(rows if figures else ()):
         cells = [row[column] for column in figures if column < len(row) and row[column]]
         n_words = sum(map(_is_word, cells))

@@ -196,7 +196,14 @@ def _to_pandas(table: pa.Table) -> pd.DataFrame:
     require_distinct_names(table.column_names)
     if not table.num_columns:
         return pd.DataFrame(index=range(len(table)))
-    return table.replace_schema_metadata().to_pandas(date_as_object=False)
+    # Older releases of Arrow cannot convert the unsigned codes that polars writes.
+    fields = [
+        field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+        if pa.types.is_dictionary(field.type)
+        else field
+        for field in table.schema
+    ]
+    return table.cast(pa.schema(fields)).to_pandas(date_as_object=False)
 
 
 @contextmanager

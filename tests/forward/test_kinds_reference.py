@@ -31,7 +31,7 @@ def assert_same_curves(search, found, rtol):
     steps = np.array(curves["m"])
     for name in curves.keys() - {"m"}:
         at = steps >= since + (name == "cook")  # which looks back a step
-        if name in ("t", "cook", "link_test"):  # at an exact fit R divides by rounding error
+        if name != "coef":  # at an exact fit R's other curves are rounding error
             at &= search.record.trace.flags[steps - len(search.start)] != Flag.EXACT_FIT
         tables = {"coef": search.coefficients, "t": search.t_values}
         actual = tables[name]() if name in tables else search.curves[name]

@@ -7,6 +7,8 @@ sequential, after Besag and Clifford (1991), so only borderline cases cost every
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,9 +19,11 @@ from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 
-LEVEL = 0.01
+Seed: TypeAlias = tuple[int, ...]
+
 FEWEST_SIMULATIONS = 12
 
+_LEVEL = 0.01  # the share of clean samples that give a signal
 _FEWEST_FOR_A_SIGNAL = 24
 _OVERWHELMING = 3.0  # evidence this far above every simulation's needs no more of them
 _BEYOND_THE_LARGEST = 1.0  # where the threshold then goes
@@ -40,15 +44,7 @@ class AdjustedLaw(Law):
     n_rows: int
 
     def quantiles(self, level: float, m: Sizes, n: Sizes) -> Floats:
-        from scipy.special import ndtri
-
-        target, (m, n) = ndtri(level), np.broadcast_arrays(m, n)
-        low, high = np.full(m.shape, -12.0), np.full(m.shape, 12.0)
-        for _ in range(40):  # bisection on log r, because a shift can be far beyond any level
-            middle = (low + high) / 2
-            below = self.scores(np.exp(middle), m, n) < target
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        return np.where(np.isnan(self.scores(1.0, m, n)), np.nan, np.exp(high))
+        return envelope_at(self, NormalDist().inv_cdf(level), m, n)
 
     def scores(self, r: Floats | float, m: Sizes, n: Sizes) -> Floats:
         outside, known = 1 + (n - m - 1) * self.n_rows / n, np.arange(1, len(self.shifts) + 1)
@@ -58,6 +54,17 @@ class AdjustedLaw(Law):
 
     def bonferroni_bounds(self, level: float, m: Ints, n: int) -> Floats:
         return self.base.bonferroni_bounds(level, m, n)
+
+
+def envelope_at(law: Law, scores: Floats | float, m: Sizes, n: Sizes) -> Floats:
+    """Return the r(m) that have given normal scores, which may be too large to write as levels."""
+    m, n = np.broadcast_arrays(m, n)
+    low, high = np.full(m.shape, -12.0), np.full(m.shape, 12.0)
+    for _ in range(32):  # bisection on log r
+        middle = (low + high) / 2
+        below = law.scores(np.exp(middle), m, n) < scores
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return np.where(np.isnan(law.scores(1.0, m, n)), np.nan, np.exp(high))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -71,34 +78,32 @@ class Calibration:
 
 def calibrate(
     observed: Floats,
-    simulate: Callable[[np.random.Generator], Floats],
+    simulate: Callable[[Seed], Floats],
     law: Law,
     n_rows: int,
     setup: Setup,
     *,
     adjust: bool = False,
-    level: float = LEVEL,
     fewest: int = FEWEST_SIMULATIONS,
 ) -> Calibration:
     """Simulate until it is clear whether the largest evidence in `observed` is a signal.
 
     Args:
         observed: r(m) from the first step monitored to n - 1.
-        simulate: Returns r(m) for clean data, at steps that end with those.
+        simulate: Returns r(m) for the clean data of a seed, at steps that end with those.
         law: Turns r(m) into normal scores.
         n_rows: The number of rows.
         setup: The seed, the threads and the most simulations.
         adjust: Whether `law` is only a first guess, to be replaced by an `AdjustedLaw`.
-        level: The share of clean samples that give a signal.
         fewest: The simulations of the first round. Each later round doubles them.
     """
     steps = np.arange(n_rows - len(observed), n_rows)
-    most = max(setup.options.n_simulations, math.ceil(1 / level))
+    most = setup.options.n_simulations
     scores, wanted = np.empty((0, len(steps)), dtype=np.float32), min(fewest, most)
     with progress("Simulating clean data", most) as count:
 
         def simulated_scores(number: int) -> Floats:
-            curve = simulate(np.random.default_rng([setup.seed, 1, number]))[-len(steps) :]
+            curve = simulate((setup.seed, 1, number))[-len(steps) :]
             count(1)
             return _bounded(law.scores(curve, steps, n_rows)).astype(np.float32)
 
@@ -108,15 +113,15 @@ def calibrate(
             fitted, standard = _adjusted(law, scores, n_rows) if adjust else (law, scores)
             seen = _largest(fitted.scores(observed, steps, n_rows), steps, n_rows)
             peaks = np.sort([_largest(curve, steps, n_rows) for curve in standard])[::-1]
-            threshold = _decide(seen, peaks, level, is_last=wanted == most)
+            threshold = _decide(seen, peaks, is_last=wanted == most)
             if threshold is not None:
                 return Calibration(law=fitted, threshold=threshold, n_simulations=wanted)
             wanted = min(2 * wanted, most)
 
 
-def _decide(seen: float, peaks: Floats, level: float, *, is_last: bool) -> float | None:
+def _decide(seen: float, peaks: Floats, *, is_last: bool) -> float | None:
     """Return the threshold if the decreasing `peaks` settle which side of it `seen` is on."""
-    expected = level * (len(peaks) + 1)
+    expected = _LEVEL * (len(peaks) + 1)
     n_above = np.count_nonzero(peaks >= seen)
     if is_last or n_above >= expected + 2 * math.sqrt(expected) + 1:
         return float(peaks[max(int(expected), 1) - 1])

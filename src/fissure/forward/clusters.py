@@ -5,11 +5,11 @@ where it ends. A search that straddles groups may signal too, so the sets found 
 """
 
 from dataclasses import dataclass, replace
-from statistics import NormalDist
 
 import numpy as np
 
 from fissure.distributions.envelopes import Law
+from fissure.forward.calibration import envelope_at
 from fissure.forward.multivariate import distances_from
 from fissure.forward.options import SearchOptions
 from fissure.forward.random_starts import RandomStarts
@@ -18,8 +18,8 @@ from fissure.forward.verdict import FEWEST_STEPS, Curve, apply_rule, evidence
 from fissure.models.least_squares import least_squares, linear_predictor
 from fissure.runtime.arrays import Bools, Floats, Ints
 
-SIGNAL = 6.0  # the normal score that hundreds of searches of one population rarely reach
-
+_LEAST_SIGNAL, _SIGNAL_SLOPE = 4.0, 1.15
+_KNOTS = 200
 _APART = 0.3  # sets that share no more than this share of the smaller are different groups
 _WITHIN = 0.85  # a set with this share of its rows in another lies in it, or is the same
 
@@ -80,8 +80,11 @@ def find_groups(
     searches: RandomStarts, X: Floats, y: Floats | None, min_size: int
 ) -> tuple[Group, ...]:
     """Return disjoint groups, the largest first."""
-    n_rows, accepted = len(X), list[tuple[Group, Bools]]()
-    for group in sorted(_candidates(searches, min_size), key=lambda found: -found.n_searches):
+    (n_rows, p), accepted = X.shape, list[tuple[Group, Bools]]()
+    n_parameters = p * (p + 3) // 2 if y is None else p + 1
+    for group in sorted(
+        _candidates(searches, min_size, n_parameters), key=lambda found: -found.n_searches
+    ):
         inside = np.isin(np.arange(n_rows), group.rows)
         for at, (other, theirs) in enumerate(accepted):
             shared, sizes = np.count_nonzero(inside & theirs), sorted([group.peak, other.peak])
@@ -111,14 +114,14 @@ def find_groups(
     return tuple(sorted(groups, key=lambda group: (-len(group.rows), group.search)))
 
 
-def _candidates(searches: RandomStarts, min_size: int) -> list[Group]:
+def _candidates(searches: RandomStarts, min_size: int, n_parameters: int) -> list[Group]:
     """Return the distinct sets at which the searches' first signals end."""
     steps, law = searches.steps, searches.law
     n_rows, first = int(steps[-1]), max(min_size, int(steps[0]) + 1)
     if n_rows - first < FEWEST_STEPS:
         return []
     curves, steps = searches.curves[:, first - steps[0] : -1], np.arange(first, n_rows)
-    passed = curves > law.quantiles(NormalDist().cdf(SIGNAL), steps, n_rows)
+    passed = curves > _limits(law, steps, n_parameters)
     sizes: dict[bytes, int] = {}
     found: dict[bytes, Group] = {}
     for search in np.flatnonzero(passed.any(axis=1)).tolist():
@@ -132,6 +135,20 @@ def _candidates(searches: RandomStarts, min_size: int) -> list[Group]:
             group = found.get(rows.tobytes(), new)
             found[rows.tobytes()] = replace(group, n_searches=group.n_searches + 1)
     return list(found.values())
+
+
+def _limits(law: Law, steps: Ints, n_parameters: int) -> Floats:
+    """Return the r(m) that the highest of hundreds of searches of one population rarely reaches.
+
+    The envelopes are for one search. Many searches pick out the tightest subsets of m rows, and
+    the normal score that chance gives those grows as √(parameters · log(n / m)). The two constants
+    come from simulation.
+    """
+    n_rows = int(steps[-1]) + 1
+    distances = np.geomspace(1, len(steps), _KNOTS).round().astype(np.intp)
+    knots = np.union1d(steps[distances - 1], steps[-distances])
+    scores = _LEAST_SIGNAL + _SIGNAL_SLOPE * np.sqrt(n_parameters * np.log(n_rows / knots))
+    return np.interp(steps, knots, envelope_at(law, scores, knots, n_rows))
 
 
 def _end_of_group(curve: Curve) -> int:

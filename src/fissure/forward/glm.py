@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from fissure.distributions.envelopes import Law
-from fissure.errors import DataError
-from fissure.forward.calibration import FEWEST_SIMULATIONS, LEVEL, Calibration
+from fissure.errors import DataError, FitError
+from fissure.forward.calibration import FEWEST_SIMULATIONS, Calibration
 from fissure.forward.factor import has_intercept
 from fissure.forward.glm_curves import Monitored, direct_sums, monitored, monitored_along
 from fissure.forward.glm_fit import SEPARATED, SINGULAR
@@ -18,7 +19,6 @@ from fissure.forward.glm_rows import WEIGHT, GlmRows, means_at, sides_of, terms_
 from fissure.forward.glm_search import GlmWalk, abs_residuals, is_binary, walk_glm
 from fissure.forward.glm_simulation import calibrate_glm
 from fissure.forward.linear import check_regression
-from fissure.forward.options import SearchOptions
 from fissure.forward.records import Check, Flag, Setup
 from fissure.forward.subsets import require_usable_start
 from fissure.forward.trace import Trace
@@ -28,8 +28,9 @@ from fissure.models.glm import GLM
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _LINK_CRITICAL = 1.96
-_ROWS_FOR_ENVELOPES = 20_000  # simulated in all, if fewer would settle the verdict
-_MOST_FOR_ENVELOPES = 100
+_EXPECTED_BY_CHANCE = 0.2  # a binary row is improbable if its outcome has this chance over n
+_ROWS_FOR_ENVELOPES = 5_000  # simulated in all, if fewer would settle the verdict
+_MOST_FOR_ENVELOPES = 96
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,8 +45,6 @@ class GlmTrace(Trace):
     rows: GlmRows
     whitener: Floats
     walk: GlmWalk
-    level: float = LEVEL
-    fewest_simulations: int = FEWEST_SIMULATIONS
 
     @property
     def X(self) -> Floats:
@@ -58,14 +57,17 @@ class GlmTrace(Trace):
     @cached_property
     def calibration(self) -> Calibration:
         """The simulated law of the statistic, and the threshold of a signal."""
+        affordable = _ROWS_FOR_ENVELOPES // self.path.n_rows
         return calibrate_glm(
             self.rows,
             self.walk,
             self.setup,
             min(self.monitor_from, self.path.n_rows - 1),
             has_dispersion=self.model.has_dispersion,
-            level=self.level,
-            fewest=self.fewest_simulations,
+            fewest=min(
+                max(affordable, FEWEST_SIMULATIONS),
+                _MOST_FOR_ENVELOPES,
+            ),
         )
 
     @property
@@ -92,19 +94,31 @@ class GlmTrace(Trace):
         return max(usual, min(half, n - FEWEST_STEPS))
 
     def with_twins(self, outliers: Ints) -> Ints:
-        """Return the rows that fit as badly as the statistic says, on either side of the subset.
-
-        Equal rows share their fate, and rows that only wait for balance are not outliers.
-        """
+        """Return the rows outside the clean subset that are outliers, with any equal to them."""
         if not len(outliers):
             return outliers
         at = self.path.index(self.path.n_rows - len(outliers))
         sizes = np.abs(self.residuals(self.path.first + at))
-        if is_binary(self.rows) and self.setup.options.balanced:
-            least = self.statistic[at] * math.sqrt(self.walk.dispersions[at])
-            outliers = outliers[~(sizes[outliers] < least * (1 - 1e-9))]
+        if is_binary(self.rows):
+            outliers = self._improbable(outliers, sizes)
         twins = np.isin(sizes, sizes[outliers]) & np.isin(self.y, self.y[outliers])
         return np.flatnonzero(twins)
+
+    def _improbable(self, outliers: Ints, sizes: Floats) -> Ints:
+        """Take back the binary rows that chance may well explain, refitting as they come.
+
+        Some only wait their turn for balance. Others look wild because leaving out the worst rows
+        of any binary sample makes the slopes too steep.
+        """
+        n_rows = self.path.n_rows
+        bound = math.sqrt(2 * math.log(n_rows / _EXPECTED_BY_CHANCE))
+        with suppress(FitError):
+            while 0 < len(left := outliers[sizes[outliers] > bound]) < len(outliers):
+                outliers = left
+                fit = self.estimate(~np.isin(np.arange(n_rows), outliers))
+                beta = np.linalg.solve(self.whitener, np.nan_to_num(fit.coefficients))
+                sizes = abs_residuals(self.rows, np.arange(n_rows), beta)
+        return outliers if len(left) else outliers[[sizes[outliers].argmax()]]
 
     @cached_property
     def _monitored(self) -> Monitored:
@@ -114,9 +128,11 @@ class GlmTrace(Trace):
     @cached_property
     def _scales(self) -> Floats:
         """The root of the dispersion at each step, or NaN where it gives no test."""
-        dispersions = self.walk.dispersions
-        usable = (dispersions > 0) & (self.path.steps > len(self.names) * self.model.has_dispersion)
-        return np.sqrt(np.where(usable, dispersions, np.nan))
+        if not self.model.has_dispersion:
+            return np.ones(len(self.flags))
+        residual_df = self.path.steps - len(self.names)
+        usable = (residual_df > 0) & (self.flags != Flag.EXACT_FIT)
+        return np.sqrt(self._monitored.pearson / np.where(usable, residual_df, np.nan))
 
     @cached_property
     def curves(self) -> Mapping[str, Floats]:
@@ -232,17 +248,4 @@ def search_glm(model: GLM, data: ModelData, names: Sequence[str], setup: Setup) 
         rows=rows,
         whitener=whitener,
         walk=walk,
-        fewest_simulations=int(
-            np.clip(_ROWS_FOR_ENVELOPES // len(y), FEWEST_SIMULATIONS, _MOST_FOR_ENVELOPES)
-        ),
     )
-
-
-def find_outliers(model: GLM, data: ModelData, level: float = LEVEL, seed: int = 0) -> Ints:
-    """Return the outlying rows. At most about `level` of clean samples have any.
-
-    This simulates no more searches than the verdict needs, and draws no envelopes.
-    """
-    setup = Setup(options=SearchOptions(n_subsets=200), seed=seed)
-    trace = search_glm(model, data, model.regressors, setup)
-    return replace(trace, level=level, fewest_simulations=FEWEST_SIMULATIONS).verdict.outliers

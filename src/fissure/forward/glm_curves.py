@@ -82,7 +82,7 @@ def monitored(sums: Sums, changes: Floats, whitener: Floats) -> Monitored:
 def monitored_along(
     rows: GlmRows, path: Path, betas: Floats, outcomes: Ints, whitener: Floats
 ) -> Monitored:
-    """Go along the path again, expanding the sums wherever the search expanded its score."""
+    """Go along the path again, expanding the sums amid each stretch that one expansion served."""
     n_steps, p = betas.shape
     result = Monitored(*np.full((4, n_steps), np.nan), np.full((n_steps, p), np.nan))
     changes = np.diff(betas, axis=0, prepend=np.nan)
@@ -97,14 +97,14 @@ def monitored_along(
             moves, done = path.moves[done : path.ends[first]], path.ends[first]
             np.logical_xor.at(inside, np.maximum(moves, ~moves), True)
             members = np.flatnonzero(inside).astype(np.int32)
-            if expansion is None or (last == first + 1 and outcomes[first] != EXPANDED):
+            if expansion is None or last == first + 1:
                 sums = direct_sums(rows, members, betas[first])
             else:
                 shapes = (len(RANKS),), (len(RANKS), p), (p, p)
                 sums = Sums(*(np.zeros((last - first, *shape)) for shape in shapes))
-                _fill_sums(
-                    expansion, rows, members, path.moves, path.ends, betas, outcomes, first, sums
-                )
+                some, ends = betas[first:last], path.ends[first:last]
+                middle = (some.min(axis=0) + some.max(axis=0)) / 2
+                _fill_sums(expansion, rows, members, middle, path.moves, ends, some, sums)
             for whole, part in zip(
                 result, monitored(sums, changes[first:last], whitener), strict=True
             ):
@@ -117,22 +117,19 @@ def _fill_sums(
     expansion: Expansion,
     rows: GlmRows,
     members: Ints,
+    origin: Floats,
     moves: Ints,
     ends: Ints,
     betas: Floats,
-    outcomes: Ints,
-    first: int,
     sums: Sums,
 ) -> None:
     p, degree = betas.shape[1], len(expansion.monomials.starts) - 2
     shift = np.empty(p)
-    for at in range(len(sums.totals)):
-        step = first + at
-        if outcomes[step] == EXPANDED:
-            apply_moves(expansion, rows, moves[ends[step - 1] : ends[step]])
-        else:
-            expand(expansion, rows, members, betas[step])
-        move(betas[step], expansion.origin, -1.0, shift)
+    expand(expansion, rows, members, origin)
+    for at in range(len(betas)):
+        if at:
+            apply_moves(expansion, rows, moves[ends[at - 1] : ends[at]])
+        move(betas[at], origin, -1.0, shift)
         visit(expansion, shift)
         for term in range(len(RANKS)):
             if RANKS[term] == 0:

@@ -20,7 +20,7 @@ from fissure.runtime.kernel import inner_kernel
 _SPAN = 0.2  # of a row's reach, over which its terms are sampled
 _MOST_ITERATIONS = 8
 _SETTLED = 1e-5  # standard errors: a step this short leaves a thousandth of itself
-_MOST_ERROR = 1e-6  # standard errors
+_MOST_ERROR = 3e-7  # standard errors
 
 
 @inner_kernel

@@ -19,7 +19,7 @@ _OBSERVED, _EXPECTED, _UNWEIGHTED = range(3)
 _MOST_ITERATIONS = 100
 _MOST_HALVINGS = 30
 _SETTLED = 1e-7  # a Newton step that moves no η by more than this leaves an error of its square
-_SETTLED_FIRTH = 1e-7  # in the penalised deviance. That fit only orders the rows
+_SETTLED_FIRTH = 1e-6  # in the penalised deviance. That fit only orders the rows
 _SAFE_STEP = 0.2  # of a row's reach: such a step needs no line search
 
 
@@ -89,7 +89,20 @@ def maximise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
 
 
 @inner_kernel
-def penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
+def order_separated(
+    rows: GlmRows, members: Ints, near: Floats, safe: Floats, beta: Floats, work: Work
+) -> int:
+    """Put Firth's fit in `beta`, starting from `near` or else from `safe`, and say how it ended."""
+    for origin in (near, safe):
+        move(origin, origin, 0.0, beta)
+        if _penalise(rows, members, beta, work):
+            separates(rows, members, beta, work)  # the better proof, where it is one
+            return SEPARATED
+    return SINGULAR
+
+
+@inner_kernel
+def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
     """Move `beta` to Firth's fit, which minimises the deviance less log det of the information.
 
     Returns False if the information is singular at `beta`.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from fissure.distributions.envelopes import RegressionLaw
-from fissure.forward.calibration import Calibration, calibrate
+from fissure.forward.calibration import Calibration, Seed, calibrate
 from fissure.forward.glm_fit import SINGULAR
 from fissure.forward.glm_rows import GlmRows, means_at, sides_of
 from fissure.forward.glm_search import GlmWalk, is_binary, walk_glm
@@ -40,7 +40,6 @@ def calibrate_glm(
     monitor_from: int,
     *,
     has_dispersion: bool,
-    level: float,
     fewest: int,
 ) -> Calibration:
     """Return the law of a search's statistic under the fitted model, and a signal's threshold."""
@@ -58,15 +57,14 @@ def calibrate_glm(
     dispersion = walk.dispersions[at] or 1e-6 * np.abs(means).mean() ** (2 - rows.family % BINOMIAL)
     options = replace(setup.options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=True)
 
-    def simulate(rng: np.random.Generator) -> Floats:
+    def simulate(seed: Seed) -> Floats:
+        rng = np.random.default_rng(seed)
         y = draw(rng, rows.family, means, rows.weights, dispersion)
         drawn = rows._replace(y=y, sides=sides_of(y, rows.family, rows.link))
         afresh = Setup(options=options, seed=int(rng.integers(2**31)))
         return walk_glm(drawn, walk.betas[at], afresh, has_dispersion=has_dispersion).statistic[:-1]
 
-    return calibrate(
-        observed, simulate, law, n_rows, setup, adjust=True, level=level, fewest=fewest
-    )
+    return calibrate(observed, simulate, law, n_rows, setup, adjust=True, fewest=fewest)
 
 
 def draw(

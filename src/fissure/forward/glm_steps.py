@@ -19,7 +19,7 @@ from fissure.forward.glm_fit import (
     maximise,
     move,
     new_work,
-    penalise,
+    order_separated,
     separates,
 )
 from fissure.forward.glm_rows import RANKS, GlmRows, derivatives, dot_row, reach
@@ -30,6 +30,7 @@ from fissure.runtime.kernel import inner_kernel, kernel
 
 # How a step was fitted, beyond the outcomes of `maximise`.
 RENEWED, EXPANDED = 3, 4  # directly, and then expanded there; from that expansion
+_HELD = 5  # still separated, and ordered by an earlier step's fit
 
 _FEWEST_ROWS_TO_EXPAND = 600  # smaller tables do not repay compiling that code
 _SMALLEST_EXPANDED = 100
@@ -67,12 +68,39 @@ class GlmStepper(NamedTuple):
     edges: Floats  # (n_steps, 2, 2): the `extremes` of a balanced search's zeros and ones
 
     def refit(self, step: int, moves: Ints, inside: Bools) -> None:
+        rows, work, beta, size = self.rows, self.work, self.betas[N_ANCHORS], self.first + step
+        was_separated, fitted = (
+            step > 0 and self.outcomes[step - 1] == SEPARATED,
+            self.coefficients[step],
+        )
         self.clock[0] = step
-        if not _refit_expanded(self, self.expansion, step, moves):
-            _refit_directly(self, step, moves, inside)
-            _renew(self, self.expansion, step)
-        for j in range(self.safe.size):
-            self.coefficients[step, j] = self.betas[N_ANCHORS, j]
+        if was_separated and _stays_separated(rows, moves, inside, self.members, work):
+            grown = step - self.clock[1] >= _GROWTH_BETWEEN_REFITS * size
+            outcome = (
+                SEPARATED if grown or size <= _ALWAYS_REFITTED or size == inside.size else _HELD
+            )
+        elif _refit_expanded(self, self.expansion, step, moves):
+            outcome = EXPANDED
+        else:
+            move(beta if _is_usable(rows, moves, beta) else self.safe, beta, 0.0, fitted)
+            outcome = maximise(rows, self.members[: _list(inside, self.members)], fitted, work)
+        if outcome == SEPARATED:
+            outcome = order_separated(
+                rows, self.members[: _list(inside, self.members)], beta, self.safe, fitted, work
+            )
+        if outcome in (CONVERGED, SEPARATED):
+            self.clock[1] = step
+            move(fitted, fitted, 0.0, beta)
+            if self.has_dispersion:
+                self.dispersions[step] = _pearson(rows, self.members[:size], beta) / (
+                    size - beta.size
+                )
+        elif outcome == _HELD:
+            outcome, self.dispersions[step] = SEPARATED, self.dispersions[step - 1]
+        if outcome == CONVERGED and size >= _SMALLEST_EXPANDED and step >= self.clock[2]:
+            outcome = _renew(self.expansion, rows, self.members[:size], beta)
+        self.outcomes[step] = outcome
+        move(beta, beta, 0.0, fitted)
 
     def measure(self, rows: Ints, values: Floats) -> None:
         _measure(self.rows, self.betas[N_ANCHORS], self.is_balanced, rows, values)
@@ -87,7 +115,30 @@ class GlmStepper(NamedTuple):
     def anchor(
         self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
     ) -> None:
-        _anchor(self, anchor, rows, values, sensitivities)
+        """Bound each residual's slope in η over the moves that the anchor's limit allows."""
+        data, beta, lengths = self.rows, self.betas[N_ANCHORS], self.lengths
+        move(beta, beta, 0.0, self.betas[anchor])
+        _measure(data, beta, self.is_balanced, rows, values)
+        limit = math.inf if self.is_balanced else _limit(data, beta, lengths, rows)
+        total, n_bounded = 0.0, 0
+        for at, row in enumerate(rows):
+            slope = 1.0
+            if not self.is_balanced:
+                eta, y = dot_row(data.Z, row, beta) + data.offset[row], data.y[row]
+                moved = limit * lengths[row] / reach(data.family, data.link, y, eta)
+                score, weight, _ = derivatives(data.family, data.link, y, eta)
+                slope = math.sqrt(data.weights[row] * weight)
+                if values[at] > 0:
+                    slope = max(slope, data.weights[row] * abs(score) / values[at])
+                is_bounded = 0 <= moved <= _LONGEST_MOVE and values[at] < math.inf
+                slope *= 1 + 2 * moved if is_bounded else math.nan
+            sensitivities[at] = slope * lengths[row]
+            if sensitivities[at] < math.inf:
+                total, n_bounded = total + sensitivities[at], n_bounded + 1
+        unit = total / n_bounded if total > 0 else 1.0
+        for at in range(rows.size):
+            sensitivities[at] /= unit
+        self.limits[anchor], self.units[anchor] = limit, unit
 
     def drift(self, anchor: int) -> float:
         now, then = self.betas[N_ANCHORS], self.betas[anchor]
@@ -148,59 +199,38 @@ def _refit_expanded(
         if step - stepper.clock[1] <= _SHORT_LIFE:
             stepper.clock[2] = step + _REST
         return False
-    stepper.outcomes[step], stepper.dispersions[step] = EXPANDED, dispersion
+    stepper.dispersions[step] = dispersion
     return True
 
 
 @inner_kernel
-def _renew(stepper: GlmStepper, expansion: Expansion | None, step: int) -> None:
+def _renew(expansion: Expansion | None, rows: GlmRows, members: Ints, beta: Floats) -> int:
     if expansion is None:
-        return
-    size = stepper.first + step
-    if (
-        stepper.outcomes[step] == CONVERGED
-        and size >= _SMALLEST_EXPANDED
-        and step >= stepper.clock[2]
-    ):
-        expand(expansion, stepper.rows, stepper.members[:size], stepper.betas[N_ANCHORS])
-        stepper.outcomes[step] = RENEWED
+        return CONVERGED
+    expand(expansion, rows, members, beta)
+    return RENEWED
 
 
 @inner_kernel
-def _refit_directly(stepper: GlmStepper, step: int, moves: Ints, inside: Bools) -> None:
-    rows, work, beta, size = stepper.rows, stepper.work, stepper.betas[N_ANCHORS], 0
-    was_separated = step > 0 and stepper.outcomes[step - 1] == SEPARATED
-    still_separated = was_separated
-    for row in moves:
-        still_separated &= row >= 0 and margin(rows, row, work.separator) >= -ON_THE_PLANE
-    m = stepper.first + step
-    is_due = m <= _ALWAYS_REFITTED or step - stepper.clock[1] >= _GROWTH_BETWEEN_REFITS * m
-    stepper.outcomes[step] = SEPARATED
-    if stepper.has_dispersion and step > 0:
-        stepper.dispersions[step] = stepper.dispersions[step - 1]
-    if still_separated and not is_due and m < inside.size:
-        return
+def _list(inside: Bools, members: Ints) -> int:
+    size = 0
     for row in range(inside.size):
-        stepper.members[size] = row
+        members[size] = row
         size += inside[row]
-    members, fitted = stepper.members[:size], stepper.coefficients[step]
-    stepper.clock[1] = step
-    outcome = SEPARATED
-    if not (was_separated and separates(rows, members, work.separator, work)):
-        move(beta if _is_usable(rows, moves, beta) else stepper.safe, beta, 0.0, fitted)
-        outcome = maximise(rows, members, fitted, work)
-    if outcome == SEPARATED:
-        for origin in (beta, stepper.safe):
-            move(origin, beta, 0.0, fitted)
-            outcome = SEPARATED if penalise(rows, members, fitted, work) else SINGULAR
-            if outcome == SEPARATED:
-                separates(rows, members, fitted, work)  # the better proof, where it is one
-                break
-    stepper.outcomes[step] = outcome
-    if outcome != SINGULAR:
-        move(fitted, fitted, 0.0, beta)
-        if stepper.has_dispersion:
-            stepper.dispersions[step] = _pearson(rows, members, beta) / (size - beta.size)
+    return size
+
+
+@inner_kernel
+def _stays_separated(rows: GlmRows, moves: Ints, inside: Bools, members: Ints, work: Work) -> bool:
+    """Whether the last separating direction is still one."""
+    has_lost_rows = False
+    for row in moves:
+        has_lost_rows |= row < 0
+        if row >= 0 and margin(rows, row, work.separator) < -ON_THE_PLANE:
+            return False
+    return not has_lost_rows or separates(
+        rows, members[: _list(inside, members)], work.separator, work
+    )
 
 
 @inner_kernel
@@ -243,43 +273,13 @@ def _measure(rows: GlmRows, beta: Floats, is_balanced: bool, chosen: Ints, value
 
 
 @inner_kernel
-def _anchor(
-    stepper: GlmStepper, anchor: int, chosen: Ints, values: Floats, sensitivities: Floats
-) -> None:
-    """Bound each residual's slope in η over the moves that the anchor's limit allows."""
-    rows, beta, lengths = stepper.rows, stepper.betas[N_ANCHORS], stepper.lengths
-    move(beta, beta, 0.0, stepper.betas[anchor])
-    _measure(rows, beta, stepper.is_balanced, chosen, values)
-    limit = math.inf if stepper.is_balanced else _limit(stepper, chosen)
-    total, n_bounded = 0.0, 0
-    for at, row in enumerate(chosen):
-        slope = 1.0
-        if not stepper.is_balanced:
-            eta, y = dot_row(rows.Z, row, beta) + rows.offset[row], rows.y[row]
-            moved = limit * lengths[row] / reach(rows.family, rows.link, y, eta)
-            score, weight, _ = derivatives(rows.family, rows.link, y, eta)
-            slope = math.sqrt(rows.weights[row] * weight)
-            if values[at] > 0:
-                slope = max(slope, rows.weights[row] * abs(score) / values[at])
-            is_bounded = 0 <= moved <= _LONGEST_MOVE and values[at] < math.inf
-            slope *= 1 + 2 * moved if is_bounded else math.nan
-        sensitivities[at] = slope * lengths[row]
-        if sensitivities[at] < math.inf:
-            total, n_bounded = total + sensitivities[at], n_bounded + 1
-    unit = total / n_bounded if total > 0 else 1.0
-    for at in range(chosen.size):
-        sensitivities[at] /= unit
-    stepper.limits[anchor], stepper.units[anchor] = limit, unit
-
-
-@inner_kernel
-def _limit(stepper: GlmStepper, chosen: Ints) -> float:
+def _limit(rows: GlmRows, beta: Floats, lengths: Floats, chosen: Ints) -> float:
     """Return a distance that leaves most rows well within their reach. Inner bands need less."""
-    rows, total, count = stepper.rows, 0.0, 0
+    total, count = 0.0, 0
     for at in range(0, chosen.size, 1 + chosen.size // 16):
         row = chosen[at]
-        eta = dot_row(rows.Z, row, stepper.betas[N_ANCHORS]) + rows.offset[row]
-        distance = reach(rows.family, rows.link, rows.y[row], eta) / stepper.lengths[row]
+        eta = dot_row(rows.Z, row, beta) + rows.offset[row]
+        distance = reach(rows.family, rows.link, rows.y[row], eta) / lengths[row]
         if 0 < distance < math.inf:
             total, count = total + math.log(distance), count + 1
     share = math.sqrt(chosen.size / rows.y.size)

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import ClassVar
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fissure import limits
 from fissure.distributions.envelopes import Law, MultivariateLaw
 from fissure.errors import DataError, FitError, OptionError
-from fissure.forward.calibration import calibrate
+from fissure.forward.calibration import Seed, calibrate
 from fissure.forward.distances import DistanceStepper, walk_distances
 from fissure.forward.linear import check_size
 from fissure.forward.multivariate_start import robust_start, standardise
+from fissure.forward.options import SearchOptions
 from fissure.forward.records import Flag, Path, Setup
 from fissure.forward.trace import Trace
 from fissure.forward.verdict import FEWEST_STEPS, first_monitored
@@ -114,11 +115,7 @@ class MultivariateTrace(Trace):
         is_needed = n_rows < _ROWS_A_VARIABLE_FOR_ENVELOPES * v and len(observed) >= FEWEST_STEPS
         if not (is_needed and options.calibrate and options.bonferroni is None):
             return None
-        afresh = replace(self.setup, start=None)
-
-        def simulate(rng: np.random.Generator) -> Floats:
-            return _search(rng.standard_normal((n_rows, v)), self.names, afresh).statistic[:-1]
-
+        simulate = partial(_simulated, n_rows, v, options.start_method)
         return calibrate(observed, simulate, self.law, n_rows, self.setup).threshold
 
 
@@ -180,6 +177,14 @@ def walk_multivariate(
     walk.nearest[singular | np.isinf(walk.nearest)] = walk.farthest[singular] = np.nan
     path = Path(n_rows=len(scaled), moves=walk.moves, ends=walk.ends)
     return path, walk.nearest, walk.farthest, stepper
+
+
+@lru_cache(maxsize=1024)
+def _simulated(n_rows: int, n_variables: int, start_method: Any, seed: Seed) -> Floats:
+    """Return r(m) for normal rows. Its law hardly depends on their covariance."""
+    Y = np.random.default_rng(seed).standard_normal((n_rows, n_variables))
+    start = robust_start(standardise(Y), SearchOptions(start_method=start_method))
+    return walk_multivariate(Y, start)[1][:-1]
 
 
 def _search(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrace:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fissure.distributions.envelopes import Law, RegressionLaw, consistency_factor
 from fissure.errors import DataError, FitError, OptionError
-from fissure.forward.calibration import calibrate
+from fissure.forward.calibration import Seed, calibrate
 from fissure.forward.linear import search_linear
 from fissure.forward.loop import run_search
 from fissure.forward.records import Flag, Path, Setup
@@ -159,7 +159,8 @@ class NonlinearTrace(Trace):
         basis = np.linalg.qr(np.where(np.isfinite(jacobian), jacobian, 0.0)).Q
         options = replace(options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=False)
 
-        def simulate(rng: np.random.Generator) -> Floats:
+        def simulate(seed: Seed) -> Floats:
+            rng = np.random.default_rng(seed)
             y, setup = rng.standard_normal(n_rows), Setup(options=options, seed=self.setup.seed)
             return search_linear(basis, y, self.names, setup, checked=True).statistic[:-1]
 

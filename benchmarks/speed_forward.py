@@ -21,14 +21,16 @@ MILLION = 1_000_000
 def regression(n_rows: int) -> pd.DataFrame:
     """Return four regressors and a positive response, with 2% of the rows shifted."""
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=["x1", "x2", "x3", "x4"])
-    shift = 6 * (rng.random(n_rows) < 0.02)
-    frame["y"] = 20 + frame.to_numpy().sum(axis=1) + rng.normal(size=n_rows) + shift
-    return frame
+    columns = rng.normal(size=(5, n_rows))
+    columns[4, ::50] += 6
+    columns[4] += 20
+    for regressor in columns[:4]:
+        columns[4] += regressor
+    return pd.DataFrame(columns.T, columns=["x1", "x2", "x3", "x4", "y"], copy=False)
 
 
 def textbook(frame: pd.DataFrame, start: np.ndarray) -> np.ndarray:
-    """Refit and partition at each step, and return the last subset but one. Nothing is monitored."""
+    """Refit and partition at each step, monitoring nothing. Return the last subset but one."""
     y = frame["y"].to_numpy()
     X = np.column_stack([np.ones(len(y)), frame.drop(columns="y")])
     rows = start
@@ -44,7 +46,7 @@ def search_seconds(frame: pd.DataFrame, repeats: int = 5) -> float:
 
 
 def comparisons() -> list[Comparison]:
-    """Return the lines of the speed table. Searches include their robust start and their verdict."""
+    """Return the lines of the speed table. A search includes its robust start and verdict."""
     frame = regression(ROWS)
     search, found = fs.forward_search(FORMULA, frame), []
     loop = best_time(lambda: found.append(textbook(frame, search.start)), 1, warm_up=False)

@@ -17,6 +17,7 @@ from fissure.runtime.arrays import Floats, Ints
 Sizes: TypeAlias = Ints | int
 
 _LARGE_SHAPE = 1000  # from here the beta law is slow to evaluate, and nearly normal
+_BLOCK = 2**14  # steps scored at once, which bounds the memory of the intermediate arrays
 
 
 def consistency_factor(m: Sizes, n: Sizes, n_variables: int = 1) -> Floats:
@@ -66,6 +67,9 @@ class _OrderStatisticLaw(Law):
 
     def scores(self, r: Floats | float, m: Sizes, n: Sizes) -> Floats:
         r, m, n = np.broadcast_arrays(r, m, n)
+        if r.ndim == 1 and len(r) > _BLOCK:
+            blocks = (slice(first, first + _BLOCK) for first in range(0, len(r), _BLOCK))
+            return np.concatenate([self.scores(r[at], m[at], n[at]) for at in blocks])
         with np.errstate(all="ignore"):
             return _beta_score(self._tail(r, m, n), n - m, m + 1)
 

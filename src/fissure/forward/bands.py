@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 MAX_DEPTH = 16
 RISE, FALL = 1.0, 0.4  # the cut-off mostly rises, so it gets more room above than below
@@ -59,7 +59,7 @@ def new_bands(rows: Ints, first_anchor: int, *, banded: bool) -> Bands:
     )
 
 
-@kernel
+@inner_kernel
 def narrow(
     bands: Bands, inside: Bools, slacks: Floats, sensitivities: Floats, tolerance: float
 ) -> bool:
@@ -108,7 +108,7 @@ def find_cut_off(rows: Ints, values: Floats, inside: Bools, gain: int, scratch: 
     rank, n_doubtful = gain - 1, 0
     for at in range(rows.size):
         value = values[at]
-        rank += np.int64(inside[rows[at]]) - np.int64(value < low)
+        rank += int(inside[rows[at]]) - int(value < low)
         scratch[n_doubtful] = value
         n_doubtful += (low <= value) & (value <= high)
     return kth_smallest(scratch, n_doubtful, rank) if 0 <= rank < n_doubtful else np.nan
@@ -125,7 +125,7 @@ def interchange(
     low, high = tied
     places = gain
     for at in range(rows.size):
-        places += np.int64(inside[rows[at]]) - np.int64(values[at] < low)
+        places += int(inside[rows[at]]) - int(values[at] < low)
     n_moves = 0
     for at in range(rows.size):
         row, belongs = rows[at], values[at] < low
@@ -150,7 +150,7 @@ def plain_extremes(rows: Ints, values: Floats, inside: Bools) -> tuple[float, fl
     return nearest, farthest
 
 
-@kernel
+@inner_kernel
 def kth_smallest(values: Floats, size: int, k: int) -> float:
     """Return the value of rank `k`, from 0, among the first `size`, with smaller ones moved first.
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from fissure.forward.records import Path, Verdict
 from fissure.forward.rounding import Grid, find_grid, may_explain, unrounded
@@ -19,11 +20,16 @@ _MANY_COPIES = 0.2  # as a share of the rows
 
 def with_equal_rows(rows: Ints, X: Floats, y: Floats) -> Ints:
     """Return some increasing rows, with every other row that equals one of them in x and y."""
-    suspects = np.flatnonzero(np.isin(y, y[rows]))
+    suspects = np.flatnonzero(pd.Index(y, copy=False).isin(y[rows]))
     if len(suspects) == len(rows):
         return rows
     kinds = _kinds(X[suspects], y[suspects])
     return suspects[np.isin(kinds, kinds[np.isin(suspects, rows)])]
+
+
+def _n_distinct(values: Floats) -> int:
+    ordered = np.sort(values)
+    return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
 
 
 def _kinds(X: Floats, y: Floats) -> Ints:
@@ -47,7 +53,7 @@ class Appeal:
     def decision(self) -> Verdict:
         """Return the verdict, or one with fewer outliers if clumps explain the others."""
         n, clean = len(self.y), self.path.inside(self.verdict.clean_size)
-        if len(np.unique(self.y)) > (1 - _MANY_COPIES) * n:
+        if _n_distinct(self.y) > (1 - _MANY_COPIES) * n:
             return self.verdict
         fit = least_squares(self.X, self.y, clean.astype(float))
         means, grid = linear_predictor(self.X, fit.coefficients), find_grid(self.y)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel, reduction_kernel
+from fissure.runtime.kernel import inner_kernel, reduction_kernel
 
 RANK_TOLERANCE = 1e-9  # the share of a column's length that must not lie along the others
 
@@ -30,7 +30,7 @@ class Factor(NamedTuple):
 
 def new_factor(X: Floats, y: Floats) -> Factor:
     """Return the factor of no rows. Columns are centred if the first is an intercept."""
-    X, y = (np.require(array, np.float64, "CW") for array in (X, y))
+    X, y = (np.require(array, np.float64, ["C", "W"]) for array in (X, y))
     width = X.shape[1] + 1
     centres = np.append(centres_of(X), _middles(y) if has_intercept(X) else 0.0)
     return Factor(X, y, centres, np.zeros((width, width)), np.ones(1), np.empty(width))
@@ -51,7 +51,7 @@ def _middles(columns: Floats) -> Floats:
     return np.partition(some, len(some) // 2, axis=0)[len(some) // 2]
 
 
-@kernel
+@inner_kernel
 def update(factor: Factor, moves: Ints, inside: Bools) -> float:
     """Apply a step's moves, after which the subset is `inside`.
 
@@ -72,12 +72,12 @@ def update(factor: Factor, moves: Ints, inside: Bools) -> float:
         factor.shrinkage[0] = 1.0
         for row in range(inside.size):
             if inside[row]:
-                _add(factor, row)
+                _add(factor, np.int32(row))
     return kept
 
 
-@kernel
-def _add(factor: Factor, row: int) -> None:
+@inner_kernel
+def _add(factor: Factor, row: np.int32) -> None:
     triangle, x, last = factor.triangle, factor.row, factor.X.shape[1]
     for j in range(last):
         x[j] = factor.X[row, j] - factor.centres[j]
@@ -94,7 +94,7 @@ def _add(factor: Factor, row: int) -> None:
             x[k] = cosine * x[k] - sine * upper
 
 
-@kernel
+@inner_kernel
 def _remove(factor: Factor, row: int) -> float:
     """Take a row out and return 1 - its leverage, or return 0 and leave the triangle spoilt."""
     triangle, x, last = factor.triangle, factor.row, factor.X.shape[1]
@@ -118,7 +118,7 @@ def _remove(factor: Factor, row: int) -> float:
     return kept
 
 
-@kernel
+@inner_kernel
 def leading_rank(triangle: Floats) -> int:
     """Return how many columns come before the first that depends on those before it."""
     for j in range(len(triangle)):
@@ -130,7 +130,7 @@ def leading_rank(triangle: Floats) -> int:
     return len(triangle)
 
 
-@kernel
+@inner_kernel
 def solve(triangle: Floats, coefficients: Floats) -> None:
     """Fill in the coefficients of the centred columns, which must have full rank."""
     p = coefficients.size
@@ -141,7 +141,7 @@ def solve(triangle: Floats, coefficients: Floats) -> None:
         coefficients[j] = total / triangle[j, j]
 
 
-@kernel
+@inner_kernel
 def invert(triangle: Floats, inverse: Floats) -> None:
     """Fill in the lower triangular L = (R')⁻¹ of the regressors. A row's leverage is |Lx|²."""
     for j in range(len(inverse)):
@@ -155,7 +155,7 @@ def invert(triangle: Floats, inverse: Floats) -> None:
 
 
 @reduction_kernel
-def leverage_of(X: Floats, row: int, centres: Floats, whitener: Floats) -> float:
+def leverage_of(X: Floats, row: np.uint32, centres: Floats, whitener: Floats) -> float:
     """Return the leverage of a row, given the `invert` of a subset's triangle."""
     leverage = 0.0
     for j in range(len(whitener)):

@@ -29,6 +29,7 @@ CRITICAL = NormalDist().inv_cdf(0.995)
 
 _DISAGREEMENT = NormalDist().inv_cdf(0.99995)
 _SPARE_ROWS = 4
+_SETTLED_ROWS = 5_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -146,10 +147,13 @@ def _clean_rows(trace: LinearTrace, size: int) -> Ints:
     p, rows = len(trace.names), np.flatnonzero(trace.path.inside(size))
     if size < trace.path.n_rows:
         X, start = trace.X[rows], trace.path.start
+        if size > _SETTLED_ROWS:  # the two searches have long since merged at that step
+            joined = max(int(0.7 * size), trace.path.first)
+            start = rows[trace.path.inside(joined)[rows]]
         if size <= p or len(first_full_rank(X, np.arange(size))) < p:
             return rows
-        start = np.searchsorted(rows, start) if np.isin(start, rows).all() else None
-        setup = replace(trace.setup, start=start)
+        usable = np.isin(start, rows).all() and len(first_full_rank(trace.X, start)) == p
+        setup = replace(trace.setup, start=np.searchsorted(rows, start) if usable else None)
         trace = search_linear(X, trace.y[rows], trace.names, setup, checked=True)
     path = trace.path
     first = max(min(int(0.8 * size + 0.5), size - 6), p + 1, path.first)

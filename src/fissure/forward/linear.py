@@ -106,15 +106,17 @@ class LinearTrace(Trace):
 
     def outlyingness(self) -> tuple[str, Floats]:
         fit = self.fits["clean"]
-        residuals = self.y - linear_predictor(self.X, fit.coefficients)
+        residuals = linear_predictor(self.X, -fit.coefficients)
+        residuals += self.y
         if fit.objective == 0:
             return "residual", np.where(np.abs(residuals) > self.tolerance, residuals, 0.0)
-        return "residual / s.d.", residuals / np.sqrt(fit.objective / fit.residual_df)
+        residuals /= np.sqrt(fit.objective / fit.residual_df)
+        return "residual / s.d.", residuals
 
     def estimate(self, keep: Bools) -> Fit:
-        n = self.path.n_rows
-        data = ModelData(y=self.y[:, np.newaxis], X=self.X, weights=np.ones(n), offset=np.zeros(n))
-        return Linear(self.names).fit(data if keep.all() else data.take(keep))
+        weights, offset = keep.astype(float), np.broadcast_to(0.0, len(keep))
+        data = ModelData(y=self.y[:, np.newaxis], X=self.X, weights=weights, offset=offset)
+        return Linear(self.names).fit(data)
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -175,7 +177,8 @@ def search_linear(
     path, s, statistic, largest, tolerance = walk_linear(factor, start, until)
     flags = np.where(np.isnan(s), np.int8(Flag.RANK_DEFICIENT), np.int8(Flag.NONE))
     s[0] = s[0] if path.first > p else np.nan
-    s /= np.sqrt(path.steps - p)
+    df = np.arange(path.first - p, path.first - p + len(s), dtype=float)
+    s /= np.sqrt(df, out=df)
     exact = s <= tolerance
     flags[exact], s[exact], largest[exact] = Flag.EXACT_FIT, 0.0, np.nan
     on_the_plane = exact & (statistic <= 4 * tolerance)

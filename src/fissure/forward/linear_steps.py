@@ -13,7 +13,7 @@ from fissure.forward.bands import plain_extremes
 from fissure.forward.factor import Factor, invert, leading_rank, leverage_of, solve, update
 from fissure.forward.loop import N_ANCHORS, Walk, advance
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _GROWTH = 3.0  # an anchor holds until some leverage may have grown by this factor
 _LOOSENESS = 1.3
@@ -162,7 +162,7 @@ def advance_linear(stepper: LinearStepper, walk: Walk, budget: int) -> None:
     advance(stepper, walk, budget)
 
 
-@kernel
+@inner_kernel
 def _growth(anchor_root: Floats, whitener: Floats) -> float:
     """Bound the factor by which any leverage has grown, the squared norm of M = R₀R⁻¹.
 

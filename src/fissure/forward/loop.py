@@ -41,7 +41,7 @@ _STEPS_BETWEEN_RETRIES = 32  # of narrowing a band that ties kept large
 _WORK_OF_A_FIT = 64  # counted in rows measured
 _SECONDS_BETWEEN_RETURNS = 0.05
 
-_generic = register_jitable(error_model="numpy", _nrt=False)
+_generic = register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 
 
 class Stepper(Protocol):
@@ -85,7 +85,7 @@ def _compile_method(name: str) -> None:
         return getattr(stepper.instance_class, name, None)
 
     vars(implementation)["__signature__"] = inspect.signature(getattr(Stepper, name))
-    options = {"error_model": "numpy"}
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True}
     overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(implementation)
 
 
@@ -207,11 +207,12 @@ def run_search(
         ones: For a balanced search, the rows whose share in each subset is held.
         until: The size of the last subset, if not `n_rows`.
     """
-    groups = [np.arange(n_rows)] if ones is None else [np.flatnonzero(ones), np.flatnonzero(~ones)]
+    every = np.arange(n_rows, dtype=np.int32)
+    groups = [every] if ones is None else [every[ones], every[~ones]]
     strata = tuple(
         new_bands(rows, at * MAX_DEPTH, banded=entry is not None) for at, rows in enumerate(groups)
     )
-    del groups
+    del groups, every
     walk = _new_walk(start, n_rows, (until or n_rows) - len(start) + 1, strata, tolerance)
     budget = 2**16 if entry else 2**10
     with progress("Searching", len(walk.ends)) as count:
@@ -223,7 +224,7 @@ def run_search(
             if time.monotonic() - began < _SECONDS_BETWEEN_RETURNS:
                 budget = min(4 * budget, 2**26)
             count(walk.n_steps[0] - done)
-    return walk._replace(moves=walk.moves[: walk.ends[-1]].copy())
+    return walk._replace(moves=walk.moves[: walk.ends[-1]])  # the rest was never touched
 
 
 def _new_walk(
@@ -231,6 +232,7 @@ def _new_walk(
 ) -> Walk:
     inside = np.zeros(n_rows, dtype=bool)
     inside[start] = True
+    values, scratch = np.empty((2, n_rows))
     moves = np.empty(6 * n_rows, dtype=np.int32)
     moves[: len(start)] = np.sort(start)
     return Walk(
@@ -243,6 +245,6 @@ def _new_walk(
         strata=strata,
         counts=np.array([np.count_nonzero(inside[bands.rows[0]]) for bands in strata]),
         tolerance=float(tolerance),
-        values=np.empty(n_rows),
-        scratch=np.empty(n_rows),
+        values=values,
+        scratch=scratch,
     )

@@ -15,6 +15,8 @@ from fissure.forward.options import SearchOptions
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.options import check_number
 
+_BLOCK = 2**16  # moves read at once, so that a long path needs little more memory than its own
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Setup:
@@ -60,7 +62,11 @@ class Path:
     def inside(self, m: int) -> Bools:
         """Return whether each row is in S(m)."""
         moves = self.moves[: self.ends[self.index(m)]]
-        return np.bincount(np.maximum(moves, ~moves), minlength=self.n_rows) % 2 == 1
+        inside = np.zeros(self.n_rows, dtype=bool)
+        for first in range(0, len(moves), _BLOCK):
+            some = moves[first : first + _BLOCK]
+            inside[np.maximum(some, ~some)] = some >= 0  # a row's last move is the one that stays
+        return inside
 
     def changes(self, m: int) -> tuple[Ints, Ints]:
         """Return the rows that entered, and those that left, to make S(m)."""
@@ -76,9 +82,10 @@ class Path:
     @cached_property
     def entry_steps(self) -> Ints:
         """The step at which each row entered for the last time."""
-        steps, rows = self.entries()
         last = np.zeros(self.n_rows, dtype=np.intp)
-        np.maximum.at(last, rows, steps)
+        for first in range(0, len(self.moves), _BLOCK):
+            at = first + np.flatnonzero(self.moves[first : first + _BLOCK] >= 0)
+            last[self.moves[at]] = self.first + np.searchsorted(self.ends, at, side="right")
         return last
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from fissure.forward.factor import Factor, invert, leading_rank, leverage_of, solve, update
 from fissure.forward.records import Path
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _WORK_BETWEEN_RETURNS = 2**26  # so that Ctrl-C is heard
 
@@ -61,7 +61,7 @@ def _stretches(n_steps: int, work_of_a_step: int) -> list[tuple[int, int]]:
     return [(first, min(first + size, n_steps)) for first in range(0, n_steps, size)]
 
 
-@kernel
+@inner_kernel
 def _take_step(factor: Factor, moves: Ints, ends: Ints, step: int, inside: Bools) -> int:
     """Bring the factor to a step, and return its leading rank."""
     moves = moves[ends[step - 1] if step else 0 : ends[step]]
@@ -114,7 +114,7 @@ def _fill_fits(
         for at in range(ends[step - 1] if step else ends[0], ends[step]):
             row = moves[at]
             if row >= 0:
-                fits.entry_leverages[at] = leverage_of(X, row, centres, whitener)
+                fits.entry_leverages[at] = leverage_of(X, np.uint32(row), centres, whitener)
                 fits.entry_residuals[at] = factor.y[row] - centres[p]
                 for j in range(p):
                     fits.entry_residuals[at] -= (X[row, j] - centres[j]) * centred[j]

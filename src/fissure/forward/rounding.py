@@ -71,7 +71,7 @@ def unrounded(X: Floats, grid: Grid, means: Floats, rng: np.random.Generator) ->
         kept = np.abs(y - means) < _KEPT * scale
         fit = least_squares(X, y, kept.astype(float))
         means = linear_predictor(X, fit.coefficients)
-        scale = np.sqrt(fit.rss / max(np.count_nonzero(kept) - fit.rank, 1))
+        scale = np.sqrt(fit.rss / max(int(kept.sum()) - fit.rank, 1))
         low, high = (special.ndtr((edge - means) / scale) for edge in (lower, upper))
         drawn = means + scale * special.ndtri(rng.uniform(low, high))
         y = np.where(np.abs(even - means) < _REMOTE * scale, drawn.clip(lower, upper), even)

@@ -133,7 +133,8 @@ def _screen(
         )
     width = None if k <= _EXHAUSTIVE_TERMS else max(5, 2 * _FITS_OF_A_SCREENING // k**2)
     factors = [set(term) for term in design.terms]
-    level, found = [frozenset(range(len(factors)))], {}
+    level = [frozenset(range(len(factors)))]
+    found: dict[Model, float] = {}
     while level:
         found |= {model: _cp(triangle, _columns(design, model), n_rows) for model in level}
         smaller = (
@@ -156,7 +157,7 @@ def _triangle(full: LinearTrace, rows: Bools) -> Floats:
 
 def _cp(triangle: Floats, columns: Sequence[int], n_rows: int) -> float:
     n_full = len(triangle) - 1
-    root = np.linalg.qr(triangle[:, [*columns, n_full]], mode="r")[-1, -1]
+    root = np.asarray(np.linalg.qr(triangle[:, [*columns, n_full]], mode="r"))[-1, -1]
     return float((n_rows - n_full) * (root / triangle[-1, -1]) ** 2 - n_rows + 2 * len(columns))
 
 

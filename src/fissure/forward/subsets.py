@@ -9,7 +9,7 @@ import numpy as np
 
 from fissure import limits
 from fissure.errors import DataError, OptionError, listing
-from fissure.forward.factor import RANK_TOLERANCE, centres_of
+from fissure.forward.factor import RANK_TOLERANCE, centres_of, has_intercept
 from fissure.models.least_squares import ALIASING_TOLERANCE
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
@@ -30,14 +30,19 @@ def require_full_rank(X: Floats, names: Sequence[str]) -> None:
     centres, triangle = centres_of(X), np.empty((0, p))
     for first in range(0, n_rows, _BLOCK_ROWS):
         block = np.vstack([triangle, X[first : first + _BLOCK_ROWS] - centres])
-        triangle = np.linalg.qr(block, mode="r")
+        triangle = np.asarray(np.linalg.qr(block, mode="r"))
     lengths = np.hypot.reduce(triangle, axis=0, initial=0.0)
     dependent = np.abs(triangle.diagonal()) <= ALIASING_TOLERANCE * lengths
     if dependent.any():
         at = int(dependent.argmax())
         weights = np.linalg.solve(triangle[:at, :at], triangle[:at, at])
         used = np.flatnonzero(np.abs(weights) * lengths[:at] > 1e-6 * lengths[at])
-        cause = f"a combination of {listing(names[j] for j in used)}" if len(used) else "constant"
+        used = used[used >= has_intercept(X)]  # centring has changed the intercept's part
+        cause = (
+            f"a combination of {listing(names[j] for j in used.tolist())}"
+            if len(used)
+            else "constant"
+        )
         raise DataError(
             f"The column {names[at]!r} of the design is {cause}, so its coefficient cannot be "
             "estimated. Take it out of the formula."
@@ -101,7 +106,7 @@ def row_pool(X: Floats, rng: np.random.Generator, size: int) -> Ints:
 
 def _standardised(X: Floats) -> tuple[Floats, Floats, Floats]:
     """Return X, with a centre and a scale for each column that a few wild values cannot sway."""
-    X = np.require(X, np.float64, "CW")
+    X = np.require(X, np.float64, ["C", "W"])
     centres = centres_of(X)
     deviations = np.sort(np.abs(X[:: 1 + len(X) // _SCALE_ROWS] - centres).T)
     n_positive = np.count_nonzero(deviations, axis=1)

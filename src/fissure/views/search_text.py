@@ -111,7 +111,7 @@ def cautions(trace: Trace) -> list[str]:
     """Say what should temper the verdict."""
     verdict, sentences = trace.verdict, []
     share = len(verdict.outliers) / trace.path.n_rows
-    flags = trace.flags[trace.path.steps >= min(verdict.monitor_from, verdict.clean_size)]
+    flags = trace.flags[max(min(verdict.monitor_from, verdict.clean_size) - trace.path.first, 0) :]
     if trace.flags[trace.path.index(verdict.clean_size)] == Flag.EXACT_FIT:
         sentences.append(
             f"The model fits {counted(verdict.clean_size, 'row')} exactly"
@@ -138,7 +138,7 @@ def cautions(trace: Trace) -> list[str]:
         Flag.SEPARATED: "is separated",
     }
     for flag, what in special.items():
-        if n_steps := np.count_nonzero(flags == flag):
+        if n_steps := int(np.count_nonzero(flags == flag)):
             sentences.append(f"At {counted(n_steps, 'monitored step')} the subset {what}.")
     return sentences
 

@@ -1,6 +1,6 @@
-"""Time logistic trees beside modeltrees and Weibull trees beside partykit, and how all models scale.
+"""Time logistic trees beside modeltrees, Weibull trees beside partykit, and how each model scales.
 
-Run `python -m benchmarks.speed_regression_models`.
+Run `python -m benchmarks.speed_regression_models`. partykit needs R's sandwich package here.
 """
 
 import json

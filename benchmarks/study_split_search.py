@@ -1,6 +1,6 @@
 """Does each model's fast split search choose what refitting every candidate chooses?
 
-Run `python -m benchmarks.study_split_search [nodes] [model ...]`. The nodes have 40 to 300 rows,
+Run `python -m benchmarks.study_split_search [nodes] [model ...]`. The nodes have 40 to 200 rows,
 and their effects run from none to strong. Some have ties, repeated rows, weights, a skewed or rare
 regressor, badly scaled columns, or the split variable as a regressor.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.harness import markdown_table
 from tests.models import random_nodes
 
-SIZES = (40, 40, 60, 60, 60, 100, 100, 100, 160, 300)
+SIZES = (40, 40, 40, 60, 60, 60, 80, 100, 100, 200)
 
 
 def disagreements(name: str, n_nodes: int) -> tuple[int, int]:

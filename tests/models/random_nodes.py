@@ -1,4 +1,4 @@
-"""Awkward nodes for every built-in model, and what the fast and exhaustive searches make of them."""
+"""Awkward nodes for every built-in model, and the choices of the fast and exhaustive searches."""
 
 from typing import NamedTuple
 

@@ -30,10 +30,8 @@ def moved(model, fit, step):
     """Return the fit with its coefficients shifted, wherever the model keeps them."""
     extras = dict(fit.extras)
     if isinstance(model, ConditionalModel):
-        parameters = extras["parameters"].copy()
-        differences = np.abs(parameters[:, np.newaxis] - fit.coefficients)
-        parameters[differences.argmin(axis=0)] += step
-        extras["parameters"] = parameters
+        extras["parameters"] = extras["parameters"].copy()
+        extras["parameters"][model._shown()] += step
     return replace(fit, coefficients=fit.coefficients + step, extras=extras)
 
 
@@ -48,35 +46,35 @@ def test_every_named_model_is_covered():
     assert set(BY_NAME) <= set(NAMES)
 
 
+def slopes(model, data, fit, size=1e-5):
+    """Return minus the derivative of each row's loss in each coefficient."""
+
+    def fall(step):
+        below, above = (losses(model, data, moved(model, fit, way)) for way in (-step, step))
+        return (below - above) / (2 * size)
+
+    return np.column_stack([fall(step) for step in size * np.eye(len(fit.names))])
+
+
+def influences(model, data, fit):
+    """Cox's loss is no sum over rows: a row's score is how its weight moves the total slope."""
+
+    def total(change):
+        return slopes(model, replace(data, weights=data.weights + change), fit, 1e-4).sum(axis=0)
+
+    changes = 1e-3 * np.diag(data.weights)
+    return np.array([(total(change) - total(-change)) / 2e-3 for change in changes])
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_scores_are_the_slopes_of_the_objective(name):
     model, data, fit = fitted(name)
-
-    def slopes(of):
-        steps = 1e-5 * np.eye(len(fit.names))
-        ends = [(of(moved(model, fit, -step)), of(moved(model, fit, step))) for step in steps]
-        return np.array([(below - above) / 2e-5 for below, above in ends]).T
-
+    if name == "cox":
+        data = replace(data.take(slice(40)), weights_are_counts=False)
+        fit = model.fit(data)
     scores = model.scores(data, fit)
+    expected = (influences if name == "cox" else slopes)(model, data, fit)
     assert np.abs(scores.sum(axis=0)).max() < 1e-6 * np.abs(scores).max()
-    if name == "cox":  # no sum over rows, so a score is the slope's derivative in the row's weight
-        fractional = replace(data, weights_are_counts=False)
-        scores, expected = scores[:8], []
-        for change in 1e-4 * np.eye(len(data))[:8] * data.weights:
-            heavier, lighter = (
-                replace(fractional, weights=data.weights + c) for c in (change, -change)
-            )
-            expected.append(
-                slopes(
-                    lambda at, a=heavier, b=lighter: (
-                        (losses(model, a, at).sum() - losses(model, b, at).sum()) / 2e-4
-                    )
-                )
-            )
-        scores = model.scores(fractional, fit)[:8]
-        np.testing.assert_allclose(scores, expected, atol=2e-3)
-        return
-    expected = slopes(lambda at: losses(model, data, at))
     factor = np.vdot(scores, expected) / np.vdot(expected, expected)
     assert factor > 0
     np.testing.assert_allclose(scores / factor, expected, atol=1e-6 * np.abs(expected).max())

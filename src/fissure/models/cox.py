@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _SLACK = 2.0  # in the screening, for each unit that a child's predictor differs
 
 @dataclass(frozen=True)
 class Cox(Screening):
-    """Proportional hazards for `Surv(time, event)`. The objective is minus the log partial likelihood.
+    """Proportional hazards for `Surv(time, event)`, by maximum partial likelihood.
 
     There is no intercept, and the baseline hazard is not tested: a tree finds subgroups in which
     the hazard ratios differ. Partial likelihoods rise whenever risk sets shrink, so a split is
@@ -68,8 +68,9 @@ class Cox(Screening):
         code, skips = responses.event_code(response, self.title), regressors[:1] == (INTERCEPT,)
         if len(regressors) == skips:
             raise FormulaError(
-                "Cox regression has no intercept, so it needs a regressor, as in 'Surv(time, event) "
-                "~ treatment | age + sex'. To split on survival itself, use the 'weibull' model."
+                "Cox regression has no intercept, so it needs a regressor, as in "
+                "'Surv(time, event) ~ treatment | age + sex'. To split on survival itself, use the "
+                "'weibull' model."
             )
         return replace(self, regressors=regressors[skips:], skips_first=skips, event_code=code)
 
@@ -120,7 +121,7 @@ class Cox(Screening):
             return np.ascontiguousarray(-baseline.rows(data).gradients.T)
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
-        """Return each row's part of the partial likelihood, with risk sets from these rows alone."""
+        """Return each row's part of the partial likelihood, with risk sets from these rows."""
         eta = self.predict(fit, data, "link")
         complete = ~np.isnan(eta + data.y.sum(axis=1) + data.weights)
         values, used = np.where(complete, 0.0, np.nan), complete & (data.weights > 0)
@@ -254,7 +255,7 @@ class _Contrast:
     model: Cox
     common: Floats
     basis: Basis
-    guarantee: Guarantee = Guarantee(n_nuisances=2)
+    guarantee: ClassVar = Guarantee(n_nuisances=2)
 
     def masses(self, data: ModelData) -> Floats:
         return data.weights

@@ -49,7 +49,7 @@ class GLM(Regression):
     """A generalized linear model.
 
     The objective is the negative log-likelihood or, for a quasi family, the deviance. A binomial
-    response has two classes, of which the second is the success, or is `cbind(successes, failures)`.
+    response has two classes, the second being the success, or is `cbind(successes, failures)`.
 
     Attributes:
         family: "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial",

@@ -34,9 +34,7 @@ def test_the_first_finite_start_is_used():
     ],
 )
 def test_curvatures_are_the_derivatives_of_the_slopes(name, model):
-    model, data = simulate.bind(
-        model, simulate.table(name, np.random.default_rng(3), np.ones(80) / 2)
-    )
+    model, data = simulate.bind(model, simulate.table(name, np.random.default_rng(3), np.zeros(80)))
     predictors = model.predictors(data, model.parameters(model.fit(data))) * 1.01
     here = model.terms(data, predictors)
     for at, step in enumerate(1e-6 * np.eye(len(predictors))[:, :, np.newaxis]):

@@ -2,10 +2,11 @@
 
 With the step s = H⁻¹g and the decrement λ² = g′s, Newton's method expects to gain λ²/2.
 
-Proved. For the logistic and multinomial losses, and those of Poisson form, tilting each fitted mean by the factor
-1 − cᵢzᵢ′s gives a point of the dual problem, where H = Σ cᵢhᵢzᵢzᵢ′ for any 0 ≤ cᵢ ≤ 1. If no tilt
-exceeds ν < 1, weak duality limits the gain to λ²((1 − ν)·log(1 − ν) + ν)/ν². Here cᵢ shrinks the
-rows that lie far out, and is 0 for those added since H was last factorised.
+Proved. For the logistic and multinomial losses, and those of Poisson form, tilting each fitted mean
+by the factor 1 − cᵢzᵢ′s gives a point of the dual problem, where H = Σ cᵢhᵢzᵢzᵢ′ for any
+0 ≤ cᵢ ≤ 1. If no tilt exceeds ν < 1, weak duality limits the gain to
+λ²((1 − ν)·log(1 − ν) + ν)/ν². Here cᵢ shrinks the rows that lie far out, and is 0 for those added
+since H was last factorised.
 
 Tested. Any other loss is allowed the gain λ²/(1 − ρ), at least twice what Newton's method expects:
 an exponential loss can gain twice, and the logarithm of a scale without limit as ρ nears 1. Here ρ

@@ -1,7 +1,7 @@
 """The base of the node models that are fitted by Newton's method and split by screening."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from fissure.models.regression.search import Optimum
 from fissure.models.regression.terms import Basis, Terms, chunks, spans
 from fissure.runtime.arrays import Bools, Floats, Ints
 
+UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
+_MOST_KEPT_ROWS = 200_000  # more are whitened afresh in each pass, to save memory
 RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
 
 
@@ -158,7 +160,7 @@ class Regression(Screening):
         return _Problem(self, data).solve(start)[0]
 
     def softened(self, data: ModelData) -> Iterator[ModelData]:
-        """Yield ever closer problems whose optimum is inside the valid means, if any has an edge."""
+        """Yield ever closer problems whose optima are not on the edge of the valid means."""
         return iter(())
 
     def check(self, data: ModelData, optimum: Optimum) -> None:
@@ -202,24 +204,22 @@ class Regression(Screening):
         return search.Node(self, data, self.optimise(data, start), fit.objective)
 
 
-UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
-
-
 class _Problem:
     """Some rows in whitened coordinates, where the Hessian is well conditioned."""
 
     def __init__(self, model: Regression, data: ModelData) -> None:
         self._model, self._data, self._bases = model, data, model.bases(data)
         self._places = spans([basis.rank for basis in self._bases])
-        self._columns = spans([len(basis.whitener) for basis in self._bases])
-        parts = [data.take(rows) for rows in chunks(0, len(data))]
-        self._parts = [(part, _whitened(model, part, self._bases)) for part in parts]
+        columns = spans([len(basis.whitener) for basis in self._bases])
+        self._kept: list[tuple[ModelData, list[Floats]]] = []
+        if len(data) <= _MOST_KEPT_ROWS:
+            self._kept = list(self._parts())
         self._mass = float(model.prior_weights(data).sum())
         if not self._mass > 0:
             raise FitError("The rows hold no trials, so there is nothing to fit.")
-        self.whitener = np.zeros((self._columns[-1].stop, self._places[-1].stop))
-        for basis, columns, place in zip(self._bases, self._columns, self._places, strict=True):
-            self.whitener[columns, place] = basis.whitener
+        self.whitener = np.zeros((columns[-1].stop, self._places[-1].stop))
+        for basis, own, place in zip(self._bases, columns, self._places, strict=True):
+            self.whitener[own, place] = basis.whitener
 
     def solve(self, start: Floats | None) -> tuple[Optimum, Floats]:
         """Return the optimum, and the same point in whitened coordinates."""
@@ -236,7 +236,7 @@ class _Problem:
     ) -> Expansion:
         """Return the loss and its derivatives, by default from the model's own `terms`."""
         loss, gradient, hessian = 0.0, np.zeros(len(point)), np.zeros((len(point), len(point)))
-        for part, designs in self._parts:
+        for part, designs in self._parts():
             predictors = self._predictors(designs, point)
             losses, slopes, curvatures = (terms or self._model.terms)(part, predictors)
             loss += float(losses.sum())
@@ -250,10 +250,10 @@ class _Problem:
 
     def largest_change(self, step: Floats) -> float:
         """Return the most that a step changes any predictor."""
-        return max(float(np.abs(self._predictors(Zs, step)).max()) for _, Zs in self._parts)
+        return max(float(np.abs(self._predictors(Zs, step)).max()) for _, Zs in self._parts())
 
     def _along_edge(self, point: Floats, loss: float) -> tuple[Floats, float]:
-        """Follow the optima of softened problems to one on an edge, where Newton's method stalls."""
+        """Follow softened problems to an optimum on an edge, where Newton's method stalls."""
         inner = None
         for data in self._model.softened(self._data):
             problem = _Problem(self._model, data)
@@ -264,13 +264,19 @@ class _Problem:
                 return inner, inner_loss
         return point, loss
 
+    def _parts(self) -> Iterable[tuple[ModelData, list[Floats]]]:
+        """Return each chunk of rows with its whitened designs."""
+        parts = (self._data.take(rows) for rows in chunks(0, len(self._data)))
+        return self._kept or ((part, _whitened(self._model, part, self._bases)) for part in parts)
+
     def _predictors(self, designs: Sequence[Floats], point: Floats) -> Floats:
         return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
-        if start is not None:
-            yield self._nearest(self._model.predictors(part, start) for part, _ in self._parts)
         n_rows = len(self._data)
+        if start is not None:
+            parts = map(self._data.take, chunks(0, n_rows))
+            yield self._nearest(self._model.predictors(part, start) for part in parts)
         for rough in self._model.starts(self._data):
             whole = [np.broadcast_to(values, n_rows) for values in rough]
             yield self._nearest(np.array([v[rows] for v in whole]) for rows in chunks(0, n_rows))
@@ -278,7 +284,7 @@ class _Problem:
     def _nearest(self, predictors: Iterator[Floats]) -> Floats:
         """Return the point closest to some predictors, given for each chunk, by least squares."""
         point = np.zeros(self._places[-1].stop)
-        for (part, designs), values in zip(self._parts, predictors, strict=True):
+        for (part, designs), values in zip(self._parts(), predictors, strict=True):
             weighted = values * self._model.prior_weights(part)
             point += np.concatenate([Z @ row for Z, row in zip(designs, weighted, strict=True)])
         return point / self._mass

@@ -53,7 +53,7 @@ class RiskSets:
         )
 
     def expand(self, Z: Floats, eta: Floats) -> Expansion:
-        """Return minus the log partial likelihood and its derivatives. `Z` is (n_columns, n_rows)."""
+        """Return minus the log partial likelihood, expanded in the (n_columns, n_rows) of `Z`."""
         eta = eta - eta.max()
         risks = self.weights * np.exp(eta)
         totals, means = self._totals_and_means(Z, risks)

@@ -77,7 +77,7 @@ class Node:
         return optimum._replace(bases=[own if own.rank == of.rank else of for own, of in pairs])
 
     def sums(self, data: ModelData, edges: Ints, optimum: Optimum) -> Floats:
-        """Return the screen's sums for the rows between each of the increasing edges and the next."""
+        """Return the screen's sums for the rows from each of the increasing edges to the next."""
         sums = self.screen.empty(len(edges) - 1)
         for rows in chunks(0, int(edges[-1])):
             sets = slice(edges.searchsorted(rows.start, "right") - 1, edges.searchsorted(rows.stop))

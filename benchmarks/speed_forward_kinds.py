@@ -19,7 +19,7 @@ ROWS = 20_000
 MEMORY_ROWS = 500_000
 GLMS = {"poisson": ("poisson", "log", 2, 0.5), "logistic": ("binomial", "logit", -0.5, 1)}
 
-_MOST_ITERATIONS = 25  # as in R's glm, which is what stops it on a separated subset
+_MOST_ITERATIONS = 25
 
 
 def table(kind: str, n_rows: int) -> pd.DataFrame:
@@ -80,7 +80,7 @@ def comparisons() -> list[Comparison]:
     distances = best_time(lambda: search("multivariate", tables["multivariate"]).outliers, 3)
     poisson = best_time(lambda: search("poisson", tables["poisson"]), 3)
     logistic = best_time(lambda: search("logistic", tables["logistic"]), 2)
-    textbook = loop_seconds("multivariate", textbook_distances)
+    loop = loop_seconds("multivariate", textbook_distances)
     irls = loop_seconds("poisson", textbook_poisson)
     rows = f"{ROWS:,} rows"
     return [

@@ -142,16 +142,19 @@ def _bounded(scores: Floats) -> Floats:
 def _adjusted(law: Law, scores: Floats, n_rows: int) -> tuple[Law, list[Floats]]:
     """Return the law that standardises the simulations, and each standardised by the others.
 
-    No spread is below 1, lest a step where discrete data happened not to vary rule the test.
+    No spread is below 1, lest a step where discrete data happened not to vary rule the test. A
+    wild score counts in full as evidence, but only in part towards the shift and spread.
     """
     counts = np.count_nonzero(~np.isnan(scores), axis=0).astype(np.float64)
-    counts[counts < len(scores) / 2] = np.nan
-    shifts = np.nansum(scores, axis=0, dtype=np.float64) / counts
-    squares = sum(np.nan_to_num(curve - shifts) ** 2 for curve in scores)
+    counts[counts < 0.8 * len(scores)] = np.nan
+    low, high = np.sort(scores, axis=0)[[len(scores) // 4, 3 * len(scores) // 4]]
+    tamed = np.clip(scores, low - 3 * (high - low + 2), high + 3 * (high - low + 2))
+    shifts = np.nansum(tamed, axis=0, dtype=np.float64) / counts
+    squares = sum(np.nan_to_num(curve - shifts) ** 2 for curve in tamed)
     standard = []
-    for curve in scores:
-        gaps = (curve - shifts) * counts / (counts - 1)
-        variances = (squares - gaps * (curve - shifts)) / (counts - 2)
-        standard.append((gaps / np.sqrt(np.maximum(variances, 1.0))).astype(np.float32))
+    for curve, own in zip(scores, tamed, strict=True):
+        others = shifts - (own - shifts) / (counts - 1)
+        variances = (squares - (own - others) * (own - shifts)) / (counts - 2)
+        standard.append(((curve - others) / np.sqrt(np.maximum(variances, 1))).astype(np.float32))
     spreads = np.sqrt(np.maximum(squares / (counts - 1), 1.0))
     return AdjustedLaw(law, shifts[::-1], spreads[::-1], n_rows), standard

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -173,7 +173,9 @@ class GlmTrace(Trace):
         return {self.residual_name: self.residuals(m), "leverage": leverage}
 
     def estimate(self, keep: Bools) -> Fit:
-        return self.model.fit(self.data if keep.all() else self.data.take(keep))
+        """Return a fit whose objective is its deviance."""
+        fit = self.model.fit(self.data if keep.all() else self.data.take(keep))
+        return replace(fit, objective=float(fit.extras["deviance"][0]))
 
     def checks(self) -> tuple[Check, ...]:
         link = self.model.link

@@ -24,6 +24,7 @@ from fissure.models.multivariate_normal import MultivariateNormal
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _ROWS_A_VARIABLE_FOR_ENVELOPES = 20
+_FAR = 1e3  # robust standard deviations
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +38,7 @@ class MultivariateTrace(Trace):
     means: Floats
     max_distances: Floats
     traces: Floats
-    log_determinants: Floats
+    log_determinants: Floats  # less that of all the rows
 
     @property
     def law(self) -> Law:
@@ -47,7 +48,7 @@ class MultivariateTrace(Trace):
     def curves(self) -> Mapping[str, Floats]:
         """The determinant and trace are shares of those of the covariance of all rows."""
         with np.errstate(over="ignore"):
-            determinants = np.exp(self.log_determinants - self.log_determinants[-1])
+            determinants = np.exp(self.log_determinants)
         return {
             "min_distance": self.statistic,
             "max_distance": self.max_distances,
@@ -65,8 +66,8 @@ class MultivariateTrace(Trace):
         return distances_from(self.Y, self.path.inside(self.path.first + int(fitted[-1])))
 
     def row_values(self, m: int) -> Mapping[str, Floats]:
-        distances, volumes = self.residuals(m), self.log_determinants
-        scale = np.exp((volumes[self.path.index(m)] - volumes[-1]) / (2 * len(self.names)))
+        distances = self.residuals(m)
+        scale = np.exp(self.log_determinants[self.path.index(m)] / (2 * len(self.names)))
         return {"distance": distances, "scaled_distance": scale * distances}
 
     def row_curves(self, steps: Ints, rows: Ints) -> Floats:
@@ -139,7 +140,7 @@ def require_start(Y: Floats, start: Ints, names: tuple[str, ...]) -> None:
 
 
 def require_variables(Y: Floats, names: tuple[str, ...]) -> None:
-    """Raise an error unless the covariance of all the rows can be inverted."""
+    """Raise an error unless there are enough rows, and no variable follows from the others."""
     limits.SEARCH_COLUMNS.check(len(names), "The formula")
     if len(Y) < len(names) + 2:
         raise DataError(
@@ -151,6 +152,11 @@ def require_variables(Y: Floats, names: tuple[str, ...]) -> None:
     try:
         _require_full_rank(Y, names)
     except FitError as error:
+        # A row of codes such as 999999 makes any columns look collinear, and is what we look for.
+        if np.ptp(Y, axis=0).all():
+            with suppress(FitError):
+                is_near = np.abs(standardise(Y).rows).max(axis=1) < _FAR
+                return _require_full_rank(Y[is_near], names)
         raise DataError(str(error).replace("The response", "The variable")) from None
 
 
@@ -191,6 +197,10 @@ def _search(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrac
     scaled = standardise(Y)
     start = robust_start(scaled, setup.options) if setup.start is None else setup.start
     path, nearest, farthest, stepper = walk_multivariate(scaled.rows, start)
+    last = stepper.log_determinants[-1]
+    if np.isnan(last):  # far rows have swamped the sums of squares, but not an orthogonal factor
+        roots = np.linalg.qr(scaled.rows - stepper.mean, mode="r").diagonal()
+        last = np.log(roots**2 / (len(Y) - 1) + np.finfo(float).tiny).sum()
     return MultivariateTrace(
         names=names,
         setup=setup,
@@ -201,5 +211,5 @@ def _search(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrac
         means=stepper.means * scaled.scales + scaled.centres,
         max_distances=farthest,
         traces=stepper.variances @ (scaled.scales / scaled.scales.max()) ** 2,
-        log_determinants=stepper.log_determinants,
+        log_determinants=stepper.log_determinants - last,
     )

@@ -101,6 +101,17 @@ def test_the_keyboard_walks_folds_and_zooms_a_tree(browser, report):
         )
 
 
+def test_a_large_tree_opens_at_its_root_with_labels_that_can_be_read(browser, report):
+    tree = made_tree(60)
+    with opened(browser, report(tree)) as page:
+        view, root = (
+            page.locator(".viewport").bounding_box(),
+            card(page, tree.node(1)).bounding_box(),
+        )
+        assert view["y"] < root["y"] < view["y"] + view["height"] - root["height"]
+        assert page.locator(".viewport text", has_text="n = 137").first.bounding_box()["height"] > 7
+
+
 def test_dragging_pans_a_tree_and_selects_nothing(browser, report):
     with opened(browser, report(made_tree(25))) as page:
         for _ in range(3):

@@ -63,7 +63,7 @@ class _LateBar:
         console = Console(stderr=True, force_jupyter=False, force_terminal=True)
         bar = Progress(console=console, transient=True, redirect_stdout=False)
         self._stack.enter_context(bar)
-        task = bar.add_task(escape(self._description), total=self._total)
+        task = bar.add_task(escape(self._description), total=self._total, completed=int(self._done))
         return lambda done: bar.update(task, completed=done)
 
 

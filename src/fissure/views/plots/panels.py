@@ -100,6 +100,12 @@ class ClassColours:
     def key(self) -> list[KeyEntry]:
         return list(map(KeyEntry, self.labels, self.colours))
 
+    def title(self, response: str) -> str:
+        """Name an axis of shares. Of two classes, it reads off the second."""
+        if len(self.labels) == 2:
+            return f"share with {response} = {self.labels[1]}"
+        return f"share of {response}"
+
     def pooled(self, shares: Floats) -> Floats:
         """Return shares by colour, from shares by class along the last axis."""
         kept = shares[..., self.shown]
@@ -157,7 +163,7 @@ def share_panels(tree: TreeRecord, colours: ClassColours) -> Panels:
     def draw(frame: Frame, node: Node) -> None:
         colours.stack(frame, (0.08, 0.92), class_shares(node))
 
-    scale = share_scale(f"share of {response_name(tree)}")
+    scale = share_scale(colours.title(response_name(tree)))
     return Panels(draw=draw, values=scale, key=colours.key, shows_estimates=True)
 
 

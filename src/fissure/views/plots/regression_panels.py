@@ -129,10 +129,9 @@ def _curve_panels(fits: _Fits, tips: Sequence[Node], *, rows: bool) -> Panels:
         key[1] = KeyEntry(f"rows, at most {most} a node" if sampled else "rows", MUTED, "dot")
     if colours is None:
         values = numeric_scale([points.y for points in seen.values()], fits.name)
-    elif len(lines) == 1:
-        values = share_scale(f"share with {fits.name} = {colours.labels[1]}", 0.04)
     else:
-        values, key = share_scale(f"share of {fits.name}", 0.04), [*colours.key, key[1]]
+        values = share_scale(colours.title(fits.name), 0.04)
+        key = key if len(lines) == 1 else [*colours.key, key[1]]
     spans = [points.x for points in (*seen.values(), *curves.values())]
     positions = numeric_scale(spans, regressor.name, is_date=regressor.is_date)
     return Panels(
@@ -162,7 +161,7 @@ def _stack_panels(fits: _Fits, tips: Sequence[Node]) -> Panels:
             centre = x if positions else 0.5
             colours.stack(frame, (centre - 0.38, centre + 0.38), row)
 
-    values = share_scale(f"{'fitted ' * (regressor.data is None)}share of {fits.name}")
+    values = share_scale("fitted " * (regressor.data is None) + colours.title(fits.name))
     return Panels(draw=draw, values=values, positions=positions, key=colours.key)
 
 

@@ -88,7 +88,11 @@ class _Painter:
         if not self._sideways:
             return Needs(max(card.width, label.width + 8) + 10, card.height, label.height)
         gap = BADGE_HEIGHT + 2 if node.id in self._splits else 3
-        return Needs(max(card.height + gap, label.height + 6), card.width, label.width)
+        return Needs(
+            max(card.height + gap, label.height + 3 + 4 * min(len(label.lines), 2)),
+            card.width,
+            label.width,
+        )
 
     def paint(self, title: str) -> Drawing:
         sheet, layout, panels = self._sheet, self.layout, self._panels
@@ -137,7 +141,7 @@ class _Painter:
         if self._panels is None or self._sideways:
             return Label(())
         room = self._tips.plot.height + 30
-        return Label.of(self._panels.values.title, room, size=7.5, colour=MUTED, most_lines=4)
+        return Label.of(self._panels.values.title, room, size=7.5, colour=MUTED, most_lines=6)
 
     def _column_axis(self, title: Label) -> None:
         """Label the values once, to the left of the first tip."""

@@ -81,6 +81,9 @@ def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list
         for options in [{"highlight": labels} if kind in _SHOWING_ROWS else {}]
         if has_kind(trace, kind)
     )
+    if trace.path.n_rows > MANY_ROWS:
+        caption = "With so many rows, the envelopes can be told apart only as normal scores."
+        others.insert(0, Picture(plot_search(record, "statistic", normal=True), caption))
     slider, table = step_slider(record, followed.rows), _rows_table(record, followed)
     blocks: list[Block] = [_HOW_TO_READ, slider, first, table, *others]
     sections = [Section("The search", blocks)]

@@ -2,13 +2,23 @@
 {
   let chosen = null;
 
+  // Only the table scrolls, so that the picture stays under the pointer.
+  function bringIntoTable(line) {
+    const table = line.closest(".scroll");
+    const below = line.getBoundingClientRect().top - table.getBoundingClientRect().top;
+    const room = table.clientHeight - line.offsetHeight;
+    if (below < line.offsetHeight || below > room) table.scrollBy(0, below - room / 2);
+  }
+
   function choose(unit) {
     chosen = unit === chosen ? null : unit;
     document.body.classList.toggle("has-selection", chosen !== null);
     for (const element of document.querySelectorAll("[data-unit]")) {
       element.classList.toggle("selected", element.dataset.unit === chosen);
     }
-    const label = document.querySelector("tr[data-unit].selected")?.cells[0].textContent;
+    const line = document.querySelector("tr[data-unit].selected");
+    const label = line?.cells[0].textContent;
+    if (line) bringIntoTable(line);
     for (const note of document.querySelectorAll(".chosen")) {
       note.textContent = label === undefined ? "" : `Following row ${label}`;
     }

@@ -10,6 +10,7 @@ for (const tree of document.querySelectorAll(".tree")) {
   const shownChildren = (node) => (node.folded ? [] : node.children.map((id) => nodes.get(id)));
   let selected = root;
   let scale = 1;
+  viewport.style.setProperty("--natural", `${width * 1.33}px`); // for print
 
   for (const node of list) {
     node.group = svg.querySelector(`[data-node="${node.id}"]`);
@@ -165,7 +166,10 @@ for (const tree of document.querySelectorAll(".tree")) {
     row.addEventListener("keydown", (event) => event.key === "Enter" && show(event));
   }
 
+  // A large tree opens at its root, at a size that can be read.
   actions.fit();
+  if (scale < 0.9) zoom(1);
   select(root);
-  viewport.scrollTo(0, 0);
+  const across = root.centre * scale - (sideways ? viewport.clientHeight : viewport.clientWidth) / 2;
+  viewport.scrollTo(sideways ? 0 : across, sideways ? across : 0);
 }

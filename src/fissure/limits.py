@@ -16,7 +16,7 @@ class Limit(NamedTuple):
         """Raise a `LimitError` about `subject` if `size` is past the limit."""
         if size > self.most:
             raise LimitError(
-                f"{subject} has {size:,.0f} {self.unit}, and the limit is {self.most:,}. "
+                f"{subject} has {float(size):,.16g} {self.unit}, and the limit is {self.most:,}. "
                 f"{self.advice}"
             )
 
@@ -35,5 +35,6 @@ SEARCH_COLUMNS = Limit(200, "coefficients", "Use fewer terms, or pool rare level
 START_SUBSETS = Limit(2_000_000, "subsets to try", "Give n_subsets a smaller number.")
 SELECTION_TERMS = Limit(40, "terms to choose among", "Name some in keep, or use fewer.")
 CLASSES = Limit(1_000, "classes", "Pool rare classes, or declare the response numeric.")
+CASES = Limit(10**15, "cases", "Weights are frequencies, so scale them down.")
 TRACED_TESTS = Limit(500_000, "tests of pairs", "Trace a predictor with fewer categories.")
 CLUSTER_STEPS = Limit(100_000_000, "starts times rows", "Lower n_starts, or sample the rows.")

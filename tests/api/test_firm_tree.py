@@ -143,6 +143,19 @@ def test_a_resample_may_lack_a_forced_split():
     assert "cannot be split on 'emv' as forced" in str(tree._regrow(data[data["emv"] != 1]))
 
 
+def test_a_resample_keeps_the_kind_of_response():
+    tree, data = emv_tree()
+    assert tree._regrow(data[data["outcome"] != 2]).classes is None
+    ordinal = fs.firm_tree("outcome ~ emv", data, types={"outcome": "ordinal"}, scores=[0, 1, 5])
+    assert ordinal._regrow(data[data["outcome"] != 2]).classes == (1, 2, 3)
+
+
+def test_numerals_beside_a_floating_code_are_ordered_by_value():
+    x = np.tile(["2", "10", "M", "1"], 20)
+    tree = fs.firm_tree("y ~ x", {"x": x, "y": x == "10"}, types={"x": fs.Ordinal(floating="M")})
+    assert tree.node(1).split.groups == ((None, "1", "2"), ("10",))
+
+
 def test_missingness_and_filling_in():
     tree, data = emv_tree()
     (row,) = tree.missingness().itertuples()

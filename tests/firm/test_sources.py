@@ -46,6 +46,13 @@ def test_a_large_file_is_streamed_without_being_asked(tmp_path, monkeypatch):
         tree.rows(1)
 
 
+def test_standard_input_can_be_streamed(monkeypatch):
+    text = DATA[["amount", "age"]].to_csv(index=False).encode()
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(text)))
+    tree = fs.firm_tree("amount ~ age", "-", stream=True)
+    assert_same_tree(tree, fs.firm_tree("amount ~ age", DATA))
+
+
 def test_a_column_that_starts_empty_and_a_part_with_no_usable_row(tmp_path):
     data = DATA[["amount", "region", "age"]].copy()
     data.loc[:1199, ["region", "amount"]] = np.nan

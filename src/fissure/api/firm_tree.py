@@ -95,13 +95,12 @@ def firm_tree(
         if stream or (
             stream is None and not honest and reading.stored_bytes(data) > STREAMED_BYTES
         ):
-            record = grow_streamed(request, data, read_options or {})
-            return FirmTree(record, None, _regrower(request))
+            return _tree(request, grow_streamed(request, data, read_options or {}))
         data = reading.read(data, n_threads=n_threads, **(read_options or {}))
     elif stream or read_options:
         raise OptionError("stream and read_options apply only when the data are a file's path.")
     if is_distributed:
-        return FirmTree(grow_distributed(request, data), None, _regrower(request))
+        return _tree(request, grow_distributed(request, data))
     return _honest(request, data) if honest else _grown(request, data)
 
 
@@ -215,18 +214,20 @@ class Trace:
 
 
 def _grown(request: Request, data: Any) -> FirmTree:
-    return FirmTree(*grow_tree(request, as_frame(data)), _regrower(request))
+    return _tree(request, *grow_tree(request, as_frame(data)))
 
 
 def _honest(request: Request, data: Any) -> FirmTree:
     unsplit = replace(request, options=replace(request.options, max_depth=0, force=None))
-    recipe = Recipe(lambda rows: grow_tree(request, rows)[0], request.weights)
-    grown = honest_tree(*grow_tree(unsplit, as_frame(data)), recipe, refit, request.seed)
-    return FirmTree(*grown, partial(_honest, replace(request, is_strict=False)))
+    stump, training = grow_tree(unsplit, as_frame(data))
+    of_half = replace(request.for_resamples(stump), is_strict=request.is_strict)
+    recipe = Recipe(lambda rows: grow_tree(of_half, rows)[0], request.weights)
+    grown = honest_tree(stump, training, recipe, refit, request.seed)
+    return FirmTree(*grown, partial(_honest, request.for_resamples(grown[0])))
 
 
-def _regrower(request: Request) -> Callable[[pd.DataFrame], FirmTree]:
-    return partial(_grown, replace(request, is_strict=False))
+def _tree(request: Request, record: TreeRecord, training: Training | None = None) -> FirmTree:
+    return FirmTree(record, training, partial(_grown, request.for_resamples(record)))
 
 
 def _regrown_and_pruned(

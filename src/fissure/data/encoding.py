@@ -73,6 +73,8 @@ def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordi
         levels = sorted(set(found), key=str)
     else:
         levels = sorted(set(found), key=lambda label: (isinstance(label, str), label))
+        if isinstance(kind, Ordinal):
+            levels = _by_value([v for v in levels if floating is None or str(v) != str(floating)])
     variable = Variable(
         name=name,
         kind="ordinal" if isinstance(kind, Ordinal) else "nominal",
@@ -86,6 +88,14 @@ def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordi
                 f"{listing(variable.levels)}. Add it at its place, or declare no levels."
             )
     return variable
+
+
+def _by_value(levels: list[Label]) -> list[Label]:
+    """Sort levels as numbers if all are numerals, as when a code for "unknown" made them text."""
+    try:
+        return sorted(levels, key=float)
+    except ValueError:
+        return levels
 
 
 def encode(variable: Variable, series: pd.Series) -> Array:

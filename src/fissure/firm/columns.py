@@ -121,7 +121,8 @@ def _pack_small_integers(values: Array, weights: Floats | None) -> Packed | None
         return None
     least = int(sample.min()) - room // 2
     codes = np.empty(values.size, np.uint8)
-    readable = np.ascontiguousarray(values, None if values.itemsize == 8 else np.float64).view()
+    is_compiled = values.dtype.isnative and values.dtype.char not in "eg"  # no half or long float
+    readable = np.ascontiguousarray(values, None if is_compiled else np.float64).view()
     readable.flags.writeable = False  # so that one compiled version serves every array
     if not _shift(readable, float(least - 1), codes):
         return None

@@ -20,6 +20,7 @@ from fissure.firm.tables import SHAPE_BINS, Block, Paths, Query, add_tallies, pa
 from fissure.firm.workspace import TIE, ZERO, log_level
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
+from fissure.runtime.threads import thread_map
 from fissure.tree.records import Node, Outcome, Split, StopReason, whole_if_possible
 
 _PASS_CELLS = 2**22  # of the tables that one pass fills
@@ -199,22 +200,23 @@ class Grower:
         )
 
     def _confirm(self, doubtful: list[_Bud]) -> None:
-        """Give each node the larger of its permutation p-value and that of normal theory."""
         sizes = [bud.size for bud in doubtful]
         for buds in _batches(doubtful, sizes, permuting.GATHERED_CASES):
             gather = partial(permuting.gather, self._paths(buds))
-            slots, rows = self._blocks.reduce(gather, permuting.join_gathered)
-            for slot, bud in enumerate(buds):
-                evidence = bud.evidence
-                assert evidence is not None
-                cases = Block(rows.codes[:, slots == slot], rows.y[slots == slot], None)
-                log_p = permuting.permuted_log_p(
-                    self._problem, cases, self._level, (self._seed, bud.id), self._n_threads
-                )
-                by_theory = evidence.for_predictors(evidence.results[:, LOG_P])[bud.chosen]
-                if log_p < evidence.adjusted[bud.chosen]:
-                    evidence.adjusted[bud.chosen] = max(log_p, by_theory)
-                    evidence.permuted = bud.chosen if log_p >= by_theory else None
+            gathered = self._blocks.reduce(gather, permuting.join_gathered)
+            thread_map(partial(self._permute, *gathered), enumerate(buds), self._n_threads)
+
+    def _permute(self, slots: Ints, rows: Block, task: tuple[int, _Bud]) -> None:
+        """Give a node the larger of its permutation p-value and that of normal theory."""
+        slot, bud = task
+        evidence, seed = bud.evidence, (self._seed, bud.id)
+        assert evidence is not None
+        cases = Block(rows.codes[:, slots == slot], rows.y[slots == slot], None)
+        log_p = permuting.permuted_log_p(self._problem, cases, self._level, seed, self._n_threads)
+        by_theory = evidence.for_predictors(evidence.results[:, LOG_P])[bud.chosen]
+        if log_p < evidence.adjusted[bud.chosen]:
+            evidence.adjusted[bud.chosen] = max(log_p, by_theory)
+            evidence.permuted = bud.chosen if log_p >= by_theory else None
 
     def _decide(self, bud: _Bud, evidence: Evidence, table: Floats, centre: float) -> None:
         chosen, problem = bud.chosen, self._problem

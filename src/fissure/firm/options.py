@@ -134,9 +134,7 @@ _CHAID = {
     "adjust_for_predictors": False,
     "resplit": False,
     "pair_variance": "pair",
-    "min_node_size": 100,
     "min_child_size": 50,
-    "max_depth": 3,
 }
 RULE_SETS: Mapping[str, Mapping[str, Any]] = {
     "calibrated": {},

@@ -12,13 +12,15 @@ import numpy as np
 from fissure.distributions.permutation import permutation_test
 from fissure.firm.analysis import LOG_P_SAFE
 from fissure.firm.problem import Problem
-from fissure.firm.tables import Block, Paths, locate, tally
-from fissure.runtime.arrays import Floats, Ints
+from fissure.firm.tables import Block, Paths, Query, locate, paths_to, tally
+from fissure.runtime.arrays import Array, Floats, Ints
 
 MOST_CASES = 2_000  # in a node that is permuted
 MOST_PREDICTORS = 200  # active in it
 MOST_CATEGORIES = 2_000  # of those predictors together
 GATHERED_CASES = 50_000  # in one pass; rounding the weights can double them
+
+_BATCH = 25
 
 
 def gather(paths: Paths, block: Block) -> tuple[Ints, Block]:
@@ -43,20 +45,29 @@ def permuted_log_p(
     if cases.y.size < 2 or np.ptp(cases.y) == 0:
         return 0.0
     order = np.lexsort([*cases.codes, cases.y])
-    codes, y = np.ascontiguousarray(cases.codes[:, order]), cases.y[order]
-    query = problem.query_of_all(float(y.mean()), float(y.std()))
+    codes, y = cases.codes[:, order], cases.y[order]
+    # A batch of permutations is one block, whose extra predictor sends each to a node of its own.
+    copy = np.arange(_BATCH, dtype=codes.dtype).repeat(y.size)
+    codes = np.ascontiguousarray(np.vstack([np.tile(codes, _BATCH), copy]))
+    children = np.arange(_BATCH) + 2
+    paths = paths_to(children.tolist(), 1, {1: (len(codes) - 1, children)}, _BATCH + 1)
+    centres, scales = np.full(_BATCH, y.mean()), np.full(_BATCH, y.std())
+    query = Query(paths, problem.starts, problem.width, centres, scales, n_threads=1)
 
-    def table_of(response: Floats) -> Floats:
-        return problem.completed(tally(query, Block(codes, response, None)))
+    def tables_of(responses: list[Array]) -> Floats:
+        block = Block(codes, np.concatenate(responses), None)
+        return problem.completed(tally(query, block))[: len(responses)]
 
-    table = table_of(y)
+    table = tables_of([y])
     shape = problem.shapes(table)
     observed = problem.analyse(table, shape).results[0, :, LOG_P_SAFE].min()
     rules = problem.rules._replace(calibrate_below=float(observed) * (1 - 1e-6))
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
-        tables = np.concatenate([table_of(generator.permutation(y)) for _ in range(size)])
+        tables = tables_of([generator.permutation(y) for _ in range(size)])
         results = problem.analyse(tables, shape.repeat(size, axis=0), rules=rules).results
         return -results[:, :, LOG_P_SAFE].min(axis=1)
 
-    return permutation_test(draw, -observed, alpha=alpha, seed=seed, n_threads=n_threads).log_p
+    return permutation_test(
+        draw, -observed, alpha=alpha, seed=seed, batch_size=_BATCH, n_threads=n_threads
+    ).log_p

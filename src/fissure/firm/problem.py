@@ -10,7 +10,7 @@ from fissure.data.types import Variable
 from fissure.errors import OptionError
 from fissure.firm.analysis import N_RESULTS, analyse
 from fissure.firm.options import FirmOptions
-from fissure.firm.tables import Query, Tally, n_categories, paths_to
+from fissure.firm.tables import Tally, n_categories
 from fissure.firm.workspace import Rules, Work, new_work, rules_of
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import thread_map
@@ -93,11 +93,6 @@ class Problem:
     def span(self, predictor: int) -> slice:
         """Return a predictor's categories in a node's table."""
         return slice(self.starts[predictor], self.starts[predictor + 1])
-
-    def query_of_all(self, centre: float, scale: float) -> Query:
-        """Return the query for one table of all the rows."""
-        units = np.array([centre]), np.array([scale])
-        return Query(paths_to([1], 0, {}, 1), self.starts, self.width, *units, n_threads=1)
 
     def completed(self, tally: Tally) -> Floats:
         """Return a tally's tables, with the size of each category in column 0."""

@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,10 @@ from fissure.data import reading
 from fissure.data.encoding import infer_type, numeric_variable
 from fissure.data.expression import column_of
 from fissure.data.formula import Formula, parse_formula
+from fissure.data.reading.files import local_files
 from fissure.data.sample import without_identifiers
 from fissure.data.table import as_frame, declared_types, require_columns
-from fissure.data.types import ColumnType, Nominal, Numeric, Types, Variable
+from fissure.data.types import ColumnType, Nominal, Numeric, Ordinal, Types, Variable
 from fissure.errors import FormulaError, OptionError, listing, suggestion
 from fissure.firm.grower import Grower
 from fissure.firm.options import FirmOptions
@@ -36,6 +38,8 @@ from fissure.firm.survey import (
 from fissure.runtime.progress import progress
 from fissure.tree.records import Target, Training, TreeRecord, whole_if_possible
 
+_Batches: TypeAlias = Callable[..., Generator[pd.DataFrame, None, None]]
+
 STREAMED_BYTES = 2**25  # a file larger than this is streamed
 _PLANNING_ROWS = 10_001  # of a Dask DataFrame, which show the columns' types
 
@@ -52,6 +56,16 @@ class Request:
     seed: int = 0
     n_threads: int = 1
     is_strict: bool = True  # False for a resample, which may lack a forced split or a costed class
+    response_type: ColumnType | None = None  # keeps a resample's response of the tree's kind
+
+    def for_resamples(self, tree: TreeRecord) -> "Request":
+        """Return the call that grows a tree like `tree` on other rows."""
+        assert tree.target is not None
+        target = tree.target.variable
+        kind: ColumnType = Numeric() if target.kind == "numeric" else Nominal()
+        if target.kind == "ordinal":
+            kind = Ordinal(target.levels, target.floating)
+        return replace(self, is_strict=False, response_type=kind)
 
 
 def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
@@ -67,12 +81,21 @@ def grow_streamed(
     request: Request, path: str | os.PathLike[str], read_options: Mapping[str, Any]
 ) -> TreeRecord:
     """Grow a tree on a file or folder, with memory that does not depend on its rows."""
-    batches = partial(reading.read_batches, path, n_threads=request.n_threads, **read_options)
+    with local_files(path) as files:  # a pipe becomes a file, whose start can be read twice
+        place = path if reading.stored_bytes(path) else files[0]
+        return _streamed(
+            request,
+            partial(reading.read_batches, place, n_threads=request.n_threads, **read_options),
+        )
+
+
+def _streamed(request: Request, batches: _Batches) -> TreeRecord:
     late: list[Variable] = []  # columns whose first batch misled
     while True:
         try:
             with ExitStack() as stack:
-                with closing(batches(variables=late)) as frames:
+                with closing(batches(variables=late)) as frames, warnings.catch_warnings():
+                    warnings.simplefilter("ignore", reading.ReadWarning)  # they come again below
                     plan = _plan(request, next(frames), is_whole=False)
                 frames = stack.enter_context(
                     closing(batches(columns=_columns(plan), variables=late))
@@ -123,6 +146,8 @@ def _plan(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     column = column_of(formula.response.expressions[0])
     response = response_values(formula.response, head, keep) if column is None else frame[column]
     declared = None if column is None else types.get(column)
+    if declared is None or isinstance(request.response_type, Ordinal):
+        declared = request.response_type
     target = _reading(response, declared, is_whole)
     return Plan(
         response=formula.response,

@@ -149,10 +149,13 @@ def survey_parts(plan: Plan, parts: Source) -> Survey:
     runs = {at: found.runs for at, found in enumerate(findings) if found.runs is not None}
     for at, cutpoints in _settle_cutpoints(plan, parts, runs).items():
         findings[at] = _Findings(cutpoints=cutpoints)
+    variables = tuple(map(_variable, plan.predictors, findings))
+    for variable in variables:
+        limits.LEVELS.check(n_categories(variable) - 1, f"Column {variable.name!r}")
     return Survey(
         sample=replace(census.sample, notes=plan.notes),
         target=_target(plan, response),
-        variables=tuple(map(_variable, plan.predictors, findings)),
+        variables=variables,
         moments=census.moments,
     )
 
@@ -190,6 +193,7 @@ def _census(plan: Plan, part: Part) -> _Census:
         return _Findings(runs=binning.first_runs(*column.numbers(part.weights)))
 
     moments = Moments(part.sample.n_used if part.weights is None else float(part.weights.sum()))
+    limits.CASES.check(moments.size, "The table")
     response = _Findings()
     if plan.target.numeric is None:
         response = findings(plan.target, part.response)

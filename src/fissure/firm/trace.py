@@ -18,7 +18,7 @@ from fissure.firm.options import FirmOptions
 from fissure.firm.problem import Problem
 from fissure.firm.refit import cases_of, target_of
 from fissure.firm.statistics import Spread, pair_log_p, pair_statistic, spread_of
-from fissure.firm.tables import Block, tally
+from fissure.firm.tables import Block, Query, paths_to, tally
 from fissure.firm.workspace import RESPLIT, Rules, new_work
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
@@ -158,7 +158,9 @@ def _table_of(
     centre, scale = node.outcome.mean or 0.0, node.outcome.sd or 1.0
     y = np.array(cases.y) if problem.is_numeric else (cases.y + 1).astype(np.uint16)
     block = Block(codes.astype(np.uint16)[None], y, cases.weights)
-    cells = problem.completed(tally(problem.query_of_all(centre, scale), block))[0]
+    units = np.array([centre]), np.array([scale])
+    query = Query(paths_to([1], 0, {}, 1), problem.starts, problem.width, *units, n_threads=1)
+    cells = problem.completed(tally(query, block))[0]
     return problem, 0, KeptTable(cells, centre, scale)
 
 

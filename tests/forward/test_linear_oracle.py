@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fissure.distributions.envelopes import RegressionLaw
+from fissure.distributions.envelopes import MultivariateLaw, RegressionLaw
 from fissure.forward.linear import search_linear
 from fissure.forward.options import SearchOptions
 from fissure.forward.records import Flag, Setup
@@ -137,3 +137,11 @@ def test_envelopes_and_their_inverse_hold_at_any_size(n, percent):
     expected = oracle.envelope(percent, m, n, 3)
     assert_allclose(law.quantiles(percent / 100, m, n), expected, rtol=1e-7)
     assert_allclose(law.scores(expected, m, n), stats.norm.ppf(percent / 100), atol=1e-5)
+
+
+@pytest.mark.parametrize("law", [RegressionLaw(3), MultivariateLaw(5)])
+@pytest.mark.parametrize(("m", "n"), [(20, 30), (350, 534), (533, 534), (6_000, 10_000)])
+def test_scores_rise_with_the_statistic_however_gross(law, m, n):
+    scores = law.scores(np.geomspace(0.3, 1e6, 300), m, n)
+    assert (scores[1:] >= scores[:-1]).all()
+    assert scores[-1] > 20

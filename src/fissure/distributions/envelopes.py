@@ -149,12 +149,13 @@ def _nearly_normal_score(u: Floats, a: Ints, b: Ints) -> Floats:
     """Approximate `_beta_score` as Peizer and Pratt (1968) do."""
     n, v = a + b - 1.0, 1 - u
     gap = a - 1 / 3 - (n + 1 / 3) * u + 0.02 * (v / a - u / b + (v - 0.5) / (a + b))
-    spread = 1 + v * _skew_term((a - 0.5) / (n * u)) + u * _skew_term((b - 0.5) / (n * v))
+    spread = v * _skew_term((a - 0.5) / (n * u)) + u * _skew_term((b - 0.5) / (n * v))
     score = gap * np.sqrt(spread / ((n + 1 / 6) * u * v))
     return np.where(u < 1e-150, np.inf, np.where(v <= 0, -np.inf, score))
 
 
 def _skew_term(x: Floats) -> Floats:
+    """Return 1 + g(x), for Peizer and Pratt's g, in a form that keeps its digits for large x."""
     d = x - 1
-    series = d * (-1 / 3 + d * (1 / 6 + d * (-1 / 10 + d / 15)))
-    return np.where(np.abs(d) < 3e-3, series, (2 * x * np.log(x) - d * (x + 1)) / d**2)
+    series = 1 + d * (-1 / 3 + d * (1 / 6 + d * (-1 / 10 + d / 15)))
+    return np.where(np.abs(d) < 3e-3, series, 2 * (x * np.log(x) - d) / d**2)

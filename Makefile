@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The kernels are threaded themselves, and the matrices are too small for a threaded BLAS to help.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test lint docs benchmark gallery
+.PHONY: demo test test-oldest lint docs benchmark gallery
 
 demo: .venv/.installed
 	$(BIN)/fissure diagnose data/wool.csv "cycles ~ len + amp + load"
@@ -17,6 +17,11 @@ demo: .venv/.installed
 test: lint docs
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
+# The estimators under the oldest scikit-learn that pyproject.toml allows.
+test-oldest: .venv/.developing
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest "scikit-learn==1.7.*" threadpoolctl
+	PYTHONPATH=.venv/oldest $(BIN)/pytest tests/test_sklearn.py
+
 lint: .venv/.developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,6 +30,9 @@ lint: .venv/.developing
 
 docs: .venv/.developing
 	$(BIN)/mkdocs build --strict --quiet
+
+gallery: .venv/.installed
+	$(BIN)/python docs/draw_gallery.py
 
 benchmark: .venv/.developing
 	$(BIN)/python -m benchmarks $(ONLY)

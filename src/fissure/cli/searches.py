@@ -133,7 +133,8 @@ def fan(
     own: dict[str, Any] = {"family": family}
     if lambdas is not None:
         own |= pairs("--lambdas", "-1,0,1", [f"lambdas={lambdas}"], _numbers)
-    _run("fan_search", file, formula, own | given(options), searching, output, table)
+    name = "multivariate_fan_search" if formula.lstrip().startswith("~") else "fan_search"
+    _run(name, file, formula, own | given(options), searching, output, table)
 
 
 def added_variable(

@@ -70,7 +70,9 @@ def test_savefig_keeps_the_look_and_text_stays_text():
     assert {"from $1 to $2", "$a_$", "b c"} <= texts
 
 
-@pytest.mark.parametrize(("kind", "start"), [("png", b"\x89PNG"), ("SVG", b"<?xml"), ("pdf", b"%PDF")])
+@pytest.mark.parametrize(
+    ("kind", "start"), [("png", b"\x89PNG"), ("SVG", b"<?xml"), ("pdf", b"%PDF")]
+)
 def test_each_format_is_saved_with_the_same_bytes_every_time(tmp_path, kind, start):
     paths = [tmp_path / f"{name}.{kind}" for name in "ab"]
     for path in paths:

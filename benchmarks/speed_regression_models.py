@@ -1,6 +1,6 @@
 """Time logistic trees beside modeltrees, Weibull trees beside partykit, and how each model scales.
 
-Run `python -m benchmarks.speed_regression_models`. partykit needs R's sandwich package here.
+Run `python -m benchmarks.speed_regression_models`.
 """
 
 import json

@@ -24,7 +24,7 @@ from fissure.models.regression.model import Estimates, Regression
 from fissure.models.regression.search import HopelessError, Optimum
 from fissure.models.regression.terms import Basis, Terms, plain
 from fissure.runtime.arrays import Array, Floats
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
 
 PRECISION_PREFIX = "(phi)_"
@@ -151,7 +151,7 @@ def _unit_terms(link: Link, y: Floats, eta: Floats, log_phi: Floats, observed: b
     return terms
 
 
-@kernel
+@inner_kernel
 def _log_gamma(x: float) -> tuple[float, float, float]:
     """Return log Γ(x) and its first two derivatives, by recurrence and Stirling's series."""
     product, first, second = 1.0, 0.0, 0.0

@@ -97,7 +97,7 @@ class Cox(Screening):
         ).astype(int)
         estimates = Estimates(
             parameters=baseline.coefficients,
-            estimated=whitener.any(axis=1),
+            estimated=np.count_nonzero(whitener, axis=1) > 0,
             loss=minimum.loss,
             covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
             runs_away=bool(next_change > RUNAWAY or not minimum.converged),
@@ -150,14 +150,15 @@ class Cox(Screening):
 
     def split_objective(self, parent: Fit, children: Sequence[Fit]) -> float:
         """Return the parent's objective, less half the Wald statistic for equal coefficients."""
-        information, pull, squares = 0.0, 0.0, 0.0
+        size = len(self.regressors)
+        information, pull, squares = np.zeros((size, size)), np.zeros(size), 0.0
         for child in children:
             assert child.covariance is not None
             shift = np.nan_to_num(child.coefficients - parent.coefficients)
             own = symmetric_inverse(np.nan_to_num(child.covariance))
             information, pull = information + own, pull + own @ shift
-            squares += shift @ own @ shift
-        common = pull @ symmetric_inverse(np.asarray(information)) @ pull
+            squares += float(shift @ own @ shift)
+        common = pull @ symmetric_inverse(information) @ pull
         return parent.objective - float(squares - common) / 2
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
@@ -267,14 +268,15 @@ class _Contrast:
         problem = _Problem(self.model, data)
         point, loss, converged = problem.solve(start)
         coefficients, common = problem.basis.whitener @ point, problem.nearest(self.common)
-        own = problem.baseline(coefficients, self.basis)
+        basis = problem.basis if problem.basis.rank == self.basis.rank else self.basis
+        own = problem.baseline(coefficients, basis)
         n_events = len(problem.sets.events)
         distance = float(np.linalg.norm(point - common)) + math.sqrt(len(self.common) / n_events)
         reference = problem.baseline(self.common, Basis(self.basis.whitener[:, :0]))
         return search.Optimum(
             parameters=coefficients,
             loss=loss - problem.expand(common).loss,
-            bases=[self.basis],
+            bases=[basis],
             converged=converged,
             slack=_SLACK * distance * float(problem.sets.event_weights.mean()),
             context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),

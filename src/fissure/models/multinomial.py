@@ -149,7 +149,8 @@ class Multinomial(Regression):
         return tuple(f"{label}:{name}" for label in self.classes[1:] for name in self.regressors)
 
     def _class_sizes(self, data: ModelData) -> Floats:
-        return np.bincount(data.y[:, 0].astype(np.intp), data.weights, len(self.classes))
+        sizes = np.bincount(data.y[:, 0].astype(np.intp), data.weights, len(self.classes))
+        return sizes.astype(np.float64)
 
     def _log_probabilities(self, fit: Fit, data: ModelData) -> Floats:
         logits = np.vstack([np.zeros(len(data)), self.predictors(data, fit.coefficients)]).T

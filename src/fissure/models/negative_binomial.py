@@ -14,7 +14,7 @@ from fissure.models.regression.model import Estimates, Regression
 from fissure.models.regression.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
 from fissure.models.separation import is_separated
 from fissure.runtime.arrays import Array, Floats
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
 
 ALPHA = "(alpha)"
@@ -176,7 +176,7 @@ def _unit_terms(y: Floats, log_means: Floats, alpha: float) -> Floats:
     return terms
 
 
-@kernel
+@inner_kernel
 def _log_product(y: float, alpha: float) -> tuple[float, float, float]:
     """Return Σ log(1 + kα) over k < y, up to a term free of y, and two derivatives in α.
 
@@ -196,7 +196,7 @@ def _log_product(y: float, alpha: float) -> tuple[float, float, float]:
     )
 
 
-@kernel
+@inner_kernel
 def _log1p_ratio(x: float) -> tuple[float, float, float]:
     """Return log(1 + x)/x and its first two derivatives."""
     if x > 0.01:

@@ -22,7 +22,7 @@ import numpy as np
 
 from fissure.models.regression.terms import Terms, plain
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.kernel import kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _FAR_OUT = 1.5  # times the root mean square length of a whitened row
 _STALE = 1.03  # a factor serves until the rows have grown by this much
@@ -148,7 +148,7 @@ def _each(sums: Floats, size: int, rule: _Rule) -> Floats:
     return found
 
 
-@kernel
+@inner_kernel
 def _factorise(sums: Floats, factor: Floats) -> float:
     """Fill in the Hessian's lower Cholesky factor, with reciprocals on the diagonal.
 
@@ -174,7 +174,7 @@ def _factorise(sums: Floats, factor: Floats) -> float:
     return largest
 
 
-@kernel
+@inner_kernel
 def _bound(
     sums: Floats, factor: Floats, largest: float, rule: _Rule, step: Floats
 ) -> tuple[float, float]:

@@ -147,7 +147,7 @@ class Regression(Screening):
         whitener = problem.whitener
         estimates = Estimates(
             parameters=optimum.parameters,
-            estimated=whitener.any(axis=1),
+            estimated=np.count_nonzero(whitener, axis=1) > 0,
             loss=here.loss,
             covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
             runs_away=problem.largest_change(newton_step(here)[0]) > RUNAWAY,

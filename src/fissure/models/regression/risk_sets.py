@@ -141,4 +141,4 @@ class Places(NamedTuple):
         """Look up the rows `y`, of time and event."""
         counts = event_times.searchsorted(y[:, 0], side="right")
         last = np.maximum(counts - 1, 0)
-        return cls(last, 1.0 * (counts > 0), y[:, 1] * (event_times[last] == y[:, 0]))
+        return cls(last, (counts > 0).astype(np.float64), y[:, 1] * (event_times[last] == y[:, 0]))

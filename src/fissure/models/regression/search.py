@@ -291,7 +291,7 @@ class _Groups(_Children):
     other: "_Groups"  # a group on one side may be much like one on the other
 
     def __init__(self, levels: Groupings, groups: Bools) -> None:
-        super().__init__(levels.node, groups @ levels.masses)
+        super().__init__(levels.node, groups.astype(np.float64) @ levels.masses)
         self._levels, self._groups = levels, groups
         self.expand(levels.at_node, levels.node.optimum.slack)
 
@@ -314,7 +314,7 @@ class _Groups(_Children):
 
     def expand(self, level_sums: Floats, slack: float) -> None:
         """Tighten every group from the sums of each level at one optimum."""
-        invalid = ~np.isfinite(level_sums).all(axis=1)
+        invalid = ~np.isfinite(level_sums.sum(axis=1))
         level_sums = np.where(invalid[:, np.newaxis], 0.0, level_sums)
         places = np.flatnonzero((self.doubt >= 0) & ~self._groups[:, invalid].any(axis=1))
         for batch in np.array_split(places, 1 + len(places) * level_sums.shape[1] // _BATCH_FLOATS):

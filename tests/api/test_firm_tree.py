@@ -95,6 +95,12 @@ def test_an_identifier_is_left_out_and_many_levels_are_not():
     assert all(len({int(v) % 2 for v in group}) == 1 for group in tree.node(1).split.groups)
 
 
+def test_with_weights_a_column_of_distinct_text_counts_only_if_it_is_named():
+    data = {"id": list("abcdefghijkl"), "x": [0, 1] * 6, "y": np.arange(12), "w": [5] * 12}
+    assert list(fs.firm_tree("y ~ .", data, weights="w").node(1).tests) == ["x"]
+    assert fs.firm_tree("y ~ id + x", data, weights="w").node(1).split.variable == "id"
+
+
 def test_a_computed_response_ignores_rows_that_are_left_out():
     data = DATA.assign(amount=DATA["amount"].mask(DATA["w"] == 0, -1.0))
     tree = fs.firm_tree("log(amount) ~ income", data, weights="w")

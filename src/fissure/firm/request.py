@@ -184,9 +184,12 @@ def _predictor_names(
     predictors = formula.predictors()
     for name in set(predictors.names) & set(formula.response.columns):
         raise FormulaError(f"Column {name!r} is the response. Take it out of the right side.")
-    names, notes = list(predictors.names), list[str]()
-    if request.weights is None:
-        names, notes = without_identifiers(frame, predictors, types)
+    # A table of frequencies may well have one row a level, so there a named column is trusted.
+    trusted = set() if request.weights is None else set(predictors.names) - predictors.implied
+    suspects = replace(predictors, names=tuple(n for n in predictors.names if n not in trusted))
+    kept, notes = without_identifiers(frame, suspects, types)
+    trusted.update(kept)
+    names = [name for name in predictors.names if name in trusted]
     if not names:
         raise FormulaError(
             " ".join([*notes, f"The formula {formula.text!r} leaves no predictor."])

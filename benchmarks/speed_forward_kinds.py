@@ -84,9 +84,7 @@ def comparisons() -> list[Comparison]:
     irls = loop_seconds("poisson", textbook_poisson)
     rows = f"{ROWS:,} rows"
     return [
-        Comparison(
-            f"multivariate search, {rows}", distances, "NumPy loop", textbook, "at least 20×"
-        ),
+        Comparison(f"multivariate search, {rows}", distances, "NumPy loop", loop, "at least 20×"),
         Comparison(f"Poisson search's path, {rows}", poisson, "NumPy IRLS", irls, "at least 10×"),
         Comparison(f"logistic search's path, {rows}", logistic, "the Poisson IRLS", irls, "none"),
     ]

@@ -50,6 +50,17 @@ def test_few_rows_a_variable_raise_few_false_alarms():
     assert alarms("calibrated") <= 2 < 6 <= alarms("fsda")
 
 
+@pytest.mark.parametrize(
+    "clumped", [lambda d: pd.concat([d.head(150)] * 4, ignore_index=True), lambda d: d.round()]
+)
+def test_copies_and_rounding_are_not_outliers(clumped):
+    tables = [clumped(normal(600, 2, seed) * 0.8) for seed in range(6)]
+    assert any(len(fs.forward_search("~ .", d, rules="fsda").outliers) for d in tables)
+    assert not any(len(fs.forward_search("~ .", d).outliers) for d in tables)
+    tables[0].loc[:4] = 6, -6
+    assert list(fs.forward_search("~ .", tables[0]).outliers) == list(range(5))
+
+
 def test_a_column_that_is_mostly_one_value():
     data = normal(200, 2).assign(x3=np.maximum(normal(200, 1, 1)["x1"] - 0.5, 0))
     search = fs.forward_search("~ .", data)

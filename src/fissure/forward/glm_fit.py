@@ -94,7 +94,7 @@ def order_separated(
 ) -> int:
     """Put Firth's fit in `beta`, starting from `near` or else from `safe`, and say how it ended."""
     for origin in (near, safe):
-        move(origin, origin, 0.0, beta)
+        assign(beta, origin)
         if _penalise(rows, members, beta, work):
             separates(rows, members, beta, work)  # the better proof, where it is one
             return SEPARATED
@@ -184,7 +184,14 @@ def solve(factor: Floats, gradient: Floats, step: Floats) -> float:
 
 
 @inner_kernel
+def assign(target: Floats, source: Floats) -> None:
+    for j in range(source.size):
+        target[j] = source[j]
+
+
+@inner_kernel
 def move(origin: Floats, step: Floats, share: float, target: Floats) -> None:
+    """Set `target` to `origin` plus a share of `step`."""
     for j in range(origin.size):
         target[j] = origin[j] + share * step[j]
 

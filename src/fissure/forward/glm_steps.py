@@ -14,10 +14,10 @@ from fissure.forward.glm_fit import (
     SEPARATED,
     SINGULAR,
     Work,
+    assign,
     deviance,
     margin,
     maximise,
-    move,
     new_work,
     order_separated,
     separates,
@@ -38,6 +38,7 @@ _SHORT_LIFE = 4  # steps. An expansion that lasts no longer costs more than it s
 _REST = 12  # the steps without one that follow
 _ALWAYS_REFITTED = 64  # a separated subset of up to so many rows gets Firth's fit at every step,
 _GROWTH_BETWEEN_REFITS = 1 / 16  # and a larger one whenever it has grown by this share
+_WORK_BETWEEN_RETURNS = 2**36
 _LONGEST_MOVE = 0.25  # of a row's reach, for the bound on its residual's slope to hold
 
 
@@ -68,39 +69,34 @@ class GlmStepper(NamedTuple):
     edges: Floats  # (n_steps, 2, 2): the `extremes` of a balanced search's zeros and ones
 
     def refit(self, step: int, moves: Ints, inside: Bools) -> None:
-        rows, work, beta, size = self.rows, self.work, self.betas[N_ANCHORS], self.first + step
-        was_separated, fitted = (
-            step > 0 and self.outcomes[step - 1] == SEPARATED,
-            self.coefficients[step],
-        )
+        rows, work, size = self.rows, self.work, self.first + step
+        beta, fitted, members = self.betas[N_ANCHORS], self.coefficients[step], self.members[:size]
         self.clock[0] = step
-        if was_separated and _stays_separated(rows, moves, inside, self.members, work):
-            grown = step - self.clock[1] >= _GROWTH_BETWEEN_REFITS * size
-            outcome = (
-                SEPARATED if grown or size <= _ALWAYS_REFITTED or size == inside.size else _HELD
-            )
+        was_separated = step > 0 and self.outcomes[step - 1] == SEPARATED
+        if was_separated and _stays_separated(rows, moves, inside, members, work):
+            has_grown = step - self.clock[1] >= _GROWTH_BETWEEN_REFITS * size
+            is_due = has_grown or size <= _ALWAYS_REFITTED or size == inside.size
+            outcome = SEPARATED if is_due else _HELD
         elif _refit_expanded(self, self.expansion, step, moves):
             outcome = EXPANDED
         else:
-            move(beta if _is_usable(rows, moves, beta) else self.safe, beta, 0.0, fitted)
-            outcome = maximise(rows, self.members[: _list(inside, self.members)], fitted, work)
+            _list(inside, members)
+            assign(fitted, beta if _is_usable(rows, moves, beta) else self.safe)
+            outcome = maximise(rows, members, fitted, work)
         if outcome == SEPARATED:
-            outcome = order_separated(
-                rows, self.members[: _list(inside, self.members)], beta, self.safe, fitted, work
-            )
+            _list(inside, members)
+            outcome = order_separated(rows, members, beta, self.safe, fitted, work)
         if outcome in (CONVERGED, SEPARATED):
             self.clock[1] = step
-            move(fitted, fitted, 0.0, beta)
+            assign(beta, fitted)
             if self.has_dispersion:
-                self.dispersions[step] = _pearson(rows, self.members[:size], beta) / (
-                    size - beta.size
-                )
+                self.dispersions[step] = _pearson(rows, members, beta) / (size - beta.size)
         elif outcome == _HELD:
             outcome, self.dispersions[step] = SEPARATED, self.dispersions[step - 1]
         if outcome == CONVERGED and size >= _SMALLEST_EXPANDED and step >= self.clock[2]:
-            outcome = _renew(self.expansion, rows, self.members[:size], beta)
+            outcome = _renew(self.expansion, rows, members, beta)
         self.outcomes[step] = outcome
-        move(beta, beta, 0.0, fitted)
+        assign(fitted, beta)
 
     def measure(self, rows: Ints, values: Floats) -> None:
         _measure(self.rows, self.betas[N_ANCHORS], self.is_balanced, rows, values)
@@ -117,7 +113,7 @@ class GlmStepper(NamedTuple):
     ) -> None:
         """Bound each residual's slope in η over the moves that the anchor's limit allows."""
         data, beta, lengths = self.rows, self.betas[N_ANCHORS], self.lengths
-        move(beta, beta, 0.0, self.betas[anchor])
+        assign(self.betas[anchor], beta)
         _measure(data, beta, self.is_balanced, rows, values)
         limit = math.inf if self.is_balanced else _limit(data, beta, lengths, rows)
         total, n_bounded = 0.0, 0
@@ -178,10 +174,17 @@ def new_stepper(
     )
 
 
-@kernel
 def advance_glm(stepper: GlmStepper, walk: Walk, budget: int) -> None:
-    # A direct fit visits the whole subset, which the loop's count of its work leaves out.
-    advance(stepper, walk, min(budget, 2**15 if walk.inside.size > 2**11 else 2**20))
+    """Enter the loop. Its count of work leaves out direct fits, which visit the whole subset."""
+    n_rows, p = stepper.rows.Z.shape
+    is_direct = stepper.outcomes[max(walk.n_steps[0] - 1, 0)] < RENEWED
+    affordable = max(_WORK_BETWEEN_RETURNS // (n_rows * (p * p + 100)), 1)
+    _advance(stepper, walk, min(budget, affordable if is_direct else max(affordable, 2**16)))
+
+
+@kernel
+def _advance(stepper: GlmStepper, walk: Walk, budget: int) -> None:
+    advance(stepper, walk, budget)
 
 
 @inner_kernel
@@ -212,12 +215,12 @@ def _renew(expansion: Expansion | None, rows: GlmRows, members: Ints, beta: Floa
 
 
 @inner_kernel
-def _list(inside: Bools, members: Ints) -> int:
-    size = 0
-    for row in range(inside.size):
+def _list(inside: Bools, members: Ints) -> None:
+    """Fill `members`, which has just the room, with the rows inside."""
+    row = size = 0
+    while size < members.size:
         members[size] = row
-        size += inside[row]
-    return size
+        row, size = row + 1, size + inside[row]
 
 
 @inner_kernel
@@ -228,9 +231,10 @@ def _stays_separated(rows: GlmRows, moves: Ints, inside: Bools, members: Ints, w
         has_lost_rows |= row < 0
         if row >= 0 and margin(rows, row, work.separator) < -ON_THE_PLANE:
             return False
-    return not has_lost_rows or separates(
-        rows, members[: _list(inside, members)], work.separator, work
-    )
+    if not has_lost_rows:
+        return True
+    _list(inside, members)
+    return separates(rows, members, work.separator, work)
 
 
 @inner_kernel

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, ClassVar
 
@@ -14,9 +14,10 @@ from fissure.errors import DataError, FitError, OptionError
 from fissure.forward.calibration import Seed, calibrate
 from fissure.forward.distances import DistanceStepper, walk_distances
 from fissure.forward.linear import check_size
+from fissure.forward.multivariate_clumps import appeal
 from fissure.forward.multivariate_start import robust_start, standardise
 from fissure.forward.options import SearchOptions
-from fissure.forward.records import Flag, Path, Setup
+from fissure.forward.records import Flag, Path, Setup, Verdict
 from fissure.forward.trace import Trace
 from fissure.forward.verdict import FEWEST_STEPS, first_monitored
 from fissure.models.base import Fit, ModelData
@@ -109,6 +110,20 @@ class MultivariateTrace(Trace):
         if isinstance(options.monitor_from, str):
             return max(3 * self.path.n_rows // 5, self.path.first)
         return first_monitored(self.path, len(self.names), options)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        verdict, setup = super().verdict, replace(self.setup, start=None)
+        if not (len(verdict.outliers) and setup.options.calibrate):
+            return verdict
+
+        def judge(Y: Floats) -> Verdict:
+            first = max(verdict.monitor_from * len(Y) // len(self.Y), 1)
+            options = replace(setup.options, monitor_from=min(first, max(len(Y) - FEWEST_STEPS, 1)))
+            again = _search(Y, self.names, replace(setup, options=options))
+            return super(MultivariateTrace, again).verdict
+
+        return appeal(self.Y, verdict, judge, setup.seed)
 
     def signal_threshold(self) -> float | None:
         (n_rows, v), options = self.Y.shape, self.setup.options

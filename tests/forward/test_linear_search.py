@@ -117,6 +117,18 @@ class TestExactFits:
         assert "The model fits 40 rows exactly." in words(search)
         json.dumps(search.to_dict(), allow_nan=False)
 
+    @pytest.mark.parametrize("rules", ["calibrated", "fsda"])
+    @pytest.mark.parametrize("seed", range(4))
+    def test_a_response_that_is_mostly_zero(self, rules, seed):
+        rng = np.random.default_rng(seed)
+        x = 1.0 * (rng.random(400) < 0.1)
+        data = pd.DataFrame({"x": x, "y": x + (rng.random(400) < 0.1)})
+        search = fs.forward_search("y ~ x", data, rules=rules)
+        assert list(search.outliers[x[search.outliers] == 0]) == list(
+            data.query("y > x == 0").index
+        )
+        assert "rows exactly" in words(search)
+
     def test_small_noise_on_a_steep_plane_is_not_taken_for_none(self):
         data = planted(200).assign(y=lambda d: d.y + 1e9 * d.x1)
         assert list(fs.forward_search(FORMULA, data).outliers) == [0, 1, 2, 3, 4]

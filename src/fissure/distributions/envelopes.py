@@ -17,6 +17,7 @@ from fissure.runtime.arrays import Floats, Ints
 Sizes: TypeAlias = Ints | int
 
 _LARGE_SHAPE = 1000  # from here the beta law is slow to evaluate, and nearly normal
+_LEAST_TAIL = 1e-280
 _BLOCK = 2**14  # steps scored at once, which bounds the memory of the intermediate arrays
 
 
@@ -126,7 +127,9 @@ def _beta_score(u: Floats, a: Ints, b: Ints) -> Floats:
     # Take whichever tail is the smaller. Where even that underflows, the approximation stands.
     high = rough > 0
     tail = special.betainc(np.where(high, a, b), np.where(high, b, a), np.where(high, u, 1 - u))
-    scores[exact] = np.where(tail > 0, np.where(high, -1, 1) * special.ndtri(tail), rough)
+    size = -special.ndtri(np.maximum(tail, _LEAST_TAIL))
+    size = np.where(tail > _LEAST_TAIL, size, np.maximum(size, np.abs(rough)))
+    scores[exact] = np.where(high, size, -size)
     return scores
 
 

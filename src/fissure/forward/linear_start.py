@@ -12,6 +12,7 @@ from fissure.runtime.progress import progress
 
 _POOL_ROWS = 1_500  # a refined start is sought among so many
 _WELL_APART = 1e-3  # rows that barely raise the rank would tilt the plane through them
+_ON_THE_PLANE = 1e-12  # of the size of a response
 _N_REFINED = 20
 _MOST_CONCENTRATIONS = 15
 _BLOCK_FLOATS = 2**16
@@ -38,7 +39,9 @@ def robust_start(factor: Factor, setup: Setup) -> Ints:
     fits, criteria = _exact_fits(X, y, subsets, trimmed=options.start_method == "lts")
     if not options.refine_start:
         return subsets[np.argmax(criteria <= criteria.min() * (1 + 1e-12))]
-    best = _concentrated(X, y, fits[np.argsort(criteria, kind="stable")[:_N_REFINED]])
+    leading = fits[np.argsort(criteria, kind="stable")[: _N_REFINED * 10]]
+    best = _fullest_plane(X, y, leading)
+    best = _concentrated(X, y, leading[:_N_REFINED]) if best is None else best
     order = np.argsort(np.abs(y - X @ best), kind="stable")
     for tolerance in (_WELL_APART, ALIASING_TOLERANCE):
         if len(start := first_full_rank(X, order, tolerance)) == X.shape[1]:
@@ -63,6 +66,14 @@ def _exact_fits(X: Floats, y: Floats, subsets: Ints, *, trimmed: bool) -> tuple[
             criteria[block] = np.einsum("ij,ij->i", best, best) if trimmed else best[:, -1]
             count(len(rows))
     return fits, criteria
+
+
+def _fullest_plane(X: Floats, y: Floats, fits: Floats) -> Floats | None:
+    """If the first plane holds half of the rows, so that criteria tie, return the fullest one."""
+    tolerance = _ON_THE_PLANE * (np.median(np.abs(y)) or np.abs(y).mean())
+    if np.count_nonzero(np.abs(y - X @ fits[0]) <= tolerance) < _half(X):
+        return None
+    return fits[np.count_nonzero(np.abs(y - fits @ X.T) <= tolerance, axis=1).argmax()]
 
 
 def _concentrated(X: Floats, y: Floats, fits: Floats) -> Floats:

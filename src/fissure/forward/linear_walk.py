@@ -89,7 +89,8 @@ def _tolerance(factor: Factor, b: Floats) -> float:
     centred = y - centres[-1]
     sizes = np.abs([centred, centred - (X - centres[:-1]) @ b, np.abs(y) + np.abs(X) @ np.abs(b)])
     spread, noise, magnitude = np.partition(sizes, 3 * len(y) // 4)[:, 3 * len(y) // 4]
+    spread = spread or np.abs(centred).mean()
     rounding = _ROUNDING * magnitude
     if noise > _TIE * spread / 1000 + rounding:
         return min(max(_TIE * spread, rounding), max(_TIE_IN_NOISE * noise, rounding / 16))
-    return max(_TIE * (spread or np.abs(centred).mean()), rounding, np.finfo(float).tiny)
+    return max(_TIE * spread, rounding, np.finfo(float).tiny)

@@ -25,6 +25,7 @@ class Evidence(Mapping[str, GroupingTest]):
     """The test of each active predictor in one node, by name.
 
     Attributes:
+        active: The positions of the predictors that were tested.
         groups: The id of each category's group, or -1.
         results: What `analyse` found for each predictor.
         adjusted: Each predictor's log p-value after every adjustment.
@@ -32,12 +33,13 @@ class Evidence(Mapping[str, GroupingTest]):
         permuted: The predictor whose `adjusted` comes from permutations, if any.
     """
 
-    __slots__ = ("adjusted", "groups", "permuted", "problem", "results", "table")
+    __slots__ = ("active", "adjusted", "groups", "permuted", "problem", "results", "table")
 
     def __init__(
         self, problem: Problem, groups: Ints, results: Floats, table: KeptTable | None
     ) -> None:
         self.problem, self.groups, self.results, self.table = problem, groups, results, table
+        self.active: Ints = results[:, analysis.N_GROUPS].nonzero()[0]
         self.adjusted = self.for_predictors(results[:, analysis.LOG_P_SAFE])
         self.permuted: int | None = None
 
@@ -47,15 +49,11 @@ class Evidence(Mapping[str, GroupingTest]):
             return log_p.copy()
         return np.minimum(log_p + math.log(max(len(self), 1)), 0.0)
 
-    def active(self) -> Ints:
-        """Return the positions of the predictors that were tested."""
-        return np.flatnonzero(self.results[:, analysis.N_GROUPS])
-
     def __len__(self) -> int:
-        return int(np.count_nonzero(self.results[:, analysis.N_GROUPS]))
+        return self.active.size
 
     def __iter__(self) -> Iterator[str]:
-        return (self.problem.variables[at].name for at in self.active())
+        return (self.problem.variables[at].name for at in self.active)
 
     def __getitem__(self, name: str) -> GroupingTest:
         at = self.problem.positions[name]

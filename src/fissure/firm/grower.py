@@ -36,7 +36,7 @@ class _Bud:
     parent: int | None
     depth: int
     size: float
-    counts: Floats | None = None
+    counts: list[float] | None = None
     mean: float = 0.0  # of a numeric response; these three are estimates until the node is tallied
     scale: float = 1.0
     squares: float = math.inf
@@ -122,7 +122,7 @@ class Grower:
         )
         found = self._blocks.reduce(partial(tally, query), add_tallies)
         tables = problem.completed(found)
-        totals = tables[:, query.starts[-1] :].sum(axis=1)
+        totals = tables[:, query.starts[-1] :].sum(axis=1).tolist()
         for bud, total, low, high in zip(buds, totals, found.low, found.high, strict=True):
             self._describe(bud, total, float(low), float(high))
             bud.stop_reason = self._reason_to_skip(bud)
@@ -146,19 +146,19 @@ class Grower:
             if bud.evidence is not None:
                 self._decide(bud, bud.evidence, table, centre)
 
-    def _describe(self, bud: _Bud, total: Floats, low: float, high: float) -> None:
+    def _describe(self, bud: _Bud, total: list[float], low: float, high: float) -> None:
         """Replace what a node's parent implied with the node's own sums."""
         if not self._problem.is_numeric:
-            bud.counts, bud.is_pure = total[1:], bool(np.count_nonzero(total[1:]) == 1)
+            bud.counts, bud.is_pure = total[1:], total.count(0.0) == len(total) - 2
             return
-        size, first, second = total.tolist()
+        size, first, second = total
         bud.is_pure = low == high
         bud.mean = min(max(bud.mean + bud.scale * first / size, low), high)
         bud.squares = 0.0 if bud.is_pure else max(second - first**2 / size, 0.0) * bud.scale**2
 
     def _choose(self, bud: _Bud, evidence: Evidence) -> None:
         """Take the smallest p-value of those that hold up, or else the one nearest to that."""
-        most, active = self._options.max_nodes_analyzed, evidence.active()
+        most, active = self._options.max_nodes_analyzed, evidence.active
         if not active.size:
             bud.stop_reason = "no_active_predictor"
         elif most is not None and self._n_analysed >= most and bud.id not in self._force:
@@ -235,18 +235,18 @@ class Grower:
             permuted=evidence.permuted == chosen,
             forced=bud.is_forced,
         )
-        places = np.searchsorted(list(groups), ids)  # an absent category has nothing to add
+        places = np.array(list(groups)).searchsorted(ids)  # an absent category has nothing to add
         self._splits[bud.id] = (chosen, len(self._buds) + 1 + places)
         totals = np.zeros((len(groups), cells.shape[1]))
         np.add.at(totals, places, cells)
-        for total in totals:
+        for total in totals.tolist():
             self._sprout(bud, total, centre)
 
-    def _sprout(self, parent: _Bud, total: Floats, centre: float) -> None:
-        size = float(total[0])
+    def _sprout(self, parent: _Bud, total: list[float], centre: float) -> None:
+        size = total[0]
         child = _Bud(id=len(self._buds) + 1, parent=parent.id, depth=parent.depth + 1, size=size)
         if self._problem.is_numeric:
-            mean, mean_square = float(total[1]) / size, float(total[2]) / size
+            mean, mean_square = total[1] / size, total[2] / size
             child.mean = centre + parent.scale * mean
             variance = max(mean_square - mean**2, ZERO * mean_square)
             child.scale = parent.scale * math.sqrt(variance) or parent.scale
@@ -257,7 +257,7 @@ class Grower:
 
     def _node(self, bud: _Bud) -> Node:
         if bud.counts is not None:
-            outcome = Outcome(counts=tuple(map(whole_if_possible, bud.counts.tolist())))
+            outcome = Outcome(counts=tuple(map(whole_if_possible, bud.counts)))
         else:
             sd = math.sqrt(bud.squares / (bud.size - 1)) if bud.size > 1 else None
             outcome = Outcome(mean=bud.mean, sd=sd)

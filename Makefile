@@ -6,10 +6,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The kernels are threaded themselves, and the matrices are too small for a threaded BLAS to help.
 export OPENBLAS_NUM_THREADS ?= 1
 
-.PHONY: demo test test-oldest lint docs benchmark gallery
+.PHONY: demo test lowest lint docs benchmark gallery
 
 demo: .venv/.installed
-	$(BIN)/fissure diagnose data/wool.csv "cycles ~ len + amp + load"
+	$(BIN)/fissure diagnose data/cps1985.csv "wage ~ education + experience | gender + union + sector"
 	$(BIN)/fissure firm data/firm_head_injury_emv.csv "outcome ~ emv" --type emv=floating
 	$(BIN)/fissure mob data/titanic.csv "Survived ~ Treatment | Age + Gender + Class" --model logistic --prune bic
 	$(BIN)/fissure forward data/mandible.csv "length ~ age"
@@ -17,10 +17,12 @@ demo: .venv/.installed
 test: lint docs
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-# The estimators under the oldest scikit-learn that pyproject.toml allows.
-test-oldest: .venv/.developing
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/oldest "scikit-learn==1.7.*" threadpoolctl
-	PYTHONPATH=.venv/oldest $(BIN)/pytest tests/test_sklearn.py
+# The tests again, in an environment of the lowest versions that pyproject.toml allows.
+lowest: .venv/.developing
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable ".[all]" --group test
+	.venv/lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.developing
 	$(BIN)/ruff check .

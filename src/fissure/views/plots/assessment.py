@@ -135,7 +135,8 @@ def _cutpoints(record: StabilityRecord) -> Figure:
         stability_title(record),
         n_panels=n_panels,
         n_columns=2,
-        size=(8, 0.4 + 2.2 * math.ceil(n_panels / 2)),
+        size=(8, 0.4 + 1.8 * math.ceil(n_panels / 2)),
+        sharey=True,
     )
     for axes, name in zip(panels, names, strict=False):
         cuts = record.cutpoints[record.cutpoints["variable"] == name]

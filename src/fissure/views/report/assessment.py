@@ -21,7 +21,7 @@ from fissure.views.plots.assessment import (
     plot_stability,
     plot_validation,
 )
-from fissure.views.report.page import Block, Page, Picture, Section, Table
+from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
 from fissure.views.tree_text import interval_caveat, outlier_sentence
 
 Check = ValidationRecord | StabilityRecord
@@ -50,8 +50,7 @@ def outlier_sections(training: Training) -> list[Section]:
 
 def check_page(check: Check, **unknown: object) -> Page:
     """Return the report on a validation or a stability analysis."""
-    if unknown:
-        raise OptionError(f"This report takes no options, and {min(unknown)!r} was given.")
+    refuse_options(unknown)
     title, finding = _title_and_finding(check)
     return Page(
         title=title,

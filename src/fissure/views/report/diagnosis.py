@@ -1,13 +1,12 @@
 """The report on a diagnosis."""
 
 from fissure.assess.diagnosis.records import DiagnosisRecord, Evidence, OutlierEvidence
-from fissure.errors import OptionError
 from fissure.tree.records import Training, TreeRecord
 from fissure.views import diagnosis_text
 from fissure.views.formats import count, number
 from fissure.views.plots.diagnosis import plot_diagnosis, plot_finding
 from fissure.views.report.columns import columns_table
-from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim
+from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim, refuse_options
 from fissure.views.report.tree import tree_sections
 
 _MOST_ROWS, _MOST_COLUMNS = 200, 8
@@ -17,8 +16,7 @@ def diagnosis_page(
     record: DiagnosisRecord, tree: tuple[TreeRecord, Training | None] | None, **unknown: object
 ) -> Page:
     """Return the findings, each with its picture, and then the tree of any subgroups."""
-    if unknown:
-        raise OptionError(f"A diagnosis's report takes no options, and {min(unknown)!r} was given.")
+    refuse_options(unknown)
     sentences = [diagnosis_text.sentence(record, finding) for finding in record.findings]
     caption = "The blue line joins local means. In a model that fits, it stays near zero."
     sections = [Section("At a glance", [Picture(plot_diagnosis(record), caption)])]

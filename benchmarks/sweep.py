@@ -1,0 +1,218 @@
+"""Time every public route at several sizes and shapes, ranked by distance from a pass over the data.
+
+Run `python -m benchmarks.sweep [word ...]`, where words choose jobs by name. The pass is that of
+reading the job's table from Parquet. A job stops growing once it is expected to take over a minute.
+"""
+
+import contextlib
+import functools
+import io
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import fissure as fs
+from benchmarks import speed_psychometric, speed_regression_models
+from benchmarks.harness import best_time, markdown_table
+from fissure import sklearn as estimators
+from fissure.cli.main import main
+
+SIZES = (300, 30_000, 3_000_000)
+MOST_SECONDS = 60
+FIRM, MOB, LINE = "y ~ .", "y ~ x1 + x2 | .", "y ~ x1 + x2 + z1"
+POINTS = "~ x1 + x2 + z1"
+
+
+class Job(NamedTuple):
+    """`table(n)` makes the rows, and `prepare(table, path)` returns the call to time."""
+
+    table: Callable[[int], pd.DataFrame]
+    prepare: Callable[[pd.DataFrame, Path], Callable[[], object]]
+    most_rows: int = SIZES[-1]
+
+
+def table(n_rows, shape="plain"):
+    """Return a table with three subgroups, in one of several awkward shapes."""
+    rng = np.random.default_rng(7)
+    n_z, n_x = 200 if shape == "wide" else 5, 20 if shape == "20 regressors" else 2
+    frame = pd.DataFrame({f"x{j + 1}": rng.normal(size=n_rows) for j in range(n_x)})
+    frame = frame.join(pd.DataFrame({f"z{j + 1}": rng.normal(size=n_rows) for j in range(n_z)}))
+    codes = rng.integers(min(500, n_rows // 10) if shape == "many levels" else 6, size=n_rows)
+    frame["g"] = pd.Categorical(codes).rename_categories("level {}".format)
+    signal = frame["x1"] * (1 + (frame["z2"] > 0) * (1 + codes % 2)) + frame["z1"] / 2
+    if shape == "deep":
+        signal += np.sin(3 * frame["z3"]) * frame["z4"]
+    frame["y"] = signal + rng.normal(size=n_rows)
+    if shape == "text":
+        frame[["g", "z5"]] = (
+            frame[["g"]].astype(str).assign(z5=frame["z5"].round().astype(str) + "x")
+        )
+    if shape == "ties":
+        frame = frame.round()
+    if shape == "missing":
+        frame = frame.mask((rng.random(frame.shape) < 0.15) & frame.columns.str.startswith("z"))
+    return frame
+
+
+def regular(n_rows, model="linear"):
+    """Return rows that one model fits, but for one per cent of them."""
+    frame, rng = table(n_rows), np.random.default_rng(8)
+    eta = (frame["x1"] + frame["x2"] + frame["z1"]).to_numpy() / 3
+    y = {
+        "linear": lambda: 12 + eta + rng.normal(size=n_rows) + 8 * (frame.index % 100 == 0),
+        "poisson": lambda: rng.poisson(np.exp(2 + eta)) + 40 * (frame.index % 100 == 0),
+        "logistic": lambda: rng.binomial(1, 1 / (1 + np.exp(-3 * eta))),
+    }[model]()
+    return frame.assign(y=y)
+
+
+def call(function, formula, rows=table, most_rows=SIZES[-1], **options):
+    """Return the job of calling an entry point and printing its result."""
+    return Job(rows, lambda frame, _: lambda: str(function(formula, frame, **options)), most_rows)
+
+
+def on_tree(method, most_rows=SIZES[-1]):
+    """Return the jobs of doing something with a fitted tree of each kind."""
+
+    def prepare(grow, formula, frame, path):
+        return functools.partial(method, grow(formula, frame, max_depth=3), frame, path)
+
+    kinds = {"FIRM": (fs.firm_tree, FIRM), "model tree": (fs.model_tree, MOB)}
+    return {k: Job(table, functools.partial(prepare, *v), most_rows) for k, v in kinds.items()}
+
+
+def command(name, formula, rows=table):
+    def run(path):
+        with contextlib.redirect_stdout(io.StringIO()):
+            assert main([name, str(path), formula]) == 0
+
+    return Job(rows, lambda _, path: functools.partial(run, path))
+
+
+def estimator(model, rows=table, columns=slice(None), classes=False):
+    def prepare(frame, _):
+        X, y = frame.drop(columns="y").iloc[:, columns], frame["y"] > 0 if classes else frame["y"]
+        return lambda: model.fit(X, y)
+
+    return Job(rows, prepare)
+
+
+def node_model(name):
+    def prepare(frame, _):
+        if name in speed_regression_models.SCALED:
+            formula = speed_regression_models.job(name, 10)[0]
+            return lambda: fs.model_tree(formula, frame, model=name)
+        n_responses = speed_psychometric.simulated(name, 10)[1]
+        return lambda: speed_psychometric.grow(name, frame, n_responses)
+
+    if name in speed_regression_models.SCALED:
+        return Job(lambda n: speed_regression_models.job(name, n)[1], prepare)
+    return Job(lambda n: speed_psychometric.simulated(name, n)[0], prepare)
+
+
+def jobs():
+    found = {}
+    for shape in (
+        "plain",
+        "wide",
+        "many levels",
+        "text",
+        "ties",
+        "missing",
+        "deep",
+        "20 regressors",
+    ):
+        rows, most = (
+            functools.partial(table, shape=shape),
+            SIZES[-1] // (10 if shape == "wide" else 1),
+        )
+        twenty = " + ".join(f"x{j + 1}" for j in range(20 if shape == "20 regressors" else 2))
+        found[f"firm_tree, {shape}"] = call(fs.firm_tree, FIRM, rows, most)
+        found[f"model_tree, {shape}"] = call(fs.model_tree, f"y ~ {twenty} | .", rows, most)
+        if shape in ("text", "ties", "20 regressors"):
+            found[f"forward_search, {shape}"] = call(fs.forward_search, f"y ~ {twenty} + g", rows)
+    for name in (*speed_regression_models.SCALED, *speed_psychometric.N_COLUMNS):
+        found[f"model_tree, {name}"] = node_model(name)
+    for model in ("linear", "poisson", "logistic"):
+        rows = functools.partial(regular, model=model)
+        found[f"forward_search, {model}"] = call(fs.forward_search, LINE, rows, model=model)
+        found[f"diagnose, {model}"] = call(fs.diagnose, f"{LINE} | z2 + g", rows, model=model)
+    for search in (fs.fan_search, fs.added_variable_search, fs.selection_search):
+        found[search.__name__] = call(search, LINE, regular)
+    found["forward_search, multivariate"] = call(fs.forward_search, POINTS)
+    found["cluster_search"] = call(fs.cluster_search, POINTS)
+    found["multivariate_fan_search"] = call(
+        fs.multivariate_fan_search, POINTS, family="yeo-johnson"
+    )
+    found["model_tree, honest"] = call(fs.model_tree, MOB, honest=True)
+    found["model_tree, robust"] = call(fs.model_tree, MOB, robust=True, max_depth=3)
+    found["firm_tree, honest"] = call(fs.firm_tree, FIRM, honest=True)
+    methods = {
+        "predict": on_tree(lambda tree, frame, _: tree.predict(frame)),
+        "gains": on_tree(lambda tree, frame, _: tree.gains(frame)),
+        "report": on_tree(lambda tree, _, path: tree.report(path.with_suffix(".html"))),
+        "save, rules and SQL": on_tree(
+            lambda tree, _, path: (
+                tree.save(path.with_suffix(".json")),
+                tree.rules(),
+                tree.to_sql(),
+            )
+        ),
+        "validate": on_tree(lambda tree, frame, _: fs.validate(tree, frame)),
+        "stability": on_tree(lambda tree, frame, _: fs.stability(tree, frame), 300_000),
+    }
+    found |= {f"{m}, {kind}": job for m, kinds in methods.items() for kind, job in kinds.items()}
+    regressors = {"regressors": ["x1", "x2"]}
+    return found | {
+        "read": Job(table, lambda _, path: lambda: fs.read(path)),
+        "fissure firm": command("firm", FIRM),
+        "fissure mob": command("mob", MOB),
+        "fissure forward": command("forward", LINE, regular),
+        "FirmRegressor": estimator(estimators.FirmRegressor()),
+        "FirmClassifier": estimator(estimators.FirmClassifier(), classes=True),
+        "ModelTreeRegressor": estimator(estimators.ModelTreeRegressor(**regressors)),
+        "ModelTreeClassifier": estimator(
+            estimators.ModelTreeClassifier(**regressors), classes=True
+        ),
+        "ForwardSearchOutliers": estimator(estimators.ForwardSearchOutliers(), regular, slice(3)),
+    }
+
+
+def timed(job, n_rows, path):
+    """Return the seconds of a job, and of reading its table."""
+    frame = job.table(n_rows)
+    frame.to_parquet(path)
+    run, start = job.prepare(frame, path), time.perf_counter()
+    run()
+    seconds = time.perf_counter() - start
+    if seconds < 0.5 or n_rows == SIZES[0]:
+        seconds = best_time(run, 2, warm_up=False)
+    return seconds, best_time(lambda: pd.read_parquet(path), 2, warm_up=False)
+
+
+def row_of(name, job, path, most_seconds):
+    """Return a job's distance from a pass at its largest size, and its line of the table."""
+    times = {n_rows: timed(job, n_rows, path) for n_rows in SIZES[:2]}
+    n_rows = job.most_rows
+    while n_rows > SIZES[1] and times[SIZES[1]][0] * n_rows / SIZES[1] > most_seconds:
+        n_rows //= 10
+    seconds, reading = times.get(n_rows) or timed(job, n_rows, path)
+    small = [f"{times[size][0]:.3g}" for size in SIZES[:2]]
+    line = [name, *small, f"{seconds:.3g}", f"{n_rows:,}", f"{seconds / reading:,.1f}"]
+    print(*line, sep="\t", file=sys.stderr, flush=True)
+    return seconds / reading, line
+
+
+if __name__ == "__main__":
+    chosen = {n: job for n, job in jobs().items() if any(w in n for w in sys.argv[1:] or [""])}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "table.parquet"
+        rows = sorted((row_of(*item, path, MOST_SECONDS) for item in chosen.items()), reverse=True)
+    header = ("job", "300 rows, s", "30,000 rows, s", "most rows, s", "most rows", "passes")
+    print(markdown_table(header, [line for _, line in rows]))

@@ -7,7 +7,7 @@ from fissure.forward.factor import Factor
 from fissure.forward.records import Setup
 from fissure.forward.subsets import candidate_subsets, first_full_rank, row_pool
 from fissure.models.least_squares import ALIASING_TOLERANCE
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 
 _POOL_ROWS = 1_500  # a refined start is sought among so many
@@ -105,13 +105,12 @@ def _concentrated(X: Floats, y: Floats, fits: Floats) -> Floats:
 
 def _solve_each(matrices: Floats, sides: Floats) -> Floats:
     """Solve a stack of linear systems. One that is singular in floating point gets zeros."""
-    solutions: Array
     try:
-        solutions = np.linalg.solve(matrices, sides[..., np.newaxis])[..., 0]
+        return np.asarray(np.linalg.solve(matrices, sides[..., np.newaxis])[..., 0], dtype=float)
     except np.linalg.LinAlgError:
         solutions, regular = np.zeros(sides.shape), np.linalg.slogdet(matrices).sign != 0
         solutions[regular] = _solve_each(matrices[regular], sides[regular])
-    return solutions
+        return solutions
 
 
 def _half(X: Floats) -> int:

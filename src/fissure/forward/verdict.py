@@ -53,23 +53,32 @@ def evidence(scores: Floats | float, steps: Ints, n_rows: int) -> Floats:
 
 
 def discounted(statistic: Floats, path: Path, n_coefficients: int) -> Floats:
-    """Shrink a regression's r(m) at the steps where there are few rows for each coefficient.
+    """Shrink a regression's r(m) where the published rule gives too many signals.
 
     The search picks a subset that fits too well, the more so with many coefficients and many rows
-    left to pick from. The envelopes do not know this, so r(m) gives up some normal scores. The
-    constants are fitted to simulated clean samples with 2 to 100 coefficients.
+    left to pick from. And the final part, whose rule is laxer, grows with the sample. The envelopes
+    know of neither, so r(m) gives up some normal scores. The constants are fitted to simulated
+    clean samples with 2 to 100 coefficients and up to 100,000 rows.
     """
     n, p = path.n_rows, n_coefficients
-    m = np.arange(max(path.first, p + 1, n // 4), min(n - 1, max(17 * p, p**4)))
+    first = max(path.first, p + 1, n // 4)
+    m = np.arange(first, min(n - 1, max(17 * p, p**4)))
     bias = 0.6 * p ** (2 / 3) / m ** (1 / 6) - 0.75
     spread = 5.5 * (np.sqrt(max(p - 3, 0) / (m - p)) - 0.25)
     left = np.minimum((n - 1 - m) / max(n - 1 - (n + p + 1) // 2, 1), 1)
-    scores = np.maximum(bias, spread) * np.sqrt(left)
+    statistic = _less_scores(statistic, path, p, m, np.maximum(bias, spread) * np.sqrt(left))
+    m = np.arange(max(first, final_part(n)), n - 1)
+    scores = 0.15 * np.log(n / 1000) * np.minimum(np.log(n - m) / 3, 1)
+    return _less_scores(statistic, path, p, m, scores)
+
+
+def _less_scores(statistic: Floats, path: Path, p: int, m: Ints, scores: Floats) -> Floats:
+    """Return r(m) lowered, at the steps `m`, by about so many normal scores, if positive."""
     m, scores = m[scores > 0], scores[scores > 0]
     if not len(m):
         return statistic
     law, shrunk = RegressionLaw(p), statistic.copy()
-    two_scores = law.quantiles(0.99999, m, n) / law.quantiles(0.99, m, n)
+    two_scores = law.quantiles(0.99999, m, path.n_rows) / law.quantiles(0.99, m, path.n_rows)
     shrunk[m - path.first] /= two_scores ** (scores / 2)
     return shrunk
 

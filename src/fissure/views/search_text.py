@@ -84,7 +84,7 @@ def evidence(trace: Trace) -> list[str]:
     """Say what the signal was, and what became of it."""
     verdict = trace.verdict
     rounding = (
-        f"The response moves in steps of about {number(verdict.rounding, 2)}, which look like "
+        f"The values move in steps of about {number(verdict.rounding, 2)}, which look like "
         "signals, so the rule was applied with that rounding undone at random."
     )
     sentences = [rounding] * (verdict.rounding is not None)

@@ -14,6 +14,7 @@ import fissure as fs
 from benchmarks.harness import ROOT, Comparison, best_time, markdown_table, run_peer
 from tests.models.simulate_psychometric import responses
 
+NUMERIC = ["z1", "z2", "z3", "z4", "z5"]
 N_COLUMNS = {
     "bradley_terry": 6,
     "rasch": 20,
@@ -26,7 +27,7 @@ N_COLUMNS = {
 def simulated(model: str, n_rows: int, missing: float = 0.0) -> tuple[pd.DataFrame, int]:
     """Return a table with four subgroups among seven variables, and its number of responses."""
     rng = np.random.default_rng(0)
-    people = pd.DataFrame({f"z{j}": rng.random(n_rows) for j in range(1, 6)})
+    people = pd.DataFrame({name: rng.random(n_rows) for name in NUMERIC})
     people["sex"] = pd.Categorical.from_codes(rng.integers(2, size=n_rows), ["female", "male"])
     people["region"] = pd.Categorical.from_codes(rng.integers(4, size=n_rows), list("abcd"))
     shift = np.where(people["z1"] < 0.5, people["sex"] == "male", 2 + (people["z2"] > 0.4)) * 0.4
@@ -65,7 +66,10 @@ def by_size(model: str, n_rows: int, missing: float = 0.0) -> Comparison:
 def comparisons() -> Iterator[Comparison]:
     topmodel = pd.read_csv(ROOT / "data" / "topmodel2007.csv")
     yield against_psychotree("Bradley-Terry, Topmodel", "bradley_terry", topmodel, 15, "≥ 10")
-    yield against_psychotree("Rasch, 5,000 by 20", "rasch", *simulated("rasch", 5_000), "≥ 30")
+    # psychotree refits at every distinct value, so it is given few, as ages have.
+    table, n_items = simulated("rasch", 5_000)
+    table[NUMERIC] = np.floor(table[NUMERIC] * 50)
+    yield against_psychotree("Rasch, 5,000 by 20", "rasch", table, n_items, "≥ 30")
     for model in N_COLUMNS:
         yield by_size(model, 20_000)
     yield by_size("rasch", 2_000, missing=0.1)

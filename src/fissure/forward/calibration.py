@@ -15,7 +15,7 @@ import numpy as np
 from fissure.distributions.envelopes import Law, Sizes
 from fissure.forward.records import Setup
 from fissure.forward.verdict import evidence
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 
@@ -99,7 +99,8 @@ def calibrate(
     """
     steps = np.arange(n_rows - len(observed), n_rows)
     most = setup.options.n_simulations
-    scores, wanted = np.empty((0, len(steps)), dtype=np.float32), min(fewest, most)
+    scores: Array = np.empty((0, len(steps)), dtype=np.float32)
+    wanted = min(fewest, most)
     with progress("Simulating clean data", most) as count:
 
         def simulated_scores(number: int) -> Floats:

@@ -15,7 +15,7 @@ from fissure.forward.calibration import FEWEST_SIMULATIONS, Calibration
 from fissure.forward.factor import has_intercept
 from fissure.forward.glm_curves import Monitored, direct_sums, monitored, monitored_along
 from fissure.forward.glm_fit import SEPARATED, SINGULAR
-from fissure.forward.glm_rows import WEIGHT, GlmRows, means_at, sides_of, terms_of, whitener_of
+from fissure.forward.glm_rows import WEIGHT, GlmRows, sides_of, terms_of, whitener_of
 from fissure.forward.glm_search import GlmWalk, abs_residuals, is_binary, walk_glm
 from fissure.forward.glm_simulation import calibrate_glm
 from fissure.forward.linear import check_regression
@@ -25,6 +25,7 @@ from fissure.forward.trace import Trace
 from fissure.forward.verdict import FEWEST_STEPS
 from fissure.models.base import Fit, ModelData
 from fissure.models.glm import GLM
+from fissure.models.regression.deviances import means_of
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _LINK_CRITICAL = 1.96
@@ -90,7 +91,7 @@ class GlmTrace(Trace):
         held = rows.sides != 0
         if is_binary(rows):
             held = np.abs(self.residuals(n)) < math.sqrt(2 * math.log(2))
-        half = (n + max(np.count_nonzero(held), len(self.names)) + 1) // 2
+        half = (n + max(int(held.sum()), len(self.names)) + 1) // 2
         return max(usual, min(half, n - FEWEST_STEPS))
 
     def with_twins(self, outliers: Ints) -> Ints:
@@ -116,7 +117,7 @@ class GlmTrace(Trace):
             while 0 < len(left := outliers[sizes[outliers] > bound]) < len(outliers):
                 outliers = left
                 fit = self.estimate(~np.isin(np.arange(n_rows), outliers))
-                beta = np.linalg.solve(self.whitener, np.nan_to_num(fit.coefficients))
+                beta = _whitened(self.whitener, fit)
                 sizes = abs_residuals(self.rows, np.arange(n_rows), beta)
         return outliers if len(left) else outliers[[sizes[outliers].argmax()]]
 
@@ -160,7 +161,7 @@ class GlmTrace(Trace):
     def residuals(self, m: int) -> Floats:
         rows, beta = self.rows, self.walk.betas[self.path.index(m)]
         sizes = abs_residuals(rows, np.arange(len(rows.y)), beta)
-        gaps = rows.y - means_at(rows.link, rows.Z @ beta + rows.offset)
+        gaps = rows.y - means_of(rows.link, rows.Z @ beta + rows.offset)
         return np.where(np.where(rows.sides != 0, rows.sides, gaps) < 0, -sizes, sizes)
 
     def row_values(self, m: int) -> Mapping[str, Floats]:
@@ -193,7 +194,7 @@ class GlmTrace(Trace):
         fit = self.fits.get(name)
         if fit is None or fit.separated or np.isnan(fit.coefficients).any():
             return math.nan
-        beta = np.linalg.solve(self.whitener, fit.coefficients)
+        beta = _whitened(self.whitener, fit)
         sums = direct_sums(self.rows, self._members(keep), beta)
         test = monitored(sums, beta[np.newaxis], self.whitener).link_test[0]
         dispersion = fit.extras["pearson_dispersion"][0] if self.model.has_dispersion else 1.0
@@ -202,6 +203,11 @@ class GlmTrace(Trace):
     @staticmethod
     def _members(keep: Bools) -> Ints:
         return np.flatnonzero(keep).astype(np.int32)
+
+
+def _whitened(whitener: Floats, fit: Fit) -> Floats:
+    """Return a fit's coefficients as those of the whitened design, with 0 for any it lacks."""
+    return np.asarray(np.linalg.solve(whitener, np.nan_to_num(fit.coefficients)), np.float64)
 
 
 def search_glm(model: GLM, data: ModelData, names: Sequence[str], setup: Setup) -> GlmTrace:
@@ -230,7 +236,7 @@ def search_glm(model: GLM, data: ModelData, names: Sequence[str], setup: Setup) 
         if is_shiftable and not whole.separated
         else 0.0,
     )
-    safe = np.linalg.solve(whitener, coefficients)
+    safe = _whitened(whitener, whole)
     if whole.separated:  # the fit has run off, and only its direction means anything
         safe /= max(1.0, np.abs(rows.Z @ safe).max() / 5)
     walk = walk_glm(rows, safe, setup, has_dispersion=model.has_dispersion)

@@ -84,7 +84,7 @@ def monitored_along(
 ) -> Monitored:
     """Go along the path again, expanding the sums amid each stretch that one expansion served."""
     n_steps, p = betas.shape
-    result = Monitored(*np.full((4, n_steps), np.nan), np.full((n_steps, p), np.nan))
+    result = Monitored(*(np.full(shape, np.nan) for shape in [*[(n_steps,)] * 4, (n_steps, p)]))
     changes = np.diff(betas, axis=0, prepend=np.nan)
     expansion = new_expansion(p, degree_for(p), RANKS) if EXPANDED in outcomes else None
     inside, done = np.zeros(path.n_rows, dtype=bool), 0

@@ -17,7 +17,7 @@ from fissure.models.scatter import log_determinant
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel
 
-_SPAN = 0.2  # of a row's reach, over which its terms are sampled
+_SPAN = 0.08  # of a row's reach, over which its terms are sampled
 _MOST_ITERATIONS = 8
 _SETTLED = 1e-5  # standard errors: a step this short leaves a thousandth of itself
 _MOST_ERROR = 3e-7  # standard errors

@@ -31,15 +31,51 @@ class Work(NamedTuple):
     factor: Floats  # its Cholesky factor
     step: Floats
     trial: Floats
+    origin: Floats
     separator: Floats  # the last separating direction found, scaled to a largest margin of 1
 
 
 def new_work(p: int) -> Work:
-    return Work(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((3, p)))
+    return Work(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((4, p)))
 
 
 @inner_kernel
 def maximise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
+    """Move a valid `beta` to the maximum of the likelihood, and say how that ended.
+
+    In a nearly separated subset all but a few rows are negligible. So the few are fitted first, and
+    that stands if the rest are still negligible. This reorders `members`.
+    """
+    assign(work.origin, beta)
+    for is_screened in (rows.link.code != CAUCHIT, False):
+        n_near = (
+            _bring_forward(rows, members, beta, 2 * NEGLIGIBLE) if is_screened else members.size
+        )
+        outcome = _newton(rows, members[:n_near], beta, work)
+        if n_near == members.size:
+            break
+        if outcome == CONVERGED and _bring_forward(rows, members[n_near:], beta, NEGLIGIBLE) == 0:
+            break
+        if outcome != CONVERGED:
+            assign(beta, work.origin)
+    return outcome
+
+
+@inner_kernel
+def _bring_forward(rows: GlmRows, members: Ints, beta: Floats, limit: float) -> int:
+    """Put first the rows that are no further than `limit` on their own side, and count them."""
+    n_near = 0
+    for at in range(members.size):
+        row = members[at]
+        side = rows.sides[row]
+        if side == 0 or side * (dot_row(rows.Z, row, beta) + rows.offset[row]) <= limit:
+            members[at], members[n_near] = members[n_near], row
+            n_near += 1
+    return n_near
+
+
+@inner_kernel
+def _newton(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
     """Improve a valid `beta` by Newton's method with step halving, and say how that ended.
 
     A step that harms no row and helps some proves separation. An optimum on the edge of the valid

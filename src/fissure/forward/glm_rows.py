@@ -16,10 +16,10 @@ from fissure.models.links import (
     LOGLOG,
     PROBIT,
     Link,
-    apply_link,
     inverse_link,
     mean_derivative,
 )
+from fissure.models.regression.deviances import predictors_of
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
@@ -66,21 +66,18 @@ def sides_of(y: Floats, family: int, link: Link) -> Floats:
     return ((y == 1) & (link.code >= LOGIT)) - lowest.astype(np.float64)
 
 
-@kernel
 def own_predictors(rows: GlmRows) -> Floats:
     """Return the η that fits each row exactly. A count at an end of its range moves in by a half.
 
     That is Firth's fit of a saturated model. NaN marks a row that no η fits.
     """
-    etas = np.empty(rows.y.size)
-    for row in range(etas.size):
-        y, total = rows.y[row], rows.weights[row]
-        if rows.family == BINOMIAL and y * (1 - y) == 0:
-            y = (total * y + 0.5) / (total + 1)
-        elif rows.family == POISSON and y == 0:
-            y = 0.5 / total
-        etas[row] = apply_link(rows.link, y) if y > 0 or rows.link.code == IDENTITY else np.nan
-    return etas
+    y, totals = rows.y, rows.weights
+    if rows.family == BINOMIAL:
+        y = np.where(y * (1 - y) == 0, (totals * y + 0.5) / (totals + 1), y)
+    elif rows.family == POISSON:
+        y = np.where(y == 0, 0.5 / totals, y)
+    has_fit = (y > 0) | (rows.link.code == IDENTITY)
+    return np.where(has_fit, predictors_of(rows.link, np.where(has_fit, y, 0.5)), np.nan)
 
 
 @inner_kernel
@@ -131,14 +128,6 @@ def deviances(rows: GlmRows, chosen: Ints, etas: Floats) -> Floats:
             rows.family, rows.link, rows.y[row], etas[at]
         )
     return values
-
-
-@kernel
-def means_at(link: Link, etas: Floats) -> Floats:
-    means = np.empty(etas.size)
-    for at in range(etas.size):
-        means[at] = inverse_link(link, etas[at])
-    return means
 
 
 @inner_kernel

@@ -8,10 +8,11 @@ from scipy import special
 from fissure.distributions.envelopes import RegressionLaw
 from fissure.forward.calibration import Calibration, Seed, calibrate
 from fissure.forward.glm_fit import SINGULAR
-from fissure.forward.glm_rows import GlmRows, means_at, sides_of
+from fissure.forward.glm_rows import GlmRows, sides_of
 from fissure.forward.glm_search import GlmWalk, is_binary, walk_glm
 from fissure.forward.records import Setup
 from fissure.models.families import BINOMIAL, GAMMA, GAUSSIAN, POISSON
+from fissure.models.regression.deviances import means_of
 from fissure.runtime.arrays import Floats, Ints
 
 _SUBSETS_OF_A_SIMULATION = 40
@@ -50,10 +51,10 @@ def calibrate_glm(
     is_gross = (observed > law.bonferroni_bounds(_GROSS, steps, n_rows)) & (not is_binary(rows))
     fitted = np.flatnonzero((walk.outcomes != SINGULAR) & (walk.dispersions > 0))
     at = first + is_gross.argmax() if is_gross.any() else len(walk.betas) - 1
-    at = fitted[min(np.searchsorted(fitted, at), len(fitted) - 1)] if len(fitted) else -1
-    means = means_at(rows.link, rows.Z @ walk.betas[at] + rows.offset)
+    at = fitted[min(int(np.searchsorted(fitted, at)), len(fitted) - 1)] if len(fitted) else -1
+    means = means_of(rows.link, rows.Z @ walk.betas[at] + rows.offset)
     if not _are_valid(rows.family, means):  # as a row outside that subset may not be
-        at, means = -1, means_at(rows.link, rows.Z @ walk.betas[-1] + rows.offset)
+        at, means = -1, means_of(rows.link, rows.Z @ walk.betas[-1] + rows.offset)
     dispersion = walk.dispersions[at] or 1e-6 * np.abs(means).mean() ** (2 - rows.family % BINOMIAL)
     options = replace(setup.options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=True)
 

@@ -82,12 +82,12 @@ class MultivariateTrace(Trace):
         for curve, m in zip(curves, steps.tolist(), strict=True):
             has_stayed = path.entry_steps <= m
             entered = shifted[has_stayed & (path.entry_steps > last)]
-            lasting, last = np.linalg.qr(np.vstack([lasting, entered]), mode="r"), m
+            lasting, last = np.asarray(np.linalg.qr(np.vstack([lasting, entered]), mode="r")), m
             if self.flags[at := path.index(m)] == Flag.NONE:
                 passing = shifted[path.inside(m) & ~has_stayed]
                 triangle = np.linalg.qr(np.vstack([lasting, passing]), mode="r")
                 whitened = (shifted[rows] @ np.linalg.inv(triangle))[:, 1:]
-                scale = np.exp((self.log_determinants[at] - self.log_determinants[-1]) / (2 * v))
+                scale = np.exp(self.log_determinants[at] / (2 * v))
                 curve[:] = scale * np.sqrt(m - 1) * np.linalg.norm(whitened, axis=1)
         return curves
 
@@ -184,8 +184,7 @@ def _require_full_rank(Y: Floats, names: tuple[str, ...]) -> None:
 def distances_from(Y: Floats, inside: Bools) -> Floats:
     """Return every row's Mahalanobis distance from a subset of full rank."""
     centred = Y - Y[inside].mean(axis=0)
-    triangle = np.linalg.qr(centred[inside], mode="r")
-    whitened = centred @ np.linalg.inv(triangle)
+    whitened = centred @ np.linalg.inv(np.linalg.qr(centred[inside], mode="r"))
     return np.sqrt((np.count_nonzero(inside) - 1) * np.einsum("ij,ij->i", whitened, whitened))
 
 
@@ -214,7 +213,7 @@ def _search(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrac
     path, nearest, farthest, stepper = walk_multivariate(scaled.rows, start)
     last = stepper.log_determinants[-1]
     if np.isnan(last):  # far rows have swamped the sums of squares, but not an orthogonal factor
-        roots = np.linalg.qr(scaled.rows - stepper.mean, mode="r").diagonal()
+        roots = np.linalg.qr(scaled.rows - stepper.mean).R.diagonal()
         last = np.log(roots**2 / (len(Y) - 1) + np.finfo(float).tiny).sum()
     return MultivariateTrace(
         names=names,

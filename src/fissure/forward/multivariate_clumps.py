@@ -10,7 +10,7 @@ import numpy as np
 
 from fissure.forward.records import Verdict
 from fissure.forward.rounding import find_grid
-from fissure.runtime.arrays import Floats
+from fissure.runtime.arrays import Floats, Ints
 
 _MANY_COPIES = 0.2  # as a share of the rows
 _COARSE = 0.4  # standard deviations: a finer step makes no signals
@@ -27,7 +27,7 @@ def appeal(Y: Floats, verdict: Verdict, judge: Callable[[Floats], Verdict], seed
     is_chance = len(grids) == Y.shape[1] and np.gcd.reduce(sizes) == 1
     if Y.shape[1] + 2 <= len(distinct) <= (1 - _MANY_COPIES) * n_rows and not is_chance:
         second = judge(distinct)
-        outliers = np.flatnonzero(np.isin(kinds, second.outliers))
+        outliers: Ints = np.flatnonzero(np.isin(kinds, second.outliers))
         second = replace(second, n_distinct=len(distinct))
     elif coarse:
         rng, spread = np.random.default_rng([seed, 2]), Y.copy()

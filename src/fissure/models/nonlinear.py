@@ -110,7 +110,7 @@ class Nonlinear(NodeModel):
         return self._minimise(data, self.initial_values)
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        beta = self.estimate(data, start and start.coefficients)
+        beta = self.estimate(data, start.coefficients if start else None)
         residuals = data.y[:, 0] - self.means(data, beta)
         tangent = least_squares(self.gradients(data, beta), residuals, data.weights)
         if tangent.rank < len(beta):
@@ -141,9 +141,9 @@ class Nonlinear(NodeModel):
         return gradients.T * data.weights @ gradients
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
-        complete = ~np.isnan(data.X).any(axis=1)
+        complete = np.flatnonzero(~np.isnan(data.X).any(axis=1))
         means = np.full(len(data), np.nan)
-        if complete.any():
+        if len(complete):
             means[complete] = self.means(data.take(complete), fit.coefficients)
         return means
 

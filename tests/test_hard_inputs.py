@@ -136,6 +136,13 @@ def test_levels_are_listed_in_their_declared_order(grow, rng, kind):
     assert tree.nodes[0].split.groups in (None, (("low",), ("mid", "high")))
 
 
+@trees
+def test_numerals_beside_a_floating_code_are_ordered_by_value(grow, rng):
+    data = with_response(rng, np.tile([0, 0, 5, 5], 40), score=["1", "2", "10", "M"] * 40)
+    tree = grow("y ~ score", data, types={"score": fs.Ordinal(floating="M")})
+    assert tree.record.variables[0].levels == ("1", "2", "10")
+
+
 def test_bins_sort_by_value_and_join_into_ranges(rng):
     x = np.tile([1.5, 2.5, 3.5, 9.5, 10.5, 11.5], 50)
     data = with_response(rng, np.tile([0, 5, 10, 10, 15, 20], 50), x=x)

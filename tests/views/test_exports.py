@@ -4,6 +4,7 @@ import functools
 import shutil
 from dataclasses import replace
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -93,7 +94,9 @@ def assert_sql_predicts(tree, sql):
     sql.store(rows)
     assert sql.values(tree.to_sql(sql.dialect)) == tree.apply(rows).tolist()
     predicted = pd.Series(sql.values(tree.to_sql(sql.dialect, output="prediction")))
-    assert_close(predicted.fillna(-9), pd.Series(tree.predict(rows)).fillna(-9))
+    expected = pd.Series(tree.predict(rows))
+    assert predicted.isna().equals(expected.isna())
+    assert_close(predicted.dropna(), expected.dropna())
     for at, label in enumerate(tree.classes or ()):
         shares = sql.values(tree.to_sql(sql.dialect, output="probability", target=label))
         assert_close(shares, tree.predict_proba(rows)[:, at])
@@ -143,6 +146,26 @@ def test_a_prediction_without_a_closed_form_is_refused(name):
         example_tree(name).to_sql(output="prediction")
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        ("yes", "no"),
+        ("F", "T"),
+        ("F", "M"),
+        (True, False),
+        ("2024-01-31", "2024-02-01"),
+        ("007", "7"),
+    ],
+)
+def test_duckdb_agrees_on_the_very_file_that_the_tree_was_grown_from(values, tmp_path):
+    path = tmp_path / "table.csv"
+    pd.DataFrame({"x": values * 30, "y": [0.5, 7.5] * 30}).to_csv(path, index=False)
+    tree = fs.firm_tree("y ~ x", path)
+    found = duckdb.read_csv(str(path)).select(tree.to_sql()).fetchall()
+    assert [node for (node,) in found] == tree.apply(path).tolist()
+    assert set(found) == {(2,), (3,)}
+
+
 def test_sql_gives_null_for_a_row_that_python_refuses(sql):
     for tree, rows in cases(5):
         stops = tree.apply(rows, unseen="stop").tolist()
@@ -165,7 +188,8 @@ def test_the_dialects_without_a_server_here_parse_back_to_the_same_names_and_lab
 
 
 def test_an_independent_pmml_scorer_agrees(pmml_model):
-    for tree, rows in cases(25, thresholds=False):
+    grown = [(tree, rows) for tree, rows in map(grown_case, range(24)) if tree.record.target]
+    for tree, rows in [*cases(25, thresholds=False), *grown]:
         model = pmml_model(tree.to_pmml())
         cells = rows.assign(when=(rows["when"] - pd.Timestamp(0)).dt.total_seconds())
         records = cells.head(40).to_dict("records")

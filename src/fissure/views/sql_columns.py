@@ -10,6 +10,8 @@ from fissure.views.exports import all_labels, exact_moment, listed_levels
 from fissure.views.sql_dialects import Dialect
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_SPELLINGS = {"true": ("true", "t", "yes"), "false": ("false", "f", "no")}
+_TRUTHS = {word: truth for truth, words in _SPELLINGS.items() for word in words}
 
 
 def condition_sql(condition: Condition, dialect: Dialect) -> str | None:
@@ -51,6 +53,9 @@ def label_list(variable: Variable, labels: Sequence[Label], dialect: Dialect) ->
         labels = list(map(str, labels))
         # A database writes the midnight of a timestamp, which a label leaves out.
         labels += [f"{label} 00:00:00" for label in labels if _DATE.fullmatch(str(label))]
+        truths = {str(level): _TRUTHS.get(str(level).lower()) for level in all_labels(variable)}
+        if dialect.infers_booleans and sorted(map(str, truths.values())) == ["false", "true"]:
+            labels += [str(truths[str(label)]) for label in labels if label not in _SPELLINGS]
     return ", ".join(map(dialect.literal, labels))
 
 

@@ -23,6 +23,7 @@ class Dialect:
     moment: str  # a text literal as a time
     seconds: str  # since 1970
     has_booleans: bool = True
+    infers_booleans: bool = False  # its CSV reader turns yes and no into true and false
     needs_exponent: bool = False  # or else 0.1 is a DECIMAL, which may convert inexactly
     exp_overflows: bool = True  # with an error, not to infinity
     functions: Mapping[str, str] = field(default_factory=dict)  # where they are not the usual
@@ -76,6 +77,7 @@ def _refuse_nul(text: str) -> None:
 DIALECTS: Mapping[str, Dialect] = {
     "duckdb": Dialect(
         sqlglot_name="duckdb",
+        infers_booleans=True,
         number="NULLIF({0}, CAST('NaN' AS DOUBLE))",
         double="CAST({0} AS DOUBLE)",
         text='CAST({0} AS VARCHAR) COLLATE "binary"',

@@ -35,7 +35,7 @@ class Route:
         if self.variable.kind != "numeric":
             return table.take(values)  # the codes UNSEEN and MISSING count from the end
         if len(self.cuts) == 1:
-            intervals = (values > self.cuts[0]).view(np.int8)
+            intervals: Array = (values > self.cuts[0]).view(np.int8)
         else:
             intervals = np.searchsorted(self.cuts, values)
         intervals[np.isnan(values)] = -1

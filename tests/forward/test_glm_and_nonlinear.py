@@ -91,6 +91,9 @@ def test_a_start_is_used_whole():
     search = fs.forward_search("y ~ .", counts(), model="poisson", start=range(15))
     assert list(search.subset(15)) == list(range(15))
     assert search.curves.index[0] == 15
+    assert "No verdict" in str(
+        fs.forward_search("y ~ .", counts(), model="poisson", start=range(120))
+    )
 
 
 def test_data_that_are_separated_throughout():

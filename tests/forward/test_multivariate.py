@@ -111,8 +111,10 @@ def test_sixty_and_eighty():
     assert result.subsets(70)["n_searches"].sum() == 24
 
 
-def test_one_population_has_no_groups():
-    result = fs.cluster_search("~ .", normal(250, 3))
+@pytest.mark.parametrize("decimals", [8, 0])
+def test_one_population_has_no_groups(decimals):
+    result = fs.cluster_search("~ .", normal(250, 3).round(decimals))
+    assert ("rounding of 'x1', 'x2', 'x3'" in str(result)) == (decimals == 0)
     assert result.groups == ()
     assert "No groups" in str(result)
     assert result.summary().empty

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,9 @@ from fissure import limits
 from fissure.api.result import Result
 from fissure.api.search_inputs import prepare_search, start_rows
 from fissure.data.types import Types
-from fissure.errors import OptionError
+from fissure.errors import OptionError, listing
 from fissure.forward.clusters import ClusterRecord, default_min_size, find_groups
+from fissure.forward.multivariate_clumps import spread_out
 from fissure.forward.random_starts import search_from_many
 from fissure.runtime.arrays import Ints
 from fissure.runtime.options import check_number
@@ -110,10 +112,10 @@ def cluster_search(
         data: A table, or a file's path. Rows with a missing value are left out and counted.
         n_starts: The number of searches. A small group, or many variables, needs more.
         min_size: The smallest group looked for. By default it is 15 rows and 5 more for each
-            variable or coefficient, or 2% of the rows if that is more. Smaller sets are often
-            tight by chance.
+            variable or coefficient, but no more than a third of the rows or less than 2% of them.
+            Smaller sets are often tight by chance.
         starts: The first subsets, as positions counted from 0, in place of random ones.
-        rules: "calibrated" or "fsda". The searches are the same under both.
+        rules: "calibrated" undoes coarse rounding of the variables at random. "fsda" does not.
         types: The type of any column that should not be inferred, by name.
         seed: Decides the random starts.
         n_threads: By default, every core. The result does not depend on it.
@@ -130,9 +132,17 @@ def cluster_search(
     if starts is not None and not given:
         raise OptionError("starts is empty. Give a list of subsets, or leave it out.")
     limits.CLUSTER_STEPS.check((len(given) or n_starts) * len(X), "This search")
-    searches = search_from_many(X, y, source.names, problem.setup, given or int(n_starts))
+    searched = X
+    if y is None and problem.setup.options.calibrate:
+        searched, steps = spread_out(X, source.seed)
+        if steps:
+            names = listing(source.names[j] for j in steps)
+            note = f"The rounding of {names} was undone at random, as it makes false groups."
+            sample = replace(source.sample, notes=(*source.sample.notes, note))
+            source = replace(source, sample=sample)
+    searches = search_from_many(searched, y, source.names, problem.setup, given or int(n_starts))
     smallest = int(min_size or default_min_size(*X.shape))
-    groups = find_groups(searches, X, y, smallest)
+    groups = find_groups(searches, searched, y, smallest)
     return ClusterSearch(
         ClusterRecord(source=source, X=X, y=y, searches=searches, min_size=smallest, groups=groups)
     )

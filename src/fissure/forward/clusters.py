@@ -73,7 +73,7 @@ class ClusterRecord:
 
 def default_min_size(n_rows: int, n_columns: int) -> int:
     """Return the size below which chance makes tight subsets too often to call one a group."""
-    return max(5 * n_columns + 15, n_rows // 50)
+    return max(min(5 * n_columns + 15, n_rows // 3), n_rows // 50, 3 * n_columns + 3)
 
 
 def find_groups(

@@ -46,6 +46,8 @@ def calibrate_glm(
     """Return the law of a search's statistic under the fitted model, and a signal's threshold."""
     (n_rows, p), first = rows.Z.shape, monitor_from - walk.path.first
     law = RegressionLaw(p) if has_dispersion else KnownScaleLaw(p)
+    if first < 0:  # the start holds every row
+        return Calibration(law=law, threshold=np.inf, n_simulations=0)
     observed, steps = walk.statistic[first:-1], walk.path.steps[first:-1]
     # Binary rows are all gross once enough of them are left out, so they keep the last fit.
     is_gross = (observed > law.bonferroni_bounds(_GROSS, steps, n_rows)) & (not is_binary(rows))

@@ -73,7 +73,11 @@ def clean() -> bool:
         rates = (f"{np.mean(cell > 0):.1%}" for cell in cells)
         rows.append([f"{n_rows:,}", f"{n_runs:,}", *rates, f"{100 * np.max(cells):.2g}%"])
     regressors = (f"{k} regressor{'s' * (k > 1)}" for k in N_REGRESSORS)
-    print(markdown_table(["rows", "samples", *regressors, "most rows lost"], rows))
+    print(
+        markdown_table(["rows", "samples", *regressors, "most rows lost"], rows),
+        end="\n\n",
+        flush=True,
+    )
     return passed
 
 
@@ -92,7 +96,11 @@ def clumped() -> bool:
         ours, published = (shares_declared(draw, 300, rules) for rules in RULE_SETS)
         passed &= holds(ours)
         rows.append([name, f"{np.mean(ours > 0):.1%}", f"{np.mean(published > 0):.1%}"])
-    print(markdown_table(["clean data, 300 samples", "default", '`rules="fsda"`'], rows))
+    print(
+        markdown_table(["clean data, 300 samples", "default", '`rules="fsda"`'], rows),
+        end="\n\n",
+        flush=True,
+    )
     return passed
 
 
@@ -115,7 +123,11 @@ def masked() -> bool:
                     hits, wrong = np.sum(declared < size), np.sum(declared >= size)
                     found[at] += hits >= 0.9 * size and wrong <= 0.05 * (MASKED_ROWS - size)
             rows.append([place, f"{share:.0%}", *(f"{n / MASKED_RUNS:.0%}" for n in found)])
-    print(markdown_table(["cluster", "share", "fissure", "statsmodels `outlier_test`"], rows))
+    print(
+        markdown_table(["cluster", "share", "fissure", "statsmodels `outlier_test`"], rows),
+        end="\n\n",
+        flush=True,
+    )
     return True
 
 

@@ -1,6 +1,6 @@
 """Time logistic trees beside modeltrees, Weibull trees beside partykit, and how each model scales.
 
-Run `python -m benchmarks.speed_regression_models`.
+Run `python -m benchmarks regression_models`.
 """
 
 import json
@@ -83,7 +83,7 @@ def comparisons() -> list[Comparison]:
 
 def memory() -> list[tuple[str, int, int]]:
     """Return each job with the bytes of its numeric data, and its peak bytes above the imports."""
-    measured = harness.run_fresh("benchmarks.speed_regression_models", "memory")
+    measured = harness.run_fresh("benchmarks.speed_regression_models")
     return [("logistic tree, 1,000,000 rows", measured["data"], measured["peak"])]
 
 
@@ -98,11 +98,5 @@ def _measure_memory() -> dict[str, int]:
     return {"data": data, "peak": harness.resident_bytes(peak=True) - imports}
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["memory"]:
-        print(json.dumps(_measure_memory()))
-    else:
-        for line in comparisons():
-            print(f"{line.job}: {line.seconds:.4f} s; {line.other} {line.ratio:.1f}× {line.target}")
-        for name, data, peak in memory():
-            print(f"{name}: peak memory {peak / data:.1f}× the numeric data")
+if __name__ == "__main__":  # the fresh process that `memory` starts
+    print(json.dumps(_measure_memory()))

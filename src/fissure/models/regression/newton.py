@@ -11,6 +11,7 @@ from fissure.runtime.arrays import Floats
 
 _TOLERANCE = 1e-11  # on the Newton decrement, relative to the loss
 _FLAT = 1e-14  # the least curvature that a step assumes, where the diagonal is 1
+_SHORT = 1e-3
 _MOST_ITERATIONS = 100
 _MOST_SHRINKINGS = 25
 
@@ -84,7 +85,11 @@ def _descend(
             if off_saddle is not None:
                 lower = _shortened(expand, point, off_saddle, here.loss - negligible, 0.0)
             if lower is None:
-                return Minimum(point + step, here.loss - decrement / 2, True)
+                # A long last step is on the way to infinity, where rounding may have misled it.
+                is_short = np.abs(step).max(initial=0.0) < _SHORT
+                if is_short or expand(point + step).loss <= here.loss + negligible:
+                    return Minimum(point + step, here.loss - decrement / 2, True)
+                return Minimum(point, here.loss, True)
         point, here = lower
     return Minimum(point, here.loss, False)
 

@@ -86,7 +86,7 @@ def comparisons() -> list[Comparison]:
     return [
         Comparison(f"multivariate search, {rows}", distances, "NumPy loop", loop, "at least 20×"),
         Comparison(f"Poisson search's path, {rows}", poisson, "NumPy IRLS", irls, "at least 10×"),
-        Comparison(f"logistic search's path, {rows}", logistic, "the Poisson IRLS", irls, "none"),
+        Comparison(f"Poisson search's path, {rows}", poisson, "a logistic one", logistic, "none"),
     ]
 
 

@@ -83,7 +83,7 @@ def coverage(kind, honest, repeats):
     for seed in range(repeats):
         tree, truth = lax_tree(kind, honest, seed, rng)
         rows = tree.coefficients().query("term in @truth and node > 1")
-        true = rows["term"].map(truth)
+        true = rows["term"].map(truth).astype(float)
         covered += ((rows["lower"] <= true) & (true <= rows["upper"])).tolist()
     return f"{np.mean(covered):.1%} of {len(covered):,}"
 
@@ -95,6 +95,6 @@ def honest_table(repeats):
 
 
 if __name__ == "__main__":
-    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 400
     robust_table(repeats)
     honest_table(repeats)

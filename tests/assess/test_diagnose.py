@@ -82,6 +82,16 @@ def test_uneven_variance_between_groups_is_no_fault_in_the_mean():
     assert kinds(fs.diagnose(FORMULA, data)) == []
 
 
+def test_a_spread_that_grows_along_a_straight_line_is_a_note():
+    data = sample(n=1000)
+    noise = np.random.default_rng(1).normal(size=1000)
+    data["y"] = 20 + 2 * data["w"] + noise * np.exp(0.4 * data["w"])
+    diagnosis = fs.diagnose("y ~ w | z + g", data)
+    assert kinds(diagnosis) == []
+    assert "The residuals spread more with" in str(diagnosis)
+    assert fs.model_tree("y ~ w | z + g", data, robust=True).outliers.size == 0
+
+
 def test_the_power_and_its_test_match_a_plain_profile_likelihood():
     wool = fs.read(ROOT / "data" / "wool.csv")
     (finding,) = fs.diagnose("cycles ~ len + amp + load", wool).findings
@@ -161,6 +171,8 @@ def test_overdispersion_is_a_note_and_not_a_finding():
     diagnosis = fs.diagnose(FORMULA, data, model="poisson")
     assert kinds(diagnosis) == []
     assert "times as much as its family allows" in str(diagnosis)
+    data["y"] *= 1 + (data["g"] == "a")
+    assert '"quasipoisson"' in fs.diagnose(FORMULA, data, model="poisson").findings[0].next_call
 
 
 def test_threads_do_not_change_a_diagnosis():

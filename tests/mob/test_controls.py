@@ -127,3 +127,13 @@ def test_refitting_keeps_the_splits_that_the_new_rows_reach(tree):
     direct = smf.ols("y ~ x", new.query("age > 40")).fit()
     np.testing.assert_allclose(record.node(3).fit.coefficients, direct.params)
     assert record.node(3).n == direct.nobs
+
+
+def test_a_term_stands_for_its_coefficients_among_those_tested():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.normal(size=200), "arm": rng.choice(list("abc"), 200), "z": rng.random(200)}
+    by_term, by_name = (
+        fs.model_tree("y ~ arm | z", data, test_coefficients=names)
+        for names in ("arm", ["armb", "armc"])
+    )
+    assert by_term.to_dict() == by_name.to_dict()

@@ -7,7 +7,8 @@ import pandas as pd
 
 from fissure.assess.diagnosis.account import Account, Levels, Problem
 from fissure.assess.diagnosis.residuals import require_regression
-from fissure.assess.diagnosis.settling import SUBGROUPS, settle
+from fissure.assess.diagnosis.settling import SCALE, SUBGROUPS, settle
+from fissure.assess.diagnosis.spread import decide_spread
 from fissure.assess.diagnosis.subgroups import decide_subgroups, grown
 from fissure.data.sample import Sample
 from fissure.errors import OptionError
@@ -36,7 +37,7 @@ def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Trai
         request=request,
         levels=Levels(scale=0.0, curves=0.0, outliers=OUTLIER_LEVEL),
     )
-    account = settle(problem, [(SUBGROUPS, decide_subgroups)])
+    account = settle(problem, [(SCALE, decide_spread), (SUBGROUPS, decide_subgroups)])
     tree, training = tree_of(problem, account, frame, training.used, stump.sample)
     return replace(
         tree, formula=request.formula, options={**tree.options, "robust": True}

@@ -35,7 +35,7 @@ class ModelTreeOptions:
         max_features: Test only this many variables in a node, drawn at random.
         trim: How much of each end of a numeric variable its test leaves out: a share up to 0.5,
             or a count above 1. It does not limit the search for the split.
-        test_coefficients: Test only these coefficients, by name.
+        test_coefficients: Test only these coefficients, by their own names or by their terms.
         prune: After growing, undo the splits that "aic" or "bic" does not support. In Python it
             may also be a function, as in `ModelTree.prune`.
         split_df: The degrees of freedom that information criteria charge for a split.

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from fissure.data.design import Design
 from fissure.data.encoding import learn_column
+from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Term, parse_formula
 from fissure.data.sample import Sample, without_identifiers
 from fissure.data.types import ColumnType
@@ -84,7 +86,7 @@ def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
     problem = Problem(
         model=prepared.specification.model,
         columns=[learn_column(used[name], request.types.get(name)) for name in names],
-        options=request.options,
+        options=_with_terms_spelt_out(request.options, prepared.specification.design),
         seed=request.seed,
     )
     rows, n_responses = root_rows(prepared.data, clusters), len(formula.response.expressions)
@@ -96,6 +98,17 @@ def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
         sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
         used=prepared.used,
     )
+
+
+def _with_terms_spelt_out(options: ModelTreeOptions, design: Design) -> ModelTreeOptions:
+    """Let `test_coefficients` name a term, such as a treatment, for all its coefficients."""
+    if options.test_coefficients is None:
+        return options
+    by_term: dict[str, list[str]] = {}
+    for name, term in zip(design.names, design.term_of_column, strict=True):
+        by_term.setdefault(display_name(":".join(design.terms[term])), []).append(name)
+    names = [name for given in options.test_coefficients for name in by_term.get(given, [given])]
+    return replace(options, test_coefficients=list(dict.fromkeys(names)))
 
 
 def partitioning_names(

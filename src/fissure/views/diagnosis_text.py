@@ -79,7 +79,7 @@ def sentence(record: DiagnosisRecord, finding: Evidence) -> str:
     if isinstance(finding, PowerEvidence):
         return f"The response needs transforming: model {display_name(finding.response)} instead."
     if isinstance(finding, LinkEvidence):
-        return f"The {finding.given} link is wrong for these data: the {finding.link} link fits."
+        return f"The {finding.link} link fits these data better than the {finding.given} link."
     if isinstance(finding, CurveEvidence):
         subject = "effects of {} are" if len(finding.terms) > 1 else "effect of {} is"
         terms = joined([display_name(term) for term in finding.terms.values()])
@@ -102,7 +102,7 @@ def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:
         low, high = finding.interval
         return [
             f"The best {finding.family.title()} power is {finding.estimate:.2f} (95% interval "
-            f"{low:.2f} to {high:.2f}). Against no transformation, p = {p}."
+            f"{low:.2f} to {high:.2f}); for a power of 1, p = {p}."
         ]
     if isinstance(finding, LinkEvidence):
         return [
@@ -110,7 +110,7 @@ def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:
         ]
     if isinstance(finding, CurveEvidence):
         tests = [f"{p_value(log_p)} for {name}" for name, log_p in finding.log_ps.items()]
-        return [f"Against the model as given, adjusted p = {joined(tests)}."]
+        return [f"Against no curve, adjusted p = {joined(tests)}."]
     if isinstance(finding, SubgroupEvidence):
         return _subgroup_details(finding)
     assert isinstance(finding, OutlierEvidence)

@@ -10,11 +10,13 @@ import pandas as pd
 
 from fissure.data import powers
 from fissure.data.design import learn_design
+from fissure.data.encoding import learn_column
 from fissure.data.expression import column_of, quote
 from fissure.data.formula import Term
 from fissure.mob.request import Request
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.inputs import Specification
+from fissure.models.least_squares import linear_predictor
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import TreeRecord
 
@@ -26,6 +28,13 @@ class Power(NamedTuple):
     value: float
 
 
+class Spread(NamedTuple):
+    """A variance whose log is a line in one of `Problem.covariates`."""
+
+    covariate: str
+    slope: float
+
+
 class Curve(NamedTuple):
     """A term that bends a regressor's effect."""
 
@@ -34,7 +43,10 @@ class Curve(NamedTuple):
     is_spline: bool = False  # a spline spans the straight line, and so replaces it
 
 
-Scale = Power | str | None  # a transformation, another link, or the scale as given
+Scale = Power | str | Spread | None  # a transformation, another link, or the scale as given
+
+_MOST_LEVELS = 12  # of a variable whose levels may each have their own variance
+_FARTHEST = 2.5  # standard deviations; beyond them a variance function is flat
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,6 +104,26 @@ class Problem:
         n_rows = len(self.data)
         return Account(leaves=np.ones(n_rows, dtype=np.int64), outliers=np.zeros(n_rows, bool))
 
+    @functools.cached_property
+    def covariates(self) -> dict[str, Floats]:
+        """What a variance may change along, by its name in a sentence. Each is standardised."""
+        X, found = self.data.X, {}
+        fitted = linear_predictor(X, self.specification.model.fit(self.data).coefficients)
+        columns = dict(zip(self.specification.design.names, X.T, strict=True))
+        for name in self.variables:
+            column = learn_column(self.rows[name], self.request.types.get(name))
+            if column.variable.kind == "numeric":
+                columns[name] = column.values
+            elif len(levels := column.variable.levels) <= _MOST_LEVELS:
+                columns |= {f"{name} = {v}": column.values == code for code, v in enumerate(levels)}
+        for name, values in (columns | {"the fitted value": fitted + self.data.offset}).items():
+            if (known := values[~np.isnan(values)]).size and known.max() > known.min():
+                scores = np.nan_to_num((values - known.mean()) / known.std()).clip(
+                    -_FARTHEST, _FARTHEST
+                )
+                found[name] = (scores - scores.mean()).astype(np.float32)
+        return found
+
     def model(self, account: Account) -> NodeModel:
         """Return the model with an account's link."""
         model = self.specification.model
@@ -117,7 +149,13 @@ class Problem:
         y = self.data.y
         if isinstance(account.scale, Power):
             y = transformed(y[:, 0], account.scale)[0][:, np.newaxis]
-        return replace(self.data, y=y, X=self.matrix(self.terms(account)))
+        data = replace(self.data, y=y, X=self.matrix(self.terms(account)))
+        if isinstance(account.scale, Spread):
+            log_variances = account.scale.slope * self.covariates[account.scale.covariate]
+            return replace(
+                data, weights=np.exp(-log_variances, dtype=float), weights_are_counts=False
+            )
+        return data
 
     def response(self, account: Account) -> str:
         """Return the left side of an account's formula."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fissure.assess.diagnosis.account import Account, Levels, Problem
+from fissure.assess.diagnosis.account import Account, Levels, Problem, Spread
 from fissure.assess.diagnosis.curves import decide_curves
 from fissure.assess.diagnosis.evidence import against_fitted, findings_of
 from fissure.assess.diagnosis.fitting import Fitted, fit_account
@@ -45,13 +45,13 @@ def diagnose_table(request: Request, frame: pd.DataFrame) -> Diagnosed:
     problem, used, sample = _problem(request, frame)
     decisions = [(SCALE, decide_scale), (CURVES, decide_curves), (SUBGROUPS, decide_subgroups)]
     account = settle(problem, decisions)
-    model = problem.model(account)
-    notes = (*sample.notes, *_notes(problem, fit_account(problem, account)))
+    model, fitted = problem.model(account), fit_account(problem, account)
+    notes = (*sample.notes, *_notes(problem, account, fitted))
     options = {"alpha": request.options.alpha, "max_depth": request.options.max_depth}
     record = DiagnosisRecord(
         formula=request.formula,
         title=problem.specification.model.title,
-        family=family_name(model),
+        family=f"quasi{family_name(model)}" if _is_overdispersed(fitted) else family_name(model),
         link=link_name(model),
         corrected=problem.formula(account),
         variables=problem.variables,
@@ -123,13 +123,23 @@ def _problem(request: Request, frame: pd.DataFrame) -> tuple[Problem, Bools, Sam
     return problem, prepared.used, replace(prepared.sample, notes=(*prepared.sample.notes, *notes))
 
 
-def _notes(problem: Problem, fitted: Fitted) -> list[str]:
+def _is_overdispersed(fitted: Fitted) -> bool:
+    return fitted.residuals.least_dispersion == 1 and fitted.dispersion > _OVERDISPERSED
+
+
+def _notes(problem: Problem, account: Account, fitted: Fitted) -> list[str]:
     notes = []
     if not problem.variables:
         notes.append("Subgroups were not looked for: list candidate variables after a |.")
     if reason := untested_reason(problem):
         notes.append(f"No transformation was tried, because {reason}.")
-    if fitted.residuals.least_dispersion == 1 and fitted.dispersion > _OVERDISPERSED:
+    if isinstance(account.scale, Spread):
+        notes.append(
+            f"The residuals spread {'more' if account.scale.slope > 0 else 'less'} with "
+            f"{account.scale.covariate}. The checks allow for that, but the model's own standard "
+            "errors do not."
+        )
+    if _is_overdispersed(fitted):
         notes.append(
             f"The response varies {fitted.dispersion:.1f} times as much as its family allows. The "
             "checks allow for that, but the model's own standard errors do not."

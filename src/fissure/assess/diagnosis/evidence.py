@@ -46,7 +46,7 @@ def _findings(problem: Problem, account: Account) -> Iterator[Evidence]:
     def gain(without: Account) -> float:
         return cost(problem, without) - cost(problem, account)
 
-    if account.scale is not None:
+    if isinstance(account.scale, Power | str):
         yield _scale(problem, account, gain(replace(account, scale=None)))
     if account.curves:
         yield _curves(problem, account, gain(replace(account, curves=())))

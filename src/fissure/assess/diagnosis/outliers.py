@@ -88,7 +88,9 @@ def _searched(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
         return np.arange(0)
     try:
         if not isinstance(model, GLM):
-            return linear.find_outliers(X, data.y[:, 0] - data.offset, seed=problem.request.seed)
+            roots = np.sqrt(data.weights)
+            y = roots * (data.y[:, 0] - data.offset)
+            return linear.find_outliers(X * roots[:, np.newaxis], y, seed=problem.request.seed)
         model = replace(model, regressors=tuple(map(str, range(X.shape[1]))))
         return _beyond_the_bound(problem, model, replace(data, X=X))
     except (DataError, FitError):

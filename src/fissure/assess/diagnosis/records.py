@@ -90,7 +90,7 @@ class DiagnosisRecord:
 
     formula: str
     title: str  # of the model
-    family: str | None  # of a GLM
+    family: str | None  # of a GLM; the quasi form if it is overdispersed
     link: str | None  # of a GLM, after any correction
     corrected: str  # the formula with the transformation and the curves, and no variables
     variables: tuple[str, ...]

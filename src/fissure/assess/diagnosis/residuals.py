@@ -54,7 +54,8 @@ def residuals_of(model: NodeModel, data: ModelData, linear: Floats) -> Residuals
     """Return the residuals at a linear predictor, which includes any offset."""
     y = data.y[:, 0]
     if not isinstance(model, GLM):
-        errors, size = y - linear, np.max(np.abs(y), where=~np.isnan(y), initial=1e-100)
+        errors = (y - linear) * np.sqrt(data.weights)
+        size = np.max(np.abs(y), where=~np.isnan(y), initial=1e-100)
         return Residuals(
             linear=linear,
             deviance=errors,

@@ -8,8 +8,9 @@ import numpy as np
 from scipy import optimize, special
 
 from fissure.assess.diagnosis.account import Account, Power, Problem, transformed
-from fissure.assess.diagnosis.fitting import fit_account
+from fissure.assess.diagnosis.fitting import cost, fit_account
 from fissure.assess.diagnosis.residuals import other_links
+from fissure.assess.diagnosis.spread import decide_spread
 from fissure.data.powers import Family
 from fissure.distributions.tails import log_chi2_tail
 from fissure.errors import FitError
@@ -19,6 +20,7 @@ from fissure.models.linear import Linear
 _GRID = np.arange(-2.0, 3.01, 0.5)
 _USUAL_POWERS = (0.0, 0.5, -1.0, -0.5, 2.0, 0.25)  # the plainest first
 _INTERVAL = float(special.chdtri(1, 0.05))
+_MANY_OUTLIERS = 5
 _FEWEST_VALUES = 8  # with fewer, the likelihood rewards a power for squeezing tied values together
 
 
@@ -58,10 +60,14 @@ class LinkTest:
 
 def decide_scale(problem: Problem, account: Account) -> Account:
     """Return the account with the scale that its other parts call for."""
-    test = scale_test(problem, account)
-    if test is None or not test.log_p <= math.log(problem.levels.scale):
-        return replace(account, scale=None)
-    return replace(account, scale=test.rounded() if isinstance(test, PowerTest) else test.link)
+    test, given = scale_test(problem, account), decide_spread(problem, account)
+    # The cut between many outliers and the rest skews what is left, so the level is then stricter.
+    power = 2 if np.count_nonzero(account.outliers) >= _MANY_OUTLIERS else 1
+    if test is None or not test.log_p <= power * math.log(problem.levels.scale):
+        return given
+    other = replace(account, scale=test.rounded() if isinstance(test, PowerTest) else test.link)
+    explained = given.scale is not None and cost(problem, given) < cost(problem, other)
+    return given if explained else other
 
 
 def untested_reason(problem: Problem) -> str | None:

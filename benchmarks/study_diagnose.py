@@ -35,7 +35,7 @@ def regressors(design, n, rng):
 
 
 def structure(data, faults, effect, rng):
-    """Return what curves and subgroups add to the predictor, in standard deviations of the error."""
+    """Return what curves and subgroups add to the predictor, in units of the error."""
     added, x1, x2 = np.zeros(len(data)), data["x1"].to_numpy(), data["x2"].to_numpy()
     if "nonlinearity" in faults:
         shapes = (0.8 * x1**2, 2.2 * np.abs(x1), 1.8 * np.sin(2 * x1))

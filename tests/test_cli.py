@@ -74,12 +74,12 @@ def test_diagnose_finds_the_logarithm_of_wool(run):
 def test_a_flag_overrides_its_rule_set_and_no_other(run):
     options = run("firm", *EMV, "--rules", "chaid", "--max-depth", "1", "--resplit", "--json")
     assert (options["options"]["max_depth"], options["options"]["resplit"]) == (1, True)
-    assert options["options"]["min_node_size"] == 100
+    assert options["options"]["pair_variance"] == "pair"
     assert not run("firm", *EMV, "--no-calibrate", "--json")["options"]["calibrate"]
 
 
 def test_missing_names_a_marker_or_what_a_model_tree_does_with_such_rows(run, tmp_path):
-    (tmp_path / "t.csv").write_text("y,z\n" + "".join(f"{i},{i % 9}\n" for i in range(90)))
+    (tmp_path / "t.csv").write_text("y,z\n" + "".join(f"{100 + i},{i % 9}\n" for i in range(90)))
     marked = ["mob", "t.csv", "y ~ z", "--missing", "8", "--json"]
     assert run(*marked)["sample"]["n_used"] == 90
     assert run(*marked, "--missing", "drop")["sample"]["dropped"] == {"missing z": 10}
@@ -138,13 +138,29 @@ def test_streaming_traces_and_filling(run):
         (["clusters", DATA / "forbes.csv", "~ .", "--n-starts", "5"], "group"),
         (["columns", DATA / "titanic.csv"], "nominal"),
         (
-            ["forward", DATA / "beetles.csv", "cbind(killed, survived) ~ dose"]
-            + ["--model", "binomial", "--link", "cloglog"],
+            [
+                "forward",
+                DATA / "beetles.csv",
+                "cbind(killed, survived) ~ dose",
+                "--model",
+                "binomial",
+                "--link",
+                "cloglog",
+            ],
             "cloglog",
         ),
         (
-            ["forward", DATA / "calcium.csv", "cal ~ time", "--initial", "top=4"]
-            + ["--initial", "rate=0.1", "--mean", "top * (1 - exp(-rate * time))"],
+            [
+                "forward",
+                DATA / "calcium.csv",
+                "cal ~ time",
+                "--initial",
+                "top=4",
+                "--initial",
+                "rate=0.1",
+                "--mean",
+                "top * (1 - exp(-rate * time))",
+            ],
             "4.309",
         ),
     ],

@@ -161,7 +161,8 @@ class Diagnosis(Result):
         request = replace(problem.request, formula=formula, model=problem.model(account))
         sample = replace(self.record.sample, notes=())
         record, training = tree_of(problem, account, self._frame, self._diagnosed.used, sample)
-        return ModelTree(record, training, partial(grown, request, robust=account.outliers.any()))
+        regrow = partial(grown, request, robust=bool(account.outliers.any()))
+        return ModelTree(record, training, regrow)
 
     @cached_property
     def search(self) -> Search:
@@ -198,8 +199,9 @@ class Diagnosis(Result):
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.diagnosis import diagnosis_page
 
-        tree = self.tree if self.tree is not None and len(self.tree.nodes) > 1 else None
-        return diagnosis_page(self.record, tree and (tree.record, tree._training), **options)
+        tree = self.tree
+        divided = None if tree is None or len(tree.nodes) == 1 else (tree.record, tree._training)
+        return diagnosis_page(self.record, divided, **options)
 
     def __str__(self) -> str:
         return diagnosis_text.diagnosis_text(self.record)

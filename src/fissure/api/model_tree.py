@@ -114,7 +114,7 @@ class ModelTree(ProfileMethods):
         """The rows that `robust=True` set aside, as increasing 0-based positions in the table."""
         if self._training is None and "outlier" in self.record.sample.dropped:
             raise OptionError("A saved tree holds no rows, so it cannot list its outliers.")
-        found = self._training and self._training.outliers
+        found = None if self._training is None else self._training.outliers
         return np.arange(0) if found is None else found.copy()
 
     def to_dict(self) -> dict[str, Any]:

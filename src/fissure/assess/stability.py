@@ -105,7 +105,7 @@ def _resample(
         variables=_variables(tree),
         cuts=_cuts(tree),
         n_leaves=len(tree.leaves),
-        overlap=overlap[:, overlap.any(axis=0)],
+        overlap=overlap[:, overlap.any(axis=0)].astype(np.float64),
     )
 
 
@@ -141,7 +141,7 @@ def _cutpoint_table(tree: TreeRecord, results: list[_Resample]) -> pd.DataFrame:
     for variable in tree.variables:
         values = [value for name, value in {*chosen, *own} if name == variable.name]
         places = {level: place for place, level in enumerate(variable.levels)}
-        for value in sorted(values, key=lambda value: places.get(value, value)):  # type: ignore[arg-type,return-value]
+        for value in sorted(values, key=lambda value: places.get(value, value)):
             cut = (variable.name, value)
             rows.append((*cut, cut in own, chosen[cut] / len(results)))
     table = pd.DataFrame(rows, columns=["variable", "cutpoint", "in_tree", "chosen"], dtype=object)

@@ -94,7 +94,7 @@ class Model:
             return {"model": name, "offset": self.offset}
         from fissure.models.glm import FAMILIES
 
-        check_choice("model", name, {**BY_NAME, **dict.fromkeys(FAMILIES)})
+        check_choice("model", name, dict.fromkeys([*BY_NAME, *FAMILIES]))
         kind, *family = BY_NAME.get(name.replace("linear", "gaussian"), ("GLM", name))
         if kind not in ("GLM", "Beta", "NegativeBinomial"):
             raise OptionError(f"The {name} model has no link to choose. Leave --link out.")

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
@@ -14,7 +14,7 @@ from fissure.errors import FissureError
 
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Methods": [diagnosis.diagnose, trees.firm, trees.mob, searches.forward],
     "More forward searches": searches.OTHERS,
     "Tables and saved trees": [files.columns, files.predict, files.export, files.show],

@@ -21,10 +21,10 @@ class Runs(NamedTuple):
     """Disjoint ranges of values, in increasing order."""
 
     ids: Array  # equal for the same run in different parts
-    low: Floats
-    high: Floats
-    weight: Floats
-    count: Ints  # no fewer than its distinct values
+    low: Array
+    high: Array
+    weight: Array
+    n_values: Array  # no fewer than its distinct values
 
 
 def exact_cutpoints(values: Array, weights: Floats | None, n_bins: int) -> tuple[float, ...]:
@@ -79,7 +79,7 @@ def finer_runs(values: Array, weights: Floats | None, wanted: Runs, bits: int) -
     values = np.add(values, 0.0, dtype=np.float64)
     first = _keys(wanted.low)
     spans = [int(span).bit_length() for span in _keys(wanted.high) - first]
-    shifts = np.where(wanted.count > 2**bits, np.maximum(np.array(spans) - bits, 0), 0)
+    shifts = np.where(wanted.n_values > 2**bits, np.maximum(np.array(spans) - bits, 0), 0)
     run = np.searchsorted(wanted.high, values)
     shift, start = shifts.astype(np.uint64)[run], first[run]
     return _gathered(start + ((_keys(values) - start) >> shift << shift), values, weights)

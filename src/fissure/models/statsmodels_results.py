@@ -81,7 +81,7 @@ def _parameters(result: Any) -> Floats:
 
 
 def _names(result: Any, data: ModelData, regressors: Sequence[str]) -> tuple[str, ...]:
-    exog, width = getattr(result.model, "exog", None), len(regressors)
+    exog, width = getattr(result.model, "exog", ()), len(regressors)
     if np.ndim(result.params) != 1:
         return ()
     own = tuple(map(str, result.model.exog_names or ()))

@@ -115,7 +115,7 @@ def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:
         return _subgroup_details(finding)
     assert isinstance(finding, OutlierEvidence)
     farthest = abs(record.after.residuals[finding.ranked[0]])
-    size = f"lies {number(farthest, 3)} standard deviations from the fit to the others, adjusted p = {p}"
+    size = f"lies {number(farthest, 3)} standard deviations from the others' fit, adjusted p = {p}"
     subject = "The farthest" if len(finding.ranked) > 1 else "It"
     lines = [f"{subject} {size if math.isfinite(farthest) else 'has no value on the new scale'}."]
     return lines + [_description(finding.description)] * (finding.description is not None)

@@ -182,7 +182,7 @@ def transformed(y: Floats, power: Power) -> tuple[Floats, Floats]:
     if power.family == "box-cox":
         # In units of a middle value, large responses keep their digits under a negative power.
         y = np.where(y > 0, y, np.nan)
-        unit = np.nanmedian(y[:: 1 + len(y) // 1000])
+        unit = float(np.nanmedian(y[:: 1 + len(y) // 1000]))
     else:
         unit = 1.0
     with np.errstate(invalid="ignore"):

@@ -105,8 +105,9 @@ def _log_p(leaves: list[_Leaf], Z: Floats, fitted: Fitted) -> float:
         errors = leaf.residuals - new @ effects
         deleted = errors / np.maximum(1 - _squares(leaf.basis) - _squares(new), 1e-8)
         scores = new * deleted[:, np.newaxis]
-        wald += effects @ symmetric_inverse(scores.T @ scores) @ effects
-        explained, unexplained = explained + effects @ effects, unexplained + errors @ errors
+        wald += float(effects @ symmetric_inverse(scores.T @ scores) @ effects)
+        explained += float(effects @ effects)
+        unexplained += float(errors @ errors)
         df += len(effects)
     residual_df = fitted.residual_df - df
     if df == 0 or residual_df < 1:

@@ -81,7 +81,7 @@ def _scale(problem: Problem, account: Account, gain: float) -> Evidence:
 
 
 def _curves(problem: Problem, account: Account, gain: float) -> CurveEvidence:
-    log_ps, symptoms = {}, []
+    log_ps, symptoms = dict[str, float](), []
     for curve in account.curves:
         straight = replace(account, curves=tuple(c for c in account.curves if c != curve))
         log_ps |= curve_tests(problem, straight, [curve.regressor])

@@ -53,7 +53,7 @@ def fit_account(problem: Problem, account: Account) -> Fitted:
         linear[rows] += linear_predictor(data.X[rows], fits[-1].coefficients)
     residuals = residuals_of(model, data, linear)
     n_coefficients = sum(int(np.isfinite(fit.coefficients).sum()) for fit in fits)
-    residual_df = np.count_nonzero(kept) - n_coefficients
+    residual_df = int(np.count_nonzero(kept)) - n_coefficients
     if residual_df < 1:
         raise FitError("The model has as many coefficients as there are rows. Use fewer terms.")
     return Fitted(
@@ -76,7 +76,7 @@ def cost(problem: Problem, account: Account) -> float:
     except FitError:
         return math.inf
     n_rows, kept = len(fitted.kept), fitted.kept
-    variance = fitted.residuals.dispersion(fitted.deviance, np.count_nonzero(kept))
+    variance = fitted.residuals.dispersion(fitted.deviance, float(kept.sum()))
     log_variance = math.log(variance)
     if isinstance(account.scale, Power):
         log_variance -= 2 * transformed(problem.data.y[:, 0], account.scale)[1][kept].mean()

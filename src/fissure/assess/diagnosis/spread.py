@@ -7,7 +7,6 @@ and the widest rows would pass for outliers.
 import math
 from dataclasses import replace
 
-import numpy as np
 from scipy import optimize, special
 
 from fissure.assess.diagnosis.account import Account, Problem, Spread

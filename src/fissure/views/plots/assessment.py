@@ -63,7 +63,7 @@ def plot_importance(tree: TreeRecord, table: pd.DataFrame) -> Figure:
     shown = table.head(_MOST_BARS)
     figure, axes = _bar_frame("Variable importance", tree.formula, shown["variable"])
     bars = axes.barh(range(len(shown)), shown["importance"], 0.65, color=BLUE)
-    axes.bar_label(bars, map(percent, shown["importance"]), padding=3, size=SMALL_SIZE)
+    axes.bar_label(bars, shown["importance"].map(percent), padding=3, size=SMALL_SIZE)
     axes.set_xlabel("share of the gain in fit over all splits")
     return figure
 
@@ -119,7 +119,7 @@ def _variables(record: StabilityRecord) -> Figure:
     figure, axes = _bar_frame(title, stability_title(record), shown["variable"])
     colours = [BLUE if used else FAINT for used in shown["in_tree"]]
     bars = axes.barh(range(len(shown)), shown["chosen"], 0.65, color=colours)
-    axes.bar_label(bars, map(percent, shown["chosen"]), padding=3, size=SMALL_SIZE)
+    axes.bar_label(bars, shown["chosen"].map(percent), padding=3, size=SMALL_SIZE)
     axes.barh(range(len(shown)), shown["at_root"], 0.2, color=INK)
     entries = {BLUE: "used by the tree", FAINT: "not used by it", INK: "chosen at the root"}
     add_key(figure, [(Patch(color=colour), text) for colour, text in entries.items()])

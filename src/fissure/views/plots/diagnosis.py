@@ -181,5 +181,5 @@ def _outliers(record: DiagnosisRecord, finding: OutlierEvidence, axes: Axes) -> 
         if np.isfinite(place).all() and not crowded:
             taken.append(place)
             label = wrapped(record.rows.index[row], 42, SMALL_SIZE, most_lines=1)
-            look = {"textcoords": "offset points", "ha": "center", "size": SMALL_SIZE, "color": INK}
-            axes.annotate(label, tuple(place), (0, 4), **look)
+            note = axes.annotate(label, tuple(place), (0, 4), textcoords="offset points")
+            note.set(ha="center", size=SMALL_SIZE, color=INK)

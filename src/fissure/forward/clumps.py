@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from fissure.forward.copies import number_rows
 from fissure.forward.records import Path, Verdict
 from fissure.forward.rounding import Grid, find_grid, may_explain, unrounded
 from fissure.models.least_squares import least_squares, linear_predictor
@@ -23,19 +24,13 @@ def with_equal_rows(rows: Ints, X: Floats, y: Floats) -> Ints:
     suspects = np.flatnonzero(pd.Index(y, copy=False).isin(y[rows]))
     if len(suspects) == len(rows):
         return rows
-    kinds = _kinds(X[suspects], y[suspects])
+    kinds = number_rows([X[suspects], y[suspects]])
     return suspects[np.isin(kinds, kinds[np.isin(suspects, rows)])]
 
 
 def _n_distinct(values: Floats) -> int:
     ordered = np.sort(values)
     return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
-
-
-def _kinds(X: Floats, y: Floats) -> Ints:
-    """Number the distinct rows."""
-    table = np.ascontiguousarray(np.column_stack([X, y]) + 0.0)  # which makes -0 equal to 0
-    return np.unique(table.view(f"V{table[0].nbytes}").ravel(), return_inverse=True)[1]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,7 +56,7 @@ class Appeal:
             return self._unrounded(grid, means)
         if fit.rss <= clean.sum() * self.tolerance**2:
             return self.verdict
-        kinds = _kinds(self.X, self.y)
+        kinds = number_rows([self.X, self.y])
         sizes = np.bincount(kinds)
         # On a grid, rows are equal by chance, unless every one of them is repeated.
         copied = len(sizes) <= (1 - _MANY_COPIES) * n and (grid is None or sizes.min() > 1)

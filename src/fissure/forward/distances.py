@@ -82,7 +82,9 @@ def walk_distances(
         variances=np.empty((n_steps, v)),
         log_determinants=np.empty(n_steps),
     )
-    return stepper, run_search(stepper, start, n_rows, _TIE, entry=_advance, until=until)
+    return stepper, run_search(
+        stepper, start, n_rows, _TIE, entry=_advance, until=until, columns=[Y]
+    )
 
 
 @kernel

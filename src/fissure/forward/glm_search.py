@@ -53,7 +53,10 @@ def walk_glm(rows: GlmRows, safe: Floats, setup: Setup, *, has_dispersion: bool)
         rows, len(start), beta, safe, balanced=balanced, has_dispersion=has_dispersion
     )
     ones = rows.y == 1 if balanced else None
-    walk = run_search(stepper, start, n_rows, _TIE * usual, entry=advance_glm, ones=ones)
+    columns = rows.Z, rows.y, rows.weights, rows.offset
+    walk = run_search(
+        stepper, start, n_rows, _TIE * usual, entry=advance_glm, ones=ones, columns=columns
+    )
     betas, dispersions = stepper.coefficients, stepper.dispersions
     nearest, farthest, monitored = walk.nearest, walk.farthest, walk.nearest
     if balanced:

@@ -39,7 +39,15 @@ def walk_linear(factor: Factor, start: Ints, until: int | None) -> LinearWalk:
     skips = len(plane) > len(start) + _LARGE_PLANE and np.isin(start, plane).all()
     first = plane if skips else start
     stepper = new_stepper(factor, len(first), last - len(first) + 1)
-    walk = run_search(stepper, first, n, tolerance, entry=advance_linear, until=until)
+    walk = run_search(
+        stepper,
+        first,
+        n,
+        tolerance,
+        entry=advance_linear,
+        until=until,
+        columns=(factor.X, factor.y),
+    )
     path = Path(n_rows=n, moves=walk.moves, ends=walk.ends)
     rest = LinearWalk(path, stepper.scales, walk.nearest, walk.farthest, tolerance)
     return _across_plane(factor.X, start, rest) if skips else rest

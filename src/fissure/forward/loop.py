@@ -13,7 +13,7 @@ same methods runs through the same loop in Python, and so may call a user's func
 
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -30,6 +30,13 @@ from fissure.forward.bands import (
     interchange,
     narrow,
     new_bands,
+)
+from fissure.forward.copies import (
+    Copies,
+    cut_off_of_groups,
+    has_many_copies,
+    interchange_groups,
+    new_copies,
 )
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.progress import progress
@@ -103,7 +110,9 @@ class Walk(NamedTuple):
     n_steps: Ints  # (1,): the steps done
     inside: Bools
     strata: tuple[Bands, ...]  # one, or the ones and the zeros of a balanced search
+    totals: Ints  # the rows, by stratum
     counts: Ints  # the rows inside, by stratum
+    copies: Copies | None  # if the bands have only the two ends of each group of equal rows
     tolerance: float  # discrepancies this close to the cut-off are tied
     values: Floats
     scratch: Floats
@@ -120,7 +129,7 @@ def advance(stepper: Stepper, walk: Walk, budget: int) -> None:
             bands = walk.strata[stratum]
             gain = _quota(walk, stratum, walk.ends[0] + step + 1) - walk.counts[stratum]
             budget -= _WORK_OF_A_FIT + _renew_bands(stepper, walk, bands, step)
-            end += _select(stepper, walk, bands, gain, step, end)
+            end += _select(stepper, walk, bands, walk.copies, gain, step, end)
             budget -= bands.sizes[bands.depth[0]]
             walk.counts[stratum] += gain
         step += 1
@@ -134,10 +143,10 @@ def _quota(walk: Walk, stratum: int, size: int) -> int:
     """Return a stratum's rows in a subset of `size`: its share, rounded half to even."""
     n_rows = walk.inside.size
     if size >= n_rows:
-        return walk.strata[stratum].sizes[0]
+        return walk.totals[stratum]
     if len(walk.strata) == 1:
         return size
-    ones = min(max(int(np.rint(size * walk.strata[0].sizes[0] / n_rows)), 1), size - 1)
+    ones = min(max(int(np.rint(size * walk.totals[0] / n_rows)), 1), size - 1)
     return size - ones if stratum else ones
 
 
@@ -162,13 +171,24 @@ def _renew_bands(stepper: Stepper, walk: Walk, bands: Bands, step: int) -> int:
 
 
 @_generic
-def _select(stepper: Stepper, walk: Walk, bands: Bands, gain: int, step: int, end: int) -> int:
+def _select(
+    stepper: Stepper,
+    walk: Walk,
+    bands: Bands,
+    copies: Copies | None,
+    gain: int,
+    step: int,
+    end: int,
+) -> int:
     """Choose the next subset in the narrowest band that settles it. Return the moves made."""
     depth = bands.depth[0]
     while True:
         rows = bands.rows[depth][: bands.sizes[depth]]
         stepper.measure(rows, walk.values)
-        cut_off = find_cut_off(rows, walk.values, walk.inside, gain, walk.scratch)
+        if copies is None:
+            cut_off = find_cut_off(rows, walk.values, walk.inside, gain, walk.scratch)
+        else:
+            cut_off = cut_off_of_groups(copies, rows, walk.values, walk.inside, gain, walk.scratch)
         tied = (cut_off - walk.tolerance, cut_off + walk.tolerance)
         nearest, farthest = stepper.extremes(rows, walk.values, walk.inside)
         floor, ceiling = bands.floors[depth], bands.ceilings[depth]
@@ -182,7 +202,9 @@ def _select(stepper: Stepper, walk: Walk, bands: Bands, gain: int, step: int, en
         bands.depth[0], bands.radii[depth + 1] = depth + 1, 0.0
     walk.nearest[step] = np.minimum(walk.nearest[step], nearest)
     walk.farthest[step] = np.maximum(walk.farthest[step], farthest)
-    return interchange(rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
+    if copies is None:
+        return interchange(rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
+    return interchange_groups(copies, rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
 
 
 def run_search(
@@ -194,6 +216,7 @@ def run_search(
     entry: Callable[[Any, Walk, int], None] | None = None,
     ones: Bools | None = None,
     until: int | None = None,
+    columns: Sequence[Floats] = (),
 ) -> Walk:
     """Search from `start`, and return the walk with its `moves` cut to size.
 
@@ -206,6 +229,7 @@ def run_search(
             measures every row at every step, so the stepper needs no `anchor` or `drift`.
         ones: For a balanced search, the rows whose share in each subset is held.
         until: The size of the last subset, if not `n_rows`.
+        columns: All that the stepper knows of each row. Given these, many equal rows cost no time.
     """
     every = np.arange(n_rows, dtype=np.int32)
     groups = [every] if ones is None else [every[ones], every[~ones]]
@@ -216,6 +240,10 @@ def run_search(
     walk = _new_walk(start, n_rows, (until or n_rows) - len(start) + 1, strata, tolerance)
     budget = 2**16 if entry else 2**10
     with progress("Searching", len(walk.ends)) as count:
+        if entry and columns and has_many_copies(columns):
+            entry(stepper, walk, 1)
+            count(1)
+            walk = _by_groups(walk, columns)
         while (done := walk.n_steps[0]) < len(walk.ends):
             if walk.ends[done] + n_rows > len(walk.moves):
                 walk = walk._replace(moves=np.resize(walk.moves, 2 * len(walk.moves)))
@@ -225,6 +253,16 @@ def run_search(
                 budget = min(4 * budget, 2**26)
             count(walk.n_steps[0] - done)
     return walk._replace(moves=walk.moves[: walk.ends[-1]])  # the rest was never touched
+
+
+def _by_groups(walk: Walk, columns: Sequence[Floats]) -> Walk:
+    copies, is_end = new_copies(columns, walk.inside)
+    strata = []
+    for bands in walk.strata:
+        rows = bands.rows[0]
+        strata.append(new_bands(rows[is_end[rows]], bands.first_anchor, banded=True))
+        strata[-1].cut_off[:] = bands.cut_off
+    return walk._replace(strata=tuple(strata), copies=copies)
 
 
 def _new_walk(
@@ -243,7 +281,9 @@ def _new_walk(
         n_steps=np.zeros(1, dtype=np.intp),
         inside=inside,
         strata=strata,
+        totals=np.array([bands.sizes[0] for bands in strata]),
         counts=np.array([np.count_nonzero(inside[bands.rows[0]]) for bands in strata]),
+        copies=None,
         tolerance=float(tolerance),
         values=values,
         scratch=scratch,

@@ -97,9 +97,10 @@ def stability_finding(record: StabilityRecord) -> list[str]:
     if shaky:
         sentences.append(f"The tree's use of {joined(shaky)} depends on the sample.")
     low, middle, high = np.quantile(record.n_leaves, [0.1, 0.5, 0.9], method="nearest")
+    span = f"{low} to " * int(low < high) + str(high)
     sentences.append(
         f"It has {counted(len(record.tree.leaves), 'leaf', 'leaves')}; the subsamples' trees have "
-        f"a median of {middle}, and eight in ten have {low} to {high}. Their median agreement with "
+        f"a median of {middle}, and at least eight in ten have {span}. Their median agreement with "
         f"it is {np.median(record.agreement):.2f}, where 1 is the same grouping of the rows and 0 "
         "is chance."
     )

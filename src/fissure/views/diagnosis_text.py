@@ -86,13 +86,13 @@ def sentence(record: DiagnosisRecord, finding: Evidence) -> str:
         return f"The {subject.format(joined(list(finding.terms)))} curved: use {terms}."
     if isinstance(finding, SubgroupEvidence):
         names = some(_split_names(finding.tree), _MOST_NAMES)
-        return f"{len(finding.tree.leaves)} subgroups by {names} have coefficients of their own."
+        return f"The coefficients differ between {len(finding.tree.leaves)} subgroups by {names}."
     assert isinstance(finding, OutlierEvidence)
     labels = [str(label) for label in record.rows.index[finding.ranked[:_MOST_ROWS]]]
     if len(finding.ranked) == 1:
         return f"Row {labels[0]} is an outlier."
     rest = [f"{count(len(finding.ranked) - _MOST_ROWS)} more"] * (len(finding.ranked) > _MOST_ROWS)
-    return f"{counted(len(finding.ranked), 'row')} are outliers: {joined(labels + rest)}."
+    return f"There are {count(len(finding.ranked))} outliers: rows {joined(labels + rest)}."
 
 
 def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:

@@ -76,6 +76,13 @@ def test_a_masked_cluster_of_leverage_points_is_not_a_curve():
     assert "x >" in diagnosis.findings[0].evidence["description"]
 
 
+def test_leverage_points_are_not_a_curve_among_subgroups_either():
+    data = sample(n=1000)
+    data["y"] += 8 * (data["z"] > 0.5)
+    data.loc[:99, "x"] = 6 + data["x"][:100] / 4
+    assert kinds(fs.diagnose(FORMULA, data)) == ["outliers", "subgroups"]
+
+
 def test_uneven_variance_between_groups_is_no_fault_in_the_mean():
     data = sample(n=2000)
     data["y"] += (data["g"] == "a") * np.random.default_rng(1).normal(0, 0.5, 2000)

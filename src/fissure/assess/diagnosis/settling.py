@@ -30,6 +30,8 @@ def settle(problem: Problem, decisions: Sequence[tuple[int, Decision]]) -> Accou
         search = _Search(problem, decisions, advance)
         given = problem.as_given()
         ends = [search.settled(given), search.settled(search.with_outliers(given))]
+        if (best := min(ends, key=search.cost)).curves:  # which can bend to remote outliers
+            ends.append(search.settled(search.with_outliers(replace(best, curves=()))))
         tried = set()
         for _ in range(_MOST_RESTARTS):
             waiting = {end.key: end for end in ends if end.outliers.any() and end.key not in tried}

@@ -150,6 +150,40 @@ def test_a_file_of_one_column(read):
     assert read("x\n1,5\n2,25\n", delimiter=";")["x"].tolist() == [1.5, 2.25]
 
 
+@pytest.mark.parametrize(
+    "cells", ["a;b c", "a;b c;d", "a;b c;d e", "a|b c d", "a;b a;c b;c", "1;2 3 4;5", "a b;c;d e;f"]
+)
+def test_one_column_may_hold_a_delimiter(read, cells):
+    assert read("\n".join(["tags", *cells.split()])).to_dict("list") == {"tags": cells.split()}
+
+
+@pytest.mark.parametrize("rows", ["1;2", "1;2\n3;4", "x;y\nz;w"])
+def test_a_title_is_not_the_name_of_one_column(read, rows):
+    with pytest.warns(ReadWarning, match="above the header"):
+        assert list(read(f"Title\na;b\n{rows}\n")) == ["a", "b"]
+
+
+def test_one_name_is_not_a_list_of_letters(read):
+    assert list(read("x,y,xy\n1,2,3\n", columns="xy")) == ["xy"]
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("hills.csv", "hills.csv'."),
+        ("randhi.csv", "Did you mean 'randhie.csv'?"),
+        ("randhie", "Did you mean 'randhie.csv'?"),
+        ("y ~ x", "it goes before the data."),
+    ],
+)
+def test_a_missing_file_is_matched_without_its_suffix(tmp_path, name, ending):
+    (tmp_path / "randhie.csv").touch()
+    (tmp_path / "randhie.txt").touch()
+    with pytest.raises(fs.DataError) as caught:
+        fs.read(tmp_path / name)
+    assert str(caught.value).endswith(ending)
+
+
 def test_awkward_text_stays_as_written(read):
     cells = ["#1 choice", "O'Hare", 'say ""hi""', "two\nlines", "a,b", "F", "yes"]
     frame = read("t,x\n" + "".join(f'"{cell}",1\n' for cell in cells))

@@ -105,6 +105,35 @@ def test_the_file_does_not_grow_with_the_rows_or_hold_their_values(path):
     assert sizes[1] < 1.1 * sizes[0]
 
 
+@pytest.mark.parametrize("name", sorted(set(MODEL_FORMULAS) - {"cox"}))
+def test_no_model_but_cox_stores_a_measured_value(name, path):
+    def numbers(document):
+        return {box[key] for box, key in places(document) if isinstance(box[key], float)}
+
+    measured = example_table()[["amount", "x", "dose", "time", "share"]].to_numpy().ravel()
+    assert not numbers(document_of(name, path)) & set(measured)
+
+
+def test_a_leaf_that_was_never_asked_an_item_loads(path):
+    data = example_table().assign(side=lambda rows: rows["z"] > 0)
+    data["i4"] = data["i4"].mask(data["side"])
+    tree = fs.model_tree("cbind(i1:i4) ~ side", data, model="partial_credit", calibrate=False)
+    assert {"untouched" in node.fit.extras for node in tree.nodes} == {True, False}
+    tree.save(path)
+    assert str(fs.load(path)) == str(tree)
+
+
+@pytest.mark.parametrize("name", ["rasch", "rating_scale", "bradley_terry", "cox"])
+def test_a_stored_array_of_the_wrong_size_is_refused(name, path):
+    whole = document_of(name, path) | UNCHECKED
+    for extra in set(whole["tree"]["nodes"][1]["fit"]["extras"]) - {"origin"}:
+        document = copy.deepcopy(whole)
+        document["tree"]["nodes"][1]["fit"]["extras"][extra] = {"shape": [1], "values": [1.0]}
+        path.write_text(json.dumps(document))
+        with pytest.raises(fs.ModelFileError, match="node 2 does not suit"):
+            fs.load(path)
+
+
 def least_squares(y, X, weights, offset, start):
     coefficients = np.linalg.lstsq(X, y)[0]
     errors = y - X @ coefficients

@@ -19,7 +19,7 @@ from fissure.forward.clusters import ClusterRecord, default_min_size, find_group
 from fissure.forward.multivariate_clumps import spread_out
 from fissure.forward.random_starts import search_from_many
 from fissure.runtime.arrays import Ints
-from fissure.runtime.options import check_number
+from fissure.runtime.options import as_list, check_number
 from fissure.views.cluster_text import cluster_dict, cluster_table, cluster_text
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def cluster_search(
     )
     source = problem.source
     X, y = (problem.data.X, None) if problem.model is None else problem.regression("This search")
-    given = [] if starts is None else [np.asarray(start_rows(rows, source)) for rows in starts]
+    given = [np.asarray(start_rows(rows, source)) for rows in as_list(starts)]
     if starts is not None and not given:
         raise OptionError("starts is empty. Give a list of subsets, or leave it out.")
     limits.CLUSTER_STEPS.check((len(given) or n_starts) * len(X), "This search")

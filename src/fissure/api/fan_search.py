@@ -13,7 +13,7 @@ from fissure.data.types import Types
 from fissure.errors import OptionError
 from fissure.forward.fan import FanPanel, search_fan
 from fissure.runtime.arrays import Ints
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.views.search_tables import sorted_labels
 
 
@@ -92,7 +92,7 @@ def fan_search(
 
 def checked_powers(lambdas: Iterable[float]) -> list[float]:
     """Return the distinct powers that the option `lambdas` holds."""
-    given = list(lambdas) if isinstance(lambdas, Iterable) else [lambdas]
+    given = as_list(lambdas)
     for power in given:
         check_number("A value of lambdas", power, -10, 10)
     if not given:

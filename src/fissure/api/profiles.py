@@ -1,7 +1,6 @@
 """The methods of a model tree that read its leaves by object, item or response."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from fissure.assess.anchoring import anchored_differences, sibling_pairs
 from fissure.errors import OptionError
 from fissure.mob.criteria import model_of
 from fissure.models.profiled import ProfiledModel, ScalingModel
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.tree.records import Node
 from fissure.views.profile_text import profile_table
 from fissure.views.tree_text import interval_caveat
@@ -64,7 +63,7 @@ class ProfileMethods(Tree):
             raise OptionError(f"The {model.title} model has no items. Use changes().")
         check_number("level", level, 0, 1)
         if anchor is not None:
-            anchor = list(anchor) if _is_list(anchor) else [str(anchor)]
+            anchor = list(map(str, as_list(anchor)))
         pairs = list(sibling_pairs(self.record)) if nodes is None else [self._apart(nodes)]
         tables = {
             (baseline.id, other.id): anchored_differences(
@@ -88,7 +87,3 @@ class ProfileMethods(Tree):
                     "share no rows."
                 )
         return nodes[0], nodes[1]
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)

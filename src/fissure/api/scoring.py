@@ -14,7 +14,7 @@ from fissure.errors import OptionError, listing
 from fissure.models.profiled import ProfiledModel
 from fissure.runtime.arrays import Array
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import check_choice
+from fissure.runtime.options import as_list, check_choice
 from fissure.runtime.progress import progress
 from fissure.tree import prediction
 from fissure.tree.records import Unseen
@@ -47,10 +47,9 @@ def score_batches(
         n_threads: The threads that convert columns. By default, one for each core.
         **options: How to read the file, as in `read`.
     """
-    kinds, keep = _kinds(tree, kind), [keep] if isinstance(keep, str) else list(keep)
+    kinds, keep = _kinds(tree, kind), as_list(keep)
     needed, variables = prediction.inputs_of(tree.record, kinds)
-    text = options.pop("text", None) or ()
-    text = [*([text] if isinstance(text, str) else text), *(k for k in keep if k not in needed)]
+    text = as_list(options.pop("text", None)) + [name for name in keep if name not in needed]
     options |= {"text": text, "keep_empty_rows": True}
     batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
     with progress("Scoring rows") as advance:

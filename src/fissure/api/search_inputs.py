@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from fissure.models.catalog import resolve_model
 from fissure.models.inputs import Prepared, offset_columns, prepare
 from fissure.models.linear import Linear
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.options import check_number, resolve_options
+from fissure.runtime.options import as_list, check_number, resolve_options
 from fissure.runtime.threads import thread_count
 
 
@@ -150,9 +151,10 @@ def start_rows(start: Any, source: Source) -> Ints | None:
     """Turn positions in the table passed into positions among the rows searched."""
     if start is None:
         return None
-    rows = np.asarray(sorted(start) if isinstance(start, set | frozenset) else start)
-    if rows.ndim != 1 or (rows.dtype.kind not in "iu" and rows.size):
+    given = as_list(start) if np.iterable(start) else [None]
+    if not all(isinstance(row, Integral) and not isinstance(row, bool) for row in given):
         raise OptionError(f"start is {start!r}. Give a list of row positions, counted from 0.")
+    rows = np.array(sorted(given) if isinstance(start, set | frozenset) else given)
     outside = rows[(rows < 0) | (rows >= source.sample.n_rows)]
     if len(outside):
         raise OptionError(

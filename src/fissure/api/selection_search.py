@@ -10,7 +10,7 @@ from fissure.api.search_panel import SearchPanel
 from fissure.data.types import Types
 from fissure.forward.selection import SelectionPanel, search_models, term_names
 from fissure.runtime.arrays import Ints
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.views.search_tables import sorted_labels
 
 
@@ -81,7 +81,7 @@ def selection_search(
         options=options,
     )
     X, y = problem.regression("A selection search")
-    kept = [keep] if isinstance(keep, str) else list(keep)
+    kept = as_list(keep)
     for term in kept:
         check_choice("A term of keep", term, term_names(problem.design))
     panel = search_models(X, y, problem.design, problem.source, problem.setup, kept, n_models)

@@ -18,7 +18,7 @@ from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import check_number
+from fissure.runtime.options import as_list, check_number
 from fissure.tree import prediction
 from fissure.tree.records import Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
@@ -131,6 +131,7 @@ class Tree(Result):
     def summary(self, *, level: float = 0.95, digits: int = DIGITS) -> pd.DataFrame:
         """Return `coefficients()` with each leaf's rule and size, and any odds or rate ratios."""
         check_number("level", level, 0, 1)
+        check_number("digits", digits, 1, 17, whole=True)
         return tree_tables.summary_table(self.record, level, digits)
 
     def tests(self, nodes: Iterable[int] | None = None) -> pd.DataFrame:
@@ -169,7 +170,11 @@ class Tree(Result):
         return confusion_table(self.record, outcomes(self.record, self._table(data)))
 
     def rules(self) -> pd.DataFrame:
-        """Return one exact, simplified rule for each node where a row can stop."""
+        """Return one exact, simplified rule for each node where a row can stop.
+
+        The leaves come first. A remainder rule follows for each inner node that stops a value which
+        it never met; its `n` counts only the cases that stopped there, so it is usually 0.
+        """
         from fissure.views.rules import rules_table
 
         return rules_table(self.record)
@@ -203,14 +208,18 @@ class Tree(Result):
     def plot(self, kind: str = "tree", **options: Any) -> Figure:
         """Return a picture of the tree. The manual's gallery lists the kinds and their options."""
         from fissure.views.plots import assessment
-        from fissure.views.plots.trees import plot_tree
+        from fissure.views.plots.kinds import draw_kind
+        from fissure.views.plots.trees import KINDS
 
-        if kind == "importance" and not options:
+        def importance(*_: object) -> Figure:
             return assessment.plot_importance(self.record, self.importance())
-        if kind == "gains" and set(options) <= {"data", "target"}:
-            target = target_class(self.record, options.get("target"))
-            return assessment.plot_gains(self.record, self.gains(**options), target)
-        return plot_tree(self.record, self._training, kind, **options)
+
+        def gains(*_: object, data: Any = None, target: Label | None = None) -> Figure:
+            counted = target_class(self.record, target)
+            return assessment.plot_gains(self.record, self.gains(data, target), counted)
+
+        kinds = {**KINDS, "importance": importance, "gains": gains}
+        return draw_kind(kinds, kind, (self.record, self._training), options)
 
     def report(self, path: FilePath, **options: Any) -> None:
         """Write one HTML file that works offline and prints well.
@@ -228,8 +237,7 @@ class Tree(Result):
         from fissure.views.report.assessment import Check, judging_sections, outlier_sections
         from fissure.views.report.tree import tree_page
 
-        given = checks if isinstance(checks, Iterable) else [checks]
-        records: list[Any] = [getattr(check, "record", None) for check in given]
+        records: list[Any] = [getattr(check, "record", None) for check in as_list(checks)]
         if not all(isinstance(record, Check) for record in records):
             raise OptionError("checks must list results of fs.validate or fs.stability.")
         rows = None if self._training is None else self._training.rows
@@ -251,9 +259,7 @@ class Tree(Result):
         return self.to_text()
 
     def _select(self, ids: Iterable[int] | None, default: tuple[Node, ...]) -> tuple[Node, ...]:
-        if ids is None:
-            return default
-        return tuple(map(self.node, ids if isinstance(ids, Iterable) else [ids]))
+        return default if ids is None else tuple(map(self.node, as_list(ids)))
 
     def _new_rows(self, data: Any, kinds: Sequence[str]) -> pd.DataFrame:
         """Return a table or, of a file, the columns needed, each read as in training."""

@@ -18,7 +18,8 @@ UNSEEN = -2  # the code of a category that training did not meet
 NUMERIC_MISSING_MARKERS = frozenset({"", "NA", "N/A", "NAN", "NULL", "?", "."})  # in upper case
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
-_DATES = {"datetime64", "datetime", "date"}
+_DATES = {"datetime64", "datetime", "date", "period"}
+_DURATIONS = {"timedelta64", "timedelta"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,8 @@ def infer_type(series: pd.Series) -> ColumnType:
     """Return the type of an undeclared column."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return Ordinal() if series.dtype.ordered else Nominal()
-    return Numeric() if dtypes.infer_dtype(series) in _NUMBERS | _DATES else Nominal()
+    is_numeric = dtypes.infer_dtype(series) in _NUMBERS | _DATES | _DURATIONS
+    return Numeric() if is_numeric else Nominal()
 
 
 def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Column:
@@ -53,12 +55,13 @@ def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Colum
 
 
 def numeric_variable(series: pd.Series, kind: Numeric) -> Variable:
-    """Return the variable of a column of numbers or dates."""
+    """Return the variable of a column of numbers, dates or durations."""
     return Variable(
         name=str(series.name),
         kind="numeric",
         cutpoints=None if kind.cutpoints is None else tuple(kind.cutpoints),
         is_date=dtypes.infer_dtype(series) in _DATES,
+        is_duration=dtypes.infer_dtype(series) in _DURATIONS,
         text_is_missing=kind.text_is_missing,
     )
 
@@ -109,11 +112,16 @@ def encode(variable: Variable, series: pd.Series) -> Array:
 
 
 def as_numbers(series: pd.Series, *, text_is_missing: bool = False) -> Floats:
-    """Return a column as floats, with NaN where it is missing. The result may be read-only."""
+    """Return a column as floats, with NaN where it is missing. The result may be read-only.
+
+    Durations become days.
+    """
     if series.dtype.kind in "biuf":
         if isinstance(series.dtype, np.dtype):
             return series.to_numpy(np.float64)
         return series.to_numpy(np.float64, na_value=np.nan)
+    if dtypes.infer_dtype(series) in _DURATIONS:
+        return pd.TimedeltaIndex(series).to_numpy() / np.timedelta64(1, "D")
     positions, found = factorize(series)
     numbers = np.full(len(found) + 1, np.nan)
     for index, label in enumerate(found):
@@ -139,6 +147,8 @@ def require_no_infinity(name: str, values: Floats, row_labels: pd.Index) -> None
 
 
 def _seconds(name: str, series: pd.Series) -> Floats:
+    if dtypes.infer_dtype(series) == "period":
+        series = pd.Series(pd.PeriodIndex(series).to_timestamp())
     try:
         if series.dtype.kind in "biuf" and series.notna().any():
             raise ValueError("it holds numbers")

@@ -26,6 +26,8 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = data.copy(deep=False)
     elif isinstance(data, Mapping):
         frame = _from_columns(data)
+    elif _is_records(data):
+        frame = pd.DataFrame(data)
     else:
         frame = _from_other_library(data)
     frame.columns = pd.Index([str(name) for name in frame.columns], dtype=object)
@@ -43,7 +45,16 @@ def require_distinct_names(names: Iterable[str]) -> None:
         raise DataError(f"Several columns are named {listing(repeated)}. Give each its own name.")
 
 
+def _is_records(data: Any) -> bool:
+    """Whether the data are a structured array, or a list with a dict for each row."""
+    if isinstance(data, np.ndarray):
+        return data.ndim == 1 and data.dtype.names is not None
+    return isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
+
+
 def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    if columns and all(map(pd.api.types.is_scalar, columns.values())):
+        return pd.DataFrame([dict(columns)])
     flat = {}
     for name, values in columns.items():
         if isinstance(values, list | tuple) and values and np.ndim(values[0]) == 1:
@@ -52,9 +63,15 @@ def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
             values = values[:, 0]
         flat[name] = values
     try:
-        return pd.DataFrame(flat, copy=False)
+        frame = pd.DataFrame(flat, copy=False)
     except (TypeError, ValueError) as error:
         raise DataError(f"The columns must be flat arrays of one length: {error}") from error
+    if partial := [name for name, v in flat.items() if hasattr(v, "iloc") and len(v) < len(frame)]:
+        raise DataError(
+            f"The index of {listing(partial)} lacks labels that other columns have, so the rows do "
+            "not line up. Give the columns one index, or pass them as arrays."
+        )
+    return frame
 
 
 def _from_other_library(data: Any) -> pd.DataFrame:

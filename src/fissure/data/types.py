@@ -73,7 +73,7 @@ class Ordinal:
 
 @dataclass(frozen=True)
 class Numeric:
-    """Numbers or dates.
+    """Numbers, dates or durations.
 
     Attributes:
         cutpoints: For FIRM, the upper ends of the bins. By default, bins of equal size.
@@ -127,4 +127,5 @@ class Variable:
     floating: Label | None = None  # the ordinal value that is encoded as missing
     cutpoints: tuple[float, ...] | None = None  # FIRM's bin i is (cutpoints[i-2], cutpoints[i-1]]
     is_date: bool = False  # values are seconds since 1970, in UTC
+    is_duration: bool = False  # values are days
     text_is_missing: bool = False

@@ -16,6 +16,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 @contextmanager
 def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a stream whose bytes replace `path` only if the block ends without an error."""
+    if not isinstance(path, str | os.PathLike):
+        raise FissureError(f"Give the path of a file to write, not a {type(path).__name__}.")
     target = Path(path).expanduser()
     try:
         if target.exists() and not target.is_file():  # a device or pipe cannot be replaced

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -28,6 +28,13 @@ def resolve_options(
             raise OptionError(f"There is no option {name!r}.{suggestion(name, known)}")
     chosen = {name: value for name, value in given.items() if value is not None}
     return kind(**{**rule_sets[rules], **chosen})
+
+
+def as_list(given: Any) -> list[Any]:
+    """Read an option that takes one value or several. Text is one value, and None is none."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def check_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -10,10 +10,13 @@ import pandas as pd
 from fissure import limits
 from fissure.data.design import Design
 from fissure.data.types import Variable
+from fissure.models.base import Fit
 from fissure.models.inputs import Specification, input_variables, new_data
+from fissure.models.profiled import ProfiledModel, ScalingModel
 from fissure.tree.records import GroupingTest, Node, Split, Target, TreeRecord
 
 _DATE_RANGE = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999, in seconds since 1970
+_OPTIONAL_EXTRAS = {"untouched", "mean_function"}  # which one node may have and another lack
 
 
 def check_tree(tree: TreeRecord) -> None:
@@ -59,7 +62,9 @@ def _check_variable(variable: Variable) -> None:
     if variable.kind == "numeric":
         _require(not variable.levels and variable.floating is None, f"{name} cannot have levels")
     else:
-        _require(not cuts and not variable.is_date, f"{name} is not numeric")
+        _require(
+            not cuts and not (variable.is_date or variable.is_duration), f"{name} is not numeric"
+        )
     _require(all(_is_cut(cut, variable) for cut in cuts), f"{name} has an impossible date")
 
 
@@ -150,10 +155,25 @@ def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
         size = len(node.fit.names)
         _require(len(node.fit.coefficients) == size, fault)
         _require(node.fit.covariance is None or node.fit.covariance.shape == (size, size), fault)
-        _require(set(node.fit.extras) == set(getattr(nodes[0].fit, "extras", ())), fault)
-        _require(getattr(nodes[0].fit, "names", ()) == node.fit.names, fault)
+        root, extras = nodes[0].fit or node.fit, node.fit.extras
+        _require(root.names == node.fit.names, fault)
+        _require(set(extras) ^ set(root.extras) <= _OPTIONAL_EXTRAS, fault)
+        _require(np.shape(extras.get("times")) == np.shape(extras.get("cumulative_hazard")), fault)
+        if isinstance(model, ProfiledModel):
+            _check_profiles(model, root, node.fit, fault)
         if model.prediction_kinds:
             model.predict(node.fit, data, model.prediction_kinds[0])
+
+
+def _check_profiles(model: ProfiledModel, root: Fit, fit: Fit, fault: str) -> None:
+    """Work out what printing and predicting will, so that a wrong shape shows while loading."""
+    for name in set(fit.extras) - _OPTIONAL_EXTRAS:
+        _require(np.shape(fit.extras[name]) == np.shape(root.extras[name]), fault)
+    if isinstance(model, ScalingModel):
+        _require(fit.covariance is not None, fault)
+        model.shifts(root, fit, by_threshold=True)
+    for profile in model.profiles.values():
+        profile(fit)
 
 
 def _check_design(design: Design) -> None:

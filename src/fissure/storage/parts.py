@@ -28,6 +28,8 @@ class Variable(Stored):
     """The upper ends of FIRM's bins, but for the last bin."""
     is_date: bool
     """Whether the numbers are seconds since 1970, in UTC."""
+    is_duration: bool = False
+    """Whether the numbers are days."""
     text_is_missing: bool
 
 

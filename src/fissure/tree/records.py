@@ -1,6 +1,6 @@
 """The frozen record of a tree. FIRM and model trees both produce it, and every view reads it."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -38,9 +38,7 @@ class VariableTest:
     """The evidence in a node for splitting on one variable."""
 
     statistic: float
-    log_p: (
-        float  # natural log, before the adjustment for the number of variables; NaN if untestable
-    )
+    log_p: float  # natural log, not adjusted for the number of variables; NaN if untestable
     log_p_adjusted: float
 
 
@@ -155,7 +153,7 @@ class TreeRecord:
 
     def node(self, node_id: int) -> Node:
         """Return the node with an id."""
-        if node_id not in self._nodes_by_id:
+        if not isinstance(node_id, Hashable) or node_id not in self._nodes_by_id:
             raise OptionError(f"The tree has no node {node_id!r}. Its `nodes` lists the ids.")
         return self._nodes_by_id[node_id]
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fissure.views.formats import count, number, p_value, percent
+from fissure.views.formats import count, number, percent, small_p
 
 Cells = tuple[list[str], list[list[str]], int]  # header, rows, and how many columns are text
 
@@ -14,7 +13,7 @@ _WRITERS: Mapping[str, Callable[[Any], str]] = {
     **dict.fromkeys(("n", "n_splits"), count),
     **dict.fromkeys(("chosen", "at_root", "importance"), percent),
     **dict.fromkeys(("cumulative_share", "cumulative_gain"), percent),
-    **dict.fromkeys(("p", "p_adjusted"), lambda p: p_value(np.log(p)) if p else "<1e-300"),
+    **dict.fromkeys(("p", "p_adjusted"), small_p),
 }
 
 

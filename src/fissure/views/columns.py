@@ -70,6 +70,8 @@ def _describe(frame: pd.DataFrame, name: str, declared: dict[str, ColumnType]) -
         return row | {"type": variable.kind, "values": values}
     write = moment if variable.is_date else number
     values = f"{write(float(present.min()))} to {write(float(present.max()))}"
+    if variable.is_duration:
+        return row | {"type": "duration", "values": f"{values} days"}
     return row | {"type": "date" if variable.is_date else "numeric", "values": values}
 
 

@@ -9,7 +9,7 @@ from fissure.tree.conditions import Condition, seen_condition, seen_conditions
 from fissure.tree.records import Group, Node, TreeRecord
 from fissure.views.formats import DIGITS, moment, number
 
-_MOST_DIGITS = 17
+EVERY_DIGIT = 17
 
 
 class Wording:
@@ -60,7 +60,7 @@ class Wording:
 
     def cut(self, variable: Variable, value: float) -> str:
         """Write a threshold or cutpoint."""
-        return self._writer(variable.name)(value)
+        return self._writer(variable.name)(value) + " days" * variable.is_duration
 
     def _alternatives(self, condition: Condition) -> list[str]:
         """Return the ways to meet a condition, or none if every value meets it."""
@@ -111,7 +111,7 @@ class Wording:
         }
         cuts.update(variable.cutpoints or ())
         digits = self._digits
-        while digits < _MOST_DIGITS and len({number(cut, digits) for cut in cuts}) < len(cuts):
+        while digits < EVERY_DIGIT and len({number(cut, digits) for cut in cuts}) < len(cuts):
             digits += 1
         return functools.partial(_rounded, digits=digits)
 
@@ -119,7 +119,7 @@ class Wording:
 def _rounded(value: float, digits: int) -> str:
     """Round a cut, unless it is as short as a value that someone typed."""
     exact = repr(float(value)).removesuffix(".0")
-    if digits >= _MOST_DIGITS or (digits >= DIGITS and float(f"{value:.{digits + 3}g}") == value):
+    if digits >= EVERY_DIGIT or (digits >= DIGITS and float(f"{value:.{digits + 3}g}") == value):
         return exact
     return number(value, digits)
 

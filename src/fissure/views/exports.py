@@ -4,6 +4,7 @@ import datetime
 
 from fissure.data.types import Label, Variable
 from fissure.tree.conditions import Condition
+from fissure.views.formats import EPOCH
 
 
 def all_labels(variable: Variable) -> list[Label]:
@@ -22,5 +23,4 @@ def exact_moment(seconds: float) -> str:
     """Write the last microsecond that is not after a cut, in UTC."""
     microseconds = round(seconds * 1e6)
     microseconds -= microseconds / 1e6 > seconds
-    moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(microseconds=microseconds)
-    return moment.isoformat(sep=" ")
+    return (EPOCH + datetime.timedelta(microseconds=microseconds)).isoformat(sep=" ")

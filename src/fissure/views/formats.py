@@ -9,12 +9,13 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fissure.data.sample import Sample
 
 DIGITS = 4
 WIDTH = 100
-_EPOCH = datetime.datetime(1970, 1, 1)
+EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def number(value: float | None, digits: int = DIGITS) -> str:
@@ -54,9 +55,14 @@ def p_value(log_p: float) -> str:
     return f"1.0e{exponent + 1}" if mantissa >= 10 else f"{mantissa:.1f}e{exponent}"
 
 
+def small_p(p: float) -> str:
+    """Write a p-value that is not held as a logarithm, and so may have underflowed."""
+    return "<1e-300" if p < 1e-300 else p_value(math.log(p))
+
+
 def moment(seconds: float) -> str:
     """Write a date, which is held as seconds since 1970 in UTC."""
-    when = _EPOCH + datetime.timedelta(seconds=seconds)
+    when = EPOCH + datetime.timedelta(seconds=seconds)
     return when.isoformat(sep=" ").removesuffix(" 00:00:00")
 
 
@@ -70,6 +76,12 @@ def joined(words: Sequence[str], conjunction: str = "and") -> str:
 def some(words: Sequence[str], most: int) -> str:
     """Write "a, b and 3 more"."""
     return joined([*words[:most], f"{len(words) - most:,} more"] if len(words) > most else words)
+
+
+def some_rows(labels: Sequence[object] | pd.Index, most: int) -> str:
+    """Write "rows 7, 3 and 12", counting those beyond the `most` named."""
+    rest = [f"{len(labels) - most:,} more"] * (len(labels) > most)
+    return f"row{'s' * (len(labels) != 1)} {joined([*map(str, labels[:most]), *rest])}"
 
 
 def in_order(labels: Iterable[Any]) -> list[Any]:

@@ -10,15 +10,16 @@ import pandas as pd
 from fissure.tree.conditions import Condition, stopping_conditions
 from fissure.tree.prediction import predicted_class
 from fissure.tree.records import Node, TreeRecord
-from fissure.views.conditions import Wording
+from fissure.views.conditions import EVERY_DIGIT, Wording
 from fissure.views.exports import exact_moment, listed_levels
-
-_EVERY_DIGIT = 17
 
 
 def rules_table(tree: TreeRecord) -> pd.DataFrame:
-    """Return a row for each node where a row can stop. Every possible row meets one rule."""
-    wording = Wording(tree, _EVERY_DIGIT)
+    """Return a row for each node where a row can stop. Every possible row meets one rule.
+
+    The leaves come first, and then the remainder rules of inner nodes.
+    """
+    wording = Wording(tree, EVERY_DIGIT)
     rows = []
     for node_id, conditions in stopping_conditions(tree).items():
         node = tree.node(node_id)
@@ -29,12 +30,18 @@ def rules_table(tree: TreeRecord) -> pd.DataFrame:
                 "node": node_id,
                 "is_leaf": not node.children,
                 "rule": _words(conditions, wording),
-                "n": node.n,
+                "n": _n_stopping(tree, node),
                 **_prediction(tree, node),
                 "conditions": [_plain_condition(condition) for condition in conditions],
             }
         )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(sorted(rows, key=lambda row: not row["is_leaf"]))
+
+
+def _n_stopping(tree: TreeRecord, node: Node) -> float:
+    """Count the cases of a node that went on to none of its children."""
+    passed_on = sum(tree.node(child).n for child in node.children)
+    return 0 if math.isclose(node.n, passed_on) else node.n - passed_on
 
 
 def _prediction(tree: TreeRecord, node: Node) -> dict[str, Any]:

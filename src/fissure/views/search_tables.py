@@ -14,7 +14,7 @@ from fissure.forward.reweighting import reweight
 from fissure.forward.trace import SearchRecord, Trace
 from fissure.models.base import Fit
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.views.formats import plain
+from fissure.views.formats import in_order, plain
 from fissure.views.search_text import search_sentences
 
 
@@ -132,11 +132,7 @@ def labels_of(source: Source, rows: Ints) -> list[Any]:
 
 def sorted_labels(source: Source, rows: Ints) -> list[Any]:
     """Return the labels of some rows in their own order, or in the table's if they have none."""
-    labels = labels_of(source, rows)
-    try:
-        return sorted(labels)
-    except TypeError:
-        return labels
+    return in_order(source.labels[rows].tolist())
 
 
 def source_dict(source: Source) -> dict[str, Any]:

@@ -15,10 +15,11 @@ from fissure.views.formats import (
     counted,
     joined,
     number,
-    p_value,
     paragraph,
     percent,
     sample_sentences,
+    small_p,
+    some_rows,
     text_table,
 )
 
@@ -58,10 +59,7 @@ def heading(method: str, source: Source) -> str:
 
 def named_rows(source: Source, rows: Ints, most: int = _MOST_NAMED) -> str:
     """Write "rows 7, 3 and 12", counting those beyond the `most` named."""
-    labels = [str(label) for label in source.labels[rows[:most]]]
-    if len(rows) > most:
-        labels.append(f"{count(len(rows) - most)} more")
-    return f"row{'s' * (len(rows) != 1)} {joined(labels)}"
+    return some_rows(source.labels[rows], most)
 
 
 def headline(record: SearchRecord) -> str:
@@ -166,7 +164,7 @@ def change_sentences(trace: Trace, digits: int = DIGITS) -> list[str]:
 def _change_sentence(change: Change, full: Wald, clean: Wald, digits: int) -> str:
     term, at = "the intercept" if change.term == INTERCEPT else change.term, change.at
     values = f"from {number(clean.estimates[at], digits)} to {number(full.estimates[at], digits)}"
-    tests = f"p = {_p(clean.p[at])} without them, {_p(full.p[at])} with them"
+    tests = f"p = {small_p(clean.p[at])} without them, {small_p(full.p[at])} with them"
     return {
         "inestimable": f"Only outliers bear on {term}: without them it cannot be estimated.",
         "sign": f"The outliers reverse the sign of {term}, {values} ({tests}).",
@@ -188,10 +186,6 @@ def _check_sentence(check: Check, has_outliers: bool) -> str:
     }.get((abs(full) > check.critical, abs(clean) > check.critical))
     values = f"{number(full, 3)} with them, {number(clean, 3)} without"
     return f"{rejection} {when} ({check.name}: {values})." if when else ""
-
-
-def _p(p: float) -> str:
-    return "<1e-300" if p < 1e-300 else p_value(math.log(p))
 
 
 def _rows_table(record: SearchRecord, digits: int) -> str:
@@ -228,5 +222,5 @@ def fits_cells(trace: Trace, digits: int = DIGITS) -> list[tuple[str, ...]]:
         estimates = [*tests.estimates, *[scale] * scales]
         columns.append([f"  {titles[name]}", *(number(value, digits) for value in estimates)])
         columns.append(["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales])
-        columns += [["p", *map(_p, tests.p), *[""] * scales]] * tested
+        columns += [["p", *map(small_p, tests.p), *[""] * scales]] * tested
     return list(zip(*columns, strict=True))

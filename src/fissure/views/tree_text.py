@@ -15,7 +15,7 @@ from fissure.views.formats import (
     paragraph,
     percent,
     sample_sentences,
-    some,
+    some_rows,
 )
 from fissure.views.profile_text import bias_lines, profile_line, profile_tables
 
@@ -133,8 +133,7 @@ def outlier_sentence(labels: Sequence[object]) -> str:
     """List the rows that a robust tree set aside."""
     if not len(labels):
         return "No leaf has an outlier."
-    rows = some([str(label) for label in labels], _MOST_OUTLIERS)
-    return f"Set aside as outliers in their leaves: row{'s' * (len(labels) > 1)} {rows}."
+    return f"Set aside as outliers in their leaves: {some_rows(labels, _MOST_OUTLIERS)}."
 
 
 def interval_caveat(tree: TreeRecord) -> str:

@@ -15,7 +15,7 @@ from pyarrow import csv as arrow_csv
 
 from fissure.data.reading.cells import first, holds
 from fissure.data.reading.files import compression_of
-from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout
+from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout, is_one_column
 from fissure.data.reading.notes import Notes
 from fissure.data.reading.options import ReadOptions
 from fissure.errors import DataError
@@ -155,7 +155,8 @@ def _delimiter_of(lines: list[str]) -> str:
     import clevercsv  # only here, since it takes longer to import than a small file to read
 
     dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=list(",;\t|"))
-    return (dialect and dialect.delimiter) or ","
+    delimiter = (dialect and dialect.delimiter) or ","
+    return "," if is_one_column(_sample(lines, delimiter, SAMPLE_ROWS)[0]) else delimiter
 
 
 def _sample(lines: list[str], delimiter: str, n_rows: int) -> tuple[list[list[str]], list[int]]:

@@ -1,5 +1,6 @@
 """Find the local files behind a path, and tell their format."""
 
+import difflib
 import re
 import shutil
 import sys
@@ -9,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from fissure.errors import DataError, suggestion
+from fissure.errors import DataError
 from fissure.runtime.files import FilePath
 
 Format: TypeAlias = Literal["text", "parquet", "workbook", "spss", "stata"]
@@ -75,8 +76,7 @@ def _stored_files(path: FilePath) -> list[Path]:
     if place.is_file():
         return [place]
     if not place.is_dir():
-        neighbours = [other.name for other in place.parent.glob("*")]
-        raise DataError(f"There is no file {str(path)!r}.{suggestion(place.name, neighbours)}")
+        raise DataError(f"There is no file {str(path)!r}.{_hint(place)}")
     files = [
         file
         for file in place.rglob("*")
@@ -87,6 +87,20 @@ def _stored_files(path: FilePath) -> list[Path]:
     if not files:
         raise DataError(f"The folder {str(path)!r} holds no tables. Name a file.")
     return sorted(files, key=_natural_order)
+
+
+def _hint(absent: Path) -> str:
+    """Suggest a neighbour. Suffixes are left out of the comparison, as most files share one."""
+    if "~" in absent.name[1:]:
+        return " If that is the formula, it goes before the data."
+    # Of the files with one stem, the last stays: that with the suffix asked for, or else a table.
+    neighbours = sorted(
+        absent.parent.glob("*"),
+        key=lambda file: (file.suffix == absent.suffix, bool(_TABLE_NAME.fullmatch(file.name))),
+    )
+    names = {file.name.partition(".")[0].casefold(): file.name for file in neighbours}
+    close = difflib.get_close_matches(absent.name.partition(".")[0].casefold(), names, n=1)
+    return f" Did you mean {names[close[0]]!r}?" if close else ""
 
 
 def _natural_order(file: Path) -> str:

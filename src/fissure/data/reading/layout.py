@@ -1,5 +1,6 @@
 """Find the table in a sheet of cells: its header, and the rows around it that are not data."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -65,6 +66,25 @@ def find_layout(sample: Sequence[Row], header_row: int | None, notes: Notes) -> 
         notes.add("Left out the first column, which has no name and counts the rows.")
     unnamed = tuple(name for name, cell in zip(names, header, strict=True) if not cell)
     return Layout(first_row, names, unnamed, names[0] if counts_rows else None)
+
+
+def is_one_column(sample: Sequence[Row]) -> bool:
+    """Whether rows that a delimiter has split are whole cells, such as "tea;milk", under one name.
+
+    The other reading is a title above a table, whose rows have one width and begin with a header.
+    """
+    rows = [[cell.strip() for cell in row] for row in sample if any(map(str.strip, row))]
+    body = list(itertools.dropwhile(lambda row: len(row) == 1, rows))
+    if not body or len(rows[0]) > 1:
+        return False
+    header, *rest = body
+    split = [row for row in rest if len(row) > 1]
+    figures = _figure_columns([row for row in split if len(row) == len(split[-1])])
+    if figures and any(map(_is_word, header)):
+        return False
+    widths = set(map(len, body[len(body) // 2 :]))
+    repeats = set(filter(None, header)) & {cell for row in rest for cell in row}
+    return len(body) < 3 or len(widths) > 1 or widths == {1} or bool(repeats)
 
 
 def _quoted(row: Row) -> str:

@@ -1,10 +1,9 @@
 """What a caller may say about a file, where the file itself leaves room for doubt."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import as_list, check_choice, check_number
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,9 +39,7 @@ class ReadOptions:
         if self.header_row is not None:
             check_number("header_row", self.header_row, whole=True)
         for name in ("missing", "text"):
-            given = getattr(self, name)
-            several = isinstance(given, Iterable) and not isinstance(given, str)
-            object.__setattr__(self, name, tuple(map(str, given if several else [given])))
+            object.__setattr__(self, name, tuple(map(str, as_list(getattr(self, name)))))
         if self.delimiter in ("tab", "\\t"):
             object.__setattr__(self, "delimiter", "\t")
         if self.delimiter is not None and not _can_delimit(self.delimiter):

@@ -24,7 +24,7 @@ from fissure.data.table import (
 from fissure.data.types import Variable
 from fissure.errors import DataError, listing
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import resolve_options
+from fissure.runtime.options import as_list, resolve_options
 from fissure.runtime.threads import thread_count
 
 
@@ -83,7 +83,7 @@ class _Reader:
         if not isinstance(path, str) and not hasattr(path, "__fspath__"):
             raise DataError(f"Give the path of a file to read, not a {type(path).__name__}.")
         self._path = path
-        self._columns = None if columns is None else list(dict.fromkeys(columns))
+        self._columns = None if columns is None else list(dict.fromkeys(as_list(columns)))
         self._options = resolve_options(ReadOptions, {"": {}}, "", options)
         self._notes = Notes()
         self._delimiter: str | None = None
@@ -124,11 +124,8 @@ class _Reader:
         elif kind == "parquet":
             from fissure.data.reading.parquet import parquet_tables
 
-            folder = (
-                Path(self._path).expanduser()
-                if Path(self._path).expanduser().is_dir()
-                else files[0]
-            )
+            place = Path(self._path).expanduser()
+            folder = place if place.is_dir() else files[0]
             tables = parquet_tables(files, folder, self._columns, in_batches=in_batches)
             yield from map(_to_pandas, _matched(tables, in_batches))
         else:

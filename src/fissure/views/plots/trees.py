@@ -28,7 +28,7 @@ _MOST_TESTED_NODES = 36
 
 def plot_tree(tree: TreeRecord, training: Training | None, kind: str, **options: Any) -> Figure:
     """Draw one kind of picture. `training` is None for a loaded or a streamed tree."""
-    return draw_kind(_KINDS, kind, (tree, training), options)
+    return draw_kind(KINDS, kind, (tree, training), options)
 
 
 def default_panels(
@@ -143,7 +143,7 @@ def _named(tree: TreeRecord, ids: Iterable[int] | int | None) -> list[Node]:
     return [tree.node(id) for id in (ids if isinstance(ids, Iterable) else [ids])]
 
 
-_KINDS: dict[str, Callable[..., Figure]] = {
+KINDS: dict[str, Callable[..., Figure]] = {
     "tree": _tree,
     "coefficients": _coefficients,
     "tests": _tests,

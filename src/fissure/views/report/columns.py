@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from fissure.data.encoding import as_numbers
 from fissure.views.formats import count, counted, number, percent
 from fissure.views.report.page import Table
 
@@ -29,12 +30,12 @@ def _describe(values: pd.Series) -> str:
         return "none"
     if values.dtype.kind == "M":
         return f"dates around {values.mean():%Y-%m-%d}"
-    if values.dtype.kind in "iuf":
-        numbers = values.to_numpy(np.float64)
+    if values.dtype.kind in "iufm":
+        numbers, unit = as_numbers(values), "in days: " * (values.dtype.kind == "m")
         with np.errstate(all="ignore"):
             lower, median, upper = map(number, np.quantile(numbers, [0.25, 0.5, 0.75]))
-            mean, sd = number(numbers.mean()), number(values.std())
-        return f"mean {mean}, sd {sd}; median {median}, quartiles {lower} and {upper}"
+            mean, sd = number(numbers.mean()), number(pd.Series(numbers).std())
+        return f"{unit}mean {mean}, sd {sd}; median {median}, quartiles {lower} and {upper}"
     counts = values.value_counts()
     counts = counts[counts > 0]
     common = counts[counts >= _FEWEST_ROWS_OF_A_NAMED_LEVEL].head(_MOST_LEVELS)

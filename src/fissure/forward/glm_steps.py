@@ -7,6 +7,15 @@ import numpy as np
 
 from fissure.forward.bands import plain_extremes
 from fissure.forward.expansion import Expansion, degree_for, new_expansion
+from fissure.forward.glm_border import (
+    Border,
+    admit,
+    draw_border,
+    least_margin,
+    length_of,
+    list_border,
+    new_border,
+)
 from fissure.forward.glm_expansion import apply_moves, expand, maximise_expanded
 from fissure.forward.glm_fit import (
     CONVERGED,
@@ -22,15 +31,17 @@ from fissure.forward.glm_fit import (
     order_separated,
     separates,
 )
-from fissure.forward.glm_rows import RANKS, GlmRows, derivatives, dot_row, reach
+from fissure.forward.glm_rows import NEGLIGIBLE, RANKS, GlmRows, derivatives, dot_row, reach
 from fissure.forward.loop import N_ANCHORS, Walk, advance
 from fissure.models.families import unit_deviance
+from fissure.models.links import CAUCHIT
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
 # How a step was fitted, beyond the outcomes of `maximise`.
 RENEWED, EXPANDED = 3, 4  # directly, and then expanded there; from that expansion
 _HELD = 5  # still separated, and ordered by an earlier step's fit
+_UNFITTED = 6
 
 _FEWEST_ROWS_TO_EXPAND = 600  # smaller tables do not repay compiling that code
 _SMALLEST_EXPANDED = 100
@@ -61,6 +72,8 @@ class GlmStepper(NamedTuple):
     units: Floats  # by anchor: the drift for each unit of that
     members: Ints  # scratch
     work: Work
+    border: Border
+    is_proved: Bools  # (1,): whether `work.separator` is known to separate the subset
     expansion: Expansion | None
     clock: Ints  # the present step; the last direct fit; the step from which to expand again
     coefficients: Floats  # by step, like all that follow
@@ -73,19 +86,18 @@ class GlmStepper(NamedTuple):
         beta, fitted, members = self.betas[N_ANCHORS], self.coefficients[step], self.members[:size]
         self.clock[0] = step
         was_separated = step > 0 and self.outcomes[step - 1] == SEPARATED
-        if was_separated and _stays_separated(rows, moves, inside, members, work):
+        admit(self.border, moves)
+        if was_separated and _stays_separated(
+            rows, moves, inside, members, work, self.is_proved[0]
+        ):
             has_grown = step - self.clock[1] >= _GROWTH_BETWEEN_REFITS * size
             is_due = has_grown or size <= _ALWAYS_REFITTED or size == inside.size
             outcome = SEPARATED if is_due else _HELD
-        elif _refit_expanded(self, self.expansion, step, moves):
-            outcome = EXPANDED
         else:
-            _list(inside, members)
-            assign(fitted, beta if _is_usable(rows, moves, beta) else self.safe)
-            outcome = maximise(rows, members, fitted, work)
-        if outcome == SEPARATED:
-            _list(inside, members)
-            outcome = order_separated(rows, members, beta, self.safe, fitted, work)
+            outcome = EXPANDED if _refit_expanded(self, self.expansion, step, moves) else _UNFITTED
+        if outcome in (SEPARATED, _UNFITTED):
+            outcome, n_members = _fit_directly(self, step, moves, inside, outcome == SEPARATED)
+            members = members[:n_members]
         if outcome in (CONVERGED, SEPARATED):
             self.clock[1] = step
             assign(beta, fitted)
@@ -138,7 +150,9 @@ class GlmStepper(NamedTuple):
 
     def drift(self, anchor: int) -> float:
         now, then = self.betas[N_ANCHORS], self.betas[anchor]
-        a, b = (_shrinkage(now), _shrinkage(then)) if self.is_balanced else (1.0, 1.0)
+        a, b = (
+            (1 / length_of(now, 1.0), 1 / length_of(then, 1.0)) if self.is_balanced else (1.0, 1.0)
+        )
         squares = (a - b) ** 2
         for j in range(now.size):
             squares += (a * now[j] - b * then[j]) ** 2
@@ -165,6 +179,10 @@ def new_stepper(
         units=np.zeros(N_ANCHORS),
         members=np.empty(n_rows, dtype=np.int32),
         work=new_work(p),
+        border=new_border(
+            n_rows, p, is_used=balanced and not has_dispersion and rows.link.code != CAUCHIT
+        ),
+        is_proved=np.zeros(1, dtype=bool),
         expansion=new_expansion(p, degree, RANKS[: 1 + has_dispersion]) if degree else None,
         clock=np.zeros(3, dtype=np.intp),
         coefficients=np.empty((n_steps, p)),
@@ -185,6 +203,43 @@ def advance_glm(stepper: GlmStepper, walk: Walk, budget: int) -> None:
 @kernel
 def _advance(stepper: GlmStepper, walk: Walk, budget: int) -> None:
     advance(stepper, walk, budget)
+
+
+@inner_kernel
+def _fit_directly(
+    stepper: GlmStepper, step: int, moves: Ints, inside: Bools, is_separated: bool
+) -> tuple[int, int]:
+    """Fit the rows along the border or, if others turn out to matter, the whole subset.
+
+    Returns the outcome, and the number of rows fitted, which come first in `stepper.members`.
+    """
+    rows, work, border, size = stepper.rows, stepper.work, stepper.border, stepper.first + step
+    beta, fitted = stepper.betas[N_ANCHORS], stepper.coefficients[step]
+    assign(border.separator, work.separator)
+    n_members = list_border(border, inside, stepper.members) or size
+    while True:
+        members, outcome = stepper.members[:n_members], SEPARATED
+        if n_members == size:
+            _list(inside, members)
+        if not is_separated:
+            assign(fitted, beta if _is_usable(rows, moves, beta) else stepper.safe)
+            outcome = maximise(rows, members, fitted, work)
+        if outcome == SEPARATED:
+            if n_members == size:
+                _list(inside, members)
+            outcome = order_separated(rows, members, beta, stepper.safe, fitted, work)
+        is_proved = outcome == SEPARATED and separates(rows, members, work.separator, work)
+        stepper.is_proved[0] = is_proved
+        if n_members == size:
+            draw_border(border, rows, stepper.lengths, members, fitted)
+            return outcome, size
+        holds = outcome == CONVERGED or (
+            is_proved and least_margin(border, work.separator, 0.0) > 0
+        )
+        if holds and least_margin(border, fitted, 1.0) > NEGLIGIBLE:
+            return outcome, n_members
+        assign(work.separator, border.separator)
+        n_members = size
 
 
 @inner_kernel
@@ -224,14 +279,18 @@ def _list(inside: Bools, members: Ints) -> None:
 
 
 @inner_kernel
-def _stays_separated(rows: GlmRows, moves: Ints, inside: Bools, members: Ints, work: Work) -> bool:
+def _stays_separated(
+    rows: GlmRows, moves: Ints, inside: Bools, members: Ints, work: Work, is_proved: bool
+) -> bool:
     """Whether the last separating direction is still one."""
-    has_lost_rows = False
-    for row in moves:
-        has_lost_rows |= row < 0
-        if row >= 0 and margin(rows, row, work.separator) < -ON_THE_PLANE:
+    is_in_doubt = False
+    for move in moves:
+        gain = margin(rows, max(move, ~move), work.separator)
+        if move >= 0 and gain < -ON_THE_PLANE:
             return False
-    if not has_lost_rows:
+        # A proof stands while the row that it helps most, by 1, is inside.
+        is_in_doubt |= move < 0 and (gain > 0.999 or not is_proved)
+    if not is_in_doubt:
         return True
     _list(inside, members)
     return separates(rows, members, work.separator, work)
@@ -257,16 +316,8 @@ def _pearson(rows: GlmRows, members: Ints, beta: Floats) -> float:
 
 
 @inner_kernel
-def _shrinkage(beta: Floats) -> float:
-    squares = 1.0
-    for value in beta:
-        squares += value * value
-    return 1 / math.sqrt(squares)
-
-
-@inner_kernel
 def _measure(rows: GlmRows, beta: Floats, is_balanced: bool, chosen: Ints, values: Floats) -> None:
-    shrinkage = _shrinkage(beta)
+    shrinkage = 1 / length_of(beta, 1.0)
     for at, row in enumerate(chosen):
         eta = dot_row(rows.Z, row, beta) + rows.offset[row]
         if is_balanced:

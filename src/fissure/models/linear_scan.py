@@ -125,13 +125,25 @@ def _running_factors(stretches: Floats, before: Floats, after: Floats) -> tuple[
 
 @kernel
 def _pooled_factors(factors: Floats, chosen: Bools) -> Floats:
-    """Return the factor of the levels that each row of `chosen` marks."""
+    """Return the factor of the levels that each row of `chosen` marks.
+
+    Candidates often differ in a few levels only, so those that all of them mark are pooled once.
+    """
     width = factors.shape[1]
     pooled, block = np.zeros((chosen.shape[0], width, width)), np.empty((width, width))
-    for candidate in range(chosen.shape[0]):
-        for level in range(chosen.shape[1]):
+    shared = np.zeros((width, width))
+    for level in range(chosen.shape[1]):
+        n_marks = 0
+        for candidate in range(chosen.shape[0]):
+            n_marks += chosen[candidate, level]
+        if n_marks == chosen.shape[0]:
+            _add_factor(shared, factors[level], block)
+            continue
+        for candidate in range(chosen.shape[0]):
             if chosen[candidate, level]:
                 _add_factor(pooled[candidate], factors[level], block)
+    for candidate in range(chosen.shape[0]):
+        _add_factor(pooled[candidate], shared, block)
     return pooled
 
 

@@ -1,9 +1,11 @@
-"""Time every public route at several sizes and shapes, ranked by distance from a pass over the data.
+"""Time every public route at several sizes and shapes, ranked against a pass over the data.
 
-Run `python -m benchmarks.sweep [word ...]`, where words choose jobs by name. The pass is that of
-reading the job's table from Parquet. A job stops growing once it is expected to take over a minute.
+Run `python -m benchmarks.sweep [word ...] [--most-rows N] [--most-seconds S]`, where words choose
+jobs by name. The pass is that of reading the job's table from Parquet. From 30,000 rows a job's table
+grows tenfold for as long as ten times its last time is within S seconds.
 """
 
+import argparse
 import contextlib
 import functools
 import io
@@ -24,7 +26,7 @@ from fissure import sklearn as estimators
 from fissure.cli.main import main
 
 SIZES = (300, 30_000, 3_000_000)
-MOST_SECONDS = 60
+MOST_SECONDS = 6
 FIRM, MOB, LINE = "y ~ .", "y ~ x1 + x2 | .", "y ~ x1 + x2 + z1"
 POINTS = "~ x1 + x2 + z1"
 
@@ -37,6 +39,7 @@ class Job(NamedTuple):
     most_rows: int = SIZES[-1]
 
 
+@functools.lru_cache(maxsize=3)
 def table(n_rows, shape="plain"):
     """Return a table with three subgroups, in one of several awkward shapes."""
     rng = np.random.default_rng(7)
@@ -191,18 +194,19 @@ def timed(job, n_rows, path):
     run, start = job.prepare(frame, path), time.perf_counter()
     run()
     seconds = time.perf_counter() - start
-    if seconds < 0.5 or n_rows == SIZES[0]:
-        seconds = best_time(run, 2, warm_up=False)
+    if seconds < 0.2 or n_rows == SIZES[0]:
+        seconds = best_time(run, 2 if seconds < 0.2 else 1, warm_up=False)
     return seconds, best_time(lambda: pd.read_parquet(path), 2, warm_up=False)
 
 
-def row_of(name, job, path, most_seconds):
+def row_of(name, job, path, most_rows, most_seconds):
     """Return a job's distance from a pass at its largest size, and its line of the table."""
     times = {n_rows: timed(job, n_rows, path) for n_rows in SIZES[:2]}
-    n_rows = job.most_rows
-    while n_rows > SIZES[1] and times[SIZES[1]][0] * n_rows / SIZES[1] > most_seconds:
-        n_rows //= 10
-    seconds, reading = times.get(n_rows) or timed(job, n_rows, path)
+    n_rows, most_rows = SIZES[1], min(most_rows, job.most_rows)
+    while 10 * n_rows <= most_rows and 10 * times[n_rows][0] <= most_seconds:
+        n_rows *= 10
+        times[n_rows] = timed(job, n_rows, path)
+    seconds, reading = times[n_rows]
     small = [f"{times[size][0]:.3g}" for size in SIZES[:2]]
     line = [name, *small, f"{seconds:.3g}", f"{n_rows:,}", f"{seconds / reading:,.1f}"]
     print(*line, sep="\t", file=sys.stderr, flush=True)
@@ -210,9 +214,15 @@ def row_of(name, job, path, most_seconds):
 
 
 if __name__ == "__main__":
-    chosen = {n: job for n, job in jobs().items() if any(w in n for w in sys.argv[1:] or [""])}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", default=[""])
+    parser.add_argument("--most-rows", type=int, default=SIZES[-1])
+    parser.add_argument("--most-seconds", type=float, default=MOST_SECONDS)
+    given = parser.parse_args()
+    chosen = {n: job for n, job in jobs().items() if any(w in n for w in given.words)}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.parquet"
-        rows = sorted((row_of(*item, path, MOST_SECONDS) for item in chosen.items()), reverse=True)
+        limits = given.most_rows, given.most_seconds
+        rows = sorted((row_of(*item, path, *limits) for item in chosen.items()), reverse=True)
     header = ("job", "300 rows, s", "30,000 rows, s", "most rows, s", "most rows", "passes")
     print(markdown_table(header, [line for _, line in rows]))

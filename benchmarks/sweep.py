@@ -1,8 +1,8 @@
 """Time every public route at several sizes and shapes, ranked against a pass over the data.
 
 Run `python -m benchmarks.sweep [word ...] [--most-rows N] [--most-seconds S]`, where words choose
-jobs by name. The pass is that of reading the job's table from Parquet. From 30,000 rows a job's table
-grows tenfold for as long as ten times its last time is within S seconds.
+jobs by name. The pass is that of reading the job's table from Parquet. From 30,000 rows a job's
+table grows tenfold for as long as ten times its last time is within S seconds.
 """
 
 import argparse

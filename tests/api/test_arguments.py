@@ -27,6 +27,14 @@ def test_a_duration_is_a_number_of_days(grow, dtype, tmp_path):
     np.testing.assert_equal(loaded.apply(data), grow("y ~ z", numbers, max_depth=1).apply(numbers))
 
 
+def test_filled_durations_stay_durations():
+    data = DATA.assign(z=pd.to_timedelta(DATA["z"].mask(DATA.index % 7 == 0) / 3, unit="h"))
+    data = data.assign(z=data["z"].dt.round("s"), y=DATA["y"].mask(DATA.index % 7 == 0, NOISE))
+    filled, present = fs.firm_tree("y ~ z", data).fill_missing(data)["z"], data["z"].notna()
+    assert filled.notna().all()
+    assert filled[present].tolist() == data["z"][present].tolist()
+
+
 def test_a_period_is_the_date_that_it_starts():
     data = DATA.assign(z=pd.period_range("2024-01", periods=10, freq="M")[DAYS])
     assert "z <= 2024-04-01" in str(fs.firm_tree("y ~ z", data))
@@ -59,6 +67,7 @@ def test_remainder_rules_come_last_and_count_no_case_twice(tree):
         (lambda tree: tree.plot("gain"), "'importance', 'gains'"),
         (lambda tree: tree.plot("gains", depth=1), "takes 'data', 'target'"),
         (lambda _: fs.forward_search("y ~ z", DATA, start=[[1], [2, 3]]), "row positions"),
+        (lambda _: fs.firm_tree("y ~ z", "rows.csv", read_options=";"), "Give a dict"),
         (lambda _: fs.cluster_search("y ~ z", DATA, starts=3), "row positions"),
     ],
 )

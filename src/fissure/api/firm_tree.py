@@ -88,6 +88,8 @@ def firm_tree(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
+    if not isinstance(read_options, Mapping | None):
+        raise OptionError(f"read_options is {read_options!r}. Give a dict of options by name.")
     is_distributed = hasattr(data, "to_delayed") and hasattr(data, "columns")
     if honest and (stream or is_distributed):
         raise OptionError("honest=True needs the rows in memory. Read them into a table first.")
@@ -171,7 +173,12 @@ class FirmTree(Tree):
 
         frame = as_frame(data)
         rows = frame if self._training is None else self._training.rows
-        return filled(self.record, frame, fill_values(self.record, self.nodes[0], rows))
+        values = fill_values(self.record, self.nodes[0], rows)
+        table = filled(self.record, frame, values)
+        for name in values.keys() & set(frame.columns):
+            if self.record.variable(name).is_duration:  # they were filled in as days
+                table[name] = pd.to_timedelta(table[name], unit="D").dt.round("us")
+        return table
 
     def isolated_cases(self, data: Any = None, *, max_size: float = 2) -> pd.DataFrame:
         """Return the cases that the tree isolates, by row label, with the rule that does it.

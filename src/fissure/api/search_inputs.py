@@ -151,7 +151,7 @@ def start_rows(start: Any, source: Source) -> Ints | None:
     """Turn positions in the table passed into positions among the rows searched."""
     if start is None:
         return None
-    given = as_list(start) if np.iterable(start) else [None]
+    given: list[Any] = as_list(start) if np.iterable(start) else [None]
     if not all(isinstance(row, Integral) and not isinstance(row, bool) for row in given):
         raise OptionError(f"start is {start!r}. Give a list of row positions, counted from 0.")
     rows = np.array(sorted(given) if isinstance(start, set | frozenset) else given)

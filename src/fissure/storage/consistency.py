@@ -158,7 +158,8 @@ def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
         root, extras = nodes[0].fit or node.fit, node.fit.extras
         _require(root.names == node.fit.names, fault)
         _require(set(extras) ^ set(root.extras) <= _OPTIONAL_EXTRAS, fault)
-        _require(np.shape(extras.get("times")) == np.shape(extras.get("cumulative_hazard")), fault)
+        if "times" in extras:
+            _require(extras["times"].shape == extras["cumulative_hazard"].shape, fault)
         if isinstance(model, ProfiledModel):
             _check_profiles(model, root, node.fit, fault)
         if model.prediction_kinds:

@@ -66,6 +66,11 @@ def moment(seconds: float) -> str:
     return when.isoformat(sep=" ").removesuffix(" 00:00:00")
 
 
+def capitalised(text: str) -> str:
+    """Return text with its first letter in upper case, and the rest as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def joined(words: Sequence[str], conjunction: str = "and") -> str:
     """Write "a, b and c"."""
     return (

@@ -11,6 +11,7 @@ from fissure.forward.trace import SearchRecord, Trace
 from fissure.runtime.arrays import Ints
 from fissure.views.formats import (
     DIGITS,
+    capitalised,
     count,
     counted,
     joined,
@@ -52,7 +53,7 @@ def search_sentences(record: SearchRecord) -> list[str]:
 
 def heading(method: str, source: Source) -> str:
     """Return the lines that say what was searched."""
-    about = f"{source.title[0].upper()}{source.title[1:]}, {counted(source.sample.n_used, 'row')}"
+    about = f"{capitalised(source.title)}, {counted(source.sample.n_used, 'row')}"
     lines = [f"{method}: {source.formula}", f"{about}, {source.rules} rules, seed {source.seed}."]
     return "\n".join(map(paragraph, [*lines, *sample_sentences(source.sample)]))
 
@@ -176,7 +177,7 @@ def _change_sentence(change: Change, full: Wald, clean: Wald, digits: int) -> st
 
 def _check_sentence(check: Check, has_outliers: bool) -> str:
     full, clean = check.with_outliers, check.without_outliers
-    rejection = check.rejection[0].upper() + check.rejection[1:]
+    rejection = capitalised(check.rejection)
     if not has_outliers:
         return f"{rejection} ({check.name}: {number(full, 3)})." * bool(abs(full) > check.critical)
     when = {

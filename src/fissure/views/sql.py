@@ -1,7 +1,8 @@
 """A tree as one SQL expression."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from fissure.assess.outcomes import target_class
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
@@ -46,7 +47,7 @@ def _result(
     if output == "node":
         return lambda node: str(node.id)
     classes = tree.classes or ()
-    position = _position(classes, target) if output == "probability" else None
+    position = _position(tree, target) if output == "probability" else None
     # The branches of a CASE must have one type.
     as_text = any(isinstance(label, str) for label in classes)
     labels = [dialect.literal(str(label) if as_text else label) for label in classes]
@@ -72,11 +73,7 @@ def _result(
     return from_fit
 
 
-def _position(classes: Sequence[Label], target: Label | None) -> int:
-    if not classes:
+def _position(tree: TreeRecord, target: Label | None) -> int:
+    if not tree.classes:
         raise OptionError("This tree's response has no classes. Set output to 'prediction'.")
-    if target is None and len(classes) == 2:
-        return 1
-    names = [str(label) for label in classes]
-    check_choice("target", None if target is None else str(target), names)
-    return names.index(str(target))
+    return tree.classes.index(target_class(tree, target))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from fissure.runtime.options import check_choice
+from fissure.runtime.options import as_list, check_choice
 from fissure.tree.estimates import Estimate, node_estimates
 from fissure.tree.records import Node, TreeRecord
 from fissure.views.conditions import Wording
@@ -106,10 +106,9 @@ def coefficient_panels(tree: TreeRecord, tips: Sequence[Node]) -> Panels | None:
 
 def _chosen(tree: TreeRecord, terms: dict[str, Term], names: Sequence[str] | None) -> list[Term]:
     if names is not None:
-        names = [names] if isinstance(names, str) else names
-        for name in names or [None]:  # type: ignore[list-item]
+        for name in as_list(names) or [None]:
             check_choice("A term", name, terms)
-        return [terms[name] for name in names]
+        return [terms[name] for name in as_list(names)]
     if tree.target is not None and len(terms) == 2:
         return list(terms.values())[1:]  # the other class's share is the rest
     kept = sorted(terms.values(), key=lambda term: -term.variation)[:_MOST_TERMS]

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from fissure.errors import OptionError
 from fissure.forward.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.options import as_list
 from fissure.views.plots.regressor import spread_sample
 from fissure.views.plots.steps import End, set_limits, settled, some_steps, step_axis
 from fissure.views.plots.style import BLUE, MUTED, RED, SLATE, Key
@@ -40,8 +41,7 @@ def followed_rows(
     Extremes of leverage count too: in a very large search, only if `with_leverage` asks.
     """
     trace, labels = record.trace, record.source.labels
-    is_one = isinstance(highlight, str) or not isinstance(highlight, Iterable)
-    wanted = [highlight] if is_one else list(highlight)
+    wanted = as_list(highlight)
     for label in wanted:
         if not (isinstance(label, Hashable) and label in labels):
             raise OptionError(f"highlight holds {label!r}, which labels no row that was searched.")

@@ -15,7 +15,7 @@ from fissure.forward.boxplot import bivariate_boxplot
 from fissure.forward.records import Source
 from fissure.forward.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.options import check_choice
+from fissure.runtime.options import as_list, check_choice
 from fissure.views.formats import count
 from fissure.views.plots.frames import (
     Frame,
@@ -73,7 +73,7 @@ def _chosen(source: Source, names: Sequence[str] | None) -> tuple[dict[str, Floa
         if len(names) < len(table):
             note = f"The first {len(names)} of {len(table)} columns are drawn."
     else:
-        names = [names] if isinstance(names, str) else list(names)
+        names = as_list(names)
         if not 1 <= len(names) <= 2 * _MOST_COLUMNS:
             raise OptionError(f"columns has {len(names)} names. Give 1 to {2 * _MOST_COLUMNS}.")
     for name in names:

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from fissure.errors import OptionError
 from fissure.forward.trace import SearchRecord, Trace
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.options import check_choice
-from fissure.views.formats import count, counted
+from fissure.runtime.options import as_list, check_choice
+from fissure.views.formats import capitalised, count, counted
 from fissure.views.plots.envelopes import draw_statistic, shade_outliers
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.row_curves import draw_row_curves, followed_rows
@@ -45,11 +45,6 @@ LINK_BOUND, T_BOUND = 1.96, 2.576
 def words(name: str) -> str:
     """Return a monitored quantity's name as a reader would say it."""
     return _WORDS.get(name, name.replace("min_", "minimum ").replace("_", " "))
-
-
-def capitalised(text: str) -> str:
-    """Return text with its first letter in upper case, and the rest as they are."""
-    return text[:1].upper() + text[1:]
 
 
 def has_kind(trace: Trace, kind: str) -> bool:
@@ -178,7 +173,7 @@ def chosen_terms(names: Sequence[str], terms: Sequence[str] | None) -> tuple[lis
         terms = names[:_MOST_TERMS]
         if len(terms) < len(names):
             note = f". The first {len(terms)} of {len(names)} terms are drawn"
-    terms = [terms] if isinstance(terms, str) else list(terms)
+    terms = as_list(terms)
     if not terms:
         raise OptionError("terms is empty. Name at least one, or leave the option out.")
     for term in terms:

@@ -9,6 +9,7 @@ from matplotlib.colors import to_hex, to_rgb
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
 
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.views.plots.lettering import LEADING, wrap
@@ -143,10 +144,5 @@ def spread_out(wanted: Floats, sizes: Floats) -> Floats:
     Taking away the room of the items before each one makes this an isotonic regression.
     """
     before = np.cumsum(sizes) - sizes / 2
-    pools: list[list[float]] = []
-    for value in wanted - before:
-        pools.append([value])
-        while len(pools) > 1 and np.mean(pools[-2]) > np.mean(pools[-1]):
-            pools[-2:] = [pools[-2] + pools[-1]]
-    fitted = [np.mean(pool) for pool in pools for _ in pool]
+    fitted = isotonic_regression(wanted - before).x if len(wanted) else wanted
     return np.clip(fitted, 0, max(1 - sizes.sum(), 0)) + before

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.tree.records import Node, Training, TreeRecord
 from fissure.views.plots.forest import coefficient_panels, forest_plot
 from fissure.views.plots.heat_map import heat_map
@@ -138,9 +138,7 @@ def _merges(
 
 
 def _named(tree: TreeRecord, ids: Iterable[int] | int | None) -> list[Node]:
-    if ids is None:
-        return []
-    return [tree.node(id) for id in (ids if isinstance(ids, Iterable) else [ids])]
+    return list(map(tree.node, as_list(ids)))
 
 
 KINDS: dict[str, Callable[..., Figure]] = {

@@ -136,7 +136,7 @@ class Sheet:
             self.text(x, top + (at + 0.5) * label.size * LEADING, line, align, **font)
         return top + label.height
 
-    def write_upwards(self, label: Label, left: float, y: float, align: Align = "center") -> None:
+    def write_upwards(self, label: Label, left: float, y: float) -> None:
         """Write a label turned to read from below, as a vertical axis's title is."""
         font: dict[str, Any] = {
             "size": label.size,
@@ -145,7 +145,7 @@ class Sheet:
         }
         for at, line in enumerate(label.lines):
             x = left + ((at + 0.5) * LEADING + _BASELINE) * label.size
-            self._add(Text(x, y, line, ha=align, rotation=90, **font))
+            self._add(Text(x, y, line, ha="center", rotation=90, **font))
 
     def box(
         self, box: Box, fill: Any = "none", edge: str = "none", radius: float = 0, **look: Any

@@ -17,7 +17,7 @@ if __name__ == "__main__":
         example_table(8, seed=1).to_csv(folder / "rows.csv", index=False)
         expected = {}
         for name in NAMES:
-            example_tree(name).save(folder / f"{name}.json")
+            example_tree(name).save(folder / f"{name}.json", baseline=True)
             found = predictions(example_tree(name), fs.read(folder / "rows.csv"))
             expected[name] = {kind: values.ravel().tolist() for kind, values in found.items()}
         (folder / "predictions.json").write_text(json.dumps(expected) + "\n")

@@ -43,8 +43,8 @@ def validator():
     return jsonschema.Draft202012Validator(json.loads(SCHEMA.read_text()))
 
 
-def document_of(name, path):
-    example_tree(name).save(path)
+def document_of(name, path, **options):
+    example_tree(name).save(path, **options)
     return json.loads(path.read_text(), parse_constant=pytest.fail)
 
 
@@ -65,14 +65,14 @@ def test_the_published_schema_is_current():
 @pytest.mark.parametrize("name", NAMES)
 def test_a_loaded_tree_is_the_same_bit_for_bit(name, path, validator):
     tree = example_tree(name)
-    validator.validate(document_of(name, path))
+    validator.validate(document_of(name, path, baseline=True))
     loaded, first = fs.load(path), path.read_bytes()
     assert len(tree.nodes) > 1
     assert type(loaded) is type(tree)
     assert (str(loaded), loaded.to_dict()) == (str(tree), tree.to_dict())
     np.testing.assert_equal(predictions(loaded, NEW_ROWS), predictions(tree, NEW_ROWS))
     pd.testing.assert_frame_equal(loaded.summary(), tree.summary(), check_exact=True)
-    pickle.loads(pickle.dumps(loaded)).save(path)
+    pickle.loads(pickle.dumps(loaded)).save(path, baseline=True)
     assert path.read_bytes() == first
 
 
@@ -105,13 +105,24 @@ def test_the_file_does_not_grow_with_the_rows_or_hold_their_values(path):
     assert sizes[1] < 1.1 * sizes[0]
 
 
-@pytest.mark.parametrize("name", sorted(set(MODEL_FORMULAS) - {"cox"}))
-def test_no_model_but_cox_stores_a_measured_value(name, path):
+@pytest.mark.parametrize("name", MODEL_FORMULAS)
+def test_no_model_stores_a_measured_value(name, path):
     def numbers(document):
         return {box[key] for box, key in places(document) if isinstance(box[key], float)}
 
     measured = example_table()[["amount", "x", "dose", "time", "share"]].to_numpy().ravel()
     assert not numbers(document_of(name, path)) & set(measured)
+
+
+def test_a_cox_tree_keeps_its_baseline_only_if_asked(path):
+    rows = example_table().assign(arm=lambda rows: np.where(rows["x"] > 0, "new", "old"))
+    tree = fs.model_tree("Surv(time, event) ~ arm | z", rows, model="cox")
+    tree.save(path)
+    loaded = fs.load(path)
+    np.testing.assert_equal(loaded.predict(rows), tree.predict(rows))
+    assert loaded.plot()
+    with pytest.raises(fs.OptionError, match="baseline=True"):
+        loaded.predict(rows, kind="survival", at=[1])
 
 
 def test_a_leaf_that_was_never_asked_an_item_loads(path):

@@ -124,7 +124,7 @@ def test_a_fan_has_a_named_curve_for_each_power():
     assert "λ = −0.5" in assert_legible(figure)
     for line, power in zip(figure.axes[0].lines, fan.curves, strict=False):
         np.testing.assert_array_equal(line.get_ydata(), fan.curves[power])
-    bold = [label.get_text() for label in figure.axes[0].texts if label.get_weight() == 700]
+    bold = [label.get_text() for label in figure.axes[0].texts if label.get_weight() == "bold"]
     assert bold == ["λ = 0"]
     many = fs.fan_search("cycles ~ len + amp + load", read("wool"), lambdas=np.arange(-15, 16) / 10)
     assert "more curves" in assert_legible(many.plot())

@@ -199,11 +199,17 @@ class Tree(Result):
 
         return tree_pmml(self.record)
 
-    def save(self, path: FilePath) -> None:
-        """Write the tree as JSON, without any training row. `fs.load` reads it back."""
+    def save(self, path: FilePath, *, baseline: bool = False) -> None:
+        """Write the tree as JSON, without any training row. `fs.load` reads it back.
+
+        Args:
+            path: The file to write.
+            baseline: Keep a Cox tree's baseline hazards. Predicting survival needs them, and their
+                steps give away single rows' event times and risk scores.
+        """
         from fissure.storage.model_file import save_tree
 
-        save_tree(self.record, path)
+        save_tree(self.record, path, baseline=baseline)
 
     def plot(self, kind: str = "tree", **options: Any) -> Figure:
         """Return a picture of the tree. The manual's gallery lists the kinds and their options."""

@@ -82,10 +82,13 @@ class Keep:
 
     Attributes:
         save: Also save the tree in this JSON file, for predict, export and show.
+        baseline: Save a Cox tree with its baseline hazards, which survival curves need. They give
+            away single rows' event times and risk scores.
         no_rows: Leave out of the report whatever shows an individual row.
     """
 
     save: str | None = None
+    baseline: bool = False
     no_rows: bool = False
 
 
@@ -291,6 +294,6 @@ def _finish(
     tables = shown_tables(tree, checks.show, checks.target)
     results = checks.results(tree, data, run)
     if keep.save is not None:
-        tree.save(keep.save)
+        tree.save(keep.save, baseline=keep.baseline)
     for_report = {"rows": not keep.no_rows, "checks": results.values(), "target": checks.target}
     output.write(tree, extras | tables | results, **for_report)

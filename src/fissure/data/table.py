@@ -85,7 +85,12 @@ def _from_other_library(data: Any) -> pd.DataFrame:
             f"The data are of type {type(data).__name__}, which has no column names. Pass a file's "
             "path, a pandas, polars or pyarrow table, or a dict of columns."
         )
-    return table.to_pandas()
+    ordered = {  # which polars before version 2 does not tell pandas
+        name: pd.CategoricalDtype(kind.categories, ordered=True)
+        for name, kind in table.schema.items()
+        if isinstance(kind, nw.Enum)
+    }
+    return table.to_pandas().astype(ordered)
 
 
 def require_columns(available: Iterable[str], names: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from fissure.data.design import INTERCEPT
-from fissure.errors import FormulaError
+from fissure.errors import FormulaError, OptionError
 from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
 from fissure.models.least_squares import linear_predictor
 from fissure.models.regression import responses, search
@@ -38,6 +38,9 @@ class Cox(Screening):
         skips_first: Whether the design begins with an intercept, which has no coefficient.
         event_code: The value that marks an event, which the data set.
     """
+
+    # Each step of a baseline gives away the time and the risk score of the row that made it.
+    revealing_extras: ClassVar = ("times", "cumulative_hazard", "origin")
 
     ties: str = "efron"
     regressors: tuple[str, ...] = ()
@@ -134,10 +137,15 @@ class Cox(Screening):
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta = linear_predictor(self.columns(data), fit.coefficients) + data.offset
-        times, hazards = fit.extras["times"], fit.extras["cumulative_hazard"]
         with np.errstate(all="ignore"):
             if kind in ("link", "risk"):
                 return eta if kind == "link" else np.exp(eta)
+            if "times" not in fit.extras:
+                raise OptionError(
+                    f"Predicting {kind!r} needs the baseline hazard, which this tree was saved "
+                    "without because it tells of single rows. Save it with baseline=True."
+                )
+            times, hazards = fit.extras["times"], fit.extras["cumulative_hazard"]
             shifts = (eta - fit.extras["origin"])[:, np.newaxis]
             if kind in ("median", "quantile"):
                 shares = responses.asked_probabilities(np.array(0.5) if kind == "median" else at)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from fissure.runtime.files import FilePath, atomic_write
 from fissure.storage.consistency import check_tree
 from fissure.storage.parts import ModelFile
 from fissure.storage.values import stored, untagged
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import Node, TreeRecord
 
 FORMAT = "fissure-tree"
 FORMAT_VERSION = 1
@@ -24,9 +25,9 @@ FORMAT_VERSION = 1
 _FIX = "Restore it from a copy, or fit and save the tree again."
 
 
-def save_tree(tree: TreeRecord, path: FilePath) -> None:
+def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> None:
     """Write a tree. A file that is already there is replaced whole or not at all."""
-    content = stored(tree)
+    content = stored(tree if baseline else _without_revealing_extras(tree))
     document = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -38,6 +39,17 @@ def save_tree(tree: TreeRecord, path: FilePath) -> None:
     limits.MODEL_FILE_BYTES.check(len(text), "The model file")
     with atomic_write(path) as stream:
         stream.write(text.encode("ascii"))
+
+
+def _without_revealing_extras(tree: TreeRecord) -> TreeRecord:
+    names = getattr(tree.specification and tree.specification.model, "revealing_extras", ())
+
+    def cleared(node: Node) -> Node:
+        assert node.fit is not None
+        extras = {name: values for name, values in node.fit.extras.items() if name not in names}
+        return replace(node, fit=replace(node.fit, extras=extras))
+
+    return replace(tree, nodes=tuple(map(cleared, tree.nodes))) if names else tree
 
 
 def load_tree(path: FilePath) -> TreeRecord:

@@ -134,7 +134,7 @@ def forest_plot(
     top = sheet.key(_key(level), top, width) + 6
     titles = [Label.of(term.name, plot_width, bold=True, most_lines=5) for term in chosen]
     top += max(title.height for title in titles) + 3
-    sheet.text(size_right, top - 8, "n", "right", weight=700)
+    sheet.text(size_right, top - 8, "n", "right", weight="bold")
     for title, left in zip(titles, lefts, strict=True):
         sheet.write(title, left + plot_width / 2, top - 3 - title.height, "center")
     scales = [term.scale(int(plot_width // 36)) for term in chosen]
@@ -142,7 +142,7 @@ def forest_plot(
         row = Box(MARGIN - 4, top, width - 2 * MARGIN + 8, max(rule.height + 6, 20))
         with sheet.group(f"node-{node.id}"):
             sheet.box(row, "white" if at % 2 else WASH)
-            sheet.text(MARGIN, row.middle, str(node.id), weight=700)
+            sheet.text(MARGIN, row.middle, str(node.id), weight="bold")
             sheet.write(rule, rule_left, row.middle - rule.height / 2)
             sheet.text(size_right, row.middle, count(node.n), "right", color=MUTED)
             for term, scale, left in zip(chosen, scales, lefts, strict=True):

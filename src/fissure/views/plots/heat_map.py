@@ -46,7 +46,9 @@ def heat_map(tree: TreeRecord, nodes: Sequence[Node], most_nodes: int) -> Figure
         band = shown[first : first + _NODES_IN_A_BAND]
         for at, node in enumerate(band):
             centre = left + (at + 0.5) * cell
-            sheet.text(centre, top + 14, f"Node {node.id}", "center", size=SMALL_SIZE, weight=700)
+            sheet.text(
+                centre, top + 14, f"Node {node.id}", "center", size=SMALL_SIZE, weight="bold"
+            )
             sheet.text(
                 centre, top + 24, f"n = {count(node.n)}", "center", size=TICK_SIZE, color=MUTED
             )

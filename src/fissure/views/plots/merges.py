@@ -60,7 +60,7 @@ def merges_plot(tree: TreeRecord, trace: MergeTrace) -> Figure:
     top = sheet.heading(f"How {trace.variable.name} was grouped", _subtitle(tree, trace), width)
     title = Label.of(scale.title, _STRIP_WIDTH, size=TICK_SIZE, colour=MUTED, most_lines=2)
     top = sheet.key(key, top, width) + 30
-    sheet.text(size_right, top - 8, "n", "right", weight=700)
+    sheet.text(size_right, top - 8, "n", "right", weight="bold")
     middles = np.empty(len(categories))
     middles[order] = top + np.cumsum(heights[order]) - heights[order] / 2
     bottom = top + heights.sum()
@@ -70,7 +70,7 @@ def merges_plot(tree: TreeRecord, trace: MergeTrace) -> Figure:
         first = (middles - heights / 2)[members].min()
         band = Box(MARGIN - 4, first + 1, width - 2 * MARGIN + 8, heights[members].sum() - 2)
         sheet.box(band, WASH, radius=3)
-        sheet.text(flow_right + 5, middles[members].mean(), f"group {number}", weight=700)
+        sheet.text(flow_right + 5, middles[members].mean(), f"group {number}", weight="bold")
     for category, name, size, y in zip(categories, names, sizes, middles, strict=True):
         sheet.write(name, MARGIN, y - name.height / 2)
         sheet.text(size_right, y, size, "right", color=MUTED)

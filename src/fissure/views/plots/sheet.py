@@ -131,7 +131,11 @@ class Sheet:
 
     def write(self, label: Label, x: float, top: float, align: Align = "left") -> float:
         """Write a label downwards from `top`, and return its bottom."""
-        font = {"size": label.size, "color": label.colour, "weight": 700 if label.bold else 400}
+        font = {
+            "size": label.size,
+            "color": label.colour,
+            "weight": "bold" if label.bold else "normal",
+        }
         for at, line in enumerate(label.lines):
             self.text(x, top + (at + 0.5) * label.size * LEADING, line, align, **font)
         return top + label.height

@@ -126,7 +126,7 @@ def label_ends(axes: Axes, ends: Sequence[End], height: float, width: float = 96
             va="center",
             size=SMALL_SIZE,
             color=_readable(end.colour),
-            weight=700 if end.bold else 400,
+            weight="bold" if end.bold else "normal",
             gid=end.gid,
             arrowprops={"arrowstyle": "-", "color": FAINT, "lw": 0.6, **_LEADER},
         )

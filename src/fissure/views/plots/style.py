@@ -137,7 +137,11 @@ def heading(title: str, subtitle: str, width: float) -> list[tuple[str, float, d
     """Return a heading's lines, each with the distance of its top from the first, and its font."""
     lines, top = [], 0.0
     for text, size, bold in ((title, TITLE_SIZE, True), (subtitle, TEXT_SIZE, False)):
-        font = {"size": size, "weight": 700 if bold else 400, "color": INK if bold else MUTED}
+        font = {
+            "size": size,
+            "weight": "bold" if bold else "normal",
+            "color": INK if bold else MUTED,
+        }
         for line in wrap(text, width, size, bold=bold, most_lines=4) if text else ():
             lines.append((line, top, font))
             top += size * LEADING + bold * 2

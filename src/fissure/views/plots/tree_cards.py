@@ -42,7 +42,7 @@ def _badge_width(node: Node) -> float:
 def _draw_badge(sheet: Sheet, node: Node, left: float, middle: float, fill: str) -> None:
     box = Box(left, middle - BADGE_HEIGHT / 2, _badge_width(node), BADGE_HEIGHT)
     sheet.box(box, fill, radius=BADGE_HEIGHT / 2)
-    sheet.text(box.centre, middle, str(node.id), "center", size=6.5, weight=700, color="white")
+    sheet.text(box.centre, middle, str(node.id), "center", size=6.5, weight="bold", color="white")
 
 
 class SplitCard:

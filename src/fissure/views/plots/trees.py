@@ -50,9 +50,10 @@ def default_panels(
     if spec.model.takes_regressors and spec.model.prediction_kinds:
         axis = Regressor(tree, training, tips, regressor)
         if _can_draw(axis, tips):
-            if "survival" in spec.model.prediction_kinds:
-                return survival_panels(tree, axis, tips)
-            with suppress(OptionError):  # a custom model need not say how to predict
+            # A custom model need not say how to predict, and a saved Cox tree may lack baselines.
+            with suppress(OptionError):
+                if "survival" in spec.model.prediction_kinds:
+                    return survival_panels(tree, axis, tips)
                 return regression_panels(tree, axis, tips, rows=rows)
     return coefficient_panels(tree, tips)
 

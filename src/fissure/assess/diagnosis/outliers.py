@@ -16,6 +16,7 @@ from fissure.firm.request import Request, grow_tree
 from fissure.forward import linear
 from fissure.forward.options import SearchOptions
 from fissure.forward.records import Setup
+from fissure.forward.subsets import row_pool
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.glm import GLM
 from fissure.models.least_squares import least_squares, linear_predictor
@@ -26,6 +27,7 @@ from fissure.tree.records import TreeRecord
 _FEWEST_SPARE_ROWS = 8  # beyond twice the coefficients, for a leaf to be searched
 _FARTHEST_TRIED = 3  # the largest residual may owe its size to leverage
 _CORE, _SUBSETS, _MOST_REFITS = 0.6, 200, 20
+_POOL_ROWS = 500  # a sample of so many gives as good a core
 _SWAYING = 0.5  # a row's shift of the coefficients, as a squared length in standard errors
 _FEWEST_TO_DESCRIBE = 4
 _DESCRIBING = FirmOptions(alpha_split=0.01, alpha_merge=0.001, max_depth=2, min_child_size=5)
@@ -125,9 +127,12 @@ def _core(model: GLM, data: ModelData, seed: int) -> Bools:
         return residuals.pearson**2 * (leverages + 1 / len(data)) < _SWAYING
     from fissure.forward.glm import search_glm
 
+    n_columns, core = data.X.shape[1], np.zeros(len(data), dtype=bool)
+    pool = row_pool(data.X, np.random.default_rng(seed), _POOL_ROWS)
     setup = Setup(options=SearchOptions(n_subsets=_SUBSETS), seed=seed)
-    path = search_glm(model, data, model.regressors, setup).path
-    return path.inside(max(path.first, math.ceil(_CORE * (len(data) + data.X.shape[1]))))
+    path = search_glm(model, data.take(pool), model.regressors, setup).path
+    core[pool] = path.inside(max(path.first, math.ceil(_CORE * (len(pool) + n_columns))))
+    return core
 
 
 def describe_outliers(problem: Problem, account: Account) -> TreeRecord | None:

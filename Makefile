@@ -3,9 +3,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-# The kernels are threaded themselves, and the matrices are too small for a threaded BLAS to help.
-export OPENBLAS_NUM_THREADS ?= 1
-
 .PHONY: demo test lowest lint docs benchmark gallery
 
 demo: .venv/.installed

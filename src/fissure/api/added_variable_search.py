@@ -10,12 +10,14 @@ from fissure.forward.added_variable import (
     search_added_variables,
     tested_columns,
 )
+from fissure.runtime.blas import one_blas_thread
 
 
 class AddedVariableSearch(SearchPanel[AddedVariablePanel]):
     """A curve of t statistics for each term. `added_variable_search` returns one."""
 
 
+@one_blas_thread()
 def added_variable_search(
     formula: str,
     data: Any,

@@ -19,6 +19,7 @@ from fissure.forward.clusters import ClusterRecord, default_min_size, find_group
 from fissure.forward.multivariate_clumps import spread_out
 from fissure.forward.random_starts import search_from_many
 from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import as_list, check_number
 from fissure.views.cluster_text import cluster_dict, cluster_table, cluster_text
 
@@ -91,6 +92,7 @@ class ClusterSearch(Result):
         return cluster_text(self.record)
 
 
+@one_blas_thread()
 def cluster_search(
     formula: str,
     data: Any,

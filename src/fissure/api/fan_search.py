@@ -13,6 +13,7 @@ from fissure.data.types import Types
 from fissure.errors import OptionError
 from fissure.forward.fan import FanPanel, search_fan
 from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.views.search_tables import sorted_labels
 
@@ -51,6 +52,7 @@ class FanSearch(SearchPanel[FanPanel]):
         }
 
 
+@one_blas_thread()
 def fan_search(
     formula: str,
     data: Any,

@@ -8,8 +8,10 @@ from fissure.data.types import Types
 from fissure.forward.linear import search_linear
 from fissure.forward.trace import SearchRecord, Trace
 from fissure.models.linear import Linear
+from fissure.runtime.blas import one_blas_thread
 
 
+@one_blas_thread()
 def forward_search(
     formula: str,
     data: Any,

@@ -15,6 +15,7 @@ from fissure.data.types import Types
 from fissure.errors import FormulaError
 from fissure.forward.multivariate_fan import TransformationRecord, search_powers
 from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import check_choice
 from fissure.views import transformation_text as views
 
@@ -89,6 +90,7 @@ class MultivariateFanSearch(Result):
         return views.transformation_text(self.record)
 
 
+@one_blas_thread()
 def multivariate_fan_search(
     formula: str,
     data: Any,

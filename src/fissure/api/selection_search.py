@@ -10,6 +10,7 @@ from fissure.api.search_panel import SearchPanel
 from fissure.data.types import Types
 from fissure.forward.selection import SelectionPanel, search_models, term_names
 from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.views.search_tables import sorted_labels
 
@@ -38,6 +39,7 @@ class SelectionSearch(SearchPanel[SelectionPanel]):
         return {**super().to_dict(), "best_formula": self.best_formula, "outliers": outliers}
 
 
+@one_blas_thread()
 def selection_search(
     formula: str,
     data: Any,

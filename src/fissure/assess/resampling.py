@@ -11,6 +11,7 @@ from fissure.data.sample import read_weights
 from fissure.data.table import require_columns
 from fissure.errors import DataError
 from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_count
 from fissure.tree.records import TreeRecord
@@ -67,6 +68,7 @@ class Cases:
         return rows if self._weights is None else rows.assign(**{self._weights: part[part > 0]})
 
 
+@one_blas_thread()
 def run_jobs(
     job: Callable[[Item], Result], items: Sequence[Item], description: str, n_threads: int | None
 ) -> list[Result]:

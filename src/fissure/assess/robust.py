@@ -15,11 +15,13 @@ from fissure.errors import OptionError
 from fissure.mob.request import Request, grow_tree
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Bools
+from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import Training, TreeRecord
 
 OUTLIER_LEVEL = 0.01  # the chance that a clean table loses any row
 
 
+@one_blas_thread()
 def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
     """Alternate between growing the tree and searching its leaves, as a diagnosis does."""
     require_regression(request.model, "robust=True")

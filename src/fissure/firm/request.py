@@ -35,6 +35,7 @@ from fissure.firm.survey import (
     select_rows,
     survey_parts,
 )
+from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
 from fissure.tree.records import Target, Training, TreeRecord, whole_if_possible
 
@@ -204,6 +205,7 @@ def _predictor_names(
     return names, notes
 
 
+@one_blas_thread()
 def _grown(request: Request, plan: Plan, parts: Source) -> TreeRecord:
     survey = survey_parts(plan, parts)
     options = _in_cases(request.options, survey.moments.size)

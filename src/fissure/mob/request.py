@@ -21,6 +21,7 @@ from fissure.mob.rows import root_rows
 from fissure.models.base import NodeModel
 from fissure.models.inputs import Prepared, Specification, offset_columns, prepare
 from fissure.runtime.arrays import Bools
+from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import Training, TreeRecord
 
 
@@ -54,6 +55,7 @@ class _Planted:
     used: Bools
 
 
+@one_blas_thread()
 def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
     """Grow and prune a tree."""
     start = _plant(request, frame)

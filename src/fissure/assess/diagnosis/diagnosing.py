@@ -22,6 +22,7 @@ from fissure.mob.request import Request, partitioning_names
 from fissure.models.inputs import offset_columns, prepare
 from fissure.models.linear import Linear
 from fissure.runtime.arrays import Bools
+from fissure.runtime.blas import one_blas_thread
 
 # Shares of alpha. The tenth that is left covers the tests' approximations.
 _SCALE, _CURVES, _SUBGROUPS, _OUTLIERS = 0.2, 0.2, 0.3, 0.2
@@ -40,6 +41,7 @@ class Diagnosed:
     used: Bools  # which rows of the table the problem holds
 
 
+@one_blas_thread()
 def diagnose_table(request: Request, frame: pd.DataFrame) -> Diagnosed:
     """Diagnose a model. The request's alpha is the chance of any false finding."""
     problem, used, sample = _problem(request, frame)

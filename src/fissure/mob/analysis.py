@@ -164,9 +164,9 @@ class _Analysis:
 
     def _attempt(self, index: int, verdict: Verdict) -> Decision:
         column, tested = self.problem.columns[index], self.scores.names
-        division = self.search.best(column, self.bud.variables[index], self.scores.values)
-        if division:
-            self.bud.scores.clear()  # to make room for the children; a runner-up is rarely needed
+        self.bud.scores.clear()  # to make room; only many levels or a runner-up need them again
+        division = self.search.best(column, self.bud.variables[index], lambda: self.scores.values)
+        self.bud.scores.clear()
         children = self._fit_children(division) if division else None
         if division is None or children is None:
             return Decision(stop_reason="no_admissible_split")

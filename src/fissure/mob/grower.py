@@ -14,6 +14,7 @@ from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Arranged, NodeRows, arrange, divide, places_of
 from fissure.mob.scores import standardized_scores
 from fissure.models.base import Fit
+from fissure.runtime.allowance import lending
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 from fissure.tree.records import Node, whole_if_possible
@@ -114,7 +115,8 @@ def _develop_level(
 
 
 def _develop(problem: Problem, bud: Bud, n_threads: int) -> _Outcome:
-    decision = decide(problem, bud, n_threads)
+    with lending(n_threads):
+        decision = decide(problem, bud, n_threads)
     node = Node(
         id=0,
         parent=None,

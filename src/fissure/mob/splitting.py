@@ -1,6 +1,7 @@
 """Find the split of one variable that leaves the smallest sum of objectives."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +15,8 @@ from fissure.mob.statistics import cell_sums
 from fissure.models.base import Choice, Fit, NodeModel, first_best
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import Group
+
+LazyScores = Callable[[], Floats]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,7 +40,7 @@ class SplitSearch:
     n_failed: int = 0  # candidates that could not be fitted
     approximated: list[str] = field(default_factory=list)  # variables with too many levels
 
-    def best(self, column: Column, variable: Arranged, scores: Floats) -> Division | None:
+    def best(self, column: Column, variable: Arranged, scores: LazyScores) -> Division | None:
         """Return the best admissible split of a variable, if it has one."""
         if isinstance(variable, Sorted):
             return self._threshold(column, variable)
@@ -93,7 +96,7 @@ class SplitSearch:
         middle = around[0] / 2 + around[1] / 2
         return middle if self.options.threshold == "center" and middle < around[1] else around[0]
 
-    def _grouping(self, column: Column, variable: Coded, scores: Floats) -> Division | None:
+    def _grouping(self, column: Column, variable: Coded, scores: LazyScores) -> Division | None:
         """Group the levels of a nominal variable, of which missing is the last."""
         codes, present = renumber(variable.codes)
         levels = (*column.variable.levels, None)
@@ -110,7 +113,9 @@ class SplitSearch:
         groups = tuple(tuple(labels[code] for code in side) for side in sides)
         return Division(children=_sides(left.take(codes)), groups=groups)
 
-    def _best_grouping(self, name: str, codes: Ints, n_levels: int, scores: Floats) -> Bools | None:
+    def _best_grouping(
+        self, name: str, codes: Ints, n_levels: int, scores: LazyScores
+    ) -> Bools | None:
         search = self.model.grouping_search(self.rows.data, self.fit, codes, n_levels)
         levels = groupings.Levels(
             sizes=np.bincount(codes, self.rows.masses).astype(np.float64),
@@ -120,7 +125,7 @@ class SplitSearch:
         if n_levels <= self.options.max_enumerated_levels:
             return groupings.best_of_all(levels)
         self.approximated.append(name)
-        sums = cell_sums(scores, codes, n_levels)
+        sums = cell_sums(scores(), codes, n_levels)
         starts = self._best_along(groupings.promising_orders(levels.sizes, sums), codes)
         # One large level in the middle can leave those orders no admissible cut.
         starts = starts or self._best_along([groupings.ranks_of(levels.sizes)], codes)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from fissure.models.regression.bounds import Guarantee, Local
 from fissure.models.regression.newton import Expansion, minimise, newton_step
 from fissure.models.regression.search import Optimum
 from fissure.models.regression.terms import Basis, Terms, chunks, spans
+from fissure.runtime.allowance import borrowed_map
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
@@ -235,18 +237,24 @@ class _Problem:
         self, point: Floats, terms: Callable[[ModelData, Floats], Terms] | None = None
     ) -> Expansion:
         """Return the loss and its derivatives, by default from the model's own `terms`."""
-        loss, gradient, hessian = 0.0, np.zeros(len(point)), np.zeros((len(point), len(point)))
-        for part, designs in self._parts():
-            predictors = self._predictors(designs, point)
-            losses, slopes, curvatures = (terms or self._model.terms)(part, predictors)
-            loss += float(losses.sum())
+        rows = enumerate(chunks(0, len(self._data)))
+        parts = borrowed_map(partial(self._expand_chunk, point, terms or self._model.terms), rows)
+        return parts[0] if len(parts) == 1 else Expansion(*map(sum, zip(*parts, strict=True)))
+
+    def _expand_chunk(
+        self, point: Floats, terms: Callable[[ModelData, Floats], Terms], chunk: tuple[int, slice]
+    ) -> Expansion:
+        part, designs = self._kept[chunk[0]] if self._kept else self._part(chunk[1])
+        gradient, hessian = np.empty(len(point)), np.empty((len(point), len(point)))
+        with np.errstate(all="ignore"):  # which a thread does not inherit
+            losses, slopes, curvatures = terms(part, self._predictors(designs, point))
             for a, (Z, place) in enumerate(zip(designs, self._places, strict=True)):
-                gradient[place] += Z @ slopes[a]
+                gradient[place] = Z @ slopes[a]
                 for b, other in enumerate(self._places[: a + 1]):
-                    hessian[place, other] += Z @ (designs[b] * curvatures[a, b]).T
+                    hessian[place, other] = Z @ (designs[b] * curvatures[a, b]).T
                     if b < a:
                         hessian[other, place] = hessian[place, other].T
-        return Expansion(loss, gradient, hessian)
+            return Expansion(float(losses.sum()), gradient, hessian)
 
     def largest_change(self, step: Floats) -> float:
         """Return the most that a step changes any predictor."""
@@ -266,8 +274,11 @@ class _Problem:
 
     def _parts(self) -> Iterable[tuple[ModelData, list[Floats]]]:
         """Return each chunk of rows with its whitened designs."""
-        parts = (self._data.take(rows) for rows in chunks(0, len(self._data)))
-        return self._kept or ((part, _whitened(self._model, part, self._bases)) for part in parts)
+        return self._kept or map(self._part, chunks(0, len(self._data)))
+
+    def _part(self, rows: slice) -> tuple[ModelData, list[Floats]]:
+        part = self._data.take(rows)
+        return part, _whitened(self._model, part, self._bases)
 
     def _predictors(self, designs: Sequence[Floats], point: Floats) -> Floats:
         return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])

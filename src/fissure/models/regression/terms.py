@@ -13,7 +13,7 @@ from fissure.errors import FitError
 from fissure.models.least_squares import solve_triangle, triangular_factor
 from fissure.runtime.arrays import Floats
 
-CHUNK_ROWS = 8192  # the temporaries of so many rows stay in the cache
+CHUNK_ROWS = 32_768  # the temporaries of so many rows stay in the cache
 _ALIASING_TOLERANCE = 1e-11  # as in R's glm
 
 

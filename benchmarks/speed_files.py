@@ -10,7 +10,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 import fissure as fs
-from benchmarks.harness import Comparison, best_time, markdown_table
+from benchmarks.harness import Comparison, best_time
 from fissure.api.scoring import write_scores
 
 N_ROWS = 1_000_000  # which makes 100 MB
@@ -89,11 +89,3 @@ def comparisons() -> list[Comparison]:
                 Comparison(f"read, score and write {job}", streamed, "reading them", seconds, ""),
             ]
     return found
-
-
-if __name__ == "__main__":
-    rows = [
-        (c.job, f"{c.seconds:.3f}", c.other, f"{c.other_seconds:.3f}", f"{c.ratio:.2f}", c.target)
-        for c in comparisons()
-    ]
-    print(markdown_table(["job", "seconds", "beside", "seconds", "ratio", "target"], rows))

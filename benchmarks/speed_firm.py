@@ -1,6 +1,6 @@
 """Time FIRM trees with the default rules, beside PyPI CHAID and one LightGBM tree.
 
-Run `python -m benchmarks.speed_firm`.
+Run `python -m benchmarks firm`.
 """
 
 import tempfile
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import fissure as fs
-from benchmarks.harness import Comparison, best_time, markdown_table, run_peer
+from benchmarks.harness import Comparison, best_time, run_peer
 
 MILLION = 1_000_000
 
@@ -78,11 +78,3 @@ def comparisons() -> list[Comparison]:
         one, two = (_seconds(frame, 2, n_threads=n) for n in (1, 2))
         lines.append(Comparison(f"FIRM, {name}", two, "one thread", one, "seconds"))
     return lines
-
-
-if __name__ == "__main__":
-    rows = [
-        (c.job, f"{c.seconds:.3f}", c.other, f"{c.other_seconds:.3f}", f"{c.ratio:.1f}", c.target)
-        for c in comparisons()
-    ]
-    print(markdown_table(["job", "seconds", "beside", "seconds", "ratio", "target"], rows))

@@ -1,10 +1,9 @@
 """Time the forward search for linear regression beside the textbook loop, and measure its memory.
 
-Run `python -m benchmarks.speed_forward`.
+Run `python -m benchmarks forward`.
 """
 
 import json
-import sys
 
 import numpy as np
 import pandas as pd
@@ -79,11 +78,5 @@ def _measure_memory() -> dict[str, int]:
     return {"data": data, "peak": harness.resident_bytes(peak=True) - imports}
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["memory"]:
-        print(json.dumps(_measure_memory()))
-    else:
-        for line in comparisons():
-            print(f"{line.job}: {line.seconds:.4f} s; {line.other} {line.ratio:.1f}× {line.target}")
-        for job, data, peak in memory():
-            print(f"{job}: peak memory {peak / data:.1f}× the numeric data")
+if __name__ == "__main__":  # the fresh process that `memory` starts
+    print(json.dumps(_measure_memory()))

@@ -1,6 +1,6 @@
 """Time the multivariate and GLM searches beside textbook NumPy loops, and measure their memory.
 
-Run `python -m benchmarks.speed_forward_kinds`.
+Run `python -m benchmarks forward_kinds`.
 """
 
 import json
@@ -108,9 +108,5 @@ def measure_memory(kind: str, n_rows: int) -> dict[str, int]:
     return {"data": data.size * 8, "peak": harness.resident_bytes(peak=True) - before}
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(json.dumps(measure_memory(sys.argv[1], int(sys.argv[2]))))
-    else:
-        for line in comparisons():
-            print(f"{line.job}: {line.seconds:.3f} s, {line.ratio:.1f}× {line.other}")
+if __name__ == "__main__":  # the fresh process that `memory` starts
+    print(json.dumps(measure_memory(sys.argv[1], int(sys.argv[2]))))

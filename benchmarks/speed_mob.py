@@ -1,6 +1,6 @@
 """Time linear model trees beside modeltrees, and measure their memory.
 
-Run `python -m benchmarks.speed_mob`.
+Run `python -m benchmarks mob`.
 """
 
 import json
@@ -91,11 +91,5 @@ def _measure_memory() -> dict[str, int]:
     return {"data": data, "peak": harness.resident_bytes(peak=True) - imports}
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] == ["memory"]:
-        print(json.dumps(_measure_memory()))
-    else:
-        for line in comparisons():
-            print(f"{line.job}: {line.seconds:.4f} s; {line.other} {line.ratio:.1f}× {line.target}")
-        for job, data, peak in memory():
-            print(f"{job}: peak memory {peak / data:.1f}× the numeric data")
+if __name__ == "__main__":  # the fresh process that `memory` starts
+    print(json.dumps(_measure_memory()))

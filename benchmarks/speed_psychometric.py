@@ -1,6 +1,6 @@
 """Paired-comparison, item response and multivariate normal trees, against psychotree and by size.
 
-Run `python -m benchmarks.speed_psychometric`.
+Run `python -m benchmarks psychometric`.
 """
 
 import tempfile
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 import fissure as fs
-from benchmarks.harness import ROOT, Comparison, best_time, markdown_table, run_peer
+from benchmarks.harness import ROOT, Comparison, best_time, run_peer
 from tests.models.simulate_psychometric import responses
 
 NUMERIC = ["z1", "z2", "z3", "z4", "z5"]
@@ -73,11 +73,3 @@ def comparisons() -> Iterator[Comparison]:
     for model in N_COLUMNS:
         yield by_size(model, 20_000)
     yield by_size("rasch", 2_000, missing=0.1)
-
-
-if __name__ == "__main__":
-    lines = [
-        (c.job, f"{c.seconds:.3f}", c.other, f"{c.other_seconds:.3f}", f"{c.ratio:.1f}", c.target)
-        for c in comparisons()
-    ]
-    print(markdown_table(["job", "seconds", "against", "seconds", "ratio", "target"], lines))

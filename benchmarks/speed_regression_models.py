@@ -45,9 +45,9 @@ def job(name: str, n_rows: int) -> tuple[str, pd.DataFrame]:
     return formula, frame.assign(**response)
 
 
-def _seconds(name: str, n_rows: int, repeats: int) -> float:
+def _seconds(name: str, n_rows: int, repeats: int, **options: object) -> float:
     formula, frame = job(name, n_rows)
-    return best_time(lambda: fs.model_tree(formula, frame, model=name), repeats)
+    return best_time(lambda: fs.model_tree(formula, frame, model=name, **options), repeats)
 
 
 def _beside_peer(name: str, n_rows: int, peer: str, script: str, target: str) -> Comparison:
@@ -68,9 +68,11 @@ def comparisons() -> list[Comparison]:
         "logistic", 10_000, "modeltrees", "modeltrees_logistic.py", "300× or more"
     )
     million = _seconds("logistic", MILLION, 3)
+    alone = _seconds("logistic", MILLION, 2, n_threads=1)
     lines = [
         logistic,
         Comparison(logistic.job, logistic.seconds, "1,000,000", million, "120× or less"),
+        Comparison("logistic tree, 1,000,000 rows", million, "one thread", alone, "1.6× or more"),
         _beside_peer("weibull", 2_000, "partykit", "partykit_weibull.R", "200× or more"),
     ]
     for name in SCALED:

@@ -1,9 +1,8 @@
 """The size of reports on a million rows, and the time to write them.
 
-`python -m benchmarks.speed_reports [N_ROWS]` prints both. The fits are not timed.
+`python -m benchmarks reports` prints both. The fits are not timed.
 """
 
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import fissure as fs
-from benchmarks.harness import Comparison, markdown_table
+from benchmarks.harness import Comparison
 
 N_ROWS = 1_000_000
 MOST_SECONDS, MOST_MEGABYTES = 10.0, 3.0
@@ -72,9 +71,3 @@ def comparisons() -> Iterator[Comparison]:
         name = f"report on a {job}, a million rows: {megabytes:.2f} MB"
         target = f"under {MOST_SECONDS:g} s and {MOST_MEGABYTES:g} MB"
         yield Comparison(name, seconds, "the limit", MOST_SECONDS, target)
-
-
-if __name__ == "__main__":
-    written = measure(int(sys.argv[1]) if sys.argv[1:] else N_ROWS)
-    rows = [(job, *(f"{value:.2f}" for value in values)) for job, *values in written]
-    print(markdown_table(("report", "MB", "seconds", "CPU seconds"), rows))

@@ -40,4 +40,4 @@ def comparisons() -> Iterator[Comparison]:
         with tempfile.TemporaryDirectory() as cache:
             command = ["-m", "fissure", name.split()[0], *arguments]
             first, warm = seconds(command, cache, 1), seconds(command, cache, 5)
-        yield Comparison(f"fissure {name}", warm, "its first run", first, "1.5 s; at most 8×")
+        yield Comparison(f"fissure {name}", warm, "its first run", first, "1.5 s; first run 12 s")

@@ -84,7 +84,11 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> s
 def comparison_table(comparisons: Iterable[Comparison]) -> str:
     """Return some comparisons as a table. A ratio above 1 means that the job is the faster."""
     rows = [
-        (c.job, f"{c.seconds:.3g}", c.other, f"{c.other_seconds:.3g}", f"{c.ratio:.3g}×", c.target)
+        (c.job, f"{c.seconds:.3g}", c.other, f"{c.other_seconds:.3g}", _times(c.ratio), c.target)
         for c in comparisons
     ]
     return markdown_table(("job", "seconds", "against", "seconds", "ratio", "target"), rows)
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.3g}×"

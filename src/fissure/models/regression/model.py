@@ -1,8 +1,9 @@
 """The base of the node models that are fitted by Newton's method and split by screening."""
 
+import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -239,7 +240,7 @@ class _Problem:
         """Return the loss and its derivatives, by default from the model's own `terms`."""
         rows = enumerate(chunks(0, len(self._data)))
         parts = borrowed_map(partial(self._expand_chunk, point, terms or self._model.terms), rows)
-        return parts[0] if len(parts) == 1 else Expansion(*map(sum, zip(*parts, strict=True)))
+        return reduce(lambda a, b: Expansion(*map(operator.add, a, b)), parts)
 
     def _expand_chunk(
         self, point: Floats, terms: Callable[[ModelData, Floats], Terms], chunk: tuple[int, slice]

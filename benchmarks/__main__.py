@@ -27,7 +27,8 @@ def install_python_peers() -> None:
     uv = [sys.executable, "-m", "uv", "--quiet"]
     python = os.environ.get("PEER_PYTHON", "3.13")
     subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "uv"], check=True)
-    subprocess.run([*uv, "venv", "--allow-existing", "--python", python, folder], check=True)
+    found = os.environ | {"PYENV_VERSION": "3.13"}  # or pyenv's shim would hide it
+    subprocess.run([*uv, "venv", "--clear", "--python", python, folder], check=True, env=found)
     subprocess.run(
         [*uv, "pip", "install", "--python", harness.PEER_PYTHON, *PYTHON_PEERS], check=True
     )

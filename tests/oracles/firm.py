@@ -43,7 +43,7 @@ def row_effects_deviance(counts, scores):
         np.zeros(X.shape[1]),
         jac=lambda b: X.T @ (np.exp(X @ b) - y),
         hess=lambda b: X.T * np.exp(X @ b) @ X,
-        method="trust-exact",
+        method="trust-ncg",
         options={"gtol": 1e-10},
     )
     fitted, expected = np.exp(X @ fit.x), np.outer(counts.sum(1), counts.sum(0)).ravel() / y.sum()

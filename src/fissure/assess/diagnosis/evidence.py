@@ -36,7 +36,7 @@ def against_fitted(problem: Problem, account: Account) -> Symptom:
     fitted = fit_account(problem, account)
     name = "fitted value" if link_name(problem.model(account)) is None else "linear predictor"
     if isinstance(account.scale, Power) and account.scale.family == "box-cox":
-        name = "fitted value on the new scale, about its median"
+        name = "fitted value, rescaled"
     trend = fitted.residuals.pearson / math.sqrt(fitted.dispersion)
     values = fitted.residuals.linear
     return Symptom(name=name, values=values, residuals=fitted.standardised, trend=trend)

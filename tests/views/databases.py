@@ -72,7 +72,7 @@ def _postgresql():
         run("pg_ctl", "start", "--wait", "-l", f"{folder}/log", "-o", settings)
         try:
             address = {"host": folder, "port": 5432, "user": "test", "dbname": "postgres"}
-            with psycopg.connect(**address, autocommit=True) as connection:
+            with psycopg.connect(prepare_threshold=None, **address, autocommit=True) as connection:
                 yield connection
         finally:
             run("pg_ctl", "stop", "--wait", "--mode=immediate")

@@ -143,3 +143,7 @@ def test_thinning_a_curve_keeps_its_peaks_and_ends():
     assert {0, 77_777, 4_321, 100_002} <= set(kept)
     assert len(kept) < 500
     assert {5, 612, 999, 1000} <= set(some_steps(5, 1000, 40, [612, None]))
+
+
+def test_a_glyph_that_only_a_regular_face_has_can_be_measured_in_bold():
+    assert text_width("の", 9, bold=True) > 0  # without CJK fonts, only STIX's regular face has it

@@ -66,6 +66,8 @@ def _advance(character: str, bold: bool) -> float:
     if unicodedata.category(character) == "Mn":
         return 0.0
     font = get_font(findfont(FontProperties(family=[family], weight="bold" if bold else "normal")))
+    if not font.get_char_index(ord(character)):  # a family's bold face can have fewer glyphs
+        return _MISSING_GLYPH_WIDTH
     font.set_size(100, 72)
     return font.load_char(ord(character), LoadFlags.NO_HINTING).linearHoriAdvance / 65536 / 100
 

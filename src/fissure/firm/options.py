@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
 from typing import Any, Literal
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import check_choices, check_number, plain_options
 
 _CHOICES = {
     "multiple_comparison": ("original", "grouped"),
@@ -86,11 +85,7 @@ class FirmOptions:
     force: Mapping[int, Any] | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type is bool:
-                check_choice(field.name, getattr(self, field.name), (True, False))
-        for name, choices in _CHOICES.items():
-            check_choice(name, getattr(self, name), choices)
+        check_choices(self, _CHOICES)
         check_number("n_bins", self.n_bins, 2, 10_000, whole=True)
         check_number("min_node_ss", self.min_node_ss)
         for name in ("alpha_merge", "alpha_split", "alpha_resplit"):
@@ -118,7 +113,7 @@ class FirmOptions:
 
     def as_plain(self) -> dict[str, Any]:
         """Return the options as JSON values."""
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        return plain_options(self)
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> "FirmOptions":
@@ -186,15 +181,3 @@ def _checked_force(force: Any) -> dict[int, tuple[str, Any]]:
             raise problem
         checked[int(node)] = (name, groups)
     return checked
-
-
-def _plain(value: Any) -> Any:
-    if value is None or isinstance(value, bool | str):
-        return value
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Iterable):
-        return [_plain(item) for item in value]
-    return value.item() if hasattr(value, "item") else str(value)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import check_choice, check_choices, check_number, plain_options
 
 # Takes (objective, df, n), each a pair, and returns True to undo a split. See `ModelTree.prune`.
 PruningRule: TypeAlias = Callable[[tuple[float, float], tuple[int, int], tuple[float, int]], bool]
@@ -84,11 +84,7 @@ class ModelTreeOptions:
     expand_weights: bool = True
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type is bool:
-                check_choice(field.name, getattr(self, field.name), (True, False))
-        for name, choices in _CHOICES.items():
-            check_choice(name, getattr(self, name), choices)
+        check_choices(self, _CHOICES)
         if self.prune is not None and not callable(self.prune):
             check_choice("prune", self.prune, ("aic", "bic"))
         self._check_numbers()
@@ -119,7 +115,7 @@ class ModelTreeOptions:
 
     def as_plain(self) -> dict[str, Any]:
         """Return the options as JSON values. A pruning function becomes "custom"."""
-        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
+        return plain_options(self)
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> "ModelTreeOptions":
@@ -148,15 +144,3 @@ def _names(given: Any) -> tuple[str, ...]:
     if not names or not all(isinstance(name, str) for name in names):
         raise OptionError(f"test_coefficients is {given!r}. List coefficients by name.")
     return names
-
-
-def _plain(value: Any) -> Any:
-    if callable(value):
-        return "custom"
-    if isinstance(value, tuple):
-        return list(value)
-    if value is None or isinstance(value, bool | str):
-        return value
-    if isinstance(value, Real):
-        return int(value) if isinstance(value, Integral) else float(value)
-    return bool(value)

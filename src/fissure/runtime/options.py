@@ -50,3 +50,29 @@ def check_number(
     if not isinstance(value, Integral if whole else Real) or not low <= float(value) <= high:
         span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise OptionError(f"{name} is {value!r}. Give a {'whole ' * whole}number {span}.")
+
+
+def check_choices(options: Any, choices: Mapping[str, Collection[object]]) -> None:
+    """Check a dataclass's switches, and its fields that have `choices`."""
+    switches = {f.name: (True, False) for f in dataclasses.fields(options) if f.type is bool}
+    for name, allowed in {**switches, **choices}.items():
+        check_choice(name, getattr(options, name), allowed)
+
+
+def plain_options(options: Any) -> dict[str, Any]:
+    """Return a dataclass's fields as JSON values. A function becomes "custom"."""
+    return {f.name: _plain(getattr(options, f.name)) for f in dataclasses.fields(options)}
+
+
+def _plain(value: Any) -> Any:
+    if callable(value):
+        return "custom"
+    if value is None or isinstance(value, bool | str):
+        return value
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, Iterable):
+        return [_plain(item) for item in value]
+    return value.item() if hasattr(value, "item") else str(value)

@@ -1,4 +1,4 @@
-"""Decide the subgroups, and ask whether the outliers are one."""
+"""Decide the subgroups, and find the outliers that may belong to another."""
 
 from dataclasses import replace
 

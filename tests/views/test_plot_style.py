@@ -12,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontEntry, fontManager
 
 from fissure.errors import FissureError, OptionError
+from fissure.views.plots import lettering
 from fissure.views.plots.frames import numeric_scale
 from fissure.views.plots.lettering import text_width, wrap
 from fissure.views.plots.steps import some_steps, spread_out, thinned
@@ -147,3 +149,16 @@ def test_thinning_a_curve_keeps_its_peaks_and_ends():
 
 def test_a_glyph_that_only_a_regular_face_has_can_be_measured_in_bold():
     assert text_width("の", 9, bold=True) > 0  # without CJK fonts, only STIX's regular face has it
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not a font"])
+def test_a_listed_font_that_was_removed_or_damaged_is_passed_over(tmp_path, monkeypatch, content):
+    path = tmp_path / "gone.ttf"
+    if content is not None:
+        path.write_bytes(content)
+    stale = FontEntry(str(path), "A Sans", weight=400)
+    monkeypatch.setattr(fontManager, "ttflist", [stale, *fontManager.ttflist])
+    for cached in (lettering._installed, lettering._family_with, lettering._advance):
+        cached.cache_clear()
+    assert "A Sans" not in lettering.families("の語")
+    assert figure_bytes(made_tree(2, [f"の{word}" for word in PLAIN]).plot(), "png")

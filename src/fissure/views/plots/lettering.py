@@ -74,20 +74,26 @@ def _advance(character: str, bold: bool) -> float:
 
 @functools.cache
 def _family_with(character: str) -> str | None:
-    having = (name for name, path in _installed() if _face(path).get_char_index(ord(character)))
-    return next(having, None)
+    return next((name for name, path in _installed() if _shows(path, character)), None)
+
+
+def _shows(path: str, character: str) -> bool:
+    try:
+        return bool(_face(path).get_char_index(ord(character)))
+    except (OSError, RuntimeError):  # matplotlib's list outlives fonts that are removed or damaged
+        return False
 
 
 @functools.cache
 def _installed() -> list[tuple[str, str]]:
     """Return each upright family and its file: the default, then sans-serif ones, then the rest."""
-    paths = {
-        entry.name: entry.fname
+    fonts = {
+        (entry.name, entry.fname)
         for entry in fontManager.ttflist
         if (entry.style, entry.weight) == ("normal", 400)
         and not re.search("Last ?Resort|Emoji", entry.name)  # placeholders, and bitmaps
     }
-    return sorted(paths.items(), key=lambda font: (font[0] != FONT, "Sans" not in font[0], font))
+    return sorted(fonts, key=lambda font: (font[0] != FONT, "Sans" not in font[0], font))
 
 
 @functools.lru_cache(maxsize=16)

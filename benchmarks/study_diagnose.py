@@ -92,6 +92,40 @@ def glm_sample(model, faults, design, n, effect, rng):
     return data.assign(y=y)
 
 
+ERRORS = {
+    "t, 8 degrees of freedom": lambda data, rng: rng.standard_t(8, len(data)),
+    "t, 5": lambda data, rng: rng.standard_t(5, len(data)),
+    "t, 3": lambda data, rng: rng.standard_t(3, len(data)),
+    "Laplace": lambda data, rng: rng.laplace(size=len(data)),
+    "gamma, shape 4": lambda data, rng: rng.gamma(4, 0.5, len(data)),
+    "exponential": lambda data, rng: rng.exponential(size=len(data)),
+    "a step in spread": lambda data, rng: rng.normal(0, 1 + (data["z1"] > 0.6)),
+    "spread in a V": lambda data, rng: rng.normal(0, 0.5 + data["x1"].abs()),
+    "spread by no variable": lambda data, rng: rng.normal(0, rng.lognormal(0, 0.3, len(data))),
+}
+MIXTURES = {
+    "Poisson model, negative binomial counts": lambda n, rng: rng.gamma(2, 0.5, n),
+    "Poisson model, a quarter extra zeros": lambda n, rng: rng.random(n) > 0.25,
+}
+
+
+def awkward_sample(name, design, n, rng):
+    """Draw a table whose mean the model has right, and whose errors it has wrong."""
+    data = regressors(design, n, rng)
+    eta = data[["x1", "x2", "x3"]].to_numpy() @ [2.0, 1.5, -1.0] * rng.choice([0.2, 1.0])
+    if name in ERRORS:
+        return data.assign(y=eta + ERRORS[name](data, rng) + rng.choice([0, 30]))
+    means = np.exp(rng.choice([0, 2]) + 0.7 * eta / eta.std())
+    return data.assign(y=rng.poisson(means * MIXTURES[name](n, rng)))
+
+
+def shifted_sample(count, shift, design, n, rng):
+    """Draw a clean table, and move some rows up or down by `shift` standard deviations."""
+    data = linear_sample((), design, n, 1.0, rng)
+    data.loc[: count - 1, "y"] += shift * rng.choice([-1, 1], count)
+    return data
+
+
 def found(data, model="linear"):
     """Return the kinds of finding in a sample."""
     formula = FORMULA.replace("y", "cbind(y, failures)") if model == "logistic" else FORMULA
@@ -163,7 +197,29 @@ def glm_table(repeats):
     print(markdown_table(["model", "none", "link", *KINDS[1:], "curve + subgroups"], rows))
 
 
+def tail_tables(repeats):
+    """Print the false alarms where errors are not normal, and the power that this leaves."""
+    rows, designs = [], DESIGNS * (4 * repeats)
+    for number, name in enumerate([*ERRORS, *MIXTURES]):
+        rows.append([name])
+        for n in SIZES:
+            rng = np.random.default_rng([3, number, n])
+            samples = (awkward_sample(name, design, n, rng) for design in designs)
+            counts = tally(samples, (), "linear" if name in ERRORS else "poisson")
+            rows[-1].append(f"{1 - counts['exact'] / counts['samples']:.1%}")
+    print(markdown_table(["errors", *(f"{n:,} rows" for n in SIZES)], rows))
+    rows = []
+    for count, shift in itertools.product((1, 5), (5, 6, 8)):
+        rows.append([count, shift])
+        for n in SIZES:
+            rng = np.random.default_rng([4, count, shift, n])
+            samples = (shifted_sample(count, shift, design, n, rng) for design in DESIGNS * repeats)
+            rows[-1] += shares(tally(samples, ()), ["outliers"])
+    print(markdown_table(["rows moved", "by", *(f"{n:,} rows" for n in SIZES)], rows))
+
+
 if __name__ == "__main__":
     repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 12
     linear_tables(repeats)
     glm_table(repeats)
+    tail_tables(repeats)

@@ -1,5 +1,6 @@
 import io
 import json
+import shlex
 import subprocess
 import sys
 
@@ -69,6 +70,19 @@ def test_start_takes_row_labels(run):
 def test_diagnose_finds_the_logarithm_of_wool(run):
     (finding,) = run("diagnose", *WOOL, "--json")["findings"]
     assert (finding["kind"], finding["evidence"]["lambda"]) == ("transformation", 0)
+
+
+def test_a_diagnosis_next_commands_run_on_the_same_reading(run, tmp_path):
+    wages = pd.read_csv(DATA / "cps1985.csv").rename(columns={"wage": "wage $"})
+    wages.to_csv("my wages.csv", sep=";", decimal=",", index=False)
+    reading = ["--decimal", ",", "--no-day-first", "--missing", "-99", "--type", "sector=nominal"]
+    formula = "`wage $` ~ education + experience | gender + union + sector"
+    text = run("diagnose", "my wages.csv", formula, *reading)
+    commands = [shlex.split(line)[2:] for line in text.splitlines() if "Next: fissure" in line]
+    assert [words[0] for words in commands] == ["fan", "mob", "mob", "forward"]
+    for words in commands:
+        assert {"--missing=-99", "--type=sector=nominal", "--no-day-first"} <= set(words)
+        assert "534" in run(*words)
 
 
 def test_a_flag_overrides_its_rule_set_and_no_other(run):

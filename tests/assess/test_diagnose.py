@@ -99,6 +99,46 @@ def test_a_spread_that_grows_along_a_straight_line_is_a_note():
     assert fs.model_tree("y ~ w | z + g", data, robust=True).outliers.size == 0
 
 
+def with_errors(errors):
+    data = sample(n=len(errors))
+    return data.assign(y=20 + 2 * data["x"] - data["w"] + errors)
+
+
+@pytest.mark.parametrize("law", [stats.t(4), stats.laplace(), stats.expon(), stats.gamma(3)])
+def test_a_long_tail_or_skewness_is_no_finding(law):
+    diagnoses = [fs.diagnose(FORMULA, with_errors(law.rvs(1500, seed))) for seed in range(1, 5)]
+    assert [kinds(diagnosis) for diagnosis in diagnoses] == [[]] * 4
+    assert all(diagnosis.tree.nodes[0].n == 1500 for diagnosis in diagnoses)
+
+
+def test_tail_rows_are_named_and_stay_in_the_estimates():
+    data = with_errors(stats.t(4).rvs(1500, 1))
+    data["y"] += 3 * (data["g"] == "b")
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert (kinds(diagnosis), diagnosis.outliers.size) == (["subgroups"], 0)
+    assert diagnosis.to_dict()["tail_rows"] == diagnosis.tail_rows.tolist() != []
+    assert "too far out for normal errors" in str(diagnosis)
+    own = smf.ols("y ~ x + w", data.query("g == 'b'")).fit().params
+    (leaf,) = (leaf for leaf in diagnosis.tree.record.leaves if leaf.n == (data["g"] == "b").sum())
+    np.testing.assert_allclose(leaf.fit.coefficients, own)
+
+
+def test_gross_errors_are_outliers_beyond_a_long_tail():
+    data = with_errors(stats.t(4).rvs(1500, 1))
+    data.loc[[5, 6, 7], "y"] *= 10
+    diagnosis = fs.diagnose(FORMULA, data)
+    assert (kinds(diagnosis), diagnosis.outliers.tolist()) == (["outliers"], [5, 6, 7])
+    assert diagnosis.tail_rows.size > 0
+
+
+def test_the_subgroups_evidence_is_that_of_the_corrected_model():
+    data = sample("nonlinearity", "outliers", "subgroups", "transformation")
+    diagnosis = fs.diagnose(FORMULA, data)
+    tree = fs.model_tree(f"{diagnosis.formula} | z + g", data.drop(index=diagnosis.outliers))
+    (finding,) = (finding for finding in diagnosis.findings if finding.kind == "subgroups")
+    assert finding.evidence["log_p"] == pytest.approx(tree.nodes[0].split.log_p_adjusted)
+
+
 def test_the_power_and_its_test_match_a_plain_profile_likelihood():
     wool = fs.read(ROOT / "data" / "wool.csv")
     (finding,) = fs.diagnose("cycles ~ len + amp + load", wool).findings
@@ -148,6 +188,13 @@ def test_every_next_call_runs(fault):
     data = sample(fault).rename(columns={"y": "the y", "w": "w (cm)"})
     (finding,) = fs.diagnose("`the y` ~ x + `w (cm)` | z + g", data).findings
     assert str(eval(finding.next_call, {"fs": fs, "data": data}))
+
+
+def test_the_next_call_keeps_declared_types():
+    data = sample("subgroups").assign(g=lambda d: d["g"].map({"a": 1, "b": 2, "c": 3}))
+    types = {"g": "nominal", "z": fs.Numeric()}
+    (finding,) = fs.diagnose(FORMULA, data, types=types).findings
+    assert len(eval(finding.next_call, {"fs": fs, "data": data}).leaves) == 2
 
 
 def test_an_exact_fit_has_no_finding_but_its_one_stray_row():

@@ -11,9 +11,14 @@ import pandas as pd
 
 from fissure.api.model_tree import ModelTree, grown
 from fissure.api.result import Result
-from fissure.assess.diagnosis.diagnosing import Diagnosed, diagnose_table, searchable
+from fissure.assess.diagnosis.diagnosing import (
+    Diagnosed,
+    corrected_tree,
+    diagnose_table,
+    searchable,
+)
 from fissure.assess.diagnosis.records import Evidence, Kind
-from fissure.assess.robust import tree_of
+from fissure.assess.robust import set_aside
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.mob.options import ModelTreeOptions
@@ -23,6 +28,7 @@ from fissure.runtime.arrays import Ints
 from fissure.runtime.options import check_choice, check_number
 from fissure.runtime.threads import thread_count
 from fissure.views import diagnosis_text
+from fissure.views.next_steps import next_call
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -81,7 +87,7 @@ def diagnose(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
-    return Diagnosis(diagnose_table(request, frame), frame)
+    return Diagnosis(diagnose_table(request, frame, dict(types or {})), frame)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -132,7 +138,7 @@ class Diagnosis(Result):
                 kind=found.kind,
                 sentence=diagnosis_text.sentence(self.record, found),
                 evidence=diagnosis_text.evidence_dict(self.record, found),
-                next_call=diagnosis_text.next_call(self.record, found),
+                next_call=next_call(self.record, found),
                 _diagnosis=self,
                 _record=found,
             )
@@ -149,6 +155,13 @@ class Diagnosis(Result):
         """The outliers, as increasing 0-based positions in the table passed."""
         return np.flatnonzero(self._diagnosed.used)[self.record.outliers]
 
+    @property
+    def tail_rows(self) -> Ints:
+        """The positions of the rows that are too far out for normal errors, but that a longer tail
+        explains. The checks set them aside; the estimates do not.
+        """
+        return np.flatnonzero(self._diagnosed.used)[np.sort(self.record.tail_rows)]
+
     @cached_property
     def tree(self) -> ModelTree | None:
         """The corrected model's tree, without the outliers. It has one node if no subgroup was
@@ -160,8 +173,9 @@ class Diagnosis(Result):
         formula = problem.formula(account, with_variables=True)
         request = replace(problem.request, formula=formula, model=problem.model(account))
         sample = replace(self.record.sample, notes=())
-        record, training = tree_of(problem, account, self._frame, self._diagnosed.used, sample)
-        regrow = partial(grown, request, robust=bool(account.outliers.any()))
+        tree, used = corrected_tree(self._diagnosed), self._diagnosed.used
+        record, training = set_aside(tree, account.outliers, self._frame, used, sample)
+        regrow = partial(grown, request, robust=bool(self._diagnosed.checked.outliers.any()))
         return ModelTree(record, training, regrow)
 
     @cached_property

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fissure.assess.diagnosis.account import Account, Levels, Problem
+from fissure.assess.diagnosis.account import Levels, Problem
 from fissure.assess.diagnosis.residuals import require_regression
 from fissure.assess.diagnosis.settling import SCALE, SUBGROUPS, settle
 from fissure.assess.diagnosis.spread import decide_spread
@@ -40,18 +40,18 @@ def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Trai
         levels=Levels(scale=0.0, curves=0.0, outliers=OUTLIER_LEVEL),
     )
     account = settle(problem, [(SCALE, decide_spread), (SUBGROUPS, decide_subgroups)])
-    tree, training = tree_of(problem, account, frame, training.used, stump.sample)
+    tree = account.tree or grown(problem, account)
+    tree, training = set_aside(tree, account.outliers, frame, training.used, stump.sample)
     return replace(
         tree, formula=request.formula, options={**tree.options, "robust": True}
     ), training
 
 
-def tree_of(
-    problem: Problem, account: Account, frame: pd.DataFrame, used: Bools, sample: Sample
+def set_aside(
+    tree: TreeRecord, is_outlier: Bools, frame: pd.DataFrame, used: Bools, sample: Sample
 ) -> tuple[TreeRecord, Training]:
-    """Return an account's tree as one grown on `frame`, of which the problem holds the `used`."""
-    tree = grown(problem, account)
-    outliers = np.flatnonzero(used)[account.outliers]
+    """Return a tree as one grown on `frame`, with the outliers among its `used` rows left out."""
+    outliers = np.flatnonzero(used)[is_outlier]
     kept = used.copy()
     kept[outliers] = False
     sample = replace(

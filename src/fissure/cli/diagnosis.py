@@ -1,5 +1,6 @@
 """`fissure diagnose`."""
 
+from functools import partial
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -37,6 +38,8 @@ def diagnose(
     table, output = table or Table(), output or Output()
     output.check(file)
     from fissure.api import diagnose as api
+    from fissure.views.diagnosis_text import diagnosis_text
+    from fissure.views.next_steps import next_command
 
     diagnosis = api.diagnose(
         formula,
@@ -49,4 +52,5 @@ def diagnose(
         **(model or Model()).arguments(),
         **vars(run or Run()),
     )
-    output.write(diagnosis)
+    command = partial(next_command, file=file, reading=table.words())
+    output.write(diagnosis, text=diagnosis_text(diagnosis.record, command))

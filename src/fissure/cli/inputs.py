@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from fissure.cli.flags import MODEL, READING, flags_of, given, levels, pairs
 from fissure.data.reading.options import ReadOptions
 from fissure.errors import DataError, OptionError
-from fissure.runtime.options import check_choice
+from fissure.runtime.options import as_list, check_choice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,6 +45,17 @@ class Table:
         for name, value in pairs("--floating", "COLUMN=VALUE", self.floating, str).items():
             types[name] = Ordinal(getattr(types.get(name), "levels", None), value)
         return types
+
+    def words(self) -> list[str]:
+        """Return the flags that were given, as a command line spells them."""
+        words = []
+        for name, value in (given(self) | given(self.reading)).items():
+            flag = name.replace("_", "-")
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
+            elif name != "reading":
+                words += [f"--{flag}={item}" for item in as_list(value)]
+        return words
 
     def read(self, file: str, formula: str = "") -> pd.DataFrame:
         """Return the table, with its rows labelled."""

@@ -41,8 +41,10 @@ class Output:
             raise OptionError("--plot-kind needs --plot, with the file to draw in.")
         check_targets([source], [self.report, self.plot, *more])
 
-    def write(self, result: Result, extras: Mapping[str, Any] = {}, **report_options: Any) -> None:
-        """Write the files, then print the result and some further results or tables."""
+    def write(
+        self, result: Result, extras: Mapping[str, Any] = {}, text: str = "", **report_options: Any
+    ) -> None:
+        """Write the files, then print the result, or `text` for it, and any further results."""
         if self.plot is not None:
             from fissure.views.plots.style import save_figure
 
@@ -52,7 +54,9 @@ class Output:
         if self.json:
             print_json(result.to_dict() | {name: _values(extra) for name, extra in extras.items()})
         else:
-            print(result, *(_text(name, extra) for name, extra in extras.items()), sep="\n\n")
+            print(
+                text or result, *(_text(name, extra) for name, extra in extras.items()), sep="\n\n"
+            )
 
 
 OutputFlags = Annotated[Output | None, Parameter(name="*", group=OUTPUT)]

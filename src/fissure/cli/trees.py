@@ -295,5 +295,5 @@ def _finish(
     results = checks.results(tree, data, run)
     if keep.save is not None:
         tree.save(keep.save, baseline=keep.baseline)
-    for_report = {"rows": not keep.no_rows, "checks": results.values(), "target": checks.target}
-    output.write(tree, extras | tables | results, **for_report)
+    shown = extras | tables | results
+    output.write(tree, shown, rows=not keep.no_rows, checks=results.values(), target=checks.target)

@@ -1,6 +1,7 @@
-"""A diagnosis in words: each finding's sentence, its evidence, and the next call to make."""
+"""A diagnosis in words: each finding's sentence and its evidence."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from fissure.assess.diagnosis.records import (
@@ -13,12 +14,11 @@ from fissure.assess.diagnosis.records import (
     SubgroupEvidence,
 )
 from fissure.data.design import INTERCEPT
-from fissure.data.expression import display_name, quote
-from fissure.data.formula import split_outside_brackets
-from fissure.models.catalog import BY_NAME
+from fissure.data.expression import display_name
 from fissure.tree.records import TreeRecord
 from fissure.views.conditions import Wording
 from fissure.views.formats import (
+    capitalised,
     count,
     counted,
     in_order,
@@ -30,12 +30,13 @@ from fissure.views.formats import (
     plain,
     sample_sentences,
     some,
+    some_rows,
 )
+from fissure.views.next_steps import next_call
 
 _MOST_NAMES = 4
 _MOST_ROWS = 10
 _MOST_RULES = 6
-_USUAL_LINKS = {"binomial": "logit", "poisson": "log"}
 
 
 def diagnosis_title(record: DiagnosisRecord) -> str:
@@ -52,25 +53,35 @@ def headline(record: DiagnosisRecord) -> str:
     return f"The model does not fit these {rows} as it stands. Found: {kinds}."
 
 
-def error_budget(record: DiagnosisRecord) -> str:
-    """Say how far the findings can be trusted."""
-    return (
+def cautions(record: DiagnosisRecord) -> list[str]:
+    """Name the far rows that are no finding, and say how far the findings can be trusted."""
+    budget = (
         f"If the model were right, the chance of any finding would be under "
         f"{percent(record.options['alpha'])}."
         + " Each finding is judged with the others allowed for."
         * (len(record.findings) > 1)
     )
+    if not len(labels := record.rows.index[record.tail_rows]):
+        return [budget]
+    verb, pronoun = ("is", "it") if len(labels) == 1 else ("are", "them")
+    tail = (
+        f"{capitalised(some_rows(labels, _MOST_ROWS))} {verb} too far out for normal errors, but a "
+        f"longer tail explains {pronoun} as well as outliers do."
+    )
+    return [tail, budget]
 
 
-def diagnosis_text(record: DiagnosisRecord) -> str:
+def diagnosis_text(
+    record: DiagnosisRecord, next_step: Callable[[DiagnosisRecord, Evidence], str] = next_call
+) -> str:
     """Return the printed form."""
     parts = [f"{diagnosis_title(record)}\n{paragraph(record.formula, '    ')}"]
     parts.append(paragraph(headline(record)))
     for place, finding in enumerate(record.findings, 1):
         lines = [paragraph(f"{place}. {sentence(record, finding)}", "   ")]
         lines += [paragraph(f"   {line}", "     ") for line in details(record, finding)]
-        parts.append("\n".join([*lines, f"   Next: {next_call(record, finding)}"]))
-    notes = [error_budget(record), *sample_sentences(record.sample)]
+        parts.append("\n".join([*lines, f"   Next: {next_step(record, finding)}"]))
+    notes = [*cautions(record), *sample_sentences(record.sample)]
     return "\n\n".join([*parts, "\n".join(map(paragraph, notes))])
 
 
@@ -88,11 +99,10 @@ def sentence(record: DiagnosisRecord, finding: Evidence) -> str:
         names = some(_split_names(finding.tree), _MOST_NAMES)
         return f"The coefficients differ between {len(finding.tree.leaves)} subgroups by {names}."
     assert isinstance(finding, OutlierEvidence)
-    labels = [str(label) for label in record.rows.index[finding.ranked[:_MOST_ROWS]]]
-    if len(finding.ranked) == 1:
+    labels = record.rows.index[finding.ranked]
+    if len(labels) == 1:
         return f"Row {labels[0]} is an outlier."
-    rest = [f"{count(len(finding.ranked) - _MOST_ROWS)} more"] * (len(finding.ranked) > _MOST_ROWS)
-    return f"There are {count(len(finding.ranked))} outliers: rows {joined(labels + rest)}."
+    return f"There are {count(len(labels))} outliers: {some_rows(labels, _MOST_ROWS)}."
 
 
 def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:
@@ -151,37 +161,6 @@ def _description(tree: TreeRecord | None) -> str:
     )
 
 
-def next_call(record: DiagnosisRecord, finding: Evidence) -> str:
-    """Return the Python call that takes a finding further, with the table named `data`."""
-    model, divided = _model_arguments(record), record.corrected
-    if record.variables:
-        divided += f" | {' + '.join(map(quote, record.variables))}"
-    kinds = {other.kind for other in record.findings}
-    if isinstance(finding, PowerEvidence):
-        given, right = (split_outside_brackets(f, "~") for f in (record.formula, record.corrected))
-        family = f', family="{finding.family}"' * (finding.family != "box-cox")
-        return f"fs.fan_search({_literal(f'{given[0]} ~ {right[1]}')}, data{family})"
-    if finding.kind == "subgroups" or (finding.kind == "outliers" and "subgroups" in kinds):
-        robust = ", robust=True" * ("outliers" in kinds)
-        return f"fs.model_tree({_literal(divided)}, data{model}{robust})"
-    return f"fs.forward_search({_literal(record.corrected)}, data{model})"
-
-
-def _model_arguments(record: DiagnosisRecord) -> str:
-    offset = record.options["offset"]
-    arguments = "" if offset is None else f", offset={_literal(offset)}"
-    if record.family is None:
-        return arguments
-    if _USUAL_LINKS.get(record.family) == record.link:
-        name = next(name for name, kind in BY_NAME.items() if kind == ("GLM", record.family))
-        return f', model="{name}"{arguments}'
-    return f', model=fs.models.GLM("{record.family}", "{record.link}"){arguments}'
-
-
-def _literal(text: str) -> str:
-    return repr(text) if set(text) & set('"\\\n') else f'"{text}"'
-
-
 def evidence_dict(record: DiagnosisRecord, finding: Evidence) -> dict[str, Any]:
     """Return a finding's evidence as plain values."""
     values: dict[str, Any] = {"p": math.exp(finding.log_p), "log_p": finding.log_p}
@@ -224,6 +203,7 @@ def diagnosis_dict(record: DiagnosisRecord) -> dict[str, Any]:
             "corrected_formula": record.corrected,
             "link": record.link,
             "outliers": in_order(record.rows.index[record.outliers]),
+            "tail_rows": in_order(record.rows.index[record.tail_rows]),
             "sample": record.sample,
             "options": record.options,
         }

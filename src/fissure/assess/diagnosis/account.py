@@ -157,6 +157,12 @@ class Problem:
             )
         return data
 
+    def kept(self, account: Account) -> Bools:
+        """Return the rows that are neither outliers nor without a value on an account's scale."""
+        if isinstance(account.scale, Power) and account.scale.family == "box-cox":
+            return ~account.outliers & (self.data.y[:, 0] > 0)
+        return ~account.outliers
+
     def response(self, account: Account) -> str:
         """Return the left side of an account's formula."""
         given = self.specification.response

@@ -12,23 +12,29 @@ from fissure.assess.diagnosis.fitting import Fitted, fit_account
 from fissure.assess.diagnosis.records import DiagnosisRecord
 from fissure.assess.diagnosis.residuals import family_name, link_name, require_regression
 from fissure.assess.diagnosis.scale import decide_scale, untested_reason
-from fissure.assess.diagnosis.settling import CURVES, SCALE, SUBGROUPS, settle
-from fissure.assess.diagnosis.subgroups import decide_subgroups
+from fissure.assess.diagnosis.settling import CURVES, SCALE, SUBGROUPS
+from fissure.assess.diagnosis.spread import decide_spread
+from fissure.assess.diagnosis.subgroups import decide_subgroups, grown
+from fissure.assess.diagnosis.tails import is_merely_skewed, settle_with_tails
 from fissure.data.expression import display_name
 from fissure.data.formula import parse_formula
 from fissure.data.sample import Sample
+from fissure.data.types import Types
 from fissure.errors import DataError, FormulaError
+from fissure.mob.refit import refit
 from fissure.mob.request import Request, partitioning_names
 from fissure.models.inputs import offset_columns, prepare
 from fissure.models.linear import Linear
 from fissure.runtime.arrays import Bools
 from fissure.runtime.blas import one_blas_thread
+from fissure.tree.records import TreeRecord
 
 # Shares of alpha. The tenth that is left covers the tests' approximations.
 _SCALE, _CURVES, _SUBGROUPS, _OUTLIERS = 0.2, 0.2, 0.3, 0.2
 _CASES_PER_COEFFICIENT, _SMALLEST_SUBGROUP = 5, 12
 _OVERDISPERSED = 1.5
 _SUBGROUP_EFFECTS = "(subgroup effects)"
+_SKEWED = "The errors are skewed, but the model fits better as it is than on any other scale."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,17 +44,20 @@ class Diagnosed:
     record: DiagnosisRecord
     problem: Problem
     account: Account
+    checked: Account  # the same with the tail rows set aside, as the tests had it
     used: Bools  # which rows of the table the problem holds
 
 
 @one_blas_thread()
-def diagnose_table(request: Request, frame: pd.DataFrame) -> Diagnosed:
+def diagnose_table(request: Request, frame: pd.DataFrame, types: Types) -> Diagnosed:
     """Diagnose a model. The request's alpha is the chance of any false finding."""
     problem, used, sample = _problem(request, frame)
-    decisions = [(SCALE, decide_scale), (CURVES, decide_curves), (SUBGROUPS, decide_subgroups)]
-    account = settle(problem, decisions)
+    others = [(CURVES, decide_curves), (SUBGROUPS, decide_subgroups)]
+    checked, account = settle_with_tails(problem, [(SCALE, decide_scale), *others])
+    if is_skewed := is_merely_skewed(problem, checked, account):
+        checked, account = settle_with_tails(problem, [(SCALE, decide_spread), *others])
     model, fitted = problem.model(account), fit_account(problem, account)
-    notes = (*sample.notes, *_notes(problem, account, fitted))
+    notes = (*sample.notes, *_notes(problem, account, fitted), *[_SKEWED] * is_skewed)
     options = {"alpha": request.options.alpha, "max_depth": request.options.max_depth}
     record = DiagnosisRecord(
         formula=request.formula,
@@ -57,16 +66,27 @@ def diagnose_table(request: Request, frame: pd.DataFrame) -> Diagnosed:
         link=link_name(model),
         corrected=problem.formula(account),
         variables=problem.variables,
-        findings=findings_of(problem, account),
+        findings=findings_of(problem, checked, account),
         sample=replace(sample, notes=notes),
         options=options | {"offset": request.offset, "seed": request.seed},
+        types=types,
         rows=problem.rows,
         leaves=account.leaves,
         outliers=account.outliers,
+        tail_rows=fitted.farthest_first(checked.outliers & ~account.outliers),
         before=against_fitted(problem, problem.as_given()),
         after=against_fitted(problem, account),
     )
-    return Diagnosed(record=record, problem=problem, account=account, used=used)
+    return Diagnosed(record=record, problem=problem, account=account, checked=checked, used=used)
+
+
+def corrected_tree(diagnosed: Diagnosed) -> TreeRecord:
+    """Return the tree that the checks grew, with estimates from all the rows but the outliers."""
+    problem, account = diagnosed.problem, diagnosed.account
+    tree = account.tree or grown(problem, diagnosed.checked)
+    if account.tree is None and len(diagnosed.record.tail_rows):
+        return refit(tree, problem.rows[problem.kept(account)])
+    return tree
 
 
 def searchable(diagnosed: Diagnosed, frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
@@ -74,7 +94,7 @@ def searchable(diagnosed: Diagnosed, frame: pd.DataFrame) -> tuple[pd.DataFrame,
     problem, account, used = diagnosed.problem, diagnosed.account, diagnosed.used
     data, offset = problem.model_data(account), problem.specification.offset
     off_scale = np.zeros(len(frame), dtype=bool)
-    off_scale[used] = np.isnan(data.y[:, 0])
+    off_scale[used] = ~problem.kept(account.with_all_rows())
     if off_scale.any():
         columns = problem.specification.response.columns
         frame = frame.assign(**{name: frame[name].mask(off_scale) for name in columns})

@@ -26,9 +26,13 @@ from fissure.data.encoding import as_numbers
 from fissure.models.least_squares import least_squares
 
 
-def findings_of(problem: Problem, account: Account) -> tuple[Evidence, ...]:
-    """Return the findings, the one whose removal would cost most first."""
-    return tuple(sorted(_findings(problem, account), key=lambda finding: -finding.gain))
+def findings_of(problem: Problem, checked: Account, reported: Account) -> tuple[Evidence, ...]:
+    """Return the findings, the one whose removal would cost most first.
+
+    `checked` is the account that the tests settled on, and `reported` has its tail rows back.
+    """
+    findings = _findings(problem, checked, reported)
+    return tuple(sorted(findings, key=lambda finding: -finding.gain))
 
 
 def against_fitted(problem: Problem, account: Account) -> Symptom:
@@ -42,7 +46,7 @@ def against_fitted(problem: Problem, account: Account) -> Symptom:
     return Symptom(name=name, values=values, residuals=fitted.standardised, trend=trend)
 
 
-def _findings(problem: Problem, account: Account) -> Iterator[Evidence]:
+def _findings(problem: Problem, account: Account, reported: Account) -> Iterator[Evidence]:
     def gain(without: Account) -> float:
         return cost(problem, without) - cost(problem, account)
 
@@ -50,10 +54,10 @@ def _findings(problem: Problem, account: Account) -> Iterator[Evidence]:
         yield _scale(problem, account, gain(replace(account, scale=None)))
     if account.curves:
         yield _curves(problem, account, gain(replace(account, curves=())))
-    if account.tree is not None:
-        yield _subgroups(problem, account, gain(account.undivided()))
-    if account.outliers.any():
-        yield _outliers(problem, account, gain(account.with_all_rows()))
+    if reported.tree is not None:
+        yield _subgroups(problem, reported, gain(account.undivided()))
+    if reported.outliers.any():
+        yield _outliers(problem, reported, gain(account.with_all_rows()))
 
 
 def _scale(problem: Problem, account: Account, gain: float) -> Evidence:
@@ -129,9 +133,7 @@ def _clearest_symptom(problem: Problem, account: Account) -> Symptom:
 
 
 def _outliers(problem: Problem, account: Account, gain: float) -> OutlierEvidence:
-    fitted, rows = fit_account(problem, account), np.flatnonzero(account.outliers)
-    sizes = np.nan_to_num(np.abs(fitted.standardised[rows]), nan=math.inf)
-    ranked = rows[np.argsort(-sizes, kind="stable")]
+    ranked = fit_account(problem, account).farthest_first(account.outliers)
     model, data = problem.model(account), problem.model_data(account)
     leaf = np.flatnonzero(account.leaves == account.leaves[ranked[0]])
     own = np.flatnonzero(account.outliers[leaf])

@@ -12,7 +12,7 @@ from fissure.data.expression import column_of
 from fissure.errors import FitError
 from fissure.models.base import Fit
 from fissure.models.least_squares import linear_predictor
-from fissure.runtime.arrays import Bools, Floats
+from fissure.runtime.arrays import Bools, Floats, Ints
 
 # A row is remote if, in some regressor, it lies this many standard deviations beyond all the other
 # rows but for their last half per cent.
@@ -40,11 +40,17 @@ class Fitted:
         """The deviance residuals in units of the dispersion."""
         return self.residuals.deviance / math.sqrt(self.dispersion)
 
+    def farthest_first(self, chosen: Bools) -> Ints:
+        """Return some rows in order of their residuals' size. Those that have none come first."""
+        rows = np.flatnonzero(chosen)
+        sizes = np.nan_to_num(np.abs(self.residuals.deviance[rows]), nan=math.inf)
+        return rows[np.argsort(-sizes, kind="stable")]
+
 
 def fit_account(problem: Problem, account: Account) -> Fitted:
     """Fit each leaf, or raise `FitError`."""
     model, data = problem.model(account), problem.model_data(account)
-    kept = ~account.outliers & ~np.isnan(data.y[:, 0])
+    kept = problem.kept(account)
     fits, linear = [], data.offset.copy()
     for rows in account.groups():
         if not kept[rows].any():

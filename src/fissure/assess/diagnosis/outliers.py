@@ -137,7 +137,6 @@ def _core(model: GLM, data: ModelData, seed: int) -> Bools:
 
 def describe_outliers(problem: Problem, account: Account) -> TreeRecord | None:
     """Return a FIRM tree that tells the outliers from the other rows, if one can."""
-
     names = dict.fromkeys([*problem.variables, *problem.specification.design.columns])
     if np.count_nonzero(account.outliers) < _FEWEST_TO_DESCRIBE or not names:
         return None

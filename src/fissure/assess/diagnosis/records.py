@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 import pandas as pd
 
 from fissure.data.sample import Sample
+from fissure.data.types import Types
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import TreeRecord
 
@@ -97,8 +98,10 @@ class DiagnosisRecord:
     findings: tuple[Evidence, ...]  # the most important first
     sample: Sample
     options: Mapping[str, Any]
+    types: Types  # as the caller gave them
     rows: pd.DataFrame  # the rows used, under their own labels
     leaves: Ints
     outliers: Bools
+    tail_rows: Ints  # set aside in the checks, but explained by a long tail; the farthest first
     before: Symptom  # against the fitted values of the model as given
     after: Symptom  # the same with every finding allowed for

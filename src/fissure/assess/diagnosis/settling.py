@@ -9,7 +9,7 @@ from fissure.assess.diagnosis.account import Account, Problem
 from fissure.assess.diagnosis.fitting import cost
 from fissure.assess.diagnosis.outliers import decide_outliers, describe_outliers
 from fissure.assess.diagnosis.subgroups import decide_subgroups, misplaced
-from fissure.errors import FitError
+from fissure.errors import DataError, FitError
 from fissure.runtime.progress import progress
 from fissure.tree.routing import apply_tree
 
@@ -40,7 +40,15 @@ def settle(problem: Problem, decisions: Sequence[tuple[int, Decision]]) -> Accou
             start = min(waiting.values(), key=search.cost)
             tried.add(start.key)
             ends += map(search.settled, search.restarts(start))
-        return min(ends, key=search.cost)
+        return search.with_own_tree(min(ends, key=search.cost))
+
+
+def settle_around(
+    problem: Problem, decisions: Sequence[tuple[int, Decision]], account: Account
+) -> Account:
+    """Return the account that settles from another while its outliers stay as they are."""
+    search = _Search(problem, decisions, lambda _: None)
+    return search.with_own_tree(search.settled(account, holds_outliers=True))
 
 
 class _Search:
@@ -62,14 +70,21 @@ class _Search:
     def with_outliers(self, account: Account) -> Account:
         return self._decide(OUTLIERS, decide_outliers, account)
 
-    def settled(self, account: Account) -> Account:
+    def with_own_tree(self, account: Account) -> Account:
+        """Replace a tree that was grown under another scale, other curves or other outliers."""
+        return self._decide(SUBGROUPS, decide_subgroups, account) if account.tree else account
+
+    def settled(self, account: Account, *, holds_outliers: bool = False) -> Account:
         """Make the change that explains most, and search for outliers only when none is left."""
         seen: dict[Hashable, Account] = {}
         while account.key not in seen and len(seen) < _MOST_STEPS:
             seen[account.key] = account
             proposals = (self._decide(part, decide, account) for part, decide in self._decisions)
             changes = [other for other in proposals if other.key != account.key]
-            account = min(changes, key=self.cost) if changes else self.with_outliers(account)
+            if changes:
+                account = min(changes, key=self.cost)
+            elif not holds_outliers:
+                account = self.with_outliers(account)
         keys = list(seen)
         circle = keys[keys.index(account.key) :] if account.key in seen else keys
         return min((seen[key] for key in circle), key=self.cost)
@@ -94,9 +109,10 @@ class _Search:
         if given not in self._decided:
             try:
                 self._decided[given] = decide(self._problem, account)
-            except FitError:
+            except (DataError, FitError):
                 if account.key == self._problem.as_given().key:
                     raise
-                self._decided[given] = account
+                # The outliers took with them something that the model needs.
+                self._decided[given] = account.undivided() if part == SUBGROUPS else account
             self._advance(1)
         return self._decided[given]

@@ -7,7 +7,6 @@ import numpy as np
 from fissure.assess.diagnosis.account import Account, Problem
 from fissure.assess.diagnosis.fitting import fit_account
 from fissure.assess.diagnosis.residuals import residuals_of
-from fissure.errors import DataError, FitError
 from fissure.mob.request import grow_tree
 from fissure.models.least_squares import linear_predictor
 from fissure.runtime.arrays import Bools
@@ -21,20 +20,14 @@ def decide_subgroups(problem: Problem, account: Account) -> Account:
     """Return the account with the tree that its kept rows give."""
     if not problem.variables:
         return account
-    try:
-        tree = grown(problem, account)
-    except (DataError, FitError):
-        if account.key == problem.as_given().key:
-            raise
-        return account.undivided()  # the outliers took with them something that the model needs
-    if len(tree.nodes) == 1:
+    if len((tree := grown(problem, account)).nodes) == 1:
         return account.undivided()
     return replace(account, tree=tree, leaves=apply_tree(tree, problem.rows))
 
 
 def grown(problem: Problem, account: Account) -> TreeRecord:
     """Grow a model tree on an account's scale, with its curves and without its outliers."""
-    kept = ~account.outliers & ~np.isnan(problem.model_data(account).y[:, 0])
+    kept = problem.kept(account)
     formula = problem.formula(account, with_variables=True)
     request = replace(problem.request, formula=formula, model=problem.model(account))
     return grow_tree(request, problem.rows if kept.all() else problem.rows[kept])[0]

@@ -4,6 +4,7 @@ from fissure.assess.diagnosis.records import DiagnosisRecord, Evidence, OutlierE
 from fissure.tree.records import Training, TreeRecord
 from fissure.views import diagnosis_text
 from fissure.views.formats import count, number
+from fissure.views.next_steps import next_call
 from fissure.views.plots.diagnosis import plot_diagnosis, plot_finding
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim, refuse_options
@@ -27,7 +28,7 @@ def diagnosis_page(
     return Page(
         title=diagnosis_text.diagnosis_title(record),
         formula=record.formula,
-        finding=[diagnosis_text.headline(record), *sentences, diagnosis_text.error_budget(record)],
+        finding=[diagnosis_text.headline(record), *sentences, *diagnosis_text.cautions(record)],
         sections=sections + ([] if tree is None else tree_sections(*tree)[0]),
         sample=record.sample,
         data=columns_table(record.rows, record.rows.columns),
@@ -41,7 +42,7 @@ def _blocks(record: DiagnosisRecord, finding: Evidence) -> list[Block]:
     blocks += [*diagnosis_text.details(record, finding), Picture(plot_finding(record, finding))]
     if isinstance(finding, OutlierEvidence):
         blocks.append(_outlier_table(record, finding))
-    return [*blocks, "To take it further:", Verbatim(diagnosis_text.next_call(record, finding))]
+    return [*blocks, "To take it further:", Verbatim(next_call(record, finding))]
 
 
 def _outlier_table(record: DiagnosisRecord, finding: OutlierEvidence) -> Table:

@@ -33,3 +33,13 @@ def test_a_column_that_repeats_earlier_ones_is_aliased():
 def test_fewer_rows_than_columns_or_no_columns():
     assert least_squares(np.array([[1.0, 2, 3], [1, 5, 1]]), np.array([1.0, 2])).rank == 2
     assert least_squares(np.empty((2, 0)), np.array([3.0, 4])).rss == pytest.approx(25)
+
+
+def test_a_factor_made_in_parts_is_that_of_all_the_rows():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(150_000), rng.normal(1e3, 1, (150_000, 2))])
+    X = np.column_stack([X, X[:, 1] - X[:, 2], np.arange(150_000) > 149_990])
+    y = X[:, 1] + rng.normal(size=150_000)
+    fit, kept = least_squares(X, y), [0, 1, 2, 4]
+    assert np.flatnonzero(fit.estimated).tolist() == kept
+    np.testing.assert_allclose(fit.coefficients[kept], np.linalg.lstsq(X[:, kept], y)[0], 1e-6)

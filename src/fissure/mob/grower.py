@@ -1,4 +1,4 @@
-"""Grow a model tree level by level (Zeileis, Hothorn and Hornik, 2008)."""
+"""Grow a model tree (Zeileis, Hothorn and Hornik, 2008)."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from fissure.mob.scores import standardized_scores
 from fissure.models.base import Fit
 from fissure.runtime.allowance import lending
 from fissure.runtime.progress import progress
-from fissure.runtime.threads import thread_map
+from fissure.runtime.threads import thread_drain, thread_map
 from fissure.tree.records import Node, whole_if_possible
 
 _CASES_PER_COEFFICIENT = 10
@@ -34,7 +34,7 @@ class Growth(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class _Outcome:
     node: Node  # with no ids yet
-    buds: list[Bud]
+    n_children: int
     n_failed: int
     approximated: Sequence[str]
 
@@ -48,8 +48,9 @@ def plant(
     """
     stable = problem.options.ties == "rows"
     jobs: list[Callable[[], Any]] = [partial(_fit_root, problem, rows, n_responses)]
-    jobs += [partial(arrange, column, stable=stable) for column in problem.columns]
-    n_threads = _threads(problem, len(rows) * len(problem.columns), n_threads)
+    jobs += [partial(arrange, column, rows, stable=stable) for column in problem.columns]
+    if not problem.model.runs_in_threads or len(rows) * len(jobs) < _WORK_WORTH_THREADS:
+        n_threads = 1
     (problem, root), *variables = thread_map(lambda job: job(), jobs, n_threads)
     return problem, [replace(root, variables=variables)]
 
@@ -70,51 +71,35 @@ def _fit_root(problem: Problem, rows: NodeRows, n_responses: int) -> tuple[Probl
     return replace(problem, options=options), root
 
 
-def grow(problem: Problem, level: list[Bud], n_threads: int) -> Growth:
-    """Grow from the root in `level`. The list is emptied, so that rows are freed once split."""
-    nodes: list[Node] = []
-    parents: list[int | None] = [None]  # of every node so far, waiting ones included
-    n_failed, approximated = 0, dict[str, None]()
-    with progress("Growing the tree", len(level[0].rows)) as advance:
-        while level:
-            limits.TREE_DEPTH.check(len(level[0].path), "The tree")
-            for outcome in _develop_level(problem, level, n_threads, advance):
-                node_id, first_child = len(nodes) + 1, len(parents) + 1
-                children = tuple(range(first_child, first_child + len(outcome.buds)))
-                parent = parents[node_id - 1]
-                nodes.append(replace(outcome.node, id=node_id, parent=parent, children=children))
-                parents += [node_id] * len(children)
-                level += outcome.buds
-                outcome.buds.clear()
-                n_failed += outcome.n_failed
-                approximated |= dict.fromkeys(outcome.approximated)
+def grow(problem: Problem, root: list[Bud], n_threads: int) -> Growth:
+    """Grow from the root. Each bud is alone in a list, which is emptied to free its rows."""
+    outcomes: dict[tuple[int, ...], _Outcome] = {}
+
+    def develop(held: list[Bud], n_threads: int) -> list[list[Bud]]:
+        path, n_rows = held[0].path, len(held[0].rows)
+        limits.TREE_DEPTH.check(len(path), "The tree")
+        outcomes[path], buds = _develop(problem, held.pop(), n_threads)
+        advance(0 if buds else n_rows)
+        return [[bud] for bud in buds]
+
+    def work(held: list[Bud]) -> int:
+        return len(held[0].rows) * len(held[0].fit.names)
+
+    with progress("Growing the tree", len(root[0].rows)) as advance:
+        n_threads = n_threads if problem.model.runs_in_threads else 1
+        thread_drain(develop, [root], work, n_threads, _WORK_WORTH_THREADS)
+    paths = sorted(outcomes, key=lambda path: (len(path), path))
+    ids, nodes = {path: number for number, path in enumerate(paths, 1)}, []
+    for path in paths:
+        children = tuple(ids[*path, i] for i in range(outcomes[path].n_children))
+        parent = ids[path[:-1]] if path else None
+        nodes.append(replace(outcomes[path].node, id=ids[path], parent=parent, children=children))
+    n_failed = sum(outcome.n_failed for outcome in outcomes.values())
+    approximated = dict.fromkeys(name for path in paths for name in outcomes[path].approximated)
     return Growth(nodes, problem.options, _notes(problem.options, n_failed, list(approximated)))
 
 
-def _develop_level(
-    problem: Problem, level: list[Bud], n_threads: int, advance: Callable[[float], None]
-) -> list[_Outcome]:
-    """Take every node out of `level`. A large node gets all threads; small ones get one each."""
-    waiting, sizes = dict(enumerate(level)), [len(bud.rows) for bud in level]
-    n_threads = _threads(problem, sum(sizes) * len(level[0].fit.names), n_threads)
-    level.clear()
-
-    def develop(index: int, n_threads: int = 1) -> _Outcome:
-        outcome = _develop(problem, waiting.pop(index), n_threads)
-        advance(0 if outcome.buds else sizes[index])
-        return outcome
-
-    queue = sorted(waiting, key=lambda index: -sizes[index])
-    outcomes, remaining = {}, sum(sizes)
-    while queue and (len(queue) == 1 or sizes[queue[0]] * n_threads > 1.2 * remaining):
-        index = queue.pop(0)
-        outcomes[index] = develop(index, n_threads)
-        remaining -= sizes[index]
-    outcomes |= zip(queue, thread_map(develop, queue, n_threads), strict=True)
-    return [outcomes[index] for index in range(len(sizes))]
-
-
-def _develop(problem: Problem, bud: Bud, n_threads: int) -> _Outcome:
+def _develop(problem: Problem, bud: Bud, n_threads: int) -> tuple[_Outcome, list[Bud]]:
     with lending(n_threads):
         decision = decide(problem, bud, n_threads)
     node = Node(
@@ -130,7 +115,7 @@ def _develop(problem: Problem, bud: Bud, n_threads: int) -> _Outcome:
     path, variables = bud.path, bud.variables
     del bud  # the children hold copies of its rows
     buds = _children(problem, path, variables, decision, n_threads) if decision.split else []
-    return _Outcome(node, buds, decision.n_failed, decision.approximated)
+    return _Outcome(node, len(buds), decision.n_failed, decision.approximated), buds
 
 
 def _children(
@@ -154,10 +139,6 @@ def _children(
         Bud(path=(*path, i), rows=rows, fit=fit, variables=[parts[i] for parts in divided])
         for i, (rows, fit) in enumerate(children)
     ]
-
-
-def _threads(problem: Problem, work: int, n_threads: int) -> int:
-    return n_threads if problem.model.runs_in_threads and work >= _WORK_WORTH_THREADS else 1
 
 
 def _check_root(fit: Fit, options: ModelTreeOptions) -> None:

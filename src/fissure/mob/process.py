@@ -53,7 +53,7 @@ def fluctuation_process(
     model, rows = model_of(tree), rows_of(tree, frame)
     column = Column(described, encode(described, frame[described.name]))
     scores = standardized_scores(model, rows, model.fit(rows.data, node.fit), options, by_name=True)
-    arranged = arrange(column, stable=True)
+    arranged = arrange(column, rows, stable=True)
     parts = scores and Tester(rows, scores.values, options).evidence(arranged, described.kind).parts
     if scores is None or not parts:
         raise OptionError(f"The rows of node {node.id} are too few to test. Choose another node.")

@@ -49,7 +49,7 @@ class Request:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class _Planted:
     problem: Problem
-    level: list[Bud]  # the root, and the only reference to its rows
+    root: list[Bud]  # the only reference to its rows
     specification: Specification
     sample: Sample
     used: Bools
@@ -59,7 +59,7 @@ class _Planted:
 def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
     """Grow and prune a tree."""
     start = _plant(request, frame)
-    nodes, options, notes = grow(start.problem, start.level, request.n_threads)
+    nodes, options, notes = grow(start.problem, start.root, request.n_threads)
     call = {"rules": request.rules, "cluster": request.cluster, "seed": request.seed}
     record = TreeRecord(
         formula=request.formula,
@@ -92,10 +92,10 @@ def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
         seed=request.seed,
     )
     rows, n_responses = root_rows(prepared.data, clusters), len(formula.response.expressions)
-    problem, level = plant(problem, rows, n_responses, request.n_threads)
+    problem, root = plant(problem, rows, n_responses, request.n_threads)
     return _Planted(
         problem=problem,
-        level=level,
+        root=root,
         specification=prepared.specification,
         sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
         used=prepared.used,

@@ -22,6 +22,7 @@ class Sorted:
 
     order: Ints  # the node's rows, by increasing value
     ranks: Ints  # along that order; equal values share one
+    is_untied: bool = False  # then `ranks` count from 0, and all such variables share one array
 
     @property
     def n_observed(self) -> int:
@@ -100,7 +101,7 @@ def root_rows(data: ModelData, clusters: Ints | None) -> NodeRows:
     return NodeRows(data=data, positions=np.arange(len(data), dtype=np.int32), clusters=clusters)
 
 
-def arrange(column: Column, *, stable: bool) -> Arranged:
+def arrange(column: Column, root: NodeRows, *, stable: bool) -> Arranged:
     """Sort or code a variable's values. Only a `stable` sort keeps ties in row order."""
     values = column.values
     if column.variable.kind != "numeric":
@@ -110,7 +111,8 @@ def arrange(column: Column, *, stable: bool) -> Arranged:
         return Coded(values, n_levels)
     keys = np.fmin(values, np.inf)  # NaN becomes infinity, which NumPy sorts several times faster
     order = np.argsort(keys, kind="stable" if stable else None).astype(np.int32)
-    return Sorted(order, _ranks(keys, order))
+    ranks = _ranks(keys, order)
+    return Sorted(order, root.positions, True) if ranks[-1] == len(order) else Sorted(order, ranks)
 
 
 def divide(variable: Arranged, children: Sequence[Ints], places: Ints) -> list[Arranged]:
@@ -119,7 +121,11 @@ def divide(variable: Arranged, children: Sequence[Ints], places: Ints) -> list[A
         return [Coded(variable.codes.take(rows), variable.n_levels) for rows in children]
     starts = np.zeros(len(children) + 1, dtype=np.int64)
     np.cumsum([len(rows) for rows in children], out=starts[1:])
-    order, ranks = _partition(variable.order, variable.ranks, places, starts)
+    ranks = variable.ranks[:0] if variable.is_untied else variable.ranks
+    order, ranks = _partition(variable.order, ranks, places, starts)
+    if variable.is_untied:
+        ends = itertools.pairwise(starts)
+        return [Sorted(order[a:b], variable.ranks[: b - a], True) for a, b in ends]
     return [Sorted(order[a:b], ranks[a:b]) for a, b in itertools.pairwise(starts)]
 
 
@@ -170,6 +176,8 @@ def _partition(order: Ints, ranks: Ints, places: Ints, starts: Ints) -> tuple[In
         place, child = places[order[i]], 0
         for later in range(1, starts.size - 1):
             child += place >= starts[later]
-        new_order[filled[child]], new_ranks[filled[child]] = place - starts[child], ranks[i]
+        new_order[filled[child]] = place - starts[child]
+        if ranks.size:
+            new_ranks[filled[child]] = ranks[i]
         filled[child] += 1
     return new_order, new_ranks

@@ -213,6 +213,14 @@ class _Baseline(NamedTuple):
             integrals=integrals,
         )
 
+    def shares(self, data: ModelData) -> Floats:
+        """Return about the most that each row, which need not be one of these, is of a risk set."""
+        eta = linear_predictor(self.model.columns(data), self.coefficients) + data.offset
+        following = self.times.searchsorted(data.y[:, 0])
+        log_totals = np.append(self.hazard.log_totals, -np.inf).take(following)
+        n_later = len(self.times) - following
+        return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
+
 
 class _Problem:
     """The rows of one fit that are ever at risk, in order of time and in whitened coordinates."""
@@ -258,7 +266,8 @@ class _Contrast:
 
     This is no sum over rows, so each row stands in with its influence on it. That leaves out how
     the baseline responds to many rows. Two nuisance coordinates, the baseline's level and its trend
-    in time, widen the bounds where it does, and `Optimum.slack` allows for the rest.
+    in time, widen the bounds where it does, and `Optimum.slack` allows for the rest. A few
+    rows need little of it, since what is left out is of second order in their shares of a risk set.
     """
 
     model: Cox
@@ -287,6 +296,7 @@ class _Contrast:
             bases=[basis],
             converged=converged,
             slack=_SLACK * distance * float(problem.sets.event_weights.mean()),
+            sway=lambda rows: np.sqrt(own.shares(rows) + reference.shares(rows)),
             context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),
         )
 

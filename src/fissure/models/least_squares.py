@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fissure.runtime.allowance import borrowed_stream
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import kernel, reduction_kernel
 
 ALIASING_TOLERANCE = 1e-7  # as in R's lm
 BLOCK_ROWS = 256  # a block stays in the fastest cache
+_PART_ROWS = 65_536  # more are factored in parts, which threads can share
 _ROUNDING = 1e-14  # of a residual, relative to the terms that it is the difference of
 _UNDERFLOW = 1e-290  # a smaller sum of squares has lost its digits
 
@@ -60,10 +62,21 @@ def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
 
 def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
     """Return the upper triangular R with R'R = [X y]' W [X y], never forming that product."""
-    rows = Rows(*(np.require(array, np.float64, ["C", "W"]) for array in (X, y, weights)))
     width = X.shape[1] + 1
-    triangle = np.zeros((width, width))
-    add_rows(triangle, rows, np.arange(len(y), dtype=np.int32), np.empty((width, BLOCK_ROWS)))
+
+    def of_part(start: int) -> Floats:
+        part = (array[start : start + _PART_ROWS] for array in (X, y, weights))
+        rows = Rows(*(np.require(array, np.float64, ["C", "W"]) for array in part))
+        triangle, positions = np.zeros((width, width)), np.arange(len(rows.y), dtype=np.int32)
+        add_rows(triangle, rows, positions, np.empty((width, BLOCK_ROWS)))
+        return triangle
+
+    if len(y) <= _PART_ROWS:
+        return of_part(0)
+    parts = borrowed_stream(of_part, range(0, len(y), _PART_ROWS))
+    triangle = next(parts)
+    for other in parts:
+        add_block(triangle, other.T.copy(), width)
     return triangle
 
 

@@ -3,8 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fissure.models import least_squares
 from fissure.models.base import NodeModel
 from fissure.models.regression import search, terms
+from fissure.runtime.allowance import lending
 from tests.models import random_nodes, simulate
 
 SCREENED = [name for name in simulate.MODELS if name != "linear"]
@@ -45,13 +47,39 @@ def test_proved_bounds_are_below_every_least_loss(name):
         node = model.node(data.take(np.argsort(z)), fit)
         sizes = np.arange(10, 150, 7)
         for optimum in (node.optimum, node.refit(slice(60), node.optimum)):
-            with np.errstate(all="ignore"):
-                local = node.model.local(node.data, optimum)
-            lower = node.screen.running(node.screen.empty(1)[0], 0, local, sizes)[0]
+            rows = node.terms(node.data, optimum, slice(None))
+            lower = node.screen.running(node.screen.empty(1)[0], 0, rows, sizes)[0]
             least = [node.refit(slice(size), node.optimum).loss for size in sizes]
             assert (lower <= np.array(least) + 1e-8).all()
             n_finite += np.isfinite(lower).sum()
     assert n_finite > 30
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_cox_bounds_hold_with_a_share_of_the_slack(seed):
+    model, data, fit, z, _ = random_nodes.random_node("cox", np.random.default_rng(seed), [1000])
+    node = model.node(data.take(np.argsort(z)), fit)
+    sizes = np.arange(480, 521)
+    with np.errstate(all="ignore"):
+        children = search._Ends(node, sizes, forward=True)
+        children.refine(20, exactly=True)
+    least = np.array([node.refit(slice(size), node.optimum).loss for size in sizes])
+    assert (children.lower <= least + 1e-8).all()
+    assert (least - children.lower)[[19, 21]].max() < 0.9 * children._optima[500].slack
+
+
+@pytest.mark.parametrize("name", ["logistic", "weibull", "cox"])
+def test_lent_threads_change_no_digit(name, monkeypatch):
+    monkeypatch.setattr(terms, "CHUNK_ROWS", 23)
+    monkeypatch.setattr(least_squares, "_PART_ROWS", 31)
+    model, data, _, z, _ = random_nodes.random_node(name, np.random.default_rng(0), [300])
+    results = []
+    for n_threads in (1, 3):
+        with lending(n_threads):
+            fit = model.fit(data)
+            choice = model.best_cut(data, fit, np.argsort(z), np.arange(20, 280))
+            results.append((choice, fit.coefficients.tolist(), model.scores(data, fit).tolist()))
+    assert results[0] == results[1]
 
 
 @pytest.mark.parametrize("name", ["logistic", "gamma", "weibull", "cox"])
@@ -65,7 +93,9 @@ def test_chunks_and_stretches_do_not_change_the_choice(name, monkeypatch):
         assert random_nodes.agree(node, *random_nodes.grouping_choices(node))
 
 
-@pytest.mark.parametrize("name", ["logistic", "poisson", "weibull", "beta", "negative_binomial"])
+@pytest.mark.parametrize(
+    "name", ["logistic", "poisson", "weibull", "beta", "negative_binomial", "cox"]
+)
 def test_a_large_node_needs_few_refits(name, monkeypatch):
     n_rows, refit, refitted = 20_000, search.Node.refit, []
     frame = simulate.table(name, np.random.default_rng(0), 0.5 * (np.arange(n_rows) >= 6000))

@@ -55,6 +55,18 @@ class Local(NamedTuple):
     gradients: Floats | None = None  # (n_coordinates, n_rows), if they are not slope times design
 
 
+class RowTerms(NamedTuple):
+    """A `Local` as the kernels take it."""
+
+    predictor_of: Ints  # for each coordinate
+    Z: Floats  # (n_coordinates, n_rows)
+    losses: Floats
+    gradients: Floats
+    curvatures: Floats
+    leeway: Floats
+    cases: Floats
+
+
 class Screen:
     """Turns rows into sums, and sums into a lower bound and an estimate of their least loss."""
 
@@ -69,26 +81,28 @@ class Screen:
         """Return the sums of sets with no rows: loss, leeway, cases, gradient and Hessian."""
         return np.zeros((n_sets, _GRADIENT + self._size * (self._size + 1)))
 
-    def add(self, sums: Floats, local: Local, starts: Ints) -> None:
-        """Add to each set of `sums` the run of rows that begins at its start."""
-        rows, size = self._rows(local), self._size
+    def sums(self, rows: RowTerms, starts: Ints) -> Floats:
+        """Return the sums of the run of rows that begins at each start."""
+        sums, size = self.empty(len(starts)), self._size
         firsts = np.vstack([rows.losses, rows.leeway, rows.cases, rows.gradients])
-        sums[:, : len(firsts)] += np.add.reduceat(firsts, starts, axis=1).T
+        sums[:, : len(firsts)] = np.add.reduceat(firsts, starts, axis=1).T
         for j, predictor in enumerate(self._predictor_of):  # the Hessian's lower triangle
             weighted = (rows.curvatures[predictor] * rows.Z[j])[self._predictor_of[: j + 1]]
             weighted *= rows.Z[: j + 1]
             first = _GRADIENT + size * (j + 1)
-            sums[:, first : first + j + 1] += np.add.reduceat(weighted, starts, axis=1).T
+            sums[:, first : first + j + 1] = np.add.reduceat(weighted, starts, axis=1).T
+        return sums
 
-    def running(self, sums: Floats, n_before: int, local: Local, ends: Ints) -> Floats:
+    def running(self, sums: Floats, n_before: int, rows: RowTerms, ends: Ints) -> Floats:
         """Add rows to one set's sums. Return (3, n_ends): its bound, estimate and loss at each."""
-        return _running(sums, n_before, self._rows(local), ends, self._rule)
+        return _running(sums, n_before, rows, ends, self._rule)
 
     def each(self, sums: Floats) -> Floats:
         """Return (3, n_sets): the bound, estimate and loss for each row of `sums`."""
         return _each(sums, self._size, self._rule)
 
-    def _rows(self, local: Local) -> "_Rows":
+    def row_terms(self, local: Local) -> RowTerms:
+        """Return some rows in the form that `sums` and `running` take."""
         losses, slopes, curvatures = local.terms
         if self._rule.reach > 0:
             lengths = np.sqrt(np.einsum("ji,ji->i", local.designs[0], local.designs[0]))
@@ -96,7 +110,7 @@ class Screen:
         Z = np.concatenate(local.designs)
         gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
         arrays = (Z, losses, gradients, curvatures, local.leeway, local.cases)
-        return _Rows(self._predictor_of, *map(plain, arrays))
+        return RowTerms(self._predictor_of, *map(plain, arrays))
 
 
 class _Rule(NamedTuple):
@@ -104,18 +118,8 @@ class _Rule(NamedTuple):
     n_first: int  # coordinates of the first predictor
 
 
-class _Rows(NamedTuple):
-    predictor_of: Ints  # for each coordinate
-    Z: Floats  # (n_coordinates, n_rows)
-    losses: Floats
-    gradients: Floats
-    curvatures: Floats
-    leeway: Floats
-    cases: Floats
-
-
 @kernel
-def _running(sums: Floats, n_before: int, rows: _Rows, ends: Ints, rule: _Rule) -> Floats:
+def _running(sums: Floats, n_before: int, rows: RowTerms, ends: Ints, rule: _Rule) -> Floats:
     predictor_of, Z, losses, gradients, curvatures, leeway, cases = rows
     size = Z.shape[0]
     found, factor, step = np.empty((3, ends.size)), np.empty((size, size)), np.empty(size)

@@ -28,15 +28,11 @@ def is_exponential(family: int, link: Link) -> bool:
 
 def logistic_terms(y: Floats, eta: Floats, weights: Floats, *, binary: bool) -> Terms:
     """Return the terms of logistic regression. `y` holds proportions, which may be all 0 or 1."""
-    odds = np.exp(-np.abs(eta))  # of the less likely outcome
-    larger = 1.0 / (1.0 + odds)
-    smaller = odds * larger
-    wrong = np.abs((eta > 0) - y)  # the share of the less likely outcome
-    losses = np.log1p(odds) + wrong * np.abs(eta)
+    odds = np.exp(-np.abs(eta))  # NumPy's exp and log1p are several times faster than a kernel's
+    logs = np.log1p(odds)
     if not binary:
-        losses += _times_log(y) + _times_log(1.0 - y)
-    slopes = (wrong - smaller) * np.where(eta > 0, weights, -weights)
-    return Terms.of_one(weights * losses, slopes, weights * smaller * larger)
+        logs += _times_log(y) + _times_log(1.0 - y)
+    return Terms.of_one(*_logistic_terms(plain(y), plain(eta), plain(weights), odds, logs))
 
 
 def poisson_terms(y: Floats, eta: Floats, weights: Floats) -> Terms:
@@ -91,6 +87,20 @@ def response_cost(family: int, y: Floats, trials: Floats | None = None) -> Float
 
 def _times_log(values: Floats) -> Floats:
     return values * np.log(np.maximum(values, _TINY))
+
+
+@kernel
+def _logistic_terms(y: Floats, eta: Floats, weights: Floats, odds: Floats, logs: Floats) -> Floats:
+    """`odds` are those of the less likely outcome."""
+    terms = np.empty((3, y.size))
+    for i in range(y.size):
+        larger = 1.0 / (1.0 + odds[i])
+        smaller = odds[i] * larger
+        wrong = 1.0 - y[i] if eta[i] > 0 else y[i]  # the share of the less likely outcome
+        terms[0, i] = weights[i] * (logs[i] + wrong * abs(eta[i]))
+        terms[1, i] = (wrong - smaller) * (weights[i] if eta[i] > 0 else -weights[i])
+        terms[2, i] = weights[i] * smaller * larger
+    return terms
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from fissure.models.regression.search import Optimum
 from fissure.models.regression.terms import Basis, Terms, chunks, spans
 from fissure.runtime.allowance import borrowed_map
 from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.threads import Result
 
 UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
 _MOST_KEPT_ROWS = 200_000  # more are whitened afresh in each pass, to save memory
@@ -177,12 +178,15 @@ class Regression(Screening):
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         estimated, parameters = ~np.isnan(fit.coefficients), self.parameters(fit)
         scores = np.empty((len(data), np.count_nonzero(estimated)))
-        for rows in chunks(0, len(data)):
+
+        def fill(rows: slice) -> None:
             part = data.take(rows)
             with np.errstate(all="ignore"):
                 slopes = self.reported_slopes(part, self.predictors(part, parameters))
             columns = [X.T * -slope for X, slope in zip(self.designs(part), slopes, strict=True)]
             scores[rows] = np.concatenate(columns)[estimated].T
+
+        borrowed_map(fill, chunks(0, len(data)))
         if UNCONVERGED in fit.notes:  # the tests would take the remaining slope for instability
             scores -= np.outer(data.weights / data.weights.sum(), scores.sum(axis=0))
         return scores
@@ -207,6 +211,14 @@ class Regression(Screening):
         return search.Node(self, data, self.optimise(data, start), fit.objective)
 
 
+class _Part(NamedTuple):
+    """A chunk of rows."""
+
+    rows: slice
+    data: ModelData
+    designs: list[Floats]  # whitened
+
+
 class _Problem:
     """Some rows in whitened coordinates, where the Hessian is well conditioned."""
 
@@ -214,9 +226,9 @@ class _Problem:
         self._model, self._data, self._bases = model, data, model.bases(data)
         self._places = spans([basis.rank for basis in self._bases])
         columns = spans([len(basis.whitener) for basis in self._bases])
-        self._kept: list[tuple[ModelData, list[Floats]]] = []
+        self._kept: list[_Part] = []
         if len(data) <= _MOST_KEPT_ROWS:
-            self._kept = list(self._parts())
+            self._kept = self._over_parts(lambda part: part)
         self._mass = float(model.prior_weights(data).sum())
         if not self._mass > 0:
             raise FitError("The rows hold no trials, so there is nothing to fit.")
@@ -238,28 +250,29 @@ class _Problem:
         self, point: Floats, terms: Callable[[ModelData, Floats], Terms] | None = None
     ) -> Expansion:
         """Return the loss and its derivatives, by default from the model's own `terms`."""
-        rows = enumerate(chunks(0, len(self._data)))
-        parts = borrowed_map(partial(self._expand_chunk, point, terms or self._model.terms), rows)
+        parts = self._over_parts(partial(self._expand_part, point, terms or self._model.terms))
         return reduce(lambda a, b: Expansion(*map(operator.add, a, b)), parts)
 
-    def _expand_chunk(
-        self, point: Floats, terms: Callable[[ModelData, Floats], Terms], chunk: tuple[int, slice]
+    def _expand_part(
+        self, point: Floats, terms: Callable[[ModelData, Floats], Terms], part: _Part
     ) -> Expansion:
-        part, designs = self._kept[chunk[0]] if self._kept else self._part(chunk[1])
+        _, data, designs = part
         gradient, hessian = np.empty(len(point)), np.empty((len(point), len(point)))
         with np.errstate(all="ignore"):  # which a thread does not inherit
-            losses, slopes, curvatures = terms(part, self._predictors(designs, point))
+            losses, slopes, curvatures = terms(data, self._predictors(designs, point))
             for a, (Z, place) in enumerate(zip(designs, self._places, strict=True)):
-                gradient[place] = Z @ slopes[a]
+                gradient[place] = np.dot(Z, slopes[a])  # `@` holds the GIL if its result is small
                 for b, other in enumerate(self._places[: a + 1]):
-                    hessian[place, other] = Z @ (designs[b] * curvatures[a, b]).T
+                    hessian[place, other] = np.dot(Z, (designs[b] * curvatures[a, b]).T)
                     if b < a:
                         hessian[other, place] = hessian[place, other].T
             return Expansion(float(losses.sum()), gradient, hessian)
 
     def largest_change(self, step: Floats) -> float:
         """Return the most that a step changes any predictor."""
-        return max(float(np.abs(self._predictors(Zs, step)).max()) for _, Zs in self._parts())
+        return max(
+            self._over_parts(lambda part: np.abs(self._predictors(part.designs, step)).max())
+        )
 
     def _along_edge(self, point: Floats, loss: float) -> tuple[Floats, float]:
         """Follow softened problems to an optimum on an edge, where Newton's method stalls."""
@@ -273,33 +286,40 @@ class _Problem:
                 return inner, inner_loss
         return point, loss
 
-    def _parts(self) -> Iterable[tuple[ModelData, list[Floats]]]:
-        """Return each chunk of rows with its whitened designs."""
-        return self._kept or map(self._part, chunks(0, len(self._data)))
+    def _over_parts(self, function: Callable[[_Part], Result]) -> list[Result]:
+        if self._kept:
+            return borrowed_map(function, self._kept)
 
-    def _part(self, rows: slice) -> tuple[ModelData, list[Floats]]:
-        part = self._data.take(rows)
-        return part, _whitened(self._model, part, self._bases)
+        def afresh(rows: slice) -> Result:
+            data = self._data.take(rows)
+            return function(_Part(rows, data, _whitened(self._model, data, self._bases)))
+
+        return borrowed_map(afresh, chunks(0, len(self._data)))
 
     def _predictors(self, designs: Sequence[Floats], point: Floats) -> Floats:
         return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
-        n_rows = len(self._data)
         if start is not None:
-            parts = map(self._data.take, chunks(0, n_rows))
-            yield self._nearest(self._model.predictors(part, start) for part in parts)
+            yield self._nearest(lambda part: self._model.predictors(part.data, start))
         for rough in self._model.starts(self._data):
-            whole = [np.broadcast_to(values, n_rows) for values in rough]
-            yield self._nearest(np.array([v[rows] for v in whole]) for rows in chunks(0, n_rows))
+            whole = [np.broadcast_to(values, len(self._data)) for values in rough]
+            yield self._nearest(partial(_rows_of, whole))
 
-    def _nearest(self, predictors: Iterator[Floats]) -> Floats:
-        """Return the point closest to some predictors, given for each chunk, by least squares."""
-        point = np.zeros(self._places[-1].stop)
-        for (part, designs), values in zip(self._parts(), predictors, strict=True):
-            weighted = values * self._model.prior_weights(part)
-            point += np.concatenate([Z @ row for Z, row in zip(designs, weighted, strict=True)])
-        return point / self._mass
+    def _nearest(self, predictors: Callable[[_Part], Floats]) -> Floats:
+        """Return the point closest to some predictors, by least squares."""
+
+        def products(part: _Part) -> Floats:
+            with np.errstate(all="ignore"):
+                weighted = predictors(part) * self._model.prior_weights(part.data)
+                pairs = zip(part.designs, weighted, strict=True)
+                return np.concatenate([np.dot(Z, row) for Z, row in pairs])
+
+        return reduce(operator.add, self._over_parts(products)) / self._mass
+
+
+def _rows_of(predictors: Sequence[Floats], part: _Part) -> Floats:
+    return np.array([values[part.rows] for values in predictors])
 
 
 def _whitened(model: Regression, data: ModelData, bases: Sequence[Basis]) -> list[Floats]:

@@ -8,20 +8,23 @@ refitted on both sides or bounded above the best, so it makes the choice of refi
 import bisect
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fissure.errors import FitError
 from fissure.models.base import TIE_TOLERANCE, Choice, ModelData, first_best
-from fissure.models.regression.bounds import Guarantee, Local, Screen
+from fissure.models.regression.bounds import Guarantee, Local, RowTerms, Screen
 from fissure.models.regression.terms import Basis, chunks
+from fissure.runtime.allowance import borrowed_stream
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MARGIN = 100 * TIE_TOLERANCE  # for ties, and for rounding in the bounds
 _REACH = 6  # a refit bounds the children with up to so many times more or fewer rows
+_NEAR = 500  # rows, beyond which a child takes the whole slack
 _BATCH_FLOATS = 2**20
 _MANY_CUTS, _STRIDE = 150_000, 8
 
@@ -34,6 +37,7 @@ class Optimum(NamedTuple):
     bases: Sequence[Basis]
     converged: bool
     slack: float = 0.0  # how much too high a loss expanded here may be
+    sway: Callable[[ModelData], Floats] | None = None  # by row; see `_Ends._slacks`
     context: Any = None  # whatever else the model needs to expand other rows here
 
 
@@ -78,12 +82,22 @@ class Node:
 
     def sums(self, data: ModelData, edges: Ints, optimum: Optimum) -> Floats:
         """Return the screen's sums for the rows from each of the increasing edges to the next."""
-        sums = self.screen.empty(len(edges) - 1)
-        for rows in chunks(0, int(edges[-1])):
+
+        def of_chunk(rows: slice) -> tuple[slice, Floats]:
             sets = slice(edges.searchsorted(rows.start, "right") - 1, edges.searchsorted(rows.stop))
             starts = np.maximum(edges[sets] - rows.start, 0)
-            self.screen.add(sums[sets], self.model.local(data.take(rows), optimum), starts)
+            with np.errstate(all="ignore"):
+                return sets, self.screen.sums(self.terms(data, optimum, rows), starts)
+
+        sums = self.screen.empty(len(edges) - 1)
+        for sets, more in borrowed_stream(of_chunk, chunks(0, int(edges[-1]))):
+            sums[sets] += more
         return sums
+
+    def terms(self, data: ModelData, optimum: Optimum, rows: slice) -> RowTerms:
+        """Return what the screen needs of some rows at an optimum."""
+        with np.errstate(all="ignore"):  # which a thread does not inherit
+            return self.screen.row_terms(self.model.local(data.take(rows), optimum))
 
 
 class _Children(ABC):
@@ -97,7 +111,7 @@ class _Children(ABC):
         # The least loss at any optimum, kept only if the bounds depend on it.
         self.upper = self.estimate.copy() if node.model.guarantee.needs_nearest else None
 
-    def tighten(self, places: slice | Ints, found: Floats, slack: float) -> None:
+    def tighten(self, places: slice | Ints, found: Floats, slack: Floats | float) -> None:
         """Take in what one expansion says. The estimate that is least in doubt is kept."""
         lower, estimate, known = found[0] - slack, found[1], self.doubt[places]
         doubt, usable = estimate - lower, known >= 0
@@ -207,7 +221,7 @@ class _Ends(_Children):
         super().__init__(node, node.masses[self._inward].cumsum()[sizes - 1])
         self._forward, self._sizes, self._data = forward, sizes, node.data.take(self._inward)
         self._fitted, self._optima = [0, len(node.data)], {len(node.data): node.optimum}
-        self._expand(node.optimum, 0, len(node.data))
+        self._expand(len(node.data), 0, len(node.data))
 
     def keep(self, places: Ints) -> None:
         super().keep(places)
@@ -237,7 +251,7 @@ class _Ends(_Children):
         else:
             self.settle(place, optimum.loss)
             self._optima[size] = optimum
-            self._expand(optimum, max(smaller, size // _REACH), min(larger, size * _REACH))
+            self._expand(size, max(smaller, size // _REACH), min(larger, size * _REACH))
 
     def _between(self, smaller: int, larger: int) -> slice:
         """Return the places of the children whose sizes lie strictly between two others."""
@@ -245,20 +259,35 @@ class _Ends(_Children):
         n_open = len(self._sizes)
         return slice(first, stop) if self._forward else slice(n_open - stop, n_open - first)
 
-    def _expand(self, optimum: Optimum, smaller: int, larger: int) -> None:
-        node, places = self.node, self._between(smaller, larger)
+    def _slacks(self, fitted: int, places: slice) -> Floats | float:
+        """Return the slack for children expanded at the optimum of the one with `fitted` rows.
+
+        A child needs only the share of it that is the squared sum of `sway` over the rows between.
+        """
+        optimum, first = self._optima[fitted], max(fitted - _NEAR, 0)
+        if optimum.sway is None:
+            return optimum.slack
+        sways = np.append(0.0, optimum.sway(self._data.take(slice(first, fitted + _NEAR))).cumsum())
+        shares = np.fmin((sways - sways[fitted - first]) ** 2, 1.0)
+        return optimum.slack * np.pad(shares, 1, constant_values=1.0).take(
+            self._sizes[places] - first + 1, mode="clip"
+        )
+
+    def _expand(self, fitted: int, smaller: int, larger: int) -> None:
+        node, optimum, places = self.node, self._optima[fitted], self._between(smaller, larger)
         if (self.doubt[places] >= 0).any():
             sizes = self._sizes[places][self._inward]
             found, first = np.empty((3, len(sizes))), int(sizes[0]) - 1
             first *= first > 2000  # a short head is not worth a pass of its own
             sums = node.sums(self._data, np.array([0, first]), optimum)[0]
-            for rows in chunks(first, int(sizes[-1])):
+            parts = list(chunks(first, int(sizes[-1])))
+            stream = borrowed_stream(partial(node.terms, self._data, optimum), parts)
+            for rows, terms in zip(parts, stream, strict=True):
                 ends = slice(*np.searchsorted(sizes, (rows.start + 1, rows.stop + 1)))
-                local = node.model.local(self._data.take(rows), optimum)
                 found[:, ends] = node.screen.running(
-                    sums, rows.start, local, sizes[ends] - rows.start
+                    sums, rows.start, terms, sizes[ends] - rows.start
                 )
-            self.tighten(places, found[:, self._inward], optimum.slack)
+            self.tighten(places, found[:, self._inward], self._slacks(fitted, places))
         if node.model.guarantee.nonnegative:
             finite = np.where(self.lower < np.inf, self.lower, 0.0)[self._inward]
             rising = np.maximum.accumulate(finite)[self._inward]

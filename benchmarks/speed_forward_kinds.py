@@ -20,6 +20,7 @@ MEMORY_ROWS = 500_000
 GLMS = {"poisson": ("poisson", "log", 2, 0.5), "logistic": ("binomial", "logit", -0.5, 1)}
 
 _MOST_ITERATIONS = 25
+_RIDGE = 1e-3
 
 
 def table(kind: str, n_rows: int) -> pd.DataFrame:
@@ -65,6 +66,29 @@ def textbook_poisson(data: pd.DataFrame, start: np.ndarray) -> np.ndarray:
     return np.sort(rows)
 
 
+def textbook_logistic(data: pd.DataFrame, start: np.ndarray) -> np.ndarray:
+    """Do the same for a balanced search. A ridge keeps the separated subsets' fits finite."""
+    y, rows = data["y"].to_numpy(dtype=float), start
+    X = np.column_stack([np.ones(len(y)), data.drop(columns="y")])
+    ones, zeros = np.flatnonzero(y == 1), np.flatnonzero(y == 0)
+    beta, ridge = np.zeros(X.shape[1]), _RIDGE * np.eye(X.shape[1])
+    for m in range(len(start), len(y) - 1):
+        inside, outcomes = X.take(rows, axis=0), y[rows]
+        for _ in range(_MOST_ITERATIONS):
+            means = 0.5 + 0.5 * np.tanh(inside @ beta / 2)
+            information = inside.T * (means * (1 - means)) @ inside + ridge
+            step = np.linalg.solve(information, inside.T @ (outcomes - means) - ridge @ beta)
+            beta = beta + step
+            if np.abs(step).max() < 1e-6:
+                break
+        eta, n_ones = X @ beta, min(max(round((m + 1) * len(ones) / len(y)), 1), m)
+        best_ones = ones[np.argpartition(-eta[ones], n_ones - 1)[:n_ones]]
+        rows = np.append(
+            best_ones, zeros[np.argpartition(eta[zeros], m - n_ones)[: m + 1 - n_ones]]
+        )
+    return np.sort(rows)
+
+
 def loop_seconds(kind: str, loop: Callable[[pd.DataFrame, np.ndarray], np.ndarray]) -> float:
     data, found = table(kind, ROWS), []
     ours = search(kind, data)
@@ -82,11 +106,14 @@ def comparisons() -> list[Comparison]:
     logistic = best_time(lambda: search("logistic", tables["logistic"]), 2)
     loop = loop_seconds("multivariate", textbook_distances)
     irls = loop_seconds("poisson", textbook_poisson)
+    balanced = loop_seconds("logistic", textbook_logistic)
     rows = f"{ROWS:,} rows"
     return [
         Comparison(f"multivariate search, {rows}", distances, "NumPy loop", loop, "at least 20×"),
         Comparison(f"Poisson search's path, {rows}", poisson, "NumPy IRLS", irls, "at least 10×"),
-        Comparison(f"Poisson search's path, {rows}", poisson, "a logistic one", logistic, "none"),
+        Comparison(
+            f"binary search's path, {rows}", logistic, "NumPy IRLS", balanced, "at least 10×"
+        ),
     ]
 
 

@@ -18,9 +18,11 @@ ON_THE_PLANE = 1e-7  # of a separating direction's largest margin
 _OBSERVED, _EXPECTED, _UNWEIGHTED = range(3)
 _MOST_ITERATIONS = 100
 _MOST_HALVINGS = 30
-_SETTLED = 1e-7  # a Newton step that moves no η by more than this leaves an error of its square
+_SETTLED = 1e-5  # a Newton step that moves no η by more than this leaves an error of its square
 _SETTLED_FIRTH = 1e-6  # in the penalised deviance. That fit only orders the rows
+_MANY_ROWS, _FIRTH_STEPS_OF_MANY = 500, 8  # each such fit goes on from the last
 _SAFE_STEP = 0.2  # of a row's reach: such a step needs no line search
+_FAR, _FAR_DISCOUNT = 8.0, 0.1
 
 
 class Work(NamedTuple):
@@ -49,7 +51,7 @@ def maximise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
     assign(work.origin, beta)
     for is_screened in (rows.link.code != CAUCHIT, False):
         n_near = (
-            _bring_forward(rows, members, beta, 2 * NEGLIGIBLE) if is_screened else members.size
+            _bring_forward(rows, members, beta, 1.5 * NEGLIGIBLE) if is_screened else members.size
         )
         outcome = _newton(rows, members[:n_near], beta, work)
         if n_near == members.size:
@@ -99,10 +101,10 @@ def _newton(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
             eta = dot_row(rows.Z, row, beta) + rows.offset[row]
             change = abs(dot_row(rows.Z, row, work.step))
             room = reach(rows.family, rows.link, rows.y[row], eta)
-            boldest, roughest = (
-                max(boldest, change / room),
-                max(roughest, change / (room + abs(eta))),
-            )
+            roughest = max(roughest, change / (room + abs(eta)))
+            # A row that stays far on its own side has too little weight to spoil a step.
+            is_far = rows.sides[row] * eta - change > _FAR and rows.link.code != CAUCHIT
+            boldest = max(boldest, change / room * (_FAR_DISCOUNT if is_far else 1.0))
         share = 1.0
         if boldest < _SAFE_STEP and kind == _OBSERVED:
             objective = np.nan
@@ -146,7 +148,7 @@ def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
     objective = deviance(rows, members, beta) - _linearise(rows, members, beta, work, _EXPECTED)
     if not math.isfinite(objective):
         return False
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MOST_ITERATIONS if members.size <= _MANY_ROWS else _FIRTH_STEPS_OF_MANY):
         _add_penalty(rows, members, beta, work)
         log_determinant(work.information, work.factor)
         if not solve(work.factor, work.gradient, work.step) > _SETTLED_FIRTH:
@@ -168,10 +170,14 @@ def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
 @inner_kernel
 def separates(rows: GlmRows, members: Ints, direction: Floats, work: Work) -> bool:
     """Whether a direction helps some rows without limit and harms none. If so, keep it."""
-    best, worst = 0.0, 0.0
+    best, worst, length = 0.0, 0.0, 0.0
+    for value in direction:
+        length += abs(value)
     for row in members:
         gain = margin(rows, row, direction)
         best, worst = max(best, gain), max(worst, -gain)
+        if worst > 1e-3 * length:  # the rows have lengths of about 1
+            return False
     if not (best > 0 and worst <= ON_THE_PLANE * best):
         return False
     for j in range(direction.size):

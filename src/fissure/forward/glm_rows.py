@@ -28,7 +28,7 @@ from fissure.runtime.kernel import inner_kernel, kernel
 SCORE, PEARSON, WEIGHT, DEVIANCE, WEIGHTED_SQUARE, WEIGHTED_FOURTH, SCORED_SQUARE = range(7)
 RANKS = np.array([1, 0, 2, 0, 1, 0, 0])
 
-NEGLIGIBLE = 40.0  # this far on its own side, a row adds nothing to any sum
+NEGLIGIBLE = 30.0  # this far on its own side, a row adds nothing to any sum
 
 _FAR = 4.0  # times the usual length of a row, beyond which it does not sway the whitening
 

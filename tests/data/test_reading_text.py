@@ -298,3 +298,29 @@ def test_reading_a_csv_imports_nothing_heavy(tmp_path):
     heavy = {"numba", "scipy", "pydantic", "formulaic", "matplotlib", "pyreadstat", "clevercsv"}
     code = f"import sys, fissure; fissure.read('t.csv'); print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_where_r_quotes_every_label_a_bare_na_is_missing(tmp_path, delimiter):
+    text = '"sex","region","age"\n"m","NA",31\nNA,"",NA\nNA,NA,NA\n"f","EU",-2e-05\n'
+    (path := tmp_path / "r.csv").write_text(text.replace(",", delimiter))
+    with pytest.warns(ReadWarning, match="'region': 'NA' is kept") as caught:
+        table = fs.read(path)
+    assert len(caught) == 1
+    assert table.astype(object).fillna(0).to_dict("list") == {
+        "sex": ["m", 0, 0, "f"],
+        "region": ["NA", 0, 0, "EU"],
+        "age": [31, 0, 0, -2e-5],
+    }
+
+
+def test_an_empty_label_among_free_text_from_r_is_missing(tmp_path):
+    rows = [f'"note {i}",{i}' for i in range(2000)]
+    (path := tmp_path / "r.csv").write_text("\n".join(['"note","n"', *rows, '"",1', "NA,2"]))
+    assert fs.read(path)["note"].isna().sum() == 2
+
+
+def test_a_bare_na_among_bare_labels_stays_a_label_under_a_quoted_header(tmp_path):
+    (path := tmp_path / "t.csv").write_text('"region","name"\nEU,"a, b"\nNA,c\n')
+    with pytest.warns(ReadWarning, match="'NA' is kept"):
+        assert fs.read(path)["region"].tolist() == ["EU", "NA"]

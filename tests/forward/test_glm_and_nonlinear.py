@@ -172,3 +172,24 @@ def test_a_mean_that_ignores_a_parameter():
     model = fs.models.Nonlinear(lambda X, b: b[0] * X[:, 0], [1, 1])
     with pytest.raises(fs.FitError, match="does not depend on 'b1'"):
         fs.forward_search("cal ~ time", table("calcium.csv"), model=model, n_subsets=10)
+
+
+@pytest.mark.parametrize("n_levels", [3, 6, 11])
+@pytest.mark.parametrize("model", ["poisson", "logistic", "gamma"])
+def test_a_factor_gets_a_robust_start(model, n_levels):
+    rng = np.random.default_rng(n_levels)
+    data = {"g": [f"g{i % n_levels}" for i in range(12 * n_levels)]}
+    size = len(data["g"])
+    y = {"poisson": rng.poisson(30, size), "logistic": rng.integers(2, size=size)}
+    search = fs.forward_search(
+        "y ~ g", data | {"y": y.get(model, rng.gamma(9, size=size))}, model=model
+    )
+    assert len({data["g"][row] for row in search.start}) == n_levels
+    assert len(search.outliers) == 0
+
+
+def test_outlying_counts_are_found_under_a_factor():
+    data = {"g": list("abcdef") * 20, "y": np.random.default_rng(0).poisson(20, 120)}
+    data["y"][[3, 40]] = 90
+    assert fs.forward_search("y ~ g", data, model="poisson").outliers.tolist() == [3, 40]
+    assert fs.diagnose("y ~ g", data, model="poisson").outliers.tolist() == [3, 40]

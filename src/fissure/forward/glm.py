@@ -61,6 +61,7 @@ class GlmTrace(Trace):
         affordable = _ROWS_FOR_ENVELOPES // self.path.n_rows
         return calibrate_glm(
             self.rows,
+            self.X,
             self.walk,
             self.setup,
             min(self.monitor_from, self.path.n_rows - 1),
@@ -239,7 +240,7 @@ def search_glm(model: GLM, data: ModelData, names: Sequence[str], setup: Setup) 
     safe = _whitened(whitener, whole)
     if whole.separated:  # the fit has run off, and only its direction means anything
         safe /= max(1.0, np.abs(rows.Z @ safe).max() / 5)
-    walk = walk_glm(rows, safe, setup, has_dispersion=model.has_dispersion)
+    walk = walk_glm(rows, data.X, safe, setup, has_dispersion=model.has_dispersion)
     flags = np.select(
         [walk.outcomes == SINGULAR, walk.outcomes == SEPARATED, walk.dispersions == 0],
         [Flag.RANK_DEFICIENT, Flag.SEPARATED, Flag.EXACT_FIT],

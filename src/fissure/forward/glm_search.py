@@ -43,9 +43,11 @@ def is_binary(rows: GlmRows) -> bool:
     return bool((rows.weights == 1).all() and rows.sides.all() and np.ptp(rows.y))
 
 
-def walk_glm(rows: GlmRows, safe: Floats, setup: Setup, *, has_dispersion: bool) -> GlmWalk:
-    """Search some rows, given coefficients `safe` that are valid for them all."""
-    start, beta = robust_start(rows, setup) if setup.start is None else (setup.start, safe)
+def walk_glm(
+    rows: GlmRows, X: Floats, safe: Floats, setup: Setup, *, has_dispersion: bool
+) -> GlmWalk:
+    """Search some rows of the design `X`, given coefficients `safe` that are valid for them all."""
+    start, beta = robust_start(rows, X, setup) if setup.start is None else (setup.start, safe)
     (n_rows, p), balanced = rows.Z.shape, setup.options.balanced and is_binary(rows)
     probed = np.arange(0, n_rows, 1 + n_rows // _PROBED_ROWS)
     usual = 1.0 if balanced else np.median(abs_residuals(rows, probed, safe))
@@ -85,15 +87,18 @@ def abs_residuals(rows: GlmRows, chosen: Ints, beta: Floats) -> Floats:
     return np.sqrt(deviances(rows, chosen, rows.Z[chosen] @ beta + rows.offset[chosen]))
 
 
-def robust_start(rows: GlmRows, setup: Setup) -> tuple[Ints, Floats]:
-    """Return the p rows whose exact fit leaves the others' median deviance least, and that fit."""
+def robust_start(rows: GlmRows, X: Floats, setup: Setup) -> tuple[Ints, Floats]:
+    """Return the p rows whose exact fit leaves the others' median deviance least, and that fit.
+
+    Rank is judged in `X`, because whitening turns a dummy's equal values into nearly equal ones.
+    """
     options, rng = setup.options, np.random.default_rng(setup.seed)
     if options.start_method not in (None, "lms"):
         raise OptionError(f"start_method is {options.start_method!r}. This model takes only 'lms'.")
-    pool = row_pool(rows.Z, rng, _POOL_ROWS) if options.refine_start else np.arange(len(rows.y))
+    pool = row_pool(X, rng, _POOL_ROWS) if options.refine_start else np.arange(len(rows.y))
     Z, y, offset = rows.Z[pool], rows.y[pool], rows.offset[pool]
     targets = own_predictors(rows)[pool] - offset
-    subsets = candidate_subsets(Z, options.n_subsets, rng)
+    subsets = candidate_subsets(X[pool], options.n_subsets, rng)
     subsets = subsets[~np.isnan(targets[subsets]).any(axis=1)]
     if (varied := np.ptp(y[subsets], axis=1) > 0).any():
         subsets = subsets[varied]

@@ -40,6 +40,7 @@ class KnownScaleLaw(RegressionLaw):
 
 def calibrate_glm(
     rows: GlmRows,
+    X: Floats,
     walk: GlmWalk,
     setup: Setup,
     monitor_from: int,
@@ -75,7 +76,8 @@ def calibrate_glm(
         drawn = rows._replace(y=y, sides=sides_of(y, rows.family, rows.link))
         start = _best_rows(drawn, walk.betas[at], late) if skips and is_binary(drawn) else None
         afresh = Setup(options=options, start=start, seed=int(rng.integers(2**31)))
-        return walk_glm(drawn, walk.betas[at], afresh, has_dispersion=has_dispersion).statistic[:-1]
+        again = walk_glm(drawn, X, walk.betas[at], afresh, has_dispersion=has_dispersion)
+        return again.statistic[:-1]
 
     return calibrate(observed, simulate, law, n_rows, setup, adjust=True, fewest=fewest)
 

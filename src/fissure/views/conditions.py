@@ -15,8 +15,10 @@ EVERY_DIGIT = 17
 class Wording:
     """Words for the conditions of one tree. Distinct cuts of a variable never print alike."""
 
-    def __init__(self, tree: TreeRecord, digits: int = DIGITS) -> None:
-        self._tree, self._digits = tree, digits
+    def __init__(
+        self, tree: TreeRecord, digits: int = DIGITS, most_levels: int | None = None
+    ) -> None:
+        self._tree, self._digits, self._most_levels = tree, digits, most_levels
         self._writer = functools.cache(self._make_writer)
 
     def branch(self, node: Node) -> str:
@@ -73,9 +75,9 @@ class Wording:
             others += floating * (not condition.missing)
             if not others:
                 return [] if condition.missing else [f"{name} is not missing"]
-            ways.append(_membership(name, others, "!=", "not in"))
+            ways.append(_membership(name, others, "!=", "not in", self._most_levels))
         elif levels := levels + floating * condition.missing:
-            ways.append(_membership(name, levels, "=", "in"))
+            ways.append(_membership(name, levels, "=", "in", self._most_levels))
         elif condition.interval == (-math.inf, math.inf):
             return [] if condition.missing else [f"{name} is not missing"]
         elif condition.interval:
@@ -124,10 +126,14 @@ def _rounded(value: float, digits: int) -> str:
     return number(value, digits)
 
 
-def _membership(name: str, levels: Iterable[Label], one: str, several: str) -> str:
+def _membership(
+    name: str, levels: Iterable[Label], one: str, several: str, most: int | None
+) -> str:
     words = [str(level) for level in levels]
     # Quotes keep apart the levels that hold the list's own punctuation.
     words = [f'"{w}"' if w != w.strip() or not w or set(w) & set(",{}") else w for w in words]
     if len(words) == 1:
         return f"{name} {one} {words[0]}"
+    if most is not None and len(words) > most + 1:
+        words[most:] = [f"and {len(words) - most:,} more"]
     return f"{name} {several} {{{', '.join(words)}}}"

@@ -37,6 +37,7 @@ from fissure.views.next_steps import next_call
 _MOST_NAMES = 4
 _MOST_ROWS = 10
 _MOST_RULES = 6
+_MOST_LEVELS = 8
 
 
 def diagnosis_title(record: DiagnosisRecord) -> str:
@@ -132,7 +133,7 @@ def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:
 
 
 def _subgroup_details(finding: SubgroupEvidence) -> list[str]:
-    tree, wording = finding.tree, Wording(finding.tree)
+    tree, wording = finding.tree, Wording(finding.tree, most_levels=_MOST_LEVELS)
     terms = ["the intercept" if term == INTERCEPT else term for term in finding.differing]
     lines = [
         f"The first split has adjusted p = {p_value(finding.log_p)}."
@@ -157,7 +158,7 @@ def _description(tree: TreeRecord | None) -> str:
     leaf = max(tree.leaves, key=lambda leaf: flagged[leaf.id] - rate * leaf.n)
     return (
         f"{count(flagged[leaf.id])} of them are among the {counted(leaf.n, 'row')} with "
-        f"{Wording(tree).path(leaf)}."
+        f"{Wording(tree, most_levels=_MOST_LEVELS).path(leaf)}."
     )
 
 

@@ -21,6 +21,7 @@ from fissure.views.profile_text import bias_lines, profile_line, profile_tables
 
 _MOST_VALUES = 8  # of the classes or coefficients in a node's line
 _MOST_OUTLIERS = 30
+_MOST_LEVELS = 30  # in one condition; the rules list them all
 _STOP_WORDS = {
     "pure": "the response has one value",
     "min_node_size": "fewer cases than min_node_size = {min_node_size}",
@@ -39,7 +40,7 @@ _STOP_WORDS = {
 
 def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
     """Return the whole printed form."""
-    wording = Wording(tree, digits)
+    wording = Wording(tree, digits, _MOST_LEVELS)
     lines = [tree_title(tree), paragraph(tree.formula, "    "), tree_size(tree), ""]
     margins = {1: ("", "")}  # what goes before a node's first line, and before its others
     for node in tree.descend():

@@ -18,6 +18,7 @@ Decision = Callable[[Problem, Account], Account]
 SCALE, CURVES, SUBGROUPS, OUTLIERS = range(4)  # positions in `Account.key`
 _MOST_STEPS = 12
 _MOST_RESTARTS = 3
+_MOST_TREES = 24  # a search that has grown so many is wandering, and gains nothing by restarting
 
 
 def settle(problem: Problem, decisions: Sequence[tuple[int, Decision]]) -> Account:
@@ -35,7 +36,7 @@ def settle(problem: Problem, decisions: Sequence[tuple[int, Decision]]) -> Accou
         tried = set()
         for _ in range(_MOST_RESTARTS):
             waiting = {end.key: end for end in ends if end.outliers.any() and end.key not in tried}
-            if not waiting:
+            if not waiting or search.n_trees >= _MOST_TREES:
                 break
             start = min(waiting.values(), key=search.cost)
             tried.add(start.key)
@@ -59,8 +60,12 @@ class _Search:
         advance: Callable[[float], None],
     ) -> None:
         self._problem, self._decisions, self._advance = problem, decisions, advance
-        self._decided: dict[Hashable, Account] = {}
+        self._decided: dict[tuple[Hashable, ...], Account] = {}
         self._costs: dict[Hashable, float] = {}
+
+    @property
+    def n_trees(self) -> int:
+        return sum(given[0] == SUBGROUPS for given in self._decided)
 
     def cost(self, account: Account) -> float:
         if account.key not in self._costs:

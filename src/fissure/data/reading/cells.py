@@ -43,8 +43,11 @@ def holds(cells: pa.ChunkedArray, character: str) -> bool:
 
 
 def is_tidy(cells: pa.ChunkedArray) -> bool:
-    """Whether `tidy` is sure to change nothing: the text is ASCII, with no space at either end."""
-    for text, ends in map(bytes_of, filter(len, cells.chunks)):
+    """Whether `tidy` is sure to change nothing: cells are ASCII, not empty and not padded."""
+    for chunk in filter(len, cells.chunks):
+        text, ends = bytes_of(chunk)
+        if np.count_nonzero(ends[1:] == ends[:-1]) > chunk.null_count:
+            return False
         edges = (text.take(at, mode="clip") for at in (ends[:-1], ends[1:] - 1))
         if len(text) and (text.max() > 127 or min(map(np.min, edges)) <= ord(" ")):
             return False

@@ -21,6 +21,7 @@ from fissure.data.reading.options import ReadOptions
 from fissure.errors import DataError
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_BARE_IN_R = re.compile(r"NA|NaN|-?Inf|TRUE|FALSE|[-\d][-+.,:e\d]*")
 _START_BYTES = 2**20
 _BLOCK_BYTES = 2**21  # no row may be longer
 _BATCH_BYTES = 2**24
@@ -46,12 +47,13 @@ class DelimitedFile:
         rows, ends = _sample(lines, self.delimiter, SAMPLE_ROWS + (options.header_row or 0))
         self._layout = find_layout(rows, options.header_row, notes)
         self._n_lines_above = ends[self._layout.first_row]
+        self._is_from_r = _quotes_all_text("".join(lines[: ends[-1]]), self.delimiter)
         self._has_data = is_cut or any(map(str.strip, lines[self._n_lines_above :]))
 
     def cells(self, *, in_batches: bool) -> Iterator[pa.Table]:
         """Yield the data as one table, or in batches of bounded size."""
         tables = map(self._refuse_swallowed_rows, self._tables(in_batches))
-        keep = self._options.keep_empty_rows
+        keep = self._options.keep_empty_rows or self._is_from_r  # where a row of NA is a row
         return data_cells(tables, self._layout, self._notes, keep_empty_rows=keep)
 
     def _refuse_swallowed_rows(self, table: pa.Table) -> pa.Table:
@@ -125,7 +127,10 @@ class DelimitedFile:
                 delimiter=self.delimiter, newlines_in_values=True, **handler
             ),
             "convert_options": arrow_csv.ConvertOptions(
-                column_types=schema, null_values=[""], strings_can_be_null=True
+                column_types=schema,
+                null_values=["", "NA"] if self._is_from_r else [""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=not self._is_from_r,
             ),
         }
         if in_batches:
@@ -157,6 +162,13 @@ def _delimiter_of(lines: list[str]) -> str:
     dialect = clevercsv.Detector().detect(sample.replace("\0", ""), delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
     return "," if is_one_column(_sample(lines, delimiter, SAMPLE_ROWS)[0]) else delimiter
+
+
+def _quotes_all_text(sample: str, delimiter: str) -> bool:
+    """Whether names and labels are all in quotes, as R writes them. Then a bare NA is missing."""
+    bare = re.sub(r'"[^"]*"', "", sample).replace(delimiter, " ").split()
+    has_labels = sample.startswith('"') and '"' in sample.partition("\n")[2]
+    return has_labels and bool(bare) and all(map(_BARE_IN_R.fullmatch, bare))
 
 
 def _sample(lines: list[str], delimiter: str, n_rows: int) -> tuple[list[list[str]], list[int]]:

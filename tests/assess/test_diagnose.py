@@ -123,6 +123,12 @@ def test_tail_rows_are_named_and_stay_in_the_estimates():
     np.testing.assert_allclose(leaf.fit.coefficients, own)
 
 
+def test_a_robust_tree_takes_only_the_tip_of_a_long_tail():
+    data = with_errors(stats.lognorm(1).rvs(1500, 1))
+    assert len(fs.forward_search("y ~ x + w", data).outliers) > 200
+    assert 0 < len(fs.model_tree(FORMULA, data, robust=True).outliers) <= 30
+
+
 def test_gross_errors_are_outliers_beyond_a_long_tail():
     data = with_errors(stats.t(4).rvs(1500, 1))
     data.loc[[5, 6, 7], "y"] *= 10
@@ -203,6 +209,28 @@ def test_an_exact_fit_has_no_finding_but_its_one_stray_row():
     data.loc[9, "y"] += 1
     diagnosis = fs.diagnose(FORMULA, data)
     assert (kinds(diagnosis), diagnosis.outliers.tolist()) == (["outliers"], [9])
+    assert "The other rows fit exactly" in str(diagnosis)
+
+
+def spending(seed, n=600):
+    data, rng = sample(n=n, seed=seed), np.random.default_rng([seed, 1])
+    return data.assign(y=rng.gamma(4, 10, n) * (rng.random(n) < 0.4))
+
+
+def test_a_heap_of_equal_responses_does_not_make_outliers_of_the_rest():
+    diagnosis = fs.diagnose(FORMULA, data := spending(0))
+    assert kinds(diagnosis) == []
+    assert f"the response is 0 in {(data['y'] == 0).mean():.0%} of the rows" in str(diagnosis)
+    assert len(fs.model_tree(FORMULA, data, robust=True).outliers) < 6
+    data.loc[[7, 8], "y"] = 9999
+    assert fs.diagnose(FORMULA, data).outliers.tolist() == [7, 8]
+
+
+def test_a_search_that_does_not_settle_reports_only_what_its_tests_support():
+    data, rng = sample(n=200, seed=56), np.random.default_rng([56, 1])
+    scores = np.exp([1.5 * data["x"] + rng.normal(size=200) - 1, data["x"]])
+    data["y"], data["x"] = np.minimum(np.ceil(scores), 10)
+    assert all(finding.evidence["p"] < 0.05 for finding in fs.diagnose(FORMULA, data).findings)
 
 
 def test_glm_faults():

@@ -7,9 +7,10 @@ import pandas as pd
 
 from fissure.assess.diagnosis.account import Levels, Problem
 from fissure.assess.diagnosis.residuals import require_regression
-from fissure.assess.diagnosis.settling import SCALE, SUBGROUPS, settle
+from fissure.assess.diagnosis.settling import SCALE, SUBGROUPS
 from fissure.assess.diagnosis.spread import decide_spread
 from fissure.assess.diagnosis.subgroups import decide_subgroups, grown
+from fissure.assess.diagnosis.tails import settle_with_tails
 from fissure.data.sample import Sample
 from fissure.errors import OptionError
 from fissure.mob.request import Request, grow_tree
@@ -39,7 +40,8 @@ def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Trai
         request=request,
         levels=Levels(scale=0.0, curves=0.0, outliers=OUTLIER_LEVEL),
     )
-    account = settle(problem, [(SCALE, decide_spread), (SUBGROUPS, decide_subgroups)])
+    decisions = [(SCALE, decide_spread), (SUBGROUPS, decide_subgroups)]
+    account = settle_with_tails(problem, decisions)[0]
     tree = account.tree or grown(problem, account)
     tree, training = set_aside(tree, account.outliers, frame, training.used, stump.sample)
     return replace(

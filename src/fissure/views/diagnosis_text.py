@@ -129,6 +129,10 @@ def details(record: DiagnosisRecord, finding: Evidence) -> list[str]:
     size = f"lies {number(farthest, 3)} standard deviations from the others' fit, adjusted p = {p}"
     subject = "The farthest" if len(finding.ranked) > 1 else "It"
     lines = [f"{subject} {size if math.isfinite(farthest) else 'has no value on the new scale'}."]
+    if finding.others_are_exact:
+        lines = [
+            "The other rows fit exactly, so any row that does not is an outlier, however near."
+        ]
     return lines + [_description(finding.description)] * (finding.description is not None)
 
 

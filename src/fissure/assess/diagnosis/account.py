@@ -65,6 +65,11 @@ class Account:
         partition = pd.factorize(self.leaves)[0].astype(np.int32)
         return self.scale, self.curves, partition.tobytes(), np.packbits(self.outliers).tobytes()
 
+    @property
+    def is_rescaled(self) -> bool:
+        """Whether the response is transformed, or the link is another."""
+        return isinstance(self.scale, Power | str)
+
     def groups(self) -> Iterator[Ints]:
         """Yield the rows of each leaf, outliers included."""
         order = np.argsort(self.leaves, kind="stable")

@@ -50,7 +50,7 @@ def _findings(problem: Problem, account: Account, reported: Account) -> Iterator
     def gain(without: Account) -> float:
         return cost(problem, without) - cost(problem, account)
 
-    if isinstance(account.scale, Power | str):
+    if account.is_rescaled:
         yield _scale(problem, account, gain(replace(account, scale=None)))
     if account.curves:
         yield _curves(problem, account, gain(replace(account, curves=())))
@@ -133,7 +133,8 @@ def _clearest_symptom(problem: Problem, account: Account) -> Symptom:
 
 
 def _outliers(problem: Problem, account: Account, gain: float) -> OutlierEvidence:
-    ranked = fit_account(problem, account).farthest_first(account.outliers)
+    fitted = fit_account(problem, account)
+    ranked = fitted.farthest_first(account.outliers)
     model, data = problem.model(account), problem.model_data(account)
     leaf = np.flatnonzero(account.leaves == account.leaves[ranked[0]])
     own = np.flatnonzero(account.outliers[leaf])
@@ -141,5 +142,6 @@ def _outliers(problem: Problem, account: Account, gain: float) -> OutlierEvidenc
         gain=gain,
         log_p=log_p_of_farthest(model, data.take(leaf), own, len(data)),
         ranked=ranked,
+        others_are_exact=fitted.dispersion <= fitted.residuals.least_dispersion != 1,
         description=describe_outliers(problem, account),
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.assess.diagnosis.account import Account, Problem
-from fissure.assess.diagnosis.residuals import Residuals, is_binary, residuals_of
+from fissure.assess.diagnosis.residuals import Residuals, heap_in, is_binary, residuals_of
 from fissure.data.encoding import as_numbers
 from fissure.data.expression import quote
 from fissure.distributions.tails import log_t_two_sided
@@ -20,6 +20,7 @@ from fissure.forward.subsets import row_pool
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.glm import GLM
 from fissure.models.least_squares import least_squares, linear_predictor
+from fissure.models.linear import Linear
 from fissure.runtime.arrays import Bools, Ints
 from fissure.tree.estimates import critical_value
 from fissure.tree.records import TreeRecord
@@ -89,25 +90,24 @@ def _searched(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
     if len(data) < 2 * X.shape[1] + _FEWEST_SPARE_ROWS:
         return np.arange(0)
     try:
-        if not isinstance(model, GLM):
+        if not isinstance(model, GLM) and heap_in(data.y[:, 0]) is None:
             roots = np.sqrt(data.weights)
             y = roots * (data.y[:, 0] - data.offset)
             return linear.find_outliers(X * roots[:, np.newaxis], y, seed=problem.request.seed)
+        assert isinstance(model, Linear | GLM)
         model = replace(model, regressors=tuple(map(str, range(X.shape[1]))))
         return _beyond_the_bound(problem, model, replace(data, X=X))
     except (DataError, FitError):
         return np.arange(0)  # such as a leaf whose classes are separated, where nothing is outlying
 
 
-def _beyond_the_bound(problem: Problem, model: GLM, data: ModelData) -> Ints:
-    """From a GLM's core of rows, take in every row within Bonferroni's bound, refit, and repeat.
+def _beyond_the_bound(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
+    """From a core of rows, take in every row within Bonferroni's bound, refit, and repeat.
 
-    A GLM's search has no envelopes but simulated ones, which would cost a hundred searches here.
+    This is for GLMs, whose simulated envelopes would cost a hundred searches, and for heaps.
     """
-    kept, share = (
-        _core(model, data, problem.request.seed),
-        problem.levels.outliers / len(problem.data),
-    )
+    kept = _core(model, data, problem.request.seed)
+    share = problem.levels.outliers / len(problem.data)
     for _ in range(_MOST_REFITS):
         residuals, df = _fitted(model, data, kept)
         bound = critical_value(1 - share, df) * math.sqrt(residuals.pearson_dispersion(kept, df))
@@ -117,14 +117,16 @@ def _beyond_the_bound(problem: Problem, model: GLM, data: ModelData) -> Ints:
     return np.flatnonzero(~kept)
 
 
-def _core(model: GLM, data: ModelData, seed: int) -> Bools:
+def _core(model: NodeModel, data: ModelData, seed: int) -> Bools:
     """Return rows that hold no outlier: the forward search's subset, part of the way along."""
-    if is_binary(model, data):
-        # Such a subset would be separated. Leave out only the rows that surprise or sway the fit.
-        residuals = _fitted(model, data, np.ones(len(data), dtype=bool))[0]
+    if not isinstance(model, GLM) or is_binary(model, data):
+        # That subset would be a heap, or separated. Leave out only the rows that sway the fit.
+        every = np.ones(len(data), dtype=bool)
+        residuals, df = _fitted(model, data, every)
         weighted = data.X * np.sqrt(residuals.weights)[:, np.newaxis]
         leverages = np.sum((weighted @ least_squares(weighted, data.y[:, 0]).whitener) ** 2, axis=1)
-        return residuals.pearson**2 * (leverages + 1 / len(data)) < _SWAYING
+        bound = _SWAYING * residuals.pearson_dispersion(every, df)
+        return residuals.pearson**2 * (leverages + 1 / len(data)) < bound
     from fissure.forward.glm import search_glm
 
     n_columns, core = data.X.shape[1], np.zeros(len(data), dtype=bool)

@@ -82,6 +82,7 @@ class OutlierEvidence(Evidence):
 
     kind: ClassVar[Kind] = "outliers"
     ranked: Ints  # positions among the rows used, the farthest first
+    others_are_exact: bool  # whether the other rows fit with no error at all
     description: TreeRecord | None  # a FIRM tree, if one tells them from the other rows
 
 

@@ -18,6 +18,7 @@ _LINKS = {
     INVERSE_GAUSSIAN: ("inverse_squared", "inverse", "log", "identity"),
     GAUSSIAN: ("identity", "log", "inverse"),
 }
+_HEAP = 0.4
 _ROUNDING = 1e-13  # of a residual, relative to the response
 
 
@@ -83,6 +84,13 @@ def is_binary(model: GLM, data: ModelData) -> bool:
     """Whether each row is one success or one failure."""
     y, trials = data.y[:, 0], model.prior_weights(data)
     return model.family_code == BINOMIAL and bool(np.all(((y == 0) | (y == 1)) & (trials <= 1)))
+
+
+def heap_in(y: Floats) -> tuple[float, float] | None:
+    """Return a value and its share of the rows, if that is so large that a search would fit it."""
+    values, counts = np.unique(y, return_counts=True)
+    share = counts.max() / len(y)
+    return (float(values[counts.argmax()]), float(share)) if share >= _HEAP else None
 
 
 def family_name(model: NodeModel) -> str | None:

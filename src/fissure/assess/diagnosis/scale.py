@@ -9,7 +9,7 @@ from scipy import optimize, special
 
 from fissure.assess.diagnosis.account import Account, Power, Problem, transformed
 from fissure.assess.diagnosis.fitting import cost, fit_account
-from fissure.assess.diagnosis.residuals import other_links
+from fissure.assess.diagnosis.residuals import heap_in, other_links
 from fissure.assess.diagnosis.spread import decide_spread
 from fissure.data.powers import Family
 from fissure.distributions.tails import log_chi2_tail
@@ -78,6 +78,11 @@ def untested_reason(problem: Problem) -> str | None:
         return "the model has an offset"
     if not problem.specification.design.has_intercept:
         return "the model has no intercept"
+    if heap := heap_in(problem.data.y[:, 0]):
+        return (
+            f"the response is {heap[0]:g} in {heap[1]:.0%} of the rows, which no power can spread "
+            "out. A logistic model of having that value may say more"
+        )
     if len(np.unique(problem.data.y)) < _FEWEST_VALUES:
         return f"the response has fewer than {_FEWEST_VALUES} values"
     return None

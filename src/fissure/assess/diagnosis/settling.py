@@ -41,7 +41,7 @@ def settle(problem: Problem, decisions: Sequence[tuple[int, Decision]]) -> Accou
             start = min(waiting.values(), key=search.cost)
             tried.add(start.key)
             ends += map(search.settled, search.restarts(start))
-        return search.with_own_tree(min(ends, key=search.cost))
+        return search.confirmed(min(ends, key=search.cost))
 
 
 def settle_around(
@@ -49,7 +49,7 @@ def settle_around(
 ) -> Account:
     """Return the account that settles from another while its outliers stay as they are."""
     search = _Search(problem, decisions, lambda _: None)
-    return search.with_own_tree(search.settled(account, holds_outliers=True))
+    return search.confirmed(search.settled(account, holds_outliers=True))
 
 
 class _Search:
@@ -75,9 +75,27 @@ class _Search:
     def with_outliers(self, account: Account) -> Account:
         return self._decide(OUTLIERS, decide_outliers, account)
 
-    def with_own_tree(self, account: Account) -> Account:
-        """Replace a tree that was grown under another scale, other curves or other outliers."""
-        return self._decide(SUBGROUPS, decide_subgroups, account) if account.tree else account
+    def confirmed(self, account: Account) -> Account:
+        """Return the account with a fresh tree, and no scale or curve that its test would not give.
+
+        A search that did not settle can end with parts that were chosen beside other parts.
+        """
+        while True:
+            if account.tree is not None:
+                account = self._decide(SUBGROUPS, decide_subgroups, account)
+            fresh = {
+                part: self._decide(part, decide, account)
+                for part, decide in self._decisions
+                if part != SUBGROUPS
+            }
+            bent = {curve.regressor for curve in fresh.get(CURVES, account).curves}
+            curves = tuple(curve for curve in account.curves if curve.regressor in bent)
+            if account.is_rescaled and not fresh[SCALE].is_rescaled:
+                account = replace(account, scale=fresh[SCALE].scale)
+            elif curves != account.curves:
+                account = replace(account, curves=curves)
+            else:
+                return account
 
     def settled(self, account: Account, *, holds_outliers: bool = False) -> Account:
         """Make the change that explains most, and search for outliers only when none is left."""

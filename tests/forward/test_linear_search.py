@@ -257,3 +257,11 @@ def test_mistakes_are_named(formula, options, message):
 def test_a_start_from_all_subsets_is_refused_at_once_if_they_are_too_many():
     with pytest.raises(fs.LimitError, match="subsets to try"):
         fs.forward_search(FORMULA, simulated(1000), n_subsets="all")
+
+
+def test_the_printed_result_tells_a_long_tail_from_a_cluster():
+    rng = np.random.default_rng(0)
+    x, errors = rng.normal(size=(2, 3000))
+    tailed = fs.forward_search("y ~ x", {"x": x, "y": x + rng.standard_t(4, 3000)})
+    apart = fs.forward_search("y ~ x", {"x": x, "y": x + errors + 7 * (np.arange(3000) < 90)})
+    assert ["No gap parts" in " ".join(str(s).split()) for s in (tailed, apart)] == [True, False]

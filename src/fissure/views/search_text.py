@@ -28,6 +28,7 @@ _MOST_NAMED = 10
 _MOST_LISTED = 20
 _LAST_SHOWN = 5  # rows listed when none is an outlier
 _MANY = 0.2  # a share of outliers that speaks against the model more than against the rows
+_FEWEST_IN_A_TAIL, _GAP = 10, 1.15
 
 
 def search_text(record: SearchRecord, digits: int = DIGITS) -> str:
@@ -126,6 +127,11 @@ def cautions(trace: Trace) -> list[str]:
             "So many outliers point to a second population or to the wrong model. Try "
             "cluster_search, or a transformation."
         )
+    elif len(verdict.outliers) >= _FEWEST_IN_A_TAIL and not _has_gap(trace):
+        sentences.append(
+            "No gap parts them from the other rows, so they may be only the end of a longer tail "
+            "than the model allows." + " diagnose tests that." * (not trace.law.is_multivariate)
+        )
     if verdict.early_signal is not None and share <= _MANY:
         sentences.append(
             f"There is a signal at m = {count(verdict.early_signal)}, before the rule starts at "
@@ -140,6 +146,12 @@ def cautions(trace: Trace) -> list[str]:
         if n_steps := int(np.count_nonzero(flags == flag)):
             sentences.append(f"At {counted(n_steps, 'monitored step')} the subset {what}.")
     return sentences
+
+
+def _has_gap(trace: Trace) -> bool:
+    """Whether the nearer outliers lie well beyond the farthest clean row."""
+    sizes, clean = np.abs(trace.outlyingness()[1]), trace.clean
+    return bool(np.quantile(sizes[~clean], 0.25, method="lower") > _GAP * sizes[clean].max())
 
 
 def change_sentences(trace: Trace, digits: int = DIGITS) -> list[str]:

@@ -126,3 +126,9 @@ def test_mistakes_are_named():
         bind(fs.models.BradleyTerry(list("ABC")), frame)
     with pytest.raises(OptionError, match="two or more different names"):
         fs.models.BradleyTerry(["A", "A"])
+
+
+def test_pairs_may_be_named_with_a_colon():
+    frame = simulated()
+    renamed = frame.rename(columns=lambda name: name.replace("_vs_", ":"))
+    assert bind("bradley_terry", renamed)[0].pairs == bind("bradley_terry", frame)[0].pairs

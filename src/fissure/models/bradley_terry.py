@@ -39,7 +39,7 @@ class BradleyTerry(ConditionalModel):
 
     Attributes:
         objects: The objects' names, the reference last. By default they are read from column
-            names such as `A_vs_B`. Columns with other names must be all the pairs, in the order
+            names such as `A_vs_B` or `A:B`. Other columns must be all the pairs, in the order
             (1, 2), (1, 3), (2, 3), (1, 4) and so on.
         pairs: The two positions in `objects` of each column. Learnt from the table.
         has_ties: Whether the table has a tie. Learnt from the table.
@@ -274,7 +274,7 @@ def _read_pairs(
     columns: Sequence[str], given: Sequence[str] | None
 ) -> tuple[tuple[str, ...], tuple[tuple[int, int], ...]]:
     """Return the objects, and the positions among them that each column compares."""
-    named = [column.split("_vs_") for column in columns]
+    named = [column.split("_vs_" if "_vs_" in column else ":") for column in columns]
     unread = [
         column
         for column, pair in zip(columns, named, strict=True)

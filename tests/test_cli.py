@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -83,6 +84,13 @@ def test_a_diagnosis_next_commands_run_on_the_same_reading(run, tmp_path):
     for words in commands:
         assert {"--missing=-99", "--type=sector=nominal", "--no-day-first"} <= set(words)
         assert "534" in run(*words)
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_output_is_utf_8_whatever_the_locale(encoding):
+    command = [sys.executable, "-m", "fissure", "firm", *EMV]
+    environment = os.environ | {"PYTHONIOENCODING": encoding}
+    assert "└──" in subprocess.check_output(command, env=environment).decode()
 
 
 def test_a_flag_overrides_its_rule_set_and_no_other(run):

@@ -113,3 +113,15 @@ def test_a_missing_column_or_a_word_among_numbers_is_named(path):
     path.write_text("z,x\n1,2\n3,high\n4,5\n")
     with pytest.raises(fs.DataError, match="'x' must hold numbers, but contains 'high'"):
         scores(example_tree("logistic"), path)
+
+
+@pytest.mark.parametrize("write", ["to_csv", "to_parquet"])
+def test_a_header_in_another_letter_case_scores_alike(write, tmp_path):
+    rows = pd.DataFrame({"Age": np.arange(200.0), "y": np.arange(200) // 100, "other": 1})
+    tree, path = fs.firm_tree("y ~ Age", rows), tmp_path / f"rows.{write[3:]}"
+    getattr(rows.rename(columns=str.upper), write)(path, index=False)
+    with pytest.warns(ReadWarning, match="'Age': It was taken from the column 'AGE'"):
+        assert scores(tree, path)["node"].tolist() == tree.apply(rows).tolist()
+    getattr(rows.rename(columns={"Age": "AGE", "other": "age"}), write)(path, index=False)
+    with pytest.raises(fs.FissureError, match="There is no column 'Age'"):
+        tree.predict(path)

@@ -1,5 +1,6 @@
 """The `fissure` command. Nothing heavy is imported until a command runs."""
 
+import io
 import os
 import sys
 import warnings
@@ -23,6 +24,8 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows could not take a tree's lines
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

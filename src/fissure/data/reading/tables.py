@@ -42,7 +42,7 @@ def read(
 
     Args:
         path: A local file, a folder of files with the same columns, or "-" for standard input.
-        columns: The columns to read. By default, all.
+        columns: The columns to read, in any letter case. By default, all.
         variables: The columns as a fitted tree met them, so that they are read in the same way.
         n_threads: The threads that convert columns. By default, one for each core.
         **options: The attributes of `ReadOptions`: `sheet`, `encoding`, `delimiter`, `decimal`,
@@ -126,7 +126,9 @@ class _Reader:
 
             place = Path(self._path).expanduser()
             folder = place if place.is_dir() else files[0]
-            tables = parquet_tables(files, folder, self._columns, in_batches=in_batches)
+            tables = parquet_tables(
+                files, folder, self._columns, self._as_asked_for, in_batches=in_batches
+            )
             yield from map(_to_pandas, _matched(tables, in_batches))
         else:
             for cells in _matched(self._cells(files, kind, in_batches), in_batches):
@@ -145,8 +147,22 @@ class _Reader:
                 source = DelimitedFile(file, self._options, self._notes)
                 self._delimiter, tables = source.delimiter, source.cells(in_batches=in_batches)
             for table in tables:
-                require_columns(table.column_names, [*(self._columns or ()), *self._options.text])
+                table = table.rename_columns(self._as_asked_for(table.column_names))
+                require_columns(table.column_names, self._options.text)
                 yield table if self._columns is None else table.select(self._columns)
+
+    def _as_asked_for(self, names: Sequence[str]) -> list[str]:
+        """Return a file's column names, in the letter case of the `columns` that they stand for."""
+        renamed = list(names)
+        for wanted in set(self._columns or ()) - set(names):
+            alike = [
+                at for at, name in enumerate(names) if name.casefold() == str(wanted).casefold()
+            ]
+            if len(alike) == 1 and renamed[alike[0]] not in (self._columns or ()):
+                self._notes.warn(f"It was taken from the column {names[alike[0]]!r}.", wanted)
+                renamed[alike[0]] = wanted
+        require_columns(renamed, self._columns or ())
+        return renamed
 
     def _labelled(self, files: Sequence[Path], kind: Format) -> pd.DataFrame:
         from fissure.data.reading.labelled import labelled_frame
@@ -154,7 +170,7 @@ class _Reader:
         if len(files) > 1:
             raise DataError("Each SPSS or Stata file has its own labels. Name one of the files.")
         frame = labelled_frame(files[0], kind, self._options, self._notes)
-        require_columns(frame.columns, self._columns or ())
+        frame.columns = pd.Index(self._as_asked_for(list(frame.columns)), frame.columns.dtype)
         return frame if self._columns is None else frame[self._columns].copy(deep=False)
 
 

@@ -18,6 +18,7 @@ COMMANDS = {
     ],
     "mob (linear)": ["data/journals.csv", "log_subs ~ log_citeprice | price + age + society"],
     "forward": ["data/mandible.csv", "length ~ age"],
+    "forward (logistic)": ["data/vaso.csv", "y ~ log(volume) + log(rate)", "--model", "logistic"],
     "diagnose": ["data/cps1985.csv", "wage ~ education + experience | gender + union + sector"],
 }
 

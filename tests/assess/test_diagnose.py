@@ -123,6 +123,19 @@ def test_tail_rows_are_named_and_stay_in_the_estimates():
     np.testing.assert_allclose(leaf.fit.coefficients, own)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_leverage_points_in_a_small_table_are_neither_a_tail_nor_a_curve(seed):
+    x, errors = np.random.default_rng(seed).normal(size=(2, 30))
+    x[:3], errors[:3] = 6 + x[:3] / 5, errors[:3] / 2 - 10
+    assert fs.diagnose("y ~ x", {"x": x, "y": 20 + x + errors}).outliers.tolist() == [0, 1, 2]
+
+
+def test_a_remote_dose_of_a_design_still_shows_a_curve():
+    dose = np.repeat([0, 1, 2, 3, 12], 20)
+    y = 20 + dose - dose**2 / 20 + np.random.default_rng(0).normal(size=100)
+    assert kinds(fs.diagnose("y ~ dose", {"dose": dose, "y": y})) == ["nonlinearity"]
+
+
 def test_a_robust_tree_takes_only_the_tip_of_a_long_tail():
     data = with_errors(stats.lognorm(1).rvs(1500, 1))
     assert len(fs.forward_search("y ~ x + w", data).outliers) > 200

@@ -18,6 +18,7 @@ from fissure.runtime.arrays import Floats, Ints
 
 _SPLINE_SIZES = (6, 10, 18)  # the first is tested; the others only refine a curve that was found
 _ROWS_PER_SPLINE_COLUMN = 10
+_FEWEST_IN_A_CLUMP = 3
 
 
 class _Leaf(NamedTuple):
@@ -41,6 +42,23 @@ def decide_curves(problem: Problem, account: Account) -> Account:
         bent = [replace(account, curves=(*account.curves, c)) for c in shapes[regressor]]
         account = min(bent, key=lambda other: cost(problem, other))
     return replace(account, curves=tuple(sorted(account.curves)))
+
+
+def bends_to_a_clump(problem: Problem, bent: Account, straight: Account) -> bool:
+    """Whether a curve that `straight` lacks serves only to reach a remote clump of its outliers.
+
+    Such a curve crosses a gap where nothing tests it. Rows at one value are a design's own level.
+    """
+    set_aside = straight.outliers & ~bent.outliers
+    for name in {c.regressor for c in bent.curves} - {c.regressor for c in straight.curves}:
+        x = as_numbers(problem.rows[name])
+        others = x[~straight.outliers]
+        gaps = np.maximum(x[set_aside] - others.max(), others.min() - x[set_aside])
+        gaps = gaps[gaps > others.std() / 2]
+        is_most = len(gaps) >= max(_FEWEST_IN_A_CLUMP, 0.8 * set_aside.sum())
+        if is_most and np.ptp(gaps) > 0 and gaps.std() < np.median(gaps) / 2:
+            return True
+    return False
 
 
 def candidates(problem: Problem) -> dict[str, list[Curve]]:

@@ -105,14 +105,15 @@ def _outlier_cost(problem: Problem, outliers: Bools, residuals: Floats) -> float
     one_by_one = 2 * math.log(n_rows) * n_outliers
     if n_outliers < 3 or not np.isfinite(residuals[outliers]).all():
         return one_by_one
-    n_named = n_outliers - _n_remote(problem, outliers)
+    n_named = n_outliers - np.count_nonzero(remote(problem, outliers))
     shares = np.array([n_named, n_rows - n_outliers]) / (n_named + n_rows - n_outliers)
     membership = 2 * (n_named + n_rows - n_outliers) * special.entr(shares).sum()
     spread = n_outliers * (1 + math.log(max(residuals[outliers].var(), 1.0)))
     return min(one_by_one, membership + spread + 2 * math.log(n_rows))
 
 
-def _n_remote(problem: Problem, outliers: Bools) -> int:
+def remote(problem: Problem, outliers: Bools) -> Bools:
+    """Return the outliers that lie well beyond the other rows in some regressor."""
     design = problem.specification.design
     # Rows that are remote in a variable that the tree may split on are better called a subgroup.
     usable = [
@@ -122,5 +123,6 @@ def _n_remote(problem: Problem, outliers: Bools) -> int:
     X = problem.data.X[:, usable]
     low, high = np.quantile(X[~outliers], [_TAIL, 1 - _TAIL], axis=0, method="inverted_cdf")
     margin = _GAP * X[~outliers].std(axis=0)
-    beyond = (X[outliers] > high + margin) | (X[outliers] < low - margin)
-    return int(np.count_nonzero(beyond.any(axis=1)))
+    found = outliers.copy()
+    found[outliers] = ((X[outliers] > high + margin) | (X[outliers] < low - margin)).any(axis=1)
+    return found

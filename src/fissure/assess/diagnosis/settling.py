@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.assess.diagnosis.account import Account, Problem
+from fissure.assess.diagnosis.curves import bends_to_a_clump
 from fissure.assess.diagnosis.fitting import cost
 from fissure.assess.diagnosis.outliers import decide_outliers, describe_outliers
 from fissure.assess.diagnosis.subgroups import decide_subgroups, misplaced
@@ -41,7 +42,9 @@ def settle(problem: Problem, decisions: Sequence[tuple[int, Decision]]) -> Accou
             start = min(waiting.values(), key=search.cost)
             tried.add(start.key)
             ends += map(search.settled, search.restarts(start))
-        return search.confirmed(min(ends, key=search.cost))
+        best = min(ends, key=search.cost)
+        straighter = (end for end in ends if bends_to_a_clump(problem, best, end))
+        return search.confirmed(min(straighter, key=search.cost, default=best))
 
 
 def settle_around(

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from fissure.assess.diagnosis.account import Account, Power, Problem
-from fissure.assess.diagnosis.fitting import Fitted, cost, fit_account
+from fissure.assess.diagnosis.fitting import Fitted, cost, fit_account, remote
 from fissure.assess.diagnosis.settling import Decision, settle, settle_around
 from fissure.assess.diagnosis.spread import decide_spread
 from fissure.mob.refit import refit
@@ -64,7 +64,7 @@ def _beyond_the_tail(problem: Problem, account: Account) -> Bools:
     ranked = fitted.farthest_first(outliers & np.isfinite(residuals) & (residuals != 0))
     if not len(ranked):
         return outliers
-    costs = _costs_by_outliers(residuals, ranked)
+    costs = _costs_by_outliers(residuals, ranked, remote(problem, outliers))
     none = costs.pop(0) - 2 * math.log(_CHANCE_AT_EVEN_ODDS / problem.levels.outliers)
     is_explained = none <= min(costs.values())
     costs[len(ranked)] -= math.log(len(residuals))  # the search's cut stands unless clearly worse
@@ -87,16 +87,17 @@ def _comparable(fitted: Fitted) -> Floats:
     return fitted.standardised / np.where(fitted.kept, shrinkage, 1.0)
 
 
-def _costs_by_outliers(residuals: Floats, ranked: Ints) -> dict[int, float]:
+def _costs_by_outliers(residuals: Floats, ranked: Ints, is_remote: Bools) -> dict[int, float]:
     """Return −2 log-likelihood if none of `ranked` is an outlier, or all, or all beyond a gap."""
-    # In a tail of Pareto's form, these gaps all have one exponential law (Rényi, 1953).
+    # In a tail of Pareto's form, these gaps all have one exponential law.
     gaps = -np.diff(np.log(np.abs(residuals[ranked]))) * np.arange(1, len(ranked))
     costs = {}
     for count in {0, len(ranked), int(gaps.argmax()) + 1 if len(gaps) else 0}:
         rest = np.delete(residuals, ranked[:count])
         costs[count] = _law_cost(rest[np.isfinite(rest)])
         if count:
-            costs[count] += _outliers_cost(residuals[ranked[:count]], len(residuals))
+            n_named = count - int(is_remote[ranked[:count]].sum())
+            costs[count] += _outliers_cost(residuals[ranked[:count]], n_named, len(residuals))
     return costs
 
 
@@ -118,14 +119,15 @@ def _law_cost(residuals: Floats) -> float:
     return float(optimize.minimize(mean_cost, start, bounds=_LAW_BOUNDS).fun) * len(residuals)
 
 
-def _outliers_cost(residuals: Floats, n_rows: int) -> float:
+def _outliers_cost(residuals: Floats, n_named: int, n_rows: int) -> float:
     """Return −2 log of the chance that just these rows are outliers, with these signs and sizes.
 
-    The logs of the sizes are uniform over a wide range or, if that is likelier, normal.
+    The logs of the sizes are uniform over a wide range or, if that is likelier, normal. Only
+    `n_named` of the rows are a matter of chance, since a tail does not seek out remote regressors.
     """
     count, logs = len(residuals), np.log(np.abs(residuals))
     n_positive = np.count_nonzero(residuals > 0)
-    rows = special.betaln(count, n_rows - count + 1)
+    rows = special.betaln(n_named, n_rows - n_named + 1) if n_named else 0.0
     signs = special.betaln(n_positive + 1, count - n_positive + 1)
     variance = max(logs.var(), np.mean(residuals**-2.0))  # at least that of an ordinary error
     alike = (count - 1) * math.log(math.tau * variance) + count * logs.var() / variance

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.assess.diagnosis.account import Account, Curve, Problem
-from fissure.assess.diagnosis.fitting import Fitted, cost, fit_account
+from fissure.assess.diagnosis.fitting import FEWEST_IN_A_CLUMP, Fitted, cost, fit_account
 from fissure.data.encoding import as_numbers
 from fissure.data.expression import quote
 from fissure.distributions.tails import log_f_tail
@@ -18,7 +18,6 @@ from fissure.runtime.arrays import Floats, Ints
 
 _SPLINE_SIZES = (6, 10, 18)  # the first is tested; the others only refine a curve that was found
 _ROWS_PER_SPLINE_COLUMN = 10
-_FEWEST_IN_A_CLUMP = 3
 
 
 class _Leaf(NamedTuple):
@@ -55,7 +54,7 @@ def bends_to_a_clump(problem: Problem, bent: Account, straight: Account) -> bool
         others = x[~straight.outliers]
         gaps = np.maximum(x[set_aside] - others.max(), others.min() - x[set_aside])
         gaps = gaps[gaps > others.std() / 2]
-        is_most = len(gaps) >= max(_FEWEST_IN_A_CLUMP, 0.8 * set_aside.sum())
+        is_most = len(gaps) >= max(FEWEST_IN_A_CLUMP, 0.8 * set_aside.sum())
         if is_most and np.ptp(gaps) > 0 and gaps.std() < np.median(gaps) / 2:
             return True
     return False

@@ -17,6 +17,7 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 # A row is remote if, in some regressor, it lies this many standard deviations beyond all the other
 # rows but for their last half per cent.
 _GAP, _TAIL = 0.5, 0.005
+FEWEST_IN_A_CLUMP = 3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -103,7 +104,7 @@ def _outlier_cost(problem: Problem, outliers: Bools, residuals: Floats) -> float
     """
     n_rows, n_outliers = len(outliers), np.count_nonzero(outliers)
     one_by_one = 2 * math.log(n_rows) * n_outliers
-    if n_outliers < 3 or not np.isfinite(residuals[outliers]).all():
+    if n_outliers < FEWEST_IN_A_CLUMP or not np.isfinite(residuals[outliers]).all():
         return one_by_one
     n_named = n_outliers - np.count_nonzero(remote(problem, outliers))
     shares = np.array([n_named, n_rows - n_outliers]) / (n_named + n_rows - n_outliers)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from fissure.assess.diagnosis.account import Account, Power, Problem
-from fissure.assess.diagnosis.fitting import Fitted, cost, fit_account, remote
+from fissure.assess.diagnosis.fitting import FEWEST_IN_A_CLUMP, Fitted, cost, fit_account, remote
 from fissure.assess.diagnosis.settling import Decision, settle, settle_around
 from fissure.assess.diagnosis.spread import decide_spread
 from fissure.mob.refit import refit
@@ -96,7 +96,8 @@ def _costs_by_outliers(residuals: Floats, ranked: Ints, is_remote: Bools) -> dic
         rest = np.delete(residuals, ranked[:count])
         costs[count] = _law_cost(rest[np.isfinite(rest)])
         if count:
-            n_named = count - int(is_remote[ranked[:count]].sum())
+            n_remote = int(is_remote[ranked[:count]].sum())
+            n_named = count - n_remote * (n_remote >= FEWEST_IN_A_CLUMP)
             costs[count] += _outliers_cost(residuals[ranked[:count]], n_named, len(residuals))
     return costs
 
@@ -123,7 +124,7 @@ def _outliers_cost(residuals: Floats, n_named: int, n_rows: int) -> float:
     """Return −2 log of the chance that just these rows are outliers, with these signs and sizes.
 
     The logs of the sizes are uniform over a wide range or, if that is likelier, normal. Only
-    `n_named` of the rows are a matter of chance, since a tail does not seek out remote regressors.
+    `n_named` of the rows are a matter of chance, since a tail makes no clump of remote rows.
     """
     count, logs = len(residuals), np.log(np.abs(residuals))
     n_positive = np.count_nonzero(residuals > 0)

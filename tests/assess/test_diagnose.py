@@ -142,6 +142,14 @@ def test_a_robust_tree_takes_only_the_tip_of_a_long_tail():
     assert 0 < len(fs.model_tree(FORMULA, data, robust=True).outliers) <= 30
 
 
+def test_one_gross_error_stands_out_of_a_long_tail():
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=(2, 800))
+    y = 20 + x + rng.standard_t(4, 800) + 2 * (z > 0)
+    y[3] = 70
+    assert fs.diagnose("y ~ x | z", {"x": x, "y": y, "z": z}).outliers.tolist() == [3]
+
+
 def test_gross_errors_are_outliers_beyond_a_long_tail():
     data = with_errors(stats.t(4).rvs(1500, 1))
     data.loc[[5, 6, 7], "y"] *= 10

@@ -89,10 +89,12 @@ def _comparable(fitted: Fitted) -> Floats:
 
 def _costs_by_outliers(residuals: Floats, ranked: Ints, is_remote: Bools) -> dict[int, float]:
     """Return −2 log-likelihood if none of `ranked` is an outlier, or all, or all beyond a gap."""
-    # In a tail of Pareto's form, these gaps all have one exponential law.
-    gaps = -np.diff(np.log(np.abs(residuals[ranked]))) * np.arange(1, len(ranked))
+    gaps = -np.diff(np.log(np.abs(residuals[ranked])), prepend=math.nan)
+    gaps[0] = 0.0
+    # Times their ranks, the gaps in a tail of Pareto's form all have one exponential law.
+    widest, least_expected = gaps.argmax(), (gaps * np.arange(len(gaps))).argmax()
     costs = {}
-    for count in {0, len(ranked), int(gaps.argmax()) + 1 if len(gaps) else 0}:
+    for count in {0, len(ranked), int(widest), int(least_expected)}:
         rest = np.delete(residuals, ranked[:count])
         costs[count] = _law_cost(rest[np.isfinite(rest)])
         if count:

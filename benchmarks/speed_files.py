@@ -11,7 +11,7 @@ from pyarrow import csv
 
 import fissure as fs
 from benchmarks.harness import Comparison, best_time
-from fissure.api.scoring import write_scores
+from fissure.api.trees.scoring import write_scores
 
 N_ROWS = 1_000_000  # which makes 100 MB
 

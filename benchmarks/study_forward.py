@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks.harness import markdown_table, simulation_margin
-from fissure.forward.linear import search_linear
+from fissure.forward.core.records import Setup
+from fissure.forward.linear.search import search_linear
 from fissure.forward.options import RULE_SETS, SearchOptions
-from fissure.forward.records import Setup
 
 Sample = tuple[np.ndarray, np.ndarray]
 

@@ -16,9 +16,9 @@ from scipy import special
 import fissure as fs
 from benchmarks.harness import markdown_table, simulation_margin
 from benchmarks.study_forward import holds
-from fissure.forward.multivariate import search_multivariate
+from fissure.forward.core.records import Setup
+from fissure.forward.multivariate.search import search_multivariate
 from fissure.forward.options import RULE_SETS, SearchOptions
-from fissure.forward.records import Setup
 from tests.forward.kinds import calcium_model, correlated, frame_of, glm_table, uptake_table
 
 RUNS_BY_ROWS = {30: 1000, 50: 1000, 100: 1000, 200: 1000, 1_000: 400, 10_000: 60, 100_000: 10}

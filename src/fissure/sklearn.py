@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 import fissure
-from fissure.api.tree import Tree
+from fissure.api.trees.tree import Tree
 from fissure.data.encoding import learn_column
 from fissure.data.expression import quote
 from fissure.data.table import as_frame

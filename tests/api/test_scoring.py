@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fissure as fs
-from fissure.api.scoring import write_scores
+from fissure.api.trees.scoring import write_scores
 from fissure.data.reading import ReadWarning, delimited
 from tests.storage.examples import NAMES, assert_close, example_table, example_tree
 

@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 
 import fissure as fs
 from fissure.data.reading import LateTypeError, ReadWarning, delimited, read_batches
-from fissure.views.columns import columns_dict, columns_text
+from fissure.views.tables.columns import columns_dict, columns_text
 
 CLEAN = """\
 code,city,income,age,joined

@@ -39,7 +39,7 @@ def test_a_streamed_folder_gives_the_tree_of_memory(tmp_path, response, kind, we
 
 def test_a_large_file_is_streamed_without_being_asked(tmp_path, monkeypatch):
     DATA.to_csv(tmp_path / "rows.csv", sep=";", index=False)
-    monkeypatch.setattr("fissure.api.firm_tree.STREAMED_BYTES", 1000)
+    monkeypatch.setattr("fissure.api.trees.firm_tree.STREAMED_BYTES", 1000)
     tree = fs.firm_tree("amount ~ age", tmp_path / "rows.csv", read_options={"delimiter": ";"})
     assert_same_tree(tree, fs.firm_tree("amount ~ age", DATA))
     with pytest.raises(fs.OptionError, match="does not hold its training rows"):

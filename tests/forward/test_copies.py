@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fissure as fs
-from fissure.forward import copies
+from fissure.forward.core import copies
 from tests.forward import test_linear_oracle as linear
 
 

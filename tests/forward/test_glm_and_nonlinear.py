@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fissure as fs
-from fissure.forward.records import Flag
+from fissure.forward.core.records import Flag
 from tests.cases import table
 from tests.forward.kinds import calcium_model, glm_table, saturation, uptake_table
 

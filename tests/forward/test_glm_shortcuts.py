@@ -6,8 +6,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.forward import glm, glm_border, glm_simulation
-from fissure.forward.glm_fit import SEPARATED
+from fissure.forward.glm import border as glm_border
+from fissure.forward.glm import simulation as glm_simulation
+from fissure.forward.glm import trace as glm
+from fissure.forward.glm.fit import SEPARATED
 
 
 def searched(n_rows, link="logit", **options):

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fissure as fs
-from fissure.forward.glm_steps import EXPANDED
-from fissure.forward.records import Flag
+from fissure.forward.core.records import Flag
+from fissure.forward.glm.steps import EXPANDED
 from tests.forward.kinds import (
     calcium_model,
     correlated,

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.forward.boxplot import bivariate_boxplot
-from fissure.forward.multivariate_start import ellipse_distances, standardise
-from fissure.forward.records import Flag
+from fissure.forward.core.records import Flag
+from fissure.forward.multivariate.boxplot import bivariate_boxplot
+from fissure.forward.multivariate.start import ellipse_distances, standardise
 from tests.cases import case, table
 from tests.forward.kinds import BANKNOTE, BEETLES, calcium_model
 from tests.forward.regressions import floats, names_of, rows

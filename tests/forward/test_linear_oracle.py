@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from fissure.distributions.envelopes import MultivariateLaw, RegressionLaw
-from fissure.forward.linear import search_linear
+from fissure.forward.core.records import Flag, Setup
+from fissure.forward.core.subsets import random_subsets
+from fissure.forward.linear.search import search_linear
 from fissure.forward.options import SearchOptions
-from fissure.forward.records import Flag, Setup
-from fissure.forward.subsets import random_subsets
 from tests.oracles import forward_linear as oracle
 
 

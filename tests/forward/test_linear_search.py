@@ -9,9 +9,9 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.forward.linear import find_outliers, search_linear
-from fissure.forward.records import Setup
-from fissure.forward.reweighting import reweight
+from fissure.forward.core.records import Setup
+from fissure.forward.linear.search import find_outliers, search_linear
+from fissure.forward.verdict.reweighting import reweight
 from tests.cases import table
 from tests.forward.regressions import load, rows, simulated
 

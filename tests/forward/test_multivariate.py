@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import fissure as fs
-from fissure.forward.powers_fit import fit_powers, log_likelihood
-from fissure.forward.records import Flag
+from fissure.forward.core.records import Flag
+from fissure.forward.multivariate.powers_fit import fit_powers, log_likelihood
 from tests.cases import table
 from tests.forward.kinds import BANKNOTE, correlated, frame_of
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fissure.models.least_squares import least_squares, linear_predictor
+from fissure.models.numerics.least_squares import least_squares, linear_predictor
 
 
 @pytest.mark.parametrize("n_rows", [5, 256, 1000])

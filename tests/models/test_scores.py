@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fissure.models.catalog import BY_NAME
-from fissure.models.conditional.model import ConditionalModel
+from fissure.models.psychometric.conditional import ConditionalModel
 from tests.models import simulate, simulate_psychometric
 from tests.models.random_nodes import NAMES
 

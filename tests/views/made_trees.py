@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from fissure.api.tree import Tree
+from fissure.api.trees.tree import Tree
 from fissure.data.formula import Response
 from fissure.data.sample import Sample
 from fissure.data.types import Variable

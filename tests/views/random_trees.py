@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import fissure as fs
-from fissure.api.tree import Tree
+from fissure.api.trees.tree import Tree
 from fissure.data.formula import Response
 from fissure.data.sample import Sample
 from fissure.data.types import Variable

@@ -11,7 +11,7 @@ import pytest
 import sqlglot
 
 import fissure as fs
-from fissure.api.tree import Tree
+from fissure.api.trees.tree import Tree
 from tests.oracles.rules import nodes_by_rules
 from tests.storage.examples import NAMES, assert_close, example_table, example_tree
 from tests.tools import require

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 import fissure as fs
 from fissure.views.plots.style import BLUE, MUTED
-from fissure.views.plots.survival_panels import kaplan_meier
+from fissure.views.plots.trees.survival_panels import kaplan_meier
 from tests.cases import ROOT
 from tests.views.extents import assert_inside_cards, assert_legible
 

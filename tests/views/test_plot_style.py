@@ -18,7 +18,7 @@ from fissure.errors import FissureError, OptionError
 from fissure.views.plots import lettering
 from fissure.views.plots.frames import numeric_scale
 from fissure.views.plots.lettering import text_width, wrap
-from fissure.views.plots.steps import some_steps, spread_out, thinned
+from fissure.views.plots.searches.steps import some_steps, spread_out, thinned
 from fissure.views.plots.style import PALETTE, figure_bytes, save_figure, styled, subplots
 from tests.views.extents import assert_legible
 from tests.views.made_trees import PLAIN, made_tree

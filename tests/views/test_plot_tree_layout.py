@@ -3,7 +3,7 @@
 import pytest
 
 from fissure.errors import OptionError
-from fissure.views.plots.tree_layout import MOST_TIPS, outline
+from fissure.views.plots.trees.layout import MOST_TIPS, outline
 from tests.views.extents import assert_legible, drawn_labels
 from tests.views.made_trees import AWKWARD, PLAIN, made_tree
 

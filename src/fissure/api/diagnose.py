@@ -9,31 +9,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fissure.api.model_tree import ModelTree, grown
 from fissure.api.result import Result
-from fissure.assess.diagnosis.diagnosing import (
+from fissure.api.trees.model_tree import ModelTree, grown
+from fissure.data.table import as_frame, declared_types
+from fissure.data.types import Types
+from fissure.diagnosis.diagnosing import (
     Diagnosed,
     corrected_tree,
     diagnose_table,
     searchable,
 )
-from fissure.assess.diagnosis.records import Evidence, Kind
-from fissure.assess.robust import set_aside
-from fissure.data.table import as_frame, declared_types
-from fissure.data.types import Types
+from fissure.diagnosis.records import Evidence, Kind
+from fissure.diagnosis.robust import set_aside
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import Request
 from fissure.models.catalog import resolve_model
 from fissure.runtime.arrays import Ints
 from fissure.runtime.options import check_choice, check_number
 from fissure.runtime.threads import thread_count
-from fissure.views import diagnosis_text
-from fissure.views.next_steps import next_call
+from fissure.views.text import diagnosis as diagnosis_text
+from fissure.views.text.next_steps import next_call
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fissure.api.search import Search
+    from fissure.api.searches.search import Search
     from fissure.views.report.page import Page
 
 
@@ -185,7 +185,7 @@ class Diagnosis(Result):
         It pools the subgroups' variances and has a level of its own, so in a close case its
         outliers can differ from the diagnosis's.
         """
-        from fissure.api.forward_search import forward_search
+        from fissure.api.searches.forward_search import forward_search
 
         problem, account = self._diagnosed.problem, self._diagnosed.account
         request = problem.request

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import fissure
-from fissure.api.tree import Tree
+from fissure.api.trees.tree import Tree
 from fissure.errors import OptionError
 from fissure.models.catalog import resolve_model
 from fissure.runtime.files import FilePath

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from fissure.errors import OptionError, listing, suggestion
-from fissure.models.profiled import ScalingModel
+from fissure.models.psychometric.profiled import ScalingModel
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.estimates import critical_value
 from fissure.tree.records import Node, TreeRecord

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from fissure.assess.anchoring import anchored_differences
-from fissure.models.profiled import ScalingModel
+from fissure.models.psychometric.profiled import ScalingModel
 from fissure.tree.estimates import critical_value, node_estimates
 from fissure.tree.records import Node, TreeRecord
 

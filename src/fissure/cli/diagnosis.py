@@ -38,8 +38,8 @@ def diagnose(
     table, output = table or Table(), output or Output()
     output.check(file)
     from fissure.api import diagnose as api
-    from fissure.views.diagnosis_text import diagnosis_text
-    from fissure.views.next_steps import next_command
+    from fissure.views.text.diagnosis import diagnosis_text
+    from fissure.views.text.next_steps import next_command
 
     diagnosis = api.diagnose(
         formula,

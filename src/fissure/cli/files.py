@@ -18,7 +18,7 @@ def columns(file: Source, /, *, json: bool = False, table: TableFlags = None) ->
         file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, or - for standard input.
         json: Print the result as JSON.
     """
-    from fissure.views.columns import columns_dict, columns_text
+    from fissure.views.tables.columns import columns_dict, columns_text
 
     table = table or Table()
     if json:
@@ -56,7 +56,7 @@ def predict(
     from contextlib import nullcontext
 
     from fissure.api.load import load
-    from fissure.api.scoring import write_scores
+    from fissure.api.trees.scoring import write_scores
     from fissure.runtime.files import atomic_write
 
     tree, options = load(model), given(reading) | {"n_threads": n_threads}

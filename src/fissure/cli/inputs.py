@@ -103,7 +103,7 @@ class Model:
         name = self.model.lower().replace("-", "_")
         if name in BY_NAME and self.link is None:
             return {"model": name, "offset": self.offset}
-        from fissure.models.glm import FAMILIES
+        from fissure.models.regression.glm import FAMILIES
 
         check_choice("model", name, dict.fromkeys([*BY_NAME, *FAMILIES]))
         kind, *family = BY_NAME.get(name.replace("linear", "gaussian"), ("GLM", name))

@@ -54,7 +54,7 @@ class Mean:
     def model(self, formula: str, frame: pd.DataFrame) -> Any:
         """Return the model that the flags describe."""
         from fissure.data.formula import parse_formula
-        from fissure.models.nonlinear import Nonlinear, mean_from_text
+        from fissure.models.regression.nonlinear import Nonlinear, mean_from_text
 
         initial = pairs("--initial", "NAME=VALUE", self.initial, float)
         if self.mean is None or not initial:
@@ -92,7 +92,7 @@ def forward(
     """
     table, output = table or Table(), output or Output()
     output.check(file)
-    from fissure.api.forward_search import forward_search
+    from fissure.api.searches.forward_search import forward_search
 
     frame, arguments = table.read(file, formula), (model or Model()).arguments()
     if nonlinear is not None:

@@ -18,7 +18,7 @@ from fissure.mob.options import ModelTreeOptions
 from fissure.runtime.files import atomic_write
 
 if TYPE_CHECKING:
-    from fissure.api.tree import Tree
+    from fissure.api.trees.tree import Tree
 
 FirmFlags: Any = flags_of(FirmOptions, METHOD, scores=list[float], costs=list[str], force=list[str])
 ModelTreeFlags: Any = flags_of(
@@ -62,7 +62,7 @@ class Checks:
 
     def results(self, tree: Tree, data: Callable[[], Any], run: Run) -> dict[str, Any]:
         """Return the validation and the stability analysis, if they were asked for."""
-        from fissure.api import checks
+        from fissure.api.trees import checks
 
         results: dict[str, Any] = {}
         if self.validate or self.folds is not None or self.holdout is not None:
@@ -151,7 +151,7 @@ def firm(
     table, output, keep, run = table or Table(), output or Output(), keep or Keep(), run or Run()
     extras, checks = extras or FirmExtras(), checks or Checks()
     output.check(file, keep.save, extras.fill_missing)
-    from fissure.api.firm_tree import firm_tree
+    from fissure.api.trees.firm_tree import firm_tree
     from fissure.data.reading import stored_bytes
     from fissure.firm.request import STREAMED_BYTES
 
@@ -247,7 +247,7 @@ def mob(
     """
     table, output, keep, run = table or Table(), output or Output(), keep or Keep(), run or Run()
     output.check(file, keep.save)
-    from fissure.api.model_tree import model_tree
+    from fissure.api.trees.model_tree import model_tree
 
     markers, chosen = given(table.reading).get("missing", []), given(options)
     for policy in {"keep", "drop"} & set(markers):

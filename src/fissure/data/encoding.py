@@ -10,7 +10,7 @@ from pandas.api import types as dtypes
 from fissure import limits
 from fissure.data.types import ColumnType, Label, Nominal, Numeric, Ordinal, Variable, as_label
 from fissure.errors import DataError, listing
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 MISSING = -1  # the code of a missing category; a missing number is NaN
 UNSEEN = -2  # the code of a category that training did not meet
@@ -28,6 +28,24 @@ class Column:
 
     variable: Variable
     values: Array
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class EncodedTable:
+    """The rows of a table that a call can use, as the arrays that trees are grown from."""
+
+    used: Bools  # which rows of the user's table they are
+    columns: tuple[Column, ...]  # the variables that can be split on
+    weights: Floats | None = None  # positive
+    weights_are_counts: bool = True
+    clusters: Ints | None = None  # numbered from 0
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values)
+
+    def values(self, rows: Ints | slice = slice(None)) -> dict[str, Array]:
+        """Return each variable's values in some rows, by name, as routing takes them."""
+        return {column.variable.name: column.values[rows] for column in self.columns}
 
 
 def infer_type(series: pd.Series) -> ColumnType:

@@ -2,8 +2,8 @@
 
 from fissure import models
 from fissure.errors import OptionError
-from fissure.forward.records import Setup
-from fissure.forward.trace import Trace
+from fissure.forward.core.records import Setup
+from fissure.forward.core.trace import Trace
 from fissure.models.base import ModelData, NodeModel
 
 
@@ -12,15 +12,15 @@ def search_other(
 ) -> Trace:
     """Search under a bound model or, if there is none, the variables in `data.X`."""
     if model is None:
-        from fissure.forward.multivariate import search_multivariate
+        from fissure.forward.multivariate.search import search_multivariate
 
         return search_multivariate(data.X, names, setup)
     if isinstance(model, models.GLM):
-        from fissure.forward.glm import search_glm
+        from fissure.forward.glm.trace import search_glm
 
         return search_glm(model, data, names, setup)
     if isinstance(model, models.Nonlinear):
-        from fissure.forward.nonlinear import search_nonlinear
+        from fissure.forward.linear.nonlinear import search_nonlinear
 
         return search_nonlinear(model, data, setup)
     raise OptionError(

@@ -14,9 +14,8 @@ from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Arranged, NodeRows, arrange, divide, places_of
 from fissure.mob.scores import standardized_scores
 from fissure.models.base import Fit
-from fissure.runtime.allowance import lending
 from fissure.runtime.progress import progress
-from fissure.runtime.threads import thread_drain, thread_map
+from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
 from fissure.tree.records import Node, whole_if_possible
 
 _CASES_PER_COEFFICIENT = 10
@@ -87,7 +86,7 @@ def grow(problem: Problem, root: list[Bud], n_threads: int) -> Growth:
 
     with progress("Growing the tree", len(root[0].rows)) as advance:
         n_threads = n_threads if problem.model.runs_in_threads else 1
-        thread_drain(develop, [root], work, n_threads, _WORK_WORTH_THREADS)
+        run_task_queue(develop, root, work, n_threads, _WORK_WORTH_THREADS)
     paths = sorted(outcomes, key=lambda path: (len(path), path))
     ids, nodes = {path: number for number, path in enumerate(paths, 1)}, []
     for path in paths:
@@ -100,7 +99,7 @@ def grow(problem: Problem, root: list[Bud], n_threads: int) -> Growth:
 
 
 def _develop(problem: Problem, bud: Bud, n_threads: int) -> tuple[_Outcome, list[Bud]]:
-    with lending(n_threads):
+    with thread_budget(n_threads):
         decision = decide(problem, bud, n_threads)
     node = Node(
         id=0,

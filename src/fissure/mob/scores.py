@@ -10,7 +10,7 @@ from fissure.mob.covariance import independent_terms, model_scores, per_root_cas
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, NodeModel, symmetric_inverse
-from fissure.models.least_squares import solve_triangle, triangular_factor
+from fissure.models.numerics.least_squares import solve_triangle, triangular_factor
 from fissure.runtime.arrays import Bools, Floats
 
 _STEP = 1e-3

@@ -1,14 +1,50 @@
 """Check the options of an entry point, so that every method words its errors alike."""
 
 import dataclasses
+import functools
+import inspect
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from fissure.errors import OptionError, listing, suggestion
 
 Options = TypeVar("Options")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def listed_options(*shared: type) -> Callable[[Function], Function]:
+    """Make a public function refuse an unknown keyword with an `OptionError` and a suggestion.
+
+    Where several functions share a list of options, it is a `TypedDict`, which each takes as
+    `**options: Unpack[...]` for type checkers and names here. Its keys then stand in the signature
+    that notebooks and `help` show.
+    """
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        listed = {n: p for n, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+        for name, kind in (item for keys in shared for item in keys.__annotations__.items()):
+            keyword = inspect.Parameter.KEYWORD_ONLY
+            listed.setdefault(name, inspect.Parameter(name, keyword, default=None, annotation=kind))
+
+        @functools.wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            for name in keywords:
+                if name not in listed:
+                    raise OptionError(f"There is no option {name!r}.{suggestion(name, listed)}")
+            return function(*arguments, **keywords)
+
+        vars(checked)["__signature__"] = signature.replace(parameters=list(listed.values()))
+        return cast(Function, checked)
+
+    return decorate
+
+
+def fields_among(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of a function's `locals()` that are fields of the dataclass `kind`."""
+    return {f.name: arguments[f.name] for f in dataclasses.fields(kind) if f.name in arguments}
 
 
 def resolve_options(

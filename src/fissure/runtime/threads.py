@@ -1,11 +1,15 @@
 """Run kernels side by side. They release the GIL, so plain threads use every core."""
 
 import functools
+import heapq
+import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
 from typing import TypeVar
 
@@ -15,7 +19,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _THREAD_NAME = "fissure-worker"
-_OUTWEIGHING = 1.2  # times one thread's share of the work
+_DOMINANT = 1.2  # a task this many times one thread's share of the work gets all the threads
+_budget = ContextVar("n_threads", default=1)
 
 
 def thread_count(n_threads: int | None) -> int:
@@ -29,67 +34,108 @@ def thread_count(n_threads: int | None) -> int:
     return int(n_threads)
 
 
-def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
-) -> list[Result]:
-    """Return `function` of each item, in order. An error or Ctrl-C cancels what has not begun.
-
-    For results that do not depend on `n_threads`, the items must not depend on it either.
-    A call from inside another runs serially, so nesting cannot deadlock.
-    """
-    items = list(items)
-    if _is_serial(len(items), n_threads):
-        return [function(item) for item in items]
-    return list(_pool(n_threads, os.getpid()).map(function, items))
+@contextmanager
+def thread_budget(n_threads: int) -> Iterator[None]:
+    """Set the threads of a map that names no number, as those inside a node model do."""
+    token = _budget.set(n_threads)
+    try:
+        yield
+    finally:
+        _budget.reset(token)
 
 
-def thread_stream(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+def thread_imap(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_threads: int | None = None,
+    *,
+    ahead: int | None = None,
 ) -> Iterator[Result]:
-    """Like `thread_map`, but yield each result while only the next few are being worked out."""
-    items = list(items)
-    if _is_serial(len(items), n_threads):
+    """Yield `function` of each item in order, working at most `ahead` items ahead of the reader.
+
+    By default that is one for each thread, and the threads are those of `thread_budget`. An error
+    or Ctrl-C cancels what has not begun. A call from inside another runs serially, so nesting
+    cannot deadlock. For results that do not depend on the threads, the items must not either.
+    """
+    items, n_threads = list(items), n_threads or _budget.get()
+    if len(items) < 2 or _is_serial(n_threads):
         yield from map(function, items)
         return
     pool, pending = _pool(n_threads, os.getpid()), deque[Future[Result]]()
-    for item in items:
-        pending.append(pool.submit(function, item))
-        if len(pending) > n_threads:
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > (ahead or n_threads):
+                yield pending.popleft().result()
+        while pending:
             yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
 
 
-def thread_drain(
+def thread_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_threads: int | None = None,
+    *,
+    brief: bool = False,
+) -> list[Result]:
+    """Return all of `thread_imap` as a list.
+
+    For `brief` items of one size, each thread takes its whole share at once, since handing over an
+    item would cost as much as doing it.
+    """
+    items, n_threads = list(items), n_threads or _budget.get()
+    if len(items) < 2 or _is_serial(n_threads):
+        return list(map(function, items))
+    size = -(-len(items) // n_threads) if brief else 1
+    shares = [items[start : start + size] for start in range(0, len(items), size)]
+    done = thread_imap(lambda part: list(map(function, part)), shares, n_threads, ahead=len(shares))
+    return [result for share in done for result in share]
+
+
+def run_task_queue(
     function: Callable[[Item, int], Iterable[Item]],
-    waiting: list[Item],
+    first: Item,
     size: Callable[[Item], float],
     n_threads: int,
     least_shared: float = 0,
 ) -> None:
-    """Empty a list of jobs, the largest first, where `function` of a job returns further jobs.
+    """Run a task, and those that `function` returns for it in turn, the largest first.
 
-    `function` is told how many threads it may use: all of them for a job that outweighs the others,
+    `function` is told how many threads it may use: all of them for a task that dominates the rest,
     and otherwise one. While the sizes add up to less than `least_shared`, only one thread runs.
     """
     pool, running = _pool(n_threads, os.getpid()), set[Future[Iterable[Item]]]()
-    while waiting or running:
-        waiting.sort(key=size)
-        total = sum(map(size, waiting))
-        if not running and (total < least_shared or _is_serial(2, n_threads)):
-            waiting += function(waiting.pop(), 1)
-        elif not running and size(waiting[-1]) * n_threads > _OUTWEIGHING * total:
-            waiting += function(waiting.pop(), n_threads)
+    queue, arrival, total = list[tuple[float, int, Item]](), itertools.count(), 0.0
+
+    def push(tasks: Iterable[Item]) -> None:
+        nonlocal total
+        for task in tasks:
+            heapq.heappush(queue, (-size(task), next(arrival), task))
+            total += size(task)
+
+    def pop() -> Item:
+        nonlocal total
+        total += queue[0][0]
+        return heapq.heappop(queue)[2]
+
+    push([first])
+    while queue or running:
+        if not running and (total < least_shared or _is_serial(n_threads)):
+            push(function(pop(), 1))
+        elif not running and -queue[0][0] * n_threads > _DOMINANT * total:
+            push(function(pop(), n_threads))
         else:
-            while waiting and len(running) < n_threads:
-                running.add(pool.submit(function, waiting.pop(), 1))
+            while queue and len(running) < n_threads:
+                running.add(pool.submit(function, pop(), 1))
             done, running = wait(running, return_when=FIRST_COMPLETED)
-            waiting += [job for future in done for job in future.result()]
+            push(task for future in done for task in future.result())
 
 
-def _is_serial(n_items: int, n_threads: int) -> bool:
-    nested = threading.current_thread().name.startswith(_THREAD_NAME)
-    return n_threads == 1 or n_items < 2 or nested
+def _is_serial(n_threads: int) -> bool:
+    return n_threads == 1 or threading.current_thread().name.startswith(_THREAD_NAME)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from fissure.data.design import Design
 from fissure.data.types import Variable
 from fissure.models.base import Fit
 from fissure.models.inputs import Specification, input_variables, new_data
-from fissure.models.profiled import ProfiledModel, ScalingModel
+from fissure.models.psychometric.profiled import ProfiledModel, ScalingModel
 from fissure.tree.records import GroupingTest, Node, Split, Target, TreeRecord
 
 _DATE_RANGE = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999, in seconds since 1970

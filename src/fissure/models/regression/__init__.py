@@ -1,1 +1,1 @@
-"""What the likelihood regressions share: one Newton fit and one screening split search."""
+"""Regression models: linear, generalized linear, multinomial, beta and nonlinear."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from fissure.models.families import (
+from fissure.models.regression.families import (
     BINOMIAL,
     GAMMA,
     GAUSSIAN,
@@ -13,7 +13,7 @@ from fissure.models.families import (
     unit_deviance,
     working_values,
 )
-from fissure.models.links import LOG, LOGIT, Link, apply_link, inverse_link
+from fissure.models.regression.links import LOG, LOGIT, Link, apply_link, inverse_link
 from fissure.models.regression.terms import Terms, plain
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import kernel

@@ -10,15 +10,14 @@ import numpy as np
 
 from fissure.errors import FitError
 from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, NodeModel, symmetric_inverse
-from fissure.models.least_squares import linear_predictor
-from fissure.models.regression import search
-from fissure.models.regression.bounds import Guarantee, Local
-from fissure.models.regression.newton import Expansion, minimise, newton_step
-from fissure.models.regression.search import Optimum
+from fissure.models.numerics import search
+from fissure.models.numerics.bounds import Guarantee, Local
+from fissure.models.numerics.least_squares import linear_predictor
+from fissure.models.numerics.newton import Expansion, minimise, newton_step
+from fissure.models.numerics.search import Optimum
 from fissure.models.regression.terms import Basis, Terms, chunks, spans
-from fissure.runtime.allowance import borrowed_map
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.threads import Result
+from fissure.runtime.threads import Result, thread_map
 
 UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
 _MOST_KEPT_ROWS = 200_000  # more are whitened afresh in each pass, to save memory
@@ -186,7 +185,7 @@ class Regression(Screening):
             columns = [X.T * -slope for X, slope in zip(self.designs(part), slopes, strict=True)]
             scores[rows] = np.concatenate(columns)[estimated].T
 
-        borrowed_map(fill, chunks(0, len(data)))
+        thread_map(fill, chunks(0, len(data)), brief=True)
         if UNCONVERGED in fit.notes:  # the tests would take the remaining slope for instability
             scores -= np.outer(data.weights / data.weights.sum(), scores.sum(axis=0))
         return scores
@@ -288,13 +287,13 @@ class _Problem:
 
     def _over_parts(self, function: Callable[[_Part], Result]) -> list[Result]:
         if self._kept:
-            return borrowed_map(function, self._kept)
+            return thread_map(function, self._kept, brief=True)
 
         def afresh(rows: slice) -> Result:
             data = self._data.take(rows)
             return function(_Part(rows, data, _whitened(self._model, data, self._bases)))
 
-        return borrowed_map(afresh, chunks(0, len(self._data)))
+        return thread_map(afresh, chunks(0, len(self._data)), brief=True)
 
     def _predictors(self, designs: Sequence[Floats], point: Floats) -> Floats:
         return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])

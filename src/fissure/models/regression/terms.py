@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.models.least_squares import solve_triangle, triangular_factor
+from fissure.models.numerics.least_squares import solve_triangle, triangular_factor
 from fissure.runtime.arrays import Floats
 
 CHUNK_ROWS = 32_768  # the temporaries of so many rows stay in the cache

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from fissure.assess.diagnosis.records import (
+from fissure.diagnosis.records import (
     CurveEvidence,
     DiagnosisRecord,
     Evidence,
@@ -20,8 +20,6 @@ from fissure.assess.diagnosis.records import (
     Symptom,
 )
 from fissure.runtime.arrays import Bools, Ints
-from fissure.views.conditions import Wording
-from fissure.views.diagnosis_text import headline
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.style import (
     BLUE,
@@ -34,6 +32,8 @@ from fissure.views.plots.style import (
     styled,
     subplots,
 )
+from fissure.views.text.conditions import Wording
+from fissure.views.text.diagnosis import headline
 
 Panel = Callable[[Axes], None]
 

@@ -13,16 +13,16 @@ from fissure.assess.validation import ValidationRecord
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.tree.records import Training, TreeRecord
-from fissure.views import assess_text
 from fissure.views.cells import cells, confusion_cells
-from fissure.views.plots.assessment import (
+from fissure.views.plots.trees.assessment import (
     plot_gains,
     plot_importance,
     plot_stability,
     plot_validation,
 )
 from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
-from fissure.views.tree_text import interval_caveat, outlier_sentence
+from fissure.views.text import assessment as assess_text
+from fissure.views.text.tree import interval_caveat, outlier_sentence
 
 Check = ValidationRecord | StabilityRecord
 

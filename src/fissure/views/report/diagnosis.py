@@ -1,14 +1,14 @@
 """The report on a diagnosis."""
 
-from fissure.assess.diagnosis.records import DiagnosisRecord, Evidence, OutlierEvidence
+from fissure.diagnosis.records import DiagnosisRecord, Evidence, OutlierEvidence
 from fissure.tree.records import Training, TreeRecord
-from fissure.views import diagnosis_text
 from fissure.views.formats import count, number
-from fissure.views.next_steps import next_call
 from fissure.views.plots.diagnosis import plot_diagnosis, plot_finding
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim, refuse_options
 from fissure.views.report.tree import tree_sections
+from fissure.views.text import diagnosis as diagnosis_text
+from fissure.views.text.next_steps import next_call
 
 _MOST_ROWS, _MOST_COLUMNS = 200, 8
 

@@ -6,10 +6,10 @@ from functools import partial
 from fissure.errors import OptionError
 from fissure.tree.estimates import node_estimates
 from fissure.tree.records import GroupingTest, Node, TreeRecord
-from fissure.views.conditions import Wording
 from fissure.views.formats import counted, number, p_value, percent
 from fissure.views.report.page import Block, Section, Table
-from fissure.views.tree_text import split_text, stop_text
+from fissure.views.text.conditions import Wording
+from fissure.views.text.tree import split_text, stop_text
 
 MOST_TRACED = 30  # categories, since a trace grows as their cube
 _MOST_ESTIMATES, _MOST_TESTS, _MOST_STEPS = 20, 10, 12
@@ -59,7 +59,7 @@ def _tests(tree: TreeRecord, node: Node, wording: Wording) -> Table:
 def _merges(tree: TreeRecord, node: Node, test: GroupingTest, wording: Wording) -> Block:
     """Replay the merging from the table that the node kept, as a pass over the rows is slow."""
     from fissure.firm.trace import merge_trace
-    from fissure.views.firm_trace import action_text
+    from fissure.views.text.firm_trace import action_text
 
     if test.n_categories > MOST_TRACED:
         return f"The merging of {test.n_categories:,} categories is in tree.trace({node.id})."

@@ -5,23 +5,28 @@ from typing import Any
 
 import pandas as pd
 
-from fissure.forward.clusters import ClusterRecord
-from fissure.forward.multivariate_fan import TransformationRecord
-from fissure.forward.records import Panel, Source
-from fissure.forward.trace import SearchRecord
+from fissure.forward.core.records import Panel, Source
+from fissure.forward.core.trace import SearchRecord
+from fissure.forward.multivariate.fan import TransformationRecord
+from fissure.forward.searches.clusters import ClusterRecord
 from fissure.views.cells import cells
-from fissure.views.cluster_text import cluster_cells, cluster_sentences
 from fissure.views.formats import count, counted, number, plain
-from fissure.views.plots.row_curves import MANY_ROWS, Followed, followed_rows
-from fissure.views.plots.search_kinds import has_kind
-from fissure.views.plots.searches import plot_clusters, plot_panel, plot_search, plot_transformation
-from fissure.views.plots.strands import strand_name
+from fissure.views.plots.searches.figures import (
+    plot_clusters,
+    plot_panel,
+    plot_search,
+    plot_transformation,
+)
+from fissure.views.plots.searches.kinds import has_kind
+from fissure.views.plots.searches.row_curves import MANY_ROWS, Followed, followed_rows
+from fissure.views.plots.searches.strands import strand_name
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
 from fissure.views.report.steps import step_slider
-from fissure.views.search_panels import panel_cells, panel_sentences, panel_title
-from fissure.views.search_text import fits_cells, named_rows, search_sentences
-from fissure.views.transformation_text import transformation_sentences, transformation_table
+from fissure.views.text.clusters import cluster_cells, cluster_sentences
+from fissure.views.text.search import fits_cells, named_rows, search_sentences
+from fissure.views.text.search_panels import panel_cells, panel_sentences, panel_title
+from fissure.views.text.transformation import transformation_sentences, transformation_table
 
 _LAST_ROWS, _MOST_MEMBERS = 10, 100
 _WITH_ROWS = "This report names individual rows, and shows their values."

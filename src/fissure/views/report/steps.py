@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fissure.forward.records import Path
-from fissure.forward.trace import SearchRecord
+from fissure.forward.core.records import Path
+from fissure.forward.core.trace import SearchRecord
 from fissure.runtime.arrays import Ints
 from fissure.views.formats import count, number
-from fissure.views.plots.search_kinds import words
-from fissure.views.plots.steps import some_steps
+from fissure.views.plots.searches.kinds import words
+from fissure.views.plots.searches.steps import some_steps
 from fissure.views.report.page import StepSlider
-from fissure.views.search_text import named_rows
+from fissure.views.text.search import named_rows
 
 _MOST_STEPS, _MOST_ROWS_NAMED, _MOST_ESTIMATES = 600, 4, 6
 

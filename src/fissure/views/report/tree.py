@@ -7,17 +7,17 @@ from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
 from fissure.runtime.options import check_choice
 from fissure.tree.records import GroupingTest, Node, Training, TreeRecord
-from fissure.views.conditions import Wording
 from fissure.views.formats import count, counted, sample_sentences
 from fissure.views.plots.style import styled
-from fissure.views.plots.tree_drawing import Content, draw_tree
-from fissure.views.plots.tree_layout import outline
-from fissure.views.plots.trees import default_panels, plot_tree
+from fissure.views.plots.trees.drawing import Content, draw_tree
+from fissure.views.plots.trees.kinds import default_panels, plot_tree
+from fissure.views.plots.trees.layout import outline
 from fissure.views.report.columns import columns_table
 from fissure.views.report.node_details import MOST_TRACED, node_details
 from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView, refuse_options
 from fissure.views.report.tree_finding import tree_finding
-from fissure.views.tree_text import estimates_text, interval_caveat, tree_notes, tree_title
+from fissure.views.text.conditions import Wording
+from fissure.views.text.tree import estimates_text, interval_caveat, tree_notes, tree_title
 
 _MOST_LEAVES_LISTED, _MOST_LEAVES_COMPARED, _MOST_NODES_TESTED = 600, 40, 12
 WITH_ROWS = (
@@ -143,7 +143,7 @@ def _first_test(
 
 def _first_merges(tree: TreeRecord, rows: bool) -> tuple[list[Block], bool]:
     from fissure.firm.trace import merge_trace
-    from fissure.views.plots.merges import merges_plot
+    from fissure.views.plots.trees.merges import merges_plot
 
     root = tree.nodes[0]
     test = root.split and root.tests.get(root.split.variable)

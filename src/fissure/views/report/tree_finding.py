@@ -2,11 +2,11 @@
 
 from fissure.data.design import INTERCEPT
 from fissure.tree.records import TreeRecord
-from fissure.views.conditions import Wording
 from fissure.views.formats import counted, joined, number, p_value, percent
-from fissure.views.plots.forest import terms_of
-from fissure.views.plots.panels import response_name
-from fissure.views.tree_text import stop_text
+from fissure.views.plots.trees.forest import terms_of
+from fissure.views.plots.trees.panels import response_name
+from fissure.views.text.conditions import Wording
+from fissure.views.text.tree import stop_text
 
 _MOST_VARIABLES = 5
 

@@ -1,0 +1,1 @@
+"""The entry points and results of forward searches."""

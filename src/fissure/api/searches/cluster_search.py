@@ -1,0 +1,150 @@
+"""The search from random starts: do the rows fall into groups, and which are they?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fissure import limits
+from fissure.api.result import Result
+from fissure.api.searches.inputs import prepare_search, start_rows
+from fissure.data.types import Types
+from fissure.errors import OptionError, listing
+from fissure.forward.searches.clusters import ClusterRecord, default_min_size, find_groups
+from fissure.forward.searches.random_starts import search_from_many
+from fissure.forward.verdict.multivariate_clumps import spread_out
+from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
+from fissure.runtime.options import as_list, check_number
+from fissure.views.text.clusters import cluster_dict, cluster_table, cluster_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fissure.views.report.page import Page
+
+
+class ClusterSearch(Result):
+    """Searches from random starts, and the groups that they find. `cluster_search` returns one.
+
+    Arrays of rows hold positions in the table passed, counted from 0.
+    """
+
+    def __init__(self, record: ClusterRecord) -> None:
+        self.record = record
+
+    @property
+    def groups(self) -> tuple[Ints, ...]:
+        """The rows of each group, the largest first. One population gives none."""
+        return tuple(self.record.source.positions[group.rows] for group in self.record.groups)
+
+    @property
+    def labels(self) -> pd.Series:
+        """The group of each row searched, by row label: 1, 2, ..., or 0 if it is in none."""
+        return pd.Series(self.record.labels, index=self.record.source.labels, name="group")
+
+    @property
+    def starts(self) -> tuple[Ints, ...]:
+        """The first subset of each search. Passing them as `starts` replays the searches."""
+        positions = self.record.source.positions
+        return tuple(positions[leg.path.start] for leg in self.record.searches.legs)
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """The minimum distance or deletion residual, indexed by m, with a column for each start."""
+        return pd.DataFrame(self.record.curves.T, index=pd.Index(self.record.steps, name="m"))
+
+    def subsets(self, m: int) -> pd.DataFrame:
+        """Return each distinct subset of size `m`: its `rows`, `n_searches` and `searches`."""
+        steps, positions = self.record.steps, self.record.source.positions
+        check_number("m", m, steps[0], steps[-1], whole=True)
+        found = self.record.searches.subsets(m)
+        return pd.DataFrame(
+            [(positions[rows], len(searches), searches) for rows, searches in found],
+            columns=["rows", "n_searches", "searches"],
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """Return each group's size, the searches that found it, and its means or coefficients."""
+        return cluster_table(self.record)
+
+    def plot(self, kind: str = "starts", **options: Any) -> Figure:
+        """Return the curves on their envelopes or, as "scatter", the groups among the data."""
+        from fissure.views.plots.searches.figures import plot_clusters
+
+        return plot_clusters(self.record, kind, **options)
+
+    def _page(self, **options: Any) -> Page:
+        from fissure.views.report.search import cluster_page
+
+        return cluster_page(self.record, **options)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the groups as strict JSON values. Rows are given by their labels."""
+        return cluster_dict(self.record)
+
+    def __str__(self) -> str:
+        return cluster_text(self.record)
+
+
+@one_blas_thread()
+def cluster_search(
+    formula: str,
+    data: Any,
+    *,
+    n_starts: int = 200,
+    min_size: int | None = None,
+    starts: Iterable[Any] | None = None,
+    rules: str = "calibrated",
+    types: Types | None = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+) -> ClusterSearch:
+    """Search from many random starts, and report the groups at whose edges the searches stall.
+
+    The number of groups need not be known, and a row may belong to none.
+
+    Args:
+        formula: "~ a + b + c" for normal clusters, or "y ~ x" for groups with their own regression.
+        data: A table, or a file's path. Rows with a missing value are left out and counted.
+        n_starts: The number of searches. A small group, or many variables, needs more.
+        min_size: The smallest group looked for. By default it is 15 rows and 5 more for each
+            variable or coefficient, but no more than a third of the rows or less than 2% of them.
+            Smaller sets are often tight by chance.
+        starts: The first subsets, as positions counted from 0, in place of random ones.
+        rules: "calibrated" undoes coarse rounding of the variables at random. "fsda" does not.
+        types: The type of any column that should not be inferred, by name.
+        seed: Decides the random starts.
+        n_threads: By default, every core. The result does not depend on it.
+    """
+    check_number("n_starts", n_starts, 1, whole=True)
+    if min_size is not None:
+        check_number("min_size", min_size, 1, whole=True)
+    problem = prepare_search(
+        formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options={}
+    )
+    source = problem.source
+    X, y = (problem.data.X, None) if problem.model is None else problem.regression("This search")
+    given = [np.asarray(start_rows(rows, source)) for rows in as_list(starts)]
+    if starts is not None and not given:
+        raise OptionError("starts is empty. Give a list of subsets, or leave it out.")
+    limits.CLUSTER_STEPS.check((len(given) or n_starts) * len(X), "This search")
+    searched = X
+    if y is None and problem.setup.options.calibrate:
+        searched, steps = spread_out(X, source.seed)
+        if steps:
+            names = listing(source.names[j] for j in steps)
+            note = f"The rounding of {names} was undone at random, as it makes false groups."
+            sample = replace(source.sample, notes=(*source.sample.notes, note))
+            source = replace(source, sample=sample)
+    searches = search_from_many(searched, y, source.names, problem.setup, given or int(n_starts))
+    smallest = int(min_size or default_min_size(*X.shape))
+    groups = find_groups(searches, searched, y, smallest)
+    return ClusterSearch(
+        ClusterRecord(source=source, X=X, y=y, searches=searches, min_size=smallest, groups=groups)
+    )

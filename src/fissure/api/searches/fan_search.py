@@ -1,0 +1,102 @@
+"""The fan search: which power of the response do the rows agree on?"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from fissure.api.searches.inputs import prepare_search
+from fissure.api.searches.panel import SearchPanel, starts_by_key
+from fissure.data.formula import split_outside_brackets
+from fissure.data.powers import FAMILIES, Family, power_expression
+from fissure.data.types import Types
+from fissure.errors import OptionError
+from fissure.forward.searches.fan import FanPanel, search_fan
+from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
+from fissure.runtime.options import as_list, check_choice, check_number
+from fissure.views.tables.search import sorted_labels
+
+
+class FanSearch(SearchPanel[FanPanel]):
+    """A curve of score statistics for each power λ. `fan_search` returns one."""
+
+    @property
+    def best_lambda(self) -> float:
+        """The power with the largest BIC. `summary()` shows how close the others come."""
+        return self.record.best
+
+    @property
+    def best_formula(self) -> str:
+        """The formula with the response transformed by `best_lambda`."""
+        source = self.record.source
+        response = power_expression(source.response, self.best_lambda, self.record.family)
+        return f"{response} ~ {split_outside_brackets(source.formula, '~')[1]}"
+
+    @property
+    def outliers(self) -> Ints:
+        """The rows that `best_lambda` sets aside, as increasing positions in the table passed."""
+        return self.record.source.positions[self._set_aside]
+
+    @property
+    def _set_aside(self) -> Ints:
+        return np.sort(next(s.set_aside for s in self.record.curves if s.label == self.best_lambda))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the searches as strict JSON values. Rows are given by their labels."""
+        return {
+            **super().to_dict(),
+            "family": self.record.family,
+            "best_lambda": self.best_lambda,
+            "outliers": sorted_labels(self.record.source, self._set_aside),
+        }
+
+
+@one_blas_thread()
+def fan_search(
+    formula: str,
+    data: Any,
+    *,
+    family: Family = "box-cox",
+    lambdas: Iterable[float] = (-1, -0.5, 0, 0.5, 1),
+    rules: str = "calibrated",
+    types: Types | None = None,
+    start: Any = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+    **options: Any,
+) -> FanSearch:
+    """Test powers of the response, each along its own search, and choose one despite outliers.
+
+    A score within ±2.58 accepts its power at 1%. A positive score calls for a larger power.
+
+    Args:
+        formula: "response ~ regressors", for a linear regression.
+        data: A table, or a file's path.
+        family: "box-cox" for a positive response, or "yeo-johnson" for any.
+        lambdas: The powers to compare. 1 is no transformation and 0 the logarithm.
+        rules: "calibrated", or "fsda" for the defaults of that MATLAB toolbox.
+        types: The type of any column that should not be inferred, by name.
+        start: The first subset as positions counted from 0, or a dict of them by power.
+        seed: Decides the random subsets of the robust starts.
+        n_threads: By default, every core. The result does not depend on it.
+        **options: Those of `SearchOptions`. Each overrides the rule set.
+    """
+    check_choice("family", family, FAMILIES)
+    powers = checked_powers(lambdas)
+    problem = prepare_search(
+        formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options=options
+    )
+    (X, y), source = problem.regression("A fan search"), problem.source
+    starts = starts_by_key(start, powers, source)
+    return FanSearch(search_fan(X, y, source, problem.setup, family, powers, starts))
+
+
+def checked_powers(lambdas: Iterable[float]) -> list[float]:
+    """Return the distinct powers that the option `lambdas` holds."""
+    given = as_list(lambdas)
+    for power in given:
+        check_number("A value of lambdas", power, -10, 10)
+    if not given:
+        raise OptionError("lambdas is empty. Give some powers, such as [0, 0.5, 1].")
+    return list(dict.fromkeys(float(power) + 0.0 for power in given))

@@ -1,0 +1,172 @@
+"""Turn the arguments that every forward search takes into arrays and a `Setup`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.design import INTERCEPT, Design
+from fissure.data.encoding import infer_type
+from fissure.data.expression import display_name
+from fissure.data.formula import Formula, Predictors, Response, Term, columns_of, parse_formula
+from fissure.data.sample import without_identifiers
+from fissure.data.table import as_frame, declared_types
+from fissure.data.types import ColumnType, Numeric, Types
+from fissure.errors import FormulaError, OptionError, listing
+from fissure.forward.core.records import Setup, Source
+from fissure.forward.options import RULE_SETS, SearchOptions
+from fissure.models.base import ModelData, NodeModel
+from fissure.models.catalog import resolve_model
+from fissure.models.inputs import Prepared, offset_columns, prepare
+from fissure.models.regression.linear import Linear
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.options import as_list, check_number, resolve_options
+from fissure.runtime.threads import thread_count
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Problem:
+    """What is to be searched. Multivariate data have no model, and their variables are `data.X`."""
+
+    source: Source
+    model: NodeModel | None
+    data: ModelData
+    design: Design
+    setup: Setup
+
+    def regression(self, method: str) -> tuple[Floats, Floats]:
+        """Return X and y, less any offset, for a method that is for linear regression only."""
+        if not isinstance(self.model, Linear):
+            raise FormulaError(f"{method} is for linear regression. Give a formula like 'y ~ x'.")
+        y = self.data.y[:, 0]
+        return self.data.X, y - self.data.offset if self.data.offset.any() else y
+
+
+def prepare_search(
+    formula: str,
+    data: Any,
+    *,
+    model: Any = "linear",
+    rules: str = "calibrated",
+    types: Types | None = None,
+    offset: str | None = None,
+    start: Any = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+    options: Mapping[str, Any],
+) -> Problem:
+    """Check the arguments, leave out incomplete rows, and build the design."""
+    options = dict(options)
+    if options.pop("weights", None) is not None:
+        raise OptionError(
+            "A forward search takes no weights, because it moves one row at a time. Repeat the "
+            "rows, or give binomial counts as cbind(successes, failures)."
+        )
+    resolved = resolve_options(SearchOptions, RULE_SETS, rules, options)
+    check_number("seed", seed, whole=True)
+    frame = as_frame(data)
+    declared = declared_types(frame, types)
+    parsed = parse_formula(formula, frame.columns, offset_columns(offset, frame.columns))
+    prepared, notes = _prepared(parsed, resolve_model(model), frame, declared, offset)
+    specification, is_multivariate = prepared.specification, parsed.response.form == "none"
+    positions = np.flatnonzero(prepared.used)
+    source = Source(
+        formula=formula,
+        title="multivariate data" if is_multivariate else specification.model.title,
+        response=", ".join(parsed.response.expressions),
+        names=specification.design.names,
+        columns=_named_columns(prepared, parsed.response),
+        labels=frame.index[positions] if prepared.sample.dropped else frame.index,
+        positions=positions,
+        sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
+        rules=rules,
+        seed=int(seed),
+    )
+    setup = Setup(
+        options=resolved,
+        start=start_rows(start, source),
+        seed=int(seed),
+        n_threads=thread_count(n_threads),
+    )
+    return Problem(
+        source=source,
+        model=None if is_multivariate else specification.model,
+        data=prepared.data,
+        design=specification.design,
+        setup=setup,
+    )
+
+
+def _prepared(
+    formula: Formula,
+    model: NodeModel,
+    frame: pd.DataFrame,
+    types: Mapping[str, ColumnType],
+    offset: str | None,
+) -> tuple[Prepared, list[str]]:
+    """Return the arrays, and a note for each identifier that `.` would have brought in."""
+    read = columns_of(formula.terms())
+    implied = set(read) - set(columns_of(formula.terms(leave_out=formula.others)))
+    kept, notes = without_identifiers(frame, Predictors(tuple(read), frozenset(implied)), types)
+    terms, response = formula.terms(leave_out=set(read) - set(kept)), formula.response
+    if response.form == "none":
+        if not isinstance(model, Linear) or offset is not None:
+            raise FormulaError(
+                f"The formula {formula.text!r} has no response, so it asks for a multivariate "
+                "search, which takes no model or offset. Put a response left of the ~."
+            )
+        terms = tuple(term for term in terms if term)
+        response = Response("single", terms[0][:1] if terms else ())
+        _require_numbers(frame, terms, types)
+    if not terms:
+        raise FormulaError(f"The formula {formula.text!r} has nothing to fit. Name some columns.")
+    return prepare(model, response, terms, frame, types, offset=offset), notes
+
+
+def _named_columns(prepared: Prepared, response: Response) -> dict[str, Floats]:
+    columns = dict(zip(prepared.specification.design.names, prepared.data.X.T, strict=True))
+    columns.pop(INTERCEPT, None)
+    if response.form != "none":
+        name = "share of " * (response.form == "cbind") + response.expressions[0]
+        columns[name] = prepared.data.y[:, 0]
+    return {display_name(name): values for name, values in columns.items()}
+
+
+def _require_numbers(
+    frame: pd.DataFrame, terms: Sequence[Term], types: Mapping[str, ColumnType]
+) -> None:
+    columns = columns_of(terms)
+    text = [c for c in columns if not isinstance(types.get(c) or infer_type(frame[c]), Numeric)]
+    if text:
+        raise FormulaError(
+            f"A multivariate search needs numbers, and these columns hold categories: "
+            f"{listing(text)}. Take them out of the formula, as in '~ . - {text[0]}'."
+        )
+
+
+def start_rows(start: Any, source: Source) -> Ints | None:
+    """Turn positions in the table passed into positions among the rows searched."""
+    if start is None:
+        return None
+    given: list[Any] = as_list(start) if np.iterable(start) else [None]
+    if not all(isinstance(row, Integral) and not isinstance(row, bool) for row in given):
+        raise OptionError(f"start is {start!r}. Give a list of row positions, counted from 0.")
+    rows = np.array(sorted(given) if isinstance(start, set | frozenset) else given)
+    outside = rows[(rows < 0) | (rows >= source.sample.n_rows)]
+    if len(outside):
+        raise OptionError(
+            f"start holds {listing(outside.tolist())}, and the table has "
+            f"{source.sample.n_rows:,} rows. Give positions, counted from 0."
+        )
+    if len(np.unique(rows)) < len(rows):
+        raise OptionError("start holds a row twice. Give each row once.")
+    incomplete = np.setdiff1d(rows, source.positions)
+    if len(incomplete):
+        raise OptionError(
+            f"start holds the positions {listing(incomplete.tolist())}, whose rows were left out "
+            "for missing values. Start from other rows."
+        )
+    return np.searchsorted(source.positions, rows)

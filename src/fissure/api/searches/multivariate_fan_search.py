@@ -1,0 +1,139 @@
+"""The fan search of multivariate data: which power does each variable need?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from fissure.api.result import Result
+from fissure.api.searches.fan_search import checked_powers
+from fissure.api.searches.inputs import prepare_search
+from fissure.data.powers import FAMILIES, Family
+from fissure.data.types import Types
+from fissure.errors import FormulaError
+from fissure.forward.multivariate.fan import TransformationRecord, search_powers
+from fissure.runtime.arrays import Ints
+from fissure.runtime.blas import one_blas_thread
+from fissure.runtime.options import check_choice
+from fissure.views.text import transformation as views
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fissure.views.report.page import Page
+
+
+class MultivariateFanSearch(Result):
+    """A power for each variable, and the evidence for it. `multivariate_fan_search` returns one."""
+
+    def __init__(self, record: TransformationRecord) -> None:
+        self.record = record
+
+    @property
+    def best_lambdas(self) -> dict[str, float]:
+        """The power chosen for each variable."""
+        return dict(zip(self.record.source.names, self.record.best.tolist(), strict=True))
+
+    @property
+    def best_formula(self) -> str:
+        """The formula with those powers, ready for `forward_search` or `cluster_search`."""
+        return views.best_formula(self.record)
+
+    @property
+    def outliers(self) -> Ints:
+        """The outliers under those powers, as increasing positions in the table passed."""
+        return self.record.source.positions[self.record.outliers]
+
+    @property
+    def curves(self) -> pd.DataFrame:
+        """The estimated powers at some steps m, and the `likelihood_ratio` against the best."""
+        record = self.record
+        curves = pd.DataFrame(record.estimates, self._steps, list(record.source.names))
+        return curves.assign(likelihood_ratio=record.likelihood_ratio)
+
+    def fan(self, variable: str) -> pd.DataFrame:
+        """Return the test of each power of one variable, by m, with the others at their best.
+
+        A value within ±2.58 accepts its power at 1%. A positive one calls for a larger power.
+        """
+        names = self.record.source.names
+        check_choice("variable", variable, names)
+        fan = self.record.fans[names.index(variable)]
+        return pd.DataFrame(fan.T, self._steps, list(self.record.lambdas))
+
+    @property
+    def _steps(self) -> pd.Index:
+        return pd.Index(self.record.steps, name="m")
+
+    def summary(self) -> pd.DataFrame:
+        """Return each variable's power, and its estimates without the outliers and with them."""
+        return views.transformation_table(self.record)
+
+    def plot(self, kind: str = "fans", **options: Any) -> Figure:
+        """Return each variable's fan, or the "estimates" along the search."""
+        from fissure.views.plots.searches.figures import plot_transformation
+
+        return plot_transformation(self.record, kind, **options)
+
+    def _page(self, **options: Any) -> Page:
+        from fissure.views.report.search import transformation_page
+
+        return transformation_page(self.record, **options)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the choice as strict JSON values. Rows are given by their labels."""
+        return views.transformation_dict(self.record)
+
+    def __str__(self) -> str:
+        return views.transformation_text(self.record)
+
+
+@one_blas_thread()
+def multivariate_fan_search(
+    formula: str,
+    data: Any,
+    *,
+    family: Family = "box-cox",
+    lambdas: Iterable[float] = (-1, -0.5, 0, 0.5, 1),
+    rules: str = "calibrated",
+    types: Types | None = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+    **options: Any,
+) -> MultivariateFanSearch:
+    """Choose a power for each variable that makes the rows jointly normal, despite outliers.
+
+    Args:
+        formula: "~ a + b + c".
+        data: A table, or a file's path. Rows with a missing value are left out and counted.
+        family: "box-cox" for positive variables, or "yeo-johnson" for any.
+        lambdas: The powers to choose from. 1 is no transformation and 0 the logarithm.
+        rules: "calibrated", or "fsda" for the defaults of that MATLAB toolbox.
+        types: The type of any column that should not be inferred, by name.
+        seed: Decides any simulation of the outlier rule.
+        n_threads: By default, every core. The result does not depend on it.
+        **options: Those of `SearchOptions`. Each overrides the rule set.
+    """
+    check_choice("family", family, FAMILIES)
+    powers = checked_powers(lambdas)
+    problem = prepare_search(
+        formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options=options
+    )
+    if problem.model is not None:
+        raise FormulaError(
+            f"The formula {formula!r} has a response. Use fan_search for a regression, or write "
+            "'~ a + b + c'."
+        )
+    terms = problem.design.terms
+    if len(terms) < len(problem.source.names) or any(len(term) > 1 for term in terms):
+        raise FormulaError(
+            f"In {formula!r} a term is a product or has several columns, and each power needs one "
+            "variable. Write a product as I(a * b), and leave out poly() and splines."
+        )
+    expressions = [expression for (expression,) in terms]
+    record = search_powers(
+        problem.data.X, expressions, problem.source, problem.setup, family, powers
+    )
+    return MultivariateFanSearch(record)

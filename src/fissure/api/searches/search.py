@@ -1,0 +1,163 @@
+"""The result of a forward search, for every kind of data."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.api.result import Result
+from fissure.forward.core.records import Verdict
+from fissure.forward.core.trace import SearchRecord
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.options import check_number
+from fissure.views.formats import DIGITS
+from fissure.views.tables import search as search_tables
+from fissure.views.text.search import search_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fissure.views.report.page import Page
+
+
+class Search(Result):
+    """A forward search, with its verdict on outliers. `forward_search` returns one.
+
+    The step m is the size of the subset S(m). Arrays of rows hold positions in the table passed,
+    counted from 0. Tables and text use the table's own row labels.
+    """
+
+    def __init__(self, record: SearchRecord) -> None:
+        self.record = record
+
+    @property
+    def outliers(self) -> Ints:
+        """The rows declared outlying, in increasing order."""
+        return self.record.source.positions[self.verdict.outliers]
+
+    @property
+    def outlier_labels(self) -> pd.Index:
+        """The labels of the `outliers`, the last to enter first."""
+        return self.record.source.labels[self.record.trace.outliers_in_order]
+
+    @property
+    def verdict(self) -> Verdict:
+        """How the outlier rule decided: its signals, and the step at which the clean rows end."""
+        return self.record.trace.verdict
+
+    @property
+    def entry_order(self) -> Ints:
+        """Every row searched, in the order of its last entry into the subset."""
+        return self.record.source.positions[self.record.trace.path.entry_order]
+
+    @property
+    def start(self) -> Ints:
+        """The first subset. Passing it as `start` replays the search."""
+        return self.record.source.positions[self.record.trace.path.start]
+
+    @property
+    def seed(self) -> int:
+        """The seed of the robust start."""
+        return self.record.source.seed
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """The monitored quantities, indexed by m. NaN marks a step at which one is undefined."""
+        return search_tables.by_step(self.record.trace.path, self.record.trace.curves)
+
+    def coefficients(self) -> pd.DataFrame:
+        """Return the estimates at each step. For multivariate data they are the means."""
+        return search_tables.by_name(self.record.trace, self.record.trace.coefficients)
+
+    def t_values(self) -> pd.DataFrame:
+        """Return the coefficients' t statistics at each step.
+
+        Early subsets fit too well, so these are too large until the last steps. For tests that
+        hold along a search, see `added_variable_search`.
+        """
+        return search_tables.t_table(self.record)
+
+    def subset(self, m: int) -> Ints:
+        """Return the rows of S(m), in increasing order."""
+        return self.record.source.positions[self.record.trace.path.inside(m)]
+
+    def residuals(self, m: int) -> Floats:
+        """Return every row's residual or distance under the fit to S(m); NaN if it was left out.
+
+        A linear or nonlinear regression's are divided by the s of the last step. A GLM's are
+        deviance residuals, and multivariate data have Mahalanobis distances.
+        """
+        source = self.record.source
+        values = np.full(source.sample.n_rows, np.nan)
+        values[source.positions] = self.record.trace.residuals(m)
+        return values
+
+    def units(self, m: int | None = None) -> pd.DataFrame:
+        """Return each row's step of entry, its verdict, and its residual or distance at step `m`.
+
+        By default `m` is the last step before the outliers enter.
+        """
+        return search_tables.units(self.record, self.verdict.clean_size if m is None else m)
+
+    def moves(self) -> pd.DataFrame:
+        """Return every entry and exit of a row, in order: `m`, `row` (its label) and `move`."""
+        return search_tables.moves(self.record)
+
+    def steps(self) -> pd.DataFrame:
+        """Return, by m, how many rows entered and left, and what is special about the fit."""
+        return search_tables.steps(self.record.trace)
+
+    def envelopes(self, levels: Any = (0.01, 0.5, 0.99, 0.999, 0.9999, 0.99999)) -> pd.DataFrame:
+        """Return the monitored statistic by m, with its normal score and its envelopes."""
+        levels = np.atleast_1d(levels).tolist()
+        for level in levels:
+            check_number("A level", level, 1e-12, 1 - 1e-12)
+        return search_tables.envelopes(self.record.trace, levels)
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Return the estimates with all rows and without the outliers, with their intervals.
+
+        The column `fit` is "all" or "clean".
+        """
+        check_number("level", level, 0.5, 1 - 1e-12)
+        return search_tables.summary(self.record.trace, level)
+
+    def reweighted(self, level: float = 0.95, *, cut_off: float = 0.99) -> pd.DataFrame:
+        """Return a linear regression's final fit, with standard errors that allow for trimming.
+
+        Rows are kept if they are inside the `cut_off` prediction band of the fit to the clean
+        rows. `attrs` holds the residual standard deviation `scale` and the number kept, `n`.
+        """
+        check_number("level", level, 0.5, 1 - 1e-12)
+        check_number("cut_off", cut_off, 0.8, 1 - 1e-12)
+        return search_tables.reweighted(self.record, level, cut_off)
+
+    def covariance(self) -> pd.DataFrame:
+        """Return the covariance matrix of multivariate data without their outliers."""
+        return search_tables.covariance(self.record)
+
+    def plot(self, kind: str = "overview", **options: Any) -> Figure:
+        """Return a picture of the search. The manual's gallery lists the kinds and options."""
+        from fissure.views.plots.searches.figures import plot_search
+
+        return plot_search(self.record, kind, **options)
+
+    def _page(self, **options: Any) -> Page:
+        from fissure.views.report.search import search_page
+
+        return search_page(self.record, **options)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the search as strict JSON values. Rows are given by their labels."""
+        return search_tables.search_dict(self.record)
+
+    def to_text(self, *, digits: int = DIGITS) -> str:
+        """Return the printed form, with numbers to `digits` significant digits."""
+        check_number("digits", digits, 1, 17, whole=True)
+        return search_text(self.record, digits)
+
+    def __str__(self) -> str:
+        return self.to_text()

@@ -1,0 +1,243 @@
+"""FIRM trees: find the segments that differ in outcome."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.api.trees.tree import Tree
+from fissure.assess.honest import honest_tree
+from fissure.assess.resampling import Recipe
+from fissure.data import reading
+from fissure.data.table import as_frame
+from fissure.data.types import Types
+from fissure.errors import OptionError
+from fissure.firm.options import RULE_SETS, FirmOptions
+from fissure.firm.refit import refit
+from fissure.firm.request import (
+    STREAMED_BYTES,
+    Request,
+    grow_distributed,
+    grow_streamed,
+    grow_tree,
+)
+from fissure.firm.workspace import log_level
+from fissure.runtime.options import check_choice, check_number, resolve_options
+from fissure.runtime.threads import thread_count
+from fissure.tree.pruning import prune_nodes
+from fissure.tree.records import Node, Training, TreeRecord
+from fissure.views.formats import plain
+
+if TYPE_CHECKING:
+    from fissure.firm.trace import MergeTrace
+
+
+def firm_tree(
+    formula: str,
+    data: Any,
+    *,
+    rules: str = "calibrated",
+    types: Types | None = None,
+    weights: str | None = None,
+    honest: bool = False,
+    stream: bool | None = None,
+    read_options: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    n_threads: int | None = None,
+    **options: Any,
+) -> FirmTree:
+    """Group each predictor's categories, split on the most significant predictor, and repeat.
+
+    A response with classes gets chi-squared tests (CATFIRM), and a numeric one t and F tests
+    (CONFIRM). Unless it is declared numeric, a response with two values has classes.
+
+    Args:
+        formula: "response ~ predictors", where `.` stands for all the other columns.
+        data: A table, a Dask DataFrame, or the path of a file or folder.
+        rules: "calibrated"; "firm" for Hawkins's manual as printed; or "chaid" or
+            "exhaustive_chaid" for the settings of SPSS.
+        types: The type of any column that should not be inferred, by name.
+        weights: A column of frequencies: a row counts as that many cases.
+        honest: Choose the splits on a random half of the cases and estimate on the other half, so
+            that the leaves' intervals hold after the search. The rows must fit in memory.
+        stream: Whether to read a path in batches, with memory that does not depend on its rows.
+            By default, files above 32 MB are. The tree is the same, but holds no training rows.
+        read_options: For a path, the options of `fissure.read`, such as {"delimiter": ";"}.
+        seed: Decides the permutations that settle a doubtful split, and the honest halves.
+        n_threads: By default, every core. The tree does not depend on it.
+        **options: Those of `FirmOptions`. Each overrides the rule set.
+    """
+    resolved = resolve_options(FirmOptions, RULE_SETS, rules, options)
+    check_number("seed", seed, whole=True)
+    check_choice("honest", honest, (True, False))
+    check_choice("stream", stream, (None, True, False))
+    if weights is not None and not isinstance(weights, str):
+        raise OptionError("weights must name a column. Add the values to the table first.")
+    request = Request(
+        formula=formula,
+        rules=rules,
+        options=resolved,
+        types=types,
+        weights=weights,
+        seed=int(seed),
+        n_threads=thread_count(n_threads),
+    )
+    if not isinstance(read_options, Mapping | None):
+        raise OptionError(f"read_options is {read_options!r}. Give a dict of options by name.")
+    is_distributed = hasattr(data, "to_delayed") and hasattr(data, "columns")
+    if honest and (stream or is_distributed):
+        raise OptionError("honest=True needs the rows in memory. Read them into a table first.")
+    if isinstance(data, str | os.PathLike):
+        if stream or (
+            stream is None and not honest and reading.stored_bytes(data) > STREAMED_BYTES
+        ):
+            return _tree(request, grow_streamed(request, data, read_options or {}))
+        data = reading.read(data, n_threads=n_threads, **(read_options or {}))
+    elif stream or read_options:
+        raise OptionError("stream and read_options apply only when the data are a file's path.")
+    if is_distributed:
+        return _tree(request, grow_distributed(request, data))
+    return _honest(request, data) if honest else _grown(request, data)
+
+
+class FirmTree(Tree):
+    """A tree of segments, each with its mean or class shares. `firm_tree` returns one."""
+
+    def prune(self, alpha: float = 0.05, *, keep_hidden: bool = True) -> FirmTree:
+        """Return the tree without the splits whose adjusted p-value is `alpha` or more.
+
+        Node ids stay as they are, and so do forced splits.
+
+        Args:
+            alpha: The level.
+            keep_hidden: Keep a weak split if a strong one survives below it. To find those, grow
+                with a lax `alpha_split` and `alpha_merge`.
+        """
+        check_number("alpha", alpha, 0, 1)
+        check_choice("keep_hidden", keep_hidden, (True, False))
+
+        def is_weak(node: Node) -> bool:
+            assert node.split is not None
+            return not node.split.forced and node.split.log_p_adjusted >= log_level(alpha)
+
+        nodes = prune_nodes(self.nodes, is_weak, keep_hidden=keep_hidden)
+        regrow = self._regrow and partial(_regrown_and_pruned, self._regrow, alpha, keep_hidden)
+        return FirmTree(replace(self.record, nodes=nodes), self._training, regrow)
+
+    def trace(self, node_id: int = 1, variable: str | None = None, data: Any = None) -> Trace:
+        """Return how a predictor's categories were merged in a node, step by step.
+
+        Args:
+            node_id: A node that was analysed.
+            variable: By default, the one that it splits on, or else its most significant.
+            data: The rows that the tree was grown on. Only a loaded tree needs them.
+        """
+        from fissure.firm.trace import merge_trace
+
+        training = self._training
+        if data is not None:
+            frame = as_frame(data)
+            training = Training(frame, np.ones(len(frame), dtype=bool))
+        return Trace(self.record, merge_trace(self.record, training, node_id, variable))
+
+    def missingness(self, nodes: Iterable[int] | None = (1,), data: Any = None) -> pd.DataFrame:
+        """Return where each ordered predictor's missing values came to rest, and what to fill in.
+
+        The `position` "middle" is consistent with values missing at random. "low", "high" and
+        "alone" suggest that a missing value is `informative`, if `p` is small. With "no_effect",
+        the predictor has one group.
+
+        Args:
+            nodes: By default, the root. None means every node.
+            data: Rows for the `fill` of numeric predictors, if the tree does not hold its own.
+        """
+        from fissure.views.tables.firm import missingness_table
+
+        frame = None if data is None and self._training is None else self._table(data)
+        return missingness_table(self.record, self._select(nodes, self.nodes), frame)
+
+    def fill_missing(self, data: Any) -> pd.DataFrame:
+        """Return a copy of `data` with missing values replaced by the root's `missingness().fill`.
+
+        Values stay missing in nominal predictors, and where they form a group of their own. If
+        the tree does not hold its training rows, the medians come from `data`. The filling has
+        seen the response, so later analyses of the same rows overstate their evidence.
+        """
+        from fissure.firm.missingness import fill_values, filled
+
+        frame = as_frame(data)
+        rows = frame if self._training is None else self._training.rows
+        values = fill_values(self.record, self.nodes[0], rows)
+        table = filled(self.record, frame, values)
+        for name in values.keys() & set(frame.columns):
+            if self.record.variable(name).is_duration:  # they were filled in as days
+                table[name] = pd.to_timedelta(table[name], unit="D").dt.round("us")
+        return table
+
+    def isolated_cases(self, data: Any = None, *, max_size: float = 2) -> pd.DataFrame:
+        """Return the cases that the tree isolates, by row label, with the rule that does it.
+
+        They are the cases in leaves of at most `max_size`. `rules="firm"` makes such leaves; the
+        default rules seldom do, as one case is no evidence of a segment.
+        """
+        from fissure.views.tables.firm import isolated_table
+
+        check_number("max_size", max_size)
+        return isolated_table(self.record, self._table(data), max_size)
+
+
+class Trace:
+    """The merging of one predictor's categories in one node. `FirmTree.trace` returns one.
+
+    Attributes:
+        record: The frozen record, with the categories and the final test.
+        steps: Each has an `action`, the `groups` before it, the `pair` acted on, and the `tests`
+            of every legal pair.
+    """
+
+    def __init__(self, tree: TreeRecord, record: MergeTrace) -> None:
+        self._tree, self.record, self.steps = tree, record, record.steps
+
+    def table(self) -> pd.DataFrame:
+        """Return a row for each test at each step."""
+        from fissure.views.text.firm_trace import trace_table
+
+        return trace_table(self._tree, self.record)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the trace as strict JSON values."""
+        return plain(self.record)
+
+    def __repr__(self) -> str:
+        from fissure.views.text.firm_trace import trace_text
+
+        return trace_text(self._tree, self.record)
+
+
+def _grown(request: Request, data: Any) -> FirmTree:
+    return _tree(request, *grow_tree(request, as_frame(data)))
+
+
+def _honest(request: Request, data: Any) -> FirmTree:
+    unsplit = replace(request, options=replace(request.options, max_depth=0, force=None))
+    stump, training = grow_tree(unsplit, as_frame(data))
+    of_half = replace(request.for_resamples(stump), is_strict=request.is_strict)
+    recipe = Recipe(lambda rows: grow_tree(of_half, rows)[0], request.weights)
+    grown = honest_tree(stump, training, recipe, refit, request.seed)
+    return FirmTree(*grown, partial(_honest, request.for_resamples(grown[0])))
+
+
+def _tree(request: Request, record: TreeRecord, training: Training | None = None) -> FirmTree:
+    return FirmTree(record, training, partial(_grown, request.for_resamples(record)))
+
+
+def _regrown_and_pruned(
+    regrow: Callable[[pd.DataFrame], Any], alpha: float, keep_hidden: bool, data: pd.DataFrame
+) -> FirmTree:
+    return regrow(data).prune(alpha, keep_hidden=keep_hidden)

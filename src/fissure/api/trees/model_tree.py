@@ -1,0 +1,269 @@
+"""Model trees: find the subgroups in which a model's coefficients differ."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fissure.api.trees.fitted_model import FittedModel
+from fissure.api.trees.profiles import ProfileMethods
+from fissure.assess.honest import honest_tree
+from fissure.assess.resampling import Recipe
+from fissure.data.table import as_frame, declared_types
+from fissure.data.types import Types
+from fissure.errors import DataError, OptionError
+from fissure.mob import criteria
+from fissure.mob.options import RULE_SETS, ModelTreeOptions, PruningRule
+from fissure.mob.refit import refit, rows_of
+from fissure.mob.request import Request, grow_tree
+from fissure.models.adapters.custom import Custom
+from fissure.models.catalog import resolve_model
+from fissure.runtime.arrays import Array, Ints
+from fissure.runtime.options import check_choice, check_number, resolve_options
+from fissure.runtime.threads import thread_count
+from fissure.tree import prediction
+from fissure.tree.records import Unseen
+from fissure.views.formats import DIGITS, in_order, paragraph
+from fissure.views.text.tree import outlier_sentence
+
+
+def model_tree(
+    formula: str,
+    data: Any,
+    *,
+    model: Any = "linear",
+    rules: str = "calibrated",
+    types: Types | None = None,
+    weights: str | None = None,
+    precision_weights: str | None = None,
+    offset: str | None = None,
+    cluster: str | None = None,
+    honest: bool = False,
+    robust: bool = False,
+    seed: int = 0,
+    n_threads: int | None = None,
+    **options: Any,
+) -> ModelTree:
+    """Fit a model, split the rows where its coefficients change, and repeat in each part.
+
+    Args:
+        formula: "response ~ regressors | variables to split on". With no `|`, the model has only
+            an intercept. Beta regression may have a middle part for its precision.
+        data: A table, or a file's path.
+        model: A model's name, such as "logistic" or "weibull", an object from `fissure.models`,
+            or a function that fits one (see `fissure.models.Custom`).
+        rules: "calibrated", or "partykit" for the defaults of that R package.
+        types: The type of any column that should not be inferred, by name.
+        weights: A column of frequencies: a row counts as that many cases.
+        precision_weights: A column of inverse variances: a row counts as one case.
+        offset: A column or expression, such as "log(exposure)", added to the linear predictor.
+        cluster: A column that labels groups of dependent rows. Tests and standard errors allow
+            for them.
+        honest: Choose the splits on a random half of the cases and estimate on the other half, so
+            that the leaves' intervals hold after the search. Clusters stay whole.
+        robust: For a linear model or GLM, set aside the outliers within each leaf, so that they
+            neither hide a subgroup nor make one. `outliers` lists them.
+        seed: Decides the resampling, the honest halves, and what `max_features` draws.
+        n_threads: By default, every core. The tree does not depend on it.
+        **options: Those of `ModelTreeOptions`. Each overrides the rule set.
+    """
+    resolved = resolve_options(ModelTreeOptions, RULE_SETS, rules, options)
+    check_number("seed", seed, whole=True)
+    if weights is not None and precision_weights is not None:
+        raise OptionError("Both weights and precision_weights are given. Use one kind.")
+    columns = {"weights": weights, "precision_weights": precision_weights, "cluster": cluster}
+    for name, column in columns.items():
+        if column is not None and not isinstance(column, str):
+            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+    frame = as_frame(data)
+    request = Request(
+        formula=formula,
+        model=resolve_model(model),
+        rules=rules,
+        options=resolved,
+        types=declared_types(frame, types),
+        weights=weights if precision_weights is None else precision_weights,
+        weights_are_counts=precision_weights is None,
+        offset=offset,
+        cluster=cluster,
+        seed=int(seed),
+        n_threads=thread_count(n_threads),
+    )
+    check_choice("honest", honest, (True, False))
+    check_choice("robust", robust, (True, False))
+    if honest and robust:
+        raise OptionError(
+            "honest and robust are both set, but intervals do not hold once rows are set aside for "
+            "their residuals. Use robust=True to find the outliers, correct or remove them, and "
+            "then use honest=True."
+        )
+    return grown(request, frame, honest=honest, robust=robust)
+
+
+class ModelTree(ProfileMethods):
+    """A tree with a fitted model in every node. `model_tree` returns one."""
+
+    @property
+    def outliers(self) -> Ints:
+        """The rows that `robust=True` set aside, as increasing 0-based positions in the table."""
+        if self._training is None and "outlier" in self.record.sample.dropped:
+            raise OptionError("A saved tree holds no rows, so it cannot list its outliers.")
+        found = None if self._training is None else self._training.outliers
+        return np.arange(0) if found is None else found.copy()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the tree as strict JSON values. A robust one's `outliers` are sorted labels."""
+        labels = self._outlier_labels()
+        return super().to_dict() | ({} if labels is None else {"outliers": in_order(labels)})
+
+    def to_text(self, *, digits: int = DIGITS) -> str:
+        """Return the printed form, with numbers to `digits` significant digits."""
+        labels, text = self._outlier_labels(), super().to_text(digits=digits)
+        return text if labels is None else f"{text}\n{paragraph(outlier_sentence(labels))}"
+
+    def _outlier_labels(self) -> pd.Index | None:
+        return self._training and self._training.outlier_labels
+
+    def log_likelihood(self, data: Any = None) -> float:
+        """Return the log-likelihood of the training rows or, with no refitting, of other rows."""
+        if data is None:
+            return criteria.log_likelihood(self.record)
+        frame = as_frame(data)
+        values = prediction.log_likelihoods(self.record, frame)
+        if (incomplete := np.isnan(values)).any():
+            raise DataError(
+                f"Row {frame.index[incomplete.argmax()]} has no log-likelihood, and "
+                f"{np.count_nonzero(incomplete):,} in all have none: each lacks a response, "
+                "regressor or weight, or needs a coefficient that its leaf lacks. Leave them out."
+            )
+        return float(values.sum())
+
+    @property
+    def df(self) -> int:
+        """The parameters estimated in the leaves, variances included, plus `split_df` a split."""
+        return criteria.degrees_of_freedom(self.record)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's information criterion."""
+        return -2 * self.log_likelihood() + 2 * self.df
+
+    @property
+    def bic(self) -> float:
+        """The Bayesian information criterion, with the number of cases as the sample size."""
+        return -2 * self.log_likelihood() + math.log(self.nodes[0].n) * self.df
+
+    @property
+    def objective(self) -> float:
+        """The sum of the leaves' objectives."""
+        return sum(criteria.fit_of(leaf).objective for leaf in self.leaves)
+
+    def prune(
+        self, rule: Literal["aic", "bic"] | PruningRule = "bic", *, split_df: int | None = None
+    ) -> ModelTree:
+        """Return the tree without the splits that a rule rejects, from the leaves up.
+
+        Args:
+            rule: "aic", "bic", or a function `rule(objective, df, n)` that returns True to undo a
+                split. `objective` and `df` are pairs: for the node, and for its children together.
+                `n` holds the node's size and the number of rows in the tree.
+            split_df: The degrees of freedom charged for a split. By default, the tree's own.
+        """
+        if self.record.honest:
+            raise OptionError(
+                "Pruning would choose splits by the rows that gave this tree its honest estimates. "
+                "Pass prune= to model_tree instead."
+            )
+        options = ModelTreeOptions.from_plain(self.record.options)
+        split_df = options.split_df if split_df is None else split_df
+        record = criteria.pruned(self.record, replace(options, prune=rule, split_df=split_df))
+        regrow = self._regrow and partial(_regrown_and_pruned, self._regrow, rule, split_df)
+        return ModelTree(record, self._training, regrow)
+
+    def fitted_model(self, node_id: int) -> Any:
+        """Return a node's model as a `FittedModel`.
+
+        For a `Custom` model it is what the user's function returns for the node's rows, unless the
+        tree was loaded and so has no rows.
+        """
+        model = criteria.model_of(self.record)
+        if isinstance(model, Custom) and self._training is not None:
+            data = rows_of(self.record, self.rows(node_id)).data
+            return model.result(data, self.node(node_id).fit)
+        return FittedModel.of(self.record, node_id)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        kind: str | None = None,
+        at: Any = None,
+        unseen: Unseen | None = None,
+        function: Callable[[Any, pd.DataFrame], Any] | None = None,
+    ) -> Array:
+        """Return a prediction for each row.
+
+        Args:
+            data: The rows. They need no response.
+            kind: One of `prediction_kinds`; by default the first.
+            at: The times of a survival curve, or the probabilities of quantiles.
+            unseen: As in `apply`.
+            function: Predict with `function(model, rows)` instead. It gets each leaf's
+                `fitted_model` and its rows of `data`, and returns one value, or one for each row.
+        """
+        if function is None:
+            return super().predict(data, kind=kind, at=at, unseen=unseen)
+        if not callable(function) or kind is not None or at is not None:
+            raise OptionError("Give function as function(model, rows), and without kind or at.")
+        frame = as_frame(data)
+        stops = self.apply(frame, unseen=unseen)
+        order = np.argsort(stops, kind="stable")
+        leaves, starts = np.unique(stops[order], return_index=True)
+        parts = [
+            _one_per_row(function(self.fitted_model(leaf), frame.iloc[rows]), len(rows))
+            for leaf, rows in zip(leaves.tolist(), np.split(order, starts[1:]), strict=False)
+        ]
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise OptionError("function must return the same number of columns in every leaf.")
+        return np.concatenate(parts)[np.argsort(order)] if parts else np.empty(0)
+
+
+def grown(request: Request, data: Any, *, honest: bool = False, robust: bool = False) -> ModelTree:
+    """Return the tree that a checked call gives on a table."""
+    frame = as_frame(data)
+    if robust:
+        from fissure.diagnosis.robust import robust_tree
+
+        record, training = robust_tree(request, frame)
+    elif honest:
+        weights = request.weights if request.weights_are_counts else None
+        recipe = Recipe(lambda rows: grow_tree(request, rows)[0], weights, request.cluster)
+        stump = grow_tree(request.unsplit(), frame)
+        record, training = honest_tree(*stump, recipe, refit, request.seed)
+    else:
+        record, training = grow_tree(request, frame)
+    return ModelTree(record, training, partial(grown, request, honest=honest, robust=robust))
+
+
+def _regrown_and_pruned(
+    regrow: Callable[[pd.DataFrame], Any], rule: Any, split_df: int, data: pd.DataFrame
+) -> ModelTree:
+    return regrow(data).prune(rule, split_df=split_df)
+
+
+def _one_per_row(returned: Any, n_rows: int) -> Array:
+    values = np.asarray(returned)
+    if values.ndim == 0:
+        return np.full(n_rows, values)
+    if len(values) != n_rows:
+        raise OptionError(
+            f"function returned {len(values):,} values for {n_rows:,} rows. Return one value, or "
+            "one for each row."
+        )
+    return values

@@ -1,0 +1,107 @@
+"""Score a file of any size, batch by batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv
+
+from fissure.api.trees.tree import Tree
+from fissure.data.reading import read_batches
+from fissure.errors import OptionError, listing
+from fissure.models.psychometric.profiled import ProfiledModel
+from fissure.runtime.arrays import Array
+from fissure.runtime.files import FilePath
+from fissure.runtime.options import as_list, check_choice
+from fissure.runtime.progress import progress
+from fissure.tree import prediction
+from fissure.tree.records import Unseen
+from fissure.tree.routing import node_ids, stopping_rows
+
+
+def score_batches(
+    tree: Tree,
+    path: FilePath,
+    *,
+    kind: str | None = None,
+    at: Any = None,
+    unseen: Unseen | None = None,
+    keep: Sequence[str] = (),
+    n_threads: int | None = None,
+    **options: Any,
+) -> Iterator[pd.DataFrame]:
+    """Yield the scores of a file's rows, in order, without holding the file in memory.
+
+    The columns are those of `keep`, then `node`, `prediction` and, where the response has classes,
+    `probability_<class>`. Columns are read as the tree met them in training.
+
+    Args:
+        tree: A fitted or loaded tree.
+        path: A file or folder, or "-" for standard input.
+        kind: One of the tree's `prediction_kinds`, or "node" for no prediction.
+        at: The times of a survival curve, or the probabilities of quantiles.
+        unseen: As in `Tree.apply`.
+        keep: Columns to copy to the result, such as an identifier.
+        n_threads: The threads that convert columns. By default, one for each core.
+        **options: How to read the file, as in `read`.
+    """
+    kinds, keep = _kinds(tree, kind), as_list(keep)
+    needed, variables = prediction.inputs_of(tree.record, kinds)
+    text = as_list(options.pop("text", None)) + [name for name in keep if name not in needed]
+    options |= {"text": text, "keep_empty_rows": True}
+    batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
+    with progress("Scoring rows") as advance:
+        for batch in batches:
+            stops = list(stopping_rows(tree.record, batch, unseen))
+            scores = {"node": node_ids(stops, len(batch))}
+            for each in kinds:
+                values = prediction.predict(tree.record, batch, each, at, stops=stops)
+                scores |= _named(tree, each, values, at)
+            if clash := set(keep) & set(scores):
+                raise OptionError(f"The scores have a column {listing(clash)} too. Rename yours.")
+            yield pd.DataFrame({name: batch[name] for name in keep} | scores, batch.index)
+            advance(len(batch))
+
+
+def write_scores(tree: Tree, path: FilePath, stream: BinaryIO, **options: Any) -> int:
+    """Write `score_batches` to a binary stream as CSV, and return the number of rows."""
+    n_rows = 0
+    for at, scores in enumerate(score_batches(tree, path, **options)):
+        table = pa.table({name: _arrow(scores[name]) for name in scores.columns})
+        if at == 0:
+            stream.write(scores.head(0).to_csv(index=False, lineterminator="\n").encode())
+        text = pa.BufferOutputStream()
+        csv.write_csv(table, text, csv.WriteOptions(include_header=False))
+        stream.write(text.getvalue())
+        n_rows += len(scores)
+    return n_rows
+
+
+def _kinds(tree: Tree, kind: str | None) -> list[str]:
+    offered = tree.prediction_kinds
+    if kind is None:
+        return list(dict.fromkeys([*offered[:1], *["proba"] * ("proba" in offered)]))
+    check_choice("kind", kind, (*offered, "node"))
+    return [] if kind == "node" else [kind]
+
+
+def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
+    if values.ndim == 1:
+        return {"prediction": values}
+    prefix, labels = "prediction", list[Any](range(1, values.shape[1] + 1))
+    model, fit = getattr(tree.record.specification, "model", None), tree.nodes[0].fit
+    if isinstance(model, ProfiledModel) and kind in model.profiles and fit is not None:
+        names = model.profiles[kind](fit).index
+        prefix, labels = kind, [":".join(map(str, np.atleast_1d(name))) for name in names]
+    elif kind == "proba" and len(tree.classes or ()) == len(labels):
+        prefix, labels = "probability", list(tree.classes or ())
+    elif at is not None and len(set(np.ravel(at))) == len(labels):
+        labels = [np.format_float_positional(point, trim="-") for point in np.ravel(at) * 1.0]
+    return {f"{prefix}_{label}": column for label, column in zip(labels, values.T, strict=True)}
+
+
+def _arrow(column: pd.Series) -> pa.Array:
+    """Return a column for Arrow, which has no type for labels of mixed types."""
+    return pa.array(column.astype("string") if column.dtype == object else column)

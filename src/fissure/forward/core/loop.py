@@ -1,0 +1,290 @@
+"""The one search loop: fit S(m), then let S(m + 1) be the m + 1 rows that fit best.
+
+A kind of data plugs in as a `Stepper`. To be compiled it is a NamedTuple of arrays and numbers,
+whose methods Numba can compile, and its own file holds the entry to the loop:
+
+    @kernel
+    def _advance(stepper: MyStepper, walk: Walk, budget: int) -> None:
+        advance(stepper, walk, budget)
+
+Only that kernel is cached, and it is renewed when either file changes. Any other object with the
+same methods runs through the same loop in Python, and so may call a user's functions.
+"""
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numba import types
+from numba.extending import overload_method, register_jitable
+
+from fissure.forward.core.bands import (
+    FALL,
+    FINEST,
+    MAX_DEPTH,
+    RISE,
+    Bands,
+    find_cut_off,
+    interchange,
+    narrow,
+    new_bands,
+)
+from fissure.forward.core.copies import (
+    Copies,
+    cut_off_of_groups,
+    has_many_copies,
+    interchange_groups,
+    new_copies,
+)
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.progress import progress
+
+N_ANCHORS = 2 * MAX_DEPTH
+
+_USABLE_ROOM = 0.85  # a band is renewed before the cut-off leaves it, which is cheaper than after
+_STEPS_BETWEEN_RETRIES = 32  # of narrowing a band that ties kept large
+_WORK_OF_A_FIT = 64  # counted in rows measured
+_SECONDS_BETWEEN_RETURNS = 0.05
+
+_generic = register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+
+
+class Stepper(Protocol):
+    """The fit to the present subset. `rows` are increasing int32, and `inside` covers all rows.
+
+    Outputs are scratch arrays, to be filled from the front in the order of `rows`.
+    """
+
+    def refit(self, step: int, moves: Ints, inside: Bools) -> None:
+        """Fit the subset, which `row` has entered or `~row` has left for each of `moves`.
+
+        At step 0 the moves are the start. This is the place to store what is monitored.
+        """
+
+    def measure(self, rows: Ints, values: Floats) -> None:
+        """Fill in discrepancies, unsquared. They may be infinite, but not NaN."""
+
+    def extremes(self, rows: Ints, values: Floats, inside: Bools) -> tuple[float, float]:
+        """Return the least monitored value outside the subset, and the greatest inside it.
+
+        A monitored value is the discrepancy (see `plain_extremes`), or else a smaller number
+        outside and a larger one inside. NaN means that this step has none.
+        """
+
+    def anchor(
+        self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
+    ) -> None:
+        """Remember the fit as `anchor`, below N_ANCHORS, and bound the rows' later values.
+
+        While the rows stay on their sides, the monitored value of one outside must be at least
+        value - sensitivity * drift, and of one inside at most value + sensitivity * drift. Scale
+        the two so that a typical row near the cut-off has a sensitivity of about 1.
+        """
+
+    def drift(self, anchor: int) -> float:
+        """Return how far the fit is from `anchor`, or infinity if its bounds no longer hold."""
+
+
+def _compile_method(name: str) -> None:
+    def implementation(stepper: Any, *arguments: Any) -> Any:
+        return getattr(stepper.instance_class, name, None)
+
+    vars(implementation)["__signature__"] = inspect.signature(getattr(Stepper, name))
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True}
+    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(implementation)
+
+
+for _name in ("refit", "measure", "extremes", "anchor", "drift"):
+    _compile_method(_name)
+
+
+class Walk(NamedTuple):
+    """A search under way, and then its outcome. Curves have an entry for each step."""
+
+    moves: Ints  # as in `Path`
+    ends: Ints
+    nearest: Floats  # the least monitored value outside the subset; infinite at the end
+    farthest: Floats  # the greatest inside it
+    n_steps: Ints  # (1,): the steps done
+    inside: Bools
+    strata: tuple[Bands, ...]  # one, or the ones and the zeros of a balanced search
+    totals: Ints  # the rows, by stratum
+    counts: Ints  # the rows inside, by stratum
+    copies: Copies | None  # if the bands have only the two ends of each group of equal rows
+    tolerance: float  # discrepancies this close to the cut-off are tied
+    values: Floats
+    scratch: Floats
+
+
+@_generic
+def advance(stepper: Stepper, walk: Walk, budget: int) -> None:
+    """Take steps until `budget` rows have been measured, the list of moves is full, or the end."""
+    step, n_rows = walk.n_steps[0], walk.inside.size
+    while step < walk.ends.size and budget > 0 and walk.ends[step] + n_rows <= walk.moves.size:
+        end = walk.ends[step]
+        stepper.refit(step, walk.moves[walk.ends[step - 1] if step else 0 : end], walk.inside)
+        for stratum in range(len(walk.strata)):
+            bands = walk.strata[stratum]
+            gain = _quota(walk, stratum, walk.ends[0] + step + 1) - walk.counts[stratum]
+            budget -= _WORK_OF_A_FIT + _renew_bands(stepper, walk, bands, step)
+            end += _select(stepper, walk, bands, walk.copies, gain, step, end)
+            budget -= bands.sizes[bands.depth[0]]
+            walk.counts[stratum] += gain
+        step += 1
+        if step < walk.ends.size:
+            walk.ends[step] = end
+    walk.n_steps[0] = step
+
+
+@_generic
+def _quota(walk: Walk, stratum: int, size: int) -> int:
+    """Return a stratum's rows in a subset of `size`: its share, rounded half to even."""
+    n_rows = walk.inside.size
+    if size >= n_rows:
+        return walk.totals[stratum]
+    if len(walk.strata) == 1:
+        return size
+    ones = min(max(int(np.rint(size * walk.totals[0] / n_rows)), 1), size - 1)
+    return size - ones if stratum else ones
+
+
+@_generic
+def _renew_bands(stepper: Stepper, walk: Walk, bands: Bands, step: int) -> int:
+    """Draw again the bands that are used up, and return the number of rows that this took."""
+    due = step % _STEPS_BETWEEN_RETRIES == 1
+    for depth in range(1, bands.depth[0] + 1):
+        shift, room = bands.cut_off[0] - bands.centres[depth], _USABLE_ROOM * bands.radii[depth]
+        holds = stepper.drift(bands.first_anchor + depth) < bands.radii[depth]
+        if not (holds and -FALL * room < shift < RISE * room):
+            bands.depth[0], due = depth - 1, True
+            break
+    work = 0
+    while due and bands.sizes[bands.depth[0]] > FINEST and bands.depth[0] + 1 < bands.sizes.size:
+        depth = bands.depth[0]
+        rows = bands.rows[depth][: bands.sizes[depth]]
+        stepper.anchor(bands.first_anchor + depth + 1, rows, walk.inside, walk.values, walk.scratch)
+        due = narrow(bands, walk.inside, walk.values, walk.scratch, walk.tolerance)
+        work += rows.size
+    return work
+
+
+@_generic
+def _select(
+    stepper: Stepper,
+    walk: Walk,
+    bands: Bands,
+    copies: Copies | None,
+    gain: int,
+    step: int,
+    end: int,
+) -> int:
+    """Choose the next subset in the narrowest band that settles it. Return the moves made."""
+    depth = bands.depth[0]
+    while True:
+        rows = bands.rows[depth][: bands.sizes[depth]]
+        stepper.measure(rows, walk.values)
+        if copies is None:
+            cut_off = find_cut_off(rows, walk.values, walk.inside, gain, walk.scratch)
+        else:
+            cut_off = cut_off_of_groups(copies, rows, walk.values, walk.inside, gain, walk.scratch)
+        tied = (cut_off - walk.tolerance, cut_off + walk.tolerance)
+        nearest, farthest = stepper.extremes(rows, walk.values, walk.inside)
+        floor, ceiling = bands.floors[depth], bands.ceilings[depth]
+        settled = floor < tied[0] and tied[1] < ceiling
+        if depth == 0 or (settled and not (farthest < floor or nearest > ceiling)):
+            break
+        depth -= 1
+    bands.cut_off[0] = cut_off
+    if depth < bands.depth[0]:
+        # The next band in has missed this step's moves. An empty radius has it drawn again.
+        bands.depth[0], bands.radii[depth + 1] = depth + 1, 0.0
+    walk.nearest[step] = np.minimum(walk.nearest[step], nearest)
+    walk.farthest[step] = np.maximum(walk.farthest[step], farthest)
+    if copies is None:
+        return interchange(rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
+    return interchange_groups(copies, rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
+
+
+def run_search(
+    stepper: Stepper,
+    start: Ints,
+    n_rows: int,
+    tolerance: float,
+    *,
+    entry: Callable[[Any, Walk, int], None] | None = None,
+    ones: Bools | None = None,
+    until: int | None = None,
+    columns: Sequence[Floats] = (),
+) -> Walk:
+    """Search from `start`, and return the walk with its `moves` cut to size.
+
+    Args:
+        stepper: The kind of data, not yet fitted.
+        start: The rows of the first subset.
+        n_rows: The number of rows.
+        tolerance: Discrepancies this close to the cut-off are tied, and go to the lower row.
+        entry: The stepper's compiled entry to `advance`. Without one the loop runs in Python and
+            measures every row at every step, so the stepper needs no `anchor` or `drift`.
+        ones: For a balanced search, the rows whose share in each subset is held.
+        until: The size of the last subset, if not `n_rows`.
+        columns: All that the stepper knows of each row. Given these, many equal rows cost no time.
+    """
+    every = np.arange(n_rows, dtype=np.int32)
+    groups = [every] if ones is None else [every[ones], every[~ones]]
+    strata = tuple(
+        new_bands(rows, at * MAX_DEPTH, banded=entry is not None) for at, rows in enumerate(groups)
+    )
+    del groups, every
+    walk = _new_walk(start, n_rows, (until or n_rows) - len(start) + 1, strata, tolerance)
+    budget = 2**16 if entry else 2**10
+    with progress("Searching", len(walk.ends)) as count:
+        if entry and columns and has_many_copies(columns):
+            entry(stepper, walk, 1)
+            count(1)
+            walk = _by_groups(walk, columns)
+        while (done := walk.n_steps[0]) < len(walk.ends):
+            if walk.ends[done] + n_rows > len(walk.moves):
+                walk = walk._replace(moves=np.resize(walk.moves, 2 * len(walk.moves)))
+            began = time.monotonic()
+            (entry or advance)(stepper, walk, budget)
+            if time.monotonic() - began < _SECONDS_BETWEEN_RETURNS:
+                budget = min(4 * budget, 2**26)
+            count(walk.n_steps[0] - done)
+    return walk._replace(moves=walk.moves[: walk.ends[-1]])  # the rest was never touched
+
+
+def _by_groups(walk: Walk, columns: Sequence[Floats]) -> Walk:
+    copies, is_end = new_copies(columns, walk.inside)
+    strata = []
+    for bands in walk.strata:
+        rows = bands.rows[0]
+        strata.append(new_bands(rows[is_end[rows]], bands.first_anchor, banded=True))
+        strata[-1].cut_off[:] = bands.cut_off
+    return walk._replace(strata=tuple(strata), copies=copies)
+
+
+def _new_walk(
+    start: Ints, n_rows: int, n_steps: int, strata: tuple[Bands, ...], tolerance: float
+) -> Walk:
+    inside = np.zeros(n_rows, dtype=bool)
+    inside[start] = True
+    values, scratch = np.empty((2, n_rows))
+    moves = np.empty(6 * n_rows, dtype=np.int32)
+    moves[: len(start)] = np.sort(start)
+    return Walk(
+        moves=moves,
+        ends=np.full(n_steps, len(start)),
+        nearest=np.full(n_steps, np.inf),
+        farthest=np.full(n_steps, -np.inf),
+        n_steps=np.zeros(1, dtype=np.intp),
+        inside=inside,
+        strata=strata,
+        totals=np.array([bands.sizes[0] for bands in strata]),
+        counts=np.array([np.count_nonzero(inside[bands.rows[0]]) for bands in strata]),
+        copies=None,
+        tolerance=float(tolerance),
+        values=values,
+        scratch=scratch,
+    )

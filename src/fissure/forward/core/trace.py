@@ -1,0 +1,148 @@
+"""A finished search of any kind of data, as the outlier rule and the views see it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from fissure.distributions.envelopes import Law
+from fissure.errors import FitError
+from fissure.forward.core.records import Check, Path, Setup, Source, Verdict
+from fissure.forward.verdict.influence import Change, changes
+from fissure.forward.verdict.signals import first_monitored, judge
+from fissure.models.base import Fit
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Trace(ABC):
+    """A search's path, with the data from which any step's fit and residuals follow.
+
+    Each kind of data has a subclass, which may work out curves when they are first read.
+    """
+
+    statistic_name: ClassVar[str]  # the name of `statistic` among the `curves`
+    residual_name: ClassVar[str]  # what `residuals` returns, such as "scaled_residual"
+    scale_name: ClassVar[str | None] = None  # set if a fit's objective is a sum of squares
+
+    names: tuple[str, ...]  # of the `coefficients`
+    setup: Setup
+    path: Path
+    statistic: Floats  # by step: r(m), the least outlying of the rows outside; NaN if undefined
+    flags: Ints  # by step: a `Flag`
+
+    @property
+    @abstractmethod
+    def law(self) -> Law:
+        """The law of `statistic` in clean data, which gives its envelopes."""
+
+    @property
+    @abstractmethod
+    def curves(self) -> Mapping[str, Floats]:
+        """The monitored quantities that are one number a step."""
+
+    @property
+    @abstractmethod
+    def coefficients(self) -> Floats:
+        """The estimates, as (n_steps, n_names). For multivariate data they are the means."""
+
+    @property
+    def t_values(self) -> Floats | None:
+        """The t statistics of the `coefficients`, if the model has any."""
+        return None
+
+    @abstractmethod
+    def residuals(self, m: int) -> Floats:
+        """Return every row's residual or distance under the fit to S(m), as forward plots show."""
+
+    def row_values(self, m: int) -> Mapping[str, Floats]:
+        """Return all that is known of each row at step `m`, such as its leverage."""
+        return {self.residual_name: self.residuals(m)}
+
+    def row_curves(self, steps: Ints, rows: Ints) -> Floats:
+        """Return what a forward plot draws for some rows at increasing steps, a row a step."""
+        return np.array([self.residuals(m)[rows] for m in steps.tolist()])
+
+    def outlyingness(self) -> tuple[str, Floats]:
+        """Return how far each row is from the fit to the clean rows, and that measure's name."""
+        return self.residual_name.replace("_", " "), self.residuals(self.verdict.clean_size)
+
+    @abstractmethod
+    def estimate(self, keep: Bools) -> Fit:
+        """Fit the model to some of the rows, or raise `FitError`."""
+
+    def checks(self) -> tuple[Check, ...]:
+        """Return the tests of the model's form that outliers can sway."""
+        return ()
+
+    @property
+    def monitor_from(self) -> int:
+        """The first step that the outlier rule looks at."""
+        return first_monitored(self.path, len(self.names), self.setup.options)
+
+    def signal_threshold(self) -> float | None:
+        """Simulate the normal score that makes a signal, if the `law` cannot be trusted for it."""
+        return None
+
+    def with_twins(self, outliers: Ints) -> Ints:
+        """Return the declared rows, with any that must share their fate."""
+        return outliers
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """The outliers. They are worked out when first asked for."""
+        options, threshold = self.setup.options, self.signal_threshold()
+        verdict = judge(self.path, self.statistic, self.law, options, self.monitor_from, threshold)
+        return replace(verdict, outliers=self.with_twins(verdict.outliers))
+
+    @property
+    def clean(self) -> Bools:
+        """Whether each row is not an outlier."""
+        clean = np.ones(self.path.n_rows, dtype=bool)
+        clean[self.verdict.outliers] = False
+        return clean
+
+    @property
+    def outliers_in_order(self) -> Ints:
+        """The outliers, the last to enter first."""
+        outliers = self.verdict.outliers
+        return outliers[np.argsort(self.path.entry_steps[outliers], kind="stable")[::-1]]
+
+    @cached_property
+    def fits(self) -> Mapping[str, Fit]:
+        """The fits to "all" rows and to the "clean" ones. One that fails is absent."""
+        fits, clean = {}, self.clean
+        with suppress(FitError):
+            fits["all"] = self.estimate(np.ones_like(clean))
+        with suppress(FitError):
+            fits["clean"] = fits["all"] if clean.all() and fits else self.estimate(clean)
+        return fits
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """The conclusions about coefficients that the outliers change."""
+        if len(self.fits) < 2:
+            return ()
+        full, clean = self.fits["all"], self.fits["clean"]
+        return changes(full, clean, tested=not self.law.is_multivariate)
+
+    def envelope(self, level: float, steps: Ints | None = None) -> Floats:
+        """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""
+        steps = self.path.steps if steps is None else steps
+        return self.law.quantiles(level, steps, self.path.n_rows)
+
+    def normal_scores(self) -> Floats:
+        """Return `statistic` on the scale where its envelopes are standard normal quantiles."""
+        return self.law.scores(self.statistic, self.path.steps, self.path.n_rows)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SearchRecord:
+    """A search, with the labels and names that its views need."""
+
+    source: Source
+    trace: Trace

@@ -1,0 +1,143 @@
+"""What is monitored along a GLM's search, worked out from its path and coefficients."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.forward.core.expansion import (
+    Expansion,
+    degree_for,
+    first_moment,
+    new_expansion,
+    second_moment,
+    total,
+    visit,
+)
+from fissure.forward.core.records import Path
+from fissure.forward.glm import rows as glm_rows
+from fissure.forward.glm.expansion import apply_moves, expand
+from fissure.forward.glm.fit import CONVERGED, move
+from fissure.forward.glm.rows import (
+    DEVIANCE,
+    PEARSON,
+    RANKS,
+    SCORE,
+    SCORED_SQUARE,
+    WEIGHT,
+    WEIGHTED_FOURTH,
+    WEIGHTED_SQUARE,
+    GlmRows,
+)
+from fissure.forward.glm.steps import EXPANDED, RENEWED
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.kernel import kernel
+from fissure.runtime.progress import progress
+
+_MOST_AT_ONCE = 2_048
+_ALIASED = 1e-11  # the share of Σ Wq² below which q, the square of η, lies in the design
+
+
+class Sums(NamedTuple):
+    """The monitored sums over some subsets."""
+
+    totals: Floats  # (n_subsets, n_terms): of the terms of rank 0
+    vectors: Floats  # (n_subsets, n_terms, p): of those of rank 1
+    information: Floats  # (n_subsets, p, p)
+
+
+class Monitored(NamedTuple):
+    """By subset, with the dispersion taken as 1. NaN marks one with no maximum-likelihood fit."""
+
+    deviance: Floats
+    pearson: Floats
+    link_test: Floats
+    shift: Floats  # δᵀXᵀWXδ, for the change δ in the coefficients
+    variances: Floats  # (n_subsets, p), of the coefficients of X
+
+
+def direct_sums(rows: GlmRows, members: Ints, beta: Floats) -> Sums:
+    """Return the sums over one subset."""
+    terms, Z = glm_rows.terms_of(rows, members, beta), rows.Z[members]
+    sums = (terms.sum(axis=1), terms @ Z, Z.T * terms[WEIGHT] @ Z)
+    return Sums(*(part[np.newaxis] for part in sums))
+
+
+def monitored(sums: Sums, changes: Floats, whitener: Floats) -> Monitored:
+    """Finish the sums. The link test is the t of η² in one weighted regression."""
+    totals, vectors, information = sums
+    inverses, squares = np.linalg.inv(information), vectors[:, WEIGHTED_SQUARE]
+    explained = np.einsum("sjk,sk->sj", inverses, squares)
+    along = totals[:, SCORED_SQUARE] - np.einsum("sj,sj->s", explained, vectors[:, SCORE])
+    left = totals[:, WEIGHTED_FOURTH] - np.einsum("sj,sj->s", explained, squares)
+    left[~(left > _ALIASED * totals[:, WEIGHTED_FOURTH])] = np.nan
+    return Monitored(
+        deviance=totals[:, DEVIANCE],
+        pearson=totals[:, PEARSON],
+        link_test=along / np.sqrt(left),
+        shift=np.einsum("sj,sjk,sk->s", changes, information, changes),
+        variances=np.einsum("sjk,jk->sj", whitener @ inverses, whitener),
+    )
+
+
+def monitored_along(
+    rows: GlmRows, path: Path, betas: Floats, outcomes: Ints, whitener: Floats
+) -> Monitored:
+    """Go along the path again, expanding the sums amid each stretch that one expansion served."""
+    n_steps, p = betas.shape
+    result = Monitored(*(np.full(shape, np.nan) for shape in [*[(n_steps,)] * 4, (n_steps, p)]))
+    changes = np.diff(betas, axis=0, prepend=np.nan)
+    expansion = new_expansion(p, degree_for(p), RANKS) if EXPANDED in outcomes else None
+    inside, done = np.zeros(path.n_rows, dtype=bool), 0
+    firsts = np.flatnonzero((outcomes != EXPANDED) | (np.arange(n_steps) % _MOST_AT_ONCE == 0))
+    with progress("Working out the curves", n_steps) as count:
+        for first, last in zip(firsts, [*firsts[1:], n_steps], strict=True):
+            count(last - first)
+            if outcomes[first] not in (CONVERGED, RENEWED, EXPANDED):
+                continue
+            moves, done = path.moves[done : path.ends[first]], path.ends[first]
+            np.logical_xor.at(inside, np.maximum(moves, ~moves), True)
+            members = np.flatnonzero(inside).astype(np.int32)
+            if expansion is None or last == first + 1:
+                sums = direct_sums(rows, members, betas[first])
+            else:
+                shapes = (len(RANKS),), (len(RANKS), p), (p, p)
+                sums = Sums(*(np.zeros((last - first, *shape)) for shape in shapes))
+                some, ends = betas[first:last], path.ends[first:last]
+                middle = (some.min(axis=0) + some.max(axis=0)) / 2
+                _fill_sums(expansion, rows, members, middle, path.moves, ends, some, sums)
+            for whole, part in zip(
+                result, monitored(sums, changes[first:last], whitener), strict=True
+            ):
+                whole[first:last] = part
+    return result
+
+
+@kernel
+def _fill_sums(
+    expansion: Expansion,
+    rows: GlmRows,
+    members: Ints,
+    origin: Floats,
+    moves: Ints,
+    ends: Ints,
+    betas: Floats,
+    sums: Sums,
+) -> None:
+    p, degree = betas.shape[1], len(expansion.monomials.starts) - 2
+    shift = np.empty(p)
+    expand(expansion, rows, members, origin)
+    for at in range(len(betas)):
+        if at:
+            apply_moves(expansion, rows, moves[ends[at - 1] : ends[at]])
+        move(betas[at], origin, -1.0, shift)
+        visit(expansion, shift)
+        for term in range(len(RANKS)):
+            if RANKS[term] == 0:
+                sums.totals[at, term] = total(expansion, term)
+            elif RANKS[term] == 1:
+                for j in range(p):
+                    sums.vectors[at, term, j] = first_moment(expansion, term, j, 0, degree)
+        for j in range(p):
+            for k in range(j + 1):
+                entry = second_moment(expansion, WEIGHT, j, k)
+                sums.information[at, j, k] = sums.information[at, k, j] = entry

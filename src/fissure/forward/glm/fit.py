@@ -1,0 +1,291 @@
+"""Fit a GLM to a subset in the search loop: by maximum likelihood, or else by Firth's penalty."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.forward.glm.rows import NEGLIGIBLE, GlmRows, derivatives, dot_row, reach
+from fissure.models.numerics.scatter import log_determinant
+from fissure.models.regression.families import unit_deviance
+from fissure.models.regression.links import CAUCHIT, LOG, LOGIT
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.kernel import inner_kernel
+
+CONVERGED, SINGULAR, SEPARATED = range(3)
+ON_THE_PLANE = 1e-7  # of a separating direction's largest margin
+
+_OBSERVED, _EXPECTED, _UNWEIGHTED = range(3)
+_MOST_ITERATIONS = 100
+_MOST_HALVINGS = 30
+_SETTLED = 1e-5  # a Newton step that moves no η by more than this leaves an error of its square
+_SETTLED_FIRTH = 1e-6  # in the penalised deviance. That fit only orders the rows
+_MANY_ROWS, _FIRTH_STEPS_OF_MANY = 500, 8  # each such fit goes on from the last
+_SAFE_STEP = 0.2  # of a row's reach: such a step needs no line search
+_FAR, _FAR_DISCOUNT = 8.0, 0.1
+
+
+class Work(NamedTuple):
+    """Room for a fit."""
+
+    gradient: Floats
+    information: Floats  # lower triangle
+    factor: Floats  # its Cholesky factor
+    step: Floats
+    trial: Floats
+    origin: Floats
+    separator: Floats  # the last separating direction found, scaled to a largest margin of 1
+
+
+def new_work(p: int) -> Work:
+    return Work(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((4, p)))
+
+
+@inner_kernel
+def maximise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
+    """Move a valid `beta` to the maximum of the likelihood, and say how that ended.
+
+    In a nearly separated subset all but a few rows are negligible. So the few are fitted first, and
+    that stands if the rest are still negligible. This reorders `members`.
+    """
+    assign(work.origin, beta)
+    for is_screened in (rows.link.code != CAUCHIT, False):
+        n_near = (
+            _bring_forward(rows, members, beta, 1.5 * NEGLIGIBLE) if is_screened else members.size
+        )
+        outcome = _newton(rows, members[:n_near], beta, work)
+        if n_near == members.size:
+            break
+        if outcome == CONVERGED and _bring_forward(rows, members[n_near:], beta, NEGLIGIBLE) == 0:
+            break
+        if outcome != CONVERGED:
+            assign(beta, work.origin)
+    return outcome
+
+
+@inner_kernel
+def _bring_forward(rows: GlmRows, members: Ints, beta: Floats, limit: float) -> int:
+    """Put first the rows that are no further than `limit` on their own side, and count them."""
+    n_near = 0
+    for at in range(members.size):
+        row = members[at]
+        side = rows.sides[row]
+        if side == 0 or side * (dot_row(rows.Z, row, beta) + rows.offset[row]) <= limit:
+            members[at], members[n_near] = members[n_near], row
+            n_near += 1
+    return n_near
+
+
+@inner_kernel
+def _newton(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
+    """Improve a valid `beta` by Newton's method with step halving, and say how that ended.
+
+    A step that harms no row and helps some proves separation. An optimum on the edge of the valid
+    means counts as converged.
+    """
+    objective = np.nan
+    for _ in range(_MOST_ITERATIONS):
+        kind = _OBSERVED
+        while kind <= _UNWEIGHTED and math.isnan(_linearise(rows, members, beta, work, kind)):
+            kind += 1
+        if kind > _UNWEIGHTED:
+            return SINGULAR
+        if kind == _UNWEIGHTED:  # the rows have full rank, but their weights have run off
+            for row in members:
+                if rows.sides[row] != 0:
+                    return SEPARATED
+            return SINGULAR
+        solve(work.factor, work.gradient, work.step)
+        boldest, roughest = 0.0, 0.0
+        for row in members:
+            eta = dot_row(rows.Z, row, beta) + rows.offset[row]
+            change = abs(dot_row(rows.Z, row, work.step))
+            room = reach(rows.family, rows.link, rows.y[row], eta)
+            roughest = max(roughest, change / (room + abs(eta)))
+            # A row that stays far on its own side has too little weight to spoil a step.
+            is_far = rows.sides[row] * eta - change > _FAR and rows.link.code != CAUCHIT
+            boldest = max(boldest, change / room * (_FAR_DISCOUNT if is_far else 1.0))
+        share = 1.0
+        if boldest < _SAFE_STEP and kind == _OBSERVED:
+            objective = np.nan
+        elif separates(rows, members, work.step, work) or separates(rows, members, beta, work):
+            return SEPARATED
+        else:
+            before = deviance(rows, members, beta) if math.isnan(objective) else objective
+            for halvings in range(_MOST_HALVINGS + 1):
+                if halvings == _MOST_HALVINGS:
+                    return CONVERGED
+                move(beta, work.step, share, work.trial)
+                objective = deviance(rows, members, work.trial)
+                if objective <= before * (1 + 1e-12):
+                    break
+                share /= 2
+        move(beta, work.step, share, beta)
+        if roughest * share < _SETTLED:
+            break
+    return CONVERGED
+
+
+@inner_kernel
+def order_separated(
+    rows: GlmRows, members: Ints, near: Floats, safe: Floats, beta: Floats, work: Work
+) -> int:
+    """Put Firth's fit in `beta`, starting from `near` or else from `safe`, and say how it ended."""
+    for origin in (near, safe):
+        assign(beta, origin)
+        if _penalise(rows, members, beta, work):
+            separates(rows, members, beta, work)  # the better proof, where it is one
+            return SEPARATED
+    return SINGULAR
+
+
+@inner_kernel
+def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
+    """Move `beta` to Firth's fit, which minimises the deviance less log det of the information.
+
+    Returns False if the information is singular at `beta`.
+    """
+    objective = deviance(rows, members, beta) - _linearise(rows, members, beta, work, _EXPECTED)
+    if not math.isfinite(objective):
+        return False
+    for _ in range(_MOST_ITERATIONS if members.size <= _MANY_ROWS else _FIRTH_STEPS_OF_MANY):
+        _add_penalty(rows, members, beta, work)
+        log_determinant(work.information, work.factor)
+        if not solve(work.factor, work.gradient, work.step) > _SETTLED_FIRTH:
+            break
+        share, before = 1.0, objective
+        for halvings in range(_MOST_HALVINGS + 1):
+            if halvings == _MOST_HALVINGS:
+                return True
+            move(beta, work.step, share, work.trial)
+            objective = deviance(rows, members, work.trial)
+            objective -= _linearise(rows, members, work.trial, work, _EXPECTED)
+            if objective <= before:
+                break
+            share /= 2
+        move(beta, work.step, share, beta)
+    return True
+
+
+@inner_kernel
+def separates(rows: GlmRows, members: Ints, direction: Floats, work: Work) -> bool:
+    """Whether a direction helps some rows without limit and harms none. If so, keep it."""
+    best, worst, length = 0.0, 0.0, 0.0
+    for value in direction:
+        length += abs(value)
+    for row in members:
+        gain = margin(rows, row, direction)
+        best, worst = max(best, gain), max(worst, -gain)
+        if worst > 1e-3 * length:  # the rows have lengths of about 1
+            return False
+    if not (best > 0 and worst <= ON_THE_PLANE * best):
+        return False
+    for j in range(direction.size):
+        work.separator[j] = direction[j] / best
+    return True
+
+
+@inner_kernel
+def margin(rows: GlmRows, row: int, direction: Floats) -> float:
+    """Return how much a direction helps a row, which is negative if in the end it harms it."""
+    change = dot_row(rows.Z, row, direction)
+    return rows.sides[row] * change if rows.sides[row] != 0 else -abs(change)
+
+
+@inner_kernel
+def deviance(rows: GlmRows, members: Ints, beta: Floats) -> float:
+    """Return the deviance of some rows, which is infinite if any mean is not valid."""
+    total = 0.0
+    for row in members:
+        eta = dot_row(rows.Z, row, beta) + rows.offset[row]
+        if not is_negligible(rows, row, eta):
+            total += rows.weights[row] * unit_deviance(rows.family, rows.link, rows.y[row], eta)
+    return total
+
+
+@inner_kernel
+def is_negligible(rows: GlmRows, row: int, eta: float) -> bool:
+    return rows.sides[row] * eta > NEGLIGIBLE and rows.link.code != CAUCHIT
+
+
+@inner_kernel
+def solve(factor: Floats, gradient: Floats, step: Floats) -> float:
+    """Solve L·Lᵀ·step = gradient, and return stepᵀ·gradient."""
+    p, decrement = step.size, 0.0
+    for i in range(p):
+        rest = gradient[i]
+        for j in range(i):
+            rest -= factor[i, j] * step[j]
+        step[i] = rest / factor[i, i]
+        decrement += step[i] ** 2
+    for i in range(p - 1, -1, -1):
+        for j in range(i + 1, p):
+            step[i] -= factor[j, i] * step[j]
+        step[i] /= factor[i, i]
+    return decrement
+
+
+@inner_kernel
+def assign(target: Floats, source: Floats) -> None:
+    for j in range(source.size):
+        target[j] = source[j]
+
+
+@inner_kernel
+def move(origin: Floats, step: Floats, share: float, target: Floats) -> None:
+    """Set `target` to `origin` plus a share of `step`."""
+    for j in range(origin.size):
+        target[j] = origin[j] + share * step[j]
+
+
+@inner_kernel
+def _linearise(rows: GlmRows, members: Ints, beta: Floats, work: Work, kind: int) -> float:
+    """Fill in the score and an information, factor that, and return its log det or NaN."""
+    for j in range(beta.size):
+        work.gradient[j] = 0.0
+        for k in range(j + 1):
+            work.information[j, k] = 0.0
+    for row in members:
+        eta = dot_row(rows.Z, row, beta) + rows.offset[row]
+        if kind == _UNWEIGHTED:
+            _add(work, rows.Z, row, 0.0, 1.0)
+        elif not is_negligible(rows, row, eta):
+            score, expected, observed = derivatives(rows.family, rows.link, rows.y[row], eta)
+            prior, weight = rows.weights[row], observed if kind == _OBSERVED else expected
+            _add(work, rows.Z, row, prior * score, prior * weight)
+    return log_determinant(work.information, work.factor)
+
+
+@inner_kernel
+def _add_penalty(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> None:
+    """Add the penalty's gradient, Σ h·x·(log W)′/2, and Σ h·W·x·xᵀ in place of its curvature."""
+    family, link, whitened = rows.family, rows.link, work.trial
+    for row in members:
+        eta, y = dot_row(rows.Z, row, beta) + rows.offset[row], rows.y[row]
+        if is_negligible(rows, row, eta):
+            continue
+        score, weight, _ = derivatives(family, link, y, eta)
+        leverage = 0.0
+        for i in range(beta.size):
+            rest = rows.Z[row, i]
+            for j in range(i):
+                rest -= work.factor[i, j] * whitened[j]
+            whitened[i] = rest / work.factor[i, i]
+            leverage += rows.weights[row] * weight * whitened[i] ** 2
+        if leverage < 1e-14:
+            continue
+        if link.code == LOGIT:
+            slope = 1 - 2 * (y - score)
+        else:
+            nudge = 1e-6 if link.code != LOG else -1e-6  # away from a mean of 1
+            slope = (derivatives(family, link, y, eta + nudge)[1] / weight - 1) / nudge
+        _add(work, rows.Z, row, leverage * slope / 2, leverage * rows.weights[row] * weight)
+
+
+@inner_kernel
+def _add(work: Work, Z: Floats, row: int, score: float, weight: float) -> None:
+    for j in range(Z.shape[1]):
+        work.gradient[j] += score * Z[row, j]
+        scaled = weight * Z[row, j]
+        for k in range(j + 1):
+            work.information[j, k] += scaled * Z[row, k]

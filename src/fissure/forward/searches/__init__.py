@@ -1,0 +1,1 @@
+"""Methods that run several searches: powers, added variables, selection and clusters."""

@@ -1,0 +1,78 @@
+"""Tell the steps that a rounded response makes in r(m) from those that outliers make.
+
+Where the response takes few values and the regressors do not blur them, residuals come in clumps,
+and r(m) leaps out of its envelopes between one clump and the next. Drawing each response from
+within its rounding interval removes the clumps and leaves the outliers where they were.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fissure.models.numerics.least_squares import least_squares, linear_predictor
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+_ROWS_A_VALUE = 3
+_UNEVEN = 1.5  # the ratio of neighbouring gaps is 1 on a grid, and typically 3 off one
+_FELT = 2.0  # rounding is felt once its step is this many times σ / √n
+_N_DRAWS = 4
+_KEPT, _REMOTE = 3.5, 6.0  # in standard deviations
+
+
+class Grid(NamedTuple):
+    """The values that a response was rounded to. They may since have been transformed."""
+
+    cells: Ints  # by row: the place of its value among the distinct ones
+    lower: Floats  # by cell: the interval that rounds to it
+    upper: Floats
+    step: float  # the width of a typical row's interval
+
+
+def find_grid(y: Floats) -> Grid | None:
+    """Return the grid that the response lies on, if its values repeat and are evenly spread."""
+    values = np.unique(y)
+    if not 3 <= len(values) <= len(y) / _ROWS_A_VALUE:
+        return None
+    cells = np.searchsorted(values, y)
+    gaps = np.pad(np.diff(values), 1, mode="edge")
+    if np.median(np.abs(np.diff(np.log(gaps)))[cells]) > np.log(_UNEVEN):
+        return None
+    # The gap to an outlier is no step of the grid.
+    beside = np.pad(gaps, 1, mode="edge")
+    gaps = np.minimum(gaps, 2 * np.minimum(beside[:-2], beside[2:]))
+    gaps[[0, -1]] = gaps[[1, -2]]
+    lower, upper = values - gaps[:-1] / 2, values + gaps[1:] / 2
+    return Grid(cells, lower, upper, float(np.median((upper - lower)[cells])))
+
+
+def may_explain(grid: Grid, residuals: Floats, clean: Bools, tolerance: float) -> bool:
+    """Return whether the rows that are not `clean` may be only the next clumps of residuals."""
+    inner, outer = np.abs(residuals[clean]), residuals[~clean]
+    reach = inner.max() + 1.5 * grid.step
+    next_out = outer[np.abs(outer) <= reach]
+    repeats = np.bincount(grid.cells)[grid.cells[~clean][np.abs(outer) <= reach]] > 1
+    if not len(next_out) or repeats.mean() < 0.5:
+        return False
+    if inner.max() <= 4 * tolerance:  # an exact fit is a clump only if it has one on each side
+        return bool(next_out.min() < 0 < next_out.max())
+    return bool(grid.step * np.sqrt(len(clean)) > _FELT * np.sqrt(np.mean(inner**2)))
+
+
+def unrounded(X: Floats, grid: Grid, means: Floats, rng: np.random.Generator) -> Floats:
+    """Draw each response from the normal model, given its interval, and refit, a few times over.
+
+    `means` come from a robust fit. Rows far from the model are drawn evenly within their interval.
+    """
+    lower, upper = grid.lower[grid.cells], grid.upper[grid.cells]
+    y = even = rng.uniform(lower, upper)
+    scale = np.median(np.abs(y - means)) / special.ndtri(0.75)
+    for _ in range(_N_DRAWS):
+        kept = np.abs(y - means) < _KEPT * scale
+        fit = least_squares(X, y, kept.astype(float))
+        means = linear_predictor(X, fit.coefficients)
+        scale = np.sqrt(fit.rss / max(int(kept.sum()) - fit.rank, 1))
+        low, high = (special.ndtr((edge - means) / scale) for edge in (lower, upper))
+        drawn = means + scale * special.ndtri(rng.uniform(low, high))
+        y = np.where(np.abs(even - means) < _REMOTE * scale, drawn.clip(lower, upper), even)
+    return y

@@ -1,0 +1,1 @@
+"""The algorithms that the models share: factorisations, Newton's method and the split search."""

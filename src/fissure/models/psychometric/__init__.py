@@ -1,0 +1,1 @@
+"""Models with no regressors: item responses, paired comparisons and the multivariate normal."""

@@ -1,0 +1,359 @@
+"""Generalized linear models (McCullagh and Nelder, 1989)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fissure.data.types import Label
+from fissure.errors import DataError, FormulaError, OptionError, listing
+from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.separation import is_separated
+from fissure.models.regression import deviances, responses
+from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, POISSON
+from fissure.models.regression.links import IDENTITY, LOG, LOGIT, Link, resolve_link
+from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.terms import Terms
+from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.options import check_choice
+
+# The variance function and the default link.
+FAMILIES = {
+    "gaussian": (GAUSSIAN, "identity"),
+    "binomial": (BINOMIAL, "logit"),
+    "poisson": (POISSON, "log"),
+    "gamma": (GAMMA, "inverse"),
+    "inverse_gaussian": (INVERSE_GAUSSIAN, "inverse_squared"),
+    "quasibinomial": (BINOMIAL, "logit"),
+    "quasipoisson": (POISSON, "log"),
+    "quasi": (GAUSSIAN, "identity"),
+}
+_VARIANCES = {
+    "constant": GAUSSIAN,
+    "mu": POISSON,
+    "mu^2": GAMMA,
+    "mu^3": INVERSE_GAUSSIAN,
+    "mu(1-mu)": BINOMIAL,
+}
+_TITLES = {"gaussian": "Gaussian", "poisson": "Poisson", "inverse_gaussian": "inverse Gaussian"}
+_TITLES |= {"quasibinomial": "quasi-binomial", "quasipoisson": "quasi-Poisson"}
+_EXACT = 1e-26  # a dispersion this small, relative to the response's size, is rounding error
+
+
+@dataclass(frozen=True)
+class GLM(Regression):
+    """A generalized linear model.
+
+    The objective is the negative log-likelihood or, for a quasi family, the deviance. A binomial
+    response has two classes, the second being the success, or is `cbind(successes, failures)`.
+
+    Attributes:
+        family: "gaussian", "binomial", "poisson", "gamma", "inverse_gaussian", "quasibinomial",
+            "quasipoisson" or "quasi".
+        link: "identity", "log", "sqrt", "inverse", "inverse_squared", "logit", "probit", "cloglog",
+            "loglog", "cauchit", or a power of the mean. By default, the family's canonical link.
+        variance: For the "quasi" family: "constant", "mu", "mu^2", "mu^3" or "mu(1-mu)".
+        regressors: The names of the design's columns, which the formula sets.
+        classes: The two classes of a binary response, which the data set.
+        unit: The size of a squared response on the scale of the deviance, which the data set.
+    """
+
+    family: str = "gaussian"
+    link: str | float | None = None
+    variance: str | None = None
+    regressors: tuple[str, ...] = ()
+    classes: tuple[Label, ...] | None = None
+    unit: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_choice("family", self.family, FAMILIES)
+        if self.variance is not None:
+            check_choice("variance", self.variance, _VARIANCES)
+            if self.family != "quasi":
+                raise OptionError(f"The {self.family} family sets its own variance. Use 'quasi'.")
+        if self.link is None:
+            object.__setattr__(self, "link", FAMILIES[self.family][1])
+        if self.link_function.code >= LOGIT and self.family_code != BINOMIAL:
+            raise OptionError(
+                f"The {self.link} link is for proportions. With the {self.family} family, use "
+                "'log', 'identity', 'sqrt' or 'inverse'."
+            )
+
+    @cached_property
+    def family_code(self) -> int:
+        """The variance function, as `fissure.models.regression.families` numbers them."""
+        return _VARIANCES[self.variance] if self.variance else FAMILIES[self.family][0]
+
+    @cached_property
+    def link_function(self) -> Link:
+        """The link, as `fissure.models.regression.links` takes it."""
+        assert self.link is not None
+        return resolve_link(self.link)
+
+    @property
+    def is_quasi(self) -> bool:
+        """Whether the family has no likelihood."""
+        return self.family.startswith("quasi")
+
+    @property
+    def has_dispersion(self) -> bool:
+        """Whether the dispersion is estimated, rather than 1."""
+        return self.family not in ("binomial", "poisson")
+
+    @property
+    def title(self) -> str:
+        if self.family == "binomial" and self.link in ("logit", "probit"):
+            return "logistic regression" if self.link == "logit" else "probit regression"
+        name = f"{_TITLES.get(self.family, self.family)} regression"
+        usual = self.link == FAMILIES[self.family][1] and self.link in ("identity", "log", "logit")
+        return name if usual else f"{name} ({self.link} link)"
+
+    @property
+    def class_labels(self) -> tuple[Label, ...] | None:
+        return self.classes
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("class", "proba", "mean", "link") if self.classes else ("mean", "link")
+
+    @property
+    def ratio_name(self) -> str | None:
+        if self.link_function.code == LOG:
+            return {BINOMIAL: "risk_ratio", POISSON: "rate_ratio"}.get(
+                self.family_code, "mean_ratio"
+            )
+        return "odds_ratio" if self.link_function.code == LOGIT else None
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        bound = replace(self, regressors=regressors, classes=self._classes_of(response), unit=1.0)
+        if self.family_code == BINOMIAL:
+            return bound
+        size = float(np.abs(bound.encode_response(response)).mean())
+        return replace(bound, unit=size ** (2 - self.family_code) if 1e-100 < size < 1e100 else 1.0)
+
+    def _classes_of(self, response: ResponseColumns) -> tuple[Label, ...] | None:
+        if self.family_code == BINOMIAL and response.form == "cbind":
+            if len(response.columns) != 2:
+                raise FormulaError(
+                    "A binomial response takes two counts: cbind(successes, failures)."
+                )
+            return None
+        column = responses.single_column(response, self.title)
+        if self.family_code != BINOMIAL:
+            return None
+        is_number = column.dtype.kind in "iuf"
+        if is_number and self.is_quasi and ((column > 0) & (column < 1)).any():
+            return None
+        n_values = column.nunique()
+        if n_values != 2:
+            found = (
+                f"only the value {listing(column.iloc[:1].tolist())}, so there is nothing to fit."
+            )
+            many = (
+                f"{n_values:,} values, and {self.title} needs two. For more classes use the "
+                "'multinomial' model; for counts write cbind(successes, failures); for proportions "
+                "use 'beta' or GLM('quasibinomial')."
+            )
+            raise DataError(f"The response {column.name!r} has {found if n_values < 2 else many}")
+        return responses.classes_of(response, column)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        """Return one column or, for binomial counts, the proportion and the number of trials."""
+        column, family = response.columns[0], self.family_code
+        if response.form == "cbind":
+            advice = "Write cbind(successes, failures)."
+            successes, failures = (responses.counts(c, advice) for c in response.columns)
+            trials = successes + failures
+            return np.column_stack([successes / np.maximum(trials, 1.0), trials])
+        if self.classes:
+            y = responses.class_codes(column, self.classes)
+        elif self.family == "poisson":
+            y = responses.counts(column, "For rates use an offset, or GLM('quasipoisson').")
+        else:
+            y, advice = responses.numbers(column), "Correct it, or choose another family."
+            if family == BINOMIAL:
+                responses.refuse(column, (y < 0) | (y > 1), "from 0 to 1", advice)
+            elif family == POISSON:
+                responses.refuse(column, y < 0, "0 or more", advice)
+            elif family != GAUSSIAN:
+                responses.refuse(column, y <= 0, f"positive for {self.title}", advice)
+        return y[:, np.newaxis]
+
+    def prior_weights(self, data: ModelData) -> Floats:
+        return data.weights * data.y[:, 1] if data.y.shape[1] == 2 else data.weights
+
+    def terms(self, data: ModelData, predictors: Floats, *, expected: bool = False) -> Terms:
+        y, eta, weights = data.y[:, 0], predictors[0] + data.offset, self.prior_weights(data)
+        family, link = self.family_code, self.link_function
+        if not deviances.is_exponential(family, link):
+            return deviances.general_terms(family, link, y, eta, weights, expected=expected)
+        if family == POISSON:
+            return deviances.poisson_terms(y, eta, weights)
+        return deviances.logistic_terms(y, eta, weights, binary=self.classes is not None)
+
+    def expected_terms(self, data: ModelData, predictors: Floats) -> Terms:
+        return self.terms(data, predictors, expected=True)
+
+    def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
+        y, family, link = data.y[:, 0], self.family_code, self.link_function
+        centre = float(np.average(y, weights=self.prior_weights(data)))
+        if family == BINOMIAL:
+            centre = min(max(centre, 0.01), 0.99)
+        elif centre <= 0 and (family == POISSON or link.code != IDENTITY):
+            centre = float(np.abs(y).mean()) or 0.01 * self.unit
+        if family != BINOMIAL:
+            yield [deviances.predictors_of(link, (y + centre) / 2) - data.offset]
+        eta = deviances.predictors_of(link, np.array([centre]))[0]
+        for offset in (data.offset, data.offset.min(), data.offset.max()):
+            yield [eta - offset]
+
+    def softened(self, data: ModelData) -> Iterator[ModelData]:
+        """Moving the responses off 0 and 1 puts a logarithmic barrier at the edge."""
+        if self.family_code in (BINOMIAL, POISSON) and self.link_function.code < LOGIT:
+            inwards = np.zeros_like(data.y)
+            inwards[:, 0] = 0.5 - data.y[:, 0] if self.family_code == BINOMIAL else self.unit
+            yield from (
+                replace(data, y=data.y + share * inwards) for share in 0.03 ** np.arange(1, 8)
+            )
+
+    @property
+    def resolution(self) -> float:
+        return self.unit * (1e-5 if self.family_code in (BINOMIAL, POISSON) else 1e-18)
+
+    @property
+    def guarantee(self) -> Guarantee:
+        family, link = self.family_code, self.link_function
+        if family == GAUSSIAN and link.code == IDENTITY:
+            return Guarantee(nonnegative=True, tilt=0.0)  # the loss is quadratic
+        proved = deviances.is_exponential(family, link) or (family, link.code) == (GAMMA, LOG)
+        return Guarantee(nonnegative=True, tilt=1.0 if proved else -1.0)
+
+    def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
+        deviance = 2 * terms.losses
+        if self.family_code == BINOMIAL:  # a rare outcome can be separated in many rows
+            return deviance, np.minimum(deviance / data.weights, 1.0)
+        return deviance, np.ones(len(data))
+
+    def masses(self, data: ModelData) -> Floats:
+        return np.ones(len(data)) if self._weights_are_precisions(data) else data.weights
+
+    def objective(self, loss: Floats, mass: Floats) -> Floats:
+        if self.is_quasi:
+            return 2 * loss
+        if not self.has_dispersion:
+            return loss
+        cost = deviances.dispersion_cost(self.family_code, self._dispersion(loss, mass))
+        return np.where(loss < np.inf, mass * (0.5 + cost), np.inf)
+
+    def report(self, data: ModelData, estimates: Estimates) -> Fit:
+        estimated, loss = estimates.estimated, np.array([max(estimates.loss, 0.0)])
+        rank, mass = int(estimated.sum()), self.masses(data).sum(keepdims=True)
+        objective = float(self.objective(loss, mass)[0])
+        if not self.is_quasi:
+            objective += float(self._constants(data).sum())
+        covariance, extras, df = estimates.covariance, {"deviance": 2 * loss}, math.inf
+        if self.has_dispersion:
+            df = data.take(self.prior_weights(data) > 0).size - rank
+            extras |= self._dispersions(
+                data, estimates.parameters, self._dispersion(loss, mass), df
+            )
+            covariance = covariance * extras["pearson_dispersion"]
+        fit = estimates._replace(loss=objective, covariance=covariance).as_fit(
+            self.regressors, separated=estimates.runs_away and self._is_separated(data), **extras
+        )
+        return replace(
+            fit,
+            log_likelihood=None if self.is_quasi else -objective,
+            n_parameters=rank + (self.has_dispersion and not self.is_quasi),
+            residual_df=df,
+        )
+
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        scores = super().scores(data, fit)
+        if self.has_dispersion:
+            scores *= fit.extras["score_factor"]
+        return scores
+
+    def information(self, data: ModelData, fit: Fit) -> Floats:
+        """Return the expected information, on the scale of `scores`."""
+        information = super().information(data, fit)
+        if self.has_dispersion:
+            information *= fit.extras["score_factor"] * fit.extras["pearson_dispersion"]
+        return information
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        eta = self.predictors(data, fit.coefficients)[0] + data.offset
+        if kind == "link":
+            return eta
+        means = deviances.means_of(self.link_function, eta)
+        if self.family_code == BINOMIAL:
+            means = np.clip(means, 0.0, 1.0)
+        if kind == "mean":
+            return means
+        probabilities = np.column_stack([1.0 - means, means])
+        return (
+            probabilities
+            if kind == "proba"
+            else responses.likeliest(probabilities, self.classes or ())
+        )
+
+    def costs(self, fit: Fit, data: ModelData, predictors: Floats) -> Floats:
+        if self.is_quasi:
+            raise OptionError(f"The {self.family} family has no likelihood. Compare predictions.")
+        costs = self.terms(data, predictors).losses
+        if self.has_dispersion:
+            dispersion = fit.extras["dispersion"]
+            costs = costs / dispersion
+            costs += self.masses(data) * deviances.dispersion_cost(self.family_code, dispersion)
+        return costs + self._constants(data)
+
+    def _weights_are_precisions(self, data: ModelData) -> bool:
+        return self.family == "gaussian" and not data.weights_are_counts
+
+    def _dispersion(self, loss: Floats, mass: Floats) -> Floats:
+        return np.maximum(2 * loss / mass, _EXACT * self.unit)
+
+    def _constants(self, data: ModelData) -> Floats:
+        """Return the part of each row's negative log-likelihood that no parameter changes."""
+        if self._weights_are_precisions(data):
+            return -0.5 * np.log(data.weights)
+        trials = data.y[:, 1] if data.y.shape[1] == 2 else None
+        return data.weights * deviances.response_cost(self.family_code, data.y[:, 0], trials)
+
+    def _dispersions(
+        self, data: ModelData, parameters: Floats, dispersion: Floats, df: float
+    ) -> dict[str, Floats]:
+        """Return the dispersion by deviance and by Pearson's statistic, and the scores' scale."""
+        with np.errstate(all="ignore"):
+            _, (slopes,), ((information,),) = self.expected_terms(
+                data, self.predictors(data, parameters)
+            )
+            squares = slopes**2 * (dispersion > _EXACT * self.unit)
+            pearson = (
+                np.sum(squares / information, where=information > 0) / df if df > 0 else np.nan
+            )
+            # With this factor, covariance="info" standardises the scores as R's sandwich does.
+            spread = (squares / data.weights if data.weights_are_counts else squares).sum()
+            factor = pearson * (information.sum() / spread) ** 2 if spread > 0 and df > 0 else 0.0
+        return {
+            "dispersion": dispersion,
+            "pearson_dispersion": np.array([pearson]),
+            "score_factor": np.array([factor]),
+        }
+
+    def _is_separated(self, data: ModelData) -> bool:
+        family, link = self.family_code, self.link_function
+        if family not in (BINOMIAL, POISSON) or not (link.code == LOG or link.code >= LOGIT):
+            return False
+        used = self.prior_weights(data) > 0
+        y = data.y[used, 0]
+        return is_separated(data.X[used], 1.0 * ((y == 1) & (link.code >= LOGIT)) - (y == 0))

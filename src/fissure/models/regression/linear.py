@@ -1,0 +1,138 @@
+"""Linear regression by weighted least squares."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fissure.errors import DataError, FitError, FormulaError
+from fissure.models.base import (
+    TIE_TOLERANCE,
+    Choice,
+    Fit,
+    GroupingSearch,
+    ModelData,
+    NodeModel,
+    ResponseColumns,
+    first_best,
+)
+from fissure.models.numerics.least_squares import Rows, least_squares, linear_predictor
+from fissure.models.regression.linear_scan import cut_objectives, grouping_objectives, level_factors
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
+
+_MOST_FLOATS = 2**22  # held at once for the candidates of a grouping search
+
+
+@dataclass(frozen=True)
+class Linear(NodeModel):
+    """Linear regression. The objective is the residual sum of squares; the variance is not tested.
+
+    Attributes:
+        regressors: The names of the design's columns, which the formula sets.
+    """
+
+    regressors: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "linear regression"
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("mean",)
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        if response.form != "single":
+            raise FormulaError(
+                "Linear regression needs one response left of the ~. For Surv(...) or cbind(...), "
+                "choose a model that takes it, such as 'weibull' or 'multivariate_normal'."
+            )
+        return replace(self, regressors=regressors)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        try:
+            return super().encode_response(response)
+        except DataError as error:
+            if response.columns[0].dtype.kind != "O":
+                raise
+            raise DataError(
+                f"{error} For a response with classes, set model to 'logistic' or 'multinomial'."
+            ) from None
+
+    def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
+        solution = least_squares(*_rows(data))
+        rss = 0.0 if solution.exact else solution.rss
+        if not math.isfinite(rss):
+            raise FitError("The squares of the data overflow. Rescale the largest columns.")
+        size = data.size
+        residual_df = size - solution.rank
+        variance = rss / residual_df if residual_df > 0 else math.nan
+        log_likelihood = -0.5 * (self.deviance(rss / size, size) + size * math.log(math.tau) + size)
+        if not data.weights_are_counts:
+            log_likelihood += 0.5 * float(np.log(data.weights).sum())
+        return Fit(
+            names=self.regressors,
+            coefficients=solution.coefficients,
+            objective=rss,
+            covariance=variance * solution.inverse,
+            log_likelihood=log_likelihood,
+            n_parameters=solution.rank + 1,
+            residual_df=residual_df,
+            extras={"variance": np.array([rss / size])},  # by maximum likelihood
+        )
+
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        """Return w·r·x / s². An exact fit has zeros, because its residuals are rounding error."""
+        estimated = ~np.isnan(fit.coefficients)
+        factors = data.y[:, 0] - self.predict(fit, data, "mean")
+        factors *= data.weights
+        factors *= max(fit.residual_df, 0.0) / fit.objective if fit.objective else 0.0
+        X = data.X if estimated.all() else data.X.compress(estimated, axis=1)
+        return np.einsum("ij,i->ij", X, factors)
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        means = linear_predictor(data.X, fit.coefficients)
+        means += data.offset
+        return means
+
+    def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
+        residuals = data.y[:, 0] - self.predict(fit, data, "mean")
+        variance = max(fit.extras["variance"][0], np.finfo(float).tiny)
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            squares, constant = residuals**2 / variance, math.log(math.tau * variance)
+            if data.weights_are_counts:
+                return -0.5 * data.weights * (squares + constant)
+            values = -0.5 * (data.weights * squares + constant - np.log(data.weights))
+        return np.where(data.weights == 0, 0.0, values)
+
+    def deviance(self, objective: float, size: float) -> float:
+        return size * math.log(objective) if objective > 0 else -math.inf
+
+    def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
+        slack = 2 * TIE_TOLERANCE * fit.objective
+        return first_best(cut_objectives(_rows(data), order, cuts, slack), fit.objective)
+
+    def grouping_search(
+        self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
+    ) -> GroupingSearch:
+        factors = level_factors(_rows(data), codes, n_levels)
+
+        def choose(candidates: Bools) -> Choice:
+            batches = np.array_split(
+                candidates, 1 + len(candidates) * factors[0].size // _MOST_FLOATS
+            )
+            objectives = [grouping_objectives(factors, batch) for batch in batches]
+            return first_best(np.concatenate(objectives), fit.objective)
+
+        return choose
+
+
+def _rows(data: ModelData) -> Rows:
+    y = data.y[:, 0] - data.offset if data.offset.any() else data.y[:, 0]
+    return Rows(*(np.require(array, None, ["C", "W"]) for array in (data.X, y, data.weights)))

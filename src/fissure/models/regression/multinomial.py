@@ -1,0 +1,176 @@
+"""The multinomial logit model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import special
+
+from fissure import limits
+from fissure.data.types import Label
+from fissure.errors import DataError, listing
+from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.numerics import search
+from fissure.models.numerics.bounds import Guarantee
+from fissure.models.regression import responses
+from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.terms import Basis, Terms
+from fissure.runtime.arrays import Array, Bools, Floats
+
+
+@dataclass(frozen=True)
+class Multinomial(Regression):
+    """Regression for unordered classes. The objective is the negative log-likelihood.
+
+    Each class after the first has the log odds against the first, with coefficients named
+    "class:term". In a node with two classes or more, any class that is absent has probability 0 and
+    no coefficients, and the first class present is the reference.
+
+    Attributes:
+        regressors: The names of the design's columns, which the formula sets.
+        classes: The classes of the response, which the data set.
+    """
+
+    takes_offset: ClassVar[bool] = False
+
+    regressors: tuple[str, ...] = ()
+    classes: tuple[Label, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "multinomial logistic regression"
+
+    @property
+    def class_labels(self) -> tuple[Label, ...] | None:
+        return self.classes
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("class", "proba")
+
+    @property
+    def ratio_name(self) -> str | None:
+        return "odds_ratio"
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return Guarantee(nonnegative=True, tilt=2**0.5)  # a tilt is a difference of two predictors
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        column = responses.single_column(response, self.title)
+        limits.MULTINOMIAL_CLASSES.check(column.nunique(), f"The response {column.name!r}")
+        classes = responses.classes_of(response, column)
+        if len(classes) < 2:
+            raise DataError(
+                f"The response {column.name!r} has only the value {listing(classes)}, so there is "
+                "nothing to fit."
+            )
+        limits.DESIGN_COLUMNS.check(
+            (len(classes) - 1) * len(regressors), "Over its classes, the model"
+        )
+        return replace(self, regressors=regressors, classes=classes)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        return responses.class_codes(response.columns[0], self.classes)[:, np.newaxis]
+
+    def designs(self, data: ModelData) -> Sequence[Floats]:
+        return [data.X] * (len(self.classes) - 1)
+
+    def bases(self, data: ModelData) -> Sequence[Basis]:
+        return [*super().bases(data)] * (len(self.classes) - 1)
+
+    def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        observed = data.y[:, 0] == np.arange(1, len(self.classes))[:, np.newaxis]
+        largest = predictors.max(axis=0, initial=0.0)
+        shares = np.exp(predictors - largest)
+        total = shares.sum(axis=0) + np.exp(-largest)
+        shares /= total
+        losses = np.log(total) + (largest - (predictors * observed).sum(axis=0))
+        weighted, diagonal = shares * data.weights, np.arange(len(shares))
+        curvatures = -weighted[:, np.newaxis] * shares
+        curvatures[diagonal, diagonal] += weighted
+        return Terms(data.weights * losses, (shares - observed) * data.weights, curvatures)
+
+    def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
+        sizes = self._class_sizes(data)
+        logs = np.log(sizes + 0.01 * sizes.sum())
+        yield list(logs[1:] - logs[0])
+
+    def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
+        present = self._class_sizes(data) > 0
+        if start is not None and not np.array_equal(start.extras["present"] > 0, present):
+            start = None
+        if present.all() or present.sum() < 2:
+            return super().fit(data, start)
+        model, recoded = self._among(present, data)
+        own, places = model.fit(recoded), self._places(present)
+        coefficients, covariance = np.full(len(places), np.nan), np.full((len(places),) * 2, np.nan)
+        coefficients[places], covariance[np.ix_(places, places)] = own.coefficients, own.covariance
+        absent = [label for label, there in zip(self.classes, present, strict=True) if not there]
+        note = f"No row has the class {listing(absent)}. The odds are against {model.classes[0]!r}."
+        return replace(
+            own,
+            names=self._names,
+            coefficients=coefficients,
+            covariance=covariance,
+            notes=(*own.notes, note),
+            extras={"present": present.astype(np.float64)},
+        )
+
+    def report(self, data: ModelData, estimates: Estimates) -> Fit:
+        present = np.ones(len(self.classes))
+        return estimates.as_fit(self._names, separated=estimates.runs_away, present=present)
+
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        return Regression.scores(*self._as_fitted(data, fit))
+
+    def node(self, data: ModelData, fit: Fit) -> search.Node:
+        return Regression.node(*self._as_fitted(data, fit))
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        probabilities = np.exp(self._log_probabilities(fit, data))
+        return (
+            probabilities if kind == "proba" else responses.likeliest(probabilities, self.classes)
+        )
+
+    def costs(self, fit: Fit, data: ModelData, predictors: Floats) -> Floats:
+        codes = np.nan_to_num(data.y).astype(np.intp)
+        return (
+            -data.weights * np.take_along_axis(self._log_probabilities(fit, data), codes, 1)[:, 0]
+        )
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(f"{label}:{name}" for label in self.classes[1:] for name in self.regressors)
+
+    def _class_sizes(self, data: ModelData) -> Floats:
+        sizes = np.bincount(data.y[:, 0].astype(np.intp), data.weights, len(self.classes))
+        return sizes.astype(np.float64)
+
+    def _log_probabilities(self, fit: Fit, data: ModelData) -> Floats:
+        logits = np.vstack([np.zeros(len(data)), self.predictors(data, fit.coefficients)]).T
+        logits[:, fit.extras["present"] == 0] -= np.inf
+        return special.log_softmax(logits, axis=1) if len(data) else logits
+
+    def _places(self, present: Bools) -> Bools:
+        """Return which coefficients belong to the model for the classes that are present."""
+        return np.repeat((present & (present.cumsum() > 1))[1:], len(self.regressors))
+
+    def _among(self, present: Bools, data: ModelData) -> tuple["Multinomial", ModelData]:
+        classes = tuple(label for label, there in zip(self.classes, present, strict=True) if there)
+        codes = (present.cumsum() - 1.0)[data.y.astype(np.intp)]
+        return replace(self, classes=classes), replace(data, y=codes)
+
+    def _as_fitted(self, data: ModelData, fit: Fit) -> tuple["Multinomial", ModelData, Fit]:
+        """Return the model, data and coefficients without the classes that a fit lacks."""
+        present = fit.extras["present"] > 0
+        if present.all():
+            return self, data, fit
+        own = replace(fit, coefficients=fit.coefficients[self._places(present)])
+        return *self._among(present, data), own

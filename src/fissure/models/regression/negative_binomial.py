@@ -1,0 +1,211 @@
+"""Negative binomial regression, with the variance μ + αμ² and α estimated."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.separation import is_separated
+from fissure.models.regression import responses
+from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
+from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.kernel import inner_kernel, kernel
+from fissure.runtime.options import check_choice
+
+ALPHA = "(alpha)"
+_POWERS = {"log": 0.0, "sqrt": 0.5, "identity": 1.0}  # η = μ^power
+_SUMMED = 24  # terms of Σ log(1 + kα) that are added one by one
+_POISSON_NOTE = "Its counts are not overdispersed, so alpha is 0 and the fit is Poisson's."
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Regression):
+    """Regression for overdispersed counts. The objective is the negative log-likelihood.
+
+    The last coefficient, "(alpha)", is the α of the variance μ + αμ², which is 1/θ in R. Where
+    the best α is 0 the fit is Poisson's, and that coefficient is missing and not tested.
+
+    Attributes:
+        link: "log", "sqrt" or "identity".
+        regressors: The names of the design's columns, which the formula sets.
+    """
+
+    link: str = "log"
+    regressors: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("link", self.link, _POWERS)
+
+    @property
+    def title(self) -> str:
+        return "negative binomial regression"
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("mean", "link", "variance")
+
+    @property
+    def ratio_name(self) -> str | None:
+        return "rate_ratio" if self.link == "log" else None
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return Guarantee(nonnegative=True)
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        responses.single_column(response, self.title)
+        return replace(self, regressors=regressors)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        advice = "For rates use an offset, or GLM('quasipoisson')."
+        return responses.counts(response.columns[0], advice)[:, np.newaxis]
+
+    def designs(self, data: ModelData) -> Sequence[Floats]:
+        """The second predictor is √α, in which the edge α = 0 is an ordinary minimum."""
+        return (data.X, constant_design(len(data)))
+
+    def bases(self, data: ModelData) -> Sequence[Basis]:
+        return [*super().bases(data), CONSTANT if data.y.any() else FIXED]
+
+    def parameters(self, fit: Fit) -> Floats:
+        parameters = super().parameters(fit)
+        parameters[-1] = math.sqrt(parameters[-1])
+        return parameters
+
+    def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        root = predictors[1]
+        terms = self._terms_in_alpha(data, predictors)
+        terms.curvatures[1] *= 2 * root
+        terms.curvatures[:, 1] *= 2 * root
+        terms.curvatures[1, 1] += 2 * terms.slopes[1]
+        terms.slopes[1] *= 2 * root
+        return terms
+
+    def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
+        return self._terms_in_alpha(data, predictors).slopes
+
+    def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
+        centre = float(np.average(data.y[:, 0], weights=data.weights)) or 0.01
+        power = _POWERS[self.link]
+        for means in ((data.y[:, 0] + centre) / 2, centre):
+            yield [(means**power if power else np.log(means)) - data.offset, 0.5]
+
+    def report(self, data: ModelData, estimates: Estimates) -> Fit:
+        y, root = data.y[:, 0], estimates.parameters[-1]
+        jacobian = np.diag(np.append(np.ones(len(self.regressors)), 2 * root))
+        estimates = estimates.mapped(np.append(estimates.parameters[:-1], root**2), jacobian)
+        if root**2 * (1 + y.mean()) < 1e-9:
+            estimated = np.append(estimates.estimated[:-1], False)
+            estimates = estimates._replace(
+                estimated=estimated, notes=(*estimates.notes, _POISSON_NOTE)
+            )
+        separated = (
+            estimates.runs_away and self.link == "log" and is_separated(data.X, -1.0 * (y == 0))
+        )
+        return estimates.as_fit((*self.regressors, ALPHA), separated=separated)
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        eta, root = self.predictors(data, self.parameters(fit))
+        eta += data.offset
+        if kind == "link":
+            return eta
+        with np.errstate(all="ignore"):
+            means = np.exp(self._log_means(eta))
+            return means if kind == "mean" else means + (root * means) ** 2
+
+    def _log_means(self, eta: Floats) -> Floats:
+        return eta if self.link == "log" else np.log(eta) / _POWERS[self.link]
+
+    def _terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
+        eta, alpha = predictors[0] + data.offset, float(predictors[1, :1].sum()) ** 2
+        values = _unit_terms(plain(data.y[:, 0]), self._log_means(eta), alpha)
+        terms = Terms.of_two(values * data.weights)
+        if power := _POWERS[self.link]:
+            rate = 1.0 / (power * eta)  # of log μ in η
+            terms.curvatures[0] *= rate
+            terms.curvatures[:, 0] *= rate
+            terms.slopes[0] *= rate
+            terms.curvatures[0, 0] -= terms.slopes[0] / eta
+        return terms
+
+
+@kernel
+def _unit_terms(y: Floats, log_means: Floats, alpha: float) -> Floats:
+    """Return the loss and its derivatives in log μ and α, accurately down to α = 0.
+
+    The likelihood is Π(1 + kα) · μ^y / (y!·(1 + αμ)^(y + 1/α)), with the product over k < y.
+    """
+    heads = np.zeros((_SUMMED + 1, 4))  # by y: the log of that product, its derivatives, log y!
+    for k in range(_SUMMED):
+        ratio = k / (1.0 + k * alpha)
+        heads[k + 1, 0] = heads[k, 0] + math.log1p(k * alpha)
+        heads[k + 1, 1], heads[k + 1, 2] = heads[k, 1] + ratio, heads[k, 2] - ratio * ratio
+        heads[k + 1, 3] = heads[k, 3] + math.log(k + 1.0)
+    joint = _log_product(float(_SUMMED), alpha)
+    terms = np.empty((7, y.size))
+    for i in range(y.size):
+        count, mean = y[i], math.exp(log_means[i])
+        head = int(count) if count < _SUMMED else _SUMMED
+        product, first, second = heads[head, 0], heads[head, 1], heads[head, 2]
+        log_factorial = heads[head, 3]
+        if count > _SUMMED:
+            far = _log_product(count, alpha)
+            product, log_factorial = product + far[0] - joint[0], math.lgamma(count + 1.0)
+            first, second = first + far[1] - joint[1], second + far[2] - joint[2]
+        h, dh, ddh = _log1p_ratio(alpha * mean)
+        damping = 1.0 / (1.0 + alpha * mean)
+        damped = mean * damping
+        terms[0, i] = (
+            log_factorial - product - count * log_means[i] + (count * alpha + 1) * mean * h
+        )
+        terms[1, i] = (mean - count) * damping
+        terms[2, i] = count * damped + mean * mean * dh - first
+        terms[3, i] = damped * damping * (1.0 + alpha * count)
+        terms[4, i] = terms[5, i] = -damped * terms[1, i]
+        terms[6, i] = mean * mean * mean * ddh - count * damped * damped - second
+    return terms
+
+
+@inner_kernel
+def _log_product(y: float, alpha: float) -> tuple[float, float, float]:
+    """Return Σ log(1 + kα) over k < y, up to a term free of y, and two derivatives in α.
+
+    This is Stirling's series, which is exact to 1e-13 from y = 24.
+    """
+    h, dh, ddh = _log1p_ratio(y * alpha)
+    damping = 1.0 / (1.0 + y * alpha)
+    v, dv = alpha * damping, damping * damping
+    square = v * v
+    series = v * (1 / 12 - square * (1 / 360 - square / 1260))
+    slope, bend = 1 / 12 - square * (1 / 120 - square / 252), v * (square / 63 - 1 / 60)
+    ratio = y * damping
+    return (
+        y * h * (1.0 + (y - 0.5) * alpha) - y + series,
+        y * y * dh + (y - 0.5) * ratio + slope * dv,
+        y * y * y * ddh - (y - 0.5) * ratio * ratio + (bend * dv - 2.0 * slope * ratio) * dv,
+    )
+
+
+@inner_kernel
+def _log1p_ratio(x: float) -> tuple[float, float, float]:
+    """Return log(1 + x)/x and its first two derivatives."""
+    if x > 0.01:
+        value, damping = math.log1p(x) / x, 1.0 / (1.0 + x)
+        first = (damping - value) / x
+        return value, first, -(damping * damping + 2.0 * first) / x
+    value, first, second = 0.0, 0.0, 0.0
+    for k in range(8, -1, -1):
+        value = 1.0 / (k + 1) - x * value
+        first = -(k + 1) / (k + 2) - x * first
+        second = (k + 1) * (k + 2) / (k + 3) - x * second
+    return value, first, second

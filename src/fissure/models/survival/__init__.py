@@ -1,0 +1,1 @@
+"""Models of censored times to an event."""

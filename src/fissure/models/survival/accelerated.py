@@ -1,0 +1,228 @@
+"""Accelerated failure time models for right-censored times: log T = x′β + σε."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.least_squares import linear_predictor
+from fissure.models.numerics.search import HopelessError, Optimum
+from fissure.models.numerics.separation import is_separated
+from fissure.models.regression import responses
+from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.terms import CONSTANT, FIXED, Basis, Terms, constant_design
+from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.options import check_choice
+
+LOG_SCALE = "Log(scale)"
+_LEAST_SCALE = 1e-5  # a smaller σ is on its way to zero
+
+
+def _extreme_value(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:
+    hazard = np.exp(r)
+    return hazard - events * r, hazard - events, hazard
+
+
+def _logistic(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:
+    odds = np.exp(-np.abs(r))
+    larger, count = 1.0 / (1.0 + odds), 1.0 + events
+    losses = count * (np.log1p(odds) + np.maximum(r, 0.0)) - events * r
+    return losses, count * np.where(r > 0, larger, odds * larger) - events, count * odds * larger**2
+
+
+def _normal(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:
+    losses, slopes, curvatures = 0.5 * (r * r + math.log(math.tau)), r.copy(), np.ones_like(r)
+    censored = np.nonzero(events == 0)
+    tail = -special.log_ndtr(-r[censored])
+    hazard = np.exp(tail - losses[censored])
+    losses[censored], slopes[censored] = tail, hazard
+    curvatures[censored] = np.clip(hazard * (hazard - r[censored]), 0.0, 1.0)
+    return losses, slopes, curvatures
+
+
+class _Errors(NamedTuple):
+    """The law of ε."""
+
+    title: str
+    # Minus the log density for an event, or else minus the log tail, with two derivatives.
+    terms: Callable[[Floats, Floats], tuple[Floats, Floats, Floats]]
+    quantile: Callable[[Floats], Floats]
+    mean: Callable[[float], float]  # of exp(σε), given σ
+
+
+_WEIBULL = _Errors(
+    "Weibull", _extreme_value, lambda p: np.log(-np.log1p(-p)), lambda s: special.gamma(1 + s)
+)
+_ERRORS = {
+    "weibull": _WEIBULL,
+    "exponential": _WEIBULL._replace(title="exponential"),
+    "lognormal": _Errors("log-normal", _normal, special.ndtri, lambda s: np.exp(s * s / 2)),
+    "loglogistic": _Errors(
+        "log-logistic", _logistic, special.logit, lambda s: 1 / np.sinc(s) if s < 1 else math.inf
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Survival(Regression):
+    """Parametric regression for `Surv(time, event)`. The objective is the negative log-likelihood.
+
+    The coefficients act on log time, as in R's `survreg`, and the last is "Log(scale)", log σ.
+
+    Attributes:
+        distribution: "weibull", "exponential" (where σ is 1), "lognormal" or "loglogistic".
+        regressors: The names of the design's columns, which the formula sets.
+        event_code: The value that marks an event, which the data set.
+    """
+
+    distribution: str = "weibull"
+    regressors: tuple[str, ...] = ()
+    event_code: int = 1
+
+    def __post_init__(self) -> None:
+        check_choice("distribution", self.distribution, _ERRORS)
+
+    @property
+    def title(self) -> str:
+        return f"{_ERRORS[self.distribution].title} survival regression"
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("median", "mean", "link", "survival", "hazard", "cumulative_hazard", "quantile")
+
+    @property
+    def ratio_name(self) -> str | None:
+        return "time_ratio"
+
+    def hazard_ratios(self, fit: Fit) -> Fit | None:
+        """Return −β/σ, with its covariance by the delta method, if the hazards are proportional."""
+        if self.distribution not in ("weibull", "exponential") or fit.covariance is None:
+            return None
+        n_terms, rate = len(self.regressors), 1 / self._scale(fit)
+        logs = -rate * fit.coefficients[:n_terms]
+        jacobian = np.column_stack([-rate * np.eye(n_terms), -np.nan_to_num(logs)])[
+            :, : len(fit.names)
+        ]
+        covariance = jacobian @ np.nan_to_num(fit.covariance) @ jacobian.T
+        covariance[np.isnan(np.outer(logs, logs) * fit.covariance[:n_terms, :n_terms])] = np.nan
+        return replace(fit, names=self.regressors, coefficients=logs, covariance=covariance)
+
+    def n_charged(self, root: Fit) -> int:
+        return len(self.regressors)
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        code = responses.event_code(response, self.title)
+        return replace(self, regressors=regressors, event_code=code)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        y = responses.survival_times(response, self.event_code)
+        advice = "Correct it, or use the 'cox' model, which takes a time of 0."
+        responses.refuse(response.columns[0], y[:, 0] <= 0, "a positive time", advice)
+        return y
+
+    def designs(self, data: ModelData) -> Sequence[Floats]:
+        """The predictors are x′β/σ and 1/σ − 1, in which the loss is convex."""
+        return (data.X, constant_design(len(data))) if self._has_scale else (data.X,)
+
+    def bases(self, data: ModelData) -> Sequence[Basis]:
+        """With no event the rows say nothing of σ, which stays at 1."""
+        scale = CONSTANT if data.y[:, 1].any() else FIXED
+        return [*super().bases(data), *[scale] * self._has_scale]
+
+    def parameters(self, fit: Fit) -> Floats:
+        parameters = super().parameters(fit) / self._scale(fit)
+        if self._has_scale:
+            parameters[-1] = 1 / self._scale(fit) - 1
+        return parameters
+
+    def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        weights, events, log_times = data.weights, data.y[:, 1], np.log(data.y[:, 0])
+        u = log_times - data.offset
+        rate = 1.0 + predictors[1, :1].sum() if self._has_scale else 1.0
+        losses, slopes, curvatures = _ERRORS[self.distribution].terms(
+            rate * u - predictors[0], events
+        )
+        losses += events * (log_times - np.log(rate))
+        if not self._has_scale:
+            return Terms.of_one(weights * losses, -weights * slopes, weights * curvatures)
+        mixed, barrier = -curvatures * u, events / rate
+        values = [losses, -slopes, slopes * u - barrier, curvatures, mixed, mixed]
+        return Terms.of_two(np.array([*values, barrier / rate - mixed * u]) * weights)
+
+    def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
+        slopes = self.terms(data, predictors).slopes
+        if not self._has_scale:
+            return slopes
+        rate = 1.0 + predictors[1]
+        return np.array([rate * slopes[0], -rate * slopes[1] - predictors[0] * slopes[0]])
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return Guarantee() if self._has_scale else Guarantee(tilt=1.0)  # the loss is Poisson's
+
+    def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
+        return data.weights * (data.y[:, 1] + 1e-3), data.y[:, 1]
+
+    def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
+        u = np.log(data.y[:, 0]) - data.offset
+        rate = 1.0
+        if self._has_scale and data.y[:, 1].any():
+            rate = 1 / max(float(u.std()), 0.01)
+        for centre in (u + 0.5 / rate, u.max()):
+            yield [rate * centre, rate - 1][: 1 + self._has_scale]
+
+    def check(self, data: ModelData, optimum: Optimum) -> None:
+        if self._has_scale and optimum.parameters[-1] > 1 / _LEAST_SCALE:
+            raise HopelessError(
+                f"The {self.title} fits every event's time exactly, so its scale is zero. It needs "
+                "more events than coefficients, at different times.",
+                culprits=data.y[:, 1] > 0,
+            )
+
+    def report(self, data: ModelData, estimates: Estimates) -> Fit:
+        separated = estimates.runs_away and is_separated(data.X, 1.0 - data.y[:, 1])
+        if not self._has_scale:
+            return estimates.as_fit(self.regressors, separated=separated)
+        scale = 1 / (1 + estimates.parameters[-1])
+        slopes = estimates.parameters[:-1] * scale
+        jacobian = scale * np.eye(len(slopes) + 1)
+        jacobian[:, -1] = -scale * np.append(slopes, 1.0)
+        estimates = estimates.mapped(np.append(slopes, math.log(scale)), jacobian)
+        return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated)
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        errors, scale = _ERRORS[self.distribution], self._scale(fit)
+        eta = linear_predictor(data.X, fit.coefficients[: len(self.regressors)]) + data.offset
+        if kind == "link":
+            return eta
+        with np.errstate(all="ignore"):
+            if kind == "mean":
+                return np.exp(eta) * errors.mean(scale)
+            if kind == "median":
+                return np.exp(eta + scale * errors.quantile(np.array(0.5)))
+            if kind == "quantile":
+                shifts = scale * errors.quantile(responses.asked_probabilities(at))
+                return np.exp(eta[:, np.newaxis] + shifts)
+            times = np.clip(responses.asked_times(kind, at), 1e-300, 1e300)
+            r = (np.log(times) - eta[:, np.newaxis]) / scale
+            cumulative, slopes, _ = errors.terms(r, np.zeros_like(r))
+            if kind == "hazard":
+                return slopes / (scale * times)
+            return np.exp(-cumulative) if kind == "survival" else cumulative
+
+    @property
+    def _has_scale(self) -> bool:
+        return self.distribution != "exponential"
+
+    def _scale(self, fit: Fit) -> float:
+        return math.exp(np.nan_to_num(fit.coefficients[-1])) if self._has_scale else 1.0

@@ -1,0 +1,324 @@
+"""Cox's proportional hazards model, with its own baseline hazard in every node."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from fissure.data.design import INTERCEPT
+from fissure.errors import FormulaError, OptionError
+from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
+from fissure.models.numerics import search
+from fissure.models.numerics.bounds import Guarantee, Local
+from fissure.models.numerics.least_squares import linear_predictor
+from fissure.models.numerics.newton import Expansion, Minimum, minimise, newton_step
+from fissure.models.regression import responses
+from fissure.models.regression.model import RUNAWAY, Estimates, Screening
+from fissure.models.regression.terms import Basis, Terms
+from fissure.models.survival.risk_sets import Exposure, Hazard, Places, RiskSets, at_risk
+from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.options import check_choice
+
+_MOST_STEPS = 5_000  # of a stored baseline
+_SLACK = 2.0  # in the screening, for each unit that a child's predictor differs from the node's
+
+
+@dataclass(frozen=True)
+class Cox(Screening):
+    """Proportional hazards for `Surv(time, event)`, by maximum partial likelihood.
+
+    There is no intercept, and the baseline hazard is not tested: a tree finds subgroups in which
+    the hazard ratios differ. Partial likelihoods rise whenever risk sets shrink, so a split is
+    judged by the likelihood ratio of separate against common coefficients, on the same risk sets.
+
+    Attributes:
+        ties: The rule for tied events: "efron", as in R, or "breslow".
+        regressors: The names of the coefficients, which the formula sets.
+        skips_first: Whether the design begins with an intercept, which has no coefficient.
+        event_code: The value that marks an event, which the data set.
+    """
+
+    # Each step of a baseline gives away the time and the risk score of the row that made it.
+    revealing_extras: ClassVar = ("times", "cumulative_hazard", "origin")
+
+    ties: str = "efron"
+    regressors: tuple[str, ...] = ()
+    skips_first: bool = False
+    event_code: int = 1
+
+    def __post_init__(self) -> None:
+        check_choice("ties", self.ties, ("efron", "breslow"))
+
+    @property
+    def title(self) -> str:
+        return "Cox regression"
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("risk", "link", "survival", "cumulative_hazard", "quantile", "median")
+
+    @property
+    def ratio_name(self) -> str | None:
+        return "hazard_ratio"
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        code, skips = responses.event_code(response, self.title), regressors[:1] == (INTERCEPT,)
+        if len(regressors) == skips:
+            raise FormulaError(
+                "Cox regression has no intercept, so it needs a regressor, as in "
+                "'Surv(time, event) ~ treatment | age + sex'. To split on survival itself, use the "
+                "'weibull' model."
+            )
+        return replace(self, regressors=regressors[skips:], skips_first=skips, event_code=code)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        y = responses.survival_times(response, self.event_code)
+        responses.refuse(response.columns[0], y[:, 0] < 0, "a time of 0 or more", "Correct it.")
+        return y
+
+    def columns(self, data: ModelData) -> Floats:
+        """Return the design without its intercept."""
+        return data.X[:, int(self.skips_first) :]
+
+    def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
+        problem = _Problem(self, data)
+        minimum = problem.solve(None if start is None or start.separated else start.coefficients)
+        whitener = problem.basis.whitener
+        with np.errstate(all="ignore"):
+            here = problem.expand(minimum.point)
+            next_change = np.abs(newton_step(here)[0] @ problem.Z).max() if here.is_finite else 1.0
+            baseline = problem.baseline(whitener @ minimum.point, problem.basis)
+        times, hazards = problem.sets.times, baseline.hazard.cumulative
+        kept = np.unique(
+            np.linspace(0, len(times) - 1, min(len(times), _MOST_STEPS)).round()
+        ).astype(int)
+        estimates = Estimates(
+            parameters=baseline.coefficients,
+            estimated=np.count_nonzero(whitener, axis=1) > 0,
+            loss=minimum.loss,
+            covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
+            runs_away=bool(next_change > RUNAWAY or not minimum.converged),
+            notes=(),
+        )
+        return estimates.as_fit(
+            self.regressors,
+            separated=estimates.runs_away,
+            times=times[kept],
+            cumulative_hazard=hazards[kept],
+            origin=np.array([baseline.origin]),  # the predictor that has this cumulative hazard
+        )
+
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        """Return the score residuals."""
+        problem, estimated = _Problem(self, data), ~np.isnan(fit.coefficients)
+        with np.errstate(all="ignore"):
+            baseline = problem.baseline(
+                fit.coefficients, Basis(np.eye(len(estimated))[:, estimated])
+            )
+            return np.ascontiguousarray(-baseline.rows(data).gradients.T)
+
+    def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
+        """Return each row's part of the partial likelihood, with risk sets from these rows."""
+        eta = self.predict(fit, data, "link")
+        complete = ~np.isnan(eta + data.y.sum(axis=1) + data.weights)
+        values, used = np.where(complete, 0.0, np.nan), complete & (data.weights > 0)
+        if (own := data.take(used)).y[:, 1].any():
+            with np.errstate(all="ignore"):
+                basis = Basis(np.zeros((len(self.regressors), 0)))
+                rows = _Problem(self, own).baseline(fit.coefficients, basis).rows(own)
+            values[used] = -rows.partial_losses
+        return values
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        eta = linear_predictor(self.columns(data), fit.coefficients) + data.offset
+        with np.errstate(all="ignore"):
+            if kind in ("link", "risk"):
+                return eta if kind == "link" else np.exp(eta)
+            if "times" not in fit.extras:
+                raise OptionError(
+                    f"Predicting {kind!r} needs the baseline hazard, which this tree was saved "
+                    "without because it tells of single rows. Save it with baseline=True."
+                )
+            times, hazards = fit.extras["times"], fit.extras["cumulative_hazard"]
+            shifts = (eta - fit.extras["origin"])[:, np.newaxis]
+            if kind in ("median", "quantile"):
+                shares = responses.asked_probabilities(np.array(0.5) if kind == "median" else at)
+                reached = hazards.searchsorted(-np.log1p(-shares) * np.exp(-shifts))
+                quantiles = np.append(times, np.nan)[reached]
+                return quantiles[:, 0] if kind == "median" else quantiles
+            steps = times.searchsorted(responses.asked_times(kind, at), side="right")
+            cumulative = np.exp(np.log(np.append(0.0, hazards)[steps]) + shifts)
+            return np.exp(-cumulative) if kind == "survival" else cumulative
+
+    def split_objective(self, parent: Fit, children: Sequence[Fit]) -> float:
+        """Return the parent's objective, less half the Wald statistic for equal coefficients."""
+        size = len(self.regressors)
+        information, pull, squares = np.zeros((size, size)), np.zeros(size), 0.0
+        for child in children:
+            assert child.covariance is not None
+            shift = np.nan_to_num(child.coefficients - parent.coefficients)
+            own = symmetric_inverse(np.nan_to_num(child.covariance))
+            information, pull = information + own, pull + own @ shift
+            squares += float(shift @ own @ shift)
+        common = pull @ symmetric_inverse(information) @ pull
+        return parent.objective - float(squares - common) / 2
+
+    def node(self, data: ModelData, fit: Fit) -> search.Node:
+        contrast = _Contrast(self, np.nan_to_num(fit.coefficients), _Problem(self, data).basis)
+        return search.Node(contrast, data, contrast.optimise(data, fit.coefficients), fit.objective)
+
+    def _objective(self, data: ModelData, start: Fit) -> float:
+        common = -float(self.log_likelihoods(start, data).sum())
+        return start.objective / 2 + self.fit(data, start).objective - common
+
+
+class _Rows(NamedTuple):
+    """Each row's weighted part of the loss and its gradient, at one baseline."""
+
+    partial_losses: Floats
+    expected: Floats  # events
+    gradients: Floats  # (n_columns, n_rows)
+    integrals: Floats  # of the columns less their risk sets' means, over the row's hazard
+
+
+class _Baseline(NamedTuple):
+    """The baseline hazard of some rows at some coefficients."""
+
+    model: Cox
+    coefficients: Floats
+    origin: float  # is subtracted from every predictor
+    centre: Floats  # and this from every row of the design
+    basis: Basis
+    times: Floats
+    hazard: Hazard
+
+    def rows(self, data: ModelData, places: Places | None = None, n_extra: int = 0) -> _Rows:
+        """Return the parts of any rows. The `n_extra` last means belong to columns of zeros."""
+        X, events = self.model.columns(data), data.weights * data.y[:, 1]
+        eta = linear_predictor(X, self.coefficients) + data.offset - self.origin
+        exposure = Exposure.of(self.hazard, places or Places.of(self.times, data.y))
+        Z = np.vstack([self.basis.whiten(X - self.centre), np.zeros((n_extra, len(data)))])
+        risks = data.weights * np.exp(np.where(exposure.cumulative > 0, eta, 0.0))
+        integrals = risks * (Z * exposure.cumulative - exposure.integrals)
+        return _Rows(
+            partial_losses=events * (exposure.log_totals - eta),
+            expected=risks * exposure.cumulative,
+            gradients=integrals - events * (Z - exposure.means),
+            integrals=integrals,
+        )
+
+    def shares(self, data: ModelData) -> Floats:
+        """Return about the most that each row, which need not be one of these, is of a risk set."""
+        eta = linear_predictor(self.model.columns(data), self.coefficients) + data.offset
+        following = self.times.searchsorted(data.y[:, 0])
+        log_totals = np.append(self.hazard.log_totals, -np.inf).take(following)
+        n_later = len(self.times) - following
+        return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
+
+
+class _Problem:
+    """The rows of one fit that are ever at risk, in order of time and in whitened coordinates."""
+
+    def __init__(self, model: Cox, data: ModelData) -> None:
+        if not data.y[:, 1].any():
+            raise search.HopelessError(
+                "The rows hold no event, so Cox regression cannot be fitted to them."
+            )
+        self._model, self._data = model, data.take(at_risk(data))
+        X, weights = model.columns(self._data), self._data.weights
+        self.sets = RiskSets(self._data, efron=model.ties == "efron")
+        self._centre = weights @ X / weights.sum()
+        self._X = X - self._centre
+        with_constant = self._data.X if model.skips_first else np.column_stack([np.ones(len(X)), X])
+        self.basis = Basis(Basis.of(with_constant, weights).whitener[1:, 1:])
+        self.Z = self.basis.whiten(self._X)
+
+    def expand(self, point: Floats) -> Expansion:
+        return self.sets.expand(self.Z, point @ self.Z + self._data.offset)
+
+    def nearest(self, coefficients: Floats) -> Floats:
+        """Return the point that has the predictors of some coefficients."""
+        weights = self._data.weights
+        return self.Z @ (weights * linear_predictor(self._X, coefficients)) / weights.sum()
+
+    def solve(self, start: Floats | None) -> Minimum:
+        starts = [*([] if start is None else [self.nearest(start)]), np.zeros(self.basis.rank)]
+        return minimise(self.expand, starts, 1e-3 * self.sets.event_weights.sum())
+
+    def baseline(self, coefficients: Floats, basis: Basis) -> _Baseline:
+        eta = linear_predictor(self._model.columns(self._data), coefficients) + self._data.offset
+        origin = float(eta.max() + eta.min()) / 2
+        hazard = self.sets.hazard(basis.whiten(self._X), eta - origin)
+        return _Baseline(
+            self._model, coefficients, origin, self._centre, basis, self.sets.times, hazard
+        )
+
+
+@dataclass(frozen=True)
+class _Contrast:
+    """What the split search minimises: a child's objective, less that at the node's coefficients.
+
+    This is no sum over rows, so each row stands in with its influence on it. That leaves out how
+    the baseline responds to many rows. Two nuisance coordinates, the baseline's level and its trend
+    in time, widen the bounds where it does, and `Optimum.slack` allows for the rest. A few
+    rows need little of it, since what is left out is of second order in their shares of a risk set.
+    """
+
+    model: Cox
+    common: Floats
+    basis: Basis
+    guarantee: ClassVar = Guarantee(n_nuisances=2)
+
+    def masses(self, data: ModelData) -> Floats:
+        return data.weights
+
+    def objective(self, loss: Floats, mass: Floats) -> Floats:
+        return loss
+
+    def optimise(self, data: ModelData, start: Floats | None) -> search.Optimum:
+        problem = _Problem(self.model, data)
+        point, loss, converged = problem.solve(start)
+        coefficients, common = problem.basis.whitener @ point, problem.nearest(self.common)
+        basis = problem.basis if problem.basis.rank == self.basis.rank else self.basis
+        own = problem.baseline(coefficients, basis)
+        n_events = len(problem.sets.events)
+        distance = float(np.linalg.norm(point - common)) + math.sqrt(len(self.common) / n_events)
+        reference = problem.baseline(self.common, Basis(self.basis.whitener[:, :0]))
+        return search.Optimum(
+            parameters=coefficients,
+            loss=loss - problem.expand(common).loss,
+            bases=[basis],
+            converged=converged,
+            slack=_SLACK * distance * float(problem.sets.event_weights.mean()),
+            sway=lambda rows: np.sqrt(own.shares(rows) + reference.shares(rows)),
+            context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),
+        )
+
+    def local(self, data: ModelData, optimum: search.Optimum) -> Local:
+        own, reference = optimum.context
+        places = Places.of(own.times, data.y)
+        rows, common = own.rows(data, places, n_extra=2), reference.rows(data, places)
+        losses = rows.partial_losses + rows.expected - common.partial_losses - common.expected
+        design = np.divide(
+            rows.integrals, rows.expected, np.zeros_like(rows.integrals), where=rows.expected > 0
+        )
+        terms = Terms.of_one(losses, np.zeros(len(data)), rows.expected)
+        return Local([design], terms, data.weights * data.y[:, 1], data.y[:, 1], rows.gradients)
+
+
+def _with_nuisances(hazard: Hazard) -> Hazard:
+    """Add two means that stand for covariates which are the same in all rows at any time."""
+    paths = np.array([np.ones(len(hazard.cumulative)), np.linspace(-1, 1, len(hazard.cumulative))])
+    integrals = (paths * np.diff(hazard.cumulative, prepend=0.0)).cumsum(axis=1)
+    return hazard._replace(
+        means=np.vstack([hazard.means, paths]),
+        integrals=np.vstack([hazard.integrals, integrals]),
+        unshared_integrals=np.vstack([hazard.unshared_integrals, paths * hazard.unshared]),
+    )

@@ -1,0 +1,126 @@
+"""The predictions of a node model as SQL, for the models where they have a closed form."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fissure import models
+from fissure.errors import OptionError
+from fissure.models.base import Fit, ModelData
+from fissure.models.inputs import Specification
+from fissure.models.regression import links
+from fissure.runtime.arrays import Floats
+from fissure.views.export.sql_design import design_sql, expression_sql
+from fissure.views.export.sql_dialects import Dialect
+
+_LARGEST_EXPONENT = 700
+
+
+class ModelSql:
+    """Writes what a fit predicts. Each expression is NULL where a regressor is missing or new."""
+
+    def __init__(self, specification: Specification, dialect: Dialect) -> None:
+        self._model, self._dialect = specification.model, dialect
+        self._columns = design_sql(specification.design, dialect)
+        offset = specification.offset
+        self._offsets = [] if offset is None else [expression_sql(offset, dialect)]
+
+    def value(self, fit: Fit) -> str:
+        """Return the model's default prediction, if that is a number."""
+        model, beta = self._model, fit.coefficients
+        if isinstance(model, models.Linear):
+            return self._predictor(beta)
+        if isinstance(model, models.GLM | models.Beta | models.NegativeBinomial):
+            return self._mean(self._predictor(beta), links.resolve_link(model.link or 0))
+        if isinstance(model, models.Cox):
+            return self._exp(self._predictor(np.append([0.0] * model.skips_first, beta)))
+        if isinstance(model, models.Survival):
+            zeros = np.zeros((1, len(self._columns)))
+            origin = ModelData(y=zeros, X=zeros, weights=np.ones(1), offset=np.zeros(1))
+            median = self._dialect.real(model.predict(fit, origin, "median")[0])
+            return f"{median} * {self._exp(self._predictor(beta))}"
+        raise self._no_closed_form()
+
+    def probability(self, fit: Fit, position: int) -> str:
+        """Return the probability of one of the classes."""
+        if not isinstance(self._model, models.Multinomial):
+            return self.value(fit) if position else f"1 - {self.value(fit)}"
+        slopes = self._slopes_by_class(fit)
+        if position not in slopes:
+            return self._predictor(np.zeros(len(self._columns)))
+        odds = (self._exp(self._predictor(other - slopes[position])) for other in slopes.values())
+        return f"1 / ({' + '.join(odds)})"
+
+    def likeliest(self, fit: Fit, labels: Sequence[str]) -> str:
+        """Return the first class of largest probability, given each class as a literal."""
+        if isinstance(self._model, models.Multinomial):
+            logits = {at: self._predictor(beta) for at, beta in self._slopes_by_class(fit).items()}
+            tests = {
+                at: " AND ".join(f"{own} >= {logits[other]}" for other in logits if other > at)
+                or f"{own} IS NOT NULL"
+                for at, own in logits.items()
+            }
+        elif isinstance(self._model, models.GLM):
+            link, eta = self._model.link_function, self._predictor(fit.coefficients)
+            side, half = (eta, 0) if link.code == links.PROBIT else (self._mean(eta, link), 0.5)
+            tests = {0: f"{side} <= {half}", 1: f"{side} > {half}"}
+        else:
+            raise self._no_closed_form()
+        return (
+            f"CASE {' '.join(f'WHEN {test} THEN {labels[at]}' for at, test in tests.items())} END"
+        )
+
+    def _slopes_by_class(self, fit: Fit) -> dict[int, Floats]:
+        width = len(self._columns)
+        slopes = np.nan_to_num(np.append(np.zeros(width), fit.coefficients)).reshape(-1, width)
+        return {at: beta for at, beta in enumerate(slopes) if fit.extras["present"][at]}
+
+    def _predictor(self, coefficients: Floats) -> str:
+        """Return the linear predictor, from the first of some coefficients."""
+        numbers = map(self._dialect.real, np.nan_to_num(coefficients))
+        terms = [
+            self._dialect.double.format(number) if column is None else f"{number} * {column}"
+            for column, number in zip(self._columns, numbers, strict=False)
+        ]
+        return _sum(terms + self._offsets or ["0"])
+
+    def _mean(self, eta: str, link: links.Link) -> str:
+        match link.code:
+            case links.IDENTITY:
+                return eta
+            case links.LOG:
+                return self._exp(eta)
+            case links.POWER:
+                power = self._dialect.real(1 / link.power)
+                return f"CASE WHEN {eta} > 0 THEN POWER({eta}, {power}) END"
+            case links.LOGIT:
+                return f"(1 / (1 + {self._exp('-' + eta)}))"
+            case links.CLOGLOG:
+                return f"(1 - {self._exp('-' + self._exp(eta))})"
+            case links.LOGLOG:
+                return self._exp("-" + self._exp("-" + eta))
+            case links.CAUCHIT:
+                return f"(0.5 + ATAN({eta}) / {self._dialect.real(math.pi)})"
+        raise self._no_closed_form()
+
+    def _exp(self, x: str) -> str:
+        if not self._dialect.exp_overflows:
+            return f"EXP({x})"
+        most = _LARGEST_EXPONENT
+        return (
+            f"EXP(CASE WHEN {x} > {most} THEN {most} WHEN {x} < -{most} THEN -{most} ELSE {x} END)"
+        )
+
+    def _no_closed_form(self) -> OptionError:
+        return OptionError(
+            f"This prediction of the {self._model.title} model has no closed form in SQL. Export "
+            "the node, and join it to the table of coefficients."
+        )
+
+
+def _sum(terms: Sequence[str]) -> str:
+    """Add in brackets of at most 50 terms, because databases limit an expression's depth."""
+    if len(terms) > 50:
+        return _sum([_sum(terms[at : at + 50]) for at in range(0, len(terms), 50)])
+    return f"({' + '.join(terms)})"

@@ -1,0 +1,211 @@
+"""The pictures of one forward search. The keywords of each function are that kind's options."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fissure.errors import OptionError
+from fissure.forward.core.trace import SearchRecord, Trace
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.options import as_list, check_choice
+from fissure.views.formats import capitalised, count, counted
+from fissure.views.plots.lettering import wrapped
+from fissure.views.plots.searches.envelopes import draw_statistic, shade_outliers
+from fissure.views.plots.searches.row_curves import draw_row_curves, followed_rows
+from fissure.views.plots.searches.steps import (
+    draw_band,
+    draw_curve,
+    label_ends,
+    set_limits,
+    settled,
+    step_axis,
+)
+from fissure.views.plots.style import BLUE, Key, add_key, subplots
+
+_MOST_TERMS = 9
+_WORDS = {
+    "min_distance": "minimum distance outside the subset",
+    "s2": "s²",
+    "r2": "R²",
+    "pearson_dispersion": "Pearson dispersion",
+    "cov_determinant": "determinant of the covariance",
+    "cov_trace": "trace of the covariance",
+    "cook": "Cook distance",
+    "modified_cook": "modified Cook distance",
+    "link_test": "goodness-of-link test",
+}
+_FIT_CURVES = ("s2", "r2", "deviance", "pearson_dispersion", "cov_determinant", "cov_trace")
+_COOK_CURVES = ("cook", "modified_cook")
+LINK_BOUND, T_BOUND = 1.96, 2.576
+
+
+def words(name: str) -> str:
+    """Return a monitored quantity's name as a reader would say it."""
+    return _WORDS.get(name, name.replace("min_", "minimum ").replace("_", " "))
+
+
+def has_kind(trace: Trace, kind: str) -> bool:
+    """Say whether a search's model has the quantities for a kind of picture."""
+    if kind == "t":
+        return trace.t_values is not None
+    if kind == "leverage":
+        return "leverage" in trace.row_values(trace.path.n_rows)
+    needs = {"fit": _FIT_CURVES, "cook": _COOK_CURVES, "link": ("link_test",)}.get(kind)
+    return needs is None or any(name in trace.curves for name in needs)
+
+
+def subtitle(record: SearchRecord) -> str:
+    """Give the formula, and count the outliers."""
+    verdict, rows = record.trace.verdict, counted(record.trace.path.n_rows, "row")
+    found = f"{count(len(verdict.outliers))} of {rows} declared outlying"
+    if not len(verdict.outliers):
+        found = f"{rows}, not tested" if verdict.outcome == "untested" else f"no outlier in {rows}"
+    return f"{wrapped(record.source.formula, 900, most_lines=1)}  ·  {found}"
+
+
+def overview(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
+    """Draw every row's residual or distance above the monitored statistic."""
+    trace, title = record.trace, f"Forward search: {record.source.title}"
+    figure, (above, below) = subplots(title, subtitle(record), n_panels=2, size=(7.5, 5.6))
+    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), trace.row_curves)
+    label_ends(above, ends, 135)
+    above.set(title=_rows_title(trace), xlabel="")
+    shade_outliers(above, trace)
+    key += draw_statistic(below, trace, normal=False)
+    below.set_title(capitalised(words(trace.statistic_name)))
+    add_key(figure, key)
+    return figure
+
+
+def statistic(record: SearchRecord, *, normal: bool = False) -> Figure:
+    """Draw the monitored statistic in its envelopes, which `normal` makes straight."""
+    check_choice("normal", normal, (True, False))
+    figure, (axes,) = subplots(capitalised(words(record.trace.statistic_name)), subtitle(record))
+    add_key(figure, draw_statistic(axes, record.trace, normal=normal))
+    axes.set_ylabel("normal score" * normal)
+    return figure
+
+
+def residuals(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
+    """Draw every row's residual or distance."""
+    trace = record.trace
+    figure, (axes,) = subplots(_rows_title(trace), subtitle(record), size=(7.5, 4.4))
+    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), trace.row_curves)
+    label_ends(axes, ends, 230)
+    add_key(figure, key + shade_outliers(axes, trace))
+    return figure
+
+
+def leverage(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
+    """Draw each row's leverage while it is in the subset."""
+    trace = record.trace
+
+    def leverages(steps: Ints, rows: Ints) -> Floats:
+        return np.array([trace.row_values(m)["leverage"][rows] for m in steps.tolist()])
+
+    followed = followed_rows(record, highlight, with_leverage=True)
+    figure, (axes,) = subplots("Leverage of the rows in the subset", subtitle(record))
+    key, ends = draw_row_curves(axes, record, followed, leverages, by_size=True)
+    axes.set_ylim(bottom=0)
+    label_ends(axes, ends, 180)
+    add_key(figure, key + shade_outliers(axes, trace))
+    return figure
+
+
+def coefficients(record: SearchRecord, *, terms: Sequence[str] | None = None) -> Figure:
+    """Draw each estimate on a scale of its own."""
+    title = "Coefficients" if record.source.response else "Means"
+    return _by_term(record, title, record.trace.coefficients, terms)
+
+
+def t_values(record: SearchRecord, *, terms: Sequence[str] | None = None) -> Figure:
+    """Draw each coefficient's t statistic."""
+    assert record.trace.t_values is not None
+    return _by_term(record, "t statistics", record.trace.t_values, terms, T_BOUND)
+
+
+def fit(record: SearchRecord) -> Figure:
+    """Draw the measures of spread and fit, such as s² and R²."""
+    return _named_curves(record, "The fit", _FIT_CURVES)
+
+
+def cook(record: SearchRecord) -> Figure:
+    """Draw how far each step moves the coefficients."""
+    return _named_curves(record, "Influence of the rows that enter", _COOK_CURVES)
+
+
+def link(record: SearchRecord) -> Figure:
+    """Draw the goodness-of-link test."""
+    figure, (axes,) = subplots("Goodness-of-link test", subtitle(record))
+    add_key(figure, draw_link_test(axes, record.trace))
+    return figure
+
+
+def draw_link_test(axes: Axes, trace: Trace) -> Key:
+    """Draw the goodness-of-link test in its band, and return the entries of a legend."""
+    steps, values = trace.path.steps, trace.curves["link_test"]
+    key = draw_band(axes, steps[[0, -1]], -LINK_BOUND, LINK_BOUND, "95% band")
+    draw_curve(axes, steps, values, color=BLUE)
+    set_limits(axes, settled(steps, values), [-LINK_BOUND, LINK_BOUND])
+    step_axis(axes, steps, n_ticks=5)
+    return key + shade_outliers(axes, trace)
+
+
+def _rows_title(trace: Trace) -> str:
+    if trace.law.is_multivariate:
+        return "Scaled Mahalanobis distances"
+    return capitalised(f"{words(trace.residual_name)}s")
+
+
+def _named_curves(record: SearchRecord, title: str, names: Sequence[str]) -> Figure:
+    curves = record.trace.curves
+    chosen = {capitalised(words(n)) if n != "s2" else "s²": curves[n] for n in names if n in curves}
+    return _grid(record, title, subtitle(record), chosen)
+
+
+def chosen_terms(names: Sequence[str], terms: Sequence[str] | None) -> tuple[list[str], str]:
+    """Return the terms asked for, or else the first few, and any remark for the subtitle."""
+    note = ""
+    if terms is None:
+        terms = names[:_MOST_TERMS]
+        if len(terms) < len(names):
+            note = f". The first {len(terms)} of {len(names)} terms are drawn"
+    terms = as_list(terms)
+    if not terms:
+        raise OptionError("terms is empty. Name at least one, or leave the option out.")
+    for term in terms:
+        check_choice("A term", term, names)
+    return terms, note
+
+
+def _by_term(
+    record: SearchRecord, title: str, table: Floats, terms: Sequence[str] | None, bound: float = 0
+) -> Figure:
+    names = record.trace.names
+    terms, note = chosen_terms(names, terms)
+    curves = {term: table[:, names.index(term)] for term in terms}
+    return _grid(record, title, subtitle(record) + note, curves, bound)
+
+
+def _grid(
+    record: SearchRecord, title: str, under: str, curves: Mapping[str, Floats], bound: float = 0
+) -> Figure:
+    """Draw a panel for each curve, with a band from `-bound` to `bound` unless that is zero."""
+    n_columns = 2 if len(curves) == 4 else min(len(curves), 3)
+    n_rows, steps = -(-len(curves) // n_columns), record.trace.path.steps
+    size = (7.5, 1.0 + 1.85 * n_rows)
+    figure, panels = subplots(title, under, n_panels=len(curves), n_columns=n_columns, size=size)
+    key: Key = []
+    for at, (axes, (name, values)) in enumerate(zip(panels, curves.items(), strict=True)):
+        key = draw_band(axes, steps[[0, -1]], -bound, bound, f"±{bound:.2f}") if bound else []
+        draw_curve(axes, steps, values, color=BLUE)
+        set_limits(axes, settled(steps, values), [-bound, bound] if bound else [np.nan])
+        step_axis(axes, steps, labelled=at >= len(curves) - n_columns, n_ticks=7 - n_columns)
+        axes.set_title(wrapped(name, 370 / n_columns - 16))
+        axes.locator_params(axis="y", nbins=5)
+        key += shade_outliers(axes, record.trace)
+    add_key(figure, key)
+    return figure

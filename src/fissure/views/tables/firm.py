@@ -1,0 +1,60 @@
+"""What only a FIRM tree reports: where missing values went, and the cases that it isolates."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from fissure.firm.missingness import fill_values, floating_tests
+from fissure.firm.refit import cases_of
+from fissure.tree.records import Node, TreeRecord
+from fissure.views.text.conditions import Wording
+
+_INFORMATIVE = ("alone", "low", "high")
+
+
+def missingness_table(
+    tree: TreeRecord, nodes: Sequence[Node], frame: pd.DataFrame | None
+) -> pd.DataFrame:
+    """Return a row for each node and each ordered predictor that has missing values in it."""
+    wording, rows = Wording(tree), []
+    for node in nodes:
+        fills = fill_values(tree, node, frame)
+        for name, test in floating_tests(node).items():
+            variable, fill = tree.variable(name), fills.get(name)
+            group = next(group for group in test.groups if None in group)
+            rows.append(
+                (
+                    *(node.id, name, test.missingness, test.missingness in _INFORMATIVE),
+                    wording.group(variable, group),
+                    math.exp(test.log_p),
+                    pd.Timestamp(fill, unit="s") if variable.is_date and fill is not None else fill,
+                )
+            )
+    columns = ["node", "variable", "position", "informative", "group", "p", "fill"]
+    table = pd.DataFrame(rows, columns=columns)
+    return table.assign(fill=pd.Series([row[-1] for row in rows], dtype=object))
+
+
+def isolated_table(tree: TreeRecord, frame: pd.DataFrame, max_size: float) -> pd.DataFrame:
+    """Return a row for each case in a small leaf, with what its parent would have predicted."""
+    wording, cases = Wording(tree), cases_of(tree, frame)
+    small = {leaf.id: leaf for leaf in tree.leaves if leaf.parent and leaf.n <= max_size}
+    rules = {leaf.id: wording.path(leaf) for leaf in small.values()}
+    chosen, rows = np.flatnonzero(np.isin(cases.stops, list(small))), []
+    for node_id, y in zip(cases.stops[chosen].tolist(), cases.y[chosen].tolist(), strict=True):
+        leaf = small[node_id]
+        parent = tree.node(leaf.parent or 1)
+        assert parent.split is not None
+        assert parent.outcome is not None
+        if tree.classes and parent.outcome.counts:
+            comparison = (tree.classes[y], parent.outcome.counts[y] / parent.n)
+        else:
+            comparison = (y, parent.outcome.mean)
+        p = math.exp(parent.split.log_p_adjusted)
+        rows.append((node_id, leaf.n, *comparison, parent.split.variable, p, rules[node_id]))
+    expected = "parent_share" if tree.classes else "parent_mean"
+    columns = ["node", "n", "response", expected, "variable", "p_adjusted", "rule"]
+    table = pd.DataFrame(rows, index=cases.rows.index[chosen], columns=columns)
+    return table.sort_values("node", kind="stable")

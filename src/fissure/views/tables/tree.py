@@ -1,0 +1,117 @@
+"""A tree as tables and as plain values."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fissure.runtime.arrays import Floats
+from fissure.tree.estimates import Estimate, node_estimates
+from fissure.tree.prediction import predicted_class
+from fissure.tree.records import GroupingTest, Node, TreeRecord
+from fissure.views.formats import DIGITS, plain
+from fissure.views.text.conditions import Wording
+from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
+
+
+def coefficient_table(tree: TreeRecord, nodes: Sequence[Node], level: float) -> pd.DataFrame:
+    """Return a row for each node and term."""
+    rows = [(node.id, *row) for node in nodes for row in node_estimates(tree, node, level)]
+    table = pd.DataFrame(rows, columns=["node", *Estimate._fields])
+    table.attrs["note"] = interval_caveat(tree)
+    return table
+
+
+def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.DataFrame:
+    """Return the leaves' estimates with each leaf's rule and size, and as ratios where they are."""
+    wording = Wording(tree, digits)
+    table = coefficient_table(tree, tree.leaves, level)
+    table.insert(1, "rule", table["node"].map({n.id: wording.path(n) for n in tree.leaves}))
+    table.insert(2, "n", table["node"].map({leaf.id: leaf.n for leaf in tree.leaves}))
+    if tree.specification and (ratio := tree.specification.model.ratio_name):
+        # An intercept, a scale or a precision is no ratio between two values of a regressor.
+        effects = tree.specification.design.names[tree.specification.design.has_intercept :]
+        is_effect = table["term"].map(lambda term: term.endswith(effects))
+        with np.errstate(over="ignore"):
+            for suffix, column in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
+                table[ratio + suffix] = np.exp(table[column]).where(is_effect)
+        if hazards := _hazard_ratios(tree, level):
+            blank = [math.nan] * 3
+            rows = [
+                hazards.get(key, blank) for key in zip(table["node"], table["term"], strict=True)
+            ]
+            names = ["hazard_ratio", "hazard_ratio_lower", "hazard_ratio_upper"]
+            table[names] = pd.DataFrame(rows, table.index).where(is_effect, axis=0)
+    table["stop_reason"] = table["node"].map({leaf.id: leaf.stop_reason for leaf in tree.leaves})
+    table["intervals"] = "honest" if tree.honest or len(tree.nodes) == 1 else "ignore the search"
+    return table
+
+
+def _hazard_ratios(tree: TreeRecord, level: float) -> dict[tuple[int, str], Floats]:
+    """Return each ratio with its interval, by leaf and term, if they are not the coefficients'."""
+    assert tree.specification is not None
+    ratios = {}
+    for leaf in tree.leaves:
+        if leaf.fit and (logs := tree.specification.model.hazard_ratios(leaf.fit)):
+            for row in node_estimates(tree, replace(leaf, fit=logs), level):
+                with np.errstate(over="ignore"):
+                    ratios[leaf.id, row.term] = np.exp([row.estimate, row.lower, row.upper])
+    return ratios
+
+
+def tests_table(tree: TreeRecord, nodes: Sequence[Node]) -> pd.DataFrame:
+    """Return a row for each node and each variable that was tested in it."""
+    wording = Wording(tree)
+    rows = []
+    for node in nodes:
+        for name, test in node.tests.items():
+            row = {
+                "node": node.id,
+                "variable": name,
+                "chosen": node.split is not None and node.split.variable == name,
+                "p": math.exp(test.log_p),
+                "p_adjusted": math.exp(test.log_p_adjusted),
+                **asdict(test),
+            }
+            if isinstance(test, GroupingTest):
+                variable = tree.variable(name)
+                row["groups"] = " | ".join(wording.group(variable, group) for group in test.groups)
+            rows.append(row)
+    columns = ["node", "variable", "chosen", "p", "p_adjusted", "statistic", "log_p"]
+    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=[*columns, "log_p_adjusted"])
+
+
+def tree_dict(tree: TreeRecord) -> dict[str, Any]:
+    """Return the tree as strict JSON values."""
+    wording = Wording(tree)
+    return plain(
+        {
+            "method": "firm" if tree.target else "model",
+            "title": tree_title(tree),
+            "formula": tree.formula,
+            "classes": tree.classes,
+            "nodes": [_node_dict(tree, node, wording) for node in tree.nodes],
+            "variables": tree.variables,
+            "sample": tree.sample,
+            "notes": tree_notes(tree),
+            "options": tree.options,
+        }
+    )
+
+
+def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]:
+    shared = ("id", "parent", "children", "depth", "n", "stop_reason", "split", "tests")
+    values = {name: getattr(node, name) for name in shared} | {"rule": wording.path(node)}
+    if node.outcome is None:
+        errors = {row.term: row.std_error for row in node_estimates(tree, node)}
+        return values | {
+            "coefficients": node.coefficients,
+            "std_errors": errors,
+            "objective": node.objective,
+        }
+    if node.outcome.counts is None:
+        return values | {"mean": node.outcome.mean, "sd": node.outcome.sd}
+    return values | {"counts": node.outcome.counts, "class": predicted_class(tree, node)}

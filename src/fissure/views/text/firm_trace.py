@@ -1,0 +1,106 @@
+"""A merge trace as text, as a table and as plain values."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import pandas as pd
+
+from fissure.firm.trace import MergeTrace, PairTest, Step
+from fissure.tree.records import Group, TreeRecord
+from fissure.views.formats import count, number, p_value, paragraph, text_table
+from fissure.views.text.conditions import Wording
+
+_VERBS = {
+    "merge": "merge {} with {}",
+    "stop": "stop: the most alike are {} and {}",
+    "resplit": "divide a group into {} and {}",
+    "merge_small": "merge {} with {}, as one is too small",
+}
+
+
+def trace_text(tree: TreeRecord, trace: MergeTrace) -> str:
+    """Return the categories, every step with its tests, and the p-values of the result."""
+    words = partial(Wording(tree).group, trace.variable)
+    name = partial(_braced, words)
+    lines = [f"Node {trace.node}: {trace.variable.name} ({trace.rule})", ""]
+    lines += [_category_table(tree, trace), ""]
+    for position, step in enumerate(trace.steps, 1):
+        lines.append(paragraph(f"{position}. {' '.join(map(name, step.groups))}", "   "))
+        if step.action != "resplit":
+            lines += [paragraph(f"   {line}", "     ") for line in _test_lines(trace, step, name)]
+        pair = step.pair
+        action = action_text(step, words)
+        evidence = f"{trace.statistic_name} = {_statistic(pair)} on {number(pair.df)} df"
+        lines.append(paragraph(f"   {action} ({evidence}, p = {p_value(pair.log_p)})", "     "))
+    test = trace.test
+    lines += [""] * bool(trace.steps)
+    lines.append(paragraph(f"Groups: {' '.join(map(name, test.groups))}", "   "))
+    if len(test.groups) == 1:
+        return "\n".join([*lines, "With one group, the predictor says nothing in this node."])
+    overall = "F" if trace.statistic_name == "t" else trace.statistic_name
+    result = (
+        f"{overall} = {number(test.statistic)} on {' and '.join(map(number, test.df))} df. "
+        f"p-values: raw {p_value(test.log_p_raw)}, Bonferroni {p_value(test.log_p_bonferroni)}, "
+        f"multiple comparison {p_value(test.log_p_multiple_comparison)}, "
+        f"conservative {p_value(test.log_p)}, adjusted {p_value(test.log_p_adjusted)}."
+    )
+    return "\n".join([*lines, paragraph(result)])
+
+
+def action_text(step: Step, words: Callable[[Group], str]) -> str:
+    """Say what a step did, given the words for a group."""
+    pair = step.pair
+    return _VERBS[step.action].format(_braced(words, pair.first), _braced(words, pair.second))
+
+
+def trace_table(tree: TreeRecord, trace: MergeTrace) -> pd.DataFrame:
+    """Return a row for each test at each step. The pair acted on has the step's action."""
+    name = partial(Wording(tree).group, trace.variable)
+    rows = [
+        (
+            *(position, name(test.first), name(test.second), test.statistic, test.df),
+            *(math.exp(test.log_p), test.log_p, step.action if test == step.pair else None),
+        )
+        for position, step in enumerate(trace.steps, 1)
+        for test in ((step.pair,) if step.action == "resplit" else step.tests)
+    ]
+    columns = ["step", "first", "second", "statistic", "df", "p", "log_p", "action"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _braced(words: Callable[[Group], str], group: Group) -> str:
+    return f"{{{words(group)}}}"
+
+
+def _statistic(test: PairTest) -> str:
+    return f"{test.statistic:.1f}"
+
+
+def _category_table(tree: TreeRecord, trace: MergeTrace) -> str:
+    wording, rows = Wording(tree), []
+    for category in trace.categories:
+        outcome = category.outcome
+        values = (
+            map(count, outcome.counts)
+            if outcome.counts
+            else map(number, (outcome.mean, outcome.sd))
+        )
+        rows.append([wording.group(trace.variable, (category.label,)), count(category.n), *values])
+    return text_table([trace.variable.name, "n", *map(str, tree.classes or ("mean", "sd"))], rows)
+
+
+def _test_lines(trace: MergeTrace, step: Step, name: Callable[[Group], str]) -> list[str]:
+    """Lay the statistics out as FIRM does: neighbours, and a floating group against each."""
+    symbol = trace.statistic_name
+
+    def against_later(group: Group) -> str:
+        statistics = " ".join(_statistic(test) for test in step.tests if test.first == group)
+        return f"{symbol} of {name(group)} with each later group: {statistics}"
+
+    if trace.rule == "free":
+        return list(map(against_later, step.groups[:-1]))
+    adjacent = set(zip(step.groups, step.groups[1:], strict=False))
+    neighbours = [_statistic(test) for test in step.tests if (test.first, test.second) in adjacent]
+    lines = [f"{symbol} between neighbours: {' '.join(neighbours)}"]
+    return [*lines, against_later((None,))] if step.groups[0] == (None,) else lines

@@ -1,0 +1,146 @@
+"""A tree as text: an outline of its nodes, and what a reader must know to trust it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fissure.models.psychometric.profiled import ProfiledModel
+from fissure.tree.records import Node, Split, TreeRecord
+from fissure.views.formats import (
+    DIGITS,
+    count,
+    counted,
+    number,
+    p_value,
+    paragraph,
+    percent,
+    sample_sentences,
+    some_rows,
+)
+from fissure.views.text.conditions import Wording
+from fissure.views.text.profiles import bias_lines, profile_line, profile_tables
+
+_MOST_VALUES = 8  # of the classes or coefficients in a node's line
+_MOST_OUTLIERS = 30
+_MOST_LEVELS = 30  # in one condition; the rules list them all
+_STOP_WORDS = {
+    "pure": "the response has one value",
+    "min_node_size": "fewer cases than min_node_size = {min_node_size}",
+    "min_node_ss": "less variation than min_node_ss = {min_node_ss}",
+    "min_child_size": "too few cases for two children of min_child_size = {min_child_size}",
+    "max_depth": "max_depth = {max_depth} reached",
+    "no_active_predictor": "no variable left to test",
+    "max_nodes_analyzed": "max_nodes_analyzed = {max_nodes_analyzed} reached",
+    "not_significant": "no significant split",
+    "no_admissible_split": "no split leaves min_child_size = {min_child_size} in each child",
+    "tests_failed": "the scores vary too little to test",
+    "separation": "separated, so some coefficients are infinite",
+    "pruned": "pruned",
+}
+
+
+def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
+    """Return the whole printed form."""
+    wording = Wording(tree, digits, _MOST_LEVELS)
+    lines = [tree_title(tree), paragraph(tree.formula, "    "), tree_size(tree), ""]
+    margins = {1: ("", "")}  # what goes before a node's first line, and before its others
+    for node in tree.descend():
+        first, rest = margins.pop(node.id)
+        lines.append(f"{first}[{node.id}] {wording.branch(node)} (n = {count(node.n)})")
+        details = [estimates_text(tree, node, digits)] if node.outcome or not node.children else []
+        details.append(split_text(node.split) if node.split else f"leaf: {stop_text(tree, node)}")
+        details += bias_lines(tree, node)
+        lines += [f"{rest}{'│' if node.children else ' '}   {detail}" for detail in details]
+        for child in node.children:
+            last = child == node.children[-1]
+            margins[child] = (
+                rest + ("└── " if last else "├── "),
+                rest + ("    " if last else "│   "),
+            )
+    lines += [f"\n{table}" for table in profile_tables(tree, digits)]
+    notes = tree_notes(tree)
+    return "\n".join([*lines, *[""] * bool(notes), *map(paragraph, notes)])
+
+
+def tree_title(tree: TreeRecord) -> str:
+    """Name the method and the model."""
+    if tree.specification is not None:
+        return f"Model tree: {tree.specification.model.title}"
+    assert tree.target is not None
+    kind = tree.target.variable.kind
+    return f"FIRM tree: {kind} response ({'CONFIRM' if kind == 'numeric' else 'CATFIRM'})"
+
+
+def tree_size(tree: TreeRecord) -> str:
+    """Count the cases and leaves, and give a model tree's objective."""
+    leaves = tree.leaves
+    size = f"{counted(tree.nodes[0].n, 'case')} in {counted(len(leaves), 'leaf', 'leaves')}"
+    if tree.specification is None:
+        return size
+    return f"{size}, objective {number(sum(leaf.objective or 0.0 for leaf in leaves), 6)}"
+
+
+def estimates_text(tree: TreeRecord, node: Node, digits: int = DIGITS) -> str:
+    """Give a node's coefficients, mean or class shares in one line."""
+    if node.fit and tree.specification and isinstance(tree.specification.model, ProfiledModel):
+        return profile_line(tree.specification.model, node.fit, digits)
+    if node.coefficients is not None:
+        values = [f"{name} {number(value, digits)}" for name, value in node.coefficients.items()]
+    elif node.outcome is not None and node.outcome.counts is not None:
+        counts = list(zip(tree.classes or (), node.outcome.counts, strict=True))
+        if len(counts) > _MOST_VALUES:
+            counts.sort(key=lambda pair: -pair[1])
+        values = [f"{label} {percent(size / node.n)}" for label, size in counts]
+    else:
+        assert node.outcome is not None
+        values = [
+            f"mean {number(node.outcome.mean, digits)}",
+            f"sd {number(node.outcome.sd, digits)}",
+        ]
+    rest = f", and {len(values) - _MOST_VALUES} more" if len(values) > _MOST_VALUES else ""
+    return ", ".join(values[:_MOST_VALUES]) + rest
+
+
+def split_text(split: Split) -> str:
+    """Give a split's variable and its p-value before and after the adjustment for variables."""
+    return (
+        f"{'forced ' * split.forced}split on {split.variable}: p = {p_value(split.log_p)}, "
+        f"adjusted p = {p_value(split.log_p_adjusted)}{' (by permutation)' * split.permuted}"
+    )
+
+
+def stop_text(tree: TreeRecord, node: Node) -> str:
+    """Say why a leaf was not split, with the value of the option that stopped it."""
+    assert node.stop_reason is not None
+    options = {
+        name: number(value) if isinstance(value, float) else value
+        for name, value in tree.options.items()
+    }
+    return _STOP_WORDS[node.stop_reason].format_map(Counter(options))
+
+
+def tree_notes(tree: TreeRecord) -> list[str]:
+    """Return the caveats: what was left out, and what the leaves' fits flagged."""
+    flagged: dict[str, list[str]] = {}
+    for leaf in tree.leaves:
+        for note in leaf.fit.notes if leaf.fit else ():
+            flagged.setdefault(note, []).append(str(leaf.id))
+    notes = [
+        f"Node{'s' * (len(ids) > 1)} {', '.join(ids)}: {note}" for note, ids in flagged.items()
+    ]
+    return [*sample_sentences(tree.sample), *notes, *filter(None, [interval_caveat(tree)])]
+
+
+def outlier_sentence(labels: Sequence[object]) -> str:
+    """List the rows that a robust tree set aside."""
+    if not len(labels):
+        return "No leaf has an outlier."
+    return f"Set aside as outliers in their leaves: {some_rows(labels, _MOST_OUTLIERS)}."
+
+
+def interval_caveat(tree: TreeRecord) -> str:
+    """Say whether estimates and intervals allow for the search. A lone root needs nothing said."""
+    if tree.honest:
+        return "Sizes, estimates and intervals come from rows that had no say in the splits."
+    if len(tree.nodes) == 1:
+        return ""
+    return "Estimates and intervals ignore the search for splits; honest=True allows for it."

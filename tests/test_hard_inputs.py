@@ -115,7 +115,7 @@ def test_names_and_labels_appear_unchanged(grow, rng, tmp_path):
     page = (tmp_path / "tree.html").read_text(encoding="utf-8")
     assert "R &amp; D" in page
     texts = [str(tree), tree.summary()["rule"][0], " ".join(tree.rules()["rule"]), tree.to_sql()]
-    if tree.record.target is not None:
+    if isinstance(tree, fs.FirmTree):
         elements = ElementTree.fromstring(tree.to_pmml()).iter()
         texts.append(" ".join(value for element in elements for value in element.attrib.values()))
     for text in (*texts, html.unescape(page)):

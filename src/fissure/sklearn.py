@@ -16,6 +16,7 @@ from fissure.data.types import Nominal, Numeric, Types, as_label
 from fissure.errors import DataError
 from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.tree.records import ModelTreeRecord
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin, RegressorMixin
@@ -154,7 +155,7 @@ class _Classifier(ClassifierMixin, _TreeEstimator):
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class or, under FIRM's `costs`, its cheapest."""
         validation.check_is_fitted(self)
-        if self.tree_.record.target is None:
+        if isinstance(self.tree_.record, ModelTreeRecord):
             return self.classes_[self.predict_proba(X).argmax(axis=1)]
         codes, labels = pd.factorize(self.tree_.predict(self._table(X)))
         return self.classes_[self._positions(labels)][codes]

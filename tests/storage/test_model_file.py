@@ -53,8 +53,11 @@ def test_every_model_has_an_example():
 
 
 def test_every_field_of_every_record_is_stored():
+    held = {part: set() for part in Stored.parts.values()}
     for record, part in Stored.parts.items():
-        assert {field.name for field in dataclasses.fields(record)} == set(part.model_fields)
+        held[part] |= {field.name for field in dataclasses.fields(record)}
+    for part, names in held.items():
+        assert names == set(part.model_fields)
 
 
 def test_the_published_schema_is_current():

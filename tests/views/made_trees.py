@@ -9,7 +9,7 @@ from fissure.api.trees.tree import Tree
 from fissure.data.formula import Response
 from fissure.data.sample import Sample
 from fissure.data.types import Variable
-from fissure.tree.records import Node, Outcome, Split, Target, TreeRecord, VariableTest
+from fissure.tree.records import FirmNode, FirmRecord, Outcome, Split, Target, VariableTest
 
 PLAIN = ("age", "region", "income", "smoker", "dose", "north", "south", "east", "west")
 AWKWARD = (
@@ -55,14 +55,14 @@ def made_tree(n_leaves, words=PLAIN, *, n_classes=3, seed=0):
             outcome = Outcome(counts=tuple(rng.multinomial(n, rng.dirichlet([2] * n_classes))))
         stop = None if children else "not_significant"
         nodes.append(
-            Node(
+            FirmNode(
                 id=id, parent=parent, children=children, depth=depth, n=n, split=split,
                 tests=tests, outcome=outcome, stop_reason=stop,
             )
         )  # fmt: skip
     classes = tuple(f"{words[-1 - at % len(words)]} {at}" for at in range(n_classes))
     response = Variable(name=words[5], kind="nominal" if classes else "numeric", levels=classes)
-    record = TreeRecord(
+    record = FirmRecord(
         formula=f"`{words[5]}` ~ " + " + ".join(f"`{word}`" for word in words[:5]),
         nodes=tuple(nodes),
         variables=tuple(variables),

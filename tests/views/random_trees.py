@@ -11,7 +11,7 @@ from fissure.api.trees.tree import Tree
 from fissure.data.formula import Response
 from fissure.data.sample import Sample
 from fissure.data.types import Variable
-from fissure.tree.records import Node, Outcome, Split, Target, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord, Outcome, Split, Target
 
 LABELS = ("O'Hare", 'a "b"', "R & D", "a", "A", "back\\slash", "100%", "€ <1>", "x,y", "NULL", "7")
 UNSEEN = {str: "never met", int: 99, float: 0.75}
@@ -47,14 +47,14 @@ def random_tree(rng, *, thresholds=True):
             waiting += [(child, node_id, depth + 1) for child in children]
         counts = tuple(rng.integers(1, 50, len(classes) or 1).tolist())
         nodes.append(
-            Node(
+            FirmNode(
                 id=node_id, parent=parent, children=children, depth=depth, n=sum(counts),
                 split=split, stop_reason=None if split else "not_significant",
                 outcome=Outcome(counts=counts) if classes else Outcome(mean=rng.normal(), sd=1.0),
             )
         )  # fmt: skip
     response = Variable(name="y", kind="nominal" if classes else "numeric", levels=classes)
-    record = TreeRecord(
+    record = FirmRecord(
         formula="y ~ .",
         nodes=tuple(nodes),
         variables=variables,

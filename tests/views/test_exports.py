@@ -188,7 +188,9 @@ def test_the_dialects_without_a_server_here_parse_back_to_the_same_names_and_lab
 
 
 def test_an_independent_pmml_scorer_agrees(pmml_model):
-    grown = [(tree, rows) for tree, rows in map(grown_case, range(24)) if tree.record.target]
+    grown = [
+        (tree, rows) for tree, rows in map(grown_case, range(24)) if isinstance(tree, fs.FirmTree)
+    ]
     for tree, rows in [*cases(25, thresholds=False), *grown]:
         model = pmml_model(tree.to_pmml())
         cells = rows.assign(when=(rows["when"] - pd.Timestamp(0)).dt.total_seconds())

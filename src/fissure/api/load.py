@@ -10,6 +10,7 @@ from fissure.models.catalog import resolve_model
 from fissure.runtime.files import FilePath
 from fissure.storage.model_file import load_tree
 from fissure.storage.node_models import AbsentModel
+from fissure.tree.records import FirmRecord
 
 
 def load(path: FilePath, model: Any = None) -> Tree:
@@ -27,10 +28,9 @@ def load(path: FilePath, model: Any = None) -> Tree:
         ModelFileError: If the file is damaged, or newer than this release.
     """
     record = load_tree(path)
-    specification = record.specification
     if model is not None:
-        if specification is None or not isinstance(specification.model, AbsentModel):
+        if isinstance(record, FirmRecord) or not isinstance(record.model, AbsentModel):
             raise OptionError("This file holds all that its tree needs. Leave model out.")
-        filled = specification.model.filled_by(resolve_model(model))
-        record = replace(record, specification=replace(specification, model=filled))
-    return fissure.FirmTree(record) if specification is None else fissure.ModelTree(record)
+        filled = record.model.filled_by(resolve_model(model))
+        record = replace(record, specification=replace(record.specification, model=filled))
+    return fissure.FirmTree(record) if isinstance(record, FirmRecord) else fissure.ModelTree(record)

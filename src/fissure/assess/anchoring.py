@@ -15,13 +15,13 @@ from fissure.errors import OptionError, listing, suggestion
 from fissure.models.psychometric.profiled import ScalingModel
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.estimates import critical_value
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord
 
 _LEAVES_THE_ANCHOR = 1.96  # standard errors from it
 _ROUNDING = 1e-12  # of a variance, relative to the largest
 
 
-def sibling_pairs(tree: TreeRecord) -> Iterator[tuple[Node, Node]]:
+def sibling_pairs(tree: ModelTreeRecord) -> Iterator[tuple[ModelNode, ModelNode]]:
     """Yield each split's first child with each of its other children."""
     for node in tree.nodes:
         for child in node.children[1:]:
@@ -30,8 +30,8 @@ def sibling_pairs(tree: TreeRecord) -> Iterator[tuple[Node, Node]]:
 
 def anchored_differences(
     model: ScalingModel,
-    baseline: Node,
-    other: Node,
+    baseline: ModelNode,
+    other: ModelNode,
     *,
     level: float = 0.95,
     anchor: Sequence[str] | None = None,
@@ -73,7 +73,7 @@ def anchored_differences(
     return pd.DataFrame(columns, values.index)
 
 
-def _named(values: pd.Series, anchor: Sequence[str], *nodes: Node) -> Bools:
+def _named(values: pd.Series, anchor: Sequence[str], *nodes: ModelNode) -> Bools:
     owners = values.index.get_level_values(0)
     for name in anchor:
         if name not in owners:

@@ -10,7 +10,7 @@ from scipy import special
 from fissure.assess.anchoring import anchored_differences
 from fissure.models.psychometric.profiled import ScalingModel
 from fissure.tree.estimates import critical_value, node_estimates
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmNode, ModelTreeRecord, Node, TreeRecord
 
 
 class Change(NamedTuple):
@@ -40,12 +40,14 @@ def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
 def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:
     """Yield the changes at one split."""
     assert node.split is not None
-    baseline, *others = map(tree.node, node.children)
-    model = tree.specification and tree.specification.model
+    baseline, *others = (tree.node(child) for child in node.children)
+    model = tree.model if isinstance(tree, ModelTreeRecord) else None
     for child in others:
         if isinstance(model, ScalingModel):
             # Its coefficients are relative to one item, which may itself have changed.
-            table = anchored_differences(model, baseline, child, level=level)
+            assert isinstance(tree, ModelTreeRecord)
+            pair = tree.node(baseline.id), tree.node(child.id)
+            table = anchored_differences(model, *pair, level=level)
             for term, *values in table.loc[:, "difference":"p"].itertuples():
                 place = (node.id, node.split.variable, child.id, baseline.id)
                 yield Change._make([*place, term, *values, values[-1] < 1 - level])
@@ -82,13 +84,13 @@ class _Term(NamedTuple):
 
 def _terms(tree: TreeRecord, node: Node) -> list[_Term]:
     estimates = node_estimates(tree, node)
-    if node.outcome is not None and node.outcome.counts is not None:
+    if isinstance(node, FirmNode) and node.outcome.counts is not None:
         # Agresti and Caffo's (2000) variance, which stays positive at shares of 0 and 1.
         shares = [(count + 1) / (node.n + 2) for count in node.outcome.counts]
         variances, df = [share * (1 - share) / (node.n + 2) for share in shares], math.inf
     else:
         variances = [row.std_error**2 for row in estimates]
-        df = node.n - 1 if node.fit is None else node.fit.residual_df
+        df = node.n - 1 if isinstance(node, FirmNode) else node.fit.residual_df
     return [
         _Term(row.term, row.estimate, variance, df if df > 0 else math.nan)
         for row, variance in zip(estimates, variances, strict=True)

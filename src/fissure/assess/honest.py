@@ -2,20 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from fissure.assess.resampling import Cases, Recipe
 from fissure.errors import FissureError, FitError
-from fissure.tree.records import Training, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    ModelTreeRecord,
+    Training,
+    TreeRecord,
+)
 
-Refit = Callable[[TreeRecord, pd.DataFrame], TreeRecord]
+Record = TypeVar("Record", FirmRecord, ModelTreeRecord)
 
 
 def honest_tree(
-    stump: TreeRecord, training: Training, recipe: Recipe, refit: Refit, seed: int
-) -> tuple[TreeRecord, Training]:
+    stump: Record,
+    training: Training,
+    recipe: Recipe,
+    refit: Callable[[Record, pd.DataFrame], Record],
+    seed: int,
+) -> tuple[Record, Training]:
     """Return a tree whose estimates come from cases that had no say in its splits.
 
     `stump` is the unsplit tree on all of `training`. It supplies the classes and the coding of the
@@ -25,8 +35,8 @@ def honest_tree(
     choosing, estimating = cases.divide([0.5, 0.5], np.random.default_rng(seed))
     rows = cases.table(estimating)
     try:
-        grown = recipe.grow(cases.table(choosing))
-        tree = replace(grown, target=stump.target, specification=stump.specification)
+        grown: TreeRecord = recipe.grow(cases.table(choosing))
+        tree = replace(stump, nodes=grown.nodes, variables=grown.variables)  # type: ignore[arg-type]
         # A value that a node never met follows its largest child, which the new sizes may change.
         for _ in range(1 + max(node.depth for node in grown.nodes)):
             sizes, tree = _sizes(tree), refit(tree, rows)

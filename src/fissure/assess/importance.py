@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelTreeRecord, TreeRecord
 
 
 def importance_table(tree: TreeRecord) -> pd.DataFrame:
@@ -13,8 +13,7 @@ def importance_table(tree: TreeRecord) -> pd.DataFrame:
     reductions, n_splits = dict.fromkeys(names, 0.0), dict.fromkeys(names, 0)
     for node in tree.nodes:
         if node.split is not None:
-            children = [tree.node(child) for child in node.children]
-            reductions[node.split.variable] += max(_reduction(node, children), 0.0)
+            reductions[node.split.variable] += max(_reduction(tree, node.id), 0.0)
             n_splits[node.split.variable] += 1
     values = np.array(list(reductions.values()))
     table = pd.DataFrame(
@@ -28,11 +27,14 @@ def importance_table(tree: TreeRecord) -> pd.DataFrame:
     return table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
 
 
-def _reduction(node: Node, children: list[Node]) -> float:
+def _reduction(tree: TreeRecord, node_id: int) -> float:
     """Return the fall in the objective, the sum of squares or the multinomial deviance."""
-    if node.outcome is None:
-        return (node.objective or 0.0) - sum(child.objective or 0.0 for child in children)
-    outcomes = [child.outcome for child in children if child.outcome]
+    if isinstance(tree, ModelTreeRecord):
+        below = sum(tree.node(child).objective for child in tree.node(node_id).children)
+        return tree.node(node_id).objective - below
+    node = tree.node(node_id)
+    children = [tree.node(child) for child in node.children]
+    outcomes = [child.outcome for child in children]
     sizes = np.array([child.n for child in children], dtype=np.float64)
     if node.outcome.counts is None:
         means = np.array([outcome.mean for outcome in outcomes])

@@ -7,7 +7,6 @@ import pandas as pd
 
 from fissure.data.encoding import MISSING, UNSEEN, as_numbers, encode
 from fissure.data.expression import evaluate
-from fissure.data.formula import Response
 from fissure.data.sample import missing_rows, read_weights
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
@@ -15,7 +14,7 @@ from fissure.errors import DataError, OptionError, listing
 from fissure.models.inputs import offset_columns
 from fissure.runtime.arrays import Array, Bools, Floats
 from fissure.tree.prediction import predict, prediction_kinds
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import apply_tree
 
 
@@ -29,41 +28,34 @@ class Outcomes:
     values: Array | None  # numbers or class codes; None where the response is neither
 
 
-def response_of(tree: TreeRecord) -> Response:
-    """Return the left side of either kind of tree."""
-    holder = tree.target or tree.specification
-    assert holder is not None
-    return holder.response
-
-
 def frequency_column(tree: TreeRecord) -> str | None:
     """Return the column of frequencies that either kind of tree was grown with."""
-    if tree.specification is None:
+    if isinstance(tree, FirmRecord):
         return tree.options.get("weights")
     return tree.specification.weights if tree.specification.weights_are_counts else None
 
 
 def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
     """Keep the rows that have a response, a weight and regressors that the tree can use."""
-    response, weights = response_of(tree), frequency_column(tree)
+    response, weights = tree.response, frequency_column(tree)
     require_columns(frame.columns, response.columns)
     counts = read_weights(frame[weights]) if weights in frame.columns else np.ones(len(frame))
     scorable = (counts > 0) & _has_regressors(tree, frame)
-    values = None
+    values, target = None, tree.target if isinstance(tree, FirmRecord) else None
     if response.form == "single" and tree.classes:
         classes = Variable(name="", kind="nominal", levels=tree.classes)
-        variable = tree.target.variable if tree.target else classes
+        variable = target.variable if target else classes
         values = encode(variable, evaluate(response.expressions[0], frame))
         # A model has no likelihood for a class that it never met; FIRM simply gets it wrong.
-        scorable &= values != MISSING if tree.target else values >= 0
+        scorable &= values != MISSING if target else values >= 0
     elif response.form == "single":
         series = evaluate(response.expressions[0], frame)
-        values = encode(tree.target.variable, series) if tree.target else as_numbers(series)
+        values = encode(target.variable, series) if target else as_numbers(series)
         scorable &= ~np.isnan(values)
     else:
-        assert tree.specification is not None
+        assert isinstance(tree, ModelTreeRecord)
         absent = np.array(list(missing_rows(frame, response.columns, {}).values()))
-        partial = tree.specification.model.keeps_partial_responses
+        partial = tree.model.keeps_partial_responses
         scorable &= ~(absent.all(axis=0) if partial else absent.any(axis=0))
     return Outcomes(
         frame[scorable], scorable, counts[scorable], None if values is None else values[scorable]
@@ -72,8 +64,9 @@ def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
 
 def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
     usable = np.ones(len(frame), dtype=bool)
-    if (spec := tree.specification) is None:
+    if isinstance(tree, FirmRecord):
         return usable
+    spec = tree.specification
     designs = [design for design in (spec.design, spec.precision_design) if design]
     names = [*(c for d in designs for c in d.columns), *offset_columns(spec.offset, frame.columns)]
     require_columns(frame.columns, names)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,8 @@ from fissure.errors import FissureError, FitError, OptionError
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.estimates import critical_value
 from fissure.tree.prediction import log_likelihoods, predict, prediction_kinds
-from fissure.tree.pruning import prune_nodes
-from fissure.tree.records import TreeRecord
+from fissure.tree.pruning import unsplit
+from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,7 +101,7 @@ def _score_fold(recipe: Recipe, cases: Cases, held_out: Floats) -> _Fold:
         tree = recipe.grow(cases.table(cases.amounts - held_out))
     except FissureError as error:
         raise FitError(f"The tree cannot be grown without a held-out part. {error}") from error
-    root = replace(tree, nodes=prune_nodes(tree.nodes, lambda node: True))
+    root = unsplit(tree)
     seen = outcomes(tree, cases.table(held_out))
     of_tree, of_root = _losses(tree, seen), _losses(root, seen)
     if not of_tree:
@@ -123,14 +123,14 @@ def _losses(tree: TreeRecord, seen: Outcomes) -> dict[str, Floats]:
         squares = ((predict(tree, seen.rows, "proba") - happened) ** 2).sum(axis=1)
         losses["Brier score"] = (squares + ~happened.any(axis=1)) / 2
         losses["error rate"] = (predicted_codes(tree, seen.rows) != seen.values) * 1.0
-        if tree.target is not None and tree.target.costs is not None:
+        if isinstance(tree, FirmRecord) and tree.target.costs is not None:
             costs = np.array(tree.target.costs)
             known = costs[seen.values.clip(0), predicted_codes(tree, seen.rows)]
             losses["misclassification cost"] = np.where(seen.values < 0, costs.max(), known)
     elif seen.values is not None and "mean" in kinds:
         errors = predict(tree, seen.rows, "mean") - seen.values
         losses |= {"squared error": errors**2, "absolute error": np.abs(errors)}
-    if tree.specification is not None:
+    if isinstance(tree, ModelTreeRecord):
         with contextlib.suppress(OptionError):  # raised by the models that have no likelihood
             losses["negative log-likelihood"] = -log_likelihoods(tree, seen.rows) / seen.weights
     return losses
@@ -141,8 +141,8 @@ def _compare(
 ) -> Loss:
     """Compare mean losses. Without `units`, a row of weight w is w independent cases."""
     with np.errstate(invalid="ignore"):  # a likelihood of zero makes a loss infinite
-        tree, unsplit = (float(np.average(loss, weights=weights)) for loss in (of_tree, of_root))
-        deviations = of_tree - of_root - (tree - unsplit)
+        tree, root = (float(np.average(loss, weights=weights)) for loss in (of_tree, of_root))
+        deviations = of_tree - of_root - (tree - root)
         if units is None:
             squares, n_units = weights @ deviations**2, weights.sum()
         else:
@@ -150,11 +150,11 @@ def _compare(
             n_units = len(np.unique(units))
     error = math.sqrt(squares * n_units / max(n_units - 1, 1)) / float(weights.sum())
     half_width = critical_value(0.95, n_units - 1) * error
-    difference = tree - unsplit
+    difference = tree - root
     return Loss(
         name=name,
         tree=tree,
-        unsplit=unsplit,
+        unsplit=root,
         difference=difference,
         std_error=error,
         lower=difference - half_width,

@@ -18,7 +18,7 @@ from fissure.models.base import ModelData, NodeModel
 from fissure.models.inputs import Specification
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import ModelTreeRecord
 
 
 class Power(NamedTuple):
@@ -55,7 +55,7 @@ class Account:
 
     scale: Scale = None
     curves: tuple[Curve, ...] = ()
-    tree: TreeRecord | None = None  # None if the rows are not divided
+    tree: ModelTreeRecord | None = None  # None if the rows are not divided
     leaves: Ints
     outliers: Bools
 

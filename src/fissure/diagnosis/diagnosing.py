@@ -27,7 +27,7 @@ from fissure.models.inputs import offset_columns, prepare
 from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools
 from fissure.runtime.blas import one_blas_thread
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import ModelTreeRecord
 
 # Shares of alpha. The tenth that is left covers the tests' approximations.
 _SCALE, _CURVES, _SUBGROUPS, _OUTLIERS = 0.2, 0.2, 0.3, 0.2
@@ -80,7 +80,7 @@ def diagnose_table(request: Request, frame: pd.DataFrame, types: Types) -> Diagn
     return Diagnosed(record=record, problem=problem, account=account, checked=checked, used=used)
 
 
-def corrected_tree(diagnosed: Diagnosed) -> TreeRecord:
+def corrected_tree(diagnosed: Diagnosed) -> ModelTreeRecord:
     """Return the tree that the checks grew, with estimates from all the rows but the outliers."""
     problem, account = diagnosed.problem, diagnosed.account
     tree = account.tree or grown(problem, diagnosed.checked)

@@ -23,7 +23,7 @@ from fissure.models.regression.glm import GLM
 from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools, Ints
 from fissure.tree.estimates import critical_value
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import FirmRecord
 
 _FEWEST_SPARE_ROWS = 8  # beyond twice the coefficients, for a leaf to be searched
 _FARTHEST_TRIED = 3  # the largest residual may owe its size to leverage
@@ -137,7 +137,7 @@ def _core(model: NodeModel, data: ModelData, seed: int) -> Bools:
     return core
 
 
-def describe_outliers(problem: Problem, account: Account) -> TreeRecord | None:
+def describe_outliers(problem: Problem, account: Account) -> FirmRecord | None:
     """Return a FIRM tree that tells the outliers from the other rows, if one can."""
     names = dict.fromkeys([*problem.variables, *problem.specification.design.columns])
     if np.count_nonzero(account.outliers) < _FEWEST_TO_DESCRIBE or not names:

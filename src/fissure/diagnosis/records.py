@@ -9,7 +9,7 @@ import pandas as pd
 from fissure.data.sample import Sample
 from fissure.data.types import Types
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import FirmRecord, ModelTreeRecord
 
 Kind: TypeAlias = Literal["transformation", "nonlinearity", "subgroups", "outliers"]
 
@@ -71,7 +71,7 @@ class SubgroupEvidence(Evidence):
     """Some subgroups have coefficients of their own."""
 
     kind: ClassVar[Kind] = "subgroups"
-    tree: TreeRecord
+    tree: ModelTreeRecord
     differing: tuple[str, ...]  # the terms that differ across some split, the clearest first
     symptom: Symptom  # the residuals without the subgroups
 
@@ -83,7 +83,7 @@ class OutlierEvidence(Evidence):
     kind: ClassVar[Kind] = "outliers"
     ranked: Ints  # positions among the rows used, the farthest first
     others_are_exact: bool  # whether the other rows fit with no error at all
-    description: TreeRecord | None  # a FIRM tree, if one tells them from the other rows
+    description: FirmRecord | None  # a FIRM tree, if one tells them from the other rows
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)

@@ -17,13 +17,13 @@ from fissure.mob.request import Request, grow_tree
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Bools
 from fissure.runtime.blas import one_blas_thread
-from fissure.tree.records import Training, TreeRecord
+from fissure.tree.records import ModelTreeRecord, Training
 
 OUTLIER_LEVEL = 0.01  # the chance that a clean table loses any row
 
 
 @one_blas_thread()
-def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
+def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[ModelTreeRecord, Training]:
     """Alternate between growing the tree and searching its leaves, as a diagnosis does."""
     require_regression(request.model, "robust=True")
     if request.weights is not None:
@@ -50,8 +50,8 @@ def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Trai
 
 
 def set_aside(
-    tree: TreeRecord, is_outlier: Bools, frame: pd.DataFrame, used: Bools, sample: Sample
-) -> tuple[TreeRecord, Training]:
+    tree: ModelTreeRecord, is_outlier: Bools, frame: pd.DataFrame, used: Bools, sample: Sample
+) -> tuple[ModelTreeRecord, Training]:
     """Return a tree as one grown on `frame`, with the outliers among its `used` rows left out."""
     outliers = np.flatnonzero(used)[is_outlier]
     kept = used.copy()

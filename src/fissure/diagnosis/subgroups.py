@@ -10,7 +10,7 @@ from fissure.diagnosis.residuals import residuals_of
 from fissure.mob.request import grow_tree
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.runtime.arrays import Bools
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import ModelTreeRecord
 from fissure.tree.routing import apply_tree
 
 _CLOSE = 3.0  # standardised residuals up to this size are ordinary
@@ -25,7 +25,7 @@ def decide_subgroups(problem: Problem, account: Account) -> Account:
     return replace(account, tree=tree, leaves=apply_tree(tree, problem.rows))
 
 
-def grown(problem: Problem, account: Account) -> TreeRecord:
+def grown(problem: Problem, account: Account) -> ModelTreeRecord:
     """Grow a model tree on an account's scale, with its curves and without its outliers."""
     kept = problem.kept(account)
     formula = problem.formula(account, with_variables=True)

@@ -21,7 +21,13 @@ from fissure.firm.workspace import TIE, ZERO, log_level
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
-from fissure.tree.records import Node, Outcome, Split, StopReason, whole_if_possible
+from fissure.tree.records import (
+    FirmNode,
+    Outcome,
+    Split,
+    StopReason,
+    whole_if_possible,
+)
 
 _PASS_CELLS = 2**22  # of the tables that one pass fills
 _KEPT_CELLS = 2**22  # of the tables that a tree keeps for its traces
@@ -66,7 +72,7 @@ class Grower:
         self._n_analysed = self._n_kept_cells = 0
         self.unmade = dict.fromkeys(self._force, "the tree has no such node")
 
-    def grow(self, moments: Moments, row_threads: int) -> tuple[Node, ...]:
+    def grow(self, moments: Moments, row_threads: int) -> tuple[FirmNode, ...]:
         """Return the nodes in id order. `row_threads` tally each block of rows."""
         scale = math.sqrt(moments.squares / moments.size) or 1.0
         level = [
@@ -255,13 +261,13 @@ class Grower:
         parent.children.append(child.id)
         self._buds.append(child)
 
-    def _node(self, bud: _Bud) -> Node:
+    def _node(self, bud: _Bud) -> FirmNode:
         if bud.counts is not None:
             outcome = Outcome(counts=tuple(map(whole_if_possible, bud.counts)))
         else:
             sd = math.sqrt(bud.squares / (bud.size - 1)) if bud.size > 1 else None
             outcome = Outcome(mean=bud.mean, sd=sd)
-        return Node(
+        return FirmNode(
             id=bud.id,
             parent=bud.parent,
             children=tuple(bud.children),

@@ -9,16 +9,16 @@ from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError
 from fissure.firm.refit import Cases, cases_of
-from fissure.tree.records import GroupingTest, Node, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord, GroupingTest
 
 
-def floating_tests(node: Node) -> dict[str, GroupingTest]:
+def floating_tests(node: FirmNode) -> dict[str, GroupingTest]:
     """Return the tests of the ordered predictors that have missing values in a node."""
     tests = node.tests.items()
     return {name: t for name, t in tests if isinstance(t, GroupingTest) and t.missingness}
 
 
-def fill_values(tree: TreeRecord, node: Node, frame: pd.DataFrame | None) -> dict[str, Label]:
+def fill_values(tree: FirmRecord, node: FirmNode, frame: pd.DataFrame | None) -> dict[str, Label]:
     """Return a value for each predictor whose missing values joined a group in a node.
 
     It is the group's middle level or, for a number, its lower weighted median among the rows of
@@ -51,7 +51,7 @@ def _median(variable: Variable, cases: Cases, bins: list[Label]) -> float:
     return float(values[inside[np.searchsorted(below, below[-1] * (0.5 - 1e-12))]])
 
 
-def filled(tree: TreeRecord, frame: pd.DataFrame, values: dict[str, Label]) -> pd.DataFrame:
+def filled(tree: FirmRecord, frame: pd.DataFrame, values: dict[str, Label]) -> pd.DataFrame:
     """Return a copy of a table with `values` wherever those columns are missing or floating."""
     frame = frame.copy()
     for name in values.keys() & set(frame.columns):

@@ -13,7 +13,11 @@ from fissure.data.types import ColumnType, Numeric, Ordinal
 from fissure.errors import DataError
 from fissure.firm.survey import response_values, select_rows
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.tree.records import Outcome, Target, TreeRecord, whole_if_possible
+from fissure.tree.records import (
+    FirmRecord,
+    Outcome,
+    whole_if_possible,
+)
 from fissure.tree.routing import apply_tree
 
 
@@ -25,21 +29,15 @@ class Cases(NamedTuple):
     weights: Floats
     stops: Ints
 
-    def through(self, tree: TreeRecord, node_id: int) -> "Cases":
+    def through(self, tree: FirmRecord, node_id: int) -> "Cases":
         """Return those that pass through a node."""
         inside = np.isin(self.stops, [node.id for node in tree.descend(node_id)])
         return Cases(self.rows[inside], self.y[inside], self.weights[inside], self.stops[inside])
 
 
-def target_of(tree: TreeRecord) -> Target:
-    """Return the response of a FIRM tree."""
-    assert tree.target is not None
-    return tree.target
-
-
-def cases_of(tree: TreeRecord, frame: pd.DataFrame) -> Cases:
+def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
     """Read a table as the tree's training rows were read. Absent weights count as 1."""
-    target, variable = target_of(tree), target_of(tree).variable
+    target, variable = tree.target, tree.target.variable
     require_columns(frame.columns, target.response.columns)
     column = tree.options.get("weights")
     kind: ColumnType = Ordinal(floating=variable.floating)
@@ -59,7 +57,7 @@ def cases_of(tree: TreeRecord, frame: pd.DataFrame) -> Cases:
     return Cases(rows, y, np.ones(len(rows)) if weights is None else weights, stops)
 
 
-def refit(tree: TreeRecord, frame: pd.DataFrame) -> TreeRecord:
+def refit(tree: FirmRecord, frame: pd.DataFrame) -> FirmRecord:
     """Return the tree with every node's size and outcome taken from other rows.
 
     Splits and tests stay, but a split is undone if one of its children gets no rows. Ids stay too.

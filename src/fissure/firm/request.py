@@ -37,7 +37,12 @@ from fissure.firm.survey import (
 )
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
-from fissure.tree.records import Target, Training, TreeRecord, whole_if_possible
+from fissure.tree.records import (
+    FirmRecord,
+    Target,
+    Training,
+    whole_if_possible,
+)
 
 _Batches: TypeAlias = Callable[..., Generator[pd.DataFrame, None, None]]
 
@@ -59,9 +64,8 @@ class Request:
     is_strict: bool = True  # False for a resample, which may lack a forced split or a costed class
     response_type: ColumnType | None = None  # keeps a resample's response of the tree's kind
 
-    def for_resamples(self, tree: TreeRecord) -> "Request":
+    def for_resamples(self, tree: FirmRecord) -> "Request":
         """Return the call that grows a tree like `tree` on other rows."""
-        assert tree.target is not None
         target = tree.target.variable
         kind: ColumnType = Numeric() if target.kind == "numeric" else Nominal()
         if target.kind == "ordinal":
@@ -69,7 +73,7 @@ class Request:
         return replace(self, is_strict=False, response_type=kind)
 
 
-def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
+def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[FirmRecord, Training]:
     """Grow a tree on a table in memory."""
     plan = _plan(request, frame, is_whole=True)
     record = _grown(request, plan, Memory(pack_part(plan, frame)))
@@ -80,7 +84,7 @@ def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Traini
 
 def grow_streamed(
     request: Request, path: str | os.PathLike[str], read_options: Mapping[str, Any]
-) -> TreeRecord:
+) -> FirmRecord:
     """Grow a tree on a file or folder, with memory that does not depend on its rows."""
     with local_files(path) as files:  # a pipe becomes a file, whose start can be read twice
         place = path if reading.stored_bytes(path) else files[0]
@@ -90,7 +94,7 @@ def grow_streamed(
         )
 
 
-def _streamed(request: Request, batches: _Batches) -> TreeRecord:
+def _streamed(request: Request, batches: _Batches) -> FirmRecord:
     late: list[Variable] = []  # columns whose first batch misled
     while True:
         try:
@@ -108,7 +112,7 @@ def _streamed(request: Request, batches: _Batches) -> TreeRecord:
             late.append(error.variable)
 
 
-def grow_distributed(request: Request, table: Any) -> TreeRecord:
+def grow_distributed(request: Request, table: Any) -> FirmRecord:
     """Grow a tree on a Dask DataFrame."""
     heads: list[pd.DataFrame] = []
     for partition in table.to_delayed():
@@ -206,7 +210,7 @@ def _predictor_names(
 
 
 @one_blas_thread()
-def _grown(request: Request, plan: Plan, parts: Source) -> TreeRecord:
+def _grown(request: Request, plan: Plan, parts: Source) -> FirmRecord:
     survey = survey_parts(plan, parts)
     options = _in_cases(request.options, survey.moments.size)
     problem = Problem(target=survey.target, variables=survey.variables, options=options)
@@ -221,7 +225,7 @@ def _grown(request: Request, plan: Plan, parts: Source) -> TreeRecord:
     if notes and request.is_strict:
         raise OptionError(f"{notes[0]} Change force.")
     call = {"rules": request.rules, "weights": request.weights, "seed": request.seed}
-    return TreeRecord(
+    return FirmRecord(
         formula=request.formula,
         nodes=nodes,
         variables=survey.variables,

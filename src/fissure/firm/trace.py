@@ -16,19 +16,19 @@ from fissure.errors import DataError, OptionError, listing, suggestion
 from fissure.firm.evidence import Evidence, KeptTable, category_labels, labelled_groups
 from fissure.firm.options import FirmOptions
 from fissure.firm.problem import Problem
-from fissure.firm.refit import cases_of, target_of
+from fissure.firm.refit import cases_of
 from fissure.firm.statistics import Spread, pair_log_p, pair_statistic, spread_of
 from fissure.firm.tables import Block, Query, paths_to, tally
 from fissure.firm.workspace import RESPLIT, Rules, new_work
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.tree.records import (
+    FirmNode,
+    FirmRecord,
     Group,
     GroupingTest,
-    Node,
     Outcome,
     Training,
-    TreeRecord,
     whole_if_possible,
 )
 
@@ -82,7 +82,7 @@ class MergeTrace:
 
 
 def merge_trace(
-    tree: TreeRecord, training: Training | None, node_id: int, variable: str | None = None
+    tree: FirmRecord, training: Training | None, node_id: int, variable: str | None = None
 ) -> MergeTrace:
     """Return a trace from the table that the node kept, or else from the training rows.
 
@@ -122,7 +122,7 @@ def merge_trace(
     )
 
 
-def _test_of(node: Node, variable: str) -> GroupingTest:
+def _test_of(node: FirmNode, variable: str) -> GroupingTest:
     if not node.tests:
         raise OptionError(f"Node {node.id} was not analysed ({node.stop_reason}). Name another.")
     if variable not in node.tests:
@@ -136,7 +136,7 @@ def _test_of(node: Node, variable: str) -> GroupingTest:
 
 
 def _table_of(
-    tree: TreeRecord, training: Training | None, node: Node, name: str
+    tree: FirmRecord, training: Training | None, node: FirmNode, name: str
 ) -> tuple[Problem, int, KeptTable]:
     if isinstance(node.tests, Evidence) and node.tests.table is not None:
         return node.tests.problem, node.tests.problem.positions[name], node.tests.table
@@ -146,7 +146,7 @@ def _table_of(
             "grown on as data or, if it is honest, grow it again."
         )
     variable, options = tree.variable(name), FirmOptions.from_plain(tree.options)
-    problem = Problem(target=target_of(tree).variable, variables=(variable,), options=options)
+    problem = Problem(target=tree.target.variable, variables=(variable,), options=options)
     require_columns(training.frame.columns, [name])
     cases = cases_of(tree, training.rows).through(tree, node.id)
     values = encode(variable, cases.rows[name])
@@ -154,7 +154,6 @@ def _table_of(
         codes = bin_codes(values, variable.cutpoints or ())
     else:
         codes = np.maximum(values + 1, 0)
-    assert node.outcome is not None
     centre, scale = node.outcome.mean or 0.0, node.outcome.sd or 1.0
     y = np.array(cases.y) if problem.is_numeric else (cases.y + 1).astype(np.uint16)
     block = Block(codes.astype(np.uint16)[None], y, cases.weights)

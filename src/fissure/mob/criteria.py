@@ -7,52 +7,40 @@ import numpy as np
 
 from fissure.errors import OptionError
 from fissure.mob.options import ModelTreeOptions
-from fissure.models.base import Fit, NodeModel
+from fissure.models.base import Fit
 from fissure.tree.pruning import number_depth_first, prune_nodes
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord
 
 
-def model_of(tree: TreeRecord) -> NodeModel:
-    """Return a model tree's model."""
-    assert tree.specification is not None
-    return tree.specification.model
-
-
-def fit_of(node: Node) -> Fit:
-    """Return the fit in a node of a model tree."""
-    assert node.fit is not None
-    return node.fit
-
-
-def log_likelihood(tree: TreeRecord) -> float:
+def log_likelihood(tree: ModelTreeRecord) -> float:
     """Return the sum of the leaves' log-likelihoods."""
-    values = [fit_of(leaf).log_likelihood for leaf in tree.leaves]
+    values = [leaf.fit.log_likelihood for leaf in tree.leaves]
     if None in values:
         raise OptionError(
-            f"The {model_of(tree).title} model has no likelihood, so the tree has no "
+            f"The {tree.model.title} model has no likelihood, so the tree has no "
             "log-likelihood, AIC or BIC. Compare objectives instead."
         )
     return sum(value for value in values if value is not None)
 
 
-def degrees_of_freedom(tree: TreeRecord) -> int:
+def degrees_of_freedom(tree: ModelTreeRecord) -> int:
     """Count the leaves' estimated parameters, and `split_df` for each split."""
     n_splits = len(tree.nodes) - len(tree.leaves)
-    n_parameters = sum(_n_parameters(fit_of(leaf)) for leaf in tree.leaves)
+    n_parameters = sum(_n_parameters(leaf.fit) for leaf in tree.leaves)
     return n_parameters + tree.options["split_df"] * n_splits
 
 
-def pruned(tree: TreeRecord, options: ModelTreeOptions) -> TreeRecord:
+def pruned(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
     """Undo, from the leaves up, the splits that `options.prune` rejects, and number the rest."""
-    model, rule = model_of(tree), options.prune
-    n_charged, n_rows = model.n_charged(fit_of(tree.nodes[0])), tree.sample.n_used
+    model, rule = tree.model, options.prune
+    n_charged, n_rows = model.n_charged(tree.nodes[0].fit), tree.sample.n_used
     penalty = 2.0
     if rule == "bic":
         penalty = math.log(tree.nodes[0].n if options.expand_weights else n_rows)
 
-    def is_weak(node: Node) -> bool:
-        below = model.split_objective(fit_of(node), [fit_of(tree.node(c)) for c in node.children])
-        objectives = (fit_of(node).objective, below)
+    def is_weak(node: ModelNode) -> bool:
+        below = model.split_objective(node.fit, [tree.node(c).fit for c in node.children])
+        objectives = (node.fit.objective, below)
         df = (n_charged, len(node.children) * n_charged + options.split_df)
         if callable(rule):
             return bool(rule(objectives, df, (node.n, n_rows)))

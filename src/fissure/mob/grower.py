@@ -16,7 +16,7 @@ from fissure.mob.scores import standardized_scores
 from fissure.models.base import Fit
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
-from fissure.tree.records import Node, whole_if_possible
+from fissure.tree.records import ModelNode, whole_if_possible
 
 _CASES_PER_COEFFICIENT = 10
 _WORK_WORTH_THREADS = 100_000  # rows times coefficients; below it, threads only queue for Python
@@ -25,14 +25,14 @@ _WORK_WORTH_THREADS = 100_000  # rows times coefficients; below it, threads only
 class Growth(NamedTuple):
     """A grown tree."""
 
-    nodes: list[Node]  # level by level, and numbered in that order
+    nodes: list[ModelNode]  # level by level, and numbered in that order
     options: ModelTreeOptions  # with `min_child_size` resolved
     notes: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class _Outcome:
-    node: Node  # with no ids yet
+    node: ModelNode  # with no ids yet
     n_children: int
     n_failed: int
     approximated: Sequence[str]
@@ -101,7 +101,7 @@ def grow(problem: Problem, root: list[Bud], n_threads: int) -> Growth:
 def _develop(problem: Problem, bud: Bud, n_threads: int) -> tuple[_Outcome, list[Bud]]:
     with thread_budget(n_threads):
         decision = decide(problem, bud, n_threads)
-    node = Node(
+    node = ModelNode(
         id=0,
         parent=None,
         depth=len(bud.path),

@@ -9,7 +9,6 @@ import numpy as np
 from fissure.data.encoding import Column, encode
 from fissure.data.types import Variable
 from fissure.errors import OptionError, listing
-from fissure.mob.criteria import model_of
 from fissure.mob.instability import Tester, log_any_of
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import positions_by_node, rows_of
@@ -17,7 +16,7 @@ from fissure.mob.rows import arrange
 from fissure.mob.scores import standardized_scores
 from fissure.mob.statistics import BETWEEN_LEVELS, LARGEST_ENTRY
 from fissure.runtime.arrays import Floats
-from fissure.tree.records import Group, Node, Training, TreeRecord
+from fissure.tree.records import Group, ModelNode, ModelTreeRecord, Training
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,7 +38,7 @@ class Process:
 
 
 def fluctuation_process(
-    tree: TreeRecord, training: Training, node_id: int = 1, variable: str | None = None
+    tree: ModelTreeRecord, training: Training, node_id: int = 1, variable: str | None = None
 ) -> Process:
     """Repeat a node's test of a variable: by default the one it split on, or else the strongest.
 
@@ -50,7 +49,7 @@ def fluctuation_process(
     tested = [name for name, test in node.tests.items() if not math.isnan(test.log_p)]
     described = tree.variable(_chosen(node, tested, variable))
     frame = training.rows.iloc[positions_by_node(tree, training.rows)[node.id]]
-    model, rows = model_of(tree), rows_of(tree, frame)
+    model, rows = tree.model, rows_of(tree, frame)
     column = Column(described, encode(described, frame[described.name]))
     scores = standardized_scores(model, rows, model.fit(rows.data, node.fit), options, by_name=True)
     arranged = arrange(column, rows, stable=True)
@@ -78,7 +77,7 @@ def fluctuation_process(
     )
 
 
-def _chosen(node: Node, tested: list[str], variable: str | None) -> str:
+def _chosen(node: ModelNode, tested: list[str], variable: str | None) -> str:
     if not tested:
         raise OptionError(f"No variable was tested in node {node.id}. Choose another node.")
     if variable is None:

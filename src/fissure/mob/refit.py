@@ -2,18 +2,16 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from fissure.data.table import require_columns
 from fissure.errors import DataError, FitError
 from fissure.mob.covariance import reported_fit
-from fissure.mob.criteria import fit_of, model_of
 from fissure.mob.rows import NodeRows, renumber, root_rows
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Ints
-from fissure.tree.records import Node, TreeRecord, whole_if_possible
-from fissure.tree.routing import stopping_rows
+from fissure.tree.records import ModelNode, ModelTreeRecord, whole_if_possible
+from fissure.tree.routing import apply_tree, rows_by_node
 
 
 def cluster_codes(frame: pd.DataFrame, name: str | None) -> Ints | None:
@@ -30,37 +28,30 @@ def cluster_codes(frame: pd.DataFrame, name: str | None) -> Ints | None:
     return renumber(codes)[0]
 
 
-def rows_of(tree: TreeRecord, frame: pd.DataFrame) -> NodeRows:
+def rows_of(tree: ModelTreeRecord, frame: pd.DataFrame) -> NodeRows:
     """Encode complete rows, such as `Training.rows`, as the tree's own were."""
-    assert tree.specification is not None
     data = new_data(tree.specification, frame, with_response=True)
     return root_rows(data, cluster_codes(frame, tree.options.get("cluster")))
 
 
-def positions_by_node(tree: TreeRecord, frame: pd.DataFrame) -> dict[int, Ints]:
+def positions_by_node(tree: ModelTreeRecord, frame: pd.DataFrame) -> dict[int, Ints]:
     """Return the positions of the rows that pass through each node, in increasing order."""
-    reaching: dict[int, Ints] = {leaf.id: np.arange(0) for leaf in tree.leaves}
-    reaching |= {node.id: rows for node, rows in stopping_rows(tree, frame, "largest")}
-    for node in reversed(tree.nodes):
-        if node.children:
-            below = np.concatenate([reaching[child] for child in node.children])
-            reaching[node.id] = np.sort(below, kind="stable")
-    return reaching
+    return rows_by_node(tree, apply_tree(tree, frame, "largest"))
 
 
-def refit(tree: TreeRecord, frame: pd.DataFrame) -> TreeRecord:
+def refit(tree: ModelTreeRecord, frame: pd.DataFrame) -> ModelTreeRecord:
     """Return the tree with every node's size and fit taken from other rows, which are complete.
 
     Splits and tests stay. A split is undone if one of its children gets no rows or cannot be
     fitted to them, and `FitError` is raised if the root cannot. Ids stay, so they may have gaps.
     """
-    model, rows, reaching = model_of(tree), rows_of(tree, frame), positions_by_node(tree, frame)
+    model, rows, reaching = tree.model, rows_of(tree, frame), positions_by_node(tree, frame)
 
-    def refitted(node: Node) -> Node:
+    def refitted(node: ModelNode) -> ModelNode:
         if not len(reaching[node.id]):
             raise FitError(f"No row reaches node {node.id}. Pass more rows.")
         own = rows.take(reaching[node.id])
-        start = None if fit_of(node).separated else node.fit
+        start = None if node.fit.separated else node.fit
         fit = reported_fit(model, own, model.fit(own.data, start))
         return replace(node, n=whole_if_possible(own.size), fit=fit)
 

@@ -22,7 +22,7 @@ from fissure.models.base import NodeModel
 from fissure.models.inputs import Prepared, Specification, offset_columns, prepare
 from fissure.runtime.arrays import Bools
 from fissure.runtime.blas import one_blas_thread
-from fissure.tree.records import Training, TreeRecord
+from fissure.tree.records import ModelTreeRecord, Training
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,12 +56,12 @@ class _Planted:
 
 
 @one_blas_thread()
-def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[TreeRecord, Training]:
+def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[ModelTreeRecord, Training]:
     """Grow and prune a tree."""
     start = _plant(request, frame)
     nodes, options, notes = grow(start.problem, start.root, request.n_threads)
     call = {"rules": request.rules, "cluster": request.cluster, "seed": request.seed}
-    record = TreeRecord(
+    record = ModelTreeRecord(
         formula=request.formula,
         nodes=tuple(nodes),
         variables=tuple(column.variable for column in start.problem.columns),

@@ -13,7 +13,16 @@ from fissure.data.types import Variable
 from fissure.models.base import Fit
 from fissure.models.inputs import Specification, input_variables, new_data
 from fissure.models.psychometric.profiled import ProfiledModel, ScalingModel
-from fissure.tree.records import GroupingTest, Node, Split, Target, TreeRecord
+from fissure.tree.records import (
+    FirmNode,
+    FirmRecord,
+    GroupingTest,
+    ModelNode,
+    Node,
+    Split,
+    Target,
+    TreeRecord,
+)
 
 _DATE_RANGE = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999, in seconds since 1970
 _OPTIONAL_EXTRAS = {"untouched", "mean_function"}  # which one node may have and another lack
@@ -21,9 +30,6 @@ _OPTIONAL_EXTRAS = {"untouched", "mean_function"}  # which one node may have and
 
 def check_tree(tree: TreeRecord) -> None:
     """Raise a `ValueError` that says what is wrong with a tree, if anything is."""
-    _require(
-        (tree.target is None) != (tree.specification is None), "it is of neither kind, or both"
-    )
     _require(_distinct(v.name for v in tree.variables), "two variables have one name")
     variables = {variable.name: variable for variable in tree.variables}
     for variable in variables.values():
@@ -37,9 +43,9 @@ def check_tree(tree: TreeRecord) -> None:
         if node.split is not None:
             _require(node.split.variable in variables, f"node {node.id} has an unknown variable")
             _check_split(node, node.split, variables[node.split.variable])
-    if tree.target is not None:
+    if isinstance(tree, FirmRecord):
         _check_outcomes(tree.target, tree.nodes)
-    if tree.specification is not None:
+    else:
         _check_fits(tree.specification, tree.nodes)
 
 
@@ -117,15 +123,13 @@ def _check_groups(node: Node, groups: Sequence[Sequence[object]], variable: Vari
     )
 
 
-def _check_outcomes(target: Target, nodes: Sequence[Node]) -> None:
+def _check_outcomes(target: Target, nodes: Sequence[FirmNode]) -> None:
     _check_variable(target.variable)
     n_classes = len(target.variable.levels)
     shape = [n_classes] * n_classes
     _require(target.costs is None or list(map(len, target.costs)) == shape, "costs are not square")
     for node in nodes:
         fault = f"the outcome of node {node.id} does not suit the response"
-        if node.outcome is None or node.fit is not None:
-            raise ValueError(fault)
         counts, mean = node.outcome.counts, node.outcome.mean
         if n_classes:
             _require(counts and len(counts) == n_classes, fault)
@@ -134,7 +138,7 @@ def _check_outcomes(target: Target, nodes: Sequence[Node]) -> None:
             _require(counts is None and mean is not None, fault)
 
 
-def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
+def _check_fits(specification: Specification, nodes: Sequence[ModelNode]) -> None:
     designs = [d for d in (specification.design, specification.precision_design) if d is not None]
     for design in designs:
         _check_design(design)
@@ -150,12 +154,10 @@ def _check_fits(specification: Specification, nodes: Sequence[Node]) -> None:
         )
     for node in nodes:
         fault = f"the fit of node {node.id} does not suit the model"
-        if node.fit is None or node.outcome is not None:
-            raise ValueError(fault)
         size = len(node.fit.names)
         _require(len(node.fit.coefficients) == size, fault)
         _require(node.fit.covariance is None or node.fit.covariance.shape == (size, size), fault)
-        root, extras = nodes[0].fit or node.fit, node.fit.extras
+        root, extras = nodes[0].fit, node.fit.extras
         _require(root.names == node.fit.names, fault)
         _require(set(extras) ^ set(root.extras) <= _OPTIONAL_EXTRAS, fault)
         if "times" in extras:

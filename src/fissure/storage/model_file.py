@@ -17,7 +17,7 @@ from fissure.runtime.files import FilePath, atomic_write
 from fissure.storage.consistency import check_tree
 from fissure.storage.parts import ModelFile
 from fissure.storage.values import stored, untagged
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmRecord, ModelNode, TreeRecord
 
 FORMAT = "fissure-tree"
 FORMAT_VERSION = 1
@@ -42,10 +42,11 @@ def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> No
 
 
 def _without_revealing_extras(tree: TreeRecord) -> TreeRecord:
-    names = getattr(tree.specification and tree.specification.model, "revealing_extras", ())
+    if isinstance(tree, FirmRecord):
+        return tree
+    names = getattr(tree.model, "revealing_extras", ())
 
-    def cleared(node: Node) -> Node:
-        assert node.fit is not None
+    def cleared(node: ModelNode) -> ModelNode:
         extras = {name: values for name, values in node.fit.extras.items() if name not in names}
         return replace(node, fit=replace(node.fit, extras=extras))
 

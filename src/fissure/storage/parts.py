@@ -1,5 +1,6 @@
 """The parts of a model file, from which its published schema is generated."""
 
+import dataclasses
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -215,7 +216,6 @@ class Outcome(Stored):
 class Node(Stored):
     """One node. The root has id 1 and depth 0."""
 
-    holds = records.Node
     id: Annotated[int, Field(ge=1, le=2**24)]
     parent: Count | None
     children: list[Count]
@@ -227,11 +227,20 @@ class Node(Stored):
     outcome: Outcome | None
     fit: Fit | None
 
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        return dict.fromkeys(cls.model_fields) | _own_fields(record)
+
+    def restore(self) -> Any:
+        fields = self.restored_fields()
+        if fields["fit"] is None:
+            return records.FirmNode(**_without(fields, "fit", "outcome"))
+        return records.ModelNode(**_without(fields, "outcome", "fit"))
+
 
 class Tree(Stored):
     """A tree. It has a target if it is a FIRM tree, and otherwise a specification."""
 
-    holds = records.TreeRecord
     formula: str
     variables: list[Variable]
     """Those that could be split on."""
@@ -245,8 +254,32 @@ class Tree(Stored):
     nodes: Annotated[list[Node], Field(min_length=1)]
     """In id order, each after its parent."""
 
-    def restored_fields(self) -> dict[str, Any]:
-        return super().restored_fields() | {"options": self.options}
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        return dict.fromkeys(cls.model_fields) | _own_fields(record)
+
+    def restore(self) -> Any:
+        fields = self.restored_fields() | {"options": self.options}
+        if any((node.fit is None) != (self.specification is None) for node in self.nodes):
+            raise ValueError("its nodes are not of its own kind")
+        if self.specification is None:
+            return records.FirmRecord(**_without(fields, "specification", "target"))
+        return records.ModelTreeRecord(**_without(fields, "target", "specification"))
+
+
+Stored.parts |= dict.fromkeys([records.FirmNode, records.ModelNode], Node)
+Stored.parts |= dict.fromkeys([records.FirmRecord, records.ModelTreeRecord], Tree)
+
+
+def _own_fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+def _without(fields: dict[str, Any], absent: str, present: str) -> dict[str, Any]:
+    """Return the fields of one kind of tree or node. The file has those of both kinds."""
+    if fields.pop(absent) is not None or fields[present] is None:
+        raise ValueError(f"it must have one of {absent} and {present}, and not both")
+    return fields
 
 
 class ModelFile(Stored):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelNode, Node, TreeRecord
 
 
 class Estimate(NamedTuple):
@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
 
 def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Estimate]:
     """Return Wald intervals for coefficients, a t interval for a mean, and Wilson's for shares."""
-    if node.fit is not None:
+    if isinstance(node, ModelNode):
         fit = node.fit
         errors = np.full(len(fit.names), np.nan)
         if fit.covariance is not None and not fit.separated:
@@ -29,7 +29,6 @@ def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Es
         quantile = critical_value(level, fit.residual_df)
         rows = zip(fit.names, fit.coefficients.tolist(), errors.tolist(), strict=True)
         return [_symmetric(name, value, error, quantile) for name, value, error in rows]
-    assert node.outcome is not None
     if node.outcome.counts is not None:
         classes = zip(tree.classes or (), node.outcome.counts, strict=True)
         return [_share(str(label), count, node.n, level) for label, count in classes]

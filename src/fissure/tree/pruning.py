@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from fissure.tree.records import Node
+from fissure.tree.records import AnyNode, Record
 
 
 def prune_nodes(
-    nodes: Sequence[Node], is_weak: Callable[[Node], bool], *, keep_hidden: bool = True
-) -> tuple[Node, ...]:
+    nodes: Sequence[AnyNode], is_weak: Callable[[AnyNode], bool], *, keep_hidden: bool = True
+) -> tuple[AnyNode, ...]:
     """Work upwards and collapse each weak split. Ids stay, and a collapsed node keeps its tests.
 
     With `keep_hidden`, a split stays if one below it does, and `is_weak` is not asked about it.
@@ -29,7 +30,13 @@ def prune_nodes(
     return tuple(kept)
 
 
-def number_depth_first(nodes: Sequence[Node]) -> tuple[Node, ...]:
+def unsplit(tree: Record) -> Record:
+    """Return the tree's root alone."""
+    root: Any = replace(tree.nodes[0], children=(), split=None, stop_reason="pruned")
+    return replace(tree, nodes=(root,)) if tree.nodes[0].children else tree
+
+
+def number_depth_first(nodes: Sequence[AnyNode]) -> tuple[AnyNode, ...]:
     """Number the nodes from 1 so that each precedes its children, left child first."""
     by_id = {node.id: node for node in nodes}
     new_ids: dict[int, int] = {}

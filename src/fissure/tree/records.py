@@ -1,9 +1,9 @@
-"""The frozen record of a tree. FIRM and model trees both produce it, and every view reads it."""
+"""The frozen records of FIRM trees and model trees, which every view reads."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from fissure.data.formula import Response
 from fissure.data.sample import Sample
 from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
-from fissure.models.base import Fit
+from fissure.models.base import Fit, NodeModel
 from fissure.models.inputs import Specification
 from fissure.runtime.arrays import Bools, Ints
 
@@ -81,7 +81,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Node:
+class BaseNode:
     """One node of a tree. The root is node 1, at depth 0."""
 
     id: int
@@ -92,20 +92,34 @@ class Node:
     stop_reason: StopReason | None = None  # set in every leaf
     split: Split | None = None
     tests: Mapping[str, VariableTest] = field(default_factory=dict, repr=False)
-    outcome: Outcome | None = None  # FIRM
-    fit: Fit | None = field(default=None, repr=False)  # model trees
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FirmNode(BaseNode):
+    """A node of a FIRM tree."""
+
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelNode(BaseNode):
+    """A node of a model tree."""
+
+    fit: Fit = field(repr=False)
 
     @property
-    def coefficients(self) -> dict[str, float] | None:
-        """A model tree's coefficients by name, with NaN for any that cannot be estimated here."""
-        if self.fit is None:
-            return None
+    def coefficients(self) -> dict[str, float]:
+        """The coefficients by name, with NaN for any that cannot be estimated here."""
         return dict(zip(self.fit.names, self.fit.coefficients.tolist(), strict=True))
 
     @property
-    def objective(self) -> float | None:
-        """What a model tree's fit minimised in this node."""
-        return None if self.fit is None else self.fit.objective
+    def objective(self) -> float:
+        """What the fit minimised in this node."""
+        return self.fit.objective
+
+
+Node: TypeAlias = FirmNode | ModelNode
+AnyNode = TypeVar("AnyNode", bound=Node, covariant=True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,21 +132,19 @@ class Target:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TreeRecord:
-    """A whole tree, without its training rows. It has a `target` (FIRM) or a `specification`."""
+class BaseRecord(Generic[AnyNode]):
+    """A whole tree of either kind, without its training rows."""
 
     formula: str
-    nodes: tuple[Node, ...]  # in id order, parents first; FIRM's pruning leaves gaps in the ids
+    nodes: tuple[AnyNode, ...]  # in id order, parents first; FIRM's pruning leaves gaps in the ids
     variables: tuple[Variable, ...]  # those that could be split on
     sample: Sample
     options: Mapping[str, Any]  # every resolved option, as plain JSON values
     unseen: Unseen = "largest"  # what becomes of a value that a node has no branch for
     honest: bool = False  # whether the estimates come from rows that had no say in the splits
-    target: Target | None = None
-    specification: Specification | None = None
 
     @cached_property
-    def _nodes_by_id(self) -> dict[int, Node]:
+    def _nodes_by_id(self) -> dict[int, AnyNode]:
         return {node.id: node for node in self.nodes}
 
     @cached_property
@@ -140,18 +152,11 @@ class TreeRecord:
         return {variable.name: variable for variable in self.variables}
 
     @property
-    def leaves(self) -> tuple[Node, ...]:
+    def leaves(self) -> tuple[AnyNode, ...]:
         """The nodes that are not split, in id order."""
         return tuple(node for node in self.nodes if not node.children)
 
-    @property
-    def classes(self) -> tuple[Label, ...] | None:
-        """The classes of a categorical response."""
-        if self.specification is not None:
-            return self.specification.model.class_labels
-        return (self.target.variable.levels or None) if self.target else None
-
-    def node(self, node_id: int) -> Node:
+    def node(self, node_id: int) -> AnyNode:
         """Return the node with an id."""
         if not isinstance(node_id, Hashable) or node_id not in self._nodes_by_id:
             raise OptionError(f"The tree has no node {node_id!r}. Its `nodes` lists the ids.")
@@ -161,13 +166,56 @@ class TreeRecord:
         """Return a variable that could be split on."""
         return self._variables_by_name[name]
 
-    def descend(self, node_id: int = 1) -> list[Node]:
+    def descend(self, node_id: int = 1) -> list[AnyNode]:
         """Return a node and all below it, each before its children, from left to right."""
         found, waiting = [], [node_id]
         while waiting:
             found.append(self.node(waiting.pop()))
             waiting += reversed(found[-1].children)
         return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirmRecord(BaseRecord[FirmNode]):
+    """A FIRM tree."""
+
+    target: Target
+
+    @property
+    def response(self) -> Response:
+        """The formula's left side."""
+        return self.target.response
+
+    @property
+    def classes(self) -> tuple[Label, ...] | None:
+        """The classes of a categorical response."""
+        return self.target.variable.levels or None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelTreeRecord(BaseRecord[ModelNode]):
+    """A model tree."""
+
+    specification: Specification
+
+    @property
+    def model(self) -> NodeModel:
+        """The model that every node fits."""
+        return self.specification.model
+
+    @property
+    def response(self) -> Response:
+        """The formula's left side."""
+        return self.specification.response
+
+    @property
+    def classes(self) -> tuple[Label, ...] | None:
+        """The classes of a categorical response."""
+        return self.model.class_labels
+
+
+TreeRecord: TypeAlias = FirmRecord | ModelTreeRecord
+Record = TypeVar("Record", bound=BaseRecord[Any])
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,22 +1,23 @@
 """Where each value goes at a split. Prediction, rules, SQL and PMML all start from `route`."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import encode
+from fissure.data.encoding import MISSING, UNSEEN, encode
 from fissure.data.table import require_columns
 from fissure.data.types import Variable
 from fissure.errors import DataError
-from fissure.runtime.arrays import Array, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
+from fissure.runtime.kernel import kernel
 from fissure.runtime.options import check_choice
 from fissure.tree.records import Node, Split, TreeRecord, Unseen
 
-Stops: TypeAlias = list[tuple[Node, Ints]]  # nodes, with the rows that stop in each
+_BLOCK_ROWS = 2**14  # routed at a time, so that their values stay in the cache
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -28,18 +29,6 @@ class Route:
     targets: tuple[int, ...]  # for each interval, or each of the variable's levels
     missing: int
     unseen: int  # for a label that is not among the variable's levels
-
-    def follow(self, values: Array) -> Ints:
-        """Return the next node of each encoded value."""
-        table = np.array([*self.targets, self.unseen, self.missing], dtype=np.int32)
-        if self.variable.kind != "numeric":
-            return table.take(values)  # the codes UNSEEN and MISSING count from the end
-        if len(self.cuts) == 1:
-            intervals: Array = (values > self.cuts[0]).view(np.int8)
-        else:
-            intervals = np.searchsorted(self.cuts, values)
-        intervals[np.isnan(values)] = -1
-        return table.take(intervals)
 
 
 def route(tree: TreeRecord, node: Node, unseen: Unseen | None = None) -> Route:
@@ -89,47 +78,123 @@ def split_variables(tree: TreeRecord) -> list[Variable]:
     return [variable for variable in tree.variables if variable.name in used]
 
 
+class FlatTree(NamedTuple):
+    """A tree's routes as arrays, in which a node is its position among the tree's nodes.
+
+    Node i tests the column `columns[i]`, or is a leaf if that is -1. Its cuts are those from
+    `cut_starts[i]` up to `cut_starts[i + 1]`. Its targets begin at `target_starts[i]`: first for
+    an unseen label, then for a missing value, then for each interval or level.
+    """
+
+    columns: Ints
+    is_numeric: Bools
+    cuts: Floats
+    cut_starts: Ints
+    targets: Ints
+    target_starts: Ints
+
+
+def flatten(tree: TreeRecord, unseen: Unseen | None = None) -> FlatTree:
+    """Return the routes of a tree, with columns in the order of `split_variables`."""
+    column_of = {variable.name: at for at, variable in enumerate(split_variables(tree))}
+    position = {node.id: at for at, node in enumerate(tree.nodes)}
+    columns, is_numeric, cuts, targets = [], [], list[float](), list[int]()
+    cut_starts, target_starts = [0], []
+    for node in tree.nodes:
+        way = route(tree, node, unseen) if node.split else None
+        columns.append(column_of[way.variable.name] if way else -1)
+        is_numeric.append(bool(way and way.variable.kind == "numeric"))
+        target_starts.append(len(targets))
+        if way:
+            cuts += way.cuts
+            targets += map(position.__getitem__, (way.unseen, way.missing, *way.targets))
+        cut_starts.append(len(cuts))
+    return FlatTree(
+        np.array(columns, np.int32),
+        np.array(is_numeric),
+        np.array(cuts, np.float64),
+        *(np.array(values, np.int32) for values in (cut_starts, targets, target_starts)),
+    )
+
+
+def apply_encoded(
+    tree: TreeRecord, values: Mapping[str, Array], n_rows: int, unseen: Unseen | None = None
+) -> Ints:
+    """Return the id of the node where each row stops, given its variables' encoded values."""
+    if len(tree.nodes) == 1:
+        return np.ones(n_rows, dtype=np.int64)
+    flat, ids = flatten(tree, unseen), np.array([node.id for node in tree.nodes])
+    columns = [values[variable.name] for variable in split_variables(tree)]
+    stops = np.empty(n_rows, dtype=np.int64)
+    for start in range(0, n_rows, _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        block = np.stack([column[rows] for column in columns], dtype=np.float64)
+        _descend(*flat, ids, block, stops[rows])
+    return stops
+
+
 def apply_tree(tree: TreeRecord, frame: pd.DataFrame, unseen: Unseen | None = None) -> Ints:
-    """Return the id of the node where each row stops."""
-    return node_ids(stopping_rows(tree, frame, unseen), len(frame))
-
-
-def node_ids(stops: Iterable[tuple[Node, Ints]], n_rows: int) -> Ints:
-    """Return each row's node, from what `stopping_rows` yields."""
-    ids = np.empty(n_rows, dtype=np.int64)
-    for node, rows in stops:
-        ids[rows] = node.id
-    return ids
-
-
-def stopping_rows(
-    tree: TreeRecord, frame: pd.DataFrame, unseen: Unseen | None = None
-) -> Iterator[tuple[Node, Ints]]:
-    """Yield each node where some rows stop, with their positions in increasing order."""
+    """Return the id of the node where each row of a table stops."""
     check_choice("unseen", unseen, (None, "stop", "largest", "error"))
     variables = split_variables(tree)
     require_columns(frame.columns, (variable.name for variable in variables))
-    columns = {variable.name: encode(variable, frame[variable.name]) for variable in variables}
-    waiting = [(tree.nodes[0], np.arange(len(frame)))] if len(frame) else []
-    while waiting:
-        node, rows = waiting.pop()
-        if node.split is None:
-            yield node, rows
-            continue
-        name = node.split.variable
-        values = columns[name] if node.parent is None else columns[name].take(rows)
-        targets = route(tree, node, unseen).follow(values)
-        for target in (*node.children, node.id):
-            chosen = rows.take(np.flatnonzero(targets == target))
-            if chosen.size == 0:
-                continue
-            if target != node.id:
-                waiting.append((tree.node(target), chosen))
-            elif (unseen or tree.unseen) == "error":
-                raise DataError(
-                    f"Row {frame.index[chosen[0]]} has {frame[name].tolist()[chosen[0]]!r} in "
-                    f"column {name!r}, which node {node.id} never met in training. Recode it, or "
-                    "set unseen to 'stop' or 'largest'."
-                )
+    values = {variable.name: encode(variable, frame[variable.name]) for variable in variables}
+    stops = apply_encoded(tree, values, len(frame), unseen)
+    if (unseen or tree.unseen) == "error":
+        for row in np.flatnonzero(~np.isin(stops, [leaf.id for leaf in tree.leaves]))[:1]:
+            split = tree.node(int(stops[row])).split
+            assert split is not None
+            raise DataError(
+                f"Row {frame.index[row]} has {frame[split.variable].tolist()[row]!r} in column "
+                f"{split.variable!r}, which node {stops[row]} never met in training. Recode it, or "
+                "set unseen to 'stop' or 'largest'."
+            )
+    return stops
+
+
+def rows_by_stop(stops: Ints) -> dict[int, Ints]:
+    """Return, for each node where some rows stop, their positions in increasing order."""
+    counts = np.bincount(stops)
+    # NumPy sorts two-byte integers by radix, in one pass.
+    order = np.argsort(stops.astype(np.min_scalar_type(len(counts))), kind="stable")
+    ends = counts.cumsum()
+    return {at: order[ends[at] - counts[at] : ends[at]] for at in np.flatnonzero(counts).tolist()}
+
+
+def rows_by_node(tree: TreeRecord, stops: Ints) -> dict[int, Ints]:
+    """Return the positions of the rows that pass through every node, in increasing order."""
+    reaching = {node.id: np.arange(0) for node in tree.nodes} | rows_by_stop(stops)
+    for node in reversed(tree.nodes):
+        if node.children:
+            below = np.concatenate([reaching[at] for at in (node.id, *node.children)])
+            reaching[node.id] = np.sort(below, kind="stable")
+    return reaching
+
+
+@kernel
+def _descend(
+    columns: Ints,
+    is_numeric: Bools,
+    cuts: Floats,
+    cut_starts: Ints,
+    targets: Ints,
+    target_starts: Ints,
+    ids: Ints,
+    values: Floats,
+    stops: Ints,
+) -> None:
+    """Fill `stops` from `values`, which has a row for each column of the `FlatTree`."""
+    for row in range(stops.size):
+        node, previous = 0, -1
+        while node != previous and columns[node] >= 0:
+            value = values[columns[node], row]
+            if not is_numeric[node]:
+                code = int(value)
+            elif value != value:
+                code = MISSING
             else:
-                yield node, chosen
+                code = 0
+                for cut in range(cut_starts[node], cut_starts[node + 1]):
+                    code += value > cuts[cut]
+            previous, node = node, targets[target_starts[node] + code - UNSEEN]
+        stops[row] = ids[node]

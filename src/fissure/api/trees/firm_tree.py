@@ -31,7 +31,7 @@ from fissure.firm.workspace import log_level
 from fissure.runtime.options import check_choice, check_number, resolve_options
 from fissure.runtime.threads import thread_count
 from fissure.tree.pruning import prune_nodes
-from fissure.tree.records import Node, Training, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord, Training
 from fissure.views.formats import plain
 
 if TYPE_CHECKING:
@@ -109,6 +109,8 @@ def firm_tree(
 class FirmTree(Tree):
     """A tree of segments, each with its mean or class shares. `firm_tree` returns one."""
 
+    record: FirmRecord
+
     def prune(self, alpha: float = 0.05, *, keep_hidden: bool = True) -> FirmTree:
         """Return the tree without the splits whose adjusted p-value is `alpha` or more.
 
@@ -122,11 +124,11 @@ class FirmTree(Tree):
         check_number("alpha", alpha, 0, 1)
         check_choice("keep_hidden", keep_hidden, (True, False))
 
-        def is_weak(node: Node) -> bool:
+        def is_weak(node: FirmNode) -> bool:
             assert node.split is not None
             return not node.split.forced and node.split.log_p_adjusted >= log_level(alpha)
 
-        nodes = prune_nodes(self.nodes, is_weak, keep_hidden=keep_hidden)
+        nodes = prune_nodes(self.record.nodes, is_weak, keep_hidden=keep_hidden)
         regrow = self._regrow and partial(_regrown_and_pruned, self._regrow, alpha, keep_hidden)
         return FirmTree(replace(self.record, nodes=nodes), self._training, regrow)
 
@@ -160,7 +162,7 @@ class FirmTree(Tree):
         from fissure.views.tables.firm import missingness_table
 
         frame = None if data is None and self._training is None else self._table(data)
-        return missingness_table(self.record, self._select(nodes, self.nodes), frame)
+        return missingness_table(self.record, self._select(nodes, self.record.nodes), frame)
 
     def fill_missing(self, data: Any) -> pd.DataFrame:
         """Return a copy of `data` with missing values replaced by the root's `missingness().fill`.
@@ -173,7 +175,7 @@ class FirmTree(Tree):
 
         frame = as_frame(data)
         rows = frame if self._training is None else self._training.rows
-        values = fill_values(self.record, self.nodes[0], rows)
+        values = fill_values(self.record, self.record.nodes[0], rows)
         table = filled(self.record, frame, values)
         for name in values.keys() & set(frame.columns):
             if self.record.variable(name).is_duration:  # they were filled in as days
@@ -201,7 +203,7 @@ class Trace:
             of every legal pair.
     """
 
-    def __init__(self, tree: TreeRecord, record: MergeTrace) -> None:
+    def __init__(self, tree: FirmRecord, record: MergeTrace) -> None:
         self._tree, self.record, self.steps = tree, record, record.steps
 
     def table(self) -> pd.DataFrame:
@@ -233,7 +235,7 @@ def _honest(request: Request, data: Any) -> FirmTree:
     return FirmTree(*grown, partial(_honest, request.for_resamples(grown[0])))
 
 
-def _tree(request: Request, record: TreeRecord, training: Training | None = None) -> FirmTree:
+def _tree(request: Request, record: FirmRecord, training: Training | None = None) -> FirmTree:
     return FirmTree(record, training, partial(_grown, request.for_resamples(record)))
 
 

@@ -8,10 +8,9 @@ import pandas as pd
 from fissure.api.trees.tree import Tree
 from fissure.data.design import design_matrix
 from fissure.data.table import as_frame
-from fissure.mob.criteria import fit_of
 from fissure.runtime.arrays import Array, Floats
 from fissure.tree import prediction
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import ModelTreeRecord
 
 
 @dataclass(frozen=True)
@@ -27,20 +26,20 @@ class FittedModel:
     node: int
     coefficients: dict[str, float]
     objective: float
-    _stump: TreeRecord = field(repr=False)
+    _stump: ModelTreeRecord = field(repr=False)
 
     @classmethod
-    def of(cls, tree: TreeRecord, node_id: int) -> "FittedModel":
+    def of(cls, tree: ModelTreeRecord, node_id: int) -> "FittedModel":
         """Return the model in a node of a model tree."""
         node = tree.node(node_id)
         lone = replace(node, id=1, parent=None, children=(), split=None, stop_reason="pruned")
         stump = replace(tree, nodes=(lone,))
-        return cls(node.id, node.coefficients or {}, fit_of(node).objective, stump)
+        return cls(node.id, node.coefficients or {}, node.fit.objective, stump)
 
     @property
     def covariance(self) -> pd.DataFrame | None:
         """The covariance of the coefficients, if the model has one and they are finite."""
-        fit = fit_of(self._stump.nodes[0])
+        fit = self._stump.nodes[0].fit
         if fit.covariance is None or fit.separated:
             return None
         return pd.DataFrame(fit.covariance, list(fit.names), list(fit.names), copy=True)

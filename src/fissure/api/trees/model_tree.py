@@ -162,7 +162,7 @@ class ModelTree(ProfileMethods):
     @property
     def objective(self) -> float:
         """The sum of the leaves' objectives."""
-        return sum(criteria.fit_of(leaf).objective for leaf in self.leaves)
+        return sum(leaf.fit.objective for leaf in self.record.leaves)
 
     def prune(
         self, rule: Literal["aic", "bic"] | PruningRule = "bic", *, split_df: int | None = None
@@ -192,10 +192,10 @@ class ModelTree(ProfileMethods):
         For a `Custom` model it is what the user's function returns for the node's rows, unless the
         tree was loaded and so has no rows.
         """
-        model = criteria.model_of(self.record)
+        model = self.record.model
         if isinstance(model, Custom) and self._training is not None:
             data = rows_of(self.record, self.rows(node_id)).data
-            return model.result(data, self.node(node_id).fit)
+            return model.result(data, self.record.node(node_id).fit)
         return FittedModel.of(self.record, node_id)
 
     def predict(

@@ -7,16 +7,17 @@ import pandas as pd
 from fissure.api.trees.tree import Tree
 from fissure.assess.anchoring import anchored_differences, sibling_pairs
 from fissure.errors import OptionError
-from fissure.mob.criteria import model_of
 from fissure.models.psychometric.profiled import ProfiledModel, ScalingModel
 from fissure.runtime.options import as_list, check_choice, check_number
-from fissure.tree.records import Node
+from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.text.profiles import profile_table
 from fissure.views.text.tree import interval_caveat
 
 
 class ProfileMethods(Tree):
     """For paired comparisons, item responses and the multivariate normal."""
+
+    record: ModelTreeRecord
 
     def profiles(self, kind: str | None = None, nodes: Iterable[int] | None = None) -> pd.DataFrame:
         """Return a row for each object, item or response, and a column for each leaf.
@@ -30,12 +31,12 @@ class ProfileMethods(Tree):
                 "mean", "sd" or "correlation". By default the first.
             nodes: The ids of the nodes to show in place of the leaves.
         """
-        model = model_of(self.record)
+        model = self.record.model
         if not isinstance(model, ProfiledModel):
             raise OptionError(f"The {model.title} model has no profiles. Use coefficients().")
         kind = next(iter(model.profiles)) if kind is None else kind
         check_choice("kind", kind, model.profiles)
-        return profile_table(model.profiles[kind], self._select(nodes, self.leaves))
+        return profile_table(model.profiles[kind], self._select(nodes, self.record.leaves))
 
     def item_bias(
         self,
@@ -58,7 +59,7 @@ class ProfileMethods(Tree):
             by_threshold: Give a row for each threshold of each item.
             level: Of the intervals. `differs` is a test at one minus this.
         """
-        model = model_of(self.record)
+        model = self.record.model
         if not isinstance(model, ScalingModel) or not model.has_items:
             raise OptionError(f"The {model.title} model has no items. Use changes().")
         check_number("level", level, 0, 1)
@@ -69,15 +70,15 @@ class ProfileMethods(Tree):
             (baseline.id, other.id): anchored_differences(
                 model, baseline, other, level=level, anchor=anchor, by_threshold=by_threshold
             )
-            for baseline, other in pairs or [(self.nodes[0], self.nodes[0])]
+            for baseline, other in pairs or [(self.record.nodes[0], self.record.nodes[0])]
         }
         table = pd.concat(tables, names=["baseline", "node"]).reset_index()
         table.attrs["note"] = interval_caveat(self.record)
         return table if pairs else table.iloc[:0]
 
-    def _apart(self, ids: Sequence[int]) -> tuple[Node, Node]:
+    def _apart(self, ids: Sequence[int]) -> tuple[ModelNode, ModelNode]:
         """Return two nodes that share no rows, so that their estimates are independent."""
-        nodes = self._select(ids, ())
+        nodes = self._select(ids, self.record.nodes)
         if len(nodes) != 2:
             raise OptionError(f"nodes is {ids!r}. Give the ids of two nodes, the baseline first.")
         for outer, inner in (nodes, nodes[::-1]):

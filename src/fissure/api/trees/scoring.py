@@ -17,8 +17,8 @@ from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_choice
 from fissure.runtime.progress import progress
 from fissure.tree import prediction
-from fissure.tree.records import Unseen
-from fissure.tree.routing import node_ids, stopping_rows
+from fissure.tree.records import ModelTreeRecord, Unseen
+from fissure.tree.routing import apply_tree
 
 
 def score_batches(
@@ -54,8 +54,8 @@ def score_batches(
     batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
     with progress("Scoring rows") as advance:
         for batch in batches:
-            stops = list(stopping_rows(tree.record, batch, unseen))
-            scores = {"node": node_ids(stops, len(batch))}
+            stops = apply_tree(tree.record, batch, unseen)
+            scores = {"node": stops}
             for each in kinds:
                 values = prediction.predict(tree.record, batch, each, at, stops=stops)
                 scores |= _named(tree, each, values, at)
@@ -91,9 +91,11 @@ def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
     if values.ndim == 1:
         return {"prediction": values}
     prefix, labels = "prediction", list[Any](range(1, values.shape[1] + 1))
-    model, fit = getattr(tree.record.specification, "model", None), tree.nodes[0].fit
-    if isinstance(model, ProfiledModel) and kind in model.profiles and fit is not None:
-        names = model.profiles[kind](fit).index
+    record = tree.record
+    model = record.model if isinstance(record, ModelTreeRecord) else None
+    if isinstance(model, ProfiledModel) and kind in model.profiles:
+        assert isinstance(record, ModelTreeRecord)
+        names = model.profiles[kind](record.nodes[0].fit).index
         prefix, labels = kind, [":".join(map(str, np.atleast_1d(name))) for name in names]
     elif kind == "proba" and len(tree.classes or ()) == len(labels):
         prefix, labels = "probability", list(tree.classes or ())

@@ -20,7 +20,7 @@ from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number
 from fissure.tree import prediction
-from fissure.tree.records import Node, Training, TreeRecord, Unseen
+from fissure.tree.records import AnyNode, BaseRecord, Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
 from fissure.views.formats import DIGITS
 from fissure.views.tables import tree as tree_tables
@@ -264,8 +264,11 @@ class Tree(Result):
     def __str__(self) -> str:
         return self.to_text()
 
-    def _select(self, ids: Iterable[int] | None, default: tuple[Node, ...]) -> tuple[Node, ...]:
-        return default if ids is None else tuple(map(self.node, as_list(ids)))
+    def _select(
+        self, ids: Iterable[int] | None, default: tuple[AnyNode, ...]
+    ) -> tuple[AnyNode, ...]:
+        record: BaseRecord[Any] = self.record
+        return default if ids is None else tuple(map(record.node, as_list(ids)))
 
     def _new_rows(self, data: Any, kinds: Sequence[str]) -> pd.DataFrame:
         """Return a table or, of a file, the columns needed, each read as in training."""

@@ -9,7 +9,7 @@ from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError
 from fissure.tree.conditions import Condition, branch_condition
 from fissure.tree.prediction import class_shares, predicted_class
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import route, split_variables
 from fissure.views.export.values import all_labels, listed_levels
 
@@ -18,7 +18,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def tree_pmml(tree: TreeRecord) -> str:
     """Return a document whose outputs are the prediction, the node and any class shares."""
-    if tree.target is None:
+    if isinstance(tree, ModelTreeRecord):
         raise OptionError("PMML covers FIRM trees. Export a model tree with to_sql or save.")
     target, inputs = tree.target.variable, split_variables(tree)
     document = Element("PMML", xmlns="http://www.dmg.org/PMML-4_4", version="4.4")
@@ -99,7 +99,7 @@ def _outputs(target: Variable, taken: set[str]) -> Element:
     return outputs
 
 
-def _nodes(tree: TreeRecord, target: Variable) -> Element:
+def _nodes(tree: FirmRecord, target: Variable) -> Element:
     elements = {1: _node(tree, tree.nodes[0], target, Element("True"))}
     for parent in tree.nodes:
         if parent.children:
@@ -111,8 +111,7 @@ def _nodes(tree: TreeRecord, target: Variable) -> Element:
     return elements[1]
 
 
-def _node(tree: TreeRecord, node: Node, target: Variable, predicate: Element) -> Element:
-    assert node.outcome is not None
+def _node(tree: FirmRecord, node: FirmNode, target: Variable, predicate: Element) -> Element:
     score = _value(predicted_class(tree, node), target) if tree.classes else str(node.outcome.mean)
     element = Element("Node", id=str(node.id), score=score, recordCount=str(node.n))
     element.append(predicate)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fissure.tree.conditions import Condition, stopping_conditions
 from fissure.tree.prediction import predicted_class
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelTreeRecord, Node, TreeRecord
 from fissure.views.export.values import exact_moment, listed_levels
 from fissure.views.text.conditions import EVERY_DIGIT, Wording
 
@@ -45,8 +45,9 @@ def _n_stopping(tree: TreeRecord, node: Node) -> float:
 
 
 def _prediction(tree: TreeRecord, node: Node) -> dict[str, Any]:
-    if node.outcome is None:
+    if isinstance(tree, ModelTreeRecord):
         return {}
+    node = tree.node(node.id)
     return {"prediction": predicted_class(tree, node) if tree.classes else node.outcome.mean}
 
 

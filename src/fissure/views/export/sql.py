@@ -8,7 +8,7 @@ from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
 from fissure.tree.conditions import stopping_conditions
 from fissure.tree.prediction import class_shares, predicted_class
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmRecord, TreeRecord
 from fissure.views.export.sql_columns import condition_sql
 from fissure.views.export.sql_dialects import DIALECTS, Dialect
 
@@ -29,47 +29,49 @@ def tree_sql(
     spelling = DIALECTS[name]
     result = _result(tree, spelling, output, target)
     if len(tree.nodes) == 1:
-        return result(tree.nodes[0])
+        return result(1)
     lines = ["CASE"]
     for node_id, conditions in stopping_conditions(tree).items():
         node = tree.node(node_id)
         if not node.children or tree.unseen != "error":
             tests = filter(None, (condition_sql(condition, spelling) for condition in conditions))
             joined = "\n   AND ".join(tests) or "1 = 1"
-            lines.append(f"  WHEN {joined}\n  THEN {result(node)}")
+            lines.append(f"  WHEN {joined}\n  THEN {result(node_id)}")
     return "\n".join([*lines, "END"])
 
 
 def _result(
     tree: TreeRecord, dialect: Dialect, output: str, target: Label | None
-) -> Callable[[Node], str]:
+) -> Callable[[int], str]:
     """Return the function that writes a node's branch of the CASE."""
     if output == "node":
-        return lambda node: str(node.id)
+        return str
     classes = tree.classes or ()
     position = _position(tree, target) if output == "probability" else None
     # The branches of a CASE must have one type.
     as_text = any(isinstance(label, str) for label in classes)
     labels = [dialect.literal(str(label) if as_text else label) for label in classes]
 
-    def from_outcome(node: Node) -> str:
-        assert node.outcome is not None
-        if classes and position is None:
-            return labels[classes.index(predicted_class(tree, node))]
-        value = node.outcome.mean or 0.0 if position is None else class_shares(node)[position]
-        return dialect.double.format(dialect.real(value))
+    if isinstance(tree, FirmRecord):
 
-    def from_fit(node: Node) -> str:
-        assert node.fit is not None
-        if position is not None:
-            return model.probability(node.fit, position)
-        return model.likeliest(node.fit, labels) if classes else model.value(node.fit)
+        def from_outcome(node_id: int) -> str:
+            node = tree.node(node_id)
+            if classes and position is None:
+                return labels[classes.index(predicted_class(tree, node))]
+            value = node.outcome.mean or 0.0 if position is None else class_shares(node)[position]
+            return dialect.double.format(dialect.real(value))
 
-    if tree.specification is None:
         return from_outcome
     from fissure.views.export.sql_models import ModelSql
 
     model = ModelSql(tree.specification, dialect)
+
+    def from_fit(node_id: int) -> str:
+        fit = tree.node(node_id).fit
+        if position is not None:
+            return model.probability(fit, position)
+        return model.likeliest(fit, labels) if classes else model.value(fit)
+
     return from_fit
 
 

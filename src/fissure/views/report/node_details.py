@@ -5,7 +5,13 @@ from functools import partial
 
 from fissure.errors import OptionError
 from fissure.tree.estimates import node_estimates
-from fissure.tree.records import GroupingTest, Node, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    GroupingTest,
+    ModelNode,
+    Node,
+    TreeRecord,
+)
 from fissure.views.formats import counted, number, p_value, percent
 from fissure.views.report.page import Block, Section, Table
 from fissure.views.text.conditions import Wording
@@ -21,7 +27,7 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
     share = percent(node.n / tree.nodes[0].n)
     blocks: list[Block] = [
         f"{counted(node.n, 'case')} ({share}); {fate}.",
-        *(node.fit.notes if node.fit else ()),
+        *(node.fit.notes if isinstance(node, ModelNode) else ()),
         _estimates(tree, node),
     ]
     if node.tests:
@@ -35,10 +41,15 @@ def _estimates(tree: TreeRecord, node: Node) -> Table:
     estimates = node_estimates(tree, node)
     rows = []
     for term, *values in estimates[:_MOST_ESTIMATES]:
-        is_share = tree.target is not None and tree.classes
+        is_share = isinstance(tree, FirmRecord) and tree.classes
         estimate, error, lower, upper = (percent(v) if is_share else number(v) for v in values)
         rows.append((term, estimate, error, "n/a" if lower == "n/a" else f"{lower} to {upper}"))
-    header = ("Term" if node.fit else "", "Estimate", "Std. error", "95% interval")
+    header = (
+        "Term" if isinstance(node, ModelNode) else "",
+        "Estimate",
+        "Std. error",
+        "95% interval",
+    )
     return Table(header, rows, caption="Fit" + _part(len(rows), len(estimates), "first"))
 
 
@@ -61,6 +72,7 @@ def _merges(tree: TreeRecord, node: Node, test: GroupingTest, wording: Wording) 
     from fissure.firm.trace import merge_trace
     from fissure.views.text.firm_trace import action_text
 
+    assert isinstance(tree, FirmRecord)
     if test.n_categories > MOST_TRACED:
         return f"The merging of {test.n_categories:,} categories is in tree.trace({node.id})."
     try:

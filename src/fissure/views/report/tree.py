@@ -6,7 +6,14 @@ from fissure.data.formula import columns_of
 from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
 from fissure.runtime.options import check_choice
-from fissure.tree.records import GroupingTest, Node, Training, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    GroupingTest,
+    ModelTreeRecord,
+    Node,
+    Training,
+    TreeRecord,
+)
 from fissure.views.formats import count, counted, sample_sentences
 from fissure.views.plots.style import styled
 from fissure.views.plots.trees.drawing import Content, draw_tree
@@ -134,14 +141,14 @@ def _first_test(
 ) -> tuple[list[Block], bool]:
     """Return any picture of the root's leading test, and whether it shows single rows."""
     try:
-        if tree.specification is not None:  # the process steps at the rows' own values
+        if isinstance(tree, ModelTreeRecord):  # the process steps at the rows' own values
             return ([Picture(plot_tree(tree, training, "process"))], True) if rows else ([], False)
         return _first_merges(tree, rows)
     except OptionError:  # nothing was tested in the root, or the tree was loaded from a file
         return [], False
 
 
-def _first_merges(tree: TreeRecord, rows: bool) -> tuple[list[Block], bool]:
+def _first_merges(tree: FirmRecord, rows: bool) -> tuple[list[Block], bool]:
     from fissure.firm.trace import merge_trace
     from fissure.views.plots.trees.merges import merges_plot
 
@@ -158,9 +165,9 @@ def _first_merges(tree: TreeRecord, rows: bool) -> tuple[list[Block], bool]:
 
 def _columns(tree: TreeRecord, training: Training) -> list[str]:
     names = [variable.name for variable in tree.variables]
-    if spec := tree.specification:
+    if isinstance(tree, ModelTreeRecord):
+        spec = tree.specification
         terms = [*spec.design.terms, *(spec.precision_design or spec.design).terms]
         offsets = offset_columns(spec.offset, training.frame.columns)
         return [*spec.response.columns, *columns_of(terms), *offsets, *names]
-    assert tree.target is not None
     return [*tree.target.response.columns, *names]

@@ -1,7 +1,7 @@
 """What a tree found, in plain words."""
 
 from fissure.data.design import INTERCEPT
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.views.formats import counted, joined, number, p_value, percent
 from fissure.views.plots.trees.forest import terms_of
 from fissure.views.plots.trees.panels import response_name
@@ -22,7 +22,7 @@ def tree_finding(tree: TreeRecord) -> list[str]:
     if len(names) > _MOST_VARIABLES + 1:
         names[_MOST_VARIABLES:] = [f"{len(names) - _MOST_VARIABLES} more variables"]
     groups = f"{len(tree.leaves):,} segments that differ in {response_name(tree)}"
-    if tree.specification is not None:
+    if isinstance(tree, ModelTreeRecord):
         groups = f"{len(tree.leaves):,} subgroups, each with its own coefficients"
     first = f"The first split is on {root.split.variable}"
     first += ", as was asked" * root.split.forced
@@ -35,16 +35,16 @@ def tree_finding(tree: TreeRecord) -> list[str]:
 def _range(tree: TreeRecord) -> str:
     """Say between which leaves the estimate that varies most runs."""
     terms = [term for term in terms_of(tree, tree.leaves, 0.95).values() if len(term.known) > 1]
-    if tree.target is not None and len(terms) == 2:
+    if isinstance(tree, FirmRecord) and len(terms) == 2:
         del terms[0]
     if not terms:
         return ""
     term = max(terms, key=lambda term: (term.name != INTERCEPT, term.variation))
     subject = f"The coefficient {term.name}"
-    is_share = tree.target is not None and bool(tree.classes)
+    is_share = isinstance(tree, FirmRecord) and bool(tree.classes)
     if is_share:
         subject = f"The share with {response_name(tree)} = {term.name}"
-    elif tree.target is not None:
+    elif isinstance(tree, FirmRecord):
         subject = "The mean"
     wording, known = Wording(tree), term.known
     low, high = (

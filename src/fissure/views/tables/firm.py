@@ -8,14 +8,14 @@ import pandas as pd
 
 from fissure.firm.missingness import fill_values, floating_tests
 from fissure.firm.refit import cases_of
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord
 from fissure.views.text.conditions import Wording
 
 _INFORMATIVE = ("alone", "low", "high")
 
 
 def missingness_table(
-    tree: TreeRecord, nodes: Sequence[Node], frame: pd.DataFrame | None
+    tree: FirmRecord, nodes: Sequence[FirmNode], frame: pd.DataFrame | None
 ) -> pd.DataFrame:
     """Return a row for each node and each ordered predictor that has missing values in it."""
     wording, rows = Wording(tree), []
@@ -37,7 +37,7 @@ def missingness_table(
     return table.assign(fill=pd.Series([row[-1] for row in rows], dtype=object))
 
 
-def isolated_table(tree: TreeRecord, frame: pd.DataFrame, max_size: float) -> pd.DataFrame:
+def isolated_table(tree: FirmRecord, frame: pd.DataFrame, max_size: float) -> pd.DataFrame:
     """Return a row for each case in a small leaf, with what its parent would have predicted."""
     wording, cases = Wording(tree), cases_of(tree, frame)
     small = {leaf.id: leaf for leaf in tree.leaves if leaf.parent and leaf.n <= max_size}
@@ -47,7 +47,6 @@ def isolated_table(tree: TreeRecord, frame: pd.DataFrame, max_size: float) -> pd
         leaf = small[node_id]
         parent = tree.node(leaf.parent or 1)
         assert parent.split is not None
-        assert parent.outcome is not None
         if tree.classes and parent.outcome.counts:
             comparison = (tree.classes[y], parent.outcome.counts[y] / parent.n)
         else:

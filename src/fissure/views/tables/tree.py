@@ -11,7 +11,14 @@ import pandas as pd
 from fissure.runtime.arrays import Floats
 from fissure.tree.estimates import Estimate, node_estimates
 from fissure.tree.prediction import predicted_class
-from fissure.tree.records import GroupingTest, Node, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    GroupingTest,
+    ModelNode,
+    ModelTreeRecord,
+    Node,
+    TreeRecord,
+)
 from fissure.views.formats import DIGITS, plain
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
@@ -31,7 +38,7 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
     table = coefficient_table(tree, tree.leaves, level)
     table.insert(1, "rule", table["node"].map({n.id: wording.path(n) for n in tree.leaves}))
     table.insert(2, "n", table["node"].map({leaf.id: leaf.n for leaf in tree.leaves}))
-    if tree.specification and (ratio := tree.specification.model.ratio_name):
+    if isinstance(tree, ModelTreeRecord) and (ratio := tree.model.ratio_name):
         # An intercept, a scale or a precision is no ratio between two values of a regressor.
         effects = tree.specification.design.names[tree.specification.design.has_intercept :]
         is_effect = table["term"].map(lambda term: term.endswith(effects))
@@ -50,12 +57,11 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
     return table
 
 
-def _hazard_ratios(tree: TreeRecord, level: float) -> dict[tuple[int, str], Floats]:
+def _hazard_ratios(tree: ModelTreeRecord, level: float) -> dict[tuple[int, str], Floats]:
     """Return each ratio with its interval, by leaf and term, if they are not the coefficients'."""
-    assert tree.specification is not None
     ratios = {}
     for leaf in tree.leaves:
-        if leaf.fit and (logs := tree.specification.model.hazard_ratios(leaf.fit)):
+        if logs := tree.model.hazard_ratios(leaf.fit):
             for row in node_estimates(tree, replace(leaf, fit=logs), level):
                 with np.errstate(over="ignore"):
                     ratios[leaf.id, row.term] = np.exp([row.estimate, row.lower, row.upper])
@@ -89,7 +95,7 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
     wording = Wording(tree)
     return plain(
         {
-            "method": "firm" if tree.target else "model",
+            "method": "firm" if isinstance(tree, FirmRecord) else "model",
             "title": tree_title(tree),
             "formula": tree.formula,
             "classes": tree.classes,
@@ -105,7 +111,7 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
 def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]:
     shared = ("id", "parent", "children", "depth", "n", "stop_reason", "split", "tests")
     values = {name: getattr(node, name) for name in shared} | {"rule": wording.path(node)}
-    if node.outcome is None:
+    if isinstance(node, ModelNode):
         errors = {row.term: row.std_error for row in node_estimates(tree, node)}
         return values | {
             "coefficients": node.coefficients,
@@ -114,4 +120,5 @@ def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]
         }
     if node.outcome.counts is None:
         return values | {"mean": node.outcome.mean, "sd": node.outcome.sd}
+    assert isinstance(tree, FirmRecord)
     return values | {"counts": node.outcome.counts, "class": predicted_class(tree, node)}

@@ -15,7 +15,7 @@ from fissure.diagnosis.records import (
     PowerEvidence,
     SubgroupEvidence,
 )
-from fissure.tree.records import TreeRecord
+from fissure.tree.records import FirmRecord, TreeRecord
 from fissure.views.formats import (
     capitalised,
     count,
@@ -153,11 +153,11 @@ def _split_names(tree: TreeRecord) -> list[str]:
     return list(dict.fromkeys(node.split.variable for node in by_depth if node.split))
 
 
-def _description(tree: TreeRecord | None) -> str:
+def _description(tree: FirmRecord | None) -> str:
     """Describe the segment that holds most outliers beyond its due."""
     if tree is None:
         return ""
-    flagged = {node.id: node.outcome.counts[1] for node in tree.nodes if node.outcome}  # type: ignore[index]
+    flagged = {node.id: node.outcome.counts[1] for node in tree.nodes}  # type: ignore[index]
     rate = flagged[1] / tree.nodes[0].n
     leaf = max(tree.leaves, key=lambda leaf: flagged[leaf.id] - rate * leaf.n)
     return (

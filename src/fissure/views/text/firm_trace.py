@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from fissure.firm.trace import MergeTrace, PairTest, Step
-from fissure.tree.records import Group, TreeRecord
+from fissure.tree.records import FirmRecord, Group
 from fissure.views.formats import count, number, p_value, paragraph, text_table
 from fissure.views.text.conditions import Wording
 
@@ -19,7 +19,7 @@ _VERBS = {
 }
 
 
-def trace_text(tree: TreeRecord, trace: MergeTrace) -> str:
+def trace_text(tree: FirmRecord, trace: MergeTrace) -> str:
     """Return the categories, every step with its tests, and the p-values of the result."""
     words = partial(Wording(tree).group, trace.variable)
     name = partial(_braced, words)
@@ -54,7 +54,7 @@ def action_text(step: Step, words: Callable[[Group], str]) -> str:
     return _VERBS[step.action].format(_braced(words, pair.first), _braced(words, pair.second))
 
 
-def trace_table(tree: TreeRecord, trace: MergeTrace) -> pd.DataFrame:
+def trace_table(tree: FirmRecord, trace: MergeTrace) -> pd.DataFrame:
     """Return a row for each test at each step. The pair acted on has the step's action."""
     name = partial(Wording(tree).group, trace.variable)
     rows = [
@@ -77,7 +77,7 @@ def _statistic(test: PairTest) -> str:
     return f"{test.statistic:.1f}"
 
 
-def _category_table(tree: TreeRecord, trace: MergeTrace) -> str:
+def _category_table(tree: FirmRecord, trace: MergeTrace) -> str:
     wording, rows = Wording(tree), []
     for category in trace.categories:
         outcome = category.outcome

@@ -10,7 +10,7 @@ from fissure.assess.anchoring import anchored_differences
 from fissure.assess.changes import split_changes
 from fissure.models.base import Fit
 from fissure.models.psychometric.profiled import Profile, ProfiledModel, ScalingModel
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmRecord, ModelNode, Node, TreeRecord
 from fissure.views.formats import WIDTH, number, some, text_table
 
 _ALPHA = 0.05
@@ -28,9 +28,9 @@ _TITLES = {
 _IN_OWN_UNITS = ("mean", "sd")
 
 
-def profile_table(profile: Profile, nodes: Sequence[Node]) -> pd.DataFrame:
+def profile_table(profile: Profile, nodes: Sequence[ModelNode]) -> pd.DataFrame:
     """Return a column for each node."""
-    columns = {node.id: profile(node.fit) for node in nodes if node.fit}
+    columns = {node.id: profile(node.fit) for node in nodes}
     return pd.DataFrame(columns).rename_axis(columns="node")
 
 
@@ -58,7 +58,9 @@ def profile_line(model: ProfiledModel, fit: Fit, digits: int) -> str:
 
 def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
     """Name the items or objects that differ between the children of a split."""
-    model = tree.specification and tree.specification.model
+    if isinstance(tree, FirmRecord):
+        return []
+    model = tree.model
     if not isinstance(model, ScalingModel) or not node.children:
         return []
     baseline, *others = map(tree.node, node.children)
@@ -86,8 +88,7 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
 
 def profile_tables(tree: TreeRecord, digits: int) -> list[str]:
     """Return the leaves' profiles side by side, each table with its title."""
-    model = tree.specification and tree.specification.model
-    if not isinstance(model, ProfiledModel):
+    if isinstance(tree, FirmRecord) or not isinstance(model := tree.model, ProfiledModel):
         return []
     tables = {
         kind: profile_table(profile, tree.leaves)

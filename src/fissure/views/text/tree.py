@@ -4,7 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fissure.models.psychometric.profiled import ProfiledModel
-from fissure.tree.records import Node, Split, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    ModelNode,
+    ModelTreeRecord,
+    Node,
+    Split,
+    TreeRecord,
+)
 from fissure.views.formats import (
     DIGITS,
     count,
@@ -46,7 +53,8 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
     for node in tree.descend():
         first, rest = margins.pop(node.id)
         lines.append(f"{first}[{node.id}] {wording.branch(node)} (n = {count(node.n)})")
-        details = [estimates_text(tree, node, digits)] if node.outcome or not node.children else []
+        shows_estimates = isinstance(tree, FirmRecord) or not node.children
+        details = [estimates_text(tree, node, digits)] if shows_estimates else []
         details.append(split_text(node.split) if node.split else f"leaf: {stop_text(tree, node)}")
         details += bias_lines(tree, node)
         lines += [f"{rest}{'│' if node.children else ' '}   {detail}" for detail in details]
@@ -63,9 +71,8 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
 
 def tree_title(tree: TreeRecord) -> str:
     """Name the method and the model."""
-    if tree.specification is not None:
-        return f"Model tree: {tree.specification.model.title}"
-    assert tree.target is not None
+    if isinstance(tree, ModelTreeRecord):
+        return f"Model tree: {tree.model.title}"
     kind = tree.target.variable.kind
     return f"FIRM tree: {kind} response ({'CONFIRM' if kind == 'numeric' else 'CATFIRM'})"
 
@@ -74,24 +81,23 @@ def tree_size(tree: TreeRecord) -> str:
     """Count the cases and leaves, and give a model tree's objective."""
     leaves = tree.leaves
     size = f"{counted(tree.nodes[0].n, 'case')} in {counted(len(leaves), 'leaf', 'leaves')}"
-    if tree.specification is None:
+    if isinstance(tree, FirmRecord):
         return size
-    return f"{size}, objective {number(sum(leaf.objective or 0.0 for leaf in leaves), 6)}"
+    return f"{size}, objective {number(sum(leaf.objective for leaf in tree.leaves), 6)}"
 
 
 def estimates_text(tree: TreeRecord, node: Node, digits: int = DIGITS) -> str:
     """Give a node's coefficients, mean or class shares in one line."""
-    if node.fit and tree.specification and isinstance(tree.specification.model, ProfiledModel):
-        return profile_line(tree.specification.model, node.fit, digits)
-    if node.coefficients is not None:
+    if isinstance(tree, ModelTreeRecord) and isinstance(tree.model, ProfiledModel):
+        return profile_line(tree.model, tree.node(node.id).fit, digits)
+    if isinstance(node, ModelNode):
         values = [f"{name} {number(value, digits)}" for name, value in node.coefficients.items()]
-    elif node.outcome is not None and node.outcome.counts is not None:
+    elif node.outcome.counts is not None:
         counts = list(zip(tree.classes or (), node.outcome.counts, strict=True))
         if len(counts) > _MOST_VALUES:
             counts.sort(key=lambda pair: -pair[1])
         values = [f"{label} {percent(size / node.n)}" for label, size in counts]
     else:
-        assert node.outcome is not None
         values = [
             f"mean {number(node.outcome.mean, digits)}",
             f"sd {number(node.outcome.sd, digits)}",
@@ -122,7 +128,7 @@ def tree_notes(tree: TreeRecord) -> list[str]:
     """Return the caveats: what was left out, and what the leaves' fits flagged."""
     flagged: dict[str, list[str]] = {}
     for leaf in tree.leaves:
-        for note in leaf.fit.notes if leaf.fit else ():
+        for note in leaf.fit.notes if isinstance(leaf, ModelNode) else ():
             flagged.setdefault(note, []).append(str(leaf.id))
     notes = [
         f"Node{'s' * (len(ids) > 1)} {', '.join(ids)}: {note}" for note, ids in flagged.items()

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from matplotlib.axes import Axes
 
 from fissure.tree.prediction import class_shares
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmNode, ModelNode, Node, TreeRecord
 from fissure.views.formats import count, counted, number, p_value
 from fissure.views.plots.frames import (
     TICK_SIZE,
@@ -54,7 +54,7 @@ class SplitCard:
         assert split is not None
         lines = [f"p = {p_value(split.log_p_adjusted)}" + ", forced" * split.forced]
         lines.append(f"n = {count(node.n)}")
-        if node.outcome is not None and node.outcome.mean is not None:
+        if isinstance(node, FirmNode) and node.outcome.mean is not None:
             lines.append(f"mean {number(node.outcome.mean)}")
         body = "\n".join(lines) if text is None else str(text(node))
         self._name = Label.of(split.variable, _NAME_WIDTH, size=TEXT_SIZE, bold=True, most_lines=5)
@@ -68,7 +68,7 @@ class SplitCard:
         _draw_badge(sheet, self._node, box.left - 3, box.top, MUTED)
         below = sheet.write(self._name, box.centre, box.top + 6.5, "center")
         below = sheet.write(self._body, box.centre, below, "center")
-        if self._colours:
+        if self._colours and isinstance(self._node, FirmNode):
             strip = Box(box.left + PAD, below + 2, box.width - 2 * PAD, _STRIP)
             frame = Frame(sheet, strip, UNIT, UNIT, lies=True)
             self._colours.stack(frame, (0, 1), class_shares(self._node))
@@ -77,16 +77,16 @@ class SplitCard:
 def tip_facts(tree: TreeRecord, node: Node, *, with_estimates: bool) -> list[tuple[str, str]]:
     """Return the names and values that a tip lists."""
     facts = []
-    if with_estimates and node.coefficients is not None:
+    if with_estimates and isinstance(node, ModelNode):
         facts = [(name, number(value, 3)) for name, value in node.coefficients.items()]
-    elif with_estimates and node.outcome is not None and node.outcome.counts is None:
+    elif with_estimates and isinstance(node, FirmNode) and node.outcome.counts is None:
         facts = [("mean", number(node.outcome.mean)), ("sd", number(node.outcome.sd, 3))]
-    elif with_estimates:
+    elif with_estimates and isinstance(node, FirmNode):
         shares = zip(tree.classes or (), class_shares(node), strict=True)
         facts = [(str(label), f"{share:.1%}") for label, share in shares]
     if len(facts) > _MOST_FACTS:
         facts[_MOST_FACTS - 1 :] = [(f"and {len(facts) - _MOST_FACTS + 1} more", "")]
-    if node.fit is not None and node.fit.separated:
+    if isinstance(node, ModelNode) and node.fit.separated:
         facts.append(("separated", ""))
     if node.children:
         n_leaves = sum(not below.children for below in tree.descend(node.id))

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from fissure.runtime.options import as_list, check_choice
 from fissure.tree.estimates import Estimate, node_estimates
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
 from fissure.views.formats import count, number
 from fissure.views.plots.frames import (
     TICK_SIZE,
@@ -80,7 +80,7 @@ def terms_of(tree: TreeRecord, nodes: Sequence[Node], level: float) -> dict[str,
         row.term: (row, {}) for row in node_estimates(tree, tree.nodes[0], level)
     }
     for node in nodes:
-        separated = node.fit is not None and node.fit.separated
+        separated = isinstance(node, ModelNode) and node.fit.separated
         rows = {row.term: row for row in node_estimates(tree, node, level)}
         for name, (_, by_node) in terms.items():
             usable = name in rows and math.isfinite(rows[name].estimate) and not separated
@@ -109,7 +109,7 @@ def _chosen(tree: TreeRecord, terms: dict[str, Term], names: Sequence[str] | Non
         for name in as_list(names) or [None]:
             check_choice("A term", name, terms)
         return [terms[name] for name in as_list(names)]
-    if tree.target is not None and len(terms) == 2:
+    if isinstance(tree, FirmRecord) and len(terms) == 2:
         return list(terms.values())[1:]  # the other class's share is the rest
     kept = sorted(terms.values(), key=lambda term: -term.variation)[:_MOST_TERMS]
     return [term for term in terms.values() if term in kept]
@@ -162,6 +162,6 @@ def forest_plot(
 
 
 def _subject(tree: TreeRecord) -> str:
-    if tree.target is None:
+    if isinstance(tree, ModelTreeRecord):
         return "Coefficients"
     return f"{'Shares' if tree.classes else 'Mean'} of {response_name(tree)}"

@@ -9,7 +9,14 @@ from matplotlib.figure import Figure
 
 from fissure.errors import OptionError
 from fissure.runtime.options import as_list, check_choice, check_number
-from fissure.tree.records import Node, Training, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    ModelNode,
+    ModelTreeRecord,
+    Node,
+    Training,
+    TreeRecord,
+)
 from fissure.views.plots.kinds import draw_kind
 from fissure.views.plots.trees.cards import NodePanel, NodeText
 from fissure.views.plots.trees.drawing import Content, draw_tree
@@ -34,17 +41,17 @@ def plot_tree(tree: TreeRecord, training: Training | None, kind: str, **options:
 def default_panels(
     tree: TreeRecord,
     training: Training | None,
-    tips: Sequence[Node],
+    tips: Sequence[Any],
     regressor: str | None = None,
     *,
     rows: bool = True,
 ) -> Panels | None:
     """Return the panels that suit a tree's model. Without `rows`, no mark is a single row."""
-    spec = tree.specification
-    if spec is None:
+    if isinstance(tree, FirmRecord):
         if colours := firm_colours(tree):
             return share_panels(tree, colours)
         return spread_panels(tree, training if rows else None, tips)
+    spec = tree.specification
     if profiles := profile_panels(tree, tips):
         return profiles
     if spec.model.takes_regressors and spec.model.prediction_kinds:
@@ -58,11 +65,11 @@ def default_panels(
     return coefficient_panels(tree, tips)
 
 
-def _can_draw(axis: Regressor, tips: Sequence[Node]) -> bool:
+def _can_draw(axis: Regressor, tips: Sequence[ModelNode]) -> bool:
     """Without rows, a fit can be drawn only over levels that every tip is known to hold."""
     if len(axis.levels or ()) > _MOST_LEVELS:
         return False
-    complete = not any(np.isnan(tip.fit.coefficients).any() for tip in tips if tip.fit)
+    complete = not any(np.isnan(tip.fit.coefficients).any() for tip in tips)
     return axis.data is not None or (axis.levels is not None and axis.stands_alone and complete)
 
 
@@ -118,7 +125,7 @@ def _process(
     from fissure.mob.process import fluctuation_process
     from fissure.views.plots.trees.process import process_plot
 
-    if tree.specification is None:
+    if isinstance(tree, FirmRecord):
         raise OptionError("Only a model tree has a fluctuation process. Ask for 'merges'.")
     if training is None:
         raise OptionError(
@@ -133,7 +140,7 @@ def _merges(
     from fissure.firm.trace import merge_trace
     from fissure.views.plots.trees.merges import merges_plot
 
-    if tree.target is None:
+    if isinstance(tree, ModelTreeRecord):
         raise OptionError("Only a FIRM tree merges categories. Ask for 'process'.")
     return merges_plot(tree, merge_trace(tree, training, node, variable))
 

@@ -9,7 +9,7 @@ from matplotlib.path import Path
 
 from fissure.firm.trace import Category, MergeTrace
 from fissure.runtime.arrays import Floats, Ints
-from fissure.tree.records import Group, TreeRecord
+from fissure.tree.records import FirmRecord, Group
 from fissure.views.formats import count, counted, p_value
 from fissure.views.plots.frames import (
     TICK_SIZE,
@@ -35,7 +35,7 @@ _MARKS = {
 }
 
 
-def merges_plot(tree: TreeRecord, trace: MergeTrace) -> Figure:
+def merges_plot(tree: FirmRecord, trace: MergeTrace) -> Figure:
     """Draw a row for each category, a column for each step, and the groups that remain."""
     wording, sheet, categories = Wording(tree), Sheet(), trace.categories
     steps = [step for step in trace.steps if step.action != "stop"]
@@ -123,7 +123,7 @@ def _draw_lines(sheet: Sheet, xs: Floats, levels: Floats, right: float) -> None:
 
 
 def _outcomes(
-    tree: TreeRecord, categories: Sequence[Category]
+    tree: FirmRecord, categories: Sequence[Category]
 ) -> tuple[Scale, list[KeyEntry], Callable[[Frame, Category], None]]:
     """Return the axis and the key for the categories' responses, and how to draw one."""
     if colours := firm_colours(tree):
@@ -143,13 +143,12 @@ def _outcomes(
         frame.whiskers([0.5], [lower], [upper], BLUE, 1.5)
         frame.dots([0.5], [mean], BLUE, 5)
 
-    assert tree.target is not None
     is_date = tree.target.variable.is_date
     scale = numeric_scale(list(map(ends, categories)), response_name(tree), is_date=is_date)
     return scale, [KeyEntry("mean, with one standard error each way", BLUE, "dot")], draw_mean
 
 
-def _subtitle(tree: TreeRecord, trace: MergeTrace) -> str:
+def _subtitle(tree: FirmRecord, trace: MergeTrace) -> str:
     categories = counted(len(trace.categories), "category", "categories")
     return (
         f"Node {trace.node} ({Wording(tree).path(tree.node(trace.node))}): {categories} into "
@@ -158,7 +157,7 @@ def _subtitle(tree: TreeRecord, trace: MergeTrace) -> str:
     )
 
 
-def _ending(tree: TreeRecord, trace: MergeTrace) -> str:
+def _ending(tree: FirmRecord, trace: MergeTrace) -> str:
     if not trace.steps or trace.steps[-1].action != "stop":
         return ""
     pair, wording = trace.steps[-1].pair, Wording(tree)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,8 +15,15 @@ from fissure.data.types import Label
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.estimates import node_estimates
 from fissure.tree.prediction import class_shares
-from fissure.tree.records import Node, Training, TreeRecord
-from fissure.tree.routing import stopping_rows
+from fissure.tree.records import (
+    FirmNode,
+    FirmRecord,
+    ModelTreeRecord,
+    Node,
+    Training,
+    TreeRecord,
+)
+from fissure.tree.routing import apply_tree, rows_by_node
 from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, KeyEntry
@@ -31,7 +39,7 @@ BOX_KEY = KeyEntry("middle half of the cases, with whiskers to 5% and 95%", PALE
 class Panels:
     """How to draw each tip of a tree, on scales that all of them share."""
 
-    draw: Callable[[Frame, Node], None]
+    draw: Callable[[Frame, Any], None]  # takes a node of the tree
     values: Scale
     positions: Scale | None = None  # None for a strip, which lies down in a sideways tree
     key: Sequence[KeyEntry] = ()
@@ -43,19 +51,13 @@ class Panels:
 
 def rows_by_tip(tree: TreeRecord, training: Training, tips: Sequence[Node]) -> dict[int, Ints]:
     """Return the positions in `training.rows` of the rows that pass through each tip."""
-    stops = {node.id: rows for node, rows in stopping_rows(tree, training.rows)}
-    none = np.arange(0)
-    return {
-        tip.id: np.concatenate([stops.get(node.id, none) for node in tree.descend(tip.id)])
-        for tip in tips
-    }
+    reaching = rows_by_node(tree, apply_tree(tree, training.rows))
+    return {tip.id: reaching[tip.id] for tip in tips}
 
 
 def response_name(tree: TreeRecord) -> str:
     """Return the response as an axis's title. Of `Surv` or `cbind`, that is the first column."""
-    holder = tree.target or tree.specification
-    assert holder is not None
-    return display_name(holder.response.expressions[0])
+    return display_name(tree.response.expressions[0])
 
 
 def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Floats:
@@ -151,41 +153,40 @@ def whole_percent(share: float) -> str:
 
 def firm_colours(tree: TreeRecord) -> ClassColours | None:
     """Return the colours of a FIRM tree's classes, if it has classes."""
-    if tree.target is None or not tree.classes:
+    if isinstance(tree, ModelTreeRecord) or not tree.classes:
         return None
     ordered = tree.target.variable.kind == "ordinal"
     return ClassColours(tree.classes, class_shares(tree.nodes[0]), ordered=ordered)
 
 
-def share_panels(tree: TreeRecord, colours: ClassColours) -> Panels:
+def share_panels(tree: FirmRecord, colours: ClassColours) -> Panels:
     """Return a stacked bar of each tip's classes."""
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: FirmNode) -> None:
         colours.stack(frame, (0.08, 0.92), class_shares(node))
 
     scale = share_scale(colours.title(response_name(tree)))
     return Panels(draw=draw, values=scale, key=colours.key, shows_estimates=True)
 
 
-def spread_panels(tree: TreeRecord, training: Training | None, tips: Sequence[Node]) -> Panels:
+def spread_panels(tree: FirmRecord, training: Training | None, tips: Sequence[FirmNode]) -> Panels:
     """Return each tip's mean with its interval, over a box that shows the spread of its cases."""
     means = {node.id: node_estimates(tree, node)[0] for node in (tree.nodes[0], *tips)}
     if training is None:
         box_key = KeyEntry("one standard deviation each way", PALE)
-        sds = {tip.id: (tip.outcome and tip.outcome.sd) or 0.0 for tip in tips}
+        sds = {tip.id: tip.outcome.sd or 0.0 for tip in tips}
         ends = {id: means[id].estimate + sd * np.array([-1, -1, 1, 1]) for id, sd in sds.items()}
     else:
         box_key, ends = BOX_KEY, dict(_response_quantiles(tree, training, tips))
     overall = means[1].estimate
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: FirmNode) -> None:
         mean = means[node.id]
         draw_box(frame, 0.5, 0.27, ends[node.id])
         frame.level(overall)
         frame.whiskers([0.5], [mean.lower], [mean.upper], BLUE, 1.8)
         frame.dots([0.5], [mean.estimate], BLUE, 5)
 
-    assert tree.target is not None
     scale = numeric_scale(
         [*ends.values(), [mean.estimate for mean in means.values()]],
         response_name(tree),
@@ -201,9 +202,8 @@ def spread_panels(tree: TreeRecord, training: Training | None, tips: Sequence[No
 
 
 def _response_quantiles(
-    tree: TreeRecord, training: Training, tips: Sequence[Node]
+    tree: FirmRecord, training: Training, tips: Sequence[FirmNode]
 ) -> Mapping[int, Floats]:
-    assert tree.target is not None
     frame, column = training.rows, tree.options.get("weights")
     y = encode(tree.target.variable, evaluate(tree.target.response.expressions[0], frame))
     weights = read_weights(frame[column]) if column else np.ones(len(frame))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.models.base import Fit
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.plots.frames import Frame, category_scale, numeric_scale
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import KeyEntry
@@ -18,10 +18,9 @@ _WIDEST = 210.0
 _MOST_JOINED = 16
 
 
-def profile_panels(tree: TreeRecord, tips: Sequence[Node]) -> Panels | None:
+def profile_panels(tree: ModelTreeRecord, tips: Sequence[ModelNode]) -> Panels | None:
     """Return each tip's profile over that of all cases, if the model has profiles."""
-    assert tree.specification is not None
-    model: Any = tree.specification.model
+    model: Any = tree.model
     if hasattr(model, "worths"):
         return _panels(tree, tips, model.worths, "worth", "")
     if hasattr(model, "thresholds"):
@@ -37,8 +36,8 @@ def profile_panels(tree: TreeRecord, tips: Sequence[Node]) -> Panels | None:
 
 
 def _panels(
-    tree: TreeRecord,
-    tips: Sequence[Node],
+    tree: ModelTreeRecord,
+    tips: Sequence[ModelNode],
     profile: Callable[[Fit], pd.Series | pd.DataFrame],
     value_title: str,
     position_title: str,
@@ -54,14 +53,14 @@ def _panels(
     is_crowded = len(names) > _MOST_JOINED
     dot = 2.8 if is_crowded else 4.0
 
-    def draw_shifts(frame: Frame, node: Node) -> None:
+    def draw_shifts(frame: Frame, node: ModelNode) -> None:
         """Join each value to that of all cases, since among many a zigzag hides the change."""
         overall, values = (tables[id].to_numpy()[:, 0] for id in (1, node.id))
         frame.dots(positions, overall, FAINT, dot)
         frame.whiskers(positions, overall, values, BLUE, 1.2)
         frame.dots(positions, values, BLUE, dot)
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: ModelNode) -> None:
         for overall in tables[1].to_numpy().T:
             frame.line(positions, overall, FAINT, 0.9, linestyle=(0, (2.5, 1.5)))
         for values, colour in zip(tables[node.id].to_numpy().T, colours, strict=True):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.runtime.arrays import Floats, Ints
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.plots.frames import Frame, Scale, category_scale, numeric_scale, share_scale
 from fissure.views.plots.sheet import KeyEntry
 from fissure.views.plots.style import BLUE, MUTED
@@ -36,7 +36,7 @@ _NO_POINTS = _Points(np.empty(0), np.empty((0, 1)))
 
 
 def regression_panels(
-    tree: TreeRecord, regressor: Regressor, tips: Sequence[Node], *, rows: bool
+    tree: ModelTreeRecord, regressor: Regressor, tips: Sequence[ModelNode], *, rows: bool
 ) -> Panels:
     """Return the panels that suit the response and the regressor. `rows` allows single rows."""
     fits = _Fits(tree, regressor)
@@ -48,10 +48,9 @@ def regression_panels(
 class _Fits:
     """The observed and the fitted response in each tip: a mean, or the share of each class."""
 
-    def __init__(self, tree: TreeRecord, regressor: Regressor) -> None:
-        assert tree.specification is not None
+    def __init__(self, tree: ModelTreeRecord, regressor: Regressor) -> None:
         self.regressor, self.name = regressor, response_name(tree)
-        self._model, self._classes = tree.specification.model, tree.classes
+        self._model, self._classes = tree.model, tree.classes
         self.y, self.weights = np.empty(0), np.empty(0)
         if regressor.data is not None:
             self.y, self.weights = regressor.data.y[:, 0], regressor.data.weights
@@ -60,8 +59,7 @@ class _Fits:
             sizes = np.bincount(self.y.astype(np.intp), self.weights, len(self._classes))
             self.colours = ClassColours(self._classes, sizes)
 
-    def fitted(self, node: Node, x: Floats | Ints) -> _Points:
-        assert node.fit is not None
+    def fitted(self, node: ModelNode, x: Floats | Ints) -> _Points:
         if not len(x):
             return _NO_POINTS
         kind = "proba" if self._classes else self._model.prediction_kinds[0]
@@ -93,7 +91,7 @@ class _Fits:
         return category_scale(levels, name, PANEL_WIDTH) if name else None
 
 
-def _curve_panels(fits: _Fits, tips: Sequence[Node], *, rows: bool) -> Panels:
+def _curve_panels(fits: _Fits, tips: Sequence[ModelNode], *, rows: bool) -> Panels:
     regressor, colours = fits.regressor, fits.colours
     most = min(_MOST_DOTS_IN_A_TIP, _MOST_DOTS // len(tips))
     seen, curves = {}, {}
@@ -110,7 +108,7 @@ def _curve_panels(fits: _Fits, tips: Sequence[Node], *, rows: bool) -> Panels:
     lines = list(enumerate(colours.colours if colours else [BLUE]))
     lines = lines[1:] if len(lines) == 2 else lines
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: ModelNode) -> None:
         dots, curve = seen[node.id], curves[node.id]
         if not len(curve.x):
             return
@@ -144,11 +142,11 @@ def _curve_panels(fits: _Fits, tips: Sequence[Node], *, rows: bool) -> Panels:
     )
 
 
-def _stack_panels(fits: _Fits, tips: Sequence[Node]) -> Panels:
+def _stack_panels(fits: _Fits, tips: Sequence[ModelNode]) -> Panels:
     regressor, colours, positions = fits.regressor, fits.colours, fits.level_scale()
     assert colours is not None
 
-    def shares(node: Node) -> _Points:
+    def shares(node: ModelNode) -> _Points:
         if regressor.data is None:
             return fits.fitted(node, regressor.levels_in(node))
         rows = regressor.rows[node.id]
@@ -156,7 +154,7 @@ def _stack_panels(fits: _Fits, tips: Sequence[Node]) -> Panels:
 
     bars = {tip.id: shares(tip) for tip in tips}
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: ModelNode) -> None:
         for x, row in zip(*bars[node.id], strict=True):
             centre = x if positions else 0.5
             colours.stack(frame, (centre - 0.38, centre + 0.38), row)
@@ -165,19 +163,19 @@ def _stack_panels(fits: _Fits, tips: Sequence[Node]) -> Panels:
     return Panels(draw=draw, values=values, positions=positions, key=colours.key)
 
 
-def _box_panels(fits: _Fits, tips: Sequence[Node], *, rows: bool) -> Panels:
+def _box_panels(fits: _Fits, tips: Sequence[ModelNode], *, rows: bool) -> Panels:
     regressor, positions = fits.regressor, fits.level_scale()
     rows = rows and regressor.data is not None  # a quantile is the value of one row
     fitted = {tip.id: fits.fitted(tip, regressor.levels_in(tip)) for tip in tips}
 
-    def level_boxes(node: Node) -> list[Floats]:
+    def level_boxes(node: ModelNode) -> list[Floats]:
         own = regressor.rows[node.id]
         groups = (own[regressor.x[own] == code] for code in fitted[node.id].x)
         return [quantiles(fits.y[group], fits.weights[group], BOX_QUANTILES) for group in groups]
 
     boxes = {tip.id: level_boxes(tip) if rows else [] for tip in tips}
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: ModelNode) -> None:
         x, y = fitted[node.id]
         x = x if positions else x + 0.5
         for centre, ends in zip(x, boxes[node.id], strict=False):

@@ -14,7 +14,7 @@ from fissure.models.base import ModelData
 from fissure.models.inputs import Specification, new_data
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import check_choice
-from fissure.tree.records import Node, Training, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord, Training
 from fissure.views.plots.trees.panels import rows_by_tip
 
 _ROWS_AVERAGED = 40  # of a tip, to find the mean design at each value of a regressor
@@ -32,9 +32,12 @@ class Regressor:
     """
 
     def __init__(
-        self, tree: TreeRecord, training: Training | None, tips: Sequence[Node], column: str | None
+        self,
+        tree: ModelTreeRecord,
+        training: Training | None,
+        tips: Sequence[ModelNode],
+        column: str | None,
     ) -> None:
-        assert tree.specification is not None
         spec = self._spec = tree.specification
         if column is not None:
             check_choice("regressor", column, spec.design.columns)
@@ -62,19 +65,19 @@ class Regressor:
         """What a reader must know about a fitted curve."""
         return "" if self.stands_alone else "Fits hold the other terms at their means in the node."
 
-    def levels_in(self, node: Node) -> Ints:
+    def levels_in(self, node: ModelNode) -> Ints:
         """Return the codes of the levels that a tip holds."""
         if self.data is None:
             return np.arange(len(self.levels or ()))
         return np.flatnonzero(np.bincount(self.x[self.rows[node.id]].astype(np.intp)))
 
-    def mean(self, node: Node) -> ModelData:
+    def mean(self, node: ModelNode) -> ModelData:
         """Return one row with every term at its mean in a tip."""
         assert self.data is not None
         own = self.data.take(self.rows[node.id])
         return _averaged(own, own.weights, 1)
 
-    def along(self, node: Node, values: Floats | Ints) -> ModelData:
+    def along(self, node: ModelNode, values: Floats | Ints) -> ModelData:
         """Return a row for each value or code, with all else at its mean in the tip."""
         if self.data is None:
             return self._encoded(pd.DataFrame(index=[0]), values)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fissure.runtime.arrays import Floats
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.plots.frames import Frame, numeric_scale, share_scale
 from fissure.views.plots.sheet import KeyEntry
 from fissure.views.plots.style import MUTED, PALETTE
@@ -24,16 +24,16 @@ def kaplan_meier(times: Floats, events: Floats, weights: Floats, at: Floats) -> 
     return np.where(at <= distinct[-1], surviving[np.searchsorted(distinct, at, "right")], np.nan)
 
 
-def survival_panels(tree: TreeRecord, regressor: Regressor, tips: Sequence[Node]) -> Panels:
+def survival_panels(
+    tree: ModelTreeRecord, regressor: Regressor, tips: Sequence[ModelNode]
+) -> Panels:
     """Return a curve for each level of a categorical regressor, or else one for each tip."""
-    assert tree.specification is not None
-    model, data = tree.specification.model, regressor.data
+    model, data = tree.model, regressor.data
     levels = regressor.levels if len(regressor.levels or ()) <= _MOST_CURVES else None
     times = np.linspace(0, _last_time(tree, regressor), _N_TIMES)
 
-    def curves(node: Node) -> list[tuple[int, Floats, Floats | None]]:
+    def curves(node: ModelNode) -> list[tuple[int, Floats, Floats | None]]:
         """Return each group's number, its fitted curve and its observed one."""
-        assert node.fit is not None
         rows, found = regressor.rows[node.id], []
         for code in regressor.levels_in(node) if levels else [0] * bool(len(rows)):
             group = rows[regressor.x[rows] == code] if levels else rows
@@ -47,7 +47,7 @@ def survival_panels(tree: TreeRecord, regressor: Regressor, tips: Sequence[Node]
 
     by_tip = {tip.id: curves(tip) for tip in tips}
 
-    def draw(frame: Frame, node: Node) -> None:
+    def draw(frame: Frame, node: ModelNode) -> None:
         for code, fitted, observed in by_tip[node.id]:
             if observed is not None:
                 frame.line(times, observed, PALETTE[code], 1.3, drawstyle="steps-post")
@@ -65,13 +65,11 @@ def survival_panels(tree: TreeRecord, regressor: Regressor, tips: Sequence[Node]
     )
 
 
-def _last_time(tree: TreeRecord, regressor: Regressor) -> float:
+def _last_time(tree: ModelTreeRecord, regressor: Regressor) -> float:
     """Return where the curves end: near the last time seen or, with no rows, where 25% survive."""
     if regressor.data is not None:
         return float(f"{np.quantile(regressor.data.y[:, 0], 0.99):.2g}")
     root = tree.nodes[0]
-    assert tree.specification is not None
-    assert root.fit is not None
     typical = regressor.along(root, regressor.levels_in(root))
-    ends = tree.specification.model.predict(root.fit, typical, "quantile", np.array([0.75]))
+    ends = tree.model.predict(root.fit, typical, "quantile", np.array([0.75]))
     return float(np.max(ends, where=np.isfinite(ends), initial=0.0)) or 1.0

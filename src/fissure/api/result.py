@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from fissure.runtime.files import FilePath, atomic_write
+from fissure.runtime.options import listed_options
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,8 +35,12 @@ class Result(ABC):
     def _page(self, **options: Any) -> Page:
         """Return the content of the report."""
 
-    def report(self, path: FilePath, **options: Any) -> None:
+    @listed_options()
+    def report(self, path: FilePath) -> None:
         """Write one HTML file that works offline and prints well."""
+        self._write_report(path)
+
+    def _write_report(self, path: FilePath, **options: Any) -> None:
         from fissure.views.report.page import render_page
 
         html = render_page(self._page(**options))

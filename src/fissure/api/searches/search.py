@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,8 @@ from fissure.api.result import Result
 from fissure.forward.core.records import Verdict
 from fissure.forward.core.trace import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.options import check_number
+from fissure.runtime.files import FilePath
+from fissure.runtime.options import check_number, listed_options
 from fissure.views.formats import DIGITS
 from fissure.views.tables import search as search_tables
 from fissure.views.text.search import search_text
@@ -144,6 +146,11 @@ class Search(Result):
         from fissure.views.plots.searches.figures import plot_search
 
         return plot_search(self.record, kind, **options)
+
+    @listed_options()
+    def report(self, path: FilePath, *, highlight: Iterable[Any] = ()) -> None:
+        """Write one HTML file that works offline. `highlight` lists the labels of rows to mark."""
+        self._write_report(path, highlight=highlight)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import search_page

@@ -1,7 +1,7 @@
 """Score a file of any size, batch by batch."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Unpack
 
 import numpy as np
 import pandas as pd
@@ -10,17 +10,19 @@ from pyarrow import csv
 
 from fissure.api.trees.tree import Tree
 from fissure.data.reading import read_batches
+from fissure.data.reading.options import ReadKeywords
 from fissure.errors import OptionError, listing
 from fissure.models.psychometric.profiled import ProfiledModel
 from fissure.runtime.arrays import Array
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import as_list, check_choice
+from fissure.runtime.options import as_list, check_choice, listed_options
 from fissure.runtime.progress import progress
 from fissure.tree import prediction
 from fissure.tree.records import ModelTreeRecord, Unseen
 from fissure.tree.routing import apply_tree
 
 
+@listed_options(ReadKeywords)
 def score_batches(
     tree: Tree,
     path: FilePath,
@@ -30,7 +32,7 @@ def score_batches(
     unseen: Unseen | None = None,
     keep: Sequence[str] = (),
     n_threads: int | None = None,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> Iterator[pd.DataFrame]:
     """Yield the scores of a file's rows, in order, without holding the file in memory.
 

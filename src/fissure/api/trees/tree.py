@@ -18,7 +18,7 @@ from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import as_list, check_number
+from fissure.runtime.options import as_list, check_number, listed_options
 from fissure.tree import prediction
 from fissure.tree.records import AnyNode, BaseRecord, Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
@@ -227,15 +227,24 @@ class Tree(Result):
         kinds = {**KINDS, "importance": importance, "gains": gains}
         return draw_kind(kinds, kind, (self.record, self._training), options)
 
-    def report(self, path: FilePath, **options: Any) -> None:
+    @listed_options()
+    def report(
+        self,
+        path: FilePath,
+        *,
+        rows: bool = True,
+        checks: Iterable[Any] = (),
+        target: Label | None = None,
+    ) -> None:
         """Write one HTML file that works offline and prints well.
 
         Args:
             path: The file to write.
-            **options: `rows=False` leaves out whatever shows an individual row. `checks` lists
-                results of `validate` and `stability` to include. `target` is as in `gains`.
+            rows: False leaves out whatever shows an individual row.
+            checks: Results of `validate` and `stability` to include.
+            target: As in `gains`.
         """
-        super().report(path, **options)
+        self._write_report(path, rows=rows, checks=checks, target=target)
 
     def _page(
         self, *, checks: Iterable[Any] = (), target: Label | None = None, **options: Any

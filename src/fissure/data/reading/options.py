@@ -1,6 +1,8 @@
 """What a caller may say about a file, where the file itself leaves room for doubt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from fissure.errors import OptionError
 from fissure.runtime.options import as_list, check_choice, check_number
@@ -50,6 +52,20 @@ class ReadOptions:
             raise OptionError(
                 f"encoding is {self.encoding!r}. Give a name that Python knows, such as 'cp1250'."
             ) from None
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The fields of `ReadOptions`, as the functions that read a file take them."""
+
+    sheet: str | int | None
+    encoding: str | None
+    delimiter: str | None
+    decimal: str | None
+    missing: Sequence[str] | None
+    day_first: bool | None
+    header_row: int | None
+    text: Sequence[str] | None
+    keep_empty_rows: bool | None
 
 
 def _can_delimit(text: object) -> bool:

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +14,7 @@ from fissure.data.reading.files import Format, format_of, local_files
 from fissure.data.reading.meaning import integers_if_whole
 from fissure.data.reading.missing import without_markers
 from fissure.data.reading.notes import Notes
-from fissure.data.reading.options import ReadOptions
+from fissure.data.reading.options import ReadKeywords, ReadOptions
 from fissure.data.table import (
     NOTES_ATTRIBUTE,
     TYPES_ATTRIBUTE,
@@ -24,17 +24,18 @@ from fissure.data.table import (
 from fissure.data.types import Variable
 from fissure.errors import DataError, listing
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import as_list, resolve_options
+from fissure.runtime.options import as_list, listed_options, resolve_options
 from fissure.runtime.threads import thread_count
 
 
+@listed_options(ReadKeywords)
 def read(
     path: FilePath,
     *,
     columns: Sequence[str] | None = None,
     variables: Iterable[Variable] = (),
     n_threads: int | None = None,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> pd.DataFrame:
     """Read a CSV, TSV, Parquet, Excel, SPSS or Stata file.
 
@@ -61,7 +62,7 @@ def read_batches(
     *,
     variables: Iterable[Variable] = (),
     n_threads: int | None = None,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> Generator[pd.DataFrame, None, None]:
     """Yield what `read` returns in one or more batches, whose index counts on from 0.
 
@@ -78,7 +79,7 @@ class _Reader:
         columns: Sequence[str] | None,
         variables: Iterable[Variable],
         n_threads: int | None,
-        options: dict[str, Any],
+        options: ReadKeywords,
     ) -> None:
         if not isinstance(path, str) and not hasattr(path, "__fspath__"):
             raise DataError(f"Give the path of a file to read, not a {type(path).__name__}.")

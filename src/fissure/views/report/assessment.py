@@ -20,7 +20,7 @@ from fissure.views.plots.trees.assessment import (
     plot_stability,
     plot_validation,
 )
-from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
+from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.text import assessment as assess_text
 from fissure.views.text.tree import interval_caveat, outlier_sentence
 
@@ -48,9 +48,8 @@ def outlier_sections(training: Training) -> list[Section]:
     return [] if labels is None else [Section("Outliers", [outlier_sentence(labels)])]
 
 
-def check_page(check: Check, **unknown: object) -> Page:
+def check_page(check: Check) -> Page:
     """Return the report on a validation or a stability analysis."""
-    refuse_options(unknown)
     title, finding = _title_and_finding(check)
     return Page(
         title=title,

@@ -5,7 +5,7 @@ from fissure.tree.records import Training, TreeRecord
 from fissure.views.formats import count, number
 from fissure.views.plots.diagnosis import plot_diagnosis, plot_finding
 from fissure.views.report.columns import columns_table
-from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim, refuse_options
+from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim
 from fissure.views.report.tree import tree_sections
 from fissure.views.text import diagnosis as diagnosis_text
 from fissure.views.text.next_steps import next_call
@@ -14,10 +14,9 @@ _MOST_ROWS, _MOST_COLUMNS = 200, 8
 
 
 def diagnosis_page(
-    record: DiagnosisRecord, tree: tuple[TreeRecord, Training | None] | None, **unknown: object
+    record: DiagnosisRecord, tree: tuple[TreeRecord, Training | None] | None
 ) -> Page:
     """Return the findings, each with its picture, and then the tree of any subgroups."""
-    refuse_options(unknown)
     sentences = [diagnosis_text.sentence(record, finding) for finding in record.findings]
     caption = "The blue line joins local means. In a model that fits, it stays near zero."
     sections = [Section("At a glance", [Picture(plot_diagnosis(record), caption)])]

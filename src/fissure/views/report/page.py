@@ -17,7 +17,6 @@ from matplotlib.figure import Figure
 
 from fissure import __version__
 from fissure.data.sample import Sample
-from fissure.errors import OptionError, listing
 from fissure.views.formats import count, counted, sample_sentences
 from fissure.views.plots.lettering import printable
 from fissure.views.report.svg import inline_svg
@@ -94,13 +93,6 @@ class Page:
     data: Table | None = None  # a summary of the columns, as `columns_table` makes
     options: Mapping[str, Any] = field(default_factory=dict)
     privacy: str = ""  # a sentence on whether the file holds individual rows
-
-
-def refuse_options(unknown: Mapping[str, object], *known: str) -> None:
-    """Raise an `OptionError` if a report was given options that it does not take."""
-    if unknown:
-        takes = listing(known) or "none"
-        raise OptionError(f"This report has no option {min(unknown)!r}. It takes {takes}.")
 
 
 def render_page(page: Page) -> str:

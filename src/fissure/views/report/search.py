@@ -21,7 +21,7 @@ from fissure.views.plots.searches.kinds import has_kind
 from fissure.views.plots.searches.row_curves import MANY_ROWS, Followed, followed_rows
 from fissure.views.plots.searches.strands import strand_name
 from fissure.views.report.columns import columns_table
-from fissure.views.report.page import Block, Page, Picture, Section, Table, refuse_options
+from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.report.steps import step_slider
 from fissure.views.text.clusters import cluster_cells, cluster_sentences
 from fissure.views.text.search import fits_cells, named_rows, search_sentences
@@ -62,9 +62,8 @@ _PANEL_CAPTIONS = {
 _SHOWING_ROWS = ("overview", "scatter", "leverage")
 
 
-def search_page(record: SearchRecord, *, highlight: Iterable[Any] = (), **unknown: object) -> Page:
+def search_page(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Page:
     """Return the report on one search. `highlight` holds the labels of rows to pick out."""
-    refuse_options(unknown, "highlight")
     source, trace = record.source, record.trace
     return _page(
         f"Forward search: {source.title}",
@@ -98,9 +97,8 @@ def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list
     return sections
 
 
-def panel_page(panel: Panel, **unknown: object) -> Page:
+def panel_page(panel: Panel) -> Page:
     """Return the report on a fan, added-variable or selection search."""
-    refuse_options(unknown)
     picture = Picture(plot_panel(panel), _PANEL_CAPTIONS[panel.kind])
     sections = [
         Section("The searches", [picture, Table(*panel_cells(panel))]),
@@ -109,9 +107,8 @@ def panel_page(panel: Panel, **unknown: object) -> Page:
     return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {})
 
 
-def cluster_page(record: ClusterRecord, **unknown: object) -> Page:
+def cluster_page(record: ClusterRecord) -> Page:
     """Return the report on the searches from random starts."""
-    refuse_options(unknown)
     caption = (
         "A search that starts inside a group peaks when the group is used up, and the next row "
         "comes from afar. Searches that meet stay together."
@@ -133,9 +130,8 @@ def cluster_page(record: ClusterRecord, **unknown: object) -> Page:
     return _page("Search from random starts", record.source, finding, sections, options)
 
 
-def transformation_page(record: TransformationRecord, **unknown: object) -> Page:
+def transformation_page(record: TransformationRecord) -> Page:
     """Return the report on the powers of multivariate data, and on the search under them."""
-    refuse_options(unknown)
     header, rows, _ = cells(transformation_table(record).reset_index())
     blocks: list[Block] = [
         Table(header, rows),

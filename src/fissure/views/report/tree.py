@@ -21,7 +21,7 @@ from fissure.views.plots.trees.kinds import default_panels, plot_tree
 from fissure.views.plots.trees.layout import outline
 from fissure.views.report.columns import columns_table
 from fissure.views.report.node_details import MOST_TRACED, node_details
-from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView, refuse_options
+from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView
 from fissure.views.report.tree_finding import tree_finding
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import estimates_text, interval_caveat, tree_notes, tree_title
@@ -40,10 +40,8 @@ def tree_page(
     *,
     rows: bool = True,
     sections: Sequence[Section] = (),
-    **unknown: object,
 ) -> Page:
     """Return a tree's report, with any further `sections` after its own."""
-    refuse_options(unknown, "rows")
     check_choice("rows", rows, (True, False))
     own, shows_rows = tree_sections(tree, training, rows=rows)
     names_outliers = rows and training is not None and training.outliers is not None

@@ -1,7 +1,8 @@
-"""The law of the largest LM statistic over a few fixed points, exactly and in log space.
+"""The distribution of the largest LM statistic over fixed points, exactly and in log space.
 
 The radii R_j = ‖B(t_j)‖ / √(t_j(1 − t_j)) of a Brownian bridge form a reversible Markov chain with
-χ margins. Let u_j(r) be the chance that no earlier radius passed the barrier, given R_j = r. Then
+χ margins. The barrier is the root of the statistic. Let u_j(r) be the probability that no earlier
+radius exceeded it, given R_j = r. Then
 
     p = P(R > barrier) · Σ_j E[u_j(R) | R > barrier],
 
@@ -21,13 +22,13 @@ from fissure.runtime.kernel import kernel
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _OUTER_NODES, _OUTER_WEIGHTS = np.polynomial.legendre.leggauss(20)
-_TO_POWERS = np.ascontiguousarray(np.linalg.inv(np.vander(_NODES)))  # from a panel's values
-_DEPTH = 7.0  # from further inside the barrier, the chain has not been outside it
-_REACH = 5.5  # of one step, in its standard deviations
-_PIECE = 3.7  # the widest stretch, in the same units, that eight nodes integrate
+_TO_COEFFICIENTS = np.ascontiguousarray(np.linalg.inv(np.vander(_NODES)))  # values to coefficients
+_DEPTH = 7.0  # further than this below the barrier, u is taken to be 1
+_N_SDS = 5.5  # the transition density is truncated this many standard deviations out
+_MAX_WIDTH = 3.7  # of an interval, in those units, for eight-point Gauss-Legendre quadrature
 
 
-class _Step(NamedTuple):
+class _Transition(NamedTuple):
     """Given one radius r, the next is the length of a k-variate normal with mean `decay` · r."""
 
     k: float
@@ -48,62 +49,66 @@ def log_max_lm_tail(statistic: float, k: int, points: Floats) -> float:
 @kernel
 def _first_crossings(barrier: float, k: float, gaps: Floats, log_chi2: float) -> float:
     """Return Σ_j E[u_j(R) | R > barrier]. `gaps` separate the points' logits."""
-    edges, powers = np.zeros(2), np.zeros((1, _NODES.size))
-    edges[0], powers[0, -1] = barrier, 1.0
+    edges, polynomials = np.zeros(2), np.zeros((1, _NODES.size))
+    edges[0], polynomials[0, -1] = barrier, 1.0
     log_constant = (1 - k / 2) * math.log(2.0) - math.lgamma(k / 2) - log_chi2
     mode = math.sqrt(k - 1)
     slope = max(barrier - mode, 0.0)
     negligible = max(barrier, mode) + math.sqrt(slope**2 + 40) - slope  # the density is down e^20
     total = 1.0
     for j in range(gaps.size):
-        step = _Step(k, math.exp(-gaps[j] / 2), math.sqrt(-math.expm1(-gaps[j])))
-        half = (min(negligible, (barrier + _REACH * step.sd) / step.decay) - barrier) / 2
+        step = _Transition(k, math.exp(-gaps[j] / 2), math.sqrt(-math.expm1(-gaps[j])))
+        half = (min(negligible, (barrier + _N_SDS * step.sd) / step.decay) - barrier) / 2
         for i in range(_OUTER_NODES.size):
             radius = barrier + half * (1 + _OUTER_NODES[i])
             density = math.exp(log_constant + (k - 1) * math.log(radius) - radius**2 / 2)
-            total += half * _OUTER_WEIGHTS[i] * density * _stayed(radius, step, edges, powers)
+            total += (
+                half * _OUTER_WEIGHTS[i] * density * _no_crossing(radius, step, edges, polynomials)
+            )
         if j + 1 < gaps.size:
-            edges, powers = _advance(step, edges, powers)
+            edges, polynomials = _next_panels(step, edges, polynomials)
     return total
 
 
 @kernel
-def _advance(step: _Step, edges: Floats, powers: Floats) -> tuple[Floats, Floats]:
+def _next_panels(step: _Transition, edges: Floats, polynomials: Floats) -> tuple[Floats, Floats]:
     """Return the next u: its panels' edges, down from the barrier to 0, and their polynomials."""
     barrier, width = edges[0], 2 * step.sd
     n_panels = math.ceil(math.log2(1 + min(barrier, _DEPTH) / width))
-    new_edges, new_powers = np.zeros(n_panels + 2), np.zeros((n_panels + 1, _NODES.size))
+    new_edges, new_polynomials = np.zeros(n_panels + 2), np.zeros((n_panels + 1, _NODES.size))
     new_edges[0] = barrier
     for panel in range(n_panels):
         upper = new_edges[panel]
         lower = new_edges[panel + 1] = max(upper - width * 2.0**panel, barrier - _DEPTH, 0.0)
         for i in range(_NODES.size):
-            value = _stayed(lower + (upper - lower) * (1 + _NODES[i]) / 2, step, edges, powers)
+            value = _no_crossing(
+                lower + (upper - lower) * (1 + _NODES[i]) / 2, step, edges, polynomials
+            )
             for power in range(_NODES.size):
-                new_powers[panel, power] += _TO_POWERS[power, i] * value
-    new_powers[n_panels, -1] = 1.0
-    return new_edges, new_powers
+                new_polynomials[panel, power] += _TO_COEFFICIENTS[power, i] * value
+    new_polynomials[n_panels, -1] = 1.0
+    return new_edges, new_polynomials
 
 
 @kernel
-def _stayed(radius: float, step: _Step, edges: Floats, powers: Floats) -> float:
+def _no_crossing(radius: float, step: _Transition, edges: Floats, polynomials: Floats) -> float:
     """Integrate u against the density of the previous radius, given this one."""
     mean = step.decay * radius
     centre = math.sqrt(mean**2 + (step.k - 1) * step.sd**2)
     total = 0.0
-    for panel in range(powers.shape[0]):
+    for panel in range(polynomials.shape[0]):
         upper, lower = edges[panel], edges[panel + 1]
-        start, stop = max(lower, centre - _REACH * step.sd), min(upper, centre + _REACH * step.sd)
+        start, stop = max(lower, centre - _N_SDS * step.sd), min(upper, centre + _N_SDS * step.sd)
         if stop <= start:
             continue
-        n_pieces = math.ceil((stop - start) / (_PIECE * step.sd))
+        n_pieces = math.ceil((stop - start) / (_MAX_WIDTH * step.sd))
         half = (stop - start) / (2 * n_pieces)
         for piece in range(n_pieces):
             for i in range(_NODES.size):
                 previous = start + half * (2 * piece + 1 + _NODES[i])
                 place, value = (2 * previous - lower - upper) / (upper - lower), 0.0
                 for power in range(_NODES.size):
-                    value = value * place + powers[panel, power]
+                    value = value * place + polynomials[panel, power]
                 density = _noncentral_chi(previous / step.sd, mean / step.sd, step.k)
                 total += half * _WEIGHTS[i] * value * density
     return total / step.sd

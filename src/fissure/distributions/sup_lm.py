@@ -1,4 +1,4 @@
-"""The limiting law of the supLM statistic (Andrews, 1993), exactly and in log space.
+"""The limiting distribution of the supLM statistic (Andrews, 1993), exactly and in log space.
 
 In logit time a normalised Brownian bridge is a stationary Ornstein-Uhlenbeck process. With a = k/2,
 z = statistic/2 and T the length of the trimmed range in that time,
@@ -18,13 +18,14 @@ from fissure.distributions.tails import log_chi2_tail
 from fissure.runtime.arrays import Array
 from fissure.runtime.kernel import kernel
 
+# The upper half of a 24-point contour. The lower half is its conjugate, so is not evaluated.
 _ANGLES = (np.arange(12) + 0.5) * np.pi / 12
 _COTANGENTS = 1 / np.tan(0.6407 * _ANGLES)
 _CONTOUR = 24 * (-0.6122 + 0.5017 * _ANGLES * _COTANGENTS + 0.2645j * _ANGLES)
 _SLOPES = 24 * (0.5017 * (_COTANGENTS - 0.6407 * _ANGLES * (1 + _COTANGENTS**2)) + 0.2645j)
 _WEIGHTS = np.exp(_CONTOUR) * _SLOPES / 12
 _SHORTEST_RANGE = 1e-6  # h shrinks as its square root, and the transform's cost grows
-_RESCALE_ABOVE = 1e100
+_RESCALE_ABOVE = 1e100  # so that the square of a term cannot overflow
 
 
 def log_sup_lm_tail(statistic: float, k: int, trim: float) -> float:
@@ -44,6 +45,7 @@ def log_sup_lm_tail(statistic: float, k: int, trim: float) -> float:
 
 @kernel
 def _transforms(points: Array, a: float, z: float) -> Array:
+    """Return the Laplace transform of h at each complex point."""
     values = np.empty_like(points)
     for i in range(points.size):
         values[i] = _by_series(points[i], a, z)
@@ -55,12 +57,12 @@ def _transforms(points: Array, a: float, z: float) -> Array:
 @kernel
 def _by_series(s: complex, a: float, z: float) -> complex:
     """Sum Kummer's series and its derivative. NaN means that they cancel or have not converged."""
-    reach = 12 * math.sqrt(z) + 60
+    half_width = 12 * math.sqrt(z) + 60
     # Far in the tail the terms peak sharply near r = z, so the cost is √z and not z.
-    first = max(int(z - a - abs(s) - reach), 0) if z > 50 * (a + abs(s)) else 0
+    first = max(int(z - a - abs(s) - half_width), 0) if z > 50 * (a + abs(s)) else 0
     term = total = 1 + 0j
     moment, largest, size, sizes = first + 0j, 1.0, 1.0, 1.0
-    for r in range(first, int(z + reach)):
+    for r in range(first, int(z + half_width)):
         term *= (s + r) * (z / ((a + r) * (r + 1)))
         size = math.sqrt(term.real**2 + term.imag**2)
         total += term

@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lowest lint docs benchmark gallery
+.PHONY: demo test bounds lowest lint docs benchmark gallery
 
 demo: .venv/.installed
 	$(BIN)/fissure diagnose data/cps1985.csv "wage ~ education + experience | gender + union + sector"
@@ -12,14 +13,20 @@ demo: .venv/.installed
 	$(BIN)/fissure forward data/mandible.csv "length ~ age"
 
 test: lint docs
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest $(IN_PARALLEL)
+	$(MAKE) bounds
+
+# The kernels' tests again, with every index checked. Numba's cache does not tell checked code from
+# unchecked, so this run has a cache of its own.
+bounds: .venv/.developing
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/.bounds_cache" $(BIN)/pytest $(IN_PARALLEL) -m kernels
 
 # The tests again, in an environment of the lowest versions that pyproject.toml allows.
 lowest: .venv/.developing
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable ".[all]" --group test
-	.venv/lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	.venv/lowest/bin/pytest $(IN_PARALLEL)
 
 lint: .venv/.developing
 	$(BIN)/ruff check .

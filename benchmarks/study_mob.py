@@ -3,8 +3,9 @@
 Run `python -m benchmarks.study_mob [hard | models | treatment | power] [runs]`.
 """
 
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -109,17 +110,18 @@ class Design:
 
     def rates(self, n_runs: int, rule_sets: tuple[str, ...] = RULES) -> list[float]:
         """Return the share of roots that each rule set splits."""
+        return [sum(itertools.islice(self.splits(rules), n_runs)) / n_runs for rules in rule_sets]
+
+    def splits(self, rules: str) -> Iterator[bool]:
+        """Yield whether the root is split, in an endless run of tables that all rule sets share."""
         left = "Surv(y, event)" if self.model in SURVIVAL_ERRORS else "y"
         formula = f"{left} ~ x1 + x2 | {' + '.join(VARIABLES)}"
         options = {"model": self.model, "max_depth": 1, "n_threads": 1, **self.options}
         options["cluster"] = "group" if self.cluster_size else None
         stream = list(f"{self.model} {self.n} {self.kind} {self.cluster_size}".encode())
-        counts = np.zeros(len(rule_sets))
-        for run in range(n_runs):
+        for run in itertools.count():
             frame = self.table(np.random.default_rng([run, *stream]))
-            trees = (fs.model_tree(formula, frame, rules=r, seed=run, **options) for r in rule_sets)
-            counts += [len(tree.nodes) > 1 for tree in trees]
-        return list(counts / n_runs)
+            yield len(fs.model_tree(formula, frame, rules=rules, seed=run, **options).nodes) > 1
 
 
 def _lognormal(rng: Generator, frame: pd.DataFrame) -> Any:

@@ -13,24 +13,26 @@ from fissure.data.types import Variable
 from fissure.firm.analysis import LOG_P, LOG_P_SAFE
 from fissure.firm.options import FirmOptions
 from fissure.firm.problem import Problem
+from tests.false_splits import holds_level
 from tests.firm.made import assert_same_tree
 
 UNEVEN = [0.3, 0.2, 0.15, 0.1, 0.08, 0.06, 0.04, 0.03, 0.02, 0.02]
 
 
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     "draw", [lambda rng: rng.lognormal(size=100), lambda rng: rng.random(100) < 0.05]
 )
 def test_noise_is_seldom_split(draw):
-    rng, n_runs = np.random.default_rng(0), 120
-    noise = pd.DataFrame(rng.choice(10, (100, 5), p=UNEVEN)).add_prefix("x")
-    n_splits = dict.fromkeys(["calibrated", "firm"], 0)
-    for _ in range(n_runs):
-        data = noise.assign(y=draw(rng))
-        for rules in n_splits:
-            n_splits[rules] += len(fs.firm_tree("y ~ .", data, rules=rules, max_depth=1).nodes) > 1
-    most = stats.binom.isf(0.01, n_runs, 0.05)
-    assert n_splits["calibrated"] <= most < n_splits["firm"]
+    def splits(rules):
+        rng = np.random.default_rng(0)
+        noise = pd.DataFrame(rng.choice(10, (100, 5), p=UNEVEN)).add_prefix("x")
+        while True:
+            tree = fs.firm_tree("y ~ .", noise.assign(y=draw(rng)), rules=rules, max_depth=1)
+            yield len(tree.nodes) > 1
+
+    assert holds_level(splits("calibrated"))
+    assert not holds_level(splits("firm"))
 
 
 def test_the_choice_of_the_number_of_groups_is_allowed_for():

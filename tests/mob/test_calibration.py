@@ -14,11 +14,11 @@ from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import rows_of
 from fissure.mob.scores import information_proportions, standardized_scores
 from fissure.mob.statistics import BETWEEN_LEVELS, LARGEST_LENGTH, cell_statistics
+from tests.false_splits import holds_level
 from tests.mob.samples import outline, p_values, subgroups
 
-N_RUNS = 120
 
-
+@pytest.mark.simulation
 @pytest.mark.parametrize(
     ("study", "name"),
     [
@@ -29,12 +29,14 @@ N_RUNS = 120
     ],
 )
 def test_false_splits(study, name):
-    calibrated, uncalibrated = STUDIES[study][name].rates(N_RUNS)
-    assert calibrated < 0.05 + simulation_margin(0.05, N_RUNS) < uncalibrated
+    design = STUDIES[study][name]
+    assert holds_level(design.splits("calibrated"))
+    assert not holds_level(design.splits("partykit"))
 
 
+@pytest.mark.simulation
 def test_calibration_costs_little_power():
-    calibrated, uncalibrated = STUDIES["power"]["effect + 0.6 where z1 > 0.5"].rates(N_RUNS)
+    calibrated, uncalibrated = STUDIES["power"]["effect + 0.6 where z1 > 0.5"].rates(120)
     assert calibrated > uncalibrated - 0.05 > 0.5
 
 

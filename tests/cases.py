@@ -8,16 +8,19 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
-_EXTRA = [Path(folder) for folder in [os.environ.get("FISSURE_EXTRA_CASES")] if folder]
-_DATA = [ROOT / "data", *(folder / "data" for folder in _EXTRA)]
-_REFERENCE = [ROOT / "tests" / "reference", *(folder / "reference" for folder in _EXTRA)]
+EXTRA = [Path(folder) for folder in [os.environ.get("FISSURE_EXTRA_CASES")] if folder]
+_DATA = [ROOT / "data", *(folder / "data" for folder in EXTRA)]
+_REFERENCE = [ROOT / "tests" / "reference", *(folder / "reference" for folder in EXTRA)]
+# The name and kind of each case that only the extra folder holds, so that it can show as a skip.
+EXTRA_KINDS = json.loads((_REFERENCE[0] / "extra_cases.json").read_text(encoding="utf-8"))
 
 
 def _find(folders, name):
     for folder in folders:
         if (folder / name).exists():
             return folder / name
-    return pytest.skip(f"{name} may not be redistributed; set FISSURE_EXTRA_CASES to run this")
+    remedy = f"{EXTRA[0]} lacks it" if EXTRA else "set FISSURE_EXTRA_CASES to run this"
+    return pytest.skip(f"{name} is not in the repository; {remedy}")
 
 
 def data_path(name):
@@ -41,7 +44,16 @@ def case(method, name):
     return json.loads(reference_path(method, f"{name}.json").read_text(encoding="utf-8"))
 
 
+def names_in(folder, method):
+    return {path.stem for path in (folder / method).glob("*.json")}
+
+
 def case_names(method, keep=lambda case: True):
-    """Return the names of the cases that `keep` accepts, for `pytest.mark.parametrize`."""
-    names = {path.stem for folder in _REFERENCE for path in (folder / method).glob("*.json")}
-    return [name for name in sorted(names) if keep(case(method, name))]
+    """Return the names of the cases that `keep` accepts, for `pytest.mark.parametrize`.
+
+    Absent extra cases are included, and skip when a test asks for them. `keep` sees only their
+    "kind". To leave out a case for any other reason, call `pytest.skip` in the test.
+    """
+    found = {name: {"kind": kind} for name, kind in EXTRA_KINDS[method].items()}
+    found |= {name: case(method, name) for place in _REFERENCE for name in names_in(place, method)}
+    return [name for name in sorted(found) if keep(found[name])]

@@ -13,7 +13,8 @@ from fissure.firm.multipliers import log_multiplier
 from fissure.firm.workspace import FLOATING, FREE, MONOTONIC
 from tests.cases import case, case_names, table
 
-NAMES = case_names("firm", lambda case: "nodes" in case)
+TABLES = ("bonferroni_multipliers", "log_tails")  # these hold no tree, and have their own tests
+NAMES = [name for name in case_names("firm") if name not in TABLES]
 
 
 def close(expected):

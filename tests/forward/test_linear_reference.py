@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.distributions.envelopes import RegressionLaw
+from fissure.distributions.envelopes import MultivariateLaw, RegressionLaw
 from tests.cases import case, table
 from tests.forward.regressions import floats, load, names_of, rows
 
@@ -109,10 +109,12 @@ def test_fan_curves_and_choice(name):
     assert_close(summary["bic"], expected["bic"])
 
 
-def test_envelopes():
-    found = case("forward", "envelopes_regression")
+@pytest.mark.parametrize("name", names_of("envelope"))
+def test_envelopes(name):
+    found = case("forward", name)
     for expected in found["tables"]:
-        law, m, n = RegressionLaw(expected["p"]), np.array(expected["m"]), expected["n"]
+        law = RegressionLaw(expected["p"]) if "p" in expected else MultivariateLaw(expected["v"])
+        m, n = np.array(expected["m"]), expected["n"]
         quantiles = np.column_stack([law.quantiles(level, m, n) for level in found["levels"]])
         assert_close(quantiles, expected["quantiles"])
 

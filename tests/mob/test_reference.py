@@ -1,4 +1,4 @@
-"""Every reference case: partykit's statistics, and the trees of the exact laws."""
+"""Every reference case: partykit's statistics, and the trees of the exact p-values."""
 
 import functools
 import math
@@ -93,7 +93,7 @@ def tolerance_of(reference):
 
 @pytest.mark.parametrize(("ties", "key"), [("rows", "exact_rows"), ("boundaries", "exact_default")])
 @pytest.mark.parametrize("name", CASES)
-def test_tree_is_that_of_the_exact_laws(name, ties, key):
+def test_tree_is_that_of_the_exact_p_values(name, ties, key):
     reference, tree = case("mob", name), grown(name, ties)
     close = tolerance_of(reference)
     assert tree.record.options["min_child_size"] == reference["minsize_used"]
@@ -130,14 +130,15 @@ def test_statistics_are_the_peers(name):
             assert found == pytest.approx(wanted, rel=tolerance_of(reference))
 
 
-def has_comparable_criteria(reference):
-    """The peer takes frequency weights for precision weights in a linear model's likelihood."""
-    weighs_wrongly = reference["case"] == "teaching_ratings_lm_case_weights"
-    return reference["stable_under_exact_rows"] and reference["logLik"] and not weighs_wrongly
-
-
-@pytest.mark.parametrize("name", case_names("mob", has_comparable_criteria))
+@pytest.mark.parametrize("name", CASES)
 def test_information_criteria_are_the_peers(name):
-    reference, tree = case("mob", name), grown(name, "rows")
+    reference = case("mob", name)
+    if not reference["stable_under_exact_rows"]:
+        pytest.skip(f"{name}: the peer's approximate p-values give it another tree")
+    if not reference["logLik"]:
+        pytest.skip(f"{name}: the peer reports no log-likelihood")
+    if name == "teaching_ratings_lm_case_weights":
+        pytest.skip(f"{name}: the peer's likelihood takes frequency weights for precision weights")
+    tree = grown(name, "rows")
     wanted = [reference[key] for key in ("logLik", "df", "AIC", "BIC")]
     assert [tree.log_likelihood(), tree.df, tree.aic, tree.bic] == pytest.approx(wanted, rel=1e-6)

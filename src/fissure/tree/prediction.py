@@ -8,6 +8,7 @@ import pandas as pd
 
 from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
+from fissure.models.base import ModelData
 from fissure.models.inputs import input_variables, new_data
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.options import check_choice
@@ -50,8 +51,19 @@ def predict(
     except (TypeError, ValueError):
         raise OptionError(f"at is {at!r}. Give a number or a list of numbers.") from None
     stops = apply_tree(tree, frame, unseen) if stops is None else stops
+    data = None
     if isinstance(tree, ModelTreeRecord):
-        return _predict_with_models(tree, frame, kind, points, stops)
+        data = new_data(tree.specification, frame, with_response=tree.model.needs_response(kind))
+    return predict_encoded(tree, data, stops, kind, points)
+
+
+def predict_encoded(
+    tree: TreeRecord, data: ModelData | None, stops: Ints, kind: str, at: Floats | None = None
+) -> Array:
+    """Do as `predict` for rows that are encoded and routed. A FIRM tree needs no `data`."""
+    if isinstance(tree, ModelTreeRecord):
+        assert data is not None
+        return _predict_with_models(tree, data, kind, at, stops)
     positions = np.zeros(tree.nodes[-1].id + 1, dtype=np.intp)
     positions[[node.id for node in tree.nodes]] = np.arange(len(tree.nodes))
     if kind == "class":
@@ -94,16 +106,15 @@ def label_array(labels: list[Label]) -> Array:
 
 
 def _predict_with_models(
-    tree: ModelTreeRecord, frame: pd.DataFrame, kind: str, at: Floats | None, stops: Ints
+    tree: ModelTreeRecord, data: ModelData, kind: str, at: Floats | None, stops: Ints
 ) -> Array:
     model = tree.model
-    data = new_data(tree.specification, frame, with_response=model.needs_response(kind))
     groups = rows_by_stop(stops) or {1: np.arange(0)}
     parts = [
         model.predict(tree.node(i).fit, data.take(rows), kind, at) for i, rows in groups.items()
     ]
     dtype = np.result_type(*{part.dtype for part in parts})
-    predictions = np.empty((len(frame), *parts[0].shape[1:]), dtype=dtype)
+    predictions = np.empty((len(stops), *parts[0].shape[1:]), dtype=dtype)
     for rows, part in zip(groups.values(), parts, strict=True):
         predictions[rows] = part
     return predictions

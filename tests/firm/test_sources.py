@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fissure as fs
-from fissure.firm import grower
+from fissure.firm import builder
 from tests.firm.made import assert_same_tree, formula_of, mixed_table
 
 DATA = mixed_table(6000)
@@ -62,8 +62,8 @@ def test_a_column_that_starts_empty_and_a_part_with_no_usable_row(tmp_path):
 
 def test_nodes_may_take_several_passes(monkeypatch):
     expected = fs.firm_tree(formula_of("amount"), DATA)
-    monkeypatch.setattr(grower, "_PASS_CELLS", 1000)
-    monkeypatch.setattr(grower, "_KEPT_CELLS", 0)
+    monkeypatch.setattr(builder, "_PASS_CELLS", 1000)
+    monkeypatch.setattr(builder, "_KEPT_CELLS", 0)
     tree = fs.firm_tree(formula_of("amount"), DATA)
     assert_same_tree(tree, expected)
     assert str(tree.trace(2, "age")) == str(expected.trace(2, "age"))
@@ -102,7 +102,7 @@ def test_nothing_is_left_after_an_interrupt(tmp_path, spills, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(grower, "tally", interrupt)
+    monkeypatch.setattr(builder, "tally", interrupt)
     with pytest.raises(KeyboardInterrupt):
         fs.firm_tree("bought ~ income", write_folder(tmp_path, DATA, "parquet"), stream=True)
 
@@ -145,7 +145,7 @@ def test_dask_without_a_cluster(partitioned):
 def test_a_cluster_gives_the_tree_of_memory_even_if_a_worker_stops(partitioned, monkeypatch):
     distributed = pytest.importorskip("distributed")
     expected = fs.firm_tree(formula_of("amount"), DATA[DATA["income"] > 0.4])
-    develop, stopped = grower.Grower._develop, []
+    expand, stopped = builder.TreeBuilder._expand, []
     settings = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with (
         distributed.LocalCluster(host="127.0.0.1", silence_logs=50, **settings) as cluster,
@@ -155,14 +155,14 @@ def test_a_cluster_gives_the_tree_of_memory_even_if_a_worker_stops(partitioned, 
         processes = client.run(os.getpid)
         assert len({os.getpid(), *processes.values()}) == 3
 
-        def stop_a_worker_below_the_root(self, buds, *arguments):
-            if buds[0].depth == 1:
+        def stop_a_worker_below_the_root(self, nodes, *arguments):
+            if nodes[0].depth == 1:
                 held = client.has_what()
                 stopped.append(max(held, key=lambda worker: len(held[worker])))
                 assert held[stopped[0]]
                 os.kill(processes[stopped[0]], signal.SIGTERM)
-            develop(self, buds, *arguments)
+            expand(self, nodes, *arguments)
 
-        monkeypatch.setattr(grower.Grower, "_develop", stop_a_worker_below_the_root)
+        monkeypatch.setattr(builder.TreeBuilder, "_expand", stop_a_worker_below_the_root)
         assert_same_tree(fs.firm_tree(formula_of("amount"), partitioned), expected)
         assert stopped[0] not in client.scheduler_info()["workers"]

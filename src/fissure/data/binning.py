@@ -32,15 +32,15 @@ def exact_cutpoints(values: Array, weights: Floats | None, n_bins: int) -> tuple
     values, weights = _sorted(values, weights)
     ends = np.append(np.flatnonzero(values[1:] != values[:-1]), values.size - 1)[: values.size]
     below = ends + 1.0 if weights is None else np.cumsum(weights)[ends]
-    return tuple((values[ends[_chosen(below, n_bins)]].astype(np.float64) + 0.0).tolist())
+    return tuple((values[ends[cut_positions(below, n_bins)]].astype(np.float64) + 0.0).tolist())
 
 
 def cutpoints_of(runs: Runs, n_bins: int) -> tuple[float, ...]:
     """Return the cutpoints of runs that have no `open_runs` left."""
-    return tuple(runs.high[_chosen(np.cumsum(runs.weight), n_bins)].tolist())
+    return tuple(runs.high[cut_positions(np.cumsum(runs.weight), n_bins)].tolist())
 
 
-def _chosen(below: Floats, n_bins: int) -> Ints:
+def cut_positions(below: Floats, n_bins: int) -> Ints:
     """Return the values to cut at, given the weight at or below each distinct value.
 
     Cut j minimises |n_bins * below - j * total|, the lower on a tie. The last value is never one.

@@ -1,11 +1,14 @@
 """The options of a FIRM tree, and the rule sets that preset them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from fissure.errors import OptionError
 from fissure.runtime.options import check_choices, check_number, plain_options
+from fissure.tree.records import whole_if_possible
 
 _CHOICES = {
     "multiple_comparison": ("original", "grouped"),
@@ -100,6 +103,7 @@ class FirmOptions:
                     f"min_{part}_size is {size!r}, but it counts cases. For a share of them, use "
                     f"min_{part}_share."
                 )
+            object.__setattr__(self, f"min_{part}_size", whole_if_possible(size))
         if self.scores is not None:
             object.__setattr__(self, "scores", _checked_scores(self.scores))
         if self.costs is not None:
@@ -111,8 +115,18 @@ class FirmOptions:
         if (value := getattr(self, name)) is not None:
             check_number(name, value, low, high, whole=whole)
 
-    def as_plain(self) -> dict[str, Any]:
-        """Return the options as JSON values."""
+    def in_cases(self, n_cases: float) -> "FirmOptions":
+        """Return the options with the least sizes raised to what the shares ask."""
+        sizes: dict[str, Any] = {}
+        for part in ("node", "child"):
+            least = math.ceil(round((getattr(self, f"min_{part}_share") or 0) * n_cases, 9))
+            if least > getattr(self, f"min_{part}_size"):
+                sizes[f"min_{part}_size"] = least
+        return replace(self, **sizes) if sizes else self
+
+    @cached_property
+    def plain(self) -> dict[str, Any]:
+        """The options as JSON values."""
         return plain_options(self)
 
     @classmethod
@@ -162,12 +176,12 @@ def _check_costs(costs: Any) -> None:
 
 def _checked_force(force: Any) -> dict[int, tuple[str, Any]]:
     """Return each forced split as its predictor and its groups, or None for those."""
-    problem = OptionError(
+    error = OptionError(
         f"force is {force!r}. Give {{node id: predictor}}, or {{node id: (predictor, groups)}} "
         "with two or more lists of categories."
     )
     if not isinstance(force, Mapping):
-        raise problem
+        raise error
     checked = {}
     for node, split in force.items():
         match (split, None) if isinstance(split, str) else split:
@@ -176,8 +190,8 @@ def _checked_force(force: Any) -> dict[int, tuple[str, Any]]:
             case (str(name), [*lists]) if len(lists) > 1 and all(map(_is_list, lists)):
                 groups = tuple(map(tuple, lists))
             case _:
-                raise problem
+                raise error
         if not str(node).isdecimal():
-            raise problem
+            raise error
         checked[int(node)] = (name, groups)
     return checked

@@ -11,14 +11,11 @@ from fissure.data.encoding import encode
 from fissure.data.table import require_columns
 from fissure.data.types import ColumnType, Numeric, Ordinal
 from fissure.errors import DataError
-from fissure.firm.survey import response_values, select_rows
+from fissure.firm.coding import response_values, select_rows
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.tree.records import (
-    FirmRecord,
-    Outcome,
-    whole_if_possible,
-)
-from fissure.tree.routing import apply_tree
+from fissure.tree.pruning import prune_nodes
+from fissure.tree.records import FirmNode, FirmRecord, Outcome, whole_if_possible
+from fissure.tree.routing import apply_tree, rows_by_node
 
 
 class Cases(NamedTuple):
@@ -58,30 +55,27 @@ def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
 
 
 def refit(tree: FirmRecord, frame: pd.DataFrame) -> FirmRecord:
-    """Return the tree with every node's size and outcome taken from other rows.
+    """Return the tree with every node's size and outcome taken from the rows of a table."""
+    return reestimate(tree, *cases_of(tree, frame)[1:])
+
+
+def reestimate(tree: FirmRecord, y: Array, weights: Floats, stops: Ints) -> FirmRecord:
+    """Return the tree with every node's size and outcome taken from rows that end in `stops`.
 
     Splits and tests stay, but a split is undone if one of its children gets no rows. Ids stay too.
     """
-    cases = cases_of(tree, frame)
-    if not cases.y.size:
-        raise DataError("No row has a response and a weight. Pass rows that have.")
-    order = np.argsort(cases.stops, kind="stable")
-    ids, starts = np.unique(cases.stops[order], return_index=True)
-    reaching = dict(zip(ids.tolist(), np.split(order, starts[1:]), strict=True))
-    for node in reversed(tree.nodes):
-        if below := [reaching[at] for at in (node.id, *node.children) if at in reaching]:
-            reaching[node.id] = np.concatenate(below)
-    nodes, reachable = [], {1}
-    for node in tree.nodes:
-        if node.id not in reachable:
-            continue
-        if not all(child in reaching for child in node.children):
-            node = replace(node, children=(), split=None, stop_reason="pruned")
-        reachable.update(node.children)
-        y, weights = cases.y[reaching[node.id]], cases.weights[reaching[node.id]]
-        size = whole_if_possible(weights.sum())
-        nodes.append(replace(node, n=size, outcome=_outcome(y, weights, len(tree.classes or ()))))
-    return replace(tree, nodes=tuple(nodes))
+    reaching, n_classes = rows_by_node(tree, stops), len(tree.classes or ())
+
+    def has_empty_child(node: FirmNode) -> bool:
+        return not all(reaching[child].size for child in node.children)
+
+    def estimated(node: FirmNode) -> FirmNode:
+        rows = reaching[node.id]
+        size = whole_if_possible(weights[rows].sum())
+        return replace(node, n=size, outcome=_outcome(y[rows], weights[rows], n_classes))
+
+    nodes = prune_nodes(tree.nodes, has_empty_child, keep_hidden=False)
+    return replace(tree, nodes=tuple(map(estimated, nodes)))
 
 
 def _outcome(y: Array, weights: Floats, n_classes: int) -> Outcome:

@@ -1,6 +1,5 @@
 """From a call of `firm_tree` and its data to the tree's record."""
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -18,30 +17,30 @@ from fissure.data.expression import column_of
 from fissure.data.formula import Formula, parse_formula
 from fissure.data.reading.files import local_files
 from fissure.data.sample import without_identifiers
+from fissure.data.sources import Memory, Partitions, Source, Spill
 from fissure.data.table import as_frame, declared_types, require_columns
 from fissure.data.types import ColumnType, Nominal, Numeric, Ordinal, Types, Variable
 from fissure.errors import FormulaError, OptionError, listing, suggestion
-from fissure.firm.grower import Grower
-from fissure.firm.options import FirmOptions
-from fissure.firm.problem import Problem
-from fissure.firm.sources import Memory, Partitions, Source, Spill
-from fissure.firm.survey import (
+from fissure.firm.builder import TreeBuilder
+from fissure.firm.coding import (
+    Coding,
+    ColumnSpec,
     Part,
     Plan,
-    Reading,
     encode_part,
+    learn_coding,
     pack_part,
     response_values,
     select_rows,
-    survey_parts,
 )
+from fissure.firm.options import FirmOptions
+from fissure.firm.problem import Problem
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
 from fissure.tree.records import (
     FirmRecord,
     Target,
     Training,
-    whole_if_possible,
 )
 
 _Batches: TypeAlias = Callable[..., Generator[pd.DataFrame, None, None]]
@@ -75,7 +74,7 @@ class Request:
 
 def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[FirmRecord, Training]:
     """Grow a tree on a table in memory."""
-    plan = _plan(request, frame, is_whole=True)
+    plan = plan_of(request, frame, is_whole=True)
     record = _grown(request, plan, Memory(pack_part(plan, frame)))
     if not record.sample.dropped:
         return record, Training(frame, np.ones(len(frame), dtype=bool))
@@ -101,7 +100,7 @@ def _streamed(request: Request, batches: _Batches) -> FirmRecord:
             with ExitStack() as stack:
                 with closing(batches(variables=late)) as frames, warnings.catch_warnings():
                     warnings.simplefilter("ignore", reading.ReadWarning)  # they come again below
-                    plan = _plan(request, next(frames), is_whole=False)
+                    plan = plan_of(request, next(frames), is_whole=False)
                 frames = stack.enter_context(
                     closing(batches(columns=_columns(plan), variables=late))
                 )
@@ -119,7 +118,7 @@ def grow_distributed(request: Request, table: Any) -> FirmRecord:
         if (wanted := _PLANNING_ROWS - sum(map(len, heads))) > 0:
             heads.append(partition.head(wanted).compute())
     head = as_frame(pd.concat([head for head in heads if len(head)] or heads[:1]))
-    plan = _plan(replace(request, n_threads=1), head, is_whole=False)
+    plan = plan_of(replace(request, n_threads=1), head, is_whole=False)
     own_names = dict(zip(head.columns, table.columns, strict=True))
     partitions = table[[own_names[name] for name in _columns(plan)]].to_delayed()
     return _grown(request, plan, Partitions(partitions).map(partial(_pack_partition, plan)))
@@ -141,7 +140,7 @@ def _columns(plan: Plan) -> list[str]:
     return list(dict.fromkeys(names if plan.weights is None else [*names, plan.weights]))
 
 
-def _plan(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
+def plan_of(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     """Read the formula and the types, from the whole table or its first rows."""
     formula = parse_formula(request.formula, frame.columns, [request.weights])
     types = declared_types(frame, request.types)
@@ -153,12 +152,12 @@ def _plan(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     declared = None if column is None else types.get(column)
     if declared is None or isinstance(request.response_type, Ordinal):
         declared = request.response_type
-    target = _reading(response, declared, is_whole)
+    target = _column_spec(response, declared, is_whole)
     return Plan(
         response=formula.response,
         target=target,
         may_be_binary=declared is None and not (target.numeric and target.numeric.is_date),
-        predictors=tuple(_reading(frame[name], types.get(name), is_whole) for name in names),
+        predictors=tuple(_column_spec(frame[name], types.get(name), is_whole) for name in names),
         weights=request.weights,
         types=types,
         n_bins=request.options.n_bins,
@@ -168,11 +167,11 @@ def _plan(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     )
 
 
-def _reading(series: pd.Series, declared: ColumnType | None, is_whole: bool) -> Reading:
+def _column_spec(series: pd.Series, declared: ColumnType | None, is_whole: bool) -> ColumnSpec:
     kind = declared or infer_type(series)
     if not (declared or is_whole) and series.dtype == object and series.isna().all():
         kind = Nominal()  # later parts may hold anything
-    return Reading(
+    return ColumnSpec(
         str(series.name), numeric_variable(series, kind) if isinstance(kind, Numeric) else kind
     )
 
@@ -211,16 +210,21 @@ def _predictor_names(
 
 @one_blas_thread()
 def _grown(request: Request, plan: Plan, parts: Source) -> FirmRecord:
-    survey = survey_parts(plan, parts)
-    options = _in_cases(request.options, survey.moments.size)
-    problem = Problem(target=survey.target, variables=survey.variables, options=options)
-    costs = _cost_matrix(options, survey.target, is_strict=request.is_strict)
-    blocks = parts.map(partial(encode_part, plan, survey.target, survey.variables))
-    grower = Grower(problem, blocks, request.seed, request.n_threads)
-    nodes = grower.grow(survey.moments, plan.n_threads)
+    coding = learn_coding(plan, parts)
+    blocks = parts.map(partial(encode_part, plan, coding.target, coding.variables))
+    return grow_encoded(request, plan, coding, blocks)
+
+
+def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -> FirmRecord:
+    """Grow a tree on blocks of rows that `coding` has encoded."""
+    options = request.options.in_cases(coding.moments.size)
+    problem = Problem(target=coding.target, variables=coding.variables, options=options)
+    costs = _cost_matrix(options, coding.target, is_strict=request.is_strict)
+    builder = TreeBuilder(problem, blocks, request.seed, request.n_threads)
+    nodes = builder.grow(coding.moments, plan.n_threads)
     notes = [
         f"Node {node} cannot be split on {(options.force or {})[node][0]!r} as forced: {reason}."
-        for node, reason in grower.unmade.items()
+        for node, reason in builder.failed_forced_splits.items()
     ]
     if notes and request.is_strict:
         raise OptionError(f"{notes[0]} Change force.")
@@ -228,24 +232,11 @@ def _grown(request: Request, plan: Plan, parts: Source) -> FirmRecord:
     return FirmRecord(
         formula=request.formula,
         nodes=nodes,
-        variables=survey.variables,
-        sample=replace(survey.sample, notes=(*survey.sample.notes, *notes)),
-        options=call | options.as_plain(),
+        variables=coding.variables,
+        sample=replace(coding.sample, notes=(*coding.sample.notes, *notes)),
+        options=call | options.plain,
         unseen=options.unseen,
-        target=Target(response=plan.response, variable=survey.target, costs=costs),
-    )
-
-
-def _in_cases(options: FirmOptions, n_cases: float) -> FirmOptions:
-    """Return the options with the least sizes raised to what the shares ask."""
-
-    def least(size: float, share: float | None) -> float:
-        return whole_if_possible(max(size, math.ceil(round((share or 0) * n_cases, 9))))
-
-    return replace(
-        options,
-        min_node_size=least(options.min_node_size, options.min_node_share),
-        min_child_size=least(options.min_child_size, options.min_child_share),
+        target=Target(response=plan.response, variable=coding.target, costs=costs),
     )
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,13 @@ from fissure.firm.request import (
     grow_tree,
 )
 from fissure.firm.workspace import log_level
-from fissure.runtime.options import check_choice, check_number, resolve_options
+from fissure.runtime.options import (
+    check_choice,
+    check_number,
+    fields_among,
+    listed_options,
+    resolve_options,
+)
 from fissure.runtime.threads import thread_count
 from fissure.tree.pruning import prune_nodes
 from fissure.tree.records import FirmNode, FirmRecord, Training
@@ -38,6 +44,7 @@ if TYPE_CHECKING:
     from fissure.firm.trace import MergeTrace
 
 
+@listed_options()
 def firm_tree(
     formula: str,
     data: Any,
@@ -50,12 +57,39 @@ def firm_tree(
     read_options: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_threads: int | None = None,
-    **options: Any,
+    alpha_merge: float | None = None,
+    alpha_split: float | None = None,
+    resplit: bool | None = None,
+    alpha_resplit: float | None = None,
+    multiple_comparison: Literal["original", "grouped"] | None = None,
+    adjust: Literal["min", "bonferroni", "multiple_comparison", "none"] | None = None,
+    adjust_for_predictors: bool | None = None,
+    calibrate: bool | None = None,
+    n_bins: int | None = None,
+    min_node_size: float | None = None,
+    min_node_share: float | None = None,
+    min_child_size: float | None = None,
+    min_child_share: float | None = None,
+    min_node_ss: float | None = None,
+    max_depth: int | None = None,
+    max_nodes_analyzed: int | None = None,
+    max_children: int | None = None,
+    unseen: Literal["stop", "largest", "error"] | None = None,
+    pair_variance: Literal["node", "pair"] | None = None,
+    statistic: Literal["pearson", "likelihood_ratio"] | None = None,
+    search: Literal["stepwise", "exhaustive"] | None = None,
+    ordinal_test: bool | None = None,
+    scores: Sequence[float] | None = None,
+    costs: Mapping[Any, Mapping[Any, float]] | None = None,
+    force: Mapping[int, Any] | None = None,
 ) -> FirmTree:
     """Group each predictor's categories, split on the most significant predictor, and repeat.
 
     A response with classes gets chi-squared tests (CATFIRM), and a numeric one t and F tests
     (CONFIRM). Unless it is declared numeric, a response with two values has classes.
+
+    `FirmOptions` describes the options from `alpha_merge` on. Each one that is given overrides the
+    rule set.
 
     Args:
         formula: "response ~ predictors", where `.` stands for all the other columns.
@@ -71,9 +105,8 @@ def firm_tree(
         read_options: For a path, the options of `fissure.read`, such as {"delimiter": ";"}.
         seed: Decides the permutations that settle a doubtful split, and the honest halves.
         n_threads: By default, every core. The tree does not depend on it.
-        **options: Those of `FirmOptions`. Each overrides the rule set.
     """
-    resolved = resolve_options(FirmOptions, RULE_SETS, rules, options)
+    resolved = resolve_options(FirmOptions, RULE_SETS, rules, fields_among(FirmOptions, locals()))
     check_number("seed", seed, whole=True)
     check_choice("honest", honest, (True, False))
     check_choice("stream", stream, (None, True, False))

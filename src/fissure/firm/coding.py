@@ -17,10 +17,10 @@ from fissure.data.encoding import categorical_variable
 from fissure.data.expression import evaluate
 from fissure.data.formula import Response
 from fissure.data.sample import Sample, missing_rows, read_weights, require_rows, unmarked_rows
+from fissure.data.sources import Source
 from fissure.data.types import ColumnType, Label, Nominal, Ordinal, Variable, as_label
 from fissure.errors import DataError
 from fissure.firm.columns import Packed, as_floats, pack, with_cutpoints, write_categories
-from fissure.firm.sources import Source
 from fissure.firm.tables import Block, n_categories
 from fissure.runtime.arrays import Bools, Floats
 from fissure.runtime.threads import thread_map
@@ -30,7 +30,7 @@ _RESPONSE_RANGE = 1e140  # squares of anything larger, or of its inverse, leave 
 _THREADED_ROWS = 20_000
 
 
-class Reading(NamedTuple):
+class ColumnSpec(NamedTuple):
     """How to read a column: as a numeric variable, or as categories of some kind."""
 
     name: str
@@ -47,9 +47,9 @@ class Plan:
     """What to take from each part of a table."""
 
     response: Response
-    target: Reading
+    target: ColumnSpec
     may_be_binary: bool  # whether a numeric response with two values is nominal after all
-    predictors: tuple[Reading, ...]
+    predictors: tuple[ColumnSpec, ...]
     weights: str | None
     types: Mapping[str, ColumnType]
     n_bins: int
@@ -77,8 +77,8 @@ class Moments(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Survey:
-    """What the whole table turned out to hold."""
+class Coding:
+    """The variables of the whole table, by which each part is encoded, and its size."""
 
     sample: Sample
     target: Variable
@@ -86,7 +86,7 @@ class Survey:
     moments: Moments
 
 
-class _Findings(NamedTuple):
+class _ColumnSummary(NamedTuple):
     """What some parts show of one column."""
 
     labels: frozenset[Label] = frozenset()  # of a numeric response, no more than three
@@ -95,16 +95,16 @@ class _Findings(NamedTuple):
     cutpoints: tuple[float, ...] | None = None
 
 
-class _Census(NamedTuple):
+class _PartSummary(NamedTuple):
     sample: Sample
     moments: Moments
-    columns: list[_Findings]  # the response comes first
+    columns: list[_ColumnSummary]  # the response comes first
 
 
 def select_rows(
     frame: pd.DataFrame, response: Response, weights: str | None, types: Mapping[str, ColumnType]
 ) -> tuple[Bools, Sample, Floats | None]:
-    """Return which rows have a response and a weight, the account of them, and their weights."""
+    """Return which rows have a response and a weight, their counts, and their weights."""
     reasons = missing_rows(frame, response.columns, types)
     if weights is None:
         return *unmarked_rows(len(frame), reasons), None
@@ -118,16 +118,16 @@ def pack_part(plan: Plan, frame: pd.DataFrame) -> Part:
     """Drop the rows that cannot be used, and pack the columns."""
     keep, sample, weights = select_rows(frame, plan.response, plan.weights, plan.types)
 
-    def packed(item: tuple[Reading, pd.Series]) -> Packed:
-        reading, series = item
-        column = pack(series[keep] if sample.dropped else series, reading.numeric, weights)
-        numeric = None if reading is plan.target else reading.numeric
+    def packed(item: tuple[ColumnSpec, pd.Series]) -> Packed:
+        spec, series = item
+        column = pack(series[keep] if sample.dropped else series, spec.numeric, weights)
+        numeric = None if spec is plan.target else spec.numeric
         if numeric is None or (numeric.cutpoints is None and not plan.is_whole):
             return column
         return with_cutpoints(column, numeric.cutpoints, weights, plan.n_bins)
 
     columns = [(plan.target, response_values(plan.response, frame, keep))]
-    columns += [(reading, frame[reading.name]) for reading in plan.predictors]
+    columns += [(spec, frame[spec.name]) for spec in plan.predictors]
     response, *predictors = thread_map(packed, columns, _threads(plan, len(frame)))
     return Part(sample, weights, response, predictors)
 
@@ -141,22 +141,22 @@ def response_values(response: Response, frame: pd.DataFrame, keep: Bools) -> pd.
     return evaluate(response.expressions[0], inputs)
 
 
-def survey_parts(plan: Plan, parts: Source) -> Survey:
+def learn_coding(plan: Plan, parts: Source) -> Coding:
     """Learn the variables from packed parts."""
-    census = parts.reduce(partial(_census, plan), partial(_add_censuses, plan))
-    require_rows(census.sample)
-    response, *findings = census.columns
-    runs = {at: found.runs for at, found in enumerate(findings) if found.runs is not None}
-    for at, cutpoints in _settle_cutpoints(plan, parts, runs).items():
-        findings[at] = _Findings(cutpoints=cutpoints)
-    variables = tuple(map(_variable, plan.predictors, findings))
+    summary = parts.reduce(partial(_summarise, plan), partial(_add_summaries, plan))
+    require_rows(summary.sample)
+    response, *columns = summary.columns
+    runs = {at: found.runs for at, found in enumerate(columns) if found.runs is not None}
+    for at, cutpoints in _refine_cutpoints(plan, parts, runs).items():
+        columns[at] = _ColumnSummary(cutpoints=cutpoints)
+    variables = tuple(map(_variable, plan.predictors, columns))
     for variable in variables:
         limits.LEVELS.check(n_categories(variable) - 1, f"Column {variable.name!r}")
-    return Survey(
-        sample=replace(census.sample, notes=plan.notes),
+    return Coding(
+        sample=replace(summary.sample, notes=plan.notes),
         target=_target(plan, response),
         variables=variables,
-        moments=census.moments,
+        moments=summary.moments,
     )
 
 
@@ -184,26 +184,36 @@ def _threads(plan: Plan, n_rows: int) -> int:
     return plan.n_threads if n_rows >= _THREADED_ROWS else 1
 
 
-def _census(plan: Plan, part: Part) -> _Census:
-    def findings(reading: Reading, column: Packed) -> _Findings:
-        if reading.numeric is None:
-            return _Findings(frozenset(column.found()), column.order)
+def _summarise(plan: Plan, part: Part) -> _PartSummary:
+    def summarise(spec: ColumnSpec, column: Packed) -> _ColumnSummary:
+        if spec.numeric is None:
+            return _ColumnSummary(frozenset(column.found()), column.order)
         if column.cutpoints is not None:
-            return _Findings(cutpoints=column.cutpoints)
-        return _Findings(runs=binning.first_runs(*column.numbers(part.weights)))
+            return _ColumnSummary(cutpoints=column.cutpoints)
+        return _ColumnSummary(runs=binning.first_runs(*column.numbers(part.weights)))
 
     moments = Moments(part.sample.n_used if part.weights is None else float(part.weights.sum()))
     limits.CASES.check(moments.size, "The table")
-    response = _Findings()
+    response = _ColumnSummary()
     if plan.target.numeric is None:
-        response = findings(plan.target, part.response)
+        response = summarise(plan.target, part.response)
     elif moments.size:
-        response, moments = _describe_numbers(plan.target.name, part, moments.size)
-    columns = [response, *map(findings, plan.predictors, part.predictors)]
-    return _Census(part.sample, moments, columns)
+        response, moments = _describe_numbers(plan.target.name, part)
+    columns = [response, *map(summarise, plan.predictors, part.predictors)]
+    return _PartSummary(part.sample, moments, columns)
 
 
-def _describe_numbers(name: str, part: Part, size: float) -> tuple[_Findings, Moments]:
+def moments_of(values: Floats, weights: Floats | None) -> Moments:
+    """Return the moments of a numeric response, summed about the mean to avoid cancellation."""
+    if weights is None:
+        mean = float(values.sum()) / values.size
+        return Moments(values.size, mean, float(((values - mean) ** 2).sum()))
+    size = float(weights.sum())
+    mean = float(weights @ values) / size
+    return Moments(size, mean, float(weights @ (values - mean) ** 2))
+
+
+def _describe_numbers(name: str, part: Part) -> tuple[_ColumnSummary, Moments]:
     values, weights = part.response.numbers(part.weights)
     values = values.astype(np.float64, copy=False)
     low, high = values.min(), values.max()
@@ -213,32 +223,32 @@ def _describe_numbers(name: str, part: Part, size: float) -> tuple[_Findings, Mo
             "floating-point numbers. Rescale it."
         )
     another = values[((values != low) & (values != high)).argmax()]
-    mean = float(np.average(values, weights=weights))
-    squares = size * float(np.average((values - mean) ** 2, weights=weights))
-    return _Findings(frozenset(map(as_label, (low, high, another)))), Moments(size, mean, squares)
+    labels = frozenset(map(as_label, (low, high, another)))
+    return _ColumnSummary(labels), moments_of(values, weights)
 
 
-def _add_censuses(plan: Plan, a: _Census, b: _Census) -> _Census:
+def _add_summaries(plan: Plan, a: _PartSummary, b: _PartSummary) -> _PartSummary:
     sample = Sample(
         n_rows=a.sample.n_rows + b.sample.n_rows,
         n_used=a.sample.n_used + b.sample.n_used,
         dropped=dict(Counter(a.sample.dropped) + Counter(b.sample.dropped)),
     )
+    # The pairwise update of Chan, Golub and LeVeque (1983).
     size, gap = a.moments.size + b.moments.size, b.moments.mean - a.moments.mean
     share = b.moments.size / size if size else 0.0
     squares = a.moments.squares + b.moments.squares + gap * gap * a.moments.size * share
-    columns = list(map(_add_findings, (plan.target, *plan.predictors), a.columns, b.columns))
-    return _Census(sample, Moments(size, a.moments.mean + gap * share, squares), columns)
+    columns = list(map(_add_columns, (plan.target, *plan.predictors), a.columns, b.columns))
+    return _PartSummary(sample, Moments(size, a.moments.mean + gap * share, squares), columns)
 
 
-def _add_findings(reading: Reading, a: _Findings, b: _Findings) -> _Findings:
+def _add_columns(spec: ColumnSpec, a: _ColumnSummary, b: _ColumnSummary) -> _ColumnSummary:
     labels = a.labels | b.labels
-    if reading.numeric is not None:
+    if spec.numeric is not None:
         labels = frozenset(sorted(labels)[:3])
-    limits.LEVELS.check(len(labels), f"Column {reading.name!r}")
-    return _Findings(
+    limits.LEVELS.check(len(labels), f"Column {spec.name!r}")
+    return _ColumnSummary(
         labels,
-        _joined_order(reading.name, a.order, b.order),
+        _joined_order(spec.name, a.order, b.order),
         None if a.runs is None or b.runs is None else binning.add_runs(a.runs, b.runs),
         a.cutpoints,
     )
@@ -255,7 +265,7 @@ def _joined_order(name: str, a: tuple[Label, ...], b: tuple[Label, ...]) -> tupl
     return longer
 
 
-def _settle_cutpoints(
+def _refine_cutpoints(
     plan: Plan, parts: Source, runs: dict[int, Runs]
 ) -> dict[int, tuple[float, ...]]:
     """Pass over the parts until the cutpoints of every column are exact."""
@@ -281,17 +291,17 @@ def _add_runs(a: dict[int, Runs], b: dict[int, Runs]) -> dict[int, Runs]:
     return {at: binning.add_runs(a[at], b[at]) for at in a}
 
 
-def _variable(reading: Reading, found: _Findings) -> Variable:
-    kind = reading.kind
+def _variable(spec: ColumnSpec, found: _ColumnSummary) -> Variable:
+    kind = spec.kind
     if isinstance(kind, Variable):
         return replace(kind, cutpoints=found.cutpoints)
     if isinstance(kind, Ordinal) and kind.levels is None and found.order:
         kind = Ordinal(found.order, kind.floating)
-    return categorical_variable(reading.name, sorted(found.labels, key=str), kind)
+    return categorical_variable(spec.name, sorted(found.labels, key=str), kind)
 
 
-def _target(plan: Plan, found: _Findings) -> Variable:
+def _target(plan: Plan, found: _ColumnSummary) -> Variable:
     is_binary = plan.may_be_binary and len(found.labels) == 2
-    target = _variable(Reading(plan.target.name, Nominal()) if is_binary else plan.target, found)
+    target = _variable(ColumnSpec(plan.target.name, Nominal()) if is_binary else plan.target, found)
     limits.CLASSES.check(len(target.levels), f"The response {target.name!r}")
     return target

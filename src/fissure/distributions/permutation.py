@@ -13,7 +13,7 @@ from fissure.runtime.threads import thread_map
 Draw: TypeAlias = Callable[[np.random.Generator, int], Floats]
 
 MOST_DRAWS = 19_999
-_SETTLING_COUNT = 20  # with this many draws as extreme as the data, the p-value is known to 22%
+_STOPPING_COUNT = 20  # with this many draws as extreme as the data, the p-value is known to 22%
 _LAXEST_ALPHA = 0.05  # a tree grown at a laxer level is pruned later, so it needs fine p-values too
 _TIE = 1e-9
 
@@ -61,15 +61,15 @@ def permutation_test(
         n_threads: Batches to draw side by side.
     """
     level = min(max(alpha, 1 / (MOST_DRAWS + 1)), _LAXEST_ALPHA)
-    most = min(math.ceil(_SETTLING_COUNT / level) - 1, MOST_DRAWS)
-    settling = min(math.ceil(level * (most + 1)), _SETTLING_COUNT)
-    bar = observed - _TIE * max(1.0, abs(observed)) if math.isfinite(observed) else observed
+    most = min(math.ceil(_STOPPING_COUNT / level) - 1, MOST_DRAWS)
+    stopping = min(math.ceil(level * (most + 1)), _STOPPING_COUNT)
+    threshold = observed - _TIE * max(1.0, abs(observed)) if math.isfinite(observed) else observed
     n_draws = n_extreme = 0
     for statistics in _batches(draw, most, batch_size, seed, n_threads):
-        extreme = np.flatnonzero(~(statistics < bar))
-        if n_extreme + extreme.size >= settling:
-            n_draws += int(extreme[settling - n_extreme - 1]) + 1
-            return Permutation(log_p=math.log(settling / n_draws), n_draws=n_draws, counted=True)
+        extreme = np.flatnonzero(~(statistics < threshold))
+        if n_extreme + extreme.size >= stopping:
+            n_draws += int(extreme[stopping - n_extreme - 1]) + 1
+            return Permutation(log_p=math.log(stopping / n_draws), n_draws=n_draws, counted=True)
         n_draws += statistics.size
         n_extreme += extreme.size
     log_p = math.log((n_extreme + 1) / (n_draws + 1))

@@ -2,13 +2,13 @@
 
 import math
 
-from fissure.distributions.tails import log_chi2_tail
+from fissure.distributions.tails import log_chi2_tail, log_f_tail
 from fissure.firm.calibration import tail_deviance
 from fissure.firm.merging import merge_phase, merge_small, sum_groups
-from fissure.firm.multipliers import log_allowance, log_multiplier
+from fissure.firm.multipliers import log_group_count_factor, log_multiplier
 from fissure.firm.resplitting import resplit
 from fissure.firm.statistics import overall_test
-from fissure.firm.workspace import FLOATING, FREE, MONOTONIC, Rules, Work
+from fissure.firm.workspace import FLOATING, FREE, MONOTONIC, Settings, Workspace
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
@@ -24,9 +24,10 @@ def analyse(
     shapes: Floats,
     starts: Ints,
     ordered: Bools,
-    rules: Rules,
+    settings: Settings,
     scores: Floats | None,
-    work: Work,
+    screen: Floats,
+    work: Workspace,
     groups: Ints,
     results: Floats,
 ) -> None:
@@ -38,8 +39,9 @@ def analyse(
         shapes: The response's distribution in each node, for `tail_deviance`.
         starts: See `tables`.
         ordered: Whether each predictor's categories have an order.
-        rules: The options. If the groups are preset, `groups` holds their ids on entry.
+        settings: The options. If the groups are preset, `groups` holds their ids on entry.
         scores: Those of an ordinal response.
+        screen: Empty, or (predictors, 2) if the nodes are permutations of one. See `_may_reach`.
         work: Scratch.
         groups: (nodes, categories). Gets each category's group id, or -1 if it is absent.
         results: (nodes, predictors, `N_RESULTS`).
@@ -53,7 +55,7 @@ def analyse(
                     for column in range(tables.shape[2]):
                         work.cells[n_categories, column] = tables[node, category, column]
                     work.group[n_categories] = (
-                        groups[node, category] if rules.preset else n_categories
+                        groups[node, category] if settings.preset else n_categories
                     )
                     size += tables[node, category, 0]
                     n_categories += 1
@@ -61,14 +63,18 @@ def analyse(
             for column in range(N_RESULTS):
                 result[column] = 0.0
             result[N_CATEGORIES] = n_categories
-            if n_categories < 2 or (rules.means and size <= n_categories):
+            if n_categories < 2 or (settings.means and size <= n_categories):
                 continue
             rule = FREE
             if ordered[predictor]:
                 rule = FLOATING if tables[node, start, 0] > 0 else MONOTONIC
-            if not rules.preset:
-                _search(work, n_categories, rule, rules, scores)
-            _evaluate(work, n_categories, rule, shapes[node], rules, scores, result)
+            if screen.size and not _may_reach(
+                work, n_categories, rule, settings, scores, screen[predictor]
+            ):
+                continue
+            if not settings.preset:
+                _search(work, n_categories, rule, settings, scores)
+            _evaluate(work, n_categories, rule, shapes[node], settings, scores, result)
             present = 0
             for category in range(start, stop):
                 groups[node, category] = -1
@@ -78,32 +84,67 @@ def analyse(
 
 
 @inner_kernel
-def _search(work: Work, n_categories: int, rule: int, rules: Rules, scores: Floats | None) -> None:
+def _may_reach(
+    work: Workspace, c: int, rule: int, settings: Settings, scores: Floats | None, known: Floats
+) -> bool:
+    """Return False only if no grouping of c categories has a log p below `calibrate_below`.
+
+    Merging never raises chi-squared, or the sum of squares between groups. So that of the c
+    categories, tested as if it came from k groups, bounds the p-value of every k-grouping below.
+
+    Permutations share their margins, so the answer rises with the statistic alone. `known` keeps
+    a statistic that gave False and one that gave True, which settle most calls. Threads may
+    overwrite each other's entries, as any such pair is valid.
+    """
+    statistic, df, df_within, multiple = overall_test(work.cells, c, c, settings, scores)
+    if not known[0] < statistic < known[1]:
+        return not statistic <= known[0]
+    for k in range(2, c + 1):
+        if settings.means:
+            df_k = df_within + c - k
+            raw = log_f_tail(statistic * (df / df_within) * df_k / (k - 1), k - 1.0, df_k)
+        else:
+            raw = log_chi2_tail(statistic, df / (c - 1) * (k - 1))
+        log_ways = log_multiplier(c, k, rule, settings.exhaustive, work.values)
+        if _conservative(raw, log_ways, multiple, settings) < settings.calibrate_below:
+            known[1] = statistic
+            return True
+    known[0] = statistic
+    return False
+
+
+@inner_kernel
+def _search(
+    work: Workspace, n_categories: int, rule: int, settings: Settings, scores: Floats | None
+) -> None:
     """Merge and resplit until nothing changes, or a grouping comes round again."""
-    fewest = 2 if rules.exhaustive else rules.min_groups
+    fewest = 2 if settings.exhaustive else settings.min_groups
     for phase in range(work.history.size):
-        merge_phase(work, n_categories, rule, rules.log_alpha_merge, fewest, rules, scores)
+        merge_phase(work, n_categories, rule, settings.log_alpha_merge, fewest, settings, scores)
+        # A polynomial hash, modulo a number near 2^43 so that the product fits in 63 bits.
         code, is_new = 0, phase + 1 < work.history.size
         for category in range(n_categories):
             code = (code * 1_000_003 + work.group[category]) % 8_796_093_022_151
         work.history[phase] = code
         for earlier in range(phase):
             is_new &= work.history[earlier] != code
-        if not (rules.resplit and is_new and resplit(work, n_categories, rule, rules, scores)):
+        if not (
+            settings.resplit and is_new and resplit(work, n_categories, rule, settings, scores)
+        ):
             break
-    if rules.max_groups < n_categories and not rules.exhaustive:
-        merge_phase(work, n_categories, rule, -math.inf, rules.max_groups, rules, scores)
-    if rules.min_child_size > 0:
-        merge_small(work, n_categories, rule, rules, scores)
+    if settings.max_groups < n_categories and not settings.exhaustive:
+        merge_phase(work, n_categories, rule, -math.inf, settings.max_groups, settings, scores)
+    if settings.min_child_size > 0:
+        merge_small(work, n_categories, rule, settings, scores)
 
 
 @inner_kernel
 def _evaluate(
-    work: Work,
+    work: Workspace,
     c: int,
     rule: int,
     shape: Floats,
-    rules: Rules,
+    settings: Settings,
     scores: Floats | None,
     result: Floats,
 ) -> None:
@@ -112,27 +153,27 @@ def _evaluate(
     result[N_GROUPS] = k
     if k == 1:
         return
-    statistic, df, df_within, raw = overall_test(work.sums, c, k, rules, scores)
-    table = work.sums if rules.grouped else work.cells
-    _, df_ungrouped, _, multiple = overall_test(table, c, c, rules, scores)
-    log_ways = log_multiplier(c, k, rule, rules.exhaustive, work.values)
-    log_p = safe = _conservative(raw, log_ways, multiple, rules)
+    statistic, df, df_within, raw = overall_test(work.sums, c, k, settings, scores)
+    table = work.sums if settings.grouped else work.cells
+    _, df_ungrouped, _, multiple = overall_test(table, c, c, settings, scores)
+    log_ways = log_multiplier(c, k, rule, settings.exhaustive, work.values)
+    log_p = safe = _conservative(raw, log_ways, multiple, settings)
     result[STATISTIC], result[DF], result[DF_WITHIN] = statistic, df, df_within
     result[LOG_P_RAW], result[LOG_P_BONFERRONI] = raw, min(raw + log_ways, 0.0)
     result[LOG_P_MULTIPLE], result[LOG_P] = multiple, log_p
-    if log_p < rules.calibrate_below:
-        deviance = tail_deviance(work.sums, c, shape, rules, scores)
+    if log_p < settings.calibrate_below:
+        deviance = tail_deviance(work.sums, c, shape, settings, scores)
         raw = log_chi2_tail(deviance, df)
-        if not rules.grouped:
-            deviance = tail_deviance(table, c, shape, rules, scores)
-        safe = _conservative(raw, log_ways, log_chi2_tail(deviance, df_ungrouped), rules)
+        if not settings.grouped:
+            deviance = tail_deviance(table, c, shape, settings, scores)
+        safe = _conservative(raw, log_ways, log_chi2_tail(deviance, df_ungrouped), settings)
         safe = max(log_p, safe)
-        safe += log_allowance(safe, c, rule, df >= k)
+        safe += log_group_count_factor(safe, c, rule, df >= k)
     result[LOG_P_SAFE] = safe
 
 
 @inner_kernel
-def _conservative(raw: float, log_ways: float, multiple: float, rules: Rules) -> float:
-    if not rules.bonferroni:
-        return multiple if rules.multiple_comparison else raw
-    return min(raw + log_ways, multiple if rules.multiple_comparison else 0.0)
+def _conservative(raw: float, log_ways: float, multiple: float, settings: Settings) -> float:
+    if not settings.bonferroni:
+        return multiple if settings.multiple_comparison else raw
+    return min(raw + log_ways, multiple if settings.multiple_comparison else 0.0)

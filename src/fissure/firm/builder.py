@@ -13,7 +13,7 @@ from fissure.errors import OptionError
 from fissure.firm import permuting
 from fissure.firm.analysis import LOG_P, N_CATEGORIES, N_GROUPS
 from fissure.firm.coding import Moments
-from fissure.firm.evidence import Evidence, KeptTable, labelled_groups
+from fissure.firm.evidence import KeptTable, NodeTests, labelled_groups
 from fissure.firm.forcing import force_split
 from fissure.firm.problem import Problem
 from fissure.firm.tables import SHAPE_BINS, Block, Paths, Query, add_tallies, paths_to, tally
@@ -48,7 +48,7 @@ class _PendingNode:
     squares: float = math.inf
     is_pure: bool = False
     stop_reason: StopReason | None = None
-    evidence: Evidence | None = None
+    tests: NodeTests | None = None
     chosen: int = -1
     is_forced: bool = False
     split: Split | None = None
@@ -134,25 +134,25 @@ class TreeBuilder:
         for node, total, low, high in zip(nodes, totals, found.low, found.high, strict=True):
             self._describe(node, total, float(low), float(high))
             node.stop_reason = self._reason_to_skip(node)
-        is_open = np.array([node.stop_reason is None for node in nodes])
-        if not is_open.any():
+        still_open = [at for at, node in enumerate(nodes) if node.stop_reason is None]
+        if not still_open:
             return
-        if not is_open.all():
-            nodes, tables = [node for node in nodes if node.stop_reason is None], tables[is_open]
-        shapes, centres = problem.shapes(tables), query.centres[is_open].tolist()
+        if len(still_open) < len(nodes):
+            nodes, tables = [nodes[at] for at in still_open], tables[still_open]
+        shapes, centres = problem.shapes(tables), query.centres[still_open].tolist()
         groups, results = problem.analyse(tables, shapes, self._n_threads)
         for at, node in enumerate(nodes):
             self._n_kept_cells += tables[at].size
             kept = None
             if self._n_kept_cells <= _KEPT_CELLS:
                 kept = KeptTable(tables[at].copy(), centres[at], node.scale)
-            self._choose(node, Evidence(problem, groups[at], results[at], kept))
+            self._choose(node, NodeTests(problem, groups[at], results[at], kept))
             if node.id in self._force:
                 self._force_split(node, tables[at], shapes[at])
         self._run_permutation_tests([node for node in nodes if self._needs_permutation_test(node)])
         for node, table, centre in zip(nodes, tables, centres, strict=True):
-            if node.evidence is not None:
-                self._decide(node, node.evidence, table, centre)
+            if node.tests is not None:
+                self._decide(node, node.tests, table, centre)
 
     def _describe(self, node: _PendingNode, total: list[float], low: float, high: float) -> None:
         """Replace what a node's parent implied with the node's own sums."""
@@ -164,47 +164,51 @@ class TreeBuilder:
         node.mean = min(max(node.mean + node.scale * first / size, low), high)
         node.squares = 0.0 if node.is_pure else max(second - first**2 / size, 0.0) * node.scale**2
 
-    def _choose(self, node: _PendingNode, evidence: Evidence) -> None:
-        """Take the smallest p-value of those that hold up, or else the one nearest to that."""
-        most, active = self._options.max_nodes_analyzed, evidence.active
+    def _choose(self, node: _PendingNode, tests: NodeTests) -> None:
+        """Take the least p-value of the significant predictors, or else the least adjusted one."""
+        most, active = self._options.max_nodes_analyzed, tests.active
         if not active.size:
             node.stop_reason = "no_active_predictor"
         elif most is not None and self._n_analysed >= most and node.id not in self._force:
             node.stop_reason = "max_nodes_analyzed"
         else:
             self._n_analysed += 1
-            log_p = evidence.results[active, LOG_P]
+            log_p = tests.results[:, LOG_P][active].tolist()
             if self._options.calibrate:
-                holds = evidence.adjusted[active] < log_level(self._level)
-                log_p = np.where(holds, log_p, 0.0) if holds.any() else evidence.adjusted[active]
-            best = float(log_p.min())
+                adjusted, level = tests.adjusted[active].tolist(), log_level(self._level)
+                log_p = [
+                    p if safe < level else 0.0 for p, safe in zip(log_p, adjusted, strict=True)
+                ]
+                log_p = log_p if min(adjusted) < level else adjusted
+            best = min(log_p)
             margin = TIE * max(1.0, -best) if best > -math.inf else 0.0
-            node.evidence, node.chosen = evidence, int(active[(log_p <= best + margin).argmax()])
+            first_tied = [p <= best + margin for p in log_p].index(True)
+            node.tests, node.chosen = tests, int(active[first_tied])
 
     def _force_split(self, node: _PendingNode, table: Floats, shape: Floats) -> None:
         try:
-            if node.evidence is None:
+            if node.tests is None:
                 raise OptionError("it has too few categories or cases there")
-            node.chosen = force_split(node.evidence, table, shape, *self._force[node.id])
+            node.chosen = force_split(node.tests, table, shape, *self._force[node.id])
         except OptionError as reason:
             self.failed_forced_splits[node.id] = str(reason)
             del self._force[node.id]
             if (stop_reason := self._reason_to_skip(node)) is not None:
-                node.stop_reason, node.evidence = stop_reason, None
+                node.stop_reason, node.tests = stop_reason, None
         else:
             node.is_forced = True
             del self.failed_forced_splits[node.id]
 
     def _needs_permutation_test(self, node: _PendingNode) -> bool:
         """Return whether only normal theory supports a split, and permuting is affordable."""
-        evidence, level = node.evidence, log_level(self._level)
-        if evidence is None or node.is_forced or evidence.adjusted[node.chosen] < level:
+        tests, level = node.tests, log_level(self._level)
+        if tests is None or node.is_forced or tests.adjusted[node.chosen] < level:
             return False
         return bool(
             node.size <= permuting.MOST_CASES * (1 + ZERO)
-            and evidence.for_predictors(evidence.results[:, LOG_P])[node.chosen] < level
-            and len(evidence) <= permuting.MOST_PREDICTORS
-            and evidence.results[:, N_CATEGORIES].sum() <= permuting.MOST_CATEGORIES
+            and tests.for_predictors(tests.results[:, LOG_P])[node.chosen] < level
+            and len(tests) <= permuting.MOST_PREDICTORS
+            and tests.results[:, N_CATEGORIES].sum() <= permuting.MOST_CATEGORIES
         )
 
     def _run_permutation_tests(self, borderline: list[_PendingNode]) -> None:
@@ -217,30 +221,30 @@ class TreeBuilder:
     def _permute(self, slots: Ints, rows: Block, task: tuple[int, _PendingNode]) -> None:
         """Give a node the larger of its permutation p-value and that of normal theory."""
         slot, node = task
-        evidence, seed = node.evidence, (self._seed, node.id)
-        assert evidence is not None
+        tests, seed = node.tests, (self._seed, node.id)
+        assert tests is not None
         cases = Block(rows.codes[:, slots == slot], rows.y[slots == slot], None)
         log_p = permuting.permuted_log_p(self._problem, cases, self._level, seed, self._n_threads)
-        by_theory = evidence.for_predictors(evidence.results[:, LOG_P])[node.chosen]
-        if log_p < evidence.adjusted[node.chosen]:
-            evidence.adjusted[node.chosen] = max(log_p, by_theory)
-            evidence.permuted = node.chosen if log_p >= by_theory else None
+        by_theory = tests.for_predictors(tests.results[:, LOG_P])[node.chosen]
+        if log_p < tests.adjusted[node.chosen]:
+            tests.adjusted[node.chosen] = max(log_p, by_theory)
+            tests.permuted = node.chosen if log_p >= by_theory else None
 
-    def _decide(self, node: _PendingNode, evidence: Evidence, table: Floats, centre: float) -> None:
+    def _decide(self, node: _PendingNode, tests: NodeTests, table: Floats, centre: float) -> None:
         chosen, problem = node.chosen, self._problem
-        log_p_adjusted = float(evidence.adjusted[chosen])
+        log_p_adjusted = float(tests.adjusted[chosen])
         is_significant = log_p_adjusted < log_level(self._options.alpha_split)
-        if not (node.is_forced or is_significant) or evidence.results[chosen, N_GROUPS] < 2:
+        if not (node.is_forced or is_significant) or tests.results[chosen, N_GROUPS] < 2:
             node.stop_reason = "not_significant"
             return
-        variable, ids = problem.variables[chosen], evidence.groups[problem.span(chosen)]
+        variable, ids = problem.variables[chosen], tests.groups[problem.span(chosen)]
         groups, cells = labelled_groups(variable, ids), table[problem.span(chosen)]
         node.split = Split(
             variable=variable.name,
-            log_p=float(evidence.results[chosen, LOG_P]),
+            log_p=float(tests.results[chosen, LOG_P]),
             log_p_adjusted=log_p_adjusted,
             groups=tuple(groups.values()),
-            permuted=evidence.permuted == chosen,
+            permuted=tests.permuted == chosen,
             forced=node.is_forced,
         )
         places = np.array(list(groups)).searchsorted(ids)  # an absent category has nothing to add
@@ -279,7 +283,7 @@ class TreeBuilder:
             n=whole_if_possible(node.size),
             stop_reason=node.stop_reason,
             split=node.split,
-            tests={} if node.evidence is None else node.evidence,
+            tests={} if node.tests is None else node.tests,
             outcome=outcome,
         )
 

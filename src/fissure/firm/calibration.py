@@ -9,17 +9,40 @@ loses half of one jump, as in a continuity correction.
 import math
 
 from fissure.firm.statistics import chi_squared
-from fissure.firm.workspace import Rules
+from fissure.firm.workspace import Settings
 from fissure.runtime.arrays import Floats
-from fissure.runtime.kernel import inner_kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _MOST_STEPS = 60
 _STEEPEST = 1e4  # a tilt, in units of the largest deviation; a mean beyond reach gets this one
 
 
+@kernel
+def two_point_shapes(tables: Floats, first_bin: int, shapes: Floats) -> None:
+    """Fill `shapes`, zero on entry, from the bins of a numeric response that end each table.
+
+    A bin becomes two points, at its mean plus and minus its standard deviation, which keeps both.
+    """
+    for node in range(tables.shape[0]):
+        size = total = 0.0
+        for row in range(first_bin, tables.shape[1]):
+            size += tables[node, row, 0]
+            total += tables[node, row, 1]
+        point = 0
+        for row in range(first_bin, tables.shape[1]):
+            n = tables[node, row, 0]
+            if n > 0:
+                mean = tables[node, row, 1] / n
+                sd = math.sqrt(max(tables[node, row, 2] / n - mean * mean, 0.0))
+                shapes[node, 0, point] = mean - sd - total / size
+                shapes[node, 0, point + 1] = mean + sd - total / size
+                shapes[node, 1, point] = shapes[node, 1, point + 1] = n / (2 * size)
+                point += 2
+
+
 @inner_kernel
 def tail_deviance(
-    sums: Floats, n_rows: int, shape: Floats, rules: Rules, scores: Floats | None
+    sums: Floats, n_rows: int, shape: Floats, settings: Settings, scores: Floats | None
 ) -> float:
     """Return the statistic for the groups in the first rows of `sums`.
 
@@ -30,7 +53,7 @@ def tail_deviance(
     for row in range(n_rows):
         size += sums[row, 0]
         total += _total(sums, row, scores)
-    if scores is None and not rules.means:
+    if scores is None and not settings.means:
         return chi_squared(sums, n_rows, size, True, 0.5)[0]
     variance = deviance = 0.0
     for point in range(shape.shape[1]):
@@ -70,8 +93,10 @@ def _cramer_rate(shape: Floats, sign: float, mean: float, variance: float) -> tu
     for point in range(shape.shape[1]):
         top = max(top, sign * shape[0, point])
     low, high = 0.0, _STEEPEST / top
-    tilt = min(math.log1p(mean * top / variance) / top, high)  # Bennett's
+    tilt = min(math.log1p(mean * top / variance) / top, high)  # optimal in Bennett's bound
     rate = jump = 0.0
+    # Newton's method on the tilted mean, which rises with t, kept inside a shrinking bracket.
+    # Subtracting `top` in the exponent keeps it from overflowing.
     for _ in range(_MOST_STEPS):
         mass = first = second = third = 0.0
         for point in range(shape.shape[1]):

@@ -21,7 +21,7 @@ class KeptTable(NamedTuple):
     scale: float
 
 
-class Evidence(Mapping[str, GroupingTest]):
+class NodeTests(Mapping[str, GroupingTest]):
     """The test of each active predictor in one node, by name.
 
     Attributes:

@@ -8,12 +8,12 @@ import numpy as np
 from fissure.data.types import Variable, as_label
 from fissure.errors import OptionError, listing
 from fissure.firm.analysis import LOG_P_SAFE, N_GROUPS
-from fissure.firm.evidence import Evidence, category_labels
+from fissure.firm.evidence import NodeTests, category_labels
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 
 def force_split(
-    evidence: Evidence,
+    tests: NodeTests,
     table: Floats,
     shape: Floats,
     name: str,
@@ -23,16 +23,16 @@ def force_split(
 
     Without `groups`, merging finds them, but stops at two.
     """
-    problem = evidence.problem
+    problem = tests.problem
     at = problem.positions[name]
-    if not evidence.results[at, N_GROUPS]:
+    if not tests.results[at, N_GROUPS]:
         raise OptionError("it has too few categories or cases there")
-    rules = problem.rules._replace(min_groups=2, preset=groups is not None)
+    settings = problem.settings._replace(min_groups=2, preset=groups is not None)
     if groups is not None:
         present = table[problem.span(at), 0] > 0
-        evidence.groups[problem.span(at)] = _group_ids(problem.variables[at], groups, present)
-    evidence.results[at] = problem.analyse_one(table, shape, at, rules, evidence.groups)
-    evidence.adjusted = evidence.for_predictors(evidence.results[:, LOG_P_SAFE])
+        tests.groups[problem.span(at)] = _group_ids(problem.variables[at], groups, present)
+    tests.results[at] = problem.analyse_one(table, shape, at, settings, tests.groups)
+    tests.adjusted = tests.for_predictors(tests.results[:, LOG_P_SAFE])
     return at
 
 

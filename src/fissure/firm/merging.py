@@ -7,11 +7,11 @@ changes. That makes c free categories cost about c^2 tests in all, and not c^3.
 import math
 
 from fissure.firm.statistics import (
-    Spread,
+    Variation,
     overall_test,
     pair_log_p,
     pair_statistic,
-    spread_of,
+    variation_of,
 )
 from fissure.firm.workspace import (
     FLOATING,
@@ -21,8 +21,8 @@ from fissure.firm.workspace import (
     STOP,
     TIE,
     ZERO,
-    Rules,
-    Work,
+    Settings,
+    Workspace,
 )
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel
@@ -35,7 +35,7 @@ def exceeds(value: float, other: float) -> bool:
 
 
 @inner_kernel
-def sum_groups(work: Work, n_categories: int) -> int:
+def sum_groups(work: Workspace, n_categories: int) -> int:
     """Add the categories up into their groups, and return the number of those."""
     for category in range(n_categories):
         for column in range(work.sums.shape[1]):
@@ -49,7 +49,7 @@ def sum_groups(work: Work, n_categories: int) -> int:
 
 
 @inner_kernel
-def record(work: Work, n_categories: int, action: int, a: int, b: int) -> None:
+def record(work: Workspace, n_categories: int, action: int, a: int, b: int) -> None:
     """Note a step and the groups before it, if a trace is being kept."""
     if work.steps.shape[0] == 1:
         return
@@ -62,12 +62,12 @@ def record(work: Work, n_categories: int, action: int, a: int, b: int) -> None:
 
 @inner_kernel
 def merge_phase(
-    work: Work,
+    work: Workspace,
     n_categories: int,
     rule: int,
     log_alpha: float,
     fewest: int,
-    rules: Rules,
+    settings: Settings,
     scores: Floats | None,
 ) -> None:
     """Merge the pair of largest p while that exceeds alpha, down to `fewest` groups.
@@ -76,16 +76,16 @@ def merge_phase(
     """
     sums, kept = work.sums, work.indices[0]
     n_groups = sum_groups(work, n_categories)
-    spread = Spread(0.0, 0.0, 0.0)
-    if rules.means:
-        spread = spread_of(sums, n_categories)
+    variation = Variation(0.0, 0.0, 0.0)
+    if settings.means:
+        variation = variation_of(sums, n_categories)
     # A pooled variance scales all pairs alike, so any fixed one ranks them.
-    ranking = Spread(spread.total, spread.total, spread.df)
+    ranking = Variation(variation.total, variation.total, variation.df)
     a = b = joined = -1
     least_log_p = math.inf
     while True:
-        if rules.exhaustive and n_groups <= rules.max_groups:
-            log_p = overall_test(sums, n_categories, n_groups, rules, scores)[3]
+        if settings.exhaustive and n_groups <= settings.max_groups:
+            log_p = overall_test(sums, n_categories, n_groups, settings, scores)[3]
             if exceeds(least_log_p, log_p):
                 least_log_p = log_p
                 for category in range(n_categories):
@@ -96,47 +96,51 @@ def merge_phase(
         for group in range(n_categories):
             if sums[group, 0] == 0:
                 continue
-            roams = rule == FREE or (rule == FLOATING and group == 0)
+            joins_any = rule == FREE or (rule == FLOATING and group == 0)
             if joined < 0 or group == joined or work.partner[group] in (a, b):
                 work.partner[group] = -1
-                _meet(work, group, group + 1, n_categories, roams, ranking, rules, scores)
-            elif roams and group < joined:
-                _meet(work, group, joined, joined + 1, roams, ranking, rules, scores)
+                _update_partner(
+                    work, group, group + 1, n_categories, joins_any, ranking, settings, scores
+                )
+            elif joins_any and group < joined:
+                _update_partner(
+                    work, group, joined, joined + 1, joins_any, ranking, settings, scores
+                )
             if work.partner[group] < 0:
                 continue
             if first < 0:
                 first = closest = group
-            elif exceeds(work.likeness[group], work.likeness[closest]):
+            elif exceeds(work.similarity[group], work.similarity[closest]):
                 closest = group
         a, b = closest, work.partner[closest]
-        if rules.pooled:
-            spread = spread_of(sums, n_categories)
-            if spread.within <= ZERO * spread.total and work.likeness[a] < 0:
+        if settings.pooled:
+            variation = variation_of(sums, n_categories)
+            if variation.within <= ZERO * variation.total and work.similarity[a] < 0:
                 a, b = first, first + 1  # every pair has an infinite statistic
                 while sums[b, 0] == 0:
                     b += 1
-        statistic, df = pair_statistic(sums, a, b, spread, rules, scores)
-        is_forced = rules.exhaustive or log_alpha == -math.inf
-        if not is_forced and pair_log_p(statistic, df, rules) <= log_alpha:
+        statistic, df = pair_statistic(sums, a, b, variation, settings, scores)
+        is_forced = settings.exhaustive or log_alpha == -math.inf
+        if not is_forced and pair_log_p(statistic, df, settings) <= log_alpha:
             record(work, n_categories, STOP, a, b)
             break
         record(work, n_categories, MERGE, a, b)
         joined = _join(work, n_categories, rule, a, b)
         n_groups -= 1
-    if rules.exhaustive:
+    if settings.exhaustive:
         for category in range(n_categories):
             work.group[category] = kept[category]
 
 
 @inner_kernel
-def _meet(
-    work: Work,
+def _update_partner(
+    work: Workspace,
     group: int,
     start: int,
     stop: int,
-    roams: bool,
-    ranking: Spread,
-    rules: Rules,
+    joins_any: bool,
+    ranking: Variation,
+    settings: Settings,
     scores: Floats | None,
 ) -> None:
     """Offer `group` the groups from `start` to `stop` as partners, or only the first of them."""
@@ -144,24 +148,26 @@ def _meet(
     for other in range(start, stop):
         if work.sums[other, 0] == 0:
             continue
-        statistic, df = pair_statistic(work.sums, group, other, ranking, rules, scores)
-        if statistic >= best_statistic and (df == best_df or (df < best_df and not rules.means)):
+        statistic, df = pair_statistic(work.sums, group, other, ranking, settings, scores)
+        if statistic >= best_statistic and (df == best_df or (df < best_df and not settings.means)):
             continue  # its p-value is no larger, and tail areas are what takes time
-        likeness = -math.sqrt(statistic) if rules.pooled else pair_log_p(statistic, df, rules)
-        partner, so_far = work.partner[group], work.likeness[group]
+        similarity = (
+            -math.sqrt(statistic) if settings.pooled else pair_log_p(statistic, df, settings)
+        )
+        partner, so_far = work.partner[group], work.similarity[group]
         if (
             partner < 0
-            or exceeds(likeness, so_far)
-            or (other < partner and not exceeds(so_far, likeness))
+            or exceeds(similarity, so_far)
+            or (other < partner and not exceeds(so_far, similarity))
         ):
-            work.partner[group], work.likeness[group] = other, likeness
+            work.partner[group], work.similarity[group] = other, similarity
             best_statistic, best_df = statistic, df
-        if not roams or statistic == 0:
+        if not joins_any or statistic == 0:
             break
 
 
 @inner_kernel
-def _join(work: Work, n_categories: int, rule: int, a: int, b: int) -> int:
+def _join(work: Workspace, n_categories: int, rule: int, a: int, b: int) -> int:
     """Merge groups a < b, and return the id of the result."""
     stays, goes = (b, a) if rule == FLOATING and a == 0 else (a, b)
     for column in range(work.sums.shape[1]):
@@ -175,19 +181,19 @@ def _join(work: Work, n_categories: int, rule: int, a: int, b: int) -> int:
 
 @inner_kernel
 def merge_small(
-    work: Work, n_categories: int, rule: int, rules: Rules, scores: Floats | None
+    work: Workspace, n_categories: int, rule: int, settings: Settings, scores: Floats | None
 ) -> None:
     """Merge each group below the least size, smallest first, with its partner of largest p."""
-    sums, spread = work.sums, Spread(0.0, 0.0, 0.0)
-    for _ in range(sum_groups(work, n_categories) - rules.min_groups):
-        small, least = -1, rules.min_child_size
+    sums, variation = work.sums, Variation(0.0, 0.0, 0.0)
+    for _ in range(sum_groups(work, n_categories) - settings.min_groups):
+        small, least = -1, settings.min_child_size
         for group in range(n_categories):
             if 0 < sums[group, 0] < least * (1 - ZERO):
                 small, least = group, sums[group, 0]
         if small < 0:
             return
-        if rules.means:
-            spread = spread_of(sums, n_categories)
+        if settings.means:
+            variation = variation_of(sums, n_categories)
         below, above = small - 1, small + 1
         while below >= 0 and sums[below, 0] == 0:
             below -= 1
@@ -199,8 +205,8 @@ def merge_small(
             a, b = min(small, other), max(small, other)
             legal = rule == FREE or (rule == FLOATING and a == 0) or other in (below, above)
             if legal and a < b and sums[other, 0] > 0:
-                statistic, df = pair_statistic(sums, a, b, spread, rules, scores)
-                log_p = pair_log_p(statistic, df, rules)
+                statistic, df = pair_statistic(sums, a, b, variation, settings, scores)
+                log_p = pair_log_p(statistic, df, settings)
                 if best_a < 0 or exceeds(log_p, best):
                     best_a, best_b, best = a, b, log_p
         record(work, n_categories, MERGE_SMALL, best_a, best_b)

@@ -32,7 +32,7 @@ def log_multiplier(c: int, k: int, rule: int, exhaustive: bool, spare: Floats) -
 
 
 @inner_kernel
-def log_allowance(log_p: float, c: int, rule: int, has_several_df: bool) -> float:
+def log_group_count_factor(log_p: float, c: int, rule: int, has_several_df: bool) -> float:
     """Return the log of a further factor, because the search chooses k as well as the groups.
 
     Kass's count is for one k, so a Bonferroni p-value of 0.001 comes up as often as 0.0016 even in

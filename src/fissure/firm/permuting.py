@@ -1,8 +1,8 @@
-"""Settle a doubtful split in a small node by permuting its response.
+"""Test a borderline split in a small node by permuting its response.
 
-A split is doubtful if normal theory finds it significant and the cautious tail of `calibration`
-does not. The statistic is the least cautious p-value over all predictors, with the merging
-repeated for each permutation, so the test is exact.
+A split is borderline if normal theory finds it significant and the large-deviation tail of
+`calibration` does not. The statistic is the smallest calibrated p-value over all predictors, with
+the merging repeated for each permutation, so the test is exact.
 """
 
 from collections.abc import Sequence
@@ -54,18 +54,23 @@ def permuted_log_p(
     centres, scales = np.full(_BATCH, y.mean()), np.full(_BATCH, y.std())
     query = Query(paths, problem.starts, problem.width, centres, scales, n_threads=1)
 
-    def tables_of(responses: list[Array]) -> Floats:
-        block = Block(codes, np.concatenate(responses), None)
+    def tables_of(responses: Array) -> Floats:
+        block = Block(codes, responses.ravel(), None)
         return problem.completed(tally(query, block))[: len(responses)]
 
-    table = tables_of([y])
+    table = tables_of(y[None])
     shape = problem.shapes(table)
     observed = problem.analyse(table, shape).results[0, :, LOG_P_SAFE].min()
-    rules = problem.rules._replace(calibrate_below=float(observed) * (1 - 1e-6))
+    # Only whether a permutation reaches the observed p-value matters, so those that cannot are
+    # neither grouped nor calibrated. The margin is wider than the test's tolerance for ties.
+    screen = np.tile([0.0, np.inf], (len(problem.variables), 1))
+    settings = problem.settings._replace(calibrate_below=float(observed) * (1 - 1e-6))
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
-        tables = tables_of([generator.permutation(y) for _ in range(size)])
-        results = problem.analyse(tables, shape.repeat(size, axis=0), rules=rules).results
+        tables = tables_of(generator.permuted(y[None].repeat(size, axis=0), axis=1))
+        results = problem.analyse(
+            tables, shape.repeat(size, axis=0), settings=settings, screen=screen
+        ).results
         return -results[:, :, LOG_P_SAFE].min(axis=1)
 
     return permutation_test(

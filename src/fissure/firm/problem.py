@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from fissure.data.types import Variable
 from fissure.errors import OptionError
 from fissure.firm.analysis import N_RESULTS, analyse
+from fissure.firm.calibration import two_point_shapes
 from fissure.firm.options import FirmOptions
-from fissure.firm.tables import Tally, n_categories
-from fissure.firm.workspace import Rules, Work, new_work, rules_of
+from fissure.firm.tables import SHAPE_BINS, Tally, n_categories
+from fissure.firm.workspace import Settings, Workspace, new_workspace, settings_of
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import thread_map
 
 _TASK_CATEGORIES = 2_000  # the least work that is worth a task
+_NO_SCREEN = np.empty((0, 2))
 
 
 class Analysis(NamedTuple):
@@ -52,7 +55,7 @@ class Problem:
     @cached_property
     def starts(self) -> Ints:
         """Where each predictor's categories start in a node's table, and where the last end."""
-        return np.cumsum([0, *map(n_categories, self.variables)])
+        return np.array([0, *accumulate(map(n_categories, self.variables))])
 
     @cached_property
     def ordered(self) -> Bools:
@@ -80,15 +83,15 @@ class Problem:
         return (scores - scores.mean()) / scores.std()
 
     @cached_property
-    def rules(self) -> Rules:
+    def settings(self) -> Settings:
         """The options as the kernels take them."""
         by_mean_score = self.class_scores is not None and not self.options.ordinal_test
-        return rules_of(self.options, means=self.is_numeric or by_mean_score)
+        return settings_of(self.options, means=self.is_numeric or by_mean_score)
 
     @property
     def ordinal_scores(self) -> Floats | None:
         """The scores of the ordinal test, if that is the one in use."""
-        return None if self.rules.means else self.class_scores
+        return None if self.settings.means else self.class_scores
 
     def span(self, predictor: int) -> slice:
         """Return a predictor's categories in a node's table."""
@@ -102,37 +105,37 @@ class Problem:
 
     def tested(self, tables: Floats) -> Floats:
         """Return tables as the tests read them: classes with scores may count as numbers."""
-        if self.is_numeric or self.class_scores is None or not self.rules.means:
+        if self.is_numeric or self.class_scores is None or not self.settings.means:
             return tables
         return tables[..., 1:] @ self.class_scores[:, None] ** np.arange(3)
 
     def shapes(self, tables: Floats) -> Floats:
         """Return the response's distribution in each node, as `tail_deviance` takes it."""
-        bins = tables[:, self.starts[-1] :]
-        if self.is_numeric:  # two points for each bin, which keep its mean and variance
-            sizes = np.where(bins[..., 0] > 0, bins[..., 0], 1.0)
-            means = bins[..., 1] / sizes
-            spreads = np.sqrt(np.maximum(bins[..., 2] / sizes - means**2, 0.0))
-            values = np.hstack([means - spreads, means + spreads])
-            shares = np.tile(bins[..., 0], 2)
-        elif self.class_scores is not None:
-            shares = bins[:, 0, 1:]
-            values = np.broadcast_to(self.class_scores, shares.shape)
-        else:
+        if self.is_numeric:
+            shapes = np.zeros((len(tables), 2, 2 * SHAPE_BINS))
+            two_point_shapes(tables, self.starts[-1], shapes)
+            return shapes
+        if (values := self.class_scores) is None:
             return np.zeros((len(tables), 2, 0))
+        shares = tables[:, self.starts[-1], 1:]
         shares = shares / shares.sum(axis=1, keepdims=True)
         values = np.where(shares > 0, values - (shares * values).sum(axis=1, keepdims=True), 0.0)
         order = np.argsort(shares == 0, axis=1, kind="stable")[:, None]
         return np.take_along_axis(np.stack([values, shares], axis=1), order, axis=2)
 
     def analyse(
-        self, tables: Floats, shapes: Floats, n_threads: int = 1, rules: Rules | None = None
+        self,
+        tables: Floats,
+        shapes: Floats,
+        n_threads: int = 1,
+        settings: Settings | None = None,
+        screen: Floats = _NO_SCREEN,
     ) -> Analysis:
         """Analyse every predictor in some nodes."""
         tables, starts, n_predictors = self.tested(tables), self.starts, len(self.variables)
         groups = np.full((len(tables), starts[-1]), -1, np.int16)
         results = np.empty((len(tables), n_predictors, N_RESULTS))
-        most = int(np.diff(starts).max())
+        most = max(map(n_categories, self.variables))
         # A task is a range of nodes or, where one node is work enough, a range of its predictors.
         effort = int(starts[-1]) + most * most // 50
         n_nodes = max(_TASK_CATEGORIES // effort, 1)
@@ -145,9 +148,10 @@ class Problem:
                 shapes[nodes],
                 starts[first : first + step + 1],
                 self.ordered[first : first + step],
-                rules or self.rules,
+                settings or self.settings,
                 self.ordinal_scores,
-                new_work(most, tables.shape[2]),
+                screen[first : first + step],
+                new_workspace(most, tables.shape[2]),
                 groups[nodes],
                 results[nodes, first : first + step],
             )
@@ -161,20 +165,21 @@ class Problem:
         table: Floats,
         shape: Floats,
         predictor: int,
-        rules: Rules,
+        settings: Settings,
         groups: Ints,
-        work: Work | None = None,
+        work: Workspace | None = None,
     ) -> Floats:
-        """Analyse one predictor in one node by other rules. Return its results; write `groups`."""
+        """Analyse a predictor in a node with other settings. Return results; write `groups`."""
         tables, results = self.tested(table)[None], np.empty((1, 1, N_RESULTS))
         analyse(
             tables,
             shape[None],
             self.starts[predictor : predictor + 2],
             self.ordered[predictor : predictor + 1],
-            rules,
+            settings,
             self.ordinal_scores,
-            work or new_work(n_categories(self.variables[predictor]), tables.shape[2]),
+            _NO_SCREEN,
+            work or new_workspace(n_categories(self.variables[predictor]), tables.shape[2]),
             groups[None],
             results,
         )

@@ -4,28 +4,30 @@ import math
 
 from fissure.firm.merging import exceeds, record
 from fissure.firm.statistics import (
-    Spread,
+    Variation,
     pair_distance,
     pair_log_p,
     pair_statistic,
-    spread_of,
+    variation_of,
 )
-from fissure.firm.workspace import FLOATING, FREE, RESPLIT, Rules, Work
+from fissure.firm.workspace import FLOATING, FREE, RESPLIT, Settings, Workspace
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel
 
 MOST_ENUMERATED = 16  # categories; past this, only one against the rest is tried
-_CUTS, _CUTS_WITH_FLOATER, _EVERY_WAY, _ONE_AT_A_TIME = range(4)
+_CUTS, _CUTS_WITH_FLOATING, _ALL_SUBSETS, _ONE_AT_A_TIME = range(4)
 
 
 @inner_kernel
-def resplit(work: Work, n_categories: int, rule: int, rules: Rules, scores: Floats | None) -> bool:
+def resplit(
+    work: Workspace, n_categories: int, rule: int, settings: Settings, scores: Floats | None
+) -> bool:
     """Make the division of smallest p, if that is significant. Return whether it was."""
     members, side, chosen = work.indices[0], work.indices[3], work.indices[4]
     left, right = n_categories, n_categories + 1
-    spread = Spread(0.0, 0.0, 0.0)
-    if rules.means:
-        spread = spread_of(work.sums, n_categories)
+    variation = Variation(0.0, 0.0, 0.0)
+    if settings.means:
+        variation = variation_of(work.sums, n_categories)
     best_group, best = -1, math.inf
     for group in range(n_categories):
         n_members = 0
@@ -35,15 +37,15 @@ def resplit(work: Work, n_categories: int, rule: int, rules: Rules, scores: Floa
                 n_members += 1
         if n_members < 3:
             continue
-        distance = _best_division(work, group, n_members, left, rule, rules, scores)
-        after = Spread(spread.total, spread.within - distance, spread.df - 1)
-        statistic, df = pair_statistic(work.sums, left, right, after, rules, scores)
-        log_p = pair_log_p(statistic, df, rules)
+        distance = _best_division(work, group, n_members, left, rule, settings, scores)
+        after = Variation(variation.total, variation.within - distance, variation.df - 1)
+        statistic, df = pair_statistic(work.sums, left, right, after, settings, scores)
+        log_p = pair_log_p(statistic, df, settings)
         if exceeds(best, log_p):
             best_group, best = group, log_p
             for member in range(n_members):
                 chosen[members[member]] = side[member]
-    if best > rules.log_alpha_resplit:
+    if best > settings.log_alpha_resplit:
         return False
     a = b = -1  # the ids of the halves, which are their first placed categories
     for category in range(1 if rule == FLOATING else 0, n_categories):
@@ -62,12 +64,12 @@ def resplit(work: Work, n_categories: int, rule: int, rules: Rules, scores: Floa
 
 @inner_kernel
 def _best_division(
-    work: Work,
+    work: Workspace,
     group: int,
     n_members: int,
     left: int,
     rule: int,
-    rules: Rules,
+    settings: Settings,
     scores: Floats | None,
 ) -> float:
     """Return the largest `pair_distance` between two halves of a group.
@@ -78,14 +80,14 @@ def _best_division(
     """
     sums, members, order = work.sums, work.indices[0], work.indices[1]
     side, best_side = work.indices[2], work.indices[3]
-    walk, n_steps = _plan_walk(work, group, n_members, rule, rules, scores)
+    walk, n_steps = _plan_walk(work, group, n_members, rule, settings, scores)
     for column in range(sums.shape[1]):
         sums[left, column] = 0.0
     for member in range(n_members):
         side[member] = 0
     best, n_moved = -1.0, 0
     for step in range(n_steps):
-        if walk == _EVERY_WAY:  # a Gray code
+        if walk == _ALL_SUBSETS:  # a Gray code
             member = 0
             while not (step + 1) >> member & 1:
                 member += 1
@@ -101,7 +103,7 @@ def _best_division(
             sums[left + 1, column] = sums[group, column] - sums[left, column]
         if n_moved in (0, n_members):
             continue
-        distance = pair_distance(sums, left, left + 1, rules, scores)[0]
+        distance = pair_distance(sums, left, left + 1, settings, scores)[0]
         if exceeds(distance, best) or (
             not exceeds(best, distance) and _precedes(side, best_side, n_members)
         ):
@@ -117,24 +119,29 @@ def _best_division(
 
 @inner_kernel
 def _plan_walk(
-    work: Work, group: int, n_members: int, rule: int, rules: Rules, scores: Floats | None
+    work: Workspace,
+    group: int,
+    n_members: int,
+    rule: int,
+    settings: Settings,
+    scores: Floats | None,
 ) -> tuple[int, int]:
     """Return the kind of walk and its length. For cuts, put their order in `indices[1]`."""
     members, order, keys = work.indices[0], work.indices[1], work.values
     for member in range(n_members):
         order[member] = member
     if rule == FLOATING and members[0] == 0:
-        return _CUTS_WITH_FLOATER, 2 * n_members - 2
+        return _CUTS_WITH_FLOATING, 2 * n_members - 2
     if rule != FREE:
         return _CUTS, n_members - 1
     leading, n_classes = 1, 0
-    for column in range(1, 1 if rules.means else work.sums.shape[1]):
+    for column in range(1, 1 if settings.means else work.sums.shape[1]):
         if work.sums[group, column] > 0:
             leading, n_classes = column, n_classes + 1
     if scores is None and n_classes > 2:
         if n_members > MOST_ENUMERATED:
             return _ONE_AT_A_TIME, 2 * n_members
-        return _EVERY_WAY, (1 << (n_members - 1)) - 1
+        return _ALL_SUBSETS, (1 << (n_members - 1)) - 1
     for member in range(n_members):
         total = work.cells[members[member], leading]
         if scores is not None:

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from fissure.distributions.tails import log_chi2_tail, log_f_tail
 from fissure.firm.ordinal import ordinal_deviance
-from fissure.firm.workspace import ZERO, Rules
+from fissure.firm.workspace import ZERO, Settings
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel
 
 _NO_CHI2 = 1e-10
 
 
-class Spread(NamedTuple):
+class Variation(NamedTuple):
     """The variation of a numeric response in a node, under some grouping."""
 
     total: float  # the sum of squares about the node's mean
@@ -31,7 +31,7 @@ def sum_of_squares(sums: Floats, row: int) -> float:
 
 
 @inner_kernel
-def spread_of(sums: Floats, n_rows: int) -> Spread:
+def variation_of(sums: Floats, n_rows: int) -> Variation:
     """Return the variation among the first rows of `sums`, of which empty ones do not count."""
     size = total = squares = within = n_groups = 0.0
     for row in range(n_rows):
@@ -41,16 +41,16 @@ def spread_of(sums: Floats, n_rows: int) -> Spread:
             squares += sums[row, 2]
             within += sum_of_squares(sums, row)
             n_groups += 1
-    return Spread(squares - total * total / size, within, size - n_groups)
+    return Variation(squares - total * total / size, within, size - n_groups)
 
 
 @inner_kernel
 def pair_distance(
-    sums: Floats, a: int, b: int, rules: Rules, scores: Floats | None
+    sums: Floats, a: int, b: int, settings: Settings, scores: Floats | None
 ) -> tuple[float, float]:
     """Return the sum of squares between two groups, or their chi-squared and its df."""
     size_a, size_b = sums[a, 0], sums[b, 0]
-    if rules.means:
+    if settings.means:
         gap = sums[b, 1] / size_b - sums[a, 1] / size_a
         return gap * gap * (size_a * size_b / (size_a + size_b)), 1.0
     if scores is not None:
@@ -63,7 +63,7 @@ def pair_distance(
         if both <= 0:
             continue
         df += 1
-        if rules.likelihood_ratio:
+        if settings.likelihood_ratio:
             share = both / (size_a + size_b)
             statistic += cell_deviance(count_a, size_a * share)
             statistic += cell_deviance(count_b, size_b * share)
@@ -80,40 +80,40 @@ def cell_deviance(count: float, expected: float) -> float:
 
 
 @inner_kernel
-def variance_ratio(between: float, df: float, spread: Spread) -> float:
+def variance_ratio(between: float, df: float, variation: Variation) -> float:
     """Return F. It is 0 if nothing lies between the groups, and else infinite if nothing within."""
-    if df <= 0 or spread.df <= 0 or between <= ZERO * spread.total:
+    if df <= 0 or variation.df <= 0 or between <= ZERO * variation.total:
         return 0.0
-    if spread.within <= ZERO * spread.total:
+    if variation.within <= ZERO * variation.total:
         return math.inf
-    return (between / df) / (spread.within / spread.df)
+    return (between / df) / (variation.within / variation.df)
 
 
 @inner_kernel
 def pair_statistic(
-    sums: Floats, a: int, b: int, spread: Spread, rules: Rules, scores: Floats | None
+    sums: Floats, a: int, b: int, variation: Variation, settings: Settings, scores: Floats | None
 ) -> tuple[float, float]:
     """Return a pair's t-squared or chi-squared, and its degrees of freedom."""
-    statistic, df = pair_distance(sums, a, b, rules, scores)
-    if not rules.means:
+    statistic, df = pair_distance(sums, a, b, settings, scores)
+    if not settings.means:
         return statistic, df
-    if not rules.pooled:
+    if not settings.pooled:
         within = sum_of_squares(sums, a) + sum_of_squares(sums, b)
-        spread = Spread(spread.total, within, sums[a, 0] + sums[b, 0] - 2)
-    return variance_ratio(statistic, 1.0, spread), spread.df
+        variation = Variation(variation.total, within, sums[a, 0] + sums[b, 0] - 2)
+    return variance_ratio(statistic, 1.0, variation), variation.df
 
 
 @inner_kernel
-def pair_log_p(statistic: float, df: float, rules: Rules) -> float:
+def pair_log_p(statistic: float, df: float, settings: Settings) -> float:
     """Return the log p-value of what `pair_statistic` returns."""
     if statistic == 0:
         return 0.0
-    return log_f_tail(statistic, 1.0, df) if rules.means else log_chi2_tail(statistic, df)
+    return log_f_tail(statistic, 1.0, df) if settings.means else log_chi2_tail(statistic, df)
 
 
 @inner_kernel
 def overall_test(
-    sums: Floats, n_rows: int, as_many: int, rules: Rules, scores: Floats | None
+    sums: Floats, n_rows: int, as_many: int, settings: Settings, scores: Floats | None
 ) -> tuple[float, float, float, float]:
     """Test the groups in the first rows of `sums`, with the degrees of freedom of `as_many`.
 
@@ -124,17 +124,19 @@ def overall_test(
         size += sums[row, 0]
         total += sums[row, 1]
     df = as_many - 1.0
-    if rules.means:
-        spread, between = spread_of(sums, n_rows), 0.0
+    if settings.means:
+        variation, between = variation_of(sums, n_rows), 0.0
         for row in range(n_rows):
             if sums[row, 0] > 0:
                 between += sums[row, 0] * (sums[row, 1] / sums[row, 0] - total / size) ** 2
-        ratio = variance_ratio(between, df, Spread(spread.total, spread.within, size - as_many))
+        ratio = variance_ratio(
+            between, df, Variation(variation.total, variation.within, size - as_many)
+        )
         return ratio, df, size - as_many, log_f_tail(ratio, df, size - as_many) if ratio else 0.0
     if scores is not None:
         statistic = ordinal_deviance(sums, 0, n_rows, 1, scores)
     else:
-        statistic, n_classes = chi_squared(sums, n_rows, size, rules.likelihood_ratio, 0.0)
+        statistic, n_classes = chi_squared(sums, n_rows, size, settings.likelihood_ratio, 0.0)
         df *= n_classes - 1
     if statistic < _NO_CHI2 or df <= 0:
         statistic = 0.0

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -73,17 +74,18 @@ def paths_to(
     wanted: Sequence[int], depth: int, splits: Mapping[int, tuple[int, Ints]], n_nodes: int
 ) -> Paths:
     """Describe a tree whose `splits` give, by node id, a predictor and each category's child."""
-    variable, stride = np.zeros((2, n_nodes + 1), np.uint32)
-    start = np.arange(n_nodes + 1, dtype=np.uint32)
-    children = [targets for _, targets in splits.values()]
-    if splits:
-        inner, lengths = list(splits), list(map(len, children))
-        variable[inner], stride[inner] = [predictor for predictor, _ in splits.values()], 1
-        start[inner] = n_nodes + 1 + np.cumsum(lengths) - lengths
-    targets = np.concatenate([np.arange(n_nodes + 1), *children]).astype(np.uint32)
-    slot = np.full(n_nodes + 1, -1, np.int32)
-    slot[list(wanted)] = np.arange(len(wanted))
-    return Paths(variable, start, stride, targets, slot, depth)
+    variable, stride, slot = [0] * (n_nodes + 1), [0] * (n_nodes + 1), [-1] * (n_nodes + 1)
+    start, end = list(range(n_nodes + 1)), n_nodes + 1
+    targets: list[Ints] = [np.arange(n_nodes + 1)]
+    for node, (predictor, children) in splits.items():
+        variable[node], start[node], stride[node] = predictor, end, 1
+        targets.append(children)
+        end += children.size
+    for place, node in enumerate(wanted):
+        slot[node] = place
+    by_node = np.array([variable, start, stride], np.uint32)
+    all_targets = np.concatenate(targets).astype(np.uint32)
+    return Paths(by_node[0], by_node[1], by_node[2], all_targets, np.array(slot, np.int32), depth)
 
 
 def tally(query: Query, block: Block) -> Tally:
@@ -102,9 +104,11 @@ def tally(query: Query, block: Block) -> Tally:
             _add_classes(*inputs, found.tables)
         return found
 
-    cells, work = max(int(np.prod(shape)), 1), n_rows * (query.starts.size + query.paths.depth)
+    cells, work = max(math.prod(shape), 1), n_rows * (query.starts.size + query.paths.depth)
     n_ranges = min(work // max(_RANGE_CELLS, 4 * cells), _SUMMED_CELLS // cells, _MOST_RANGES)
-    edges = np.linspace(0, n_rows, max(n_ranges - n_ranges % 2, 1) + 1).astype(int).tolist()
+    if n_ranges < 2:
+        return fill((0, n_rows))
+    edges = np.linspace(0, n_rows, n_ranges - n_ranges % 2 + 1).astype(int).tolist()
     found = thread_map(fill, itertools.pairwise(edges), query.n_threads)
     return functools.reduce(_add_in_place, found)
 
@@ -200,6 +204,7 @@ def _add_numbers(
             weight = 1.0 if weights is None else weights[batch[at]]
             terms[at, 0], terms[at, 1], terms[at, 2] = weight, weight * z, weight * z * z
             places[at] = slot * np.uint64(tables.shape[1]) * width
+            # A float's exponent and first mantissa bit number the half-doublings of |z|.
             leading_bits = int(np.float64(abs(z) * _OFF_GRID).view(np.int64) >> 51)
             far = min(max(leading_bits - _NEAREST_BIN + 1, 0), SHAPE_BINS // 2)
             place = places[at] + np.uint64(SHAPE_BINS // 2 + (far if z > 0 else -far)) * width

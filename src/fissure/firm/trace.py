@@ -13,13 +13,13 @@ from fissure.data.encoding import encode
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError, listing, suggestion
-from fissure.firm.evidence import Evidence, KeptTable, category_labels, labelled_groups
+from fissure.firm.evidence import KeptTable, NodeTests, category_labels, labelled_groups
 from fissure.firm.options import FirmOptions
 from fissure.firm.problem import Problem
 from fissure.firm.refit import cases_of
-from fissure.firm.statistics import Spread, pair_log_p, pair_statistic, spread_of
+from fissure.firm.statistics import Variation, pair_log_p, pair_statistic, variation_of
 from fissure.firm.tables import Block, Query, paths_to, tally
-from fissure.firm.workspace import RESPLIT, Rules, new_work
+from fissure.firm.workspace import RESPLIT, Settings, new_workspace
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.tree.records import (
@@ -109,13 +109,13 @@ def merge_trace(
     is_forced = node.split is not None and node.split.forced and node.split.variable == variable
     is_given = is_forced and (problem.options.force or {})[node.id][1] is not None
     replay = _Replay(problem, at, problem.tested(cells[present]), present, rule)
-    labels, rules = category_labels(problem.variables[at]), problem.rules
-    is_deviance = rules.likelihood_ratio or problem.ordinal_scores is not None
+    labels, settings = category_labels(problem.variables[at]), problem.settings
+    is_deviance = settings.likelihood_ratio or problem.ordinal_scores is not None
     return MergeTrace(
         node=node.id,
         variable=problem.variables[at],
         rule=rule,
-        statistic_name="t" if rules.means else "G²" if is_deviance else "X²",
+        statistic_name="t" if settings.means else "G²" if is_deviance else "X²",
         categories=tuple(_category(labels[code], cells[code], kept, problem) for code in present),
         steps=() if is_given else replay.steps(kept.cells, min_groups=1 + is_forced),
         test=test,
@@ -138,7 +138,7 @@ def _test_of(node: FirmNode, variable: str) -> GroupingTest:
 def _table_of(
     tree: FirmRecord, training: Training | None, node: FirmNode, name: str
 ) -> tuple[Problem, int, KeptTable]:
-    if isinstance(node.tests, Evidence) and node.tests.table is not None:
+    if isinstance(node.tests, NodeTests) and node.tests.table is not None:
         return node.tests.problem, node.tests.problem.positions[name], node.tests.table
     if training is None or tree.honest:
         raise OptionError(
@@ -185,10 +185,10 @@ class _Replay:
     def steps(self, table: Floats, min_groups: int) -> tuple[Step, ...]:
         """Run the search again with a record of its actions, and add the tests to each."""
         problem = self.problem
-        work = new_work(*self.cells.shape, traced=True)
-        rules = problem.rules._replace(min_groups=min_groups, calibrate_below=-math.inf)
+        work = new_workspace(*self.cells.shape, traced=True)
+        settings = problem.settings._replace(min_groups=min_groups, calibrate_below=-math.inf)
         groups = np.empty(len(table), np.int16)
-        problem.analyse_one(table, np.zeros((2, 0)), self.predictor, rules, groups, work)
+        problem.analyse_one(table, np.zeros((2, 0)), self.predictor, settings, groups, work)
         if work.steps[0, 0] >= len(work.steps):
             raise OptionError("This search is too long to trace. Lower alpha_resplit.")
         logged = work.steps[1 : 1 + work.steps[0, 0]]
@@ -221,7 +221,7 @@ class _Replay:
         groups, sums = labelled_groups(variable, spread_out), np.zeros_like(self.cells)
         np.add.at(sums, ids, self.cells)
         found, listed = np.empty((len(pairs), 3)), np.array(pairs, np.int64).reshape(-1, 2)
-        _test_pairs(sums, listed, self.problem.rules, self.problem.ordinal_scores, found)
+        _test_pairs(sums, listed, self.problem.settings, self.problem.ordinal_scores, found)
         tests = zip(pairs, found.tolist(), strict=True)
         return tuple(groups.values()), tuple(
             PairTest(groups[a], groups[b], *t) for (a, b), t in tests
@@ -230,13 +230,17 @@ class _Replay:
 
 @kernel
 def _test_pairs(
-    sums: Floats, pairs: Ints, rules: Rules, scores: Floats | None, found: Floats
+    sums: Floats, pairs: Ints, settings: Settings, scores: Floats | None, found: Floats
 ) -> None:
-    spread = spread_of(sums, sums.shape[0]) if rules.means else Spread(0.0, 0.0, 0.0)
+    variation = variation_of(sums, sums.shape[0]) if settings.means else Variation(0.0, 0.0, 0.0)
     for at in range(pairs.shape[0]):
         a, b = pairs[at, 0], pairs[at, 1]
-        statistic, df = pair_statistic(sums, a, b, spread, rules, scores)
-        found[at, 0], found[at, 1], found[at, 2] = statistic, df, pair_log_p(statistic, df, rules)
-        if rules.means:
+        statistic, df = pair_statistic(sums, a, b, variation, settings, scores)
+        found[at, 0], found[at, 1], found[at, 2] = (
+            statistic,
+            df,
+            pair_log_p(statistic, df, settings),
+        )
+        if settings.means:
             rises = sums[b, 1] / sums[b, 0] >= sums[a, 1] / sums[a, 0] or statistic == 0
             found[at, 0] = math.sqrt(statistic) if rises else -math.sqrt(statistic)

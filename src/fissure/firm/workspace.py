@@ -20,7 +20,7 @@ ZERO = 1e-12  # a sum of squares that is this share of the node's, or less, is n
 _NO_CAP = 2**62
 
 
-class Rules(NamedTuple):
+class Settings(NamedTuple):
     """The options that the kernels read."""
 
     means: bool  # whether rows hold sums of the response, and not counts of classes
@@ -31,7 +31,7 @@ class Rules(NamedTuple):
     grouped: bool
     bonferroni: bool
     multiple_comparison: bool
-    calibrate_below: float  # the log p-values below this get a cautious version too
+    calibrate_below: float  # the log p-values below this get a calibrated version too
     log_alpha_merge: float
     log_alpha_resplit: float
     min_child_size: float
@@ -40,24 +40,24 @@ class Rules(NamedTuple):
     preset: bool = False  # whether the groups are given, and only to be tested
 
 
-class Work(NamedTuple):
+class Workspace(NamedTuple):
     """Scratch arrays for one predictor in one node. A group's id is its first placed category."""
 
     cells: Floats  # (categories, width): the categories present
     sums: Floats  # (categories + 2, width): the groups by id, empty for other rows; then two spares
     group: Ints  # of each category
     partner: Ints  # of each group: the most similar later group that it may join, or -1
-    likeness: Floats  # to that partner
+    similarity: Floats  # to that partner
     indices: Ints  # (5, categories): spare
     values: Floats  # (categories + 2,): spare
     history: Ints  # a hash of the grouping at the end of each merge phase
     steps: Ints  # for a trace. Row 0 counts the rest: an action, two groups, and `group` before it
 
 
-def rules_of(options: FirmOptions, *, means: bool) -> Rules:
+def settings_of(options: FirmOptions, *, means: bool) -> Settings:
     """Translate the options."""
     resplit_level = options.alpha_merge if options.alpha_resplit is None else options.alpha_resplit
-    return Rules(
+    return Settings(
         means=means,
         likelihood_ratio=options.statistic == "likelihood_ratio",
         pooled=means and options.pair_variance == "node",
@@ -79,16 +79,16 @@ def log_level(alpha: float) -> float:
     return math.log(alpha) if alpha > 0 else -math.inf
 
 
-def new_work(n_categories: int, width: int, *, traced: bool = False) -> Work:
+def new_workspace(n_categories: int, width: int, *, traced: bool = False) -> Workspace:
     """Make room for any predictor with up to `n_categories`."""
     most_phases = 4 * n_categories + 64
     most_steps = n_categories + 4 * most_phases if traced else 0
-    return Work(
+    return Workspace(
         cells=np.empty((n_categories, width)),
         sums=np.empty((n_categories + 2, width)),
         group=np.empty(n_categories, np.int64),
         partner=np.empty(n_categories, np.int64),
-        likeness=np.empty(n_categories),
+        similarity=np.empty(n_categories),
         indices=np.empty((5, n_categories), np.int64),
         values=np.empty(n_categories + 2),
         history=np.empty(most_phases, np.int64),

@@ -103,7 +103,7 @@ def firm_tree(
         stream: Whether to read a path in batches, with memory that does not depend on its rows.
             By default, files above 32 MB are. The tree is the same, but holds no training rows.
         read_options: For a path, the options of `fissure.read`, such as {"delimiter": ";"}.
-        seed: Decides the permutations that settle a doubtful split, and the honest halves.
+        seed: Decides the permutations that test a borderline split, and the honest halves.
         n_threads: By default, every core. The tree does not depend on it.
     """
     resolved = resolve_options(FirmOptions, RULE_SETS, rules, fields_among(FirmOptions, locals()))

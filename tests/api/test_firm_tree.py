@@ -146,14 +146,17 @@ def test_forcing_the_groups_that_a_search_finds_gives_its_p_values():
 
 def test_a_resample_may_lack_a_forced_split():
     tree, data = emv_tree(force={1: ("emv", [[1], [None, 2, 3, 4, 5, 6, 7]])})
-    assert "cannot be split on 'emv' as forced" in str(tree._regrow(data[data["emv"] != 1]))
+    assert (
+        "cannot be split on 'emv' as forced"
+        in tree._regrow(data[data["emv"] != 1]).grow().sample.notes[-1]
+    )
 
 
 def test_a_resample_keeps_the_kind_of_response():
     tree, data = emv_tree()
-    assert tree._regrow(data[data["outcome"] != 2]).classes is None
+    assert tree._regrow(data[data["outcome"] != 2]).grow().classes is None
     ordinal = fs.firm_tree("outcome ~ emv", data, types={"outcome": "ordinal"}, scores=[0, 1, 5])
-    assert ordinal._regrow(data[data["outcome"] != 2]).classes == (1, 2, 3)
+    assert ordinal._regrow(data[data["outcome"] != 2]).grow().classes == (1, 2, 3)
 
 
 def test_numerals_beside_a_floating_code_are_ordered_by_value():

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from fissure.api.result import Result
-from fissure.api.trees.model_tree import ModelTree, grown
+from fissure.api.trees.model_tree import ModelTree, growers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.diagnosis.diagnosing import (
@@ -175,7 +175,7 @@ class Diagnosis(Result):
         sample = replace(self.record.sample, notes=())
         tree, used = corrected_tree(self._diagnosed), self._diagnosed.used
         record, training = set_aside(tree, account.outliers, self._frame, used, sample)
-        regrow = partial(grown, request, robust=bool(self._diagnosed.checked.outliers.any()))
+        regrow = growers(request, robust=bool(self._diagnosed.checked.outliers.any()))
         return ModelTree(record, training, regrow)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Set a tree's predictions beside what happened, on rows that may be new."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,16 +42,11 @@ def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
     require_columns(frame.columns, response.columns)
     counts = read_weights(frame[weights]) if weights in frame.columns else np.ones(len(frame))
     scorable = (counts > 0) & _has_regressors(tree, frame)
-    values, target = None, tree.target if isinstance(tree, FirmRecord) else None
-    if response.form == "single" and tree.classes:
-        classes = Variable(name="", kind="nominal", levels=tree.classes)
-        variable = target.variable if target else classes
-        values = encode(variable, evaluate(response.expressions[0], frame))
+    values = response_values(tree, frame)
+    if values is not None and tree.classes:
         # A model has no likelihood for a class that it never met; FIRM simply gets it wrong.
-        scorable &= values != MISSING if target else values >= 0
-    elif response.form == "single":
-        series = evaluate(response.expressions[0], frame)
-        values = encode(target.variable, series) if target else as_numbers(series)
+        scorable &= values != MISSING if isinstance(tree, FirmRecord) else values >= 0
+    elif values is not None:
         scorable &= ~np.isnan(values)
     else:
         assert isinstance(tree, ModelTreeRecord)
@@ -60,6 +56,16 @@ def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
     return Outcomes(
         frame[scorable], scorable, counts[scorable], None if values is None else values[scorable]
     )
+
+
+def response_values(tree: TreeRecord, frame: pd.DataFrame) -> Array | None:
+    """Return each row's class code or number, or None if the response has several columns."""
+    if tree.response.form != "single":
+        return None
+    series = evaluate(tree.response.expressions[0], frame)
+    if isinstance(tree, FirmRecord):
+        return encode(tree.target.variable, series)
+    return class_codes(tree, series) if tree.classes else as_numbers(series)
 
 
 def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
@@ -72,30 +78,41 @@ def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
     require_columns(frame.columns, names)
     for absent in missing_rows(frame, names, {}).values():
         usable &= ~absent
-    for factor in (factor for design in designs for factor in design.factors):
-        if factor.variable is not None and factor.is_categorical:
-            usable &= encode(factor.variable, frame[factor.variable.name]) >= 0
+    for codes in regressor_levels(tree, frame):
+        usable &= codes >= 0
     return usable
 
 
-def predicted_codes(tree: TreeRecord, rows: pd.DataFrame) -> Array:
-    """Return each row's predicted class, as its position in the tree's classes."""
-    classes = Variable(name="", kind="nominal", levels=tree.classes or ())
-    return encode(classes, pd.Series(predict(tree, rows, "class")))
+def regressor_levels(tree: ModelTreeRecord, frame: pd.DataFrame) -> list[Array]:
+    """Return the codes of each categorical regressor."""
+    designs = filter(None, [tree.specification.design, tree.specification.precision_design])
+    variables = (f.variable for design in designs for f in design.factors if f.is_categorical)
+    return [encode(variable, frame[variable.name]) for variable in variables if variable]
+
+
+def class_codes(tree: TreeRecord, labels: Array | pd.Series) -> Array:
+    """Return the position of each label among the tree's classes."""
+    return encode(Variable(name="", kind="nominal", levels=tree.classes or ()), pd.Series(labels))
 
 
 def confusion_table(tree: TreeRecord, seen: Outcomes) -> pd.DataFrame:
     """Count the cases by actual class (rows) and predicted class (columns)."""
     if not tree.classes or seen.values is None:
         raise OptionError("A confusion table needs a response with one class a row.")
-    labels: list[Label] = [*tree.classes, "(other)"]
-    counts = np.zeros((len(labels), len(tree.classes)))
-    actual = np.where(seen.values == UNSEEN, len(tree.classes), seen.values)
-    np.add.at(counts, (actual, predicted_codes(tree, seen.rows)), seen.weights)
+    predicted = class_codes(tree, predict(tree, seen.rows, "class"))
+    return cross_table(tree.classes, seen.values, predicted, seen.weights)
+
+
+def cross_table(
+    classes: Sequence[Label], actual: Array, predicted: Array, weights: Floats
+) -> pd.DataFrame:
+    """Return the confusion table of some class codes."""
+    counts = np.zeros((len(classes) + 1, len(classes)))
+    np.add.at(counts, (np.where(actual == UNSEEN, len(classes), actual), predicted), weights)
     table = pd.DataFrame(
         counts if (counts % 1).any() else counts.astype(np.int64),
-        index=pd.Index(labels, name="actual", dtype=object),
-        columns=pd.Index(tree.classes, name="predicted", dtype=object),
+        index=pd.Index([*classes, "(other)"], name="actual", dtype=object),
+        columns=pd.Index(classes, name="predicted", dtype=object),
     )
     return table if counts[-1].any() else table.iloc[:-1]
 

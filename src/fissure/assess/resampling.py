@@ -1,7 +1,9 @@
-"""Divide a table at random, and run a job on each division."""
+"""Divide a table's cases at random, and grow a tree on each part."""
 
+import itertools
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
 from typing import TypeVar
 
 import numpy as np
@@ -14,71 +16,83 @@ from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_count
+from fissure.tree.growing import Grower
 from fissure.tree.records import TreeRecord
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-@dataclass(frozen=True, slots=True)
-class Recipe:
-    """How a tree was grown, so that another can be grown in the same way on other rows."""
-
-    grow: Callable[[pd.DataFrame], TreeRecord]
-    weights: str | None = None  # the column of frequencies
-    cluster: str | None = None
+_VALUES_WORTH_THREADS = 50_000  # rows times variables; below it, threads only queue for the GIL
+_one_tree_at_a_time = threading.RLock()
 
 
 class Cases:
-    """The cases of a table, which are what a random division deals out.
+    """The cases of a table, which are what a random division samples.
 
-    A part is an amount of each row: 0 or 1, or some of its frequency. Whole frequencies are dealt
-    out case by case, as repeated rows would be. Clusters and fractional weights stay whole.
+    A part holds a count for each row: 0 or 1, or some of its frequency. Whole frequencies are
+    divided case by case, as repeated rows would be. Clusters and fractional weights stay whole.
     """
 
-    def __init__(self, frame: pd.DataFrame, weights: str | None, cluster: str | None) -> None:
+    def __init__(self, counts: Floats, clusters: Ints | None, *, is_weighted: bool) -> None:
+        self.counts = counts
+        self.units = np.arange(len(counts)) if clusters is None else clusters  # independent ones
+        self.divisible = clusters is None and is_weighted and not (counts % 1).any()
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, weights: str | None, cluster: str | None) -> "Cases":
+        """Return the cases of all the rows, so that a division does not depend on the formula."""
         require_columns(frame.columns, filter(None, [weights, cluster]))
-        self.frame, self._weights = frame, weights
-        self.amounts = (
-            np.ones(len(frame)) if weights is None else np.nan_to_num(read_weights(frame[weights]))
-        )
-        self.units: Ints = np.arange(len(frame))  # rows of one unit are not independent
+        counts, clusters = np.ones(len(frame)), None
+        if weights is not None:
+            counts = np.nan_to_num(read_weights(frame[weights]))
         if cluster is not None:
-            self.units = pd.factorize(frame[cluster], sort=True, use_na_sentinel=False)[0]
-        self.divisible = cluster is None and weights is not None and not (self.amounts % 1).any()
+            clusters = pd.factorize(frame[cluster], sort=True, use_na_sentinel=False)[0]
+        return cls(counts, clusters, is_weighted=weights is not None)
 
     def divide(self, shares: Sequence[float], random: np.random.Generator) -> list[Floats]:
         """Return parts that hold these shares of the cases, which sum to one."""
         if self.divisible:
-            drawn = random.multinomial(self.amounts.astype(np.int64), shares)
+            drawn = random.multinomial(self.counts.astype(np.int64), shares)
             return list(drawn.T.astype(np.float64))
         n_units = int(self.units.max(initial=-1)) + 1
-        ends = np.round(np.cumsum(shares) * n_units)
-        if (np.diff(ends, prepend=0) == 0).any():
+        ends = [round(share * n_units) for share in itertools.accumulate(shares)]
+        if len({0, *ends}) <= len(ends):
             raise DataError(
                 f"There are only {n_units} rows or clusters, too few to divide into "
                 f"{len(shares)} such parts. Use fewer or more even parts."
             )
         part_of_row = np.searchsorted(ends, random.permutation(n_units), side="right")[self.units]
-        return [self.amounts * (part_of_row == part) for part in range(len(shares))]
+        return [self.counts * (part_of_row == part) for part in range(len(shares))]
 
-    def table(self, part: Floats) -> pd.DataFrame:
-        """Return the rows of a part, with their frequencies in it."""
-        rows = self.frame[part > 0]
-        return rows if self._weights is None else rows.assign(**{self._weights: part[part > 0]})
+
+def grow_on(grower: Grower, part: Floats, seed: np.random.SeedSequence) -> TreeRecord:
+    """Grow a tree on a part of the cases, with a seed of its own."""
+    table = grower.table
+    weights = part[table.used]
+    if table.weights is not None and not table.weights_are_counts:
+        weights *= table.weights
+    with nullcontext() if grower.runs_in_threads else _one_tree_at_a_time:  # Dask has threads too
+        return grower.grow(weights, seed=int(seed.generate_state(1)[0]))
 
 
 @one_blas_thread()
 def run_jobs(
-    job: Callable[[Item], Result], items: Sequence[Item], description: str, n_threads: int | None
+    job: Callable[[Grower, Item], Result],
+    grower: Grower,
+    items: Sequence[Item],
+    description: str,
+    n_threads: int | None,
 ) -> list[Result]:
     """Run jobs through joblib: in threads, unless `joblib.parallel_config` names a backend."""
-    from joblib import Parallel, delayed
+    from joblib.parallel import Parallel, ThreadingBackend, delayed, get_active_backend
 
-    parallel = Parallel(n_jobs=thread_count(n_threads), prefer="threads", return_as="generator")
-    results = []
+    n_jobs, n_values = thread_count(n_threads), len(grower.table) * len(grower.table.columns)
+    threads_help = grower.runs_in_threads and n_values >= _VALUES_WORTH_THREADS
+    if not threads_help and isinstance(get_active_backend(prefer="threads")[0], ThreadingBackend):
+        n_jobs = 1
+    parallel, results = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator"), []
     with progress(description, len(items)) as advance:
-        for result in parallel(delayed(job)(item) for item in items):
+        for result in parallel(delayed(job)(grower, item) for item in items):
             results.append(result)
             advance(1)
     return results

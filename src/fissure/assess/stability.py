@@ -1,18 +1,20 @@
 """Would other samples have given the same tree?"""
 
 import functools
+import math
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from fissure.assess.resampling import Cases, Recipe, run_jobs
+from fissure.assess.resampling import Cases, grow_on, run_jobs
 from fissure.data.types import Label
 from fissure.errors import FissureError, FitError
 from fissure.runtime.arrays import Floats, Ints
+from fissure.tree.growing import Grower
 from fissure.tree.records import Node, TreeRecord
-from fissure.tree.routing import apply_tree, route
+from fissure.tree.routing import apply_encoded, apply_tree, route
 
 Cut = tuple[str, Label]  # a variable, and the last value or level on the lower side
 
@@ -43,7 +45,8 @@ class _Resample:
 
 def stability_of(
     tree: TreeRecord,
-    recipe: Recipe,
+    grower: Grower,
+    frame: pd.DataFrame,
     cases: Cases,
     *,
     n_resamples: int,
@@ -56,10 +59,10 @@ def stability_of(
     A bootstrap sample repeats rows, which a significance test would take for evidence.
     """
     leaf_ids = np.array([leaf.id for leaf in tree.leaves])
-    leaves = np.searchsorted(leaf_ids, apply_tree(tree, cases.frame, "largest"))
-    job = functools.partial(_resample, recipe, cases, share, leaves, len(leaf_ids))
+    leaves = np.searchsorted(leaf_ids, apply_tree(tree, frame, "largest")[grower.table.used])
+    job = functools.partial(_resample, cases, share, leaves, len(leaf_ids))
     seeds = np.random.SeedSequence(seed).spawn(n_resamples)
-    attempts = run_jobs(job, seeds, "Resampling", n_threads)
+    attempts = run_jobs(job, grower, seeds, "Resampling", n_threads)
     results = [attempt for attempt in attempts if isinstance(attempt, _Resample)]
     if len(results) < n_resamples / 2:
         cause = next(attempt for attempt in attempts if isinstance(attempt, str))
@@ -84,21 +87,21 @@ def stability_of(
 
 
 def _resample(
-    recipe: Recipe,
     cases: Cases,
     share: float,
     leaves: Ints,
     n_leaves: int,
+    grower: Grower,
     seed: np.random.SeedSequence,
 ) -> _Resample | str:
     part = cases.divide([share, 1 - share], np.random.default_rng(seed))[0]
     try:
-        tree = recipe.grow(cases.table(part))
+        tree = grow_on(grower, part, seed)
     except FissureError as error:
         return str(error)
-    width = tree.nodes[-1].id + 1
-    cells = leaves * width + apply_tree(tree, cases.frame, "largest")
-    overlap = np.bincount(cells, cases.amounts, n_leaves * width).reshape(n_leaves, width)
+    width, table = tree.nodes[-1].id + 1, grower.table
+    cells = leaves * width + apply_encoded(tree, table.values(), len(table), "largest")
+    overlap = np.bincount(cells, cases.counts[table.used], n_leaves * width).reshape(-1, width)
     root = tree.nodes[0].split
     return _Resample(
         root=None if root is None else root.variable,
@@ -157,4 +160,4 @@ def adjusted_rand_index(overlap: Floats) -> float:
     both, first, second = pairs(overlap), pairs(overlap.sum(axis=1)), pairs(overlap.sum(axis=0))
     by_chance = first * second / (pairs(overlap.sum(keepdims=True)) or 1.0)
     most = (first + second) / 2
-    return 1.0 if np.isclose(most, by_chance) else (both - by_chance) / (most - by_chance)
+    return 1.0 if math.isclose(most, by_chance) else (both - by_chance) / (most - by_chance)

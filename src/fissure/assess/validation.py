@@ -1,21 +1,27 @@
 """Does a tree predict new rows better than the same model with no split?"""
 
 import contextlib
-import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fissure.assess.outcomes import Outcomes, confusion_table, outcomes, predicted_codes
-from fissure.assess.resampling import Cases, Recipe, run_jobs
+from fissure.assess.outcomes import class_codes, cross_table, regressor_levels, response_values
+from fissure.assess.resampling import Cases, grow_on, run_jobs
+from fissure.data.encoding import EncodedTable
 from fissure.errors import FissureError, FitError, OptionError
-from fissure.runtime.arrays import Floats, Ints
+from fissure.models.base import ModelData
+from fissure.models.inputs import new_data
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.estimates import critical_value
-from fissure.tree.prediction import log_likelihoods, predict, prediction_kinds
+from fissure.tree.growing import Grower
+from fissure.tree.prediction import predict_encoded, prediction_kinds
 from fissure.tree.pruning import unsplit
-from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
+from fissure.tree.records import FirmRecord, ModelTreeRecord, Training, TreeRecord
+from fissure.tree.routing import apply_encoded, rows_by_stop
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -46,18 +52,17 @@ class ValidationRecord:
     confusion: pd.DataFrame | None
 
 
-@dataclass(frozen=True, slots=True)
-class _Fold:
-    positions: Ints
-    weights: Floats
-    losses: dict[str, tuple[Floats, Floats]]  # for each case: the tree's and the unsplit model's
-    n_leaves: int
-    confusion: pd.DataFrame | None
+class _Scores(NamedTuple):
+    """A tree's performance on some held-out rows."""
+
+    losses: dict[str, Floats]  # for each case, by every measure that suits the tree
+    classes: Array | None  # the codes predicted
 
 
 def validate_tree(
     tree: TreeRecord,
-    recipe: Recipe,
+    grower: Grower,
+    frame: pd.DataFrame,
     cases: Cases,
     *,
     folds: int,
@@ -71,18 +76,27 @@ def validate_tree(
         parts = cases.divide([1 / folds] * folds, random)
     else:
         parts = cases.divide([holdout, 1 - holdout], random)[:1]
-    job = functools.partial(_score_fold, recipe, cases)
-    results = run_jobs(job, parts, "Validating", n_threads)
+    draws = list(zip(parts, np.random.SeedSequence(seed).spawn(len(parts)), strict=True))
+    trees = run_jobs(partial(_grow_without, cases), grower, draws, "Validating", n_threads)
 
-    weights = np.concatenate([fold.weights for fold in results])
-    if not weights.size:
+    scorer, used = _Scorer(trees[0], grower.table, frame), grower.table.used
+    held_out = [scorer.scorable(part[used], (cases.counts - part)[used]) for part in parts]
+    rows, weights = (np.concatenate(arrays) for arrays in zip(*held_out, strict=True))
+    if not rows.size:
         raise FitError("No held-out row could be scored. Check the table for missing values.")
-    units = cases.units[np.concatenate([fold.positions for fold in results])]
-    losses = []
-    for name in results[0].losses:
-        of_tree, of_root = np.hstack([fold.losses[name] for fold in results])
-        losses.append(_compare(name, of_tree, of_root, weights, None if cases.divisible else units))
-    tables = [fold.confusion for fold in results if fold.confusion is not None]
+    scored = [(fold, held) for fold, held in zip(trees, held_out, strict=True) if held[0].size]
+    of_trees = [scorer.score(fold, *held) for fold, held in scored]
+    of_roots = [scorer.score(unsplit(fold), *held) for fold, held in scored]
+    if not of_trees[0].losses:
+        raise OptionError("This model has neither predictions nor a likelihood to validate.")
+    units, losses = None if cases.divisible else cases.units[used][rows], []
+    for name in of_trees[0].losses:
+        pair = (np.concatenate([s.losses[name] for s in side]) for side in (of_trees, of_roots))
+        losses.append(_compare(name, *pair, weights=weights, units=units))
+    confusion, predicted = None, [s.classes for s in of_trees if s.classes is not None]
+    if predicted and scorer.actual is not None:
+        classes = trees[0].classes or ()
+        confusion = cross_table(classes, scorer.actual[rows], np.concatenate(predicted), weights)
     return ValidationRecord(
         tree=tree,
         folds=folds if holdout is None else None,
@@ -91,53 +105,74 @@ def validate_tree(
         n_scored=float(weights.sum()),
         n_unscored=round(float(np.sum(parts) - weights.sum()), 6),
         losses=tuple(losses),
-        n_leaves=tuple(fold.n_leaves for fold in results),
-        confusion=_summed(tables) if tables else None,
+        n_leaves=tuple(len(fold.leaves) for fold in trees),
+        confusion=confusion,
     )
 
 
-def _score_fold(recipe: Recipe, cases: Cases, held_out: Floats) -> _Fold:
+def _grow_without(
+    cases: Cases, grower: Grower, draw: tuple[Floats, np.random.SeedSequence]
+) -> TreeRecord:
     try:
-        tree = recipe.grow(cases.table(cases.amounts - held_out))
+        return grow_on(grower, cases.counts - draw[0], draw[1])
     except FissureError as error:
         raise FitError(f"The tree cannot be grown without a held-out part. {error}") from error
-    root = unsplit(tree)
-    seen = outcomes(tree, cases.table(held_out))
-    of_tree, of_root = _losses(tree, seen), _losses(root, seen)
-    if not of_tree:
-        raise OptionError("This model has neither predictions nor a likelihood to validate.")
-    return _Fold(
-        positions=np.flatnonzero(held_out)[seen.scorable],
-        weights=seen.weights,
-        losses={name: (of_tree[name], of_root[name]) for name in of_tree},
-        n_leaves=len(tree.leaves),
-        confusion=confusion_table(tree, seen) if "error rate" in of_tree else None,
-    )
 
 
-def _losses(tree: TreeRecord, seen: Outcomes) -> dict[str, Floats]:
-    """Return each case's loss, by every measure that suits the tree."""
-    losses, kinds = {}, prediction_kinds(tree)
-    if seen.values is not None and tree.classes and "proba" in kinds:
-        happened = seen.values[:, np.newaxis] == np.arange(len(tree.classes))
-        squares = ((predict(tree, seen.rows, "proba") - happened) ** 2).sum(axis=1)
-        losses["Brier score"] = (squares + ~happened.any(axis=1)) / 2
-        losses["error rate"] = (predicted_codes(tree, seen.rows) != seen.values) * 1.0
-        if isinstance(tree, FirmRecord) and tree.target.costs is not None:
-            costs = np.array(tree.target.costs)
-            known = costs[seen.values.clip(0), predicted_codes(tree, seen.rows)]
-            losses["misclassification cost"] = np.where(seen.values < 0, costs.max(), known)
-    elif seen.values is not None and "mean" in kinds:
-        errors = predict(tree, seen.rows, "mean") - seen.values
-        losses |= {"squared error": errors**2, "absolute error": np.abs(errors)}
-    if isinstance(tree, ModelTreeRecord):
-        with contextlib.suppress(OptionError):  # raised by the models that have no likelihood
-            losses["negative log-likelihood"] = -log_likelihoods(tree, seen.rows) / seen.weights
+class _Scorer:
+    """The responses and regressors of a grower's rows, which all its trees encode alike."""
+
+    def __init__(self, tree: TreeRecord, table: EncodedTable, frame: pd.DataFrame) -> None:
+        frame = Training(frame, table.used).rows
+        self.table, self.actual = table, response_values(tree, frame)
+        self.data: ModelData | None = None
+        self.levels: list[Array] = []  # a model cannot score a level or class that it never met
+        if isinstance(tree, ModelTreeRecord):
+            self.data = new_data(tree.specification, frame, with_response=True)
+            self.levels = regressor_levels(tree, frame)
+            if tree.classes and self.actual is not None:
+                self.levels.append(self.actual)
+
+    def scorable(self, held_out: Floats, training: Floats) -> tuple[Ints, Floats]:
+        """Return the held-out rows that can be scored, and their frequencies."""
+        known = held_out > 0
+        for codes in self.levels:
+            known &= np.bincount(codes, training)[codes] > 0
+        return known.nonzero()[0], held_out[known]
+
+    def score(self, tree: TreeRecord, rows: Ints, weights: Floats) -> _Scores:
+        """Score a tree on some rows."""
+        stops = apply_encoded(tree, self.table.values(rows), len(rows))
+        data = None if self.data is None else self.data.take(rows)
+        actual = None if self.actual is None else self.actual[rows]
+        losses, classes, kinds = {}, None, prediction_kinds(tree)
+        predicted = partial(predict_encoded, tree, data, stops)
+        if actual is not None and tree.classes and "proba" in kinds:
+            happened = actual[:, np.newaxis] == np.arange(len(tree.classes))
+            classes = class_codes(tree, predicted("class"))
+            losses["Brier score"] = ((predicted("proba") - happened) ** 2).sum(axis=1) / 2
+            losses["error rate"] = (classes != actual) * 1.0
+            if isinstance(tree, FirmRecord) and tree.target.costs is not None:
+                losses["misclassification cost"] = np.array(tree.target.costs)[actual, classes]
+        elif actual is not None and "mean" in kinds:
+            errors = predicted("mean") - actual
+            losses |= {"squared error": errors**2, "absolute error": np.abs(errors)}
+        if isinstance(tree, ModelTreeRecord) and data is not None:
+            data = replace(data, weights=weights) if data.weights_are_counts else data
+            with contextlib.suppress(OptionError):  # raised by the models that have no likelihood
+                losses["negative log-likelihood"] = _model_losses(tree, data, stops) / weights
+        return _Scores(losses, classes)
+
+
+def _model_losses(tree: ModelTreeRecord, data: ModelData, stops: Ints) -> Floats:
+    losses = np.empty(len(data))
+    for leaf, rows in rows_by_stop(stops).items():
+        losses[rows] = -tree.model.log_likelihoods(tree.node(leaf).fit, data.take(rows))
     return losses
 
 
 def _compare(
-    name: str, of_tree: Floats, of_root: Floats, weights: Floats, units: Ints | None
+    name: str, of_tree: Floats, of_root: Floats, *, weights: Floats, units: Ints | None
 ) -> Loss:
     """Compare mean losses. Without `units`, a row of weight w is w independent cases."""
     with np.errstate(invalid="ignore"):  # a likelihood of zero makes a loss infinite
@@ -160,9 +195,3 @@ def _compare(
         lower=difference - half_width,
         upper=difference + half_width,
     )
-
-
-def _summed(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """Add confusion tables, of which some may lack a rare class."""
-    total = pd.concat(tables).fillna(0).groupby(level=0, sort=False).sum()
-    return total if (total % 1).any(axis=None) else total.astype(np.int64)

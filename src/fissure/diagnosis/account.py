@@ -13,6 +13,7 @@ from fissure.data.design import learn_design
 from fissure.data.encoding import learn_column
 from fissure.data.expression import column_of, quote
 from fissure.data.formula import Term
+from fissure.mob.grower import ModelTreeGrower
 from fissure.mob.request import Request
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.inputs import Specification
@@ -103,6 +104,8 @@ class Problem:
     request: Request  # how a tree is grown; its formula and model are set for each account
     levels: Levels
     _matrices: dict[tuple[Term, ...], Floats] = field(default_factory=dict)
+    # The latest grower, by formula and link, with the position of each of these rows in its table.
+    growers: dict[Hashable, tuple[ModelTreeGrower, Ints]] = field(default_factory=dict)
 
     def as_given(self) -> Account:
         """Return the account that changes nothing."""

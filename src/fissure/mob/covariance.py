@@ -13,7 +13,8 @@ from fissure.runtime.arrays import Floats
 
 def model_scores(model: NodeModel, rows: NodeRows, fit: Fit) -> Floats:
     """Return the model's scores as the kernels take them, or raise `FitError`."""
-    scores = np.require(model.scores(rows.data, fit), np.float64, ["C", "W"])
+    scores = np.ascontiguousarray(model.scores(rows.data, fit), np.float64)
+    scores = scores if scores.flags.writeable else scores.copy()
     if not np.isfinite(scores).all():
         raise FitError(
             f"The {model.title} model has scores that are not finite. Check the data for extreme "
@@ -30,8 +31,8 @@ def independent_terms(scores: Floats, rows: NodeRows) -> Floats:
 
 
 def per_root_case(scores: Floats, rows: NodeRows) -> Floats:
-    """Divide each row by the root of its mass, so that its square is that of its cases together."""
-    return scores if rows.masses is None else scores / np.sqrt(rows.masses)[:, np.newaxis]
+    """Divide each row by the root of its frequency, so that its square sums over its cases."""
+    return scores if rows.frequencies is None else scores / np.sqrt(rows.frequencies)[:, np.newaxis]
 
 
 def sandwich(model: NodeModel, rows: NodeRows, fit: Fit) -> Floats:

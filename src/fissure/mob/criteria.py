@@ -47,10 +47,9 @@ def pruned(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
         whole, split = (model.deviance(objective, node.n) for objective in objectives)
         return whole + penalty * df[0] < split + penalty * df[1]
 
-    nodes = tree.nodes if rule is None else prune_nodes(tree.nodes, is_weak)
-    plain = options.as_plain()
-    recorded = {**tree.options, "prune": plain["prune"], "split_df": plain["split_df"]}
-    return replace(tree, nodes=number_depth_first(nodes), options=recorded)
+    nodes = tree.nodes if rule is None else number_depth_first(prune_nodes(tree.nodes, is_weak))
+    recorded = {"prune": "custom" if callable(rule) else rule, "split_df": int(options.split_df)}
+    return replace(tree, nodes=nodes, options={**tree.options, **recorded})
 
 
 def _n_parameters(fit: Fit) -> int:

@@ -1,172 +1,135 @@
-"""Grow a model tree (Zeileis, Hothorn and Hornik, 2008)."""
+"""Grow one model tree from a table, or many from its arrays."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
 
-from fissure import limits
-from fissure.errors import FitError, OptionError, listing, suggestion
-from fissure.mob.analysis import Bud, Decision, Problem, decide, untested_reason
-from fissure.mob.covariance import reported_fit
-from fissure.mob.options import ModelTreeOptions
-from fissure.mob.rows import Arranged, NodeRows, arrange, divide, places_of
-from fissure.mob.scores import standardized_scores
-from fissure.models.base import Fit
-from fissure.runtime.progress import progress
-from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
-from fissure.tree.records import ModelNode, whole_if_possible
+import numpy as np
+import pandas as pd
 
-_CASES_PER_COEFFICIENT = 10
-_WORK_WORTH_THREADS = 100_000  # rows times coefficients; below it, threads only queue for Python
-
-
-class Growth(NamedTuple):
-    """A grown tree."""
-
-    nodes: list[ModelNode]  # level by level, and numbered in that order
-    options: ModelTreeOptions  # with `min_child_size` resolved
-    notes: list[str]
+from fissure.data.encoding import Column
+from fissure.errors import DataError, OptionError
+from fissure.mob.analysis import PendingNode, TreeSetup
+from fissure.mob.criteria import pruned
+from fissure.mob.growth import fit_root, grow
+from fissure.mob.refit import refit_nodes
+from fissure.mob.request import EncodedCall, Request, encode_call
+from fissure.mob.rows import NodeRows, NodeVariable, node_variable, restrict, root_rows
+from fissure.runtime.arrays import Floats
+from fissure.runtime.blas import one_blas_thread
+from fissure.tree.records import ModelTreeRecord, Training, TreeRecord
+from fissure.tree.routing import apply_encoded
 
 
-@dataclass(frozen=True, slots=True)
-class _Outcome:
-    node: ModelNode  # with no ids yet
-    n_children: int
-    n_failed: int
-    approximated: Sequence[str]
+class ModelTreeGrower:
+    """The `Grower` of model trees. A subsample filters the orders of one sort."""
+
+    def __init__(self, request: Request, frame: pd.DataFrame) -> None:
+        self.call = encode_call(request, frame)
+        self.table = self.call.table
+        self.runs_in_threads = self.call.specification.model.runs_in_threads
+        self._rows = root_rows(self.call.data, self.table.clusters)
+        self._record = _empty_record(self.call)
+        stable = request.options.ties == "rows"
+        self._variables = {
+            column.variable.name: node_variable(column, self._rows, stable=stable)
+            for column in self.table.columns
+        }
+
+    @one_blas_thread()
+    def grow(
+        self, weights: Floats | None = None, offset: Floats | None = None, seed: int | None = None
+    ) -> ModelTreeRecord:
+        """Grow and prune a tree. `offset` is added to the call's own, and `seed` replaces it."""
+        rows = self._subsample(weights, offset)
+        places = np.full(len(self.table), -1, dtype=np.int32)
+        places[rows.positions] = self._rows.positions[: len(rows)]
+        kept = rows.positions
+
+        def variable_of(column: Column) -> NodeVariable:
+            whole = self._variables[column.variable.name]
+            return whole if len(kept) == len(places) else restrict(whole, kept, places)
+
+        setup, root = _start(self.call, rows, variable_of, seed)
+        del rows
+        return _finish(self._record, setup, root, self.call.request.n_threads)
+
+    @one_blas_thread()
+    def refit(self, tree: TreeRecord, weights: Floats) -> ModelTreeRecord:
+        """Return the tree with its splits and tests, but the sizes and estimates of these rows."""
+        assert isinstance(tree, ModelTreeRecord)
+        rows = self._subsample(weights, None)
+        leaves = apply_encoded(tree, self.table.values(rows.positions), len(rows), "largest")
+        return refit_nodes(tree, rows, leaves)
+
+    def _subsample(self, weights: Floats | None, offset: Floats | None) -> NodeRows:
+        data, model = self.call.data, self.call.specification.model
+        if offset is not None:
+            if not model.takes_offset:
+                raise OptionError(f"The {model.title} model takes no offset. Leave it out.")
+            data = replace(data, offset=data.offset + offset)
+        if weights is not None:
+            data = replace(data, weights=np.array(weights, np.float64))
+        if not len(kept := data.weights.nonzero()[0]):
+            raise DataError("None of the rows drawn can be used. Check for missing values.")
+        rows = NodeRows(data=data, positions=self._rows.positions, clusters=self.table.clusters)
+        return rows if len(kept) == len(rows) else rows.take(kept)
 
 
-def plant(
-    problem: Problem, rows: NodeRows, n_responses: int, n_threads: int
-) -> tuple[Problem, list[Bud]]:
-    """Fit the root and sort its variables. Return the problem with its sizes settled, and the root.
-
-    `n_responses` counts the columns on the formula's left side.
-    """
-    stable = problem.options.ties == "rows"
-    jobs: list[Callable[[], Any]] = [partial(_fit_root, problem, rows, n_responses)]
-    jobs += [partial(arrange, column, rows, stable=stable) for column in problem.columns]
-    if not problem.model.runs_in_threads or len(rows) * len(jobs) < _WORK_WORTH_THREADS:
-        n_threads = 1
-    (problem, root), *variables = thread_map(lambda job: job(), jobs, n_threads)
-    return problem, [replace(root, variables=variables)]
+@one_blas_thread()
+def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[ModelTreeRecord, Training]:
+    """Grow and prune one tree. Unlike a grower, this frees the root's arrays once it is split."""
+    call = encode_call(request, frame)
+    record, used, stable = _empty_record(call), call.table.used, request.options.ties == "rows"
+    rows = root_rows(call.data, call.table.clusters)
+    setup, root = _start(call, rows, partial(node_variable, root=rows, stable=stable), None)
+    del call, rows
+    return _finish(record, setup, root, request.n_threads), Training(frame, used)
 
 
-def _fit_root(problem: Problem, rows: NodeRows, n_responses: int) -> tuple[Problem, Bud]:
-    """Unlike another node's, a failure of the root's fit or scores is an error."""
-    model, options = problem.model, problem.options
-    fit = model.fit(rows.data)
-    _check_root(fit, options)
-    least = options.min_child_size or 0
-    if options.min_child_share is not None:
-        least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
-    least = least or math.ceil(_CASES_PER_COEFFICIENT * max(model.n_charged(fit), 1) / n_responses)
-    options = replace(options, min_child_size=least)
-    is_tested = not untested_reason(options, fit, rows.size, 0)
-    scores = [standardized_scores(model, rows, fit, options)] if is_tested else []
-    root = Bud(path=(), rows=rows, fit=fit, variables=[], scores=scores)
-    return replace(problem, options=options), root
-
-
-def grow(problem: Problem, root: list[Bud], n_threads: int) -> Growth:
-    """Grow from the root. Each bud is alone in a list, which is emptied to free its rows."""
-    outcomes: dict[tuple[int, ...], _Outcome] = {}
-
-    def develop(held: list[Bud], n_threads: int) -> list[list[Bud]]:
-        path, n_rows = held[0].path, len(held[0].rows)
-        limits.TREE_DEPTH.check(len(path), "The tree")
-        outcomes[path], buds = _develop(problem, held.pop(), n_threads)
-        advance(0 if buds else n_rows)
-        return [[bud] for bud in buds]
-
-    def work(held: list[Bud]) -> int:
-        return len(held[0].rows) * len(held[0].fit.names)
-
-    with progress("Growing the tree", len(root[0].rows)) as advance:
-        n_threads = n_threads if problem.model.runs_in_threads else 1
-        run_task_queue(develop, root, work, n_threads, _WORK_WORTH_THREADS)
-    paths = sorted(outcomes, key=lambda path: (len(path), path))
-    ids, nodes = {path: number for number, path in enumerate(paths, 1)}, []
-    for path in paths:
-        children = tuple(ids[*path, i] for i in range(outcomes[path].n_children))
-        parent = ids[path[:-1]] if path else None
-        nodes.append(replace(outcomes[path].node, id=ids[path], parent=parent, children=children))
-    n_failed = sum(outcome.n_failed for outcome in outcomes.values())
-    approximated = dict.fromkeys(name for path in paths for name in outcomes[path].approximated)
-    return Growth(nodes, problem.options, _notes(problem.options, n_failed, list(approximated)))
-
-
-def _develop(problem: Problem, bud: Bud, n_threads: int) -> tuple[_Outcome, list[Bud]]:
-    with thread_budget(n_threads):
-        decision = decide(problem, bud, n_threads)
-    node = ModelNode(
-        id=0,
-        parent=None,
-        depth=len(bud.path),
-        n=whole_if_possible(bud.rows.size),
-        stop_reason=decision.stop_reason,
-        split=decision.split,
-        tests=decision.tests,
-        fit=reported_fit(problem.model, bud.rows, bud.fit),
+def _empty_record(call: EncodedCall) -> ModelTreeRecord:
+    request = call.request
+    return ModelTreeRecord(
+        formula=request.formula,
+        nodes=(),
+        variables=tuple(column.variable for column in call.table.columns),
+        sample=call.sample,
+        options={"rules": request.rules, "cluster": request.cluster, "seed": request.seed}
+        | request.options.as_plain(),
+        specification=call.specification,
     )
-    path, variables = bud.path, bud.variables
-    del bud  # the children hold copies of its rows
-    buds = _children(problem, path, variables, decision, n_threads) if decision.split else []
-    return _Outcome(node, len(buds), decision.n_failed, decision.approximated), buds
 
 
-def _children(
-    problem: Problem,
-    path: tuple[int, ...],
-    variables: list[Arranged],
-    decision: Decision,
-    n_threads: int,
-) -> list[Bud]:
-    """Deal the variables to the children. The list is emptied, so that each is freed once dealt."""
-    options, children, divided = problem.options, decision.children, []
-    if not all(untested_reason(options, fit, rows.size, len(path) + 1) for rows, fit in children):
-        waiting, places = dict(enumerate(variables)), places_of(decision.child_rows)
-        variables.clear()
-        divided = thread_map(
-            lambda index: divide(waiting.pop(index), decision.child_rows, places),
-            list(waiting),
-            n_threads,
-        )
-    return [
-        Bud(path=(*path, i), rows=rows, fit=fit, variables=[parts[i] for parts in divided])
-        for i, (rows, fit) in enumerate(children)
-    ]
+def _start(
+    call: EncodedCall,
+    rows: NodeRows,
+    variable_of: Callable[[Column], NodeVariable],
+    seed: int | None,
+) -> tuple[TreeSetup, list[PendingNode]]:
+    request, specification = call.request, call.specification
+    setup = TreeSetup(
+        model=specification.model,
+        columns=call.table.columns,
+        options=request.options,
+        seed=request.seed if seed is None else seed,
+    )
+    n_responses = len(specification.response.expressions)
+    return fit_root(setup, rows, variable_of, n_responses, request.n_threads)
 
 
-def _check_root(fit: Fit, options: ModelTreeOptions) -> None:
-    estimated = [n for n, b in zip(fit.names, fit.coefficients, strict=True) if not math.isnan(b)]
-    if not estimated:
-        raise FitError(
-            "The model has no coefficient that these rows can estimate, so there is nothing to "
-            f"test. {' '.join(fit.notes) or 'Add an intercept or a regressor that varies.'}"
-        )
-    for name in options.test_coefficients or ():
-        if name not in estimated:
-            raise OptionError(
-                f"test_coefficients names {name!r}, which the model does not estimate."
-                f"{suggestion(name, estimated)} Its coefficients are {listing(estimated)}."
-            )
-    if options.covariance == "info" and fit.covariance is None:
-        raise OptionError(
-            "covariance='info' needs a model that gives the covariance of its coefficients. "
-            "Return one from the fit, or use 'opg'."
-        )
-
-
-def _notes(options: ModelTreeOptions, n_failed: int, approximated: Sequence[str]) -> list[str]:
-    notes = []
-    if n_failed:
-        notes.append(f"Candidate splits skipped because a child could not be fitted: {n_failed:,}.")
-    if approximated:
-        notes.append(
-            f"Not every grouping of {listing(approximated)} was tried, because a node held more "
-            f"than max_enumerated_levels = {options.max_enumerated_levels} levels."
-        )
-    return notes
+def _finish(
+    empty: ModelTreeRecord, setup: TreeSetup, root: list[PendingNode], n_threads: int
+) -> ModelTreeRecord:
+    n_used = len(root[0].rows)
+    nodes, notes = grow(setup, root, n_threads)
+    record = replace(
+        empty,
+        nodes=nodes,
+        sample=replace(empty.sample, n_used=n_used, notes=(*empty.sample.notes, *notes)),
+        options={
+            **empty.options,
+            "seed": setup.seed,
+            "min_child_size": setup.options.min_child_size,
+        },
+    )
+    return record if setup.options.prune is None else pruned(record, setup.options)

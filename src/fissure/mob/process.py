@@ -9,10 +9,10 @@ import numpy as np
 from fissure.data.encoding import Column, encode
 from fissure.data.types import Variable
 from fissure.errors import OptionError, listing
-from fissure.mob.instability import Tester, log_any_of
+from fissure.mob.instability import Tester, log_sidak
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import positions_by_node, rows_of
-from fissure.mob.rows import arrange
+from fissure.mob.rows import node_variable
 from fissure.mob.scores import standardized_scores
 from fissure.mob.statistics import BETWEEN_LEVELS, LARGEST_ENTRY
 from fissure.runtime.arrays import Floats
@@ -52,8 +52,8 @@ def fluctuation_process(
     model, rows = tree.model, rows_of(tree, frame)
     column = Column(described, encode(described, frame[described.name]))
     scores = standardized_scores(model, rows, model.fit(rows.data, node.fit), options, by_name=True)
-    arranged = arrange(column, rows, stable=True)
-    parts = scores and Tester(rows, scores.values, options).evidence(arranged, described.kind).parts
+    in_node = node_variable(column, rows, stable=True)
+    parts = scores and Tester(rows, scores.values, options).test(in_node, described.kind).parts
     if scores is None or not parts:
         raise OptionError(f"The rows of node {node.id} are too few to test. Choose another node.")
     test, cells = parts[0], parts[0].cells()
@@ -64,7 +64,7 @@ def fluctuation_process(
     largest = np.full(len(cells.sizes) + 1, -np.inf)
     np.fmax.at(largest, cells.of_row, column.values)
     n_tests = len(parts) * (len(tested) if options.adjust_for_predictors else 1)
-    log_level = log_any_of(math.log(max(options.alpha, 1e-300)), 1 / n_tests)
+    log_level = log_sidak(math.log(max(options.alpha, 1e-300)), 1 / n_tests)
     return Process(
         variable=described,
         cumulative=cumulative,
@@ -73,7 +73,7 @@ def fluctuation_process(
         components=components,
         names=scores.names,
         statistic=test.statistic,
-        boundary=_critical_value(lambda value: test.law(value, len(scores.names)), log_level),
+        boundary=_critical_value(lambda value: test.log_tail(value, len(scores.names)), log_level),
     )
 
 
@@ -106,7 +106,7 @@ def _points(variable: Variable, largest: Floats, cumulative: bool) -> Floats | G
 
 
 def _critical_value(log_tail: Callable[[float], float], log_level: float) -> float:
-    """Invert a law by bisection."""
+    """Invert a null distribution by bisection."""
     low, high = 0.0, 16.0
     while log_tail(high) > log_level:
         low, high = high, 2 * high

@@ -40,12 +40,17 @@ def positions_by_node(tree: ModelTreeRecord, frame: pd.DataFrame) -> dict[int, I
 
 
 def refit(tree: ModelTreeRecord, frame: pd.DataFrame) -> ModelTreeRecord:
-    """Return the tree with every node's size and fit taken from other rows, which are complete.
+    """Do as `refit_nodes` with the complete rows of a table."""
+    return refit_nodes(tree, rows_of(tree, frame), apply_tree(tree, frame, "largest"))
+
+
+def refit_nodes(tree: ModelTreeRecord, rows: NodeRows, leaves: Ints) -> ModelTreeRecord:
+    """Return the tree with every node's size and fit taken from other rows, in these `leaves`.
 
     Splits and tests stay. A split is undone if one of its children gets no rows or cannot be
     fitted to them, and `FitError` is raised if the root cannot. Ids stay, so they may have gaps.
     """
-    model, rows, reaching = tree.model, rows_of(tree, frame), positions_by_node(tree, frame)
+    model, reaching = tree.model, rows_by_node(tree, leaves)
 
     def refitted(node: ModelNode) -> ModelNode:
         if not len(reaching[node.id]):

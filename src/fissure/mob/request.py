@@ -1,4 +1,4 @@
-"""From a call of `model_tree` and its table to the tree's record."""
+"""A call of `model_tree`, and the encoding of its table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,23 +6,16 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from fissure.data.design import Design
-from fissure.data.encoding import learn_column
+from fissure.data.encoding import EncodedTable, learn_column
 from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Term, parse_formula
 from fissure.data.sample import Sample, without_identifiers
 from fissure.data.types import ColumnType
 from fissure.errors import DataError, FormulaError
-from fissure.mob.analysis import Bud, Problem
-from fissure.mob.criteria import pruned
-from fissure.mob.grower import grow, plant
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import cluster_codes
-from fissure.mob.rows import root_rows
-from fissure.models.base import NodeModel
+from fissure.models.base import ModelData, NodeModel
 from fissure.models.inputs import Prepared, Specification, offset_columns, prepare
-from fissure.runtime.arrays import Bools
-from fissure.runtime.blas import one_blas_thread
-from fissure.tree.records import ModelTreeRecord, Training
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,38 +34,20 @@ class Request:
     seed: int
     n_threads: int
 
-    def unsplit(self) -> "Request":
-        """Return the same call, but for the root alone."""
-        return replace(self, options=replace(self.options, max_depth=0))
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class EncodedCall:
+    """A call with its table as arrays."""
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class _Planted:
-    problem: Problem
-    root: list[Bud]  # the only reference to its rows
+    request: Request  # with the terms in `test_coefficients` spelt out
     specification: Specification
     sample: Sample
-    used: Bools
+    table: EncodedTable
+    data: ModelData
 
 
-@one_blas_thread()
-def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[ModelTreeRecord, Training]:
-    """Grow and prune a tree."""
-    start = _plant(request, frame)
-    nodes, options, notes = grow(start.problem, start.root, request.n_threads)
-    call = {"rules": request.rules, "cluster": request.cluster, "seed": request.seed}
-    record = ModelTreeRecord(
-        formula=request.formula,
-        nodes=tuple(nodes),
-        variables=tuple(column.variable for column in start.problem.columns),
-        sample=replace(start.sample, notes=(*start.sample.notes, *notes)),
-        options=call | options.as_plain(),
-        specification=start.specification,
-    )
-    return pruned(record, options), Training(frame, start.used)
-
-
-def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
+def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
+    """Parse the formula, drop the rows that cannot be used, and encode the rest."""
     reserved = [request.weights, request.cluster, *offset_columns(request.offset, frame.columns)]
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
     names, notes = partitioning_names(request, formula, frame)
@@ -85,20 +60,19 @@ def _plant(request: Request, frame: pd.DataFrame) -> _Planted:
             f"Column {request.cluster!r} puts all rows in one cluster, which leaves nothing to "
             "compare. Name a column with several, or leave the option out."
         )
-    problem = Problem(
-        model=prepared.specification.model,
-        columns=[learn_column(used[name], request.types.get(name)) for name in names],
-        options=_with_terms_spelt_out(request.options, prepared.specification.design),
-        seed=request.seed,
-    )
-    rows, n_responses = root_rows(prepared.data, clusters), len(formula.response.expressions)
-    problem, root = plant(problem, rows, n_responses, request.n_threads)
-    return _Planted(
-        problem=problem,
-        root=root,
+    options = _with_terms_spelt_out(request.options, prepared.specification.design)
+    return EncodedCall(
+        request=replace(request, options=options),
         specification=prepared.specification,
         sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
-        used=prepared.used,
+        table=EncodedTable(
+            used=prepared.used,
+            columns=tuple(learn_column(used[name], request.types.get(name)) for name in names),
+            weights=None if request.weights is None else prepared.data.weights,
+            weights_are_counts=request.weights_are_counts,
+            clusters=clusters,
+        ),
+        data=prepared.data,
     )
 
 

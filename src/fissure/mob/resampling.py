@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fissure.mob.instability import Cells
-from fissure.mob.statistics import shuffled_sums, thrown_sums
+from fissure.mob.statistics import add_to_random_cells, shuffled_sums, subtract_total
 from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats, Ints
 
-_MOST_DEALT_EXACTLY = 500  # cases
-_N_HEAVY = 200  # cases that keep their own scores in a larger node
-_NORMAL_FROM = 50  # cases for each unit of kurtosis, once the heavy ones are out
+_MOST_PERMUTED_EXACTLY = 500  # cases
+_N_EXTREME = 200  # cases that keep their own scores in a larger node
+_NORMAL_FROM = 50  # cases for each unit of kurtosis, once the extreme ones are out
 _LARGEST_POOL = 1_000_000  # cases that weights expand to; more are thinned evenly
 
 
@@ -27,62 +27,67 @@ class Sampler(NamedTuple):
     cost: int  # about how many floats one table takes to make
 
 
-def permutations(scores: Floats, masses: Floats | None, sizes: Floats, *, ordered: bool) -> Sampler:
-    """Deal the cases, whose `scores` are centred, to cells of some sizes.
+def permutations(
+    scores: Floats, frequencies: Floats | None, sizes: Floats, *, ordered: bool
+) -> Sampler:
+    """Permute the cases, whose `scores` are centred, among cells of some sizes.
 
-    In a large node the cost does not grow with the rows. The cases with the longest scores fall
-    into cells independently, and a large cell's sum of the others is drawn from its normal law.
+    In a large node the cost does not grow with the rows. The cases whose scores have the largest
+    norms are assigned to cells independently, and a large cell's sum of the others is drawn from
+    its normal approximation.
     """
-    pool = _pool(scores, masses)
-    if len(pool) <= _MOST_DEALT_EXACTLY:
-        return _dealer(pool, sizes, np.arange(len(sizes)) == sizes.argmax())
+    pool = _pool(scores, frequencies)
+    if len(pool) <= _MOST_PERMUTED_EXACTLY:
+        return _permutation_sampler(pool, sizes, np.arange(len(sizes)) == sizes.argmax())
     squares = np.einsum("ij,ij->i", pool, pool)
-    is_heavy = squares > np.partition(squares, -_N_HEAVY)[-_N_HEAVY] * (1 + 1e-9)
+    is_extreme = squares > np.partition(squares, -_N_EXTREME)[-_N_EXTREME] * (1 + 1e-9)
     if sizes.sum() > 1.01 * len(pool):  # a thinned pool has no single cases
-        is_heavy[:] = False
-    heavy = pool[is_heavy]
-    pool[is_heavy] = 0.0
+        is_extreme[:] = False
+    extreme = pool[is_extreme]
+    pool[is_extreme] = 0.0
     pool -= pool.mean(axis=0)
     if ordered:  # only sums from either end enter the statistic
         is_large = np.minimum(sizes.cumsum(), sizes[::-1].cumsum()[::-1]) >= _NORMAL_FROM
     else:
         is_large = sizes >= _NORMAL_FROM * kurtosis(np.einsum("ij,ij->i", pool, pool))
     is_large[sizes.argmax()] = True
-    light, cell_of_ticket = _dealer(pool, sizes, is_large), _tickets(sizes)
+    others, cell_of_case = _permutation_sampler(pool, sizes, is_large), _cell_of_case(sizes)
 
     def draw(generator: np.random.Generator, n_tables: int) -> Floats:
-        sums = light.draw(generator, n_tables)
-        thrown_sums(sums, heavy, cell_of_ticket, generator.random((n_tables, len(heavy))))
+        sums = others.draw(generator, n_tables)
+        add_to_random_cells(sums, extreme, cell_of_case, generator.random((n_tables, len(extreme))))
         return sums
 
-    return Sampler(draw, light.cost + len(heavy))
+    return Sampler(draw, others.cost + len(extreme))
 
 
-def kurtosis(squares: Floats, masses: Floats | None = None) -> float:
+def kurtosis(squares: Floats, frequencies: Floats | None = None) -> float:
     """Return the mean fourth power of some lengths over their squared mean square."""
-    weights = np.ones(len(squares)) if masses is None else masses
+    weights = np.ones(len(squares)) if frequencies is None else frequencies
     second = weights @ squares
     return float(weights.sum() * (weights @ squares**2) / second**2) if second > 0 else 0.0
 
 
-def _dealer(pool: Floats, sizes: Floats, is_large: Bools) -> Sampler:
-    """Deal a centred pool to the small cells. The large ones share the rest, with normal noise."""
-    counts = np.diff(np.rint(np.where(is_large, 0.0, sizes).cumsum()), prepend=0).astype(np.int64)
-    n_dealt, k, large = int(counts.sum()), pool.shape[1], sizes[is_large, np.newaxis]
-    root, each_cell = _symmetric_root(pool.T @ pool / len(pool)), np.ones(len(sizes))
+def _permutation_sampler(pool: Floats, sizes: Floats, is_large: Bools) -> Sampler:
+    """Fill the small cells from a centred pool. The large share the rest, with normal noise."""
+    counts = np.rint((sizes * ~is_large).cumsum()).astype(np.int64)
+    counts[1:] -= counts[:-1].copy()
+    n_permuted, k, large = int(counts.sum()), pool.shape[1], is_large.nonzero()[0]
+    shares = sizes[large] / sizes[large].sum()
+    root = _symmetric_root(pool.T @ pool / len(pool)) if len(large) > 1 else None
 
     def draw(generator: np.random.Generator, n_tables: int) -> Floats:
-        sums = shuffled_sums(pool, counts, generator.random((n_tables, n_dealt)))
-        if len(large) > 1:
+        sums = shuffled_sums(pool, counts, generator.random((n_tables, n_permuted)))
+        if root is not None:
             noise = generator.standard_normal((n_tables * len(large), k)) @ root
-            sums[:, is_large] = noise.reshape(n_tables, -1, k) * np.sqrt(large)
-        sums[:, is_large] -= (each_cell @ sums)[:, np.newaxis] * (large / large.sum())
+            sums[:, large] = noise.reshape(n_tables, -1, k) * np.sqrt(sizes[large, np.newaxis])
+        subtract_total(sums, large, shares)
         return sums
 
-    return Sampler(draw, n_dealt + len(sizes) * k)
+    return Sampler(draw, n_permuted + len(sizes) * k)
 
 
-def _tickets(sizes: Floats) -> Ints:
+def _cell_of_case(sizes: Floats) -> Ints:
     """Return the cells, each repeated in proportion to its size."""
     n_tickets = min(round(sizes.sum()), _LARGEST_POOL)
     ends = np.rint(sizes.cumsum() * (n_tickets / sizes.sum())).astype(np.int64)
@@ -133,12 +138,12 @@ def cluster_signs(scores: Floats, clusters: Ints, cells: Cells) -> tuple[Sampler
     return Sampler(draw, n_clusters + n_cells * k), most_variance
 
 
-def _pool(scores: Floats, masses: Floats | None) -> Floats:
+def _pool(scores: Floats, frequencies: Floats | None) -> Floats:
     """Return a row for each case, in an order that their values alone decide."""
-    order = np.argsort(scores @ np.sqrt(np.arange(scores.shape[1]) + math.pi))
-    if masses is None:
+    order = (scores @ np.sqrt(np.arange(scores.shape[1]) + math.pi)).argsort()
+    if frequencies is None:
         return scores.take(order, axis=0)
-    ends = masses.take(order).cumsum()
+    ends = frequencies.take(order).cumsum()
     n_cases = max(min(round(ends[-1]), max(_LARGEST_POOL, len(order))), 1)
     middles = (np.arange(n_cases) + 0.5) * (ends[-1] / n_cases)
     pool = scores.take(order.take(ends.searchsorted(middles)), axis=0)

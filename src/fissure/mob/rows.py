@@ -2,9 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,8 +14,7 @@ from fissure.runtime.kernel import kernel
 _MISSING_RANK = np.iinfo(np.int32).max
 
 
-@dataclass(frozen=True, slots=True)
-class Sorted:
+class Sorted(NamedTuple):
     """A numeric variable in a node. Missing values come last."""
 
     order: Ints  # the node's rows, by increasing value
@@ -27,18 +24,19 @@ class Sorted:
     @property
     def n_observed(self) -> int:
         """The number of rows that have a value."""
+        if self.is_untied or self.ranks[-1] != _MISSING_RANK:
+            return len(self.ranks)
         return int(self.ranks.searchsorted(np.int32(_MISSING_RANK)))
 
     def boundaries(self) -> Ints:
         """Return how many rows precede each change from one observed value to the next."""
         ranks = self.ranks[: self.n_observed]
-        ends = np.flatnonzero(ranks[1:] != ranks[:-1])
+        ends = (ranks[1:] != ranks[:-1]).nonzero()[0]
         ends += 1
         return ends
 
 
-@dataclass(frozen=True, slots=True)
-class Coded:
+class Coded(NamedTuple):
     """A nominal or ordinal variable in a node."""
 
     codes: Ints  # for each of the node's rows; a missing value has the code `n_levels`
@@ -52,30 +50,22 @@ class Coded:
         return Sorted(order, ranks)
 
 
-Arranged: TypeAlias = Sorted | Coded
+NodeVariable: TypeAlias = Sorted | Coded
 
 
-@dataclass(frozen=True, kw_only=True)
 class NodeRows:
     """What a node's model is fitted to."""
 
-    data: ModelData
-    positions: Ints  # of its rows among the root's
-    clusters: Ints | None  # each row's cluster, numbered from 0 within the node
+    def __init__(self, *, data: ModelData, positions: Ints, clusters: Ints | None) -> None:
+        self.data = data
+        self.positions = positions  # of its rows in the encoded table
+        self.clusters = clusters  # each row's cluster, numbered from 0 within the node
+        has_frequencies = data.weights_are_counts and np.count_nonzero(data.weights != 1)
+        self.frequencies = data.weights if has_frequencies else None  # None if all are 1
+        self.size = data.size if has_frequencies else float(len(positions))  # the cases
 
     def __len__(self) -> int:
-        return len(self.data)
-
-    @cached_property
-    def masses(self) -> Floats | None:
-        """The cases that each row stands for, or None if that is always one."""
-        weights = self.data.weights
-        return weights if self.data.weights_are_counts and (weights != 1).any() else None
-
-    @cached_property
-    def size(self) -> float:
-        """The number of cases."""
-        return self.data.size
+        return len(self.positions)
 
     def take(self, rows: Ints) -> "NodeRows":
         """Return some of the rows."""
@@ -87,13 +77,13 @@ class NodeRows:
 
     def sizes_before(self, order: Ints, ends: Ints) -> Floats:
         """Return the number of cases in `order[:end]` for each end, which must be positive."""
-        if self.masses is None:
+        if self.frequencies is None:
             return ends.astype(np.float64)
-        return self.masses.take(order).cumsum().take(ends - 1)
+        return self.frequencies.take(order).cumsum().take(ends - 1)
 
     def size_of(self, rows: Ints) -> float:
         """Return the number of cases in some rows."""
-        return float(len(rows) if self.masses is None else self.masses.take(rows).sum())
+        return float(len(rows) if self.frequencies is None else self.frequencies.take(rows).sum())
 
 
 def root_rows(data: ModelData, clusters: Ints | None) -> NodeRows:
@@ -101,7 +91,7 @@ def root_rows(data: ModelData, clusters: Ints | None) -> NodeRows:
     return NodeRows(data=data, positions=np.arange(len(data), dtype=np.int32), clusters=clusters)
 
 
-def arrange(column: Column, root: NodeRows, *, stable: bool) -> Arranged:
+def node_variable(column: Column, root: NodeRows, *, stable: bool) -> NodeVariable:
     """Sort or code a variable's values. Only a `stable` sort keeps ties in row order."""
     values = column.values
     if column.variable.kind != "numeric":
@@ -115,18 +105,27 @@ def arrange(column: Column, root: NodeRows, *, stable: bool) -> Arranged:
     return Sorted(order, root.positions, True) if ranks[-1] == len(order) else Sorted(order, ranks)
 
 
-def divide(variable: Arranged, children: Sequence[Ints], places: Ints) -> list[Arranged]:
+def divide(variable: NodeVariable, children: Sequence[Ints], places: Ints) -> list[NodeVariable]:
     """Return a variable in each child. `places` is `places_of(children)`."""
     if isinstance(variable, Coded):
         return [Coded(variable.codes.take(rows), variable.n_levels) for rows in children]
-    starts = np.zeros(len(children) + 1, dtype=np.int64)
-    np.cumsum([len(rows) for rows in children], out=starts[1:])
+    starts = [0, *itertools.accumulate(map(len, children))]
     ranks = variable.ranks[:0] if variable.is_untied else variable.ranks
-    order, ranks = _partition(variable.order, ranks, places, starts)
+    order, ranks = _partition(variable.order, ranks, places, np.array(starts, dtype=np.int64))
     if variable.is_untied:
         ends = itertools.pairwise(starts)
         return [Sorted(order[a:b], variable.ranks[: b - a], True) for a, b in ends]
     return [Sorted(order[a:b], ranks[a:b]) for a, b in itertools.pairwise(starts)]
+
+
+def restrict(variable: NodeVariable, rows: Ints, places: Ints) -> NodeVariable:
+    """Return a variable in a subsample. `places` holds each row's position in `rows`, or -1."""
+    if isinstance(variable, Coded):
+        return Coded(variable.codes.take(rows), variable.n_levels)
+    order = places.take(variable.order)
+    kept = (order >= 0).nonzero()[0]
+    ranks = variable.ranks[: len(rows)] if variable.is_untied else variable.ranks.take(kept)
+    return Sorted(order.take(kept), ranks, variable.is_untied)
 
 
 def places_of(children: Sequence[Ints]) -> Ints:
@@ -140,7 +139,7 @@ def places_of(children: Sequence[Ints]) -> Ints:
 
 def renumber(codes: Ints) -> tuple[Ints, Ints]:
     """Close the gaps in some codes. Also return the old code of each new one."""
-    present = np.flatnonzero(np.bincount(codes))
+    present = np.bincount(codes).nonzero()[0]
     new_codes = np.zeros(present[-1] + 1, dtype=np.int32)
     new_codes[present] = np.arange(len(present))
     return new_codes.take(codes), present
@@ -152,7 +151,7 @@ def with_slack(least: float, total: float) -> float:
 
 
 def within(sizes: Floats, least: float, total: float) -> slice:
-    """Return the stretch of increasing `sizes` that leaves `least` on either side of `total`."""
+    """Return the range of increasing `sizes` that leaves `least` on either side of `total`."""
     least = with_slack(least, total)
     return slice(sizes.searchsorted(least), sizes.searchsorted(total - least, side="right"))
 
@@ -170,7 +169,7 @@ def _ranks(keys: Floats, order: Ints) -> Ints:
 
 @kernel
 def _partition(order: Ints, ranks: Ints, places: Ints, starts: Ints) -> tuple[Ints, Ints]:
-    """Deal sorted rows to the children, keeping their order, and number them within each child."""
+    """Divide sorted rows among the children, in order, and number them within each child."""
     new_order, new_ranks, filled = np.empty_like(order), np.empty_like(ranks), starts.copy()
     for i in range(order.size):
         place, child = places[order[i]], 0

@@ -39,36 +39,36 @@ def standardized_scores(
     one row, is left out. None means that nothing can be tested.
     """
     scores = model_scores(model, rows, fit)
-    estimated = ~np.isnan(fit.coefficients)
-    names = tuple(itertools.compress(fit.names, estimated))
-    tested = np.array([name in (options.test_coefficients or names) for name in names], dtype=bool)
-    if not tested.any() or (rows.clusters is not None and not rows.clusters.any()):
+    names = tuple(itertools.compress(fit.names, (~np.isnan(fit.coefficients)).tolist()))
+    tested = [name in (options.test_coefficients or names) for name in names]
+    if not any(tested) or (rows.clusters is not None and not rows.clusters.any()):
         return None
     information = None if fit.covariance is None else model.information(rows.data, fit)
     if information is not None and not np.isfinite(information).all():
         information = None
-    if options.efficient_scores and not tested.all():
-        scores, information = _efficient(scores, rows, information, tested)
-        names, tested = tuple(itertools.compress(names, tested)), tested[tested]
+    n_estimated = len(names)
+    if options.efficient_scores and not all(tested):
+        scores, information = _efficient(scores, rows, information, np.array(tested))
+        names, tested = tuple(itertools.compress(names, tested)), [True] * sum(tested)
     if options.covariance == "info":
         whitener = None if information is None else _information_whitener(information)
     elif options.expand_weights or rows.clusters is None:
         whitener = whitener_of(independent_terms(scores, rows), information)
     else:
         whitener = whitener_of(independent_terms(per_root_case(scores, rows), rows), information)
-    if whitener is None or not whitener[tested].any():
+    if whitener is None:
         return None
-    kept = np.count_nonzero(whitener, axis=1) > 0
-    if not options.calibrate and not kept.all():  # only resampling makes such a test safe
+    kept = [any(row) for row in whitener.tolist()]
+    used = [is_kept and is_tested for is_kept, is_tested in zip(kept, tested, strict=True)]
+    if not any(used) or not (options.calibrate or all(kept)):  # only resampling makes that safe
         return None
-    if by_name or options.ordinal_test == "max" or not tested.all():
+    if by_name or options.ordinal_test == "max" or not all(tested):
         left, singular_values, _ = np.linalg.svd(whitener[kept], full_matrices=False)
         whitener = np.zeros((len(names), len(left)))
         whitener[kept] = (left * singular_values) @ left.T
-    transform = whitener.compress(tested[kept], axis=1)
-    is_whole = transform.shape[1] == np.count_nonzero(estimated)
-    names = tuple(itertools.compress(names, kept & tested))
-    return Scores(scores @ transform, names, transform if is_whole else None)
+        whitener = whitener.compress(list(itertools.compress(tested, kept)), axis=1)
+    names = tuple(itertools.compress(names, used))
+    return Scores(scores @ whitener, names, whitener if len(names) == n_estimated else None)
 
 
 def information_proportions(

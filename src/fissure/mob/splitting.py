@@ -10,7 +10,7 @@ from fissure.data.encoding import Column
 from fissure.data.types import Label
 from fissure.mob import groupings
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.rows import Arranged, Coded, NodeRows, Sorted, renumber, within
+from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, renumber, within
 from fissure.mob.statistics import cell_sums
 from fissure.models.base import Choice, Fit, NodeModel, first_best
 from fissure.runtime.arrays import Bools, Floats, Ints
@@ -20,7 +20,7 @@ LazyScores = Callable[[], Floats]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Division:
+class Partition:
     """A node's rows, divided. The last three fields are those of a `Split`."""
 
     children: tuple[Ints, ...]  # each child's rows, in increasing order
@@ -40,7 +40,7 @@ class SplitSearch:
     n_failed: int = 0  # candidates that could not be fitted
     approximated: list[str] = field(default_factory=list)  # variables with too many levels
 
-    def best(self, column: Column, variable: Arranged, scores: LazyScores) -> Division | None:
+    def best(self, column: Column, variable: NodeVariable, scores: LazyScores) -> Partition | None:
         """Return the best admissible split of a variable, if it has one."""
         if isinstance(variable, Sorted):
             return self._threshold(column, variable)
@@ -65,7 +65,7 @@ class SplitSearch:
                 return choice.objective, int(cuts[choice.index])
         return math.nan, 0
 
-    def _threshold(self, column: Column, variable: Sorted) -> Division | None:
+    def _threshold(self, column: Column, variable: Sorted) -> Partition | None:
         """Cut an ordered variable, with any missing rows on the right, alone, or on the left."""
         order, n_observed, cuts = variable.order, variable.n_observed, variable.boundaries()
         n_missing = len(order) - n_observed
@@ -81,7 +81,7 @@ class SplitSearch:
         goes_left[order[:cut]] = True
         goes_left[order[n_observed:]] = missing_goes_left
         around = column.values[self.rows.positions[order[cut - 1 : min(cut + 1, n_observed)]]]
-        return Division(
+        return Partition(
             children=_sides(goes_left),
             threshold=self._threshold_between(column, around.tolist()),
             missing_child=int(not missing_goes_left) if n_missing else None,
@@ -96,29 +96,28 @@ class SplitSearch:
         middle = around[0] / 2 + around[1] / 2
         return middle if self.options.threshold == "center" and middle < around[1] else around[0]
 
-    def _grouping(self, column: Column, variable: Coded, scores: LazyScores) -> Division | None:
+    def _grouping(self, column: Column, variable: Coded, scores: LazyScores) -> Partition | None:
         """Group the levels of a nominal variable, of which missing is the last."""
         codes, present = renumber(variable.codes)
         levels = (*column.variable.levels, None)
         labels = [levels[code] for code in present]
         if self.options.multiway:
             order, ends = np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]
-            return Division(
+            return Partition(
                 children=tuple(np.split(order, ends)), groups=tuple((label,) for label in labels)
             )
         left = self._best_grouping(column.variable.name, codes, len(present), scores)
         if left is None:
             return None
-        sides = (np.flatnonzero(left), np.flatnonzero(~left))
-        groups = tuple(tuple(labels[code] for code in side) for side in sides)
-        return Division(children=_sides(left.take(codes)), groups=groups)
+        groups = tuple(tuple(labels[code] for code in side) for side in _sides(left))
+        return Partition(children=_sides(left.take(codes)), groups=groups)
 
     def _best_grouping(
         self, name: str, codes: Ints, n_levels: int, scores: LazyScores
     ) -> Bools | None:
         search = self.model.grouping_search(self.rows.data, self.fit, codes, n_levels)
         levels = groupings.Levels(
-            sizes=np.bincount(codes, self.rows.masses).astype(np.float64),
+            sizes=np.bincount(codes, self.rows.frequencies).astype(np.float64),
             least=self._least,
             choose=lambda candidates: self._counted(search(candidates)),
         )
@@ -142,4 +141,4 @@ class SplitSearch:
 
 
 def _sides(goes_left: Bools) -> tuple[Ints, Ints]:
-    return np.flatnonzero(goes_left), np.flatnonzero(~goes_left)
+    return goes_left.nonzero()[0], (~goes_left).nonzero()[0]

@@ -1,6 +1,6 @@
 """The kernels of the instability statistics.
 
-A test divides a node's rows into cells: levels, or the stretches between candidate cuts. Its
+A test divides a node's rows into cells: levels, or the intervals between candidate cuts. Its
 statistic depends only on each cell's sum of standardised scores and its share of the node.
 """
 
@@ -19,12 +19,12 @@ LARGEST_ENTRY = 2  # max W_j² / v
 _BLOCK_ROWS = 256
 
 
-class Path(NamedTuple):
+class Ordering(NamedTuple):
     """Some rows in the order of a numeric variable, and where its test may cut them."""
 
     order: Ints
     ranks: Ints  # a cut may follow a row whose successor has another rank
-    masses: Floats  # by row of the node; empty if every row is one case
+    frequencies: Floats  # by row of the node; empty if every row is one case
     size: float  # the cases in `order`
     least: float  # the fewest cases on either side of a cut
 
@@ -75,13 +75,13 @@ def cell_statistics(sums: Floats, shares: Floats, form: int, floor: float) -> Fl
 
 
 @kernel
-def largest_length(scores: Floats, path: Path, total: Floats) -> tuple[float, float]:
-    """Return max ‖W − t·total‖² / (t(1 − t)) over a path's cuts, and the smallest side of any.
+def largest_length(scores: Floats, ordering: Ordering, total: Floats) -> tuple[float, float]:
+    """Return max ‖W − t·total‖² / (t(1 − t)) over an ordering's cuts, and the smallest side of any.
 
     W sums the scores before a cut, and t is their share of the cases. This is `LARGEST_LENGTH`
     with no table of sums. Without any cut, the smallest side is infinite.
     """
-    order, ranks, masses, size, least = path
+    order, ranks, frequencies, size, least = ordering
     k, n_ends = scores.shape[1], order.size - 1
     block, running = np.empty((k, _BLOCK_ROWS)), np.zeros(k)
     before, squares = np.empty(_BLOCK_ROWS), np.empty(_BLOCK_ROWS)
@@ -93,7 +93,7 @@ def largest_length(scores: Floats, path: Path, total: Floats) -> tuple[float, fl
             for i in range(rows.size):
                 block[j, i] = scores[np.uint32(rows[i]), j]
         for i in range(rows.size):
-            passed += masses[rows[i]] if masses.size else 1.0
+            passed += frequencies[rows[i]] if frequencies.size else 1.0
             before[i], squares[i] = passed, 0.0
         for j in range(k):
             partial, drift = running[j], total[j] / size
@@ -113,31 +113,82 @@ def largest_length(scores: Floats, path: Path, total: Floats) -> tuple[float, fl
 
 @kernel
 def shuffled_sums(pool: Floats, counts: Ints, uniforms: Floats) -> Floats:
-    """Deal `counts[cell]` rows of the pool to each cell, once for each row of `uniforms`, and sum.
+    """Sum `counts[cell]` random rows of the pool in each cell, once for each row of `uniforms`.
 
-    The deal is a partial Fisher-Yates shuffle. A pool that runs out is dealt again.
+    The rows come from a partial Fisher-Yates shuffle, which starts again if the pool runs out.
     """
-    sums = np.zeros((uniforms.shape[0], counts.size, pool.shape[1]))
-    deck = np.arange(pool.shape[0])
-    for table in range(uniforms.shape[0]):
-        dealt = top = 0
-        for cell in range(counts.size):
-            for _ in range(counts[cell]):
-                pick = top + int(uniforms[table, dealt] * (deck.size - top))
-                row = deck[pick]
-                deck[pick], deck[top] = deck[top], row
-                for j in range(pool.shape[1]):
-                    sums[table, cell, j] += pool[row, j]
-                dealt += 1
-                top = top + 1 if top + 1 < deck.size else 0
+    (n_tables, n_drawn), (n_rows, k) = uniforms.shape, pool.shape
+    sums, shuffled = np.empty((n_tables, counts.size, k)), np.arange(n_rows)
+    drawn = np.empty(n_drawn, dtype=np.uint32)  # unsigned indices need no check of their sign
+    for table in range(n_tables):
+        top = 0
+        for i in range(n_drawn):
+            pick = np.uint32(top + int(uniforms[table, i] * (n_rows - top)))
+            row = shuffled[pick]
+            shuffled[pick], shuffled[np.uint32(top)], drawn[i] = shuffled[np.uint32(top)], row, row
+            top = top + 1 if top + 1 < n_rows else 0
+        for j in range(k):
+            end = 0
+            for cell in range(counts.size):
+                total = 0.0
+                for i in range(end, end + counts[cell]):
+                    total += pool[drawn[np.uint32(i)], j]
+                sums[table, cell, j], end = total, end + counts[cell]
     return sums
 
 
 @kernel
-def thrown_sums(sums: Floats, cases: Floats, cell_of_ticket: Ints, uniforms: Floats) -> None:
-    """Add each case to the cell of a random ticket, in each table of `sums`."""
+def subtract_total(sums: Floats, cells: Ints, shares: Floats) -> None:
+    """Make each table of `sums` add to zero, by taking shares of its total from some cells."""
+    for table in range(sums.shape[0]):
+        for j in range(sums.shape[2]):
+            total = 0.0
+            for cell in range(sums.shape[1]):
+                total += sums[table, cell, j]
+            for i in range(cells.size):
+                sums[table, cells[i], j] -= shares[i] * total
+
+
+@kernel
+def ordered_cells(ordering: Ordering, n_rows: int) -> tuple[Ints, Floats]:
+    """Return each row's cell between an ordering's cuts, and the cases in each cell.
+
+    A row outside the ordering gets the number after the last cell's.
+    """
+    order, ranks, frequencies, size, least = ordering
+    of_row, before = np.full(n_rows, -1, dtype=np.int32), np.zeros(order.size + 1)
+    n_cuts, passed = 0, 0.0
+    for i in range(order.size):
+        of_row[order[i]] = n_cuts
+        passed += frequencies[order[i]] if frequencies.size else 1.0
+        if i + 1 < order.size and ranks[i] != ranks[i + 1] and min(passed, size - passed) >= least:
+            n_cuts += 1
+            before[n_cuts] = passed
+    before[n_cuts + 1] = size
+    for row in range(n_rows):
+        if of_row[row] < 0:
+            of_row[row] = n_cuts + 1
+    sizes = np.empty(n_cuts + 1)
+    for cell in range(n_cuts + 1):
+        sizes[cell] = before[cell + 1] - before[cell]
+    return of_row, sizes
+
+
+@kernel
+def has_few_values(ranks: Ints, most: int) -> bool:
+    """Return whether sorted ranks take at most `most` values."""
+    for i in range(1, ranks.size):
+        most -= ranks[i] != ranks[i - 1]
+        if most == 0:
+            return False
+    return True
+
+
+@kernel
+def add_to_random_cells(sums: Floats, cases: Floats, cell_of_case: Ints, uniforms: Floats) -> None:
+    """Add each case to a cell drawn from `cell_of_case`, in each table of `sums`."""
     for table in range(sums.shape[0]):
         for case in range(cases.shape[0]):
-            cell = cell_of_ticket[int(uniforms[table, case] * cell_of_ticket.size)]
+            cell = cell_of_case[int(uniforms[table, case] * cell_of_case.size)]
             for j in range(cases.shape[1]):
                 sums[table, cell, j] += cases[case, j]

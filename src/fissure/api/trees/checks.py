@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
@@ -11,13 +9,14 @@ import pandas as pd
 from fissure.api.result import Result
 from fissure.api.trees.tree import Tree
 from fissure.assess.outcomes import frequency_column
-from fissure.assess.resampling import Cases, Recipe
+from fissure.assess.resampling import Cases
 from fissure.assess.stability import StabilityRecord, stability_of
 from fissure.assess.validation import ValidationRecord, validate_tree
 from fissure.data.table import as_frame
 from fissure.errors import OptionError
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import check_number
+from fissure.tree.growing import Grower
 from fissure.tree.records import TreeRecord
 from fissure.views.text import assessment as assess_text
 
@@ -47,18 +46,16 @@ def validate(
         data: The table to divide, usually the one that the tree was grown on.
         folds: The number of parts for cross-validation.
         holdout: Hold out this share of the cases once, instead.
-        seed: Decides the division.
-        n_threads: The parts to run at once. By default, one for each core.
+        seed: Decides the division, and the seed of each part's tree.
+        n_threads: The parts to run at once, unless the table is small. By default, all cores.
     """
     check_number("folds", folds, 2, 10_000, whole=True)
     check_number("seed", seed, whole=True)
     if holdout is not None:
         check_number("holdout", holdout, 0.001, 0.999)
-    recipe, cases = _recipe_and_cases(tree, data)
+    inputs = _inputs(tree, data)
     return Validation(
-        validate_tree(
-            tree.record, recipe, cases, folds=folds, holdout=holdout, seed=seed, n_threads=n_threads
-        )
+        validate_tree(*inputs, folds=folds, holdout=holdout, seed=seed, n_threads=n_threads)
     )
 
 
@@ -78,16 +75,15 @@ def stability(
         data: The table to draw from, usually the one that the tree was grown on.
         n_resamples: The number of subsamples. They run through joblib, as in `validate`.
         share: The share of the cases in each, drawn without replacement. Clusters stay whole.
-        seed: Decides the subsamples.
-        n_threads: The subsamples to run at once. By default, one for each core.
+        seed: Decides the subsamples, and the seed of each one's tree.
+        n_threads: The subsamples to run at once, unless the table is small. By default, all cores.
     """
     check_number("n_resamples", n_resamples, 2, 100_000, whole=True)
     check_number("share", share, 0.01, 0.99)
     check_number("seed", seed, whole=True)
-    recipe, cases = _recipe_and_cases(tree, data)
-    settings = {"n_resamples": n_resamples, "seed": seed}
+    inputs = _inputs(tree, data)
     return Stability(
-        stability_of(tree.record, recipe, cases, share=share, n_threads=n_threads, **settings)
+        stability_of(*inputs, n_resamples=n_resamples, share=share, seed=seed, n_threads=n_threads)
     )
 
 
@@ -176,7 +172,7 @@ class Stability(Result):
         return assess_text.stability_text(self.record)
 
 
-def _recipe_and_cases(tree: Tree, data: Any) -> tuple[Recipe, Cases]:
+def _inputs(tree: Tree, data: Any) -> tuple[TreeRecord, Grower, pd.DataFrame, Cases]:
     if not isinstance(tree, Tree):
         raise OptionError("The first argument must be a tree from firm_tree or model_tree.")
     if tree._regrow is None:
@@ -184,10 +180,6 @@ def _recipe_and_cases(tree: Tree, data: Any) -> tuple[Recipe, Cases]:
             "A loaded tree cannot be grown again on other rows. Repeat the call that made it, and "
             "pass that tree."
         )
-    weights, cluster = frequency_column(tree.record), tree.record.options.get("cluster")
-    recipe = Recipe(partial(_record_of, tree._regrow), weights, cluster)
-    return recipe, Cases(as_frame(data), weights, cluster)
-
-
-def _record_of(regrow: Callable[[pd.DataFrame], Tree], rows: pd.DataFrame) -> TreeRecord:
-    return regrow(rows).record
+    frame, record = as_frame(data), tree.record
+    cases = Cases.of_frame(frame, frequency_column(record), record.options.get("cluster"))
+    return record, tree._regrow(frame), frame, cases

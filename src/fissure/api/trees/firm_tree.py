@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.trees.tree import Tree
-from fissure.assess.honest import honest_tree
-from fissure.assess.resampling import Recipe
+from fissure.assess.growers import honest_growers, honest_tree, pruned_growers
 from fissure.data import reading
 from fissure.data.table import as_frame
 from fissure.data.types import Types
 from fissure.errors import OptionError
+from fissure.firm.grower import FirmGrower
 from fissure.firm.options import RULE_SETS, FirmOptions
-from fissure.firm.refit import refit
 from fissure.firm.request import (
     STREAMED_BYTES,
     Request,
@@ -136,7 +135,12 @@ def firm_tree(
         raise OptionError("stream and read_options apply only when the data are a file's path.")
     if is_distributed:
         return _tree(request, grow_distributed(request, data))
-    return _honest(request, data) if honest else _grown(request, data)
+    frame = as_frame(data)
+    if not honest:
+        return _tree(request, *grow_tree(request, frame))
+    record, training = honest_tree(FirmGrower(request, frame), frame, weights, request.seed)
+    factory = partial(FirmGrower, request.for_resamples(record))
+    return FirmTree(record, training, honest_growers(factory, request.seed))
 
 
 class FirmTree(Tree):
@@ -156,14 +160,9 @@ class FirmTree(Tree):
         """
         check_number("alpha", alpha, 0, 1)
         check_choice("keep_hidden", keep_hidden, (True, False))
-
-        def is_weak(node: FirmNode) -> bool:
-            assert node.split is not None
-            return not node.split.forced and node.split.log_p_adjusted >= log_level(alpha)
-
-        nodes = prune_nodes(self.record.nodes, is_weak, keep_hidden=keep_hidden)
-        regrow = self._regrow and partial(_regrown_and_pruned, self._regrow, alpha, keep_hidden)
-        return FirmTree(replace(self.record, nodes=nodes), self._training, regrow)
+        prune = partial(_pruned, alpha=alpha, keep_hidden=keep_hidden)
+        regrow = self._regrow and pruned_growers(self._regrow, prune)
+        return FirmTree(prune(self.record), self._training, regrow)
 
     def trace(self, node_id: int = 1, variable: str | None = None, data: Any = None) -> Trace:
         """Return how a predictor's categories were merged in a node, step by step.
@@ -255,24 +254,13 @@ class Trace:
         return trace_text(self._tree, self.record)
 
 
-def _grown(request: Request, data: Any) -> FirmTree:
-    return _tree(request, *grow_tree(request, as_frame(data)))
-
-
-def _honest(request: Request, data: Any) -> FirmTree:
-    unsplit = replace(request, options=replace(request.options, max_depth=0, force=None))
-    stump, training = grow_tree(unsplit, as_frame(data))
-    of_half = replace(request.for_resamples(stump), is_strict=request.is_strict)
-    recipe = Recipe(lambda rows: grow_tree(of_half, rows)[0], request.weights)
-    grown = honest_tree(stump, training, recipe, refit, request.seed)
-    return FirmTree(*grown, partial(_honest, request.for_resamples(grown[0])))
-
-
 def _tree(request: Request, record: FirmRecord, training: Training | None = None) -> FirmTree:
-    return FirmTree(record, training, partial(_grown, request.for_resamples(record)))
+    return FirmTree(record, training, partial(FirmGrower, request.for_resamples(record)))
 
 
-def _regrown_and_pruned(
-    regrow: Callable[[pd.DataFrame], Any], alpha: float, keep_hidden: bool, data: pd.DataFrame
-) -> FirmTree:
-    return regrow(data).prune(alpha, keep_hidden=keep_hidden)
+def _pruned(tree: FirmRecord, alpha: float, keep_hidden: bool) -> FirmRecord:
+    def is_weak(node: FirmNode) -> bool:
+        assert node.split is not None
+        return not node.split.forced and node.split.log_p_adjusted >= log_level(alpha)
+
+    return replace(tree, nodes=prune_nodes(tree.nodes, is_weak, keep_hidden=keep_hidden))

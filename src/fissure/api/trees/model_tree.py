@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -13,19 +13,25 @@ import pandas as pd
 
 from fissure.api.trees.fitted_model import FittedModel
 from fissure.api.trees.profiles import ProfileMethods
-from fissure.assess.honest import honest_tree
-from fissure.assess.resampling import Recipe
+from fissure.assess.growers import GrowerFactory, honest_growers, honest_tree, pruned_growers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
 from fissure.mob import criteria
+from fissure.mob.grower import ModelTreeGrower, grow_tree
 from fissure.mob.options import RULE_SETS, ModelTreeOptions, PruningRule
-from fissure.mob.refit import refit, rows_of
-from fissure.mob.request import Request, grow_tree
+from fissure.mob.refit import rows_of
+from fissure.mob.request import Request
 from fissure.models.adapters.custom import Custom
 from fissure.models.catalog import resolve_model
 from fissure.runtime.arrays import Array, Ints
-from fissure.runtime.options import check_choice, check_number, resolve_options
+from fissure.runtime.options import (
+    check_choice,
+    check_number,
+    fields_among,
+    listed_options,
+    resolve_options,
+)
 from fissure.runtime.threads import thread_count
 from fissure.tree import prediction
 from fissure.tree.records import Unseen
@@ -33,6 +39,7 @@ from fissure.views.formats import DIGITS, in_order, paragraph
 from fissure.views.text.tree import outlier_sentence
 
 
+@listed_options()
 def model_tree(
     formula: str,
     data: Any,
@@ -48,9 +55,33 @@ def model_tree(
     robust: bool = False,
     seed: int = 0,
     n_threads: int | None = None,
-    **options: Any,
+    alpha: float | None = None,
+    adjust_for_predictors: bool | None = None,
+    min_child_size: int | None = None,
+    min_child_share: float | None = None,
+    max_depth: int | None = None,
+    max_features: int | None = None,
+    trim: float | None = None,
+    test_coefficients: Sequence[str] | None = None,
+    prune: Literal["aic", "bic"] | PruningRule | None = None,
+    split_df: int | None = None,
+    multiway: bool | None = None,
+    threshold: Literal["left", "center"] | None = None,
+    ordinal_test: Literal["chisq", "max", "l2"] | None = None,
+    covariance: Literal["opg", "info"] | None = None,
+    max_enumerated_levels: int | None = None,
+    ties: Literal["boundaries", "rows"] | None = None,
+    calibrate: bool | None = None,
+    runner_up: bool | None = None,
+    separation: Literal["stop", "ignore"] | None = None,
+    missing: Literal["keep", "drop"] | None = None,
+    efficient_scores: bool | None = None,
+    expand_weights: bool | None = None,
 ) -> ModelTree:
     """Fit a model, split the rows where its coefficients change, and repeat in each part.
+
+    `ModelTreeOptions` describes the options from `alpha` on. Each overrides the rule set, unless it
+    is None.
 
     Args:
         formula: "response ~ regressors | variables to split on". With no `|`, the model has only
@@ -71,8 +102,8 @@ def model_tree(
             neither hide a subgroup nor make one. `outliers` lists them.
         seed: Decides the resampling, the honest halves, and what `max_features` draws.
         n_threads: By default, every core. The tree does not depend on it.
-        **options: Those of `ModelTreeOptions`. Each overrides the rule set.
     """
+    options = fields_among(ModelTreeOptions, locals())
     resolved = resolve_options(ModelTreeOptions, RULE_SETS, rules, options)
     check_number("seed", seed, whole=True)
     if weights is not None and precision_weights is not None:
@@ -103,7 +134,15 @@ def model_tree(
             "their residuals. Use robust=True to find the outliers, correct or remove them, and "
             "then use honest=True."
         )
-    return grown(request, frame, honest=honest, robust=robust)
+    factory = growers(request, robust=robust)
+    if honest:
+        record, training = honest_tree(factory(frame), frame, request.weights, request.seed)
+        return ModelTree(record, training, honest_growers(factory, request.seed))
+    if robust:
+        from fissure.diagnosis.robust import robust_tree
+
+        return ModelTree(*robust_tree(request, frame), factory)
+    return ModelTree(*grow_tree(request, frame), factory)
 
 
 class ModelTree(ProfileMethods):
@@ -182,9 +221,9 @@ class ModelTree(ProfileMethods):
             )
         options = ModelTreeOptions.from_plain(self.record.options)
         split_df = options.split_df if split_df is None else split_df
-        record = criteria.pruned(self.record, replace(options, prune=rule, split_df=split_df))
-        regrow = self._regrow and partial(_regrown_and_pruned, self._regrow, rule, split_df)
-        return ModelTree(record, self._training, regrow)
+        prune = partial(criteria.pruned, options=replace(options, prune=rule, split_df=split_df))
+        regrow = self._regrow and pruned_growers(self._regrow, prune)
+        return ModelTree(prune(self.record), self._training, regrow)
 
     def fitted_model(self, node_id: int) -> Any:
         """Return a node's model as a `FittedModel`.
@@ -234,27 +273,13 @@ class ModelTree(ProfileMethods):
         return np.concatenate(parts)[np.argsort(order)] if parts else np.empty(0)
 
 
-def grown(request: Request, data: Any, *, honest: bool = False, robust: bool = False) -> ModelTree:
-    """Return the tree that a checked call gives on a table."""
-    frame = as_frame(data)
-    if robust:
-        from fissure.diagnosis.robust import robust_tree
+def growers(request: Request, *, robust: bool) -> GrowerFactory:
+    """Return what makes a call's grower for any table."""
+    if not robust:
+        return partial(ModelTreeGrower, request)
+    from fissure.diagnosis.robust import RobustGrower
 
-        record, training = robust_tree(request, frame)
-    elif honest:
-        weights = request.weights if request.weights_are_counts else None
-        recipe = Recipe(lambda rows: grow_tree(request, rows)[0], weights, request.cluster)
-        stump = grow_tree(request.unsplit(), frame)
-        record, training = honest_tree(*stump, recipe, refit, request.seed)
-    else:
-        record, training = grow_tree(request, frame)
-    return ModelTree(record, training, partial(grown, request, honest=honest, robust=robust))
-
-
-def _regrown_and_pruned(
-    regrow: Callable[[pd.DataFrame], Any], rule: Any, split_df: int, data: pd.DataFrame
-) -> ModelTree:
-    return regrow(data).prune(rule, split_df=split_df)
+    return partial(RobustGrower, request)
 
 
 def _one_per_row(returned: Any, n_rows: int) -> Array:

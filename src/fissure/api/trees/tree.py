@@ -11,6 +11,7 @@ import pandas as pd
 
 from fissure.api.result import Result
 from fissure.assess.changes import changes_table
+from fissure.assess.growers import GrowerFactory
 from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import confusion_table, gains_table, outcomes, target_class
 from fissure.data.table import as_frame
@@ -47,11 +48,11 @@ class Tree(Result):
         self,
         record: TreeRecord,
         training: Training | None = None,
-        regrow: Callable[[pd.DataFrame], Tree] | None = None,
+        regrow: GrowerFactory | None = None,
     ) -> None:
         self.record = record
         self._training = training
-        self._regrow = regrow  # the call that grew the tree, for other rows; it can be pickled
+        self._regrow = regrow  # makes a grower of the tree's call, for any table
 
     @property
     def nodes(self) -> tuple[Node, ...]:

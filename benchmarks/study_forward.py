@@ -1,6 +1,6 @@
 """False alarms and masked clusters in the forward search for linear regression.
 
-Run `python -m benchmarks.study_forward`, or name some of its parts: clean, clumped, masked.
+Run `python -m benchmarks.study_forward`, or name some of its parts: clean, tied, masked.
 It exits with 1 if a default cell is above 2% by more than simulation error, or loses half its rows.
 """
 
@@ -81,7 +81,7 @@ def clean() -> bool:
     return passed
 
 
-def clumped() -> bool:
+def tied() -> bool:
     """Print the false alarms on clean data that the published envelopes do not suit."""
     draws = {
         "50 rows, 10 regressors": partial(normal, n_rows=50, n_regressors=10),
@@ -132,6 +132,6 @@ def masked() -> bool:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (clean, clumped, masked)}
+    parts = {part.__name__: part for part in (clean, tied, masked)}
     results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(not all(results))

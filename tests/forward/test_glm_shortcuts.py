@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.forward.glm import border as glm_border
+from fissure.forward.glm import boundary as glm_boundary
+from fissure.forward.glm import search as glm
 from fissure.forward.glm import simulation as glm_simulation
-from fissure.forward.glm import trace as glm
 from fissure.forward.glm.fit import SEPARATED
 
 
@@ -21,10 +21,10 @@ def searched(n_rows, link="logit", **options):
 
 
 @pytest.mark.parametrize(("link", "offset"), [("logit", None), ("probit", "shift")])
-def test_fitting_the_border_alone_changes_no_fit(link, offset, monkeypatch):
-    quick = searched(4000, link, offset=offset).walk
-    monkeypatch.setattr(glm_border, "SMALLEST_SUBSET", 10**9)
-    slow = searched(4000, link, offset=offset).walk
+def test_fitting_the_boundary_alone_changes_no_fit(link, offset, monkeypatch):
+    quick = searched(4000, link, offset=offset).run
+    monkeypatch.setattr(glm_boundary, "SMALLEST_SUBSET", 10**9)
+    slow = searched(4000, link, offset=offset).run
     assert not np.array_equal(quick.betas, slow.betas)  # the sums were taken in another order
     fitted = slow.outcomes != SEPARATED
     assert ((quick.outcomes != SEPARATED) == fitted).all()
@@ -36,6 +36,6 @@ def test_simulations_that_start_late_give_the_same_envelopes(monkeypatch):
     quick = searched(2000).calibration
     monkeypatch.setattr(glm_simulation, "FEWEST_ROWS_TO_SKIP", 10**9)
     slow = searched(2000).calibration
-    assert not np.array_equal(quick.law.shifts, slow.law.shifts)
-    assert_allclose(quick.law.shifts, slow.law.shifts, atol=1e-4)
+    assert not np.array_equal(quick.null.shifts, slow.null.shifts)
+    assert_allclose(quick.null.shifts, slow.null.shifts, atol=1e-4)
     assert quick.threshold == pytest.approx(slow.threshold, abs=1e-4)

@@ -88,7 +88,7 @@ def test_glm_search(family, link, intercept, slope, contaminated):
     data["shift"] = rng.uniform(0, 0.2, len(data))
     model = fs.models.GLM(family, link)
     trace = fs.forward_search("y ~ x1 + x2", data, model=model, offset="shift").record.trace
-    assert np.mean(trace.walk.outcomes == EXPANDED) > 0.7
+    assert np.mean(trace.run.outcomes == EXPANDED) > 0.7
     slow = oracle.Glm(family, link, design(data), data["y"].to_numpy(), 1, data["shift"].to_numpy())
     assert_follows_oracle(trace, slow, since=20)
 

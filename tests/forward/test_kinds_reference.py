@@ -89,7 +89,7 @@ def test_multivariate_verdict(name):
     )
     fit = search.record.trace.fits["clean"]
     assert_close(fit.coefficients, expected["mean"])
-    assert_close(fit.extras["covariance"], expected["cov"])
+    assert_close(search.covariance().to_numpy(), expected["cov"])
     refined = run(peak_refinement=True)
     assert list(refined.outliers) == rows(expected["outliers_with_peak_refinement"])
     assert list(run(bonferroni=0.99).outliers) == rows(expected["bonferroni_99"]["outliers"])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from fissure.distributions.envelopes import MultivariateLaw, RegressionLaw
+from fissure.distributions.envelopes import MultivariateNull, RegressionNull
 from fissure.forward.core.records import Flag, Setup
 from fissure.forward.core.subsets import random_subsets
 from fissure.forward.linear.search import search_linear
@@ -133,15 +133,15 @@ def test_the_verdict_is_the_published_rule(seed):
 @pytest.mark.parametrize("n", [50, 5_000, 1_000_000])
 @pytest.mark.parametrize("percent", [1, 50, 99, 99.999])
 def test_envelopes_and_their_inverse_hold_at_any_size(n, percent):
-    m, law = np.unique(np.linspace(n // 4, n - 1, 40).astype(int)), RegressionLaw(3)
+    m, null = np.unique(np.linspace(n // 4, n - 1, 40).astype(int)), RegressionNull(3)
     expected = oracle.envelope(percent, m, n, 3)
-    assert_allclose(law.quantiles(percent / 100, m, n), expected, rtol=1e-7)
-    assert_allclose(law.scores(expected, m, n), stats.norm.ppf(percent / 100), atol=1e-5)
+    assert_allclose(null.quantiles(percent / 100, m, n), expected, rtol=1e-7)
+    assert_allclose(null.scores(expected, m, n), stats.norm.ppf(percent / 100), atol=1e-5)
 
 
-@pytest.mark.parametrize("law", [RegressionLaw(3), MultivariateLaw(5)])
+@pytest.mark.parametrize("null", [RegressionNull(3), MultivariateNull(5)])
 @pytest.mark.parametrize(("m", "n"), [(20, 30), (350, 534), (533, 534), (6_000, 10_000)])
-def test_scores_rise_with_the_statistic_however_gross(law, m, n):
-    scores = law.scores(np.geomspace(0.3, 1e6, 300), m, n)
+def test_scores_rise_with_the_statistic_however_gross(null, m, n):
+    scores = null.scores(np.geomspace(0.3, 1e6, 300), m, n)
     assert (scores[1:] >= scores[:-1]).all()
     assert scores[-1] > 20

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.distributions.envelopes import MultivariateLaw, RegressionLaw
+from fissure.distributions.envelopes import MultivariateNull, RegressionNull
 from tests.cases import case, table
 from tests.forward.regressions import floats, load, names_of, rows
 
@@ -113,9 +113,9 @@ def test_fan_curves_and_choice(name):
 def test_envelopes(name):
     found = case("forward", name)
     for expected in found["tables"]:
-        law = RegressionLaw(expected["p"]) if "p" in expected else MultivariateLaw(expected["v"])
+        null = RegressionNull(expected["p"]) if "p" in expected else MultivariateNull(expected["v"])
         m, n = np.array(expected["m"]), expected["n"]
-        quantiles = np.column_stack([law.quantiles(level, m, n) for level in found["levels"]])
+        quantiles = np.column_stack([null.quantiles(level, m, n) for level in found["levels"]])
         assert_close(quantiles, expected["quantiles"])
 
 

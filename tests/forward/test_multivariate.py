@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import fissure as fs
 from fissure.forward.core.records import Flag
-from fissure.forward.multivariate.powers_fit import fit_powers, log_likelihood
+from fissure.forward.searches.powers_fit import fit_powers, log_likelihood
 from tests.cases import table
 from tests.forward.kinds import BANKNOTE, correlated, frame_of
 
@@ -51,10 +51,10 @@ def test_few_rows_a_variable_raise_few_false_alarms():
 
 
 @pytest.mark.parametrize(
-    "clumped", [lambda d: pd.concat([d.head(150)] * 4, ignore_index=True), lambda d: d.round()]
+    "tied", [lambda d: pd.concat([d.head(150)] * 4, ignore_index=True), lambda d: d.round()]
 )
-def test_copies_and_rounding_are_not_outliers(clumped):
-    tables = [clumped(normal(600, 2, seed) * 0.8) for seed in range(6)]
+def test_copies_and_rounding_are_not_outliers(tied):
+    tables = [tied(normal(600, 2, seed) * 0.8) for seed in range(6)]
     assert any(len(fs.forward_search("~ .", d, rules="fsda").outliers) for d in tables)
     assert not any(len(fs.forward_search("~ .", d).outliers) for d in tables)
     tables[0].loc[:4] = 6, -6
@@ -132,7 +132,7 @@ def test_searches_that_share_work_match_those_that_do_not():
     data = normal(2_000, 2)
     data.iloc[:700] += [12, -12]
     result = fs.cluster_search("~ .", data, n_starts=12, n_threads=2)
-    assert any(leg.follows is not None for leg in result.record.searches.legs)
+    assert any(part.follows is not None for part in result.record.searches.parts)
     for number, start in enumerate(result.starts):
         alone = fs.forward_search("~ .", data, start=start)
         assert_allclose(result.curves[number], alone.curves["min_distance"], rtol=1e-9)

@@ -50,7 +50,7 @@ def test_box_cox_choices_that_fsda_gets_wrong(name, best):
 
 @pytest.mark.parametrize("n_rows", [200, 7_000])
 @pytest.mark.parametrize("unit", [1e-12, 1, 1e12])
-def test_outliers_and_units_do_not_sway_the_power(n_rows, unit):
+def test_outliers_and_units_do_not_change_the_power(n_rows, unit):
     data = simulated(n_rows).assign(y=lambda d: np.exp(0.4 * d.y))
     bad = np.sort(np.argsort(data["x1"] + data["x2"])[-n_rows // 25 :])
     data.loc[bad, "y"] /= 100
@@ -104,9 +104,9 @@ def test_selection_minimises_cp_without_the_outliers():
 def test_selection_keeps_what_it_must():
     data = spoilt_selection().assign(group=list("abc") * 50)
     result = fs.selection_search("y ~ x1 + x2 * group + x5", data, keep="x5", n_models=20)
-    for strand in result.record.curves:
-        assert "x5" in strand.terms
-        assert "x2:group" not in strand.terms or {"x2", "group"} <= set(strand.terms)
+    for curve in result.record.curves:
+        assert "x5" in curve.terms
+        assert "x2:group" not in curve.terms or {"x2", "group"} <= set(curve.terms)
     assert result.record.n_screened == 10
 
 

@@ -8,6 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+import fissure
+from fissure.api.searches.arguments import (
+    FanArguments,
+    ForwardArguments,
+    MultivariateArguments,
+    RegressionStart,
+    SelectionArguments,
+)
 from fissure.cli.flags import METHOD, MODEL, OUTPUT, Source, flags_of, given, pairs
 from fissure.cli.inputs import Model, ModelFlags, Run, Table, TableFlags
 from fissure.cli.outputs import Output, OutputFlags
@@ -17,7 +25,18 @@ from fissure.forward.options import SearchOptions
 if TYPE_CHECKING:
     import pandas as pd
 
-SearchFlags: Any = flags_of(SearchOptions, METHOD)
+
+def _flags(*taken: type) -> Any:
+    """Return the flags for those `SearchOptions` that some lists of arguments hold."""
+    names = {name for arguments in taken for name in arguments.__annotations__}
+    unused = dict.fromkeys(SearchOptions.__annotations__.keys() - names)
+    return flags_of(SearchOptions, METHOD, **unused)
+
+
+SearchFlags: Any = _flags(ForwardArguments)
+FanFlags: Any = _flags(FanArguments, MultivariateArguments)
+StartFlags: Any = _flags(RegressionStart)
+SelectionFlags: Any = _flags(SelectionArguments)
 Shown = Literal["summary", "units", "curves", "coefficients", "moves", "envelopes", "reweighted"]
 Family = Annotated[Literal["box-cox", "yeo-johnson"], Parameter(group=MODEL)]
 Powers = Annotated[str | None, Parameter(group=MODEL, allow_leading_hyphen=True)]
@@ -92,12 +111,10 @@ def forward(
     """
     table, output = table or Table(), output or Output()
     output.check(file)
-    from fissure.api.searches.forward_search import forward_search
-
     frame, arguments = table.read(file, formula), (model or Model()).arguments()
     if nonlinear is not None:
         arguments["model"] = nonlinear.model(formula, frame)
-    search = forward_search(
+    search = fissure.forward_search(
         formula,
         frame,
         types=table.types(),
@@ -120,7 +137,7 @@ def fan(
     searching: SearchingFlags = None,
     output: OutputFlags = None,
     table: TableFlags = None,
-    options: SearchFlags = None,
+    options: FanFlags = None,
 ) -> None:
     """Choose a power transformation despite outliers (the fan plot).
 
@@ -146,7 +163,7 @@ def added_variable(
     searching: SearchingFlags = None,
     output: OutputFlags = None,
     table: TableFlags = None,
-    options: SearchFlags = None,
+    options: StartFlags = None,
 ) -> None:
     """Follow each coefficient's t test through a search, to see which rest on a few rows.
 
@@ -170,7 +187,7 @@ def selection(
     searching: SearchingFlags = None,
     output: OutputFlags = None,
     table: TableFlags = None,
-    options: SearchFlags = None,
+    options: SelectionFlags = None,
 ) -> None:
     """Choose a regression's terms despite outliers (forward Cp).
 
@@ -220,8 +237,6 @@ def _run(
     output: Output | None,
     table: Table | None,
 ) -> None:
-    import fissure
-
     table, output = table or Table(), output or Output()
     output.check(file)
     options = options | vars(searching or Searching()) | {"types": table.types()}

@@ -29,7 +29,7 @@ _FEWEST_SPARE_ROWS = 8  # beyond twice the coefficients, for a leaf to be search
 _FARTHEST_TRIED = 3  # the largest residual may owe its size to leverage
 _CORE, _SUBSETS, _MOST_REFITS = 0.6, 200, 20
 _POOL_ROWS = 500  # a sample of so many gives as good a core
-_SWAYING = 0.5  # a row's shift of the coefficients, as a squared length in standard errors
+_INFLUENTIAL = 0.5  # a row's shift of the coefficients, as a squared length in standard errors
 _FEWEST_TO_DESCRIBE = 4
 _DESCRIBING = FirmOptions(alpha_split=0.01, alpha_merge=0.001, max_depth=2, min_child_size=5)
 _FLAG = "(outlier)"
@@ -104,7 +104,7 @@ def _searched(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
 def _beyond_the_bound(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
     """From a core of rows, take in every row within Bonferroni's bound, refit, and repeat.
 
-    This is for GLMs, whose simulated envelopes would cost a hundred searches, and for heaps.
+    This is for GLMs, whose simulated envelopes would cost a hundred searches, and for point masses.
     """
     kept = _core(model, data, problem.request.seed)
     share = problem.levels.outliers / len(problem.data)
@@ -120,14 +120,14 @@ def _beyond_the_bound(problem: Problem, model: NodeModel, data: ModelData) -> In
 def _core(model: NodeModel, data: ModelData, seed: int) -> Bools:
     """Return rows that hold no outlier: the forward search's subset, part of the way along."""
     if not isinstance(model, GLM) or is_binary(model, data):
-        # That subset would be a heap, or separated. Leave out only the rows that sway the fit.
+        # That subset would be a point mass, or separated. Leave out only the influential rows.
         every = np.ones(len(data), dtype=bool)
         residuals, df = _fitted(model, data, every)
         weighted = data.X * np.sqrt(residuals.weights)[:, np.newaxis]
         leverages = np.sum((weighted @ least_squares(weighted, data.y[:, 0]).whitener) ** 2, axis=1)
-        bound = _SWAYING * residuals.pearson_dispersion(every, df)
+        bound = _INFLUENTIAL * residuals.pearson_dispersion(every, df)
         return residuals.pearson**2 * (leverages + 1 / len(data)) < bound
-    from fissure.forward.glm.trace import search_glm
+    from fissure.forward.glm.search import search_glm
 
     n_columns, core = data.X.shape[1], np.zeros(len(data), dtype=bool)
     pool = row_pool(data.X, np.random.default_rng(seed), _POOL_ROWS)

@@ -1,7 +1,7 @@
 """Ask whether errors that are merely skewed or long-tailed explain a finding as well.
 
 The searches and the power test take errors to be normal, and few are. The rival here is a two-piece
-t law, which has a scale of its own on each side of its mode.
+t distribution, which has a scale of its own on each side of its mode.
 """
 
 import math
@@ -20,7 +20,7 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 
 _FEW_ROWS, _FEW_SHARE = 5, 0.02
 _LAW_BOUNDS = [(None, None), (-3.0, 3.0), (-3.0, 3.0), (1e-3, 0.5)]  # mode, log scales, 1/df
-_SHAPE_PARAMETERS = 2  # beyond those of a normal law
+_SHAPE_PARAMETERS = 2  # beyond those of a normal distribution
 _BIN_WIDTH = 0.01  # in asinh of a standardised residual
 _LOG_RANGE = 3.0  # of the sizes that an outlier may have
 _CHANCE_AT_EVEN_ODDS = 0.03  # the margin for a level is log(this / level), as simulation set it
@@ -73,7 +73,7 @@ def _beyond_the_tail(problem: Problem, account: Account) -> Bools:
 
 
 def _cost_with_shape(problem: Problem, account: Account) -> float:
-    """Return `cost` for errors from the rival law. The outliers' part stays as it is."""
+    """Return `cost` for errors from the rival distribution. The outliers' part stays as it is."""
     fitted = fit_account(problem, account)
     own = fitted.residuals.deviance[fitted.kept]
     own = own / (math.sqrt(own @ own / len(own)) or 1.0)
@@ -91,7 +91,7 @@ def _costs_by_outliers(residuals: Floats, ranked: Ints, is_remote: Bools) -> dic
     """Return −2 log-likelihood if none of `ranked` is an outlier, or all, or all beyond a gap."""
     gaps = -np.diff(np.log(np.abs(residuals[ranked])), prepend=math.nan)
     gaps[0] = 0.0
-    # Times their ranks, the gaps in a tail of Pareto's form all have one exponential law.
+    # Times their ranks, the gaps in a tail of Pareto's form all have one exponential distribution.
     widest, least_expected = gaps.argmax(), (gaps * np.arange(len(gaps))).argmax()
     costs = {}
     for count in {0, len(ranked), int(widest), int(least_expected)}:
@@ -105,7 +105,7 @@ def _costs_by_outliers(residuals: Floats, ranked: Ints, is_remote: Bools) -> dic
 
 
 def _law_cost(residuals: Floats) -> float:
-    """Return −2 log-likelihood under the two-piece t law that fits best."""
+    """Return −2 log-likelihood under the two-piece t distribution that fits best."""
     bins = np.rint(np.arcsinh(residuals) / _BIN_WIDTH).astype(np.intp)
     bins -= bins.min()
     counts = np.bincount(bins)
@@ -126,7 +126,7 @@ def _outliers_cost(residuals: Floats, n_named: int, n_rows: int) -> float:
     """Return −2 log of the chance that just these rows are outliers, with these signs and sizes.
 
     The logs of the sizes are uniform over a wide range or, if that is likelier, normal. Only
-    `n_named` of the rows are a matter of chance, since a tail makes no clump of remote rows.
+    `n_named` of the rows are a matter of chance, since a tail makes no cluster of remote rows.
     """
     count, logs = len(residuals), np.log(np.abs(residuals))
     n_positive = np.count_nonzero(residuals > 0)

@@ -1,4 +1,4 @@
-"""The laws of the forward search's monitored statistic r(m) in clean normal data.
+"""The null distributions of the forward search's monitored statistic r(m) in clean normal data.
 
 Riani, Atkinson and Cerioli (2009) treat r(m) as the (m + 1)-th smallest of n independent values,
 inflated because the subset's scatter is that of a truncated sample. If one value exceeds r with
@@ -16,7 +16,7 @@ from fissure.runtime.arrays import Floats, Ints
 
 Sizes: TypeAlias = Ints | int
 
-_LARGE_SHAPE = 1000  # from here the beta law is slow to evaluate, and nearly normal
+_LARGE_SHAPE = 1000  # from here the beta distribution is slow to evaluate, and nearly normal
 _LEAST_TAIL = 1e-280
 _BLOCK = 2**14  # steps scored at once, which bounds the memory of the intermediate arrays
 
@@ -34,8 +34,8 @@ def consistency_factor(m: Sizes, n: Sizes, n_variables: int = 1) -> Floats:
     return special.gammainc(n_variables / 2 + 1, half_square) / share
 
 
-class Law(ABC):
-    """The law of r(m) among n rows. Arguments broadcast, and a step with no r(m) gives NaN."""
+class NullDistribution(ABC):
+    """The distribution of r(m) among n rows. Arguments broadcast; a step with no r(m) gives NaN."""
 
     is_multivariate: ClassVar[bool] = False  # the published rule differs a little for such data
 
@@ -52,7 +52,7 @@ class Law(ABC):
         """Return what the largest of m + 1 values exceeds with probability 1 - `level` at most."""
 
 
-class _OrderStatisticLaw(Law):
+class _OrderStatisticNull(NullDistribution):
     @abstractmethod
     def _tail(self, r: Floats, m: Ints, n: Ints) -> Floats:
         """Return the probability that one row's value exceeds `r`."""
@@ -76,7 +76,7 @@ class _OrderStatisticLaw(Law):
 
 
 @dataclass(frozen=True, slots=True)
-class RegressionLaw(_OrderStatisticLaw):
+class RegressionNull(_OrderStatisticNull):
     """The minimum deletion residual, in a regression with `n_coefficients`."""
 
     n_coefficients: int
@@ -93,7 +93,7 @@ class RegressionLaw(_OrderStatisticLaw):
 
 
 @dataclass(frozen=True, slots=True)
-class MultivariateLaw(_OrderStatisticLaw):
+class MultivariateNull(_OrderStatisticNull):
     """The minimum Mahalanobis distance, in `n_variables` dimensions."""
 
     is_multivariate: ClassVar[bool] = True
@@ -141,7 +141,7 @@ def _beta_point(level: float, a: Ints, b: Ints) -> Floats:
     points[exact] = special.betainccinv(a[exact], b[exact], level)
     a, b, score = a[large], b[large], special.ndtri(level)
     u, missed = a / (a + b), score
-    for _ in range(5):  # Newton's method, with the slope of a normal law
+    for _ in range(5):  # Newton's method, with the slope of a normal distribution
         u = u - missed * np.sqrt(u * (1 - u) / (a + b))
         missed = score - _nearly_normal_score(u, a, b)
     points[large] = u - missed * np.sqrt(u * (1 - u) / (a + b))

@@ -1,28 +1,38 @@
-"""Send data that are not a linear regression to their own search. Only that one is imported."""
+"""The one table that picks a model's forward search. Only the search chosen is imported."""
+
+from collections.abc import Callable
+from functools import partial
 
 from fissure import models
 from fissure.errors import OptionError
 from fissure.forward.core.records import Setup
 from fissure.forward.core.trace import Trace
+from fissure.forward.linear.search import regression_arrays, search_linear
 from fissure.models.base import ModelData, NodeModel
 
 
-def search_other(
+def choose_search(
     model: NodeModel | None, data: ModelData, names: tuple[str, ...], setup: Setup
-) -> Trace:
-    """Search under a bound model or, if there is none, the variables in `data.X`."""
-    if model is None:
-        from fissure.forward.multivariate.search import search_multivariate
+) -> Callable[[], Trace]:
+    """Return the search of a bound model or, if there is none, of the variables in `data.X`.
 
-        return search_multivariate(data.X, names, setup)
-    if isinstance(model, models.GLM):
-        from fissure.forward.glm.trace import search_glm
+    It holds only the arrays that it reads, so the caller can free the others before running it.
+    """
+    match model:
+        case None:
+            from fissure.forward.multivariate.search import search_multivariate
 
-        return search_glm(model, data, names, setup)
-    if isinstance(model, models.Nonlinear):
-        from fissure.forward.linear.nonlinear import search_nonlinear
+            return partial(search_multivariate, data.X, names, setup)
+        case models.Linear():
+            return partial(search_linear, *regression_arrays(data), names, setup)
+        case models.GLM():
+            from fissure.forward.glm.search import search_glm
 
-        return search_nonlinear(model, data, setup)
+            return partial(search_glm, model, data, names, setup)
+        case models.Nonlinear():
+            from fissure.forward.nonlinear import search_nonlinear
+
+            return partial(search_nonlinear, model, data, setup)
     raise OptionError(
         f"There is no forward search for the {model.title} model. Choose 'linear', 'logistic', "
         "'poisson', 'gamma', 'inverse_gaussian', a GLM or a Nonlinear model, or write "

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from fissure import limits
 from fissure.api.result import Result
+from fissure.api.searches.arguments import SearchArguments, search_function
 from fissure.api.searches.inputs import prepare_search, start_rows
-from fissure.data.types import Types
 from fissure.errors import OptionError, listing
 from fissure.forward.searches.clusters import ClusterRecord, default_min_size, find_groups
 from fissure.forward.searches.random_starts import search_from_many
-from fissure.forward.verdict.multivariate_clumps import spread_out
+from fissure.forward.verdict.rounding import jitter_rounded
 from fissure.runtime.arrays import Ints
-from fissure.runtime.blas import one_blas_thread
-from fissure.runtime.options import as_list, check_number
+from fissure.runtime.options import as_list, check_number, listed_options
 from fissure.views.text.clusters import cluster_dict, cluster_table, cluster_text
 
 if TYPE_CHECKING:
@@ -52,16 +51,18 @@ class ClusterSearch(Result):
     def starts(self) -> tuple[Ints, ...]:
         """The first subset of each search. Passing them as `starts` replays the searches."""
         positions = self.record.source.positions
-        return tuple(positions[leg.path.start] for leg in self.record.searches.legs)
+        return tuple(positions[part.path.start] for part in self.record.searches.parts)
 
     @cached_property
     def curves(self) -> pd.DataFrame:
         """The minimum distance or deletion residual, indexed by m, with a column for each start."""
-        return pd.DataFrame(self.record.curves.T, index=pd.Index(self.record.steps, name="m"))
+        return pd.DataFrame(
+            self.record.searches.curves.T, index=pd.Index(self.record.searches.steps, name="m")
+        )
 
     def subsets(self, m: int) -> pd.DataFrame:
         """Return each distinct subset of size `m`: its `rows`, `n_searches` and `searches`."""
-        steps, positions = self.record.steps, self.record.source.positions
+        steps, positions = self.record.searches.steps, self.record.source.positions
         check_number("m", m, steps[0], steps[-1], whole=True)
         found = self.record.searches.subsets(m)
         return pd.DataFrame(
@@ -73,11 +74,12 @@ class ClusterSearch(Result):
         """Return each group's size, the searches that found it, and its means or coefficients."""
         return cluster_table(self.record)
 
-    def plot(self, kind: str = "starts", **options: Any) -> Figure:
+    @listed_options()
+    def plot(self, kind: str = "starts", *, columns: Sequence[str] | None = None) -> Figure:
         """Return the curves on their envelopes or, as "scatter", the groups among the data."""
         from fissure.views.plots.searches.figures import plot_clusters
 
-        return plot_clusters(self.record, kind, **options)
+        return plot_clusters(self.record, kind, columns=columns)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import cluster_page
@@ -92,7 +94,7 @@ class ClusterSearch(Result):
         return cluster_text(self.record)
 
 
-@one_blas_thread()
+@search_function(SearchArguments)
 def cluster_search(
     formula: str,
     data: Any,
@@ -100,10 +102,7 @@ def cluster_search(
     n_starts: int = 200,
     min_size: int | None = None,
     starts: Iterable[Any] | None = None,
-    rules: str = "calibrated",
-    types: Types | None = None,
-    seed: int = 0,
-    n_threads: int | None = None,
+    **options: Unpack[SearchArguments],
 ) -> ClusterSearch:
     """Search from many random starts, and report the groups at whose edges the searches stall.
 
@@ -117,32 +116,27 @@ def cluster_search(
             variable or coefficient, but no more than a third of the rows or less than 2% of them.
             Smaller sets are often tight by chance.
         starts: The first subsets, as positions counted from 0, in place of random ones.
-        rules: "calibrated" undoes coarse rounding of the variables at random. "fsda" does not.
-        types: The type of any column that should not be inferred, by name.
-        seed: Decides the random starts.
-        n_threads: By default, every core. The result does not depend on it.
+        **options: Those of `SearchArguments`. The "fsda" rules do not undo coarse rounding.
     """
     check_number("n_starts", n_starts, 1, whole=True)
     if min_size is not None:
         check_number("min_size", min_size, 1, whole=True)
-    problem = prepare_search(
-        formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options={}
-    )
-    source = problem.source
-    X, y = (problem.data.X, None) if problem.model is None else problem.regression("This search")
+    inputs = prepare_search(formula, data, options)
+    source = inputs.source
+    X, y = (inputs.data.X, None) if inputs.model is None else inputs.regression("This search")
     given = [np.asarray(start_rows(rows, source)) for rows in as_list(starts)]
     if starts is not None and not given:
         raise OptionError("starts is empty. Give a list of subsets, or leave it out.")
     limits.CLUSTER_STEPS.check((len(given) or n_starts) * len(X), "This search")
     searched = X
-    if y is None and problem.setup.options.calibrate:
-        searched, steps = spread_out(X, source.seed)
+    if y is None and inputs.setup.options.calibrate:
+        searched, steps = jitter_rounded(X, source.seed)
         if steps:
             names = listing(source.names[j] for j in steps)
             note = f"The rounding of {names} was undone at random, as it makes false groups."
             sample = replace(source.sample, notes=(*source.sample.notes, note))
             source = replace(source, sample=sample)
-    searches = search_from_many(searched, y, source.names, problem.setup, given or int(n_starts))
+    searches = search_from_many(searched, y, source.names, inputs.setup, given or int(n_starts))
     smallest = int(min_size or default_min_size(*X.shape))
     groups = find_groups(searches, searched, y, smallest)
     return ClusterSearch(

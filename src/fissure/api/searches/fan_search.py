@@ -1,19 +1,18 @@
 """The fan search: which power of the response do the rows agree on?"""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from fissure.api.searches.arguments import FanArguments, search_function
 from fissure.api.searches.inputs import prepare_search
 from fissure.api.searches.panel import SearchPanel, starts_by_key
 from fissure.data.formula import split_outside_brackets
 from fissure.data.powers import FAMILIES, Family, power_expression
-from fissure.data.types import Types
 from fissure.errors import OptionError
 from fissure.forward.searches.fan import FanPanel, search_fan
 from fissure.runtime.arrays import Ints
-from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.views.tables.search import sorted_labels
 
@@ -52,19 +51,15 @@ class FanSearch(SearchPanel[FanPanel]):
         }
 
 
-@one_blas_thread()
+@search_function(FanArguments)
 def fan_search(
     formula: str,
     data: Any,
     *,
     family: Family = "box-cox",
     lambdas: Iterable[float] = (-1, -0.5, 0, 0.5, 1),
-    rules: str = "calibrated",
-    types: Types | None = None,
     start: Any = None,
-    seed: int = 0,
-    n_threads: int | None = None,
-    **options: Any,
+    **options: Unpack[FanArguments],
 ) -> FanSearch:
     """Test powers of the response, each along its own search, and choose one despite outliers.
 
@@ -75,21 +70,15 @@ def fan_search(
         data: A table, or a file's path.
         family: "box-cox" for a positive response, or "yeo-johnson" for any.
         lambdas: The powers to compare. 1 is no transformation and 0 the logarithm.
-        rules: "calibrated", or "fsda" for the defaults of that MATLAB toolbox.
-        types: The type of any column that should not be inferred, by name.
         start: The first subset as positions counted from 0, or a dict of them by power.
-        seed: Decides the random subsets of the robust starts.
-        n_threads: By default, every core. The result does not depend on it.
-        **options: Those of `SearchOptions`. Each overrides the rule set.
+        **options: Those of `SearchArguments`, and those of `SearchOptions` that apply.
     """
     check_choice("family", family, FAMILIES)
     powers = checked_powers(lambdas)
-    problem = prepare_search(
-        formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options=options
-    )
-    (X, y), source = problem.regression("A fan search"), problem.source
+    inputs = prepare_search(formula, data, options)
+    (X, y), source = inputs.regression("A fan search"), inputs.source
     starts = starts_by_key(start, powers, source)
-    return FanSearch(search_fan(X, y, source, problem.setup, family, powers, starts))
+    return FanSearch(search_fan(X, y, source, inputs.setup, family, powers, starts))
 
 
 def checked_powers(lambdas: Iterable[float]) -> list[float]:

@@ -14,24 +14,24 @@ from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Predictors, Response, Term, columns_of, parse_formula
 from fissure.data.sample import without_identifiers
 from fissure.data.table import as_frame, declared_types
-from fissure.data.types import ColumnType, Numeric, Types
+from fissure.data.types import ColumnType, Numeric
 from fissure.errors import FormulaError, OptionError, listing
-from fissure.forward.core.records import Setup, Source
+from fissure.forward.core.records import SearchSource, Setup
+from fissure.forward.linear.search import regression_arrays
 from fissure.forward.options import RULE_SETS, SearchOptions
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.catalog import resolve_model
 from fissure.models.inputs import Prepared, offset_columns, prepare
-from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list, check_number, resolve_options
 from fissure.runtime.threads import thread_count
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Problem:
+class SearchInputs:
     """What is to be searched. Multivariate data have no model, and their variables are `data.X`."""
 
-    source: Source
+    source: SearchSource
     model: NodeModel | None
     data: ModelData
     design: Design
@@ -39,32 +39,24 @@ class Problem:
 
     def regression(self, method: str) -> tuple[Floats, Floats]:
         """Return X and y, less any offset, for a method that is for linear regression only."""
-        if not isinstance(self.model, Linear):
+        if self.model is None:
             raise FormulaError(f"{method} is for linear regression. Give a formula like 'y ~ x'.")
-        y = self.data.y[:, 0]
-        return self.data.X, y - self.data.offset if self.data.offset.any() else y
+        return regression_arrays(self.data)
 
 
 def prepare_search(
     formula: str,
     data: Any,
+    arguments: Mapping[str, Any],
     *,
     model: Any = "linear",
-    rules: str = "calibrated",
-    types: Types | None = None,
     offset: str | None = None,
     start: Any = None,
-    seed: int = 0,
-    n_threads: int | None = None,
-    options: Mapping[str, Any],
-) -> Problem:
-    """Check the arguments, leave out incomplete rows, and build the design."""
-    options = dict(options)
-    if options.pop("weights", None) is not None:
-        raise OptionError(
-            "A forward search takes no weights, because it moves one row at a time. Repeat the "
-            "rows, or give binomial counts as cbind(successes, failures)."
-        )
+) -> SearchInputs:
+    """Check the shared `arguments`, leave out incomplete rows, and build the design."""
+    options = {name: value for name, value in arguments.items() if value is not None}
+    rules, seed = options.pop("rules", "calibrated"), options.pop("seed", 0)
+    types, n_threads = options.pop("types", None), options.pop("n_threads", None)
     resolved = resolve_options(SearchOptions, RULE_SETS, rules, options)
     check_number("seed", seed, whole=True)
     frame = as_frame(data)
@@ -73,7 +65,7 @@ def prepare_search(
     prepared, notes = _prepared(parsed, resolve_model(model), frame, declared, offset)
     specification, is_multivariate = prepared.specification, parsed.response.form == "none"
     positions = np.flatnonzero(prepared.used)
-    source = Source(
+    source = SearchSource(
         formula=formula,
         title="multivariate data" if is_multivariate else specification.model.title,
         response=", ".join(parsed.response.expressions),
@@ -91,7 +83,7 @@ def prepare_search(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
-    return Problem(
+    return SearchInputs(
         source=source,
         model=None if is_multivariate else specification.model,
         data=prepared.data,
@@ -113,7 +105,7 @@ def _prepared(
     kept, notes = without_identifiers(frame, Predictors(tuple(read), frozenset(implied)), types)
     terms, response = formula.terms(leave_out=set(read) - set(kept)), formula.response
     if response.form == "none":
-        if not isinstance(model, Linear) or offset is not None:
+        if model != resolve_model("linear") or offset is not None:
             raise FormulaError(
                 f"The formula {formula.text!r} has no response, so it asks for a multivariate "
                 "search, which takes no model or offset. Put a response left of the ~."
@@ -147,7 +139,7 @@ def _require_numbers(
         )
 
 
-def start_rows(start: Any, source: Source) -> Ints | None:
+def start_rows(start: Any, source: SearchSource) -> Ints | None:
     """Turn positions in the table passed into positions among the rows searched."""
     if start is None:
         return None

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
 from fissure.api.result import Result
+from fissure.api.searches.arguments import MultivariateArguments, search_function
 from fissure.api.searches.fan_search import checked_powers
 from fissure.api.searches.inputs import prepare_search
 from fissure.data.powers import FAMILIES, Family
-from fissure.data.types import Types
 from fissure.errors import FormulaError
-from fissure.forward.multivariate.fan import TransformationRecord, search_powers
+from fissure.forward.searches.multivariate_fan import TransformationRecord, search_powers
 from fissure.runtime.arrays import Ints
-from fissure.runtime.blas import one_blas_thread
-from fissure.runtime.options import check_choice
+from fissure.runtime.options import check_choice, listed_options
 from fissure.views.text import transformation as views
 
 if TYPE_CHECKING:
@@ -71,11 +70,12 @@ class MultivariateFanSearch(Result):
         """Return each variable's power, and its estimates without the outliers and with them."""
         return views.transformation_table(self.record)
 
-    def plot(self, kind: str = "fans", **options: Any) -> Figure:
+    @listed_options()
+    def plot(self, kind: str = "fans", *, terms: Sequence[str] | None = None) -> Figure:
         """Return each variable's fan, or the "estimates" along the search."""
         from fissure.views.plots.searches.figures import plot_transformation
 
-        return plot_transformation(self.record, kind, **options)
+        return plot_transformation(self.record, kind, terms=terms)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import transformation_page
@@ -90,18 +90,14 @@ class MultivariateFanSearch(Result):
         return views.transformation_text(self.record)
 
 
-@one_blas_thread()
+@search_function(MultivariateArguments)
 def multivariate_fan_search(
     formula: str,
     data: Any,
     *,
     family: Family = "box-cox",
     lambdas: Iterable[float] = (-1, -0.5, 0, 0.5, 1),
-    rules: str = "calibrated",
-    types: Types | None = None,
-    seed: int = 0,
-    n_threads: int | None = None,
-    **options: Any,
+    **options: Unpack[MultivariateArguments],
 ) -> MultivariateFanSearch:
     """Choose a power for each variable that makes the rows jointly normal, despite outliers.
 
@@ -110,30 +106,22 @@ def multivariate_fan_search(
         data: A table, or a file's path. Rows with a missing value are left out and counted.
         family: "box-cox" for positive variables, or "yeo-johnson" for any.
         lambdas: The powers to choose from. 1 is no transformation and 0 the logarithm.
-        rules: "calibrated", or "fsda" for the defaults of that MATLAB toolbox.
-        types: The type of any column that should not be inferred, by name.
-        seed: Decides any simulation of the outlier rule.
-        n_threads: By default, every core. The result does not depend on it.
-        **options: Those of `SearchOptions`. Each overrides the rule set.
+        **options: Those of `SearchArguments`, and those of `SearchOptions` that apply.
     """
     check_choice("family", family, FAMILIES)
     powers = checked_powers(lambdas)
-    problem = prepare_search(
-        formula, data, rules=rules, types=types, seed=seed, n_threads=n_threads, options=options
-    )
-    if problem.model is not None:
+    inputs = prepare_search(formula, data, options)
+    if inputs.model is not None:
         raise FormulaError(
             f"The formula {formula!r} has a response. Use fan_search for a regression, or write "
             "'~ a + b + c'."
         )
-    terms = problem.design.terms
-    if len(terms) < len(problem.source.names) or any(len(term) > 1 for term in terms):
+    terms = inputs.design.terms
+    if len(terms) < len(inputs.source.names) or any(len(term) > 1 for term in terms):
         raise FormulaError(
             f"In {formula!r} a term is a product or has several columns, and each power needs one "
             "variable. Write a product as I(a * b), and leave out poly() and splines."
         )
     expressions = [expression for (expression,) in terms]
-    record = search_powers(
-        problem.data.X, expressions, problem.source, problem.setup, family, powers
-    )
+    record = search_powers(inputs.data.X, expressions, inputs.source, inputs.setup, family, powers)
     return MultivariateFanSearch(record)

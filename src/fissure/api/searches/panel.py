@@ -10,9 +10,9 @@ import pandas as pd
 
 from fissure.api.result import Result
 from fissure.api.searches.inputs import start_rows
-from fissure.forward.core.records import Panel, Source
+from fissure.forward.core.records import Panel, SearchSource
 from fissure.runtime.arrays import Ints
-from fissure.runtime.options import check_choice
+from fissure.runtime.options import check_choice, listed_options
 from fissure.views.tables.search import by_step
 from fissure.views.text import search_panels
 
@@ -40,23 +40,23 @@ class SearchPanel(Result, Generic[Record]):
     def start(self) -> dict[Any, Ints]:
         """The first subset of each search, as positions in the table passed."""
         positions = self.record.source.positions
-        return {strand.label: positions[strand.path.start] for strand in self.record.curves}
+        return {curve.label: positions[curve.path.start] for curve in self.record.curves}
 
     @property
     def entry_order(self) -> dict[Any, Ints]:
         """The rows of each search in the order of their last entry, as positions."""
         positions = self.record.source.positions
-        return {strand.label: positions[strand.path.entry_order] for strand in self.record.curves}
+        return {curve.label: positions[curve.path.entry_order] for curve in self.record.curves}
 
     def subset(self, search: Any, m: int) -> Ints:
         """Return the rows of one search's S(m), as positions."""
-        paths = {strand.label: strand.path for strand in self.record.curves}
+        paths = {curve.label: curve.path for curve in self.record.curves}
         check_choice("search", search, paths)
         return self.record.source.positions[paths[search].inside(m)]
 
     def bands(self) -> pd.DataFrame:
         """Return the pointwise 99% limits of the statistic, indexed by m."""
-        path = min((strand.path for strand in self.record.curves), key=lambda path: path.first)
+        path = min((curve.path for curve in self.record.curves), key=lambda path: path.first)
         lower, upper = self.record.band(path.steps)
         return by_step(path, {"lower": lower, "upper": upper})
 
@@ -64,11 +64,12 @@ class SearchPanel(Result, Generic[Record]):
         """Return the printed table, with a row for each search."""
         return search_panels.panel_table(self.record)
 
-    def plot(self, kind: str = "curves", **options: Any) -> Figure:
+    @listed_options()
+    def plot(self, kind: str = "curves") -> Figure:
         """Return the curves with their band."""
         from fissure.views.plots.searches.figures import plot_panel
 
-        return plot_panel(self.record, kind, **options)
+        return plot_panel(self.record, kind)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import panel_page
@@ -83,7 +84,7 @@ class SearchPanel(Result, Generic[Record]):
         return search_panels.panel_text(self.record)
 
 
-def starts_by_key(start: Any, keys: Sequence[Key], source: Source) -> dict[Key, Ints | None]:
+def starts_by_key(start: Any, keys: Sequence[Key], source: SearchSource) -> dict[Key, Ints | None]:
     """Read the option `start`, which is one subset for all the searches or a dict of them."""
     if not isinstance(start, Mapping):
         return dict.fromkeys(keys, start_rows(start, source))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -141,11 +141,22 @@ class Search(Result):
         """Return the covariance matrix of multivariate data without their outliers."""
         return search_tables.covariance(self.record)
 
-    def plot(self, kind: str = "overview", **options: Any) -> Figure:
-        """Return a picture of the search. The manual's gallery lists the kinds and options."""
+    @listed_options()
+    def plot(
+        self,
+        kind: str = "overview",
+        *,
+        highlight: Iterable[Any] | None = None,
+        terms: Sequence[str] | None = None,
+        columns: Sequence[str] | None = None,
+        normal: bool | None = None,
+    ) -> Figure:
+        """Return a picture of the search. The manual's gallery says which kind takes what."""
         from fissure.views.plots.searches.figures import plot_search
 
-        return plot_search(self.record, kind, **options)
+        return plot_search(
+            self.record, kind, highlight=highlight, terms=terms, columns=columns, normal=normal
+        )
 
     @listed_options()
     def report(self, path: FilePath, *, highlight: Iterable[Any] = ()) -> None:

@@ -1,16 +1,15 @@
 """Robust variable selection: which terms does a regression need, outliers apart?"""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
+from fissure.api.searches.arguments import SelectionArguments, search_function
 from fissure.api.searches.inputs import prepare_search
 from fissure.api.searches.panel import SearchPanel
-from fissure.data.types import Types
 from fissure.forward.searches.selection import SelectionPanel, search_models, term_names
 from fissure.runtime.arrays import Ints
-from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.views.tables.search import sorted_labels
 
@@ -39,19 +38,15 @@ class SelectionSearch(SearchPanel[SelectionPanel]):
         return {**super().to_dict(), "best_formula": self.best_formula, "outliers": outliers}
 
 
-@one_blas_thread()
+@search_function(SelectionArguments)
 def selection_search(
     formula: str,
     data: Any,
     *,
     keep: Iterable[str] = (),
     n_models: int = 5,
-    rules: str = "calibrated",
-    types: Types | None = None,
     offset: str | None = None,
-    seed: int = 0,
-    n_threads: int | None = None,
-    **options: Any,
+    **options: Unpack[SelectionArguments],
 ) -> SelectionSearch:
     """Choose terms by Mallows' Cp without the outliers, and follow the leaders' Cp along searches.
 
@@ -64,27 +59,14 @@ def selection_search(
         data: A table, or a file's path.
         keep: Terms that every model has, written as in the formula.
         n_models: How many of the best models get a search. So does the best for all the rows.
-        rules: "calibrated", or "fsda" for the defaults of that MATLAB toolbox.
-        types: The type of any column that should not be inferred, by name.
         offset: A column or expression that is taken from the response.
-        seed: Decides the random subsets of the robust starts.
-        n_threads: By default, every core. The result does not depend on it.
-        **options: Those of `SearchOptions`. Each overrides the rule set.
+        **options: Those of `SearchArguments`, and those of `SearchOptions` that apply.
     """
     check_number("n_models", n_models, 1, 100, whole=True)
-    problem = prepare_search(
-        formula,
-        data,
-        rules=rules,
-        types=types,
-        offset=offset,
-        seed=seed,
-        n_threads=n_threads,
-        options=options,
-    )
-    X, y = problem.regression("A selection search")
+    inputs = prepare_search(formula, data, options, offset=offset)
+    X, y = inputs.regression("A selection search")
     kept = as_list(keep)
     for term in kept:
-        check_choice("A term of keep", term, term_names(problem.design))
-    panel = search_models(X, y, problem.design, problem.source, problem.setup, kept, n_models)
+        check_choice("A term of keep", term, term_names(inputs.design))
+    panel = search_models(X, y, inputs.design, inputs.source, inputs.setup, kept, n_models)
     return SelectionSearch(panel)

@@ -22,6 +22,7 @@ MAX_DEPTH = 16
 RISE, FALL = 1.0, 0.4  # the cut-off mostly rises, so it gets more room above than below
 FINEST = 96  # a band of no more rows is not narrowed
 
+# These set only the speed: the path is the same for any values.
 _KEPT_SHARE = 0.25
 _USELESS_SHARE = 0.75
 _N_PROBES = 48

@@ -17,7 +17,7 @@ _LEAST_SHRINKAGE = 1e-4  # the share of a determinant that may be left before R 
 _MEDIAN_ROWS = 2_000
 
 
-class Factor(NamedTuple):
+class QRFactor(NamedTuple):
     """The triangle of a subset's centred rows. The last column is the response's."""
 
     X: Floats
@@ -28,12 +28,12 @@ class Factor(NamedTuple):
     row: Floats  # scratch
 
 
-def new_factor(X: Floats, y: Floats) -> Factor:
+def new_factor(X: Floats, y: Floats) -> QRFactor:
     """Return the factor of no rows. Columns are centred if the first is an intercept."""
     X, y = (np.require(array, np.float64, ["C", "W"]) for array in (X, y))
     width = X.shape[1] + 1
     centres = np.append(centres_of(X), _middles(y) if has_intercept(X) else 0.0)
-    return Factor(X, y, centres, np.zeros((width, width)), np.ones(1), np.empty(width))
+    return QRFactor(X, y, centres, np.zeros((width, width)), np.ones(1), np.empty(width))
 
 
 def has_intercept(X: Floats) -> bool:
@@ -52,7 +52,7 @@ def _middles(columns: Floats) -> Floats:
 
 
 @inner_kernel
-def update(factor: Factor, moves: Ints, inside: Bools) -> float:
+def update(factor: QRFactor, moves: Ints, inside: Bools) -> float:
     """Apply a step's moves, after which the subset is `inside`.
 
     Returns the product of 1 - leverage over the rows that left, or 0 if that is not known. No
@@ -77,7 +77,7 @@ def update(factor: Factor, moves: Ints, inside: Bools) -> float:
 
 
 @inner_kernel
-def _add(factor: Factor, row: np.int32) -> None:
+def _add(factor: QRFactor, row: np.int32) -> None:
     triangle, x, last = factor.triangle, factor.row, factor.X.shape[1]
     for j in range(last):
         x[j] = factor.X[row, j] - factor.centres[j]
@@ -95,7 +95,7 @@ def _add(factor: Factor, row: np.int32) -> None:
 
 
 @inner_kernel
-def _remove(factor: Factor, row: int) -> float:
+def _remove(factor: QRFactor, row: int) -> float:
     """Take a row out and return 1 - its leverage, or return 0 and leave the triangle spoilt."""
     triangle, x, last = factor.triangle, factor.row, factor.X.shape[1]
     for j in range(last):

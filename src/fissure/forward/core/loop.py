@@ -4,8 +4,8 @@ A kind of data plugs in as a `Stepper`. To be compiled it is a NamedTuple of arr
 whose methods Numba can compile, and its own file holds the entry to the loop:
 
     @kernel
-    def _advance(stepper: MyStepper, walk: Walk, budget: int) -> None:
-        advance(stepper, walk, budget)
+    def _advance(stepper: MyStepper, state: SearchState, budget: int) -> None:
+        advance(stepper, state, budget)
 
 Only that kernel is cached, and it is renewed when either file changes. Any other object with the
 same methods runs through the same loop in Python, and so may call a user's functions.
@@ -31,13 +31,14 @@ from fissure.forward.core.bands import (
     narrow,
     new_bands,
 )
-from fissure.forward.core.copies import (
-    Copies,
+from fissure.forward.core.duplicates import (
+    Duplicates,
     cut_off_of_groups,
-    has_many_copies,
+    has_many_duplicates,
     interchange_groups,
-    new_copies,
+    new_duplicates,
 )
+from fissure.forward.core.records import Path
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.progress import progress
 
@@ -100,7 +101,7 @@ for _name in ("refit", "measure", "extremes", "anchor", "drift"):
     _compile_method(_name)
 
 
-class Walk(NamedTuple):
+class SearchState(NamedTuple):
     """A search under way, and then its outcome. Curves have an entry for each step."""
 
     moves: Ints  # as in `Path`
@@ -112,46 +113,50 @@ class Walk(NamedTuple):
     strata: tuple[Bands, ...]  # one, or the ones and the zeros of a balanced search
     totals: Ints  # the rows, by stratum
     counts: Ints  # the rows inside, by stratum
-    copies: Copies | None  # if the bands have only the two ends of each group of equal rows
+    duplicates: Duplicates | None  # if the bands have only the two ends of each group of equal rows
     tolerance: float  # discrepancies this close to the cut-off are tied
     values: Floats
     scratch: Floats
 
+    def path(self) -> Path:
+        """Return the path of a finished search. The end of `moves` was never touched."""
+        return Path(n_rows=len(self.inside), moves=self.moves[: self.ends[-1]], ends=self.ends)
+
 
 @_generic
-def advance(stepper: Stepper, walk: Walk, budget: int) -> None:
+def advance(stepper: Stepper, state: SearchState, budget: int) -> None:
     """Take steps until `budget` rows have been measured, the list of moves is full, or the end."""
-    step, n_rows = walk.n_steps[0], walk.inside.size
-    while step < walk.ends.size and budget > 0 and walk.ends[step] + n_rows <= walk.moves.size:
-        end = walk.ends[step]
-        stepper.refit(step, walk.moves[walk.ends[step - 1] if step else 0 : end], walk.inside)
-        for stratum in range(len(walk.strata)):
-            bands = walk.strata[stratum]
-            gain = _quota(walk, stratum, walk.ends[0] + step + 1) - walk.counts[stratum]
-            budget -= _WORK_OF_A_FIT + _renew_bands(stepper, walk, bands, step)
-            end += _select(stepper, walk, bands, walk.copies, gain, step, end)
+    step, n_rows = state.n_steps[0], state.inside.size
+    while step < state.ends.size and budget > 0 and state.ends[step] + n_rows <= state.moves.size:
+        end = state.ends[step]
+        stepper.refit(step, state.moves[state.ends[step - 1] if step else 0 : end], state.inside)
+        for stratum in range(len(state.strata)):
+            bands = state.strata[stratum]
+            gain = _quota(state, stratum, state.ends[0] + step + 1) - state.counts[stratum]
+            budget -= _WORK_OF_A_FIT + _renew_bands(stepper, state, bands, step)
+            end += _select(stepper, state, bands, state.duplicates, gain, step, end)
             budget -= bands.sizes[bands.depth[0]]
-            walk.counts[stratum] += gain
+            state.counts[stratum] += gain
         step += 1
-        if step < walk.ends.size:
-            walk.ends[step] = end
-    walk.n_steps[0] = step
+        if step < state.ends.size:
+            state.ends[step] = end
+    state.n_steps[0] = step
 
 
 @_generic
-def _quota(walk: Walk, stratum: int, size: int) -> int:
+def _quota(state: SearchState, stratum: int, size: int) -> int:
     """Return a stratum's rows in a subset of `size`: its share, rounded half to even."""
-    n_rows = walk.inside.size
+    n_rows = state.inside.size
     if size >= n_rows:
-        return walk.totals[stratum]
-    if len(walk.strata) == 1:
+        return state.totals[stratum]
+    if len(state.strata) == 1:
         return size
-    ones = min(max(int(np.rint(size * walk.totals[0] / n_rows)), 1), size - 1)
+    ones = min(max(int(np.rint(size * state.totals[0] / n_rows)), 1), size - 1)
     return size - ones if stratum else ones
 
 
 @_generic
-def _renew_bands(stepper: Stepper, walk: Walk, bands: Bands, step: int) -> int:
+def _renew_bands(stepper: Stepper, state: SearchState, bands: Bands, step: int) -> int:
     """Draw again the bands that are used up, and return the number of rows that this took."""
     due = step % _STEPS_BETWEEN_RETRIES == 1
     for depth in range(1, bands.depth[0] + 1):
@@ -164,8 +169,10 @@ def _renew_bands(stepper: Stepper, walk: Walk, bands: Bands, step: int) -> int:
     while due and bands.sizes[bands.depth[0]] > FINEST and bands.depth[0] + 1 < bands.sizes.size:
         depth = bands.depth[0]
         rows = bands.rows[depth][: bands.sizes[depth]]
-        stepper.anchor(bands.first_anchor + depth + 1, rows, walk.inside, walk.values, walk.scratch)
-        due = narrow(bands, walk.inside, walk.values, walk.scratch, walk.tolerance)
+        stepper.anchor(
+            bands.first_anchor + depth + 1, rows, state.inside, state.values, state.scratch
+        )
+        due = narrow(bands, state.inside, state.values, state.scratch, state.tolerance)
         work += rows.size
     return work
 
@@ -173,9 +180,9 @@ def _renew_bands(stepper: Stepper, walk: Walk, bands: Bands, step: int) -> int:
 @_generic
 def _select(
     stepper: Stepper,
-    walk: Walk,
+    state: SearchState,
     bands: Bands,
-    copies: Copies | None,
+    duplicates: Duplicates | None,
     gain: int,
     step: int,
     end: int,
@@ -184,13 +191,15 @@ def _select(
     depth = bands.depth[0]
     while True:
         rows = bands.rows[depth][: bands.sizes[depth]]
-        stepper.measure(rows, walk.values)
-        if copies is None:
-            cut_off = find_cut_off(rows, walk.values, walk.inside, gain, walk.scratch)
+        stepper.measure(rows, state.values)
+        if duplicates is None:
+            cut_off = find_cut_off(rows, state.values, state.inside, gain, state.scratch)
         else:
-            cut_off = cut_off_of_groups(copies, rows, walk.values, walk.inside, gain, walk.scratch)
-        tied = (cut_off - walk.tolerance, cut_off + walk.tolerance)
-        nearest, farthest = stepper.extremes(rows, walk.values, walk.inside)
+            cut_off = cut_off_of_groups(
+                duplicates, rows, state.values, state.inside, gain, state.scratch
+            )
+        tied = (cut_off - state.tolerance, cut_off + state.tolerance)
+        nearest, farthest = stepper.extremes(rows, state.values, state.inside)
         floor, ceiling = bands.floors[depth], bands.ceilings[depth]
         settled = floor < tied[0] and tied[1] < ceiling
         if depth == 0 or (settled and not (farthest < floor or nearest > ceiling)):
@@ -200,11 +209,13 @@ def _select(
     if depth < bands.depth[0]:
         # The next band in has missed this step's moves. An empty radius has it drawn again.
         bands.depth[0], bands.radii[depth + 1] = depth + 1, 0.0
-    walk.nearest[step] = np.minimum(walk.nearest[step], nearest)
-    walk.farthest[step] = np.maximum(walk.farthest[step], farthest)
-    if copies is None:
-        return interchange(rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
-    return interchange_groups(copies, rows, walk.values, walk.inside, gain, tied, walk.moves[end:])
+    state.nearest[step] = np.minimum(state.nearest[step], nearest)
+    state.farthest[step] = np.maximum(state.farthest[step], farthest)
+    if duplicates is None:
+        return interchange(rows, state.values, state.inside, gain, tied, state.moves[end:])
+    return interchange_groups(
+        duplicates, rows, state.values, state.inside, gain, tied, state.moves[end:]
+    )
 
 
 def run_search(
@@ -213,12 +224,12 @@ def run_search(
     n_rows: int,
     tolerance: float,
     *,
-    entry: Callable[[Any, Walk, int], None] | None = None,
+    entry: Callable[[Any, SearchState, int], None] | None = None,
     ones: Bools | None = None,
     until: int | None = None,
     columns: Sequence[Floats] = (),
-) -> Walk:
-    """Search from `start`, and return the walk with its `moves` cut to size.
+) -> SearchState:
+    """Search from `start`, and return the final state.
 
     Args:
         stepper: The kind of data, not yet fitted.
@@ -237,43 +248,43 @@ def run_search(
         new_bands(rows, at * MAX_DEPTH, banded=entry is not None) for at, rows in enumerate(groups)
     )
     del groups, every
-    walk = _new_walk(start, n_rows, (until or n_rows) - len(start) + 1, strata, tolerance)
+    state = _new_state(start, n_rows, (until or n_rows) - len(start) + 1, strata, tolerance)
     budget = 2**16 if entry else 2**10
-    with progress("Searching", len(walk.ends)) as count:
-        if entry and columns and has_many_copies(columns):
-            entry(stepper, walk, 1)
+    with progress("Searching", len(state.ends)) as count:
+        if entry and columns and has_many_duplicates(columns):
+            entry(stepper, state, 1)
             count(1)
-            walk = _by_groups(walk, columns)
-        while (done := walk.n_steps[0]) < len(walk.ends):
-            if walk.ends[done] + n_rows > len(walk.moves):
-                walk = walk._replace(moves=np.resize(walk.moves, 2 * len(walk.moves)))
+            state = _by_groups(state, columns)
+        while (done := state.n_steps[0]) < len(state.ends):
+            if state.ends[done] + n_rows > len(state.moves):
+                state = state._replace(moves=np.resize(state.moves, 2 * len(state.moves)))
             began = time.monotonic()
-            (entry or advance)(stepper, walk, budget)
+            (entry or advance)(stepper, state, budget)
             if time.monotonic() - began < _SECONDS_BETWEEN_RETURNS:
                 budget = min(4 * budget, 2**26)
-            count(walk.n_steps[0] - done)
-    return walk._replace(moves=walk.moves[: walk.ends[-1]])  # the rest was never touched
+            count(state.n_steps[0] - done)
+    return state
 
 
-def _by_groups(walk: Walk, columns: Sequence[Floats]) -> Walk:
-    copies, is_end = new_copies(columns, walk.inside)
+def _by_groups(state: SearchState, columns: Sequence[Floats]) -> SearchState:
+    duplicates, is_end = new_duplicates(columns, state.inside)
     strata = []
-    for bands in walk.strata:
+    for bands in state.strata:
         rows = bands.rows[0]
         strata.append(new_bands(rows[is_end[rows]], bands.first_anchor, banded=True))
         strata[-1].cut_off[:] = bands.cut_off
-    return walk._replace(strata=tuple(strata), copies=copies)
+    return state._replace(strata=tuple(strata), duplicates=duplicates)
 
 
-def _new_walk(
+def _new_state(
     start: Ints, n_rows: int, n_steps: int, strata: tuple[Bands, ...], tolerance: float
-) -> Walk:
+) -> SearchState:
     inside = np.zeros(n_rows, dtype=bool)
     inside[start] = True
     values, scratch = np.empty((2, n_rows))
     moves = np.empty(6 * n_rows, dtype=np.int32)
     moves[: len(start)] = np.sort(start)
-    return Walk(
+    return SearchState(
         moves=moves,
         ends=np.full(n_steps, len(start)),
         nearest=np.full(n_steps, np.inf),
@@ -283,7 +294,7 @@ def _new_walk(
         strata=strata,
         totals=np.array([bands.sizes[0] for bands in strata]),
         counts=np.array([np.count_nonzero(inside[bands.rows[0]]) for bands in strata]),
-        copies=None,
+        duplicates=None,
         tolerance=float(tolerance),
         values=values,
         scratch=scratch,

@@ -120,14 +120,14 @@ class Verdict:
         stopping_size: The least sample size whose envelopes show an outlier.
         early_signal: A step before `monitor_from` that would have been a signal. The rows may
             then come from two populations of similar size.
-        threshold: The `evidence` that makes a signal, where simulation set it.
+        threshold: The penalised score that makes a signal, where simulation set it.
         rounding: The step to which the response is rounded, if that may have made a signal. The
             signals here are then those of a search in which the rounding was undone at random.
         n_distinct: The number of distinct rows, if copies made a signal and only they were judged.
     """
 
-    outcome: Literal["clean", "outliers", "withdrawn", "unsupported", "untested"]
-    outliers: Ints
+    outcome: Literal["clean", "outliers", "withdrawn", "unsupported", "untested"] = "clean"
+    outliers: Ints = field(default_factory=lambda: np.empty(0, dtype=np.intp))
     clean_size: int
     monitor_from: int
     first_signal: int | None = None
@@ -152,7 +152,7 @@ class Check:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Source:
+class SearchSource:
     """Where the searched rows came from, and what they and the design's columns are called."""
 
     formula: str
@@ -168,7 +168,7 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Strand:
+class MonitoredCurve:
     """One of several searches of the same rows, with the test statistic monitored along it."""
 
     label: str | float  # a term, a power or a model
@@ -187,9 +187,9 @@ class Panel(ABC):
     kind: ClassVar[Literal["fan", "added_variable", "cp"]]
     statistic_name: ClassVar[str]
 
-    source: Source
-    curves: tuple[Strand, ...]
-    best: str | float | None = None  # the label of the strand chosen, if the method chooses
+    source: SearchSource
+    curves: tuple[MonitoredCurve, ...]
+    best: str | float | None = None  # the label of the curve chosen, if the method chooses
 
     @abstractmethod
     def band(self, steps: Ints) -> tuple[Floats, Floats]:

@@ -2,61 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from fissure import limits
-from fissure.errors import DataError, OptionError, listing
-from fissure.forward.core.factor import RANK_TOLERANCE, centres_of, has_intercept
+from fissure.forward.core.factor import RANK_TOLERANCE, centres_of
 from fissure.models.numerics.least_squares import ALIASING_TOLERANCE
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 
-_BLOCK_ROWS = 2**14
 _COMPLETIONS = 5  # the rows that a pool gets of a level that its sample lacks
 _SCALE_ROWS = 2_000
-
-
-def require_full_rank(X: Floats, names: Sequence[str]) -> None:
-    """Raise a `DataError` that names the columns which are combinations of those before them."""
-    n_rows, p = X.shape
-    if n_rows <= p:
-        raise DataError(
-            f"The model has {p:,} coefficients and the table {n_rows:,} usable rows. A forward "
-            "search needs more rows than coefficients: use fewer terms."
-        )
-    centres, triangle = centres_of(X), np.empty((0, p))
-    for first in range(0, n_rows, _BLOCK_ROWS):
-        block = np.vstack([triangle, X[first : first + _BLOCK_ROWS] - centres])
-        triangle = np.asarray(np.linalg.qr(block, mode="r"))
-    lengths = np.hypot.reduce(triangle, axis=0, initial=0.0)
-    dependent = np.abs(triangle.diagonal()) <= ALIASING_TOLERANCE * lengths
-    if dependent.any():
-        at = int(dependent.argmax())
-        weights = np.linalg.solve(triangle[:at, :at], triangle[:at, at])
-        used = np.flatnonzero(np.abs(weights) * lengths[:at] > 1e-6 * lengths[at])
-        used = used[used >= has_intercept(X)]  # centring has changed the intercept's part
-        cause = (
-            f"a combination of {listing(names[j] for j in used.tolist())}"
-            if len(used)
-            else "constant"
-        )
-        raise DataError(
-            f"The column {names[at]!r} of the design is {cause}, so its coefficient cannot be "
-            "estimated. Take it out of the formula."
-        )
-
-
-def require_usable_start(X: Floats, start: Ints) -> None:
-    """Raise an `OptionError` unless the rows of `start` can estimate every coefficient."""
-    rank = len(first_full_rank(X, start))
-    if rank < X.shape[1]:
-        raise OptionError(
-            f"start is singular: its {len(start):,} rows have rank {rank}, and the model needs "
-            f"{X.shape[1]}. Add rows that differ in the regressors, with every level among them."
-        )
 
 
 def first_full_rank(X: Floats, order: Ints, tolerance: float = ALIASING_TOLERANCE) -> Ints:
@@ -105,7 +62,7 @@ def row_pool(X: Floats, rng: np.random.Generator, size: int) -> Ints:
 
 
 def _standardised(X: Floats) -> tuple[Floats, Floats, Floats]:
-    """Return X, with a centre and a scale for each column that a few wild values cannot sway."""
+    """Return X, with a centre and a scale for each column that a few wild values cannot distort."""
     X = np.require(X, np.float64, ["C", "W"])
     centres = centres_of(X)
     deviations = np.sort(np.abs(X[:: 1 + len(X) // _SCALE_ROWS] - centres).T)

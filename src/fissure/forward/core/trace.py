@@ -9,10 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from fissure.distributions.envelopes import Law
+from fissure.distributions.envelopes import NullDistribution
 from fissure.errors import FitError
-from fissure.forward.core.records import Check, Path, Setup, Source, Verdict
-from fissure.forward.verdict.influence import Change, changes
+from fissure.forward.core.records import Check, Flag, Path, SearchSource, Setup, Verdict
+from fissure.forward.verdict.influence import CoefficientChange, changes
 from fissure.forward.verdict.signals import first_monitored, judge
 from fissure.models.base import Fit
 from fissure.runtime.arrays import Bools, Floats, Ints
@@ -37,8 +37,8 @@ class Trace(ABC):
 
     @property
     @abstractmethod
-    def law(self) -> Law:
-        """The law of `statistic` in clean data, which gives its envelopes."""
+    def null(self) -> NullDistribution:
+        """The null distribution of `statistic` in clean data, which gives its envelopes."""
 
     @property
     @abstractmethod
@@ -59,9 +59,23 @@ class Trace(ABC):
     def residuals(self, m: int) -> Floats:
         """Return every row's residual or distance under the fit to S(m), as forward plots show."""
 
+    def subset_design(self, at: int, inside: Bools) -> Floats:
+        """Return the matrix whose hat values are the leverages of the subset at step index `at`."""
+        raise NotImplementedError
+
     def row_values(self, m: int) -> Mapping[str, Floats]:
-        """Return all that is known of each row at step `m`, such as its leverage."""
-        return {self.residual_name: self.residuals(m)}
+        """Return all that is known of each row at step `m`. Only a row inside has a leverage."""
+        at, inside = self.path.index(m), self.path.inside(m)
+        leverage = np.full(self.path.n_rows, np.nan)
+        if self.flags[at] not in (Flag.RANK_DEFICIENT, Flag.SEPARATED):
+            basis = np.linalg.qr(self.subset_design(at, inside)).Q
+            leverage[inside] = np.einsum("ij,ij->i", basis, basis)
+        return {self.residual_name: self.residuals(m), "leverage": leverage}
+
+    def last_fitted(self, m: int) -> int:
+        """Return the index of step `m` or, if that has no fit, of the last step that had one."""
+        fitted = np.flatnonzero(self.flags[: self.path.index(m) + 1] != Flag.RANK_DEFICIENT)
+        return int(fitted.max(initial=0))
 
     def row_curves(self, steps: Ints, rows: Ints) -> Floats:
         """Return what a forward plot draws for some rows at increasing steps, a row a step."""
@@ -76,7 +90,7 @@ class Trace(ABC):
         """Fit the model to some of the rows, or raise `FitError`."""
 
     def checks(self) -> tuple[Check, ...]:
-        """Return the tests of the model's form that outliers can sway."""
+        """Return the tests of the model's form that outliers can distort."""
         return ()
 
     @property
@@ -85,19 +99,19 @@ class Trace(ABC):
         return first_monitored(self.path, len(self.names), self.setup.options)
 
     def signal_threshold(self) -> float | None:
-        """Simulate the normal score that makes a signal, if the `law` cannot be trusted for it."""
+        """Simulate the normal score that makes a signal, where `null` is too inexact for it."""
         return None
 
-    def with_twins(self, outliers: Ints) -> Ints:
-        """Return the declared rows, with any that must share their fate."""
+    def with_duplicates(self, outliers: Ints) -> Ints:
+        """Return the declared rows, with any other rows that are equal to them."""
         return outliers
 
     @cached_property
     def verdict(self) -> Verdict:
         """The outliers. They are worked out when first asked for."""
         options, threshold = self.setup.options, self.signal_threshold()
-        verdict = judge(self.path, self.statistic, self.law, options, self.monitor_from, threshold)
-        return replace(verdict, outliers=self.with_twins(verdict.outliers))
+        verdict = judge(self.path, self.statistic, self.null, options, self.monitor_from, threshold)
+        return replace(verdict, outliers=self.with_duplicates(verdict.outliers))
 
     @property
     def clean(self) -> Bools:
@@ -123,26 +137,26 @@ class Trace(ABC):
         return fits
 
     @property
-    def changes(self) -> tuple[Change, ...]:
+    def changes(self) -> tuple[CoefficientChange, ...]:
         """The conclusions about coefficients that the outliers change."""
         if len(self.fits) < 2:
             return ()
         full, clean = self.fits["all"], self.fits["clean"]
-        return changes(full, clean, tested=not self.law.is_multivariate)
+        return changes(full, clean, tested=not self.null.is_multivariate)
 
     def envelope(self, level: float, steps: Ints | None = None) -> Floats:
         """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""
         steps = self.path.steps if steps is None else steps
-        return self.law.quantiles(level, steps, self.path.n_rows)
+        return self.null.quantiles(level, steps, self.path.n_rows)
 
     def normal_scores(self) -> Floats:
         """Return `statistic` on the scale where its envelopes are standard normal quantiles."""
-        return self.law.scores(self.statistic, self.path.steps, self.path.n_rows)
+        return self.null.scores(self.statistic, self.path.steps, self.path.n_rows)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class SearchRecord:
     """A search, with the labels and names that its views need."""
 
-    source: Source
+    source: SearchSource
     trace: Trace

@@ -4,18 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.expansion import (
-    Expansion,
-    degree_for,
-    first_moment,
-    new_expansion,
-    second_moment,
-    total,
-    visit,
-)
 from fissure.forward.core.records import Path
 from fissure.forward.glm import rows as glm_rows
-from fissure.forward.glm.expansion import apply_moves, expand
 from fissure.forward.glm.fit import CONVERGED, move
 from fissure.forward.glm.rows import (
     DEVIANCE,
@@ -27,8 +17,19 @@ from fissure.forward.glm.rows import (
     WEIGHTED_FOURTH,
     WEIGHTED_SQUARE,
     GlmRows,
+    members_of,
 )
 from fissure.forward.glm.steps import EXPANDED, RENEWED
+from fissure.forward.glm.taylor import (
+    TaylorSums,
+    degree_for,
+    first_moment,
+    new_expansion,
+    second_moment,
+    total,
+    visit,
+)
+from fissure.forward.glm.taylor_fit import apply_moves, expand
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.runtime.progress import progress
@@ -96,7 +97,7 @@ def monitored_along(
                 continue
             moves, done = path.moves[done : path.ends[first]], path.ends[first]
             np.logical_xor.at(inside, np.maximum(moves, ~moves), True)
-            members = np.flatnonzero(inside).astype(np.int32)
+            members = members_of(inside)
             if expansion is None or last == first + 1:
                 sums = direct_sums(rows, members, betas[first])
             else:
@@ -114,7 +115,7 @@ def monitored_along(
 
 @kernel
 def _fill_sums(
-    expansion: Expansion,
+    expansion: TaylorSums,
     rows: GlmRows,
     members: Ints,
     origin: Floats,

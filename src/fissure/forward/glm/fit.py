@@ -1,11 +1,15 @@
-"""Fit a GLM to a subset in the search loop: by maximum likelihood, or else by Firth's penalty."""
+"""Fit a GLM to a subset in the search loop: by maximum likelihood, or else by Firth's penalty.
+
+This Newton iteration is apart from the models' own because it runs inside the compiled loop, where
+it can neither call Python nor allocate, and because it tests each step for separation.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.glm.rows import NEGLIGIBLE, GlmRows, derivatives, dot_row, reach
+from fissure.forward.glm.rows import NEGLIGIBLE, GlmRows, derivatives, dot_row, eta_scale
 from fissure.models.numerics.scatter import log_determinant
 from fissure.models.regression.families import unit_deviance
 from fissure.models.regression.links import CAUCHIT, LOG, LOGIT
@@ -18,14 +22,14 @@ ON_THE_PLANE = 1e-7  # of a separating direction's largest margin
 _OBSERVED, _EXPECTED, _UNWEIGHTED = range(3)
 _MOST_ITERATIONS = 100
 _MOST_HALVINGS = 30
-_SETTLED = 1e-5  # a Newton step that moves no η by more than this leaves an error of its square
-_SETTLED_FIRTH = 1e-6  # in the penalised deviance. That fit only orders the rows
+_TOLERANCE = 1e-5  # a Newton step that moves no η by more than this leaves an error of its square
+_FIRTH_TOLERANCE = 1e-6  # in the penalised deviance. That fit only orders the rows
 _MANY_ROWS, _FIRTH_STEPS_OF_MANY = 500, 8  # each such fit goes on from the last
-_SAFE_STEP = 0.2  # of a row's reach: such a step needs no line search
-_FAR, _FAR_DISCOUNT = 8.0, 0.1
+_SAFE_STEP = 0.2  # of a row's `eta_scale`: such a step needs no line search
+_FAR, _FAR_WEIGHT = 8.0, 0.1  # beyond this margin a weight is below exp(−8)
 
 
-class Work(NamedTuple):
+class NewtonWork(NamedTuple):
     """Room for a fit."""
 
     gradient: Floats
@@ -37,12 +41,12 @@ class Work(NamedTuple):
     separator: Floats  # the last separating direction found, scaled to a largest margin of 1
 
 
-def new_work(p: int) -> Work:
-    return Work(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((4, p)))
+def new_work(p: int) -> NewtonWork:
+    return NewtonWork(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((4, p)))
 
 
 @inner_kernel
-def maximise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
+def maximise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> int:
     """Move a valid `beta` to the maximum of the likelihood, and say how that ended.
 
     In a nearly separated subset all but a few rows are negligible. So the few are fitted first, and
@@ -77,7 +81,7 @@ def _bring_forward(rows: GlmRows, members: Ints, beta: Floats, limit: float) -> 
 
 
 @inner_kernel
-def _newton(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
+def _newton(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> int:
     """Improve a valid `beta` by Newton's method with step halving, and say how that ended.
 
     A step that harms no row and helps some proves separation. An optimum on the edge of the valid
@@ -96,17 +100,17 @@ def _newton(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
                     return SEPARATED
             return SINGULAR
         solve(work.factor, work.gradient, work.step)
-        boldest, roughest = 0.0, 0.0
+        largest_move, relative_change = 0.0, 0.0
         for row in members:
             eta = dot_row(rows.Z, row, beta) + rows.offset[row]
             change = abs(dot_row(rows.Z, row, work.step))
-            room = reach(rows.family, rows.link, rows.y[row], eta)
-            roughest = max(roughest, change / (room + abs(eta)))
+            room = eta_scale(rows.family, rows.link, rows.y[row], eta)
+            relative_change = max(relative_change, change / (room + abs(eta)))
             # A row that stays far on its own side has too little weight to spoil a step.
             is_far = rows.sides[row] * eta - change > _FAR and rows.link.code != CAUCHIT
-            boldest = max(boldest, change / room * (_FAR_DISCOUNT if is_far else 1.0))
+            largest_move = max(largest_move, change / room * (_FAR_WEIGHT if is_far else 1.0))
         share = 1.0
-        if boldest < _SAFE_STEP and kind == _OBSERVED:
+        if largest_move < _SAFE_STEP and kind == _OBSERVED:
             objective = np.nan
         elif separates(rows, members, work.step, work) or separates(rows, members, beta, work):
             return SEPARATED
@@ -121,14 +125,14 @@ def _newton(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> int:
                     break
                 share /= 2
         move(beta, work.step, share, beta)
-        if roughest * share < _SETTLED:
+        if relative_change * share < _TOLERANCE:
             break
     return CONVERGED
 
 
 @inner_kernel
 def order_separated(
-    rows: GlmRows, members: Ints, near: Floats, safe: Floats, beta: Floats, work: Work
+    rows: GlmRows, members: Ints, near: Floats, safe: Floats, beta: Floats, work: NewtonWork
 ) -> int:
     """Put Firth's fit in `beta`, starting from `near` or else from `safe`, and say how it ended."""
     for origin in (near, safe):
@@ -140,7 +144,7 @@ def order_separated(
 
 
 @inner_kernel
-def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
+def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> bool:
     """Move `beta` to Firth's fit, which minimises the deviance less log det of the information.
 
     Returns False if the information is singular at `beta`.
@@ -151,7 +155,7 @@ def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
     for _ in range(_MOST_ITERATIONS if members.size <= _MANY_ROWS else _FIRTH_STEPS_OF_MANY):
         _add_penalty(rows, members, beta, work)
         log_determinant(work.information, work.factor)
-        if not solve(work.factor, work.gradient, work.step) > _SETTLED_FIRTH:
+        if not solve(work.factor, work.gradient, work.step) > _FIRTH_TOLERANCE:
             break
         share, before = 1.0, objective
         for halvings in range(_MOST_HALVINGS + 1):
@@ -168,7 +172,7 @@ def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> bool:
 
 
 @inner_kernel
-def separates(rows: GlmRows, members: Ints, direction: Floats, work: Work) -> bool:
+def separates(rows: GlmRows, members: Ints, direction: Floats, work: NewtonWork) -> bool:
     """Whether a direction helps some rows without limit and harms none. If so, keep it."""
     best, worst, length = 0.0, 0.0, 0.0
     for value in direction:
@@ -239,7 +243,7 @@ def move(origin: Floats, step: Floats, share: float, target: Floats) -> None:
 
 
 @inner_kernel
-def _linearise(rows: GlmRows, members: Ints, beta: Floats, work: Work, kind: int) -> float:
+def _linearise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork, kind: int) -> float:
     """Fill in the score and an information, factor that, and return its log det or NaN."""
     for j in range(beta.size):
         work.gradient[j] = 0.0
@@ -257,7 +261,7 @@ def _linearise(rows: GlmRows, members: Ints, beta: Floats, work: Work, kind: int
 
 
 @inner_kernel
-def _add_penalty(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> None:
+def _add_penalty(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> None:
     """Add the penalty's gradient, Σ h·x·(log W)′/2, and Σ h·W·x·xᵀ in place of its curvature."""
     family, link, whitened = rows.family, rows.link, work.trial
     for row in members:
@@ -283,7 +287,7 @@ def _add_penalty(rows: GlmRows, members: Ints, beta: Floats, work: Work) -> None
 
 
 @inner_kernel
-def _add(work: Work, Z: Floats, row: int, score: float, weight: float) -> None:
+def _add(work: NewtonWork, Z: Floats, row: int, score: float, weight: float) -> None:
     for j in range(Z.shape[1]):
         work.gradient[j] += score * Z[row, j]
         scaled = weight * Z[row, j]

@@ -26,7 +26,7 @@ from fissure.models.regression.links import (
     inverse_link,
     mean_derivative,
 )
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
 # The sums over a subset that are monitored, and how many regressors multiply each term. With W the
@@ -34,9 +34,9 @@ from fissure.runtime.kernel import inner_kernel, kernel
 SCORE, PEARSON, WEIGHT, DEVIANCE, WEIGHTED_SQUARE, WEIGHTED_FOURTH, SCORED_SQUARE = range(7)
 RANKS = np.array([1, 0, 2, 0, 1, 0, 0])
 
-NEGLIGIBLE = 30.0  # this far on its own side, a row adds nothing to any sum
+NEGLIGIBLE = 30.0  # at a margin of 30 a row's weight is about exp(−30), or 1e-13
 
-_FAR = 4.0  # times the usual length of a row, beyond which it does not sway the whitening
+_FAR = 4.0  # times the usual length of a row, beyond which it does not affect the whitening
 
 
 class GlmRows(NamedTuple):
@@ -70,6 +70,11 @@ def sides_of(y: Floats, family: int, link: Link) -> Floats:
     """Return `GlmRows.sides`."""
     lowest = (y == 0) & (family in (BINOMIAL, POISSON)) & (link.code == LOG or link.code >= LOGIT)
     return ((y == 1) & (link.code >= LOGIT)) - lowest.astype(np.float64)
+
+
+def members_of(inside: Bools) -> Ints:
+    """List a subset's rows in the type that the kernels are compiled for."""
+    return np.flatnonzero(inside).astype(np.int32)
 
 
 def own_predictors(rows: GlmRows) -> Floats:
@@ -109,7 +114,7 @@ def derivatives(family: int, link: Link, y: float, eta: float) -> tuple[float, f
 
 
 @inner_kernel
-def reach(family: int, link: Link, y: float, eta: float) -> float:
+def eta_scale(family: int, link: Link, y: float, eta: float) -> float:
     """Return how far η must move to change the deviance residual's slope by a factor of e."""
     if link.code in (LOGIT, CAUCHIT) or (link.code == LOG and family != BINOMIAL):
         return 1.0

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from fissure.distributions.envelopes import RegressionLaw
+from fissure.distributions.envelopes import RegressionNull
 from fissure.forward.core.records import Setup
 from fissure.forward.glm.fit import SINGULAR
 from fissure.forward.glm.rows import GlmRows, sides_of
-from fissure.forward.glm.search import GlmWalk, is_binary, walk_glm
-from fissure.forward.verdict.calibration import Calibration, Seed, calibrate
+from fissure.forward.glm.run import GlmRun, is_binary, run_glm
+from fissure.forward.verdict.calibration import Seed, SignalCalibration, calibrate
 from fissure.models.regression.deviances import means_of
 from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, POISSON
 from fissure.runtime.arrays import Floats, Ints
@@ -25,7 +25,7 @@ _LARGEST_COUNT = 1e15
 
 
 @dataclass(frozen=True, slots=True)
-class KnownScaleLaw(RegressionLaw):
+class KnownScaleNull(RegressionNull):
     """The least absolute residual outside a subset, if residuals are standard normal."""
 
     def _tail(self, r: Floats, m: Ints, n: Ints) -> Floats:
@@ -41,28 +41,28 @@ class KnownScaleLaw(RegressionLaw):
 def calibrate_glm(
     rows: GlmRows,
     X: Floats,
-    walk: GlmWalk,
+    run: GlmRun,
     setup: Setup,
     monitor_from: int,
     *,
     has_dispersion: bool,
     fewest: int,
-) -> Calibration:
-    """Return the law of a search's statistic under the fitted model, and a signal's threshold."""
-    (n_rows, p), first = rows.Z.shape, monitor_from - walk.path.first
-    law = RegressionLaw(p) if has_dispersion else KnownScaleLaw(p)
+) -> SignalCalibration:
+    """Return the distribution of r(m) under the fitted model, and a signal's threshold."""
+    (n_rows, p), first = rows.Z.shape, monitor_from - run.path.first
+    null = RegressionNull(p) if has_dispersion else KnownScaleNull(p)
     if first < 0:  # the start holds every row
-        return Calibration(law=law, threshold=np.inf, n_simulations=0)
-    observed, steps = walk.statistic[first:-1], walk.path.steps[first:-1]
+        return SignalCalibration(null=null, threshold=np.inf, n_simulations=0)
+    observed, steps = run.statistic[first:-1], run.path.steps[first:-1]
     # Binary rows are all gross once enough of them are left out, so they keep the last fit.
-    is_gross = (observed > law.bonferroni_bounds(_GROSS, steps, n_rows)) & (not is_binary(rows))
-    fitted = np.flatnonzero((walk.outcomes != SINGULAR) & (walk.dispersions > 0))
-    at = first + is_gross.argmax() if is_gross.any() else len(walk.betas) - 1
+    is_gross = (observed > null.bonferroni_bounds(_GROSS, steps, n_rows)) & (not is_binary(rows))
+    fitted = np.flatnonzero((run.outcomes != SINGULAR) & (run.dispersions > 0))
+    at = first + is_gross.argmax() if is_gross.any() else len(run.betas) - 1
     at = fitted[min(int(np.searchsorted(fitted, at)), len(fitted) - 1)] if len(fitted) else -1
-    means = means_of(rows.link, rows.Z @ walk.betas[at] + rows.offset)
+    means = means_of(rows.link, rows.Z @ run.betas[at] + rows.offset)
     if not _are_valid(rows.family, means):  # as a row outside that subset may not be
-        at, means = -1, means_of(rows.link, rows.Z @ walk.betas[-1] + rows.offset)
-    dispersion = walk.dispersions[at] or 1e-6 * np.abs(means).mean() ** (2 - rows.family % BINOMIAL)
+        at, means = -1, means_of(rows.link, rows.Z @ run.betas[-1] + rows.offset)
+    dispersion = run.dispersions[at] or 1e-6 * np.abs(means).mean() ** (2 - rows.family % BINOMIAL)
     options = replace(setup.options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=True)
     # Most of a binary search's time goes on nearly separated subsets, which are not monitored.
     late = monitor_from - max((n_rows - monitor_from) // 2, _SHORTEST_LEAD)
@@ -74,12 +74,12 @@ def calibrate_glm(
         rng = np.random.default_rng(seed)
         y = draw(rng, rows.family, means, rows.weights, dispersion)
         drawn = rows._replace(y=y, sides=sides_of(y, rows.family, rows.link))
-        start = _best_rows(drawn, walk.betas[at], late) if skips and is_binary(drawn) else None
+        start = _best_rows(drawn, run.betas[at], late) if skips and is_binary(drawn) else None
         afresh = Setup(options=options, start=start, seed=int(rng.integers(2**31)))
-        again = walk_glm(drawn, X, walk.betas[at], afresh, has_dispersion=has_dispersion)
+        again = run_glm(drawn, X, run.betas[at], afresh, has_dispersion=has_dispersion)
         return again.statistic[:-1]
 
-    return calibrate(observed, simulate, law, n_rows, setup, adjust=True, fewest=fewest)
+    return calibrate(observed, simulate, null, n_rows, setup, adjust=True, fewest=fewest)
 
 
 def _best_rows(rows: GlmRows, beta: Floats, size: int) -> Ints:

@@ -6,24 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.forward.core.bands import plain_extremes
-from fissure.forward.core.expansion import Expansion, degree_for, new_expansion
-from fissure.forward.core.loop import N_ANCHORS, Walk, advance
-from fissure.forward.glm.border import (
-    Border,
+from fissure.forward.core.loop import N_ANCHORS, SearchState, advance
+from fissure.forward.glm.boundary import (
+    Boundary,
     admit,
-    draw_border,
+    draw_boundary,
     least_margin,
     length_of,
-    list_border,
-    new_border,
+    list_boundary,
+    new_boundary,
 )
-from fissure.forward.glm.expansion import apply_moves, expand, maximise_expanded
 from fissure.forward.glm.fit import (
     CONVERGED,
     ON_THE_PLANE,
     SEPARATED,
     SINGULAR,
-    Work,
+    NewtonWork,
     assign,
     deviance,
     margin,
@@ -32,7 +30,9 @@ from fissure.forward.glm.fit import (
     order_separated,
     separates,
 )
-from fissure.forward.glm.rows import NEGLIGIBLE, RANKS, GlmRows, derivatives, dot_row, reach
+from fissure.forward.glm.rows import NEGLIGIBLE, RANKS, GlmRows, derivatives, dot_row, eta_scale
+from fissure.forward.glm.taylor import TaylorSums, degree_for, new_expansion
+from fissure.forward.glm.taylor_fit import apply_moves, expand, maximise_expanded
 from fissure.models.regression.families import unit_deviance
 from fissure.models.regression.links import CAUCHIT
 from fissure.runtime.arrays import Bools, Floats, Ints
@@ -45,12 +45,12 @@ _UNFITTED = 6
 
 _FEWEST_ROWS_TO_EXPAND = 600  # smaller tables do not repay compiling that code
 _SMALLEST_EXPANDED = 100
-_SHORT_LIFE = 4  # steps. An expansion that lasts no longer costs more than it saves
-_REST = 24  # the steps without one that follow
+_FEWEST_USEFUL_STEPS = 4  # steps. An expansion that lasts no longer costs more than it saves
+_PAUSE = 24  # the steps without one that follow
 _ALWAYS_REFITTED = 64  # a separated subset of up to so many rows gets Firth's fit at every step,
 _GROWTH_BETWEEN_REFITS = 1 / 16  # and a larger one whenever it has grown by this share
 _WORK_BETWEEN_RETURNS = 2**36
-_LONGEST_MOVE = 0.25  # of a row's reach, for the bound on its residual's slope to hold
+_LONGEST_MOVE = 0.25  # of a row's `eta_scale`, for the bound on its residual's slope to hold
 
 
 class GlmStepper(NamedTuple):
@@ -71,10 +71,10 @@ class GlmStepper(NamedTuple):
     limits: Floats  # by anchor: how far the coefficients may go
     units: Floats  # by anchor: the drift for each unit of that
     members: Ints  # scratch
-    work: Work
-    border: Border
-    is_proved: Bools  # (1,): whether `work.separator` is known to separate the subset
-    expansion: Expansion | None
+    work: NewtonWork
+    boundary: Boundary
+    is_certified: Bools  # (1,): whether `work.separator` is known to separate the subset
+    expansion: TaylorSums | None
     clock: Ints  # the present step; the last direct fit; the step from which to expand again
     coefficients: Floats  # by step, like all that follow
     outcomes: Ints
@@ -86,9 +86,9 @@ class GlmStepper(NamedTuple):
         beta, fitted, members = self.betas[N_ANCHORS], self.coefficients[step], self.members[:size]
         self.clock[0] = step
         was_separated = step > 0 and self.outcomes[step - 1] == SEPARATED
-        admit(self.border, moves)
+        admit(self.boundary, moves)
         if was_separated and _stays_separated(
-            rows, moves, inside, members, work, self.is_proved[0]
+            rows, moves, inside, members, work, self.is_certified[0]
         ):
             has_grown = step - self.clock[1] >= _GROWTH_BETWEEN_REFITS * size
             is_due = has_grown or size <= _ALWAYS_REFITTED or size == inside.size
@@ -133,7 +133,7 @@ class GlmStepper(NamedTuple):
             slope = 1.0
             if not self.is_balanced:
                 eta, y = dot_row(data.Z, row, beta) + data.offset[row], data.y[row]
-                moved = limit * lengths[row] / reach(data.family, data.link, y, eta)
+                moved = limit * lengths[row] / eta_scale(data.family, data.link, y, eta)
                 score, weight, _ = derivatives(data.family, data.link, y, eta)
                 slope = math.sqrt(data.weights[row] * weight)
                 if values[at] > 0:
@@ -179,10 +179,10 @@ def new_stepper(
         units=np.zeros(N_ANCHORS),
         members=np.empty(n_rows, dtype=np.int32),
         work=new_work(p),
-        border=new_border(
+        boundary=new_boundary(
             n_rows, p, is_used=balanced and not has_dispersion and rows.link.code != CAUCHIT
         ),
-        is_proved=np.zeros(1, dtype=bool),
+        is_certified=np.zeros(1, dtype=bool),
         expansion=new_expansion(p, degree, RANKS[: 1 + has_dispersion]) if degree else None,
         clock=np.zeros(3, dtype=np.intp),
         coefficients=np.empty((n_steps, p)),
@@ -192,31 +192,31 @@ def new_stepper(
     )
 
 
-def advance_glm(stepper: GlmStepper, walk: Walk, budget: int) -> None:
+def advance_glm(stepper: GlmStepper, state: SearchState, budget: int) -> None:
     """Enter the loop. Its count of work leaves out direct fits, which visit the whole subset."""
     n_rows, p = stepper.rows.Z.shape
-    is_direct = stepper.outcomes[max(walk.n_steps[0] - 1, 0)] < RENEWED
+    is_direct = stepper.outcomes[max(state.n_steps[0] - 1, 0)] < RENEWED
     affordable = max(_WORK_BETWEEN_RETURNS // (n_rows * (p * p + 100)), 1)
-    _advance(stepper, walk, min(budget, affordable if is_direct else max(affordable, 2**16)))
+    _advance(stepper, state, min(budget, affordable if is_direct else max(affordable, 2**16)))
 
 
 @kernel
-def _advance(stepper: GlmStepper, walk: Walk, budget: int) -> None:
-    advance(stepper, walk, budget)
+def _advance(stepper: GlmStepper, state: SearchState, budget: int) -> None:
+    advance(stepper, state, budget)
 
 
 @inner_kernel
 def _fit_directly(
     stepper: GlmStepper, step: int, moves: Ints, inside: Bools, is_separated: bool
 ) -> tuple[int, int]:
-    """Fit the rows along the border or, if others turn out to matter, the whole subset.
+    """Fit the rows along the boundary or, if others turn out to matter, the whole subset.
 
     Returns the outcome, and the number of rows fitted, which come first in `stepper.members`.
     """
-    rows, work, border, size = stepper.rows, stepper.work, stepper.border, stepper.first + step
+    rows, work, boundary, size = stepper.rows, stepper.work, stepper.boundary, stepper.first + step
     beta, fitted = stepper.betas[N_ANCHORS], stepper.coefficients[step]
-    assign(border.separator, work.separator)
-    n_members = list_border(border, inside, stepper.members) or size
+    assign(boundary.separator, work.separator)
+    n_members = list_boundary(boundary, inside, stepper.members) or size
     while True:
         members, outcome = stepper.members[:n_members], SEPARATED
         if n_members == size:
@@ -228,23 +228,23 @@ def _fit_directly(
             if n_members == size:
                 _list(inside, members)
             outcome = order_separated(rows, members, beta, stepper.safe, fitted, work)
-        is_proved = outcome == SEPARATED and separates(rows, members, work.separator, work)
-        stepper.is_proved[0] = is_proved
+        is_certified = outcome == SEPARATED and separates(rows, members, work.separator, work)
+        stepper.is_certified[0] = is_certified
         if n_members == size:
-            draw_border(border, rows, stepper.lengths, members, fitted)
+            draw_boundary(boundary, rows, stepper.lengths, members, fitted)
             return outcome, size
         holds = outcome == CONVERGED or (
-            is_proved and least_margin(border, work.separator, 0.0) > 0
+            is_certified and least_margin(boundary, work.separator, 0.0) > 0
         )
-        if holds and least_margin(border, fitted, 1.0) > NEGLIGIBLE:
+        if holds and least_margin(boundary, fitted, 1.0) > NEGLIGIBLE:
             return outcome, n_members
-        assign(work.separator, border.separator)
+        assign(work.separator, boundary.separator)
         n_members = size
 
 
 @inner_kernel
 def _refit_expanded(
-    stepper: GlmStepper, expansion: Expansion | None, step: int, moves: Ints
+    stepper: GlmStepper, expansion: TaylorSums | None, step: int, moves: Ints
 ) -> bool:
     if expansion is None:
         return False
@@ -254,15 +254,15 @@ def _refit_expanded(
     beta = stepper.betas[N_ANCHORS]
     dispersion = maximise_expanded(expansion, beta, stepper.work, stepper.first + step - beta.size)
     if math.isnan(dispersion):
-        if step - stepper.clock[1] <= _SHORT_LIFE:
-            stepper.clock[2] = step + _REST
+        if step - stepper.clock[1] <= _FEWEST_USEFUL_STEPS:
+            stepper.clock[2] = step + _PAUSE
         return False
     stepper.dispersions[step] = dispersion
     return True
 
 
 @inner_kernel
-def _renew(expansion: Expansion | None, rows: GlmRows, members: Ints, beta: Floats) -> int:
+def _renew(expansion: TaylorSums | None, rows: GlmRows, members: Ints, beta: Floats) -> int:
     if expansion is None:
         return CONVERGED
     expand(expansion, rows, members, beta)
@@ -280,7 +280,7 @@ def _list(inside: Bools, members: Ints) -> None:
 
 @inner_kernel
 def _stays_separated(
-    rows: GlmRows, moves: Ints, inside: Bools, members: Ints, work: Work, is_proved: bool
+    rows: GlmRows, moves: Ints, inside: Bools, members: Ints, work: NewtonWork, is_certified: bool
 ) -> bool:
     """Whether the last separating direction is still one."""
     is_in_doubt = False
@@ -289,7 +289,7 @@ def _stays_separated(
         if move >= 0 and gain < -ON_THE_PLANE:
             return False
         # A proof stands while the row that it helps most, by 1, is inside.
-        is_in_doubt |= move < 0 and (gain > 0.999 or not is_proved)
+        is_in_doubt |= move < 0 and (gain > 0.999 or not is_certified)
     if not is_in_doubt:
         return True
     _list(inside, members)
@@ -329,12 +329,12 @@ def _measure(rows: GlmRows, beta: Floats, is_balanced: bool, chosen: Ints, value
 
 @inner_kernel
 def _limit(rows: GlmRows, beta: Floats, lengths: Floats, chosen: Ints) -> float:
-    """Return a distance that leaves most rows well within their reach. Inner bands need less."""
+    """Return a distance that keeps most rows within their `eta_scale`. Inner bands need less."""
     total, count = 0.0, 0
     for at in range(0, chosen.size, 1 + chosen.size // 16):
         row = chosen[at]
         eta = dot_row(rows.Z, row, beta) + rows.offset[row]
-        distance = reach(rows.family, rows.link, rows.y[row], eta) / lengths[row]
+        distance = eta_scale(rows.family, rows.link, rows.y[row], eta) / lengths[row]
         if 0 < distance < math.inf:
             total, count = total + math.log(distance), count + 1
     share = math.sqrt(chosen.size / rows.y.size)

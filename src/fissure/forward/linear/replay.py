@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.factor import Factor, invert, leading_rank, leverage_of, solve, update
+from fissure.forward.core.factor import QRFactor, invert, leading_rank, leverage_of, solve, update
 from fissure.forward.core.records import Path
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
@@ -22,7 +22,7 @@ class Fits(NamedTuple):
     entry_residuals: Floats
 
 
-class Corners(NamedTuple):
+class AddedColumn(NamedTuple):
     """By step, the last column w and the response y, once the other columns are projected out."""
 
     length: Floats  # of w; 0 if nothing is left of it, and NaN if the others lack rank
@@ -30,7 +30,7 @@ class Corners(NamedTuple):
     across: Floats  # the root of the residual sum of squares
 
 
-def fits_along(path: Path, factor: Factor) -> Fits:
+def fits_along(path: Path, factor: QRFactor) -> Fits:
     """Return the fits to the subsets of a path, from a factor of no rows."""
     n_steps, p, n_moves = len(path.ends), factor.X.shape[1], len(path.moves)
     shapes = ((n_steps, p), (n_steps, p), n_steps, n_moves, n_moves)
@@ -41,12 +41,12 @@ def fits_along(path: Path, factor: Factor) -> Fits:
     return fits
 
 
-def corners_along(path: Path, factor: Factor) -> Corners:
+def added_column_along(path: Path, factor: QRFactor) -> AddedColumn:
     """Return what a t test of the last column needs at each step, from a factor of no rows."""
-    corners, inside = np.full((3, len(path.ends)), np.nan), np.zeros(path.n_rows, dtype=bool)
+    parts, inside = np.full((3, len(path.ends)), np.nan), np.zeros(path.n_rows, dtype=bool)
     for first, last in _stretches(len(path.ends), factor.triangle.size):
-        _fill_corners(factor, path.moves, path.ends, first, last, inside, corners)
-    return Corners(*corners)
+        _fill_added_column(factor, path.moves, path.ends, first, last, inside, parts)
+    return AddedColumn(*parts)
 
 
 def sums_along(path: Path, values: Floats) -> Floats:
@@ -62,7 +62,7 @@ def _stretches(n_steps: int, work_of_a_step: int) -> list[tuple[int, int]]:
 
 
 @inner_kernel
-def _take_step(factor: Factor, moves: Ints, ends: Ints, step: int, inside: Bools) -> int:
+def _take_step(factor: QRFactor, moves: Ints, ends: Ints, step: int, inside: Bools) -> int:
     """Bring the factor to a step, and return its leading rank."""
     moves = moves[ends[step - 1] if step else 0 : ends[step]]
     for move in moves:
@@ -72,21 +72,21 @@ def _take_step(factor: Factor, moves: Ints, ends: Ints, step: int, inside: Bools
 
 
 @kernel
-def _fill_corners(
-    factor: Factor, moves: Ints, ends: Ints, first: int, last: int, inside: Bools, corners: Floats
+def _fill_added_column(
+    factor: QRFactor, moves: Ints, ends: Ints, first: int, last: int, inside: Bools, parts: Floats
 ) -> None:
     triangle, w = factor.triangle, factor.X.shape[1] - 1
     for step in range(first, last):
         rank = _take_step(factor, moves, ends, step, inside)
         if rank >= w:
-            corners[0, step] = triangle[w, w] if rank > w else 0.0
-            corners[1, step] = triangle[w, w + 1]
-            corners[2, step] = triangle[w + 1, w + 1]
+            parts[0, step] = triangle[w, w] if rank > w else 0.0
+            parts[1, step] = triangle[w, w + 1]
+            parts[2, step] = triangle[w + 1, w + 1]
 
 
 @kernel
 def _fill_fits(
-    factor: Factor,
+    factor: QRFactor,
     moves: Ints,
     ends: Ints,
     first: int,

@@ -3,49 +3,34 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
-from fissure import limits
-from fissure.distributions.envelopes import Law, RegressionLaw, consistency_factor
-from fissure.errors import DataError
+from fissure.forward.core.checks import check_regression, require_usable_start
 from fissure.forward.core.factor import centres_of, new_factor
-from fissure.forward.core.records import Flag, Setup, Verdict
-from fissure.forward.core.subsets import require_full_rank, require_usable_start
-from fissure.forward.core.trace import Trace
+from fissure.forward.core.records import Setup, Verdict
 from fissure.forward.linear.replay import Fits, fits_along, sums_along
+from fissure.forward.linear.run import run_linear
 from fissure.forward.linear.start import robust_start
-from fissure.forward.linear.walk import walk_linear
+from fissure.forward.linear.trace import LeastSquaresTrace, studentise
 from fissure.forward.options import SearchOptions
-from fissure.forward.verdict.clumps import Appeal, with_equal_rows
-from fissure.forward.verdict.signals import discounted, judge
+from fissure.forward.verdict.signals import bias_corrected, judge
+from fissure.forward.verdict.ties import correct_regression, with_equal_rows
 from fissure.models.base import Fit, ModelData
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _QUICK_SUBSETS = 300
-_LARGEST, _SMALLEST = 1e140, 1e-140  # beyond these, squares overflow or lose their digits
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LinearTrace(Trace):
+class LinearTrace(LeastSquaresTrace):
     """A search through a linear regression. Coefficients are worked out when first read."""
-
-    statistic_name: ClassVar[str] = "min_deletion_residual"
-    residual_name: ClassVar[str] = "scaled_residual"
-    scale_name: ClassVar[str | None] = "residual s.d."
 
     X: Floats
     y: Floats
-    s: Floats  # by step: the residual standard deviation, with no consistency factor
-    max_studentized: Floats
     tolerance: float  # residuals this close are tied
-
-    @property
-    def law(self) -> Law:
-        return RegressionLaw(len(self.names))
 
     @cached_property
     def _fits(self) -> Fits:
@@ -56,9 +41,8 @@ class LinearTrace(Trace):
         return self._fits.coefficients
 
     @property
-    def t_values(self) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.coefficients / (self.s[:, np.newaxis] * np.sqrt(self._fits.variances))
+    def variances(self) -> Floats:
+        return self._fits.variances
 
     @cached_property
     def curves(self) -> Mapping[str, Floats]:
@@ -70,10 +54,7 @@ class LinearTrace(Trace):
         np.fmax.at(modified, steps - self.path.first, distances)
         with np.errstate(all="ignore"):
             return {
-                self.statistic_name: self.statistic,
-                "max_studentized_residual": self.max_studentized,
-                "s2": s2,
-                "s2_consistent": s2 / consistency_factor(m, self.path.n_rows),
+                **self._scale_curves(),
                 "r2": np.where(total > m * self.tolerance**2, 1 - s2 * (m - p) / total, np.nan),
                 "cook": self._fits.shifts / (p * s2),
                 "modified_cook": modified,  # the largest, where several rows enter
@@ -87,22 +68,12 @@ class LinearTrace(Trace):
         with np.errstate(all="ignore"):
             return steps, rows, np.sqrt((steps - p) / p * h) * np.abs(e) / ((1 - h) * s_before)
 
-    def raw_residuals(self, m: int) -> Floats:
-        """Return y minus the fit to S(m), or to the last subset before it that had full rank."""
-        fitted = np.flatnonzero(self.flags[: self.path.index(m) + 1] != Flag.RANK_DEFICIENT)
-        at = fitted.max(initial=0)
-        return self.y - self.X @ self.coefficients[at]
-
     def residuals(self, m: int) -> Floats:
         """Return the residuals over the last step's s, or unscaled if that is 0."""
-        return self.raw_residuals(m) / (self.s[-1] or 1.0)
+        return (self.y - self.X @ self.coefficients[self.last_fitted(m)]) / (self.s[-1] or 1.0)
 
-    def row_values(self, m: int) -> Mapping[str, Floats]:
-        inside, leverage = self.path.inside(m), np.full(self.path.n_rows, np.nan)
-        if self.flags[self.path.index(m)] != Flag.RANK_DEFICIENT:
-            basis = np.linalg.qr(self.X[inside] - centres_of(self.X)).Q
-            leverage[inside] = np.einsum("ij,ij->i", basis, basis)
-        return {self.residual_name: self.residuals(m), "leverage": leverage}
+    def subset_design(self, at: int, inside: Bools) -> Floats:
+        return self.X[inside] - centres_of(self.X)
 
     def outlyingness(self) -> tuple[str, Floats]:
         fit = self.fits["clean"]
@@ -133,25 +104,19 @@ class LinearTrace(Trace):
                 in_proportion = verdict.monitor_from * len(y) // len(self.y)
                 return again._judged(level, max(in_proportion, (len(y) + len(self.names) + 1) // 2))
 
-            verdict = Appeal(
-                X=self.X,
-                y=self.y,
-                path=self.path,
-                tolerance=self.tolerance,
-                seed=setup.seed,
-                verdict=verdict,
-                judge=judge_again,
-            ).decision()
-        return replace(verdict, outliers=self.with_twins(verdict.outliers))
+            verdict = correct_regression(
+                verdict, self.X, self.y, self.path, judge_again, self.tolerance, setup.seed
+            )
+        return replace(verdict, outliers=self.with_duplicates(verdict.outliers))
 
     def _judged(self, level: float, monitor_from: int | None) -> Verdict:
         options, statistic = self.setup.options, self.statistic
         if options.calibrate and options.bonferroni is None:
-            statistic = discounted(statistic, self.path, len(self.names))
+            statistic = bias_corrected(statistic, self.path, len(self.names))
         first = monitor_from or self.monitor_from
-        return judge(self.path, statistic, self.law, options, first, level=level)
+        return judge(self.path, statistic, self.null, options, first, level=level)
 
-    def with_twins(self, outliers: Ints) -> Ints:
+    def with_duplicates(self, outliers: Ints) -> Ints:
         return with_equal_rows(outliers, self.X, self.y)
 
 
@@ -170,22 +135,12 @@ def search_linear(
     """
     if not checked:
         check_regression(X, y, names)
-    factor, (n, p) = new_factor(X, y), X.shape
+    factor = new_factor(X, y)
     if setup.start is not None:
         require_usable_start(factor.X, setup.start)
     start = robust_start(factor, setup) if setup.start is None else setup.start
-    path, s, statistic, largest, tolerance = walk_linear(factor, start, until)
-    flags = np.where(np.isnan(s), np.int8(Flag.RANK_DEFICIENT), np.int8(Flag.NONE))
-    s[0] = s[0] if path.first > p else np.nan
-    df = np.arange(path.first - p, path.first - p + len(s), dtype=float)
-    s /= np.sqrt(df, out=df)
-    exact = s <= tolerance
-    flags[exact], s[exact], largest[exact] = Flag.EXACT_FIT, 0.0, np.nan
-    on_the_plane = exact & (statistic <= 4 * tolerance)
-    with np.errstate(all="ignore"):
-        statistic /= s
-        largest /= s
-    statistic[on_the_plane], statistic[n - path.first :] = 0.0, np.nan
+    path, s, statistic, largest, tolerance = run_linear(factor, start, until)
+    flags = studentise(path, X.shape[1], s, statistic, largest, tolerance)
     return LinearTrace(
         names=tuple(names),
         setup=setup,
@@ -210,19 +165,7 @@ def find_outliers(X: Floats, y: Floats, level: float = 0.01, seed: int = 0) -> I
     return trace.verdict_at(level).outliers
 
 
-def check_regression(X: Floats, y: Floats, names: Sequence[str]) -> None:
-    """Refuse a design that is too wide or lacks rank, and values whose squares are not floats."""
-    limits.SEARCH_COLUMNS.check(X.shape[1], "The model")
-    for name, column in zip(("The response", *map(repr, names)), (y, *X.T), strict=True):
-        check_size(name, column)
-    require_full_rank(X, names)
-
-
-def check_size(name: str, values: Floats) -> None:
-    """Refuse values whose squares overflow or vanish."""
-    size = max(values.max(), -values.min())
-    if not size < _LARGEST or 0 < size < _SMALLEST:
-        raise DataError(
-            f"{name} reaches {size:g}, whose square cannot be computed with. Rescale it, or mark "
-            "such values as missing."
-        )
+def regression_arrays(data: ModelData) -> tuple[Floats, Floats]:
+    """Return X, and y less any offset."""
+    y = data.y[:, 0]
+    return data.X, y - data.offset if data.offset.any() else y

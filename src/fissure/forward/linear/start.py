@@ -1,9 +1,9 @@
-"""Where a regression search begins: rows that lie on a fit which outliers cannot sway."""
+"""Where a regression search begins: rows that lie on a fit which outliers cannot distort."""
 
 import numpy as np
 
 from fissure.errors import DataError, OptionError
-from fissure.forward.core.factor import Factor
+from fissure.forward.core.factor import QRFactor
 from fissure.forward.core.records import Setup
 from fissure.forward.core.subsets import candidate_subsets, first_full_rank, row_pool
 from fissure.models.numerics.least_squares import ALIASING_TOLERANCE
@@ -18,7 +18,7 @@ _MOST_CONCENTRATIONS = 15
 _BLOCK_FLOATS = 2**16
 
 
-def robust_start(factor: Factor, setup: Setup) -> Ints:
+def robust_start(factor: QRFactor, setup: Setup) -> Ints:
     """Return p rows of full rank: the LMS or LTS subset, or the rows nearest its refinement."""
     options, rng = setup.options, np.random.default_rng(setup.seed)
     if options.start_method not in (None, "lms", "lts"):

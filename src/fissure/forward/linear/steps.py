@@ -2,7 +2,9 @@
 
 The bands need two bounds. With R₀ the triangle at an anchor and h₀ a row's leverage there, the
 residual has since moved by at most √h₀ · |R₀(b − b₀)|. And the leverage is at most h₀ times the
-*wear* since then, the product of 1 / (1 − h) over the rows that have left.
+leverage inflation since then, the product of 1 / (1 − h) over the rows that have left.
+The first is Cauchy–Schwarz. The second holds because deleting a row of leverage h leaves X'X at
+least 1 − h times what it was, and adding a row raises no leverage.
 """
 
 from typing import NamedTuple
@@ -10,41 +12,41 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.forward.core.bands import plain_extremes
-from fissure.forward.core.factor import Factor, invert, leading_rank, leverage_of, solve, update
-from fissure.forward.core.loop import N_ANCHORS, Walk, advance
+from fissure.forward.core.factor import QRFactor, invert, leading_rank, leverage_of, solve, update
+from fissure.forward.core.loop import N_ANCHORS, SearchState, advance
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
 _GROWTH = 3.0  # an anchor holds until some leverage may have grown by this factor
 _LOOSENESS = 1.3
-_MOST_WEAR = 1e100
-_PINNED = 1e-9  # a row whose leverage is this near 1 has no studentised residual
+_MOST_INFLATION = 1e100
+_UNIT_LEVERAGE = 1e-9  # a row whose leverage is this near 1 has no studentised residual
 
 
 class LinearStepper(NamedTuple):
     """The fit to the present subset, or the last one that had full rank. See `Stepper`."""
 
-    factor: Factor
+    factor: QRFactor
     coefficients: Floats  # of the centred columns
     root: Floats  # R, the regressors' part of the triangle
     whitener: Floats  # (R')⁻¹
     scales: Floats  # by step: the root of the residual sum of squares; NaN if rank is lacking
     step: Ints  # (1,)
-    wear: Floats  # (1,): since the bounds were last reset
-    leverage_bounds: Floats  # by row: times the wear, at least its leverage
+    inflation: Floats  # (1,): since the bounds were last reset
+    leverage_bounds: Floats  # by row: times the inflation, at least its leverage
     anchor_coefficients: Floats
     anchor_roots: Floats
-    anchor_wear: Floats  # the wear at which no leverage was above its value at the anchor
+    anchor_inflation: Floats  # the inflation at which no leverage was above its value at the anchor
     anchor_units: Floats  # the leverage of a typical row
-    anchor_ages: Floats  # wear / unit when the leverages of the band were last worked out
+    anchor_ages: Floats  # inflation / unit when the leverages of the band were last worked out
     n_start: int
 
     def refit(self, step: int, moves: Ints, inside: Bools) -> None:
         triangle, p = self.factor.triangle, self.coefficients.size
-        self.wear[0] /= update(self.factor, moves, inside)
+        self.inflation[0] /= update(self.factor, moves, inside)
         self.step[0] = step
         if leading_rank(triangle) < p:
-            self.wear[0] = np.inf
+            self.inflation[0] = np.inf
             return
         self.scales[step] = triangle[p, p]
         solve(triangle, self.coefficients)
@@ -52,12 +54,12 @@ class LinearStepper(NamedTuple):
         for j in range(p):
             for k in range(j, p):
                 self.root[j, k] = triangle[j, k]
-        if self.wear[0] > _MOST_WEAR:
-            self.wear[0] = 1.0
+        if self.inflation[0] > _MOST_INFLATION:
+            self.inflation[0] = 1.0
             for row in range(inside.size):
                 self.leverage_bounds[row] = np.inf
             for anchor in range(N_ANCHORS):
-                self.anchor_wear[anchor] = self.anchor_ages[anchor] = 0.0
+                self.anchor_inflation[anchor] = self.anchor_ages[anchor] = 0.0
 
     def measure(self, rows: Ints, values: Floats) -> None:
         X, y, centres, b = self.factor.X, self.factor.y, self.factor.centres, self.coefficients
@@ -72,35 +74,35 @@ class LinearStepper(NamedTuple):
         """Return the least |e| / √(1 + h) outside, and the greatest |e| / √(1 − h) inside."""
         if np.isnan(self.scales[self.step[0]]):
             return np.nan, np.nan
-        wear, bounds = self.wear[0], self.leverage_bounds
+        inflation, bounds = self.inflation[0], self.leverage_bounds
         nearest, farthest = plain_extremes(rows, values, inside)
         nearest, farthest = nearest**2, max(farthest, 0.0) ** 2
         for at in range(rows.size):
             row, square = np.uint32(rows[at]), values[at] ** 2
-            most = wear * bounds[row]
+            most = inflation * bounds[row]
             matters = (
                 square > farthest * (1 - most) if inside[row] else square < nearest * (1 + most)
             )
             if not (matters or most == np.inf):
                 continue
             leverage = leverage_of(self.factor.X, row, self.factor.centres, self.whitener)
-            bounds[row] = leverage / wear
+            bounds[row] = leverage / inflation
             if not inside[row]:
                 nearest = min(nearest, square / (1 + leverage))
-            elif leverage < 1 - _PINNED:
+            elif leverage < 1 - _UNIT_LEVERAGE:
                 farthest = max(farthest, square / (1 - leverage))
         return np.sqrt(nearest), np.sqrt(farthest)
 
     def anchor(
         self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
     ) -> None:
-        p, wear = self.coefficients.size, self.wear[0]
+        p, inflation = self.coefficients.size, self.inflation[0]
         unit = max(p, 1) / max(self.n_start + self.step[0], 1)
-        self.anchor_units[anchor], self.anchor_wear[anchor] = unit, wear
+        self.anchor_units[anchor], self.anchor_inflation[anchor] = unit, inflation
         # A bound on a leverage does as well as the leverage, while the two are still close.
-        stale = not wear / unit < _LOOSENESS * self.anchor_ages[anchor - 1]
+        stale = not inflation / unit < _LOOSENESS * self.anchor_ages[anchor - 1]
         if stale:
-            self.anchor_ages[anchor - 1] = wear / unit
+            self.anchor_ages[anchor - 1] = inflation / unit
         self.anchor_ages[anchor] = self.anchor_ages[anchor - 1]
         for j in range(p):
             self.anchor_coefficients[anchor, j] = self.coefficients[j]
@@ -109,22 +111,22 @@ class LinearStepper(NamedTuple):
         self.measure(rows, values)
         for at in range(rows.size):
             row = np.uint32(rows[at])
-            leverage = wear * self.leverage_bounds[row]
+            leverage = inflation * self.leverage_bounds[row]
             if stale:
                 leverage = leverage_of(self.factor.X, row, self.factor.centres, self.whitener)
-                self.leverage_bounds[row] = leverage / wear
+                self.leverage_bounds[row] = leverage / inflation
             spread = 1 - _GROWTH * leverage if inside[row] else 1 + _GROWTH * leverage
             values[at] /= np.sqrt(spread)  # NaN, which is no bound, if the leverage may reach 1
             sensitivities[at] = np.sqrt(leverage / (unit * spread))
 
     def drift(self, anchor: int) -> float:
-        p, wear = self.coefficients.size, self.wear[0]
-        if wear > _GROWTH * self.anchor_wear[anchor] and wear < np.inf:
-            # The wear overstates the growth, since it forgets the rows that entered.
+        p, inflation = self.coefficients.size, self.inflation[0]
+        if inflation > _GROWTH * self.anchor_inflation[anchor] and inflation < np.inf:
+            # The inflation overstates the growth, since it forgets the rows that entered.
             growth = _growth(self.anchor_roots[anchor], self.whitener)
             if not 0 < growth < 0.8 * _GROWTH:
                 return np.inf
-            self.anchor_wear[anchor] = wear / growth
+            self.anchor_inflation[anchor] = inflation / growth
         total = 0.0
         for j in range(p):
             shift = 0.0
@@ -135,7 +137,7 @@ class LinearStepper(NamedTuple):
         return np.sqrt(total * self.anchor_units[anchor])
 
 
-def new_stepper(factor: Factor, n_start: int, n_steps: int) -> LinearStepper:
+def new_stepper(factor: QRFactor, n_start: int, n_steps: int) -> LinearStepper:
     """Return the stepper of a search that has not begun."""
     n_rows, p = factor.X.shape
     return LinearStepper(
@@ -145,11 +147,11 @@ def new_stepper(factor: Factor, n_start: int, n_steps: int) -> LinearStepper:
         whitener=np.zeros((p, p)),
         scales=np.full(n_steps, np.nan),
         step=np.zeros(1, dtype=np.intp),
-        wear=np.full(1, np.inf),
+        inflation=np.full(1, np.inf),
         leverage_bounds=np.empty(n_rows),
         anchor_coefficients=np.zeros((N_ANCHORS, p)),
         anchor_roots=np.zeros((N_ANCHORS, p, p)),
-        anchor_wear=np.zeros(N_ANCHORS),
+        anchor_inflation=np.zeros(N_ANCHORS),
         anchor_units=np.zeros(N_ANCHORS),
         anchor_ages=np.zeros(N_ANCHORS),
         n_start=n_start,
@@ -157,9 +159,9 @@ def new_stepper(factor: Factor, n_start: int, n_steps: int) -> LinearStepper:
 
 
 @kernel
-def advance_linear(stepper: LinearStepper, walk: Walk, budget: int) -> None:
+def advance_linear(stepper: LinearStepper, state: SearchState, budget: int) -> None:
     """The compiled entry to the loop."""
-    advance(stepper, walk, budget)
+    advance(stepper, state, budget)
 
 
 @inner_kernel

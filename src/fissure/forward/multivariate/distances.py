@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.forward.core.bands import plain_extremes
-from fissure.forward.core.loop import N_ANCHORS, Walk, advance, run_search
+from fissure.forward.core.loop import N_ANCHORS, SearchState, advance, run_search
+from fissure.forward.core.records import Path
 from fissure.models.numerics.scatter import log_determinant
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
@@ -62,10 +63,13 @@ class DistanceStepper(NamedTuple):
         return _drift(self.whitener, self.roots, self.centres, anchor)
 
 
-def walk_distances(
+def run_multivariate(
     Y: Floats, start: Ints, until: int | None = None
-) -> tuple[DistanceStepper, Walk]:
-    """Search rows whose columns are roughly centred and scaled, from a start of full rank."""
+) -> tuple[Path, Floats, Floats, DistanceStepper]:
+    """Return the path, the least distances outside, the greatest inside, and the fits.
+
+    The columns must be roughly centred and scaled, and the start of full rank.
+    """
     (n_rows, v), n_steps = Y.shape, (until or len(Y)) - len(start) + 1
     stepper = DistanceStepper(
         Y=Y,
@@ -82,14 +86,15 @@ def walk_distances(
         variances=np.empty((n_steps, v)),
         log_determinants=np.empty(n_steps),
     )
-    return stepper, run_search(
-        stepper, start, n_rows, _TIE, entry=_advance, until=until, columns=[Y]
-    )
+    state = run_search(stepper, start, n_rows, _TIE, entry=_advance, until=until, columns=[Y])
+    singular = np.isnan(stepper.log_determinants)
+    state.nearest[singular | np.isinf(state.nearest)] = state.farthest[singular] = np.nan
+    return state.path(), state.nearest, state.farthest, stepper
 
 
 @kernel
-def _advance(stepper: DistanceStepper, walk: Walk, budget: int) -> None:
-    advance(stepper, walk, budget)
+def _advance(stepper: DistanceStepper, state: SearchState, budget: int) -> None:
+    advance(stepper, state, budget)
 
 
 @inner_kernel

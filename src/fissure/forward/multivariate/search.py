@@ -9,17 +9,17 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fissure import limits
-from fissure.distributions.envelopes import Law, MultivariateLaw
+from fissure.distributions.envelopes import MultivariateNull, NullDistribution
 from fissure.errors import DataError, FitError, OptionError
-from fissure.forward.core.records import Flag, Path, Setup, Verdict
+from fissure.forward.core.checks import check_size
+from fissure.forward.core.records import Flag, Setup, Verdict
 from fissure.forward.core.trace import Trace
-from fissure.forward.linear.search import check_size
-from fissure.forward.multivariate.distances import DistanceStepper, walk_distances
+from fissure.forward.multivariate.distances import run_multivariate
 from fissure.forward.multivariate.start import robust_start, standardise
 from fissure.forward.options import SearchOptions
 from fissure.forward.verdict.calibration import Seed, calibrate
-from fissure.forward.verdict.multivariate_clumps import appeal
 from fissure.forward.verdict.signals import FEWEST_STEPS, first_monitored
+from fissure.forward.verdict.ties import correct_multivariate
 from fissure.models.base import Fit, ModelData
 from fissure.models.psychometric.multivariate_normal import MultivariateNormal
 from fissure.runtime.arrays import Bools, Floats, Ints
@@ -42,8 +42,8 @@ class MultivariateTrace(Trace):
     log_determinants: Floats  # less that of all the rows
 
     @property
-    def law(self) -> Law:
-        return MultivariateLaw(len(self.names))
+    def null(self) -> NullDistribution:
+        return MultivariateNull(len(self.names))
 
     @cached_property
     def curves(self) -> Mapping[str, Floats]:
@@ -63,8 +63,7 @@ class MultivariateTrace(Trace):
 
     def residuals(self, m: int) -> Floats:
         """Return the distances from the last subset of full rank, up to S(m)."""
-        fitted = np.flatnonzero(self.flags[: self.path.index(m) + 1] == Flag.NONE)
-        return distances_from(self.Y, self.path.inside(self.path.first + int(fitted[-1])))
+        return distances_from(self.Y, self.path.inside(self.path.first + self.last_fitted(m)))
 
     def row_values(self, m: int) -> Mapping[str, Floats]:
         distances = self.residuals(m)
@@ -92,7 +91,7 @@ class MultivariateTrace(Trace):
         return curves
 
     def estimate(self, keep: Bools) -> Fit:
-        """Return the means. `extras["covariance"]` is that of the rows."""
+        """Return the means, whose covariance is that of the rows over their number."""
         kept = self.Y[keep]
         covariance = np.atleast_2d(np.cov(kept.T))
         return Fit(
@@ -101,7 +100,6 @@ class MultivariateTrace(Trace):
             objective=float(covariance.trace()),
             covariance=covariance / len(kept),
             residual_df=len(kept) - 1,
-            extras={"covariance": covariance},
         )
 
     @property
@@ -123,7 +121,7 @@ class MultivariateTrace(Trace):
             again = _search(Y, self.names, replace(setup, options=options))
             return super(MultivariateTrace, again).verdict
 
-        return appeal(self.Y, verdict, judge, setup.seed)
+        return correct_multivariate(verdict, self.Y, judge, setup.seed)
 
     def signal_threshold(self) -> float | None:
         (n_rows, v), options = self.Y.shape, self.setup.options
@@ -132,7 +130,7 @@ class MultivariateTrace(Trace):
         if not (is_needed and options.calibrate and options.bonferroni is None):
             return None
         simulate = partial(_simulated, n_rows, v, options.start_method)
-        return calibrate(observed, simulate, self.law, n_rows, self.setup).threshold
+        return calibrate(observed, simulate, self.null, n_rows, self.setup).threshold
 
 
 def search_multivariate(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrace:
@@ -188,29 +186,18 @@ def distances_from(Y: Floats, inside: Bools) -> Floats:
     return np.sqrt((np.count_nonzero(inside) - 1) * np.einsum("ij,ij->i", whitened, whitened))
 
 
-def walk_multivariate(
-    scaled: Floats, start: Ints, until: int | None = None
-) -> tuple[Path, Floats, Floats, DistanceStepper]:
-    """Return the path, the least distances outside, the greatest inside, and the fits."""
-    stepper, walk = walk_distances(scaled, start, until)
-    singular = np.isnan(stepper.log_determinants)
-    walk.nearest[singular | np.isinf(walk.nearest)] = walk.farthest[singular] = np.nan
-    path = Path(n_rows=len(scaled), moves=walk.moves, ends=walk.ends)
-    return path, walk.nearest, walk.farthest, stepper
-
-
 @lru_cache(maxsize=1024)
 def _simulated(n_rows: int, n_variables: int, start_method: Any, seed: Seed) -> Floats:
-    """Return r(m) for normal rows. Its law hardly depends on their covariance."""
+    """Return r(m) for normal rows. Its distribution hardly depends on their covariance."""
     Y = np.random.default_rng(seed).standard_normal((n_rows, n_variables))
     start = robust_start(standardise(Y), SearchOptions(start_method=start_method))
-    return walk_multivariate(Y, start)[1][:-1]
+    return run_multivariate(Y, start)[1][:-1]
 
 
 def _search(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrace:
     scaled = standardise(Y)
     start = robust_start(scaled, setup.options) if setup.start is None else setup.start
-    path, nearest, farthest, stepper = walk_multivariate(scaled.rows, start)
+    path, nearest, farthest, stepper = run_multivariate(scaled.rows, start)
     last = stepper.log_determinants[-1]
     if np.isnan(last):  # far rows have swamped the sums of squares, but not an orthogonal factor
         roots = np.linalg.qr(scaled.rows - stepper.mean).R.diagonal()

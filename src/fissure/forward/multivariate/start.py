@@ -13,8 +13,8 @@ from fissure.models.numerics.scatter import log_determinant
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MAD_TO_SD = 1.4815  # FSDA's constant. A common factor changes no order.
-_IQR_TO_SD = 1 / 1.349
-_MEAN_DEVIATION_TO_SD = 1.2533
+_IQR_TO_SD = 1 / 1.349  # 2Φ⁻¹(3/4)
+_MEAN_DEVIATION_TO_SD = 1.2533  # √(π/2)
 _LARGEST_CORRELATION = 0.999
 
 
@@ -106,6 +106,7 @@ def boxplot_distances(scaled: Standardised) -> Floats:
 
 def _pair_distances(first: Floats, others: Floats, by_ranks: Bools) -> Floats:
     """Return the robust distances in the plane of one column and each of some others."""
+    # Gnanadesikan and Kettenring's correlation, from the robust variances of a + b and a − b.
     plus, minus = _medians(np.abs(first + others)) ** 2, _medians(np.abs(first - others)) ** 2
     rho = (plus - minus) / np.where(plus + minus > 0, plus + minus, 1.0)
     for k in np.flatnonzero(by_ranks):

@@ -1,7 +1,7 @@
 """Added-variable t tests along the search (Atkinson and Riani 2002).
 
 A search that leaves a column out orders the rows without looking at that column's effect, so the
-column's t statistic keeps its t law at every step.
+column's t statistic keeps its t distribution at every step.
 """
 
 from collections.abc import Mapping
@@ -12,10 +12,11 @@ import numpy as np
 from scipy import special
 
 from fissure.errors import FormulaError
+from fissure.forward.core.checks import check_regression
 from fissure.forward.core.factor import has_intercept, new_factor
-from fissure.forward.core.records import Panel, Setup, Source, Strand
-from fissure.forward.linear.replay import corners_along
-from fissure.forward.linear.search import check_regression, search_linear
+from fissure.forward.core.records import MonitoredCurve, Panel, SearchSource, Setup
+from fissure.forward.linear.replay import added_column_along
+from fissure.forward.linear.search import search_linear
 from fissure.forward.searches.panels import search_each
 from fissure.runtime.arrays import Floats, Ints
 
@@ -31,10 +32,10 @@ class AddedVariablePanel(Panel):
         upper = special.stdtrit(steps - len(self.source.names), 0.995)
         return -upper, upper
 
-    def settled_from(self, strand: Strand) -> int:
+    def settled_from(self, curve: MonitoredCurve) -> int:
         """Return the step from which a t statistic stays on the side of the band where it ends."""
-        steps = strand.path.steps
-        sides = np.sign(strand.values) * (np.abs(strand.values) > self.band(steps)[1])
+        steps = curve.path.steps
+        sides = np.sign(curve.values) * (np.abs(curve.values) > self.band(steps)[1])
         others = np.flatnonzero(sides[:-1] != sides[-1])
         return int(steps[others[-1] + 1 if len(others) else 0])
 
@@ -45,7 +46,7 @@ def tested_columns(X: Floats) -> range:
 
 
 def search_added_variables(
-    X: Floats, y: Floats, source: Source, setup: Setup, starts: Mapping[str, Ints | None]
+    X: Floats, y: Floats, source: SearchSource, setup: Setup, starts: Mapping[str, Ints | None]
 ) -> AddedVariablePanel:
     """Search without each column in turn, from any start that `starts` has for its name."""
     names, p = source.names, X.shape[1]
@@ -53,11 +54,11 @@ def search_added_variables(
     if not tested_columns(X):
         raise FormulaError("The formula has only an intercept, so there is no variable to test.")
 
-    def search(column: int) -> Strand:
+    def search(column: int) -> MonitoredCurve:
         others = [j for j in range(p) if j != column]
         own = replace(setup, start=starts.get(names[column]))
         trace = search_linear(X.take(others, 1), y, [names[j] for j in others], own, checked=True)
-        length, along, across = corners_along(
+        length, along, across = added_column_along(
             trace.path, new_factor(X.take([*others, column], 1), y)
         )
         df = trace.path.steps - p
@@ -66,7 +67,7 @@ def search_added_variables(
             s[s <= trace.tolerance] = 0.0
             along[(s == 0) & (np.abs(along) <= trace.tolerance * np.sqrt(df))] = 0.0
             t = np.where((length > 0) & (df > 0), along / s, np.nan)
-        return Strand(label=names[column], path=trace.path, values=t)
+        return MonitoredCurve(label=names[column], path=trace.path, values=t)
 
-    strands = search_each(search, tested_columns(X), len(y), setup.n_threads)
-    return AddedVariablePanel(source=source, curves=tuple(strands))
+    curves = search_each(search, tested_columns(X), len(y), setup.n_threads)
+    return AddedVariablePanel(source=source, curves=tuple(curves))

@@ -8,13 +8,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fissure.distributions.envelopes import Law
-from fissure.forward.core.records import Source, Verdict
+from fissure.distributions.envelopes import NullDistribution
+from fissure.forward.core.records import SearchSource, Verdict
 from fissure.forward.multivariate.search import distances_from
 from fissure.forward.options import SearchOptions
 from fissure.forward.searches.random_starts import RandomStarts
 from fissure.forward.verdict.calibration import envelope_at
-from fissure.forward.verdict.signals import FEWEST_STEPS, Curve, apply_rule, evidence
+from fissure.forward.verdict.signals import (
+    FEWEST_STEPS,
+    StatisticCurve,
+    apply_rule,
+    penalised_scores,
+)
 from fissure.models.numerics.least_squares import least_squares, linear_predictor
 from fissure.runtime.arrays import Bools, Floats, Ints
 
@@ -38,24 +43,12 @@ class Group:
 class ClusterRecord:
     """Searches from random starts, and the groups that they found, the largest first."""
 
-    source: Source
+    source: SearchSource
     X: Floats  # the variables, or a regression's design
     y: Floats | None
     searches: RandomStarts
     min_size: int
     groups: tuple[Group, ...]
-
-    @property
-    def law(self) -> Law:
-        return self.searches.law
-
-    @property
-    def steps(self) -> Ints:
-        return self.searches.steps
-
-    @property
-    def curves(self) -> Floats:
-        return self.searches.curves
 
     @property
     def labels(self) -> Ints:
@@ -89,10 +82,8 @@ def find_groups(
         for at, (other, theirs) in enumerate(accepted):
             shared, sizes = np.count_nonzero(inside & theirs), sorted([group.peak, other.peak])
             if shared >= _WITHIN * sizes[1]:
-                accepted[at] = (
-                    replace(other, n_searches=other.n_searches + group.n_searches),
-                    theirs,
-                )
+                n_searches = other.n_searches + group.n_searches
+                accepted[at] = replace(other, n_searches=n_searches), theirs
                 break
             if _APART * sizes[0] < shared < _WITHIN * sizes[0]:
                 break  # it cuts across a set that more searches found
@@ -108,27 +99,31 @@ def find_groups(
     ]
     if not innermost:
         return ()
-    costs = [np.where(inside, _misfit(X, y, inside), np.inf) for _, inside in innermost]
-    homes = np.where(np.min(costs, axis=0) < np.inf, np.argmin(costs, axis=0), -1)
-    groups = (replace(g, rows=np.flatnonzero(homes == at)) for at, (g, _) in enumerate(innermost))
+    costs = [np.where(inside, _deviances(X, y, inside), np.inf) for _, inside in innermost]
+    nearest_group = np.where(np.min(costs, axis=0) < np.inf, np.argmin(costs, axis=0), -1)
+    groups = (
+        replace(g, rows=np.flatnonzero(nearest_group == at)) for at, (g, _) in enumerate(innermost)
+    )
     return tuple(sorted(groups, key=lambda group: (-len(group.rows), group.search)))
 
 
 def _candidates(searches: RandomStarts, min_size: int, n_parameters: int) -> list[Group]:
     """Return the distinct sets at which the searches' first signals end."""
-    steps, law = searches.steps, searches.law
+    steps, null = searches.steps, searches.null
     n_rows, first = int(steps[-1]), max(min_size, int(steps[0]) + 1)
     if n_rows - first < FEWEST_STEPS:
         return []
     curves, steps = searches.curves[:, first - steps[0] : -1], np.arange(first, n_rows)
-    passed = curves > _limits(law, steps, n_parameters)
+    passed = curves > _limits(null, steps, n_parameters)
     sizes: dict[bytes, int] = {}
     found: dict[bytes, Group] = {}
     for search in np.flatnonzero(passed.any(axis=1)).tolist():
         signal = first + int(passed[search].argmax())
         state = searches.subset(search, signal).tobytes()
         if state not in sizes:
-            sizes[state] = _end_of_group(Curve(curves[search, signal - first :], signal, law))
+            sizes[state] = _end_of_group(
+                StatisticCurve(curves[search, signal - first :], signal, null)
+            )
         if sizes[state] < n_rows:
             rows = searches.subset(search, sizes[state])
             new = Group(rows=rows, peak=len(rows), search=search, n_searches=0)
@@ -137,7 +132,7 @@ def _candidates(searches: RandomStarts, min_size: int, n_parameters: int) -> lis
     return list(found.values())
 
 
-def _limits(law: Law, steps: Ints, n_parameters: int) -> Floats:
+def _limits(null: NullDistribution, steps: Ints, n_parameters: int) -> Floats:
     """Return the r(m) that the highest of hundreds of searches of one population rarely reaches.
 
     The envelopes are for one search. Many searches pick out the tightest subsets of m rows, and
@@ -148,25 +143,18 @@ def _limits(law: Law, steps: Ints, n_parameters: int) -> Floats:
     distances = np.geomspace(1, len(steps), _KNOTS).round().astype(np.intp)
     knots = np.union1d(steps[distances - 1], steps[-distances])
     scores = _LEAST_SIGNAL + _SIGNAL_SLOPE * np.sqrt(n_parameters * np.log(n_rows / knots))
-    return np.interp(steps, knots, envelope_at(law, scores, knots, n_rows))
+    return np.interp(steps, knots, envelope_at(null, scores, knots, n_rows))
 
 
-def _end_of_group(curve: Curve) -> int:
+def _end_of_group(curve: StatisticCurve) -> int:
     """Apply the outlier rule to a curve whose first step is a signal."""
-    threshold = float(evidence(0.0, curve.steps[:1], curve.n_rows)[0])
-    verdict = Verdict(
-        outcome="clean",
-        outliers=np.empty(0, dtype=np.intp),
-        clean_size=curve.n_rows,
-        monitor_from=curve.first,
-        threshold=threshold,
-    )
-    return max(
-        apply_rule(verdict, curve, SearchOptions(peak_refinement=True)).clean_size, curve.first
-    )
+    threshold = float(penalised_scores(0.0, curve.steps[:1], curve.n_rows)[0])
+    verdict = Verdict(clean_size=curve.n_rows, monitor_from=curve.first, threshold=threshold)
+    verdict = apply_rule(verdict, curve, SearchOptions(peak_refinement=True))
+    return max(verdict.clean_size, curve.first)
 
 
-def _misfit(X: Floats, y: Floats | None, inside: Bools) -> Floats:
+def _deviances(X: Floats, y: Floats | None, inside: Bools) -> Floats:
     """Return minus twice each row's log density under the fit to a group, up to a constant."""
     with np.errstate(all="ignore"):
         if y is None:

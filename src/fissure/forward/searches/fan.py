@@ -13,13 +13,14 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from fissure.data.powers import Family, derivative, log_jacobians, transform
-from fissure.distributions.envelopes import RegressionLaw, consistency_factor
+from fissure.distributions.envelopes import RegressionNull, consistency_factor
 from fissure.errors import DataError
+from fissure.forward.core.checks import check_regression, check_size
 from fissure.forward.core.factor import has_intercept, new_factor
-from fissure.forward.core.records import Panel, Setup, Source, Strand
+from fissure.forward.core.records import MonitoredCurve, Panel, SearchSource, Setup
 from fissure.forward.core.subsets import first_full_rank
-from fissure.forward.linear.replay import corners_along, sums_along
-from fissure.forward.linear.search import LinearTrace, check_regression, check_size, search_linear
+from fissure.forward.linear.replay import added_column_along, sums_along
+from fissure.forward.linear.search import LinearTrace, search_linear
 from fissure.forward.searches.panels import search_each
 from fissure.forward.verdict.signals import final_part, thrice
 from fissure.models.numerics.least_squares import least_squares
@@ -33,7 +34,7 @@ _SETTLED_ROWS = 5_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Power(Strand):
+class PowerCurve(MonitoredCurve):
     """The search under one power, and how many rows agree with it."""
 
     n_agreeing: int  # the last step before the score rejects the power
@@ -49,7 +50,7 @@ class FanPanel(Panel):
     kind: ClassVar[Literal["fan"]] = "fan"
     statistic_name: ClassVar[str] = "score statistic"
 
-    curves: tuple[Power, ...]
+    curves: tuple[PowerCurve, ...]
     best: float
     family: Family
 
@@ -60,7 +61,7 @@ class FanPanel(Panel):
 def search_fan(
     X: Floats,
     y: Floats,
-    source: Source,
+    source: SearchSource,
     setup: Setup,
     family: Family,
     powers: Sequence[float],
@@ -73,7 +74,7 @@ def search_fan(
     y = y / unit
     jacobians = log_jacobians(y, family)
 
-    def search(power: float) -> Power:
+    def search(power: float) -> PowerCurve:
         with np.errstate(over="ignore", invalid="ignore"):
             z = transform(y, power, family)
         check_size(f"The response to the power {power:g}", z)
@@ -84,7 +85,7 @@ def search_fan(
         clean = _clean_rows(trace, n_agreeing)
         set_aside = np.setdiff1d(trace.path.entry_order[::-1], clean, assume_unique=True)
         log_jacobian = (power - 1) * jacobians.sum() - len(y) * math.log(unit)
-        return Power(
+        return PowerCurve(
             label=power,
             path=trace.path,
             values=scores,
@@ -94,12 +95,12 @@ def search_fan(
             bic=_bic(trace, clean, log_jacobian),
         )
 
-    strands = tuple(search_each(search, powers, len(y), setup.n_threads))
-    best = max(strands, key=lambda strand: (strand.bic, -abs(float(strand.label) - 1)))
-    return FanPanel(source=source, curves=strands, best=float(best.label), family=family)
+    curves = tuple(search_each(search, powers, len(y), setup.n_threads))
+    best = max(curves, key=lambda curve: (curve.bic, -abs(float(curve.label) - 1)))
+    return FanPanel(source=source, curves=curves, best=float(best.label), family=family)
 
 
-def _check(X: Floats, y: Floats, source: Source, family: Family) -> None:
+def _check(X: Floats, y: Floats, source: SearchSource, family: Family) -> None:
     check_regression(X, y, source.names)
     if family == "box-cox" and y.min() <= 0:
         raise DataError(
@@ -125,7 +126,7 @@ def _scores(trace: LinearTrace, slopes: Floats, jacobians: Floats) -> Floats:
     √df times the cotangent of the angle between w and z.
     """
     path = trace.path
-    a, b, c = corners_along(path, new_factor(np.column_stack([trace.X, slopes]), trace.y))
+    a, b, c = added_column_along(path, new_factor(np.column_stack([trace.X, slopes]), trace.y))
     mean, df = sums_along(path, jacobians) / path.steps, path.steps - len(trace.names) - 1
     with np.errstate(all="ignore"):
         scores = (mean * (b**2 + c**2) - a * b) / (a * c) * np.sqrt(df)
@@ -164,9 +165,9 @@ def _clean_rows(trace: LinearTrace, size: int) -> Ints:
 
 def _stays_low(trace: LinearTrace, first: int) -> bool:
     """Return whether r(m) is below its 1% envelope throughout, as when the tails were cut off."""
-    law, steps = RegressionLaw(len(trace.names) + 1), np.arange(first, trace.path.n_rows)
+    null, steps = RegressionNull(len(trace.names) + 1), np.arange(first, trace.path.n_rows)
     for some in (steps[-8:], steps):  # the last steps nearly always settle it
-        envelope = law.quantiles(0.01, some, trace.path.n_rows)
+        envelope = null.quantiles(0.01, some, trace.path.n_rows)
         if not (trace.statistic[some - trace.path.first] <= envelope).all():
             return False
     return True

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.distributions.envelopes import Law, MultivariateLaw, RegressionLaw
+from fissure.distributions.envelopes import MultivariateNull, NullDistribution, RegressionNull
+from fissure.forward.core.checks import check_regression
 from fissure.forward.core.records import Path, Setup
 from fissure.forward.core.subsets import random_subsets
-from fissure.forward.linear.search import check_regression, search_linear
-from fissure.forward.multivariate.search import require_start, require_variables, walk_multivariate
+from fissure.forward.linear.search import search_linear
+from fissure.forward.multivariate.distances import run_multivariate
+from fissure.forward.multivariate.search import require_start, require_variables
 from fissure.forward.multivariate.start import standardise
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
@@ -20,7 +22,7 @@ _FIRST_MEETING = 400  # below this size a step costs less than comparing subsets
 _GROWTH = 3
 
 
-class Leg(NamedTuple):
+class PartialSearch(NamedTuple):
     """One search, as far as it had to go alone."""
 
     path: Path
@@ -32,17 +34,17 @@ class Leg(NamedTuple):
 class RandomStarts:
     """The searches, of multivariate data or a linear regression."""
 
-    law: Law
-    legs: tuple[Leg, ...]
+    null: NullDistribution
+    parts: tuple[PartialSearch, ...]
     steps: Ints  # from the largest start to n
     curves: Floats  # (n_searches, n_steps): r(m)
 
     def path_at(self, search: int, m: int) -> Path:
         """Return a path that holds a search's subset of size `m`."""
-        leg = self.legs[search]
-        while leg.follows is not None and m >= leg.path.first + len(leg.path.ends):
-            leg = self.legs[leg.follows]
-        return leg.path
+        part = self.parts[search]
+        while part.follows is not None and m >= part.path.first + len(part.path.ends):
+            part = self.parts[part.follows]
+        return part.path
 
     def subset(self, search: int, m: int) -> Ints:
         """Return the rows of a search's S(m)."""
@@ -51,7 +53,7 @@ class RandomStarts:
     def subsets(self, m: int) -> list[tuple[Ints, list[int]]]:
         """Return each distinct S(m) with the searches that hold it, the commonest first."""
         found: dict[bytes, tuple[Ints, list[int]]] = {}
-        for search in range(len(self.legs)):
+        for search in range(len(self.parts)):
             rows = self.subset(search, m)
             found.setdefault(rows.tobytes(), (rows, []))[1].append(search)
         return sorted(found.values(), key=lambda pair: -len(pair[1]))
@@ -61,7 +63,7 @@ def search_from_many(
     X: Floats, y: Floats | None, names: tuple[str, ...], setup: Setup, starts: int | Sequence[Ints]
 ) -> RandomStarts:
     """Search from some starts, or from so many random ones. Without `y`, X holds the variables."""
-    n_rows, law = len(X), MultivariateLaw(len(names)) if y is None else RegressionLaw(len(names))
+    n_rows, null = len(X), MultivariateNull(len(names)) if y is None else RegressionNull(len(names))
     if y is None:
         require_variables(X, names)
         scaled = standardise(X).rows
@@ -75,31 +77,33 @@ def search_from_many(
             require_start(X, start, names)
     first = max(map(len, starts))
 
-    def walk(search: int) -> Leg:
+    def run_from(search: int) -> PartialSearch:
         if y is None:
-            leg = Leg(*walk_multivariate(scaled, starts[search], until)[:2])
+            part = PartialSearch(*run_multivariate(scaled, starts[search], until)[:2])
         else:
             own = replace(setup, start=starts[search])
             trace = search_linear(X, y, names, own, checked=True, until=until)
-            leg = Leg(trace.path, trace.statistic)
+            part = PartialSearch(trace.path, trace.statistic)
         count(until / n_rows)
-        return leg
+        return part
 
-    legs: dict[int, Leg] = {}
+    parts: dict[int, PartialSearch] = {}
     alone, until = list(range(len(starts))), max(_FIRST_MEETING, first)
     with progress("Searching from each start", 1.5 * len(starts)) as count:
         while alone:
             until = until if _GROWTH * until < 2 * n_rows else n_rows
             leaders: dict[bytes, int] = {}
-            for search, leg in zip(alone, thread_map(walk, alone, setup.n_threads), strict=True):
-                leader = leaders.setdefault(np.packbits(leg.path.inside(until)).tobytes(), search)
-                legs[search] = leg if leader == search else leg._replace(follows=leader)
+            for search, part in zip(
+                alone, thread_map(run_from, alone, setup.n_threads), strict=True
+            ):
+                leader = leaders.setdefault(np.packbits(part.path.inside(until)).tobytes(), search)
+                parts[search] = part if leader == search else part._replace(follows=leader)
             alone, until = list(leaders.values()) * (until < n_rows), _GROWTH * until
     curves = np.empty((len(starts), n_rows - first + 1))
-    for search, leg in sorted(legs.items()):  # a search follows only an earlier one
-        own = leg.statistic[first - leg.path.first :]
+    for search, part in sorted(parts.items()):  # a search follows only an earlier one
+        own = part.statistic[first - part.path.first :]
         curves[search, : len(own)] = own
-        if leg.follows is not None:
-            curves[search, len(own) - 1 :] = curves[leg.follows, len(own) - 1 :]
-    ordered = tuple(legs[search] for search in range(len(starts)))
-    return RandomStarts(law, ordered, np.arange(first, n_rows + 1), curves)
+        if part.follows is not None:
+            curves[search, len(own) - 1 :] = curves[part.follows, len(own) - 1 :]
+    ordered = tuple(parts[search] for search in range(len(starts)))
+    return RandomStarts(null, ordered, np.arange(first, n_rows + 1), curves)

@@ -15,21 +15,21 @@ from fissure import limits
 from fissure.data.design import Design
 from fissure.errors import DataError, FormulaError
 from fissure.forward.core.factor import new_factor
-from fissure.forward.core.records import Panel, Setup, Source, Strand
-from fissure.forward.linear.replay import corners_along
+from fissure.forward.core.records import MonitoredCurve, Panel, SearchSource, Setup
+from fissure.forward.linear.replay import added_column_along
 from fissure.forward.linear.search import LinearTrace, search_linear
 from fissure.forward.searches.panels import search_each
 from fissure.models.numerics.least_squares import triangular_factor
 from fissure.runtime.arrays import Bools, Floats, Ints
 
-Model: TypeAlias = frozenset[int]  # positions in the design's terms
+TermSet: TypeAlias = frozenset[int]  # positions in the design's terms
 
 _EXHAUSTIVE_TERMS = 10
 _FITS_OF_A_SCREENING = 10_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Candidate(Strand):
+class ModelCurve(MonitoredCurve):
     """The search under one choice of terms."""
 
     terms: tuple[str, ...]  # without the intercept
@@ -44,7 +44,7 @@ class SelectionPanel(Panel):
     kind: ClassVar[Literal["cp"]] = "cp"
     statistic_name: ClassVar[str] = "Cp"
 
-    curves: tuple[Candidate, ...]
+    curves: tuple[ModelCurve, ...]
     best: str
     best_with_outliers: str
     outliers: Ints  # of the full model, the last to enter first
@@ -69,7 +69,7 @@ def search_models(
     X: Floats,
     y: Floats,
     design: Design,
-    source: Source,
+    source: SearchSource,
     setup: Setup,
     keep: Collection[str],
     n_models: int,
@@ -87,17 +87,17 @@ def search_models(
     leading = dict.fromkeys([*sorted(clean, key=clean.__getitem__)[:n_models], naive])
     triangle = _triangle(full, full.clean)
 
-    def terms_of(model: Model) -> tuple[str, ...]:
+    def terms_of(model: TermSet) -> tuple[str, ...]:
         return tuple(names[at] for at in sorted(model) if design.terms[at])
 
-    def label(model: Model) -> str:
+    def label(model: TermSet) -> str:
         return " + ".join(["0"] * (not design.has_intercept) + [*terms_of(model)]) or "1"
 
-    def search(model: Model) -> Candidate:
+    def search(model: TermSet) -> ModelCurve:
         columns = _columns(design, model)
         own = [source.names[j] for j in columns]
         trace = search_linear(X.take(columns, axis=1), y, own, setup, checked=True)
-        return Candidate(
+        return ModelCurve(
             label=label(model),
             path=trace.path,
             values=_cp_along(trace, full),
@@ -106,11 +106,11 @@ def search_models(
             clean_cp=_cp(triangle, columns, int(full.clean.sum())),
         )
 
-    strands = tuple(search_each(search, list(leading), len(y), setup.n_threads))
+    curves = tuple(search_each(search, list(leading), len(y), setup.n_threads))
     return SelectionPanel(
         source=source,
-        curves=strands,
-        best=str(strands[0].label),
+        curves=curves,
+        best=str(curves[0].label),
         best_with_outliers=label(naive),
         outliers=full.outliers_in_order,
         n_screened=len(clean),
@@ -120,7 +120,7 @@ def search_models(
 
 def _screen(
     full: LinearTrace, rows: Bools, design: Design, free: Sequence[int]
-) -> dict[Model, float]:
+) -> dict[TermSet, float]:
     """Return the Cp of the models reached by dropping one term at a time from the best so far.
 
     A term stays as long as an interaction holds it. With few terms every model is reached.
@@ -134,7 +134,7 @@ def _screen(
     width = None if k <= _EXHAUSTIVE_TERMS else max(5, 2 * _FITS_OF_A_SCREENING // k**2)
     factors = [set(term) for term in design.terms]
     level = [frozenset(range(len(factors)))]
-    found: dict[Model, float] = {}
+    found: dict[TermSet, float] = {}
     while level:
         found |= {model: _cp(triangle, _columns(design, model), n_rows) for model in level}
         smaller = (
@@ -147,7 +147,7 @@ def _screen(
     return found
 
 
-def _columns(design: Design, model: Model) -> list[int]:
+def _columns(design: Design, model: TermSet) -> list[int]:
     return [j for j, term in enumerate(design.term_of_column) if term in model]
 
 
@@ -163,7 +163,7 @@ def _cp(triangle: Floats, columns: Sequence[int], n_rows: int) -> float:
 
 def _cp_along(trace: LinearTrace, full: LinearTrace) -> Floats:
     m, p, n_full = trace.path.steps, len(trace.names), len(full.names)
-    length, _, root = corners_along(trace.path, new_factor(full.X, full.y))
+    length, _, root = added_column_along(trace.path, new_factor(full.X, full.y))
     with np.errstate(all="ignore"):
         cp = (m - n_full) * (m - p) * (trace.s / root) ** 2 - m + 2 * p
     return np.where((m > n_full) & (length > 0) & (root > full.tolerance * np.sqrt(m)), cp, np.nan)

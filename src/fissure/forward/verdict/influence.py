@@ -41,7 +41,7 @@ def wald(fit: Fit) -> Wald:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class CoefficientChange:
     """A conclusion about one coefficient that is different once the outliers are in the fit."""
 
     term: str
@@ -50,7 +50,7 @@ class Change:
     distance: float  # between the estimates, in standard errors of the clean fit
 
 
-def changes(everything: Fit, clean: Fit, *, tested: bool) -> tuple[Change, ...]:
+def changes(everything: Fit, clean: Fit, *, tested: bool) -> tuple[CoefficientChange, ...]:
     """Compare the two fits. Signs and significance count only where zero is `tested`."""
     full, kept, found = wald(everything), wald(clean), []
     with np.errstate(all="ignore"):
@@ -67,5 +67,5 @@ def changes(everything: Fit, clean: Fit, *, tested: bool) -> tuple[Change, ...]:
             "shift": FAR < distances[at] < np.inf,
         }
         if kind := next((kind for kind, holds in kinds.items() if holds), None):
-            found.append(Change(term, kind, at, float(distances[at])))
+            found.append(CoefficientChange(term, kind, at, float(distances[at])))
     return tuple(found)

@@ -1,8 +1,8 @@
 """Tell the steps that a rounded response makes in r(m) from those that outliers make.
 
-Where the response takes few values and the regressors do not blur them, residuals come in clumps,
-and r(m) leaps out of its envelopes between one clump and the next. Drawing each response from
-within its rounding interval removes the clumps and leaves the outliers where they were.
+Where the response takes few values and the regressors do not blur them, residuals are nearly tied,
+and r(m) jumps out of its envelopes from one tied set to the next. Drawing each response from
+within its rounding interval breaks the ties and leaves the outliers where they were.
 """
 
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 
 _ROWS_A_VALUE = 3
 _UNEVEN = 1.5  # the ratio of neighbouring gaps is 1 on a grid, and typically 3 off one
-_FELT = 2.0  # rounding is felt once its step is this many times σ / √n
+_NOTICEABLE = 2.0  # the envelopes are about σ / √n wide, and a step of so many times that shows
+_COARSE = 0.15  # the share of rows at one value, which a step of 0.4 standard deviations gives
 _N_DRAWS = 4
 _KEPT, _REMOTE = 3.5, 6.0  # in standard deviations
 
@@ -47,16 +48,16 @@ def find_grid(y: Floats) -> Grid | None:
 
 
 def may_explain(grid: Grid, residuals: Floats, clean: Bools, tolerance: float) -> bool:
-    """Return whether the rows that are not `clean` may be only the next clumps of residuals."""
+    """Return whether the rows that are not `clean` may be only the next tied residuals."""
     inner, outer = np.abs(residuals[clean]), residuals[~clean]
     reach = inner.max() + 1.5 * grid.step
     next_out = outer[np.abs(outer) <= reach]
     repeats = np.bincount(grid.cells)[grid.cells[~clean][np.abs(outer) <= reach]] > 1
     if not len(next_out) or repeats.mean() < 0.5:
         return False
-    if inner.max() <= 4 * tolerance:  # an exact fit is a clump only if it has one on each side
+    if inner.max() <= 4 * tolerance:  # an exact fit is rounding only with ties on both sides
         return bool(next_out.min() < 0 < next_out.max())
-    return bool(grid.step * np.sqrt(len(clean)) > _FELT * np.sqrt(np.mean(inner**2)))
+    return bool(grid.step * np.sqrt(len(clean)) > _NOTICEABLE * np.sqrt(np.mean(inner**2)))
 
 
 def unrounded(X: Floats, grid: Grid, means: Floats, rng: np.random.Generator) -> Floats:
@@ -76,3 +77,13 @@ def unrounded(X: Floats, grid: Grid, means: Floats, rng: np.random.Generator) ->
         drawn = means + scale * special.ndtri(rng.uniform(low, high))
         y = np.where(np.abs(even - means) < _REMOTE * scale, drawn.clip(lower, upper), even)
     return y
+
+
+def jitter_rounded(Y: Floats, seed: int) -> tuple[Floats, dict[int, float]]:
+    """Draw coarsely rounded values within their intervals. Also return those columns' steps."""
+    rng, spread, steps = np.random.default_rng([seed, 2]), Y.copy(), {}
+    for j, grid in enumerate(map(find_grid, Y.T)):
+        if grid is not None and np.bincount(grid.cells).max() > _COARSE * len(Y):
+            spread[:, j] = rng.uniform(grid.lower[grid.cells], grid.upper[grid.cells])
+            steps[j] = grid.step
+    return spread, steps

@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from fissure.distributions.envelopes import Law, RegressionLaw
+from fissure.distributions.envelopes import NullDistribution, RegressionNull
 from fissure.errors import OptionError
 from fissure.forward.core.records import Path, Verdict
 from fissure.forward.options import SearchOptions
@@ -19,8 +19,8 @@ FEWEST_STEPS = 4
 
 _NORMAL = NormalDist()
 _SCORE = {level: _NORMAL.inv_cdf(level / 100) for level in (1, 99, 99.9, 99.99, 99.999)}
-_STEPS_OF_A_DIP = 31
-_MANY_EXCEEDANCES = 10
+_STEPS_OF_A_DIP = 31  # how far beyond a signal to look for r(m) below its 1% envelope
+_MANY_EXCEEDANCES = 10  # of the 99.99% envelope, which confirm a signal
 _SIZES_TRIED_IN_TURN = 128
 
 
@@ -41,23 +41,24 @@ def first_monitored(path: Path, n_coefficients: int, options: SearchOptions) -> 
 
 def final_part(n_rows: int) -> int:
     """Return the first step of the part of a search where the envelopes rise steeply."""
+    # The boundary of Riani, Atkinson and Cerioli (2009): 13 steps for 200 rows, growing as √n.
     return n_rows - int(13 * (n_rows / 200) ** 0.5)
 
 
-def evidence(scores: Floats | float, steps: Ints, n_rows: int) -> Floats:
-    """Handicap the normal scores of steps far from the end, where chance has many more tries.
+def penalised_scores(scores: Floats | float, steps: Ints, n_rows: int) -> Floats:
+    """Return z(m) − min(0.7 log(n − m), 2), which allows for the many tests far from the end.
 
     One threshold on the result treats the last steps about as the published rule does.
     """
     return scores - np.minimum(0.7 * np.log(n_rows - steps), 2.0)
 
 
-def discounted(statistic: Floats, path: Path, n_coefficients: int) -> Floats:
+def bias_corrected(statistic: Floats, path: Path, n_coefficients: int) -> Floats:
     """Shrink a regression's r(m) where the published rule gives too many signals.
 
     The search picks a subset that fits too well, the more so with many coefficients and many rows
     left to pick from. And the final part, whose rule is laxer, grows with the sample. The envelopes
-    know of neither, so r(m) gives up some normal scores. The constants are fitted to simulated
+    allow for neither, so r(m) is lowered by its bias. The constants are fitted to simulated
     clean samples with 2 to 100 coefficients and up to 100,000 rows.
     """
     n, p = path.n_rows, n_coefficients
@@ -77,8 +78,9 @@ def _less_scores(statistic: Floats, path: Path, p: int, m: Ints, scores: Floats)
     m, scores = m[scores > 0], scores[scores > 0]
     if not len(m):
         return statistic
-    law, shrunk = RegressionLaw(p), statistic.copy()
-    two_scores = law.quantiles(0.99999, m, path.n_rows) / law.quantiles(0.99, m, path.n_rows)
+    null, shrunk = RegressionNull(p), statistic.copy()
+    # These levels are 1.94 normal scores apart, and log r(m) is nearly linear in its score.
+    two_scores = null.quantiles(0.99999, m, path.n_rows) / null.quantiles(0.99, m, path.n_rows)
     shrunk[m - path.first] /= two_scores ** (scores / 2)
     return shrunk
 
@@ -86,7 +88,7 @@ def _less_scores(statistic: Floats, path: Path, p: int, m: Ints, scores: Floats)
 def judge(
     path: Path,
     statistic: Floats,
-    law: Law,
+    null: NullDistribution,
     options: SearchOptions,
     monitor_from: int,
     threshold: float | None = None,
@@ -94,36 +96,30 @@ def judge(
 ) -> Verdict:
     """Find a signal in r(m), confirm it, and find the largest sample that is free of outliers.
 
-    A `threshold` replaces the rule for a signal: it is then the first `evidence` above that.
+    A `threshold` replaces the rule for a signal: it is then the first penalised score above that.
     A `level` below the rule's own 1% raises all the envelopes that a signal must pass.
     """
     n, first = path.n_rows, max(monitor_from, path.first)
-    verdict = Verdict(
-        outcome="clean",
-        outliers=np.empty(0, dtype=np.intp),
-        clean_size=n,
-        monitor_from=first,
-        threshold=threshold,
-    )
+    verdict = Verdict(clean_size=n, monitor_from=first, threshold=threshold)
     if n - first < FEWEST_STEPS:
         return replace(verdict, outcome="untested")
     margin = max(0.0, -_NORMAL.inv_cdf(level) - _SCORE[99])
-    curve = Curve(statistic[first - path.first : -1], first, law, margin)
+    curve = StatisticCurve(statistic[first - path.first : -1], first, null, margin)
     verdict = apply_rule(verdict, curve, options)
     if verdict.clean_size < n:
         verdict = replace(verdict, outliers=np.flatnonzero(~path.inside(verdict.clean_size)))
     if threshold is not None:
         return verdict
-    return replace(verdict, early_signal=_early_signal(path, statistic, law, first))
+    return replace(verdict, early_signal=_early_signal(path, statistic, null, first))
 
 
 @dataclass(frozen=True, eq=False)
-class Curve:
+class StatisticCurve:
     """The statistic r(m) at the steps from `first` to n - 1."""
 
     values: Floats
     first: int
-    law: Law
+    null: NullDistribution
     margin: float = 0.0  # added to the normal score of every envelope in `above`
 
     @property
@@ -136,7 +132,7 @@ class Curve:
 
     @cached_property
     def scores(self) -> Floats:
-        return self.law.scores(self.values, self.steps, self.n_rows)
+        return self.null.scores(self.values, self.steps, self.n_rows)
 
     def above(self, level: float) -> Bools:
         """Return where r(m) exceeds an envelope, whose level is in per cent. NaN never does."""
@@ -144,7 +140,7 @@ class Curve:
 
     def scores_among(self, steps: Ints, sizes: Ints | int) -> Floats:
         """Return the normal scores at some steps, as if the sample had only `sizes` rows."""
-        return self.law.scores(self.values[steps - self.first], steps, sizes)
+        return self.null.scores(self.values[steps - self.first], steps, sizes)
 
     def first_of(self, marked: Bools, since: int) -> int | None:
         """Return the first marked step from `since` on."""
@@ -152,7 +148,7 @@ class Curve:
         return since + int(marked.argmax()) if marked.any() else None
 
 
-def apply_rule(verdict: Verdict, curve: Curve, options: SearchOptions) -> Verdict:
+def apply_rule(verdict: Verdict, curve: StatisticCurve, options: SearchOptions) -> Verdict:
     """Fill in a clean verdict's signals and clean size."""
     if options.bonferroni is not None:
         return _bonferroni(verdict, curve, options.bonferroni)
@@ -160,7 +156,7 @@ def apply_rule(verdict: Verdict, curve: Curve, options: SearchOptions) -> Verdic
     if verdict.threshold is None:
         signals, since = conditions, curve.first + 2
     else:
-        passed = evidence(curve.scores, curve.steps, curve.n_rows) > verdict.threshold
+        passed = penalised_scores(curve.scores, curve.steps, curve.n_rows) > verdict.threshold
         signals, since = {"above the threshold set by simulation": passed}, curve.first
     signal = curve.first_of(np.logical_or.reduce(list(signals.values())), since)
     if signal is None:
@@ -181,9 +177,9 @@ def apply_rule(verdict: Verdict, curve: Curve, options: SearchOptions) -> Verdic
     return replace(verdict, outcome="outliers", stopping_size=size, clean_size=clean_size)
 
 
-def _bonferroni(verdict: Verdict, curve: Curve, level: float) -> Verdict:
-    bounds = curve.law.bonferroni_bounds(level, curve.steps, curve.n_rows)
-    signal = curve.first_of(curve.values > bounds, curve.first + 2 * curve.law.is_multivariate)
+def _bonferroni(verdict: Verdict, curve: StatisticCurve, level: float) -> Verdict:
+    bounds = curve.null.bonferroni_bounds(level, curve.steps, curve.n_rows)
+    signal = curve.first_of(curve.values > bounds, curve.first + 2 * curve.null.is_multivariate)
     if signal is None:
         return verdict
     condition = f"above the {100 * level:g}% Bonferroni bound"
@@ -195,7 +191,7 @@ def _bonferroni(verdict: Verdict, curve: Curve, level: float) -> Verdict:
 _BEYOND_THE_END = "above the 99% envelope of the last step"
 
 
-def _signal_conditions(curve: Curve) -> dict[str, Bools]:
+def _signal_conditions(curve: StatisticCurve) -> dict[str, Bools]:
     """Return where each condition for a signal holds, by its description."""
     n, m = curve.n_rows, curve.steps
     last_level = _NORMAL.cdf(_SCORE[99] + curve.margin)
@@ -209,7 +205,7 @@ def _signal_conditions(curve: Curve) -> dict[str, Bools]:
         "above the 99.99% envelope three times running": central & thrice(curve.above(99.99)),
         "above the 99.9% envelope twice running": final & curve.above(99.9) & supported,
         "above the 99.9% envelope": (m == n - 2) & curve.above(99.9),
-        _BEYOND_THE_END: curve.values > curve.law.quantiles(last_level, n - 1, n),
+        _BEYOND_THE_END: curve.values > curve.null.quantiles(last_level, n - 1, n),
     }
 
 
@@ -224,8 +220,8 @@ def thrice(marked: Bools) -> Bools:
     return before & marked & after
 
 
-def _confirm(curve: Curve, signal: int, conditions: dict[str, Bools]) -> int:
-    """Return the first step, from the signal on, at which the evidence is more than a blip."""
+def _confirm(curve: StatisticCurve, signal: int, conditions: dict[str, Bools]) -> int:
+    """Return the first step, from the signal on, that is more than an isolated exceedance."""
     if np.count_nonzero(curve.above(99.99)) >= _MANY_EXCEEDANCES:
         return signal
     n, m = curve.n_rows, curve.steps
@@ -244,13 +240,13 @@ def _confirm(curve: Curve, signal: int, conditions: dict[str, Bools]) -> int:
     return int(steps[could_be_last.argmax()]) if could_be_last.any() else latest
 
 
-def _outlying(curve: Curve, steps: Ints, sizes: Ints | int) -> Bools:
+def _outlying(curve: StatisticCurve, steps: Ints, sizes: Ints | int) -> Bools:
     """Return whether r(m) shows an outlier in samples of `sizes`, whose last steps are stricter."""
     limits = np.where(steps >= sizes - 3, _SCORE[99], _SCORE[99.9])
     return curve.scores_among(steps, sizes) > limits
 
 
-def _stopping_size(curve: Curve, confirmed: int) -> int | None:
+def _stopping_size(curve: StatisticCurve, confirmed: int) -> int | None:
     """Return the least sample size under whose envelopes a step from `confirmed` - 1 on stands out.
 
     Trying every pair of step and size is quadratic. Beyond the first sizes we rely on a step's
@@ -273,7 +269,7 @@ def _stopping_size(curve: Curve, confirmed: int) -> int | None:
     return None
 
 
-def _bisect(curve: Curve, since: int, low: int, high: int) -> int | None:
+def _bisect(curve: StatisticCurve, since: int, low: int, high: int) -> int | None:
     """Return the least size in a range at which a step before the last three stands out."""
     steps = np.arange(since, high - 3)
     steps = steps[_outlying(curve, steps, high)]
@@ -287,12 +283,12 @@ def _bisect(curve: Curve, since: int, low: int, high: int) -> int | None:
     return high
 
 
-def _peak(curve: Curve, confirmed: int, size: int) -> int:
+def _peak(curve: StatisticCurve, confirmed: int, size: int) -> int:
     """Return the clean size, which is at the peak if a dip follows the step that stood out."""
     steps = np.arange(max(confirmed - 1, curve.first), size)
     later = steps[_outlying(curve, steps, size).argmax() + 1 :]
     dips = later[curve.scores_among(later, size) < _SCORE[1]]
-    if curve.law.is_multivariate:
+    if curve.null.is_multivariate:
         dips = dips[dips > confirmed]
     elif len(dips) == 1:
         return int(dips[0])
@@ -303,9 +299,11 @@ def _peak(curve: Curve, confirmed: int, size: int) -> int:
     return last - int(np.argmax(np.nan_to_num(backwards, nan=-1.0)))
 
 
-def _early_signal(path: Path, statistic: Floats, law: Law, monitor_from: int) -> int | None:
+def _early_signal(
+    path: Path, statistic: Floats, null: NullDistribution, monitor_from: int
+) -> int | None:
     """Return a signal, from a quarter of the rows on, that the rule starts too late to see."""
     steps = np.arange(max(path.first, path.n_rows // 4), monitor_from + 2)
-    scores = law.scores(statistic[steps - path.first], steps, path.n_rows)
+    scores = null.scores(statistic[steps - path.first], steps, path.n_rows)
     signals = (scores > _SCORE[99.999]) | thrice(scores > _SCORE[99.99])
     return int(steps[signals.argmax()]) if signals.any() else None

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from fissure.forward.core.records import Panel, Source
+from fissure.forward.core.records import Panel, SearchSource
 from fissure.forward.core.trace import SearchRecord
-from fissure.forward.multivariate.fan import TransformationRecord
 from fissure.forward.searches.clusters import ClusterRecord
+from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.views.cells import cells
 from fissure.views.formats import count, counted, number, plain
 from fissure.views.plots.searches.figures import (
@@ -18,8 +18,8 @@ from fissure.views.plots.searches.figures import (
     plot_transformation,
 )
 from fissure.views.plots.searches.kinds import has_kind
+from fissure.views.plots.searches.panels import curve_name
 from fissure.views.plots.searches.row_curves import MANY_ROWS, Followed, followed_rows
-from fissure.views.plots.searches.strands import strand_name
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.report.steps import step_slider
@@ -41,7 +41,7 @@ _CAPTIONS = {
         "ordinary at the last step. In clean data the lower curve stays near its envelope."
     ),
     "scatter": "",
-    "coefficients": "A curve that turns as the last rows enter is an estimate that they sway.",
+    "coefficients": "A curve that turns as the last rows enter is an estimate that they influence.",
     "t": "The subset holds the rows that fit best, so t is inflated until near the end.",
     "link": "Outside the band, the link function is rejected.",
     "fit": "",
@@ -125,7 +125,7 @@ def cluster_page(record: ClusterRecord) -> Page:
         Section("The searches", [Picture(plot_clusters(record), caption)]),
         Section("The groups", groups),
     ]
-    options = {"n_starts": len(record.curves), "min_size": record.min_size}
+    options = {"n_starts": len(record.searches.curves), "min_size": record.min_size}
     finding = cluster_sentences(record)
     return _page("Search from random starts", record.source, finding, sections, options)
 
@@ -153,9 +153,9 @@ def transformation_page(record: TransformationRecord) -> Page:
 
 def _last_rows_table(panel: Panel) -> Table:
     rows = [
-        (strand_name(strand), ", ".join(map(str, panel.source.labels[last])))
-        for strand in panel.curves
-        for last in [strand.path.entry_order[::-1][:_LAST_ROWS]]
+        (curve_name(curve), ", ".join(map(str, panel.source.labels[last])))
+        for curve in panel.curves
+        for last in [curve.path.entry_order[::-1][:_LAST_ROWS]]
     ]
     return Table(("Search", "Rows, the last first"), rows, 2)
 
@@ -183,7 +183,7 @@ def _rows_table(record: SearchRecord, followed: Followed) -> Table:
 
 def _page(
     title: str,
-    source: Source,
+    source: SearchSource,
     finding: Sequence[str],
     sections: Sequence[Section],
     options: Mapping[str, Any],

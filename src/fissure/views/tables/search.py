@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.errors import OptionError
-from fissure.forward.core.records import Flag, Path, Source
+from fissure.forward.core.records import Flag, Path, SearchSource
 from fissure.forward.core.trace import SearchRecord, Trace
 from fissure.forward.linear.search import LinearTrace
 from fissure.forward.verdict.influence import wald
@@ -115,27 +115,29 @@ def reweighted(record: SearchRecord, level: float, cut_off: float) -> pd.DataFra
 
 def covariance(record: SearchRecord) -> pd.DataFrame:
     """Return the covariance matrix of the clean rows of multivariate data."""
+    from fissure.forward.multivariate.search import MultivariateTrace
+
     trace = record.trace
-    if not trace.law.is_multivariate:
+    if not isinstance(trace, MultivariateTrace):
         raise OptionError(
             f"covariance() is for multivariate data, and this is {record.source.title}. "
             "Use summary() for the standard errors of the coefficients."
         )
-    matrix = trace.estimate(trace.clean).extras["covariance"]
+    matrix = np.atleast_2d(np.cov(trace.Y[trace.clean].T))
     return pd.DataFrame(matrix, index=trace.names, columns=trace.names)
 
 
-def labels_of(source: Source, rows: Ints) -> list[Any]:
+def labels_of(source: SearchSource, rows: Ints) -> list[Any]:
     """Return the labels of some rows as plain values."""
     return plain(source.labels[rows].tolist())
 
 
-def sorted_labels(source: Source, rows: Ints) -> list[Any]:
+def sorted_labels(source: SearchSource, rows: Ints) -> list[Any]:
     """Return the labels of some rows in their own order, or in the table's if they have none."""
     return in_order(source.labels[rows].tolist())
 
 
-def source_dict(source: Source) -> dict[str, Any]:
+def source_dict(source: SearchSource) -> dict[str, Any]:
     """Return what was searched, as every search's `to_dict` begins."""
     names = ("formula", "rules", "seed", "sample")
     return {"model": source.title, **{name: plain(getattr(source, name)) for name in names}}

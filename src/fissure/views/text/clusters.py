@@ -17,7 +17,7 @@ _FEW_SEARCHES = 3
 def cluster_sentences(record: ClusterRecord) -> list[str]:
     """Return the finding, with the headline first."""
     groups, n_rows = record.groups, len(record.X)
-    searches = counted(len(record.curves), "search", "searches")
+    searches = counted(len(record.searches.curves), "search", "searches")
     if n_rows - record.min_size < FEWEST_STEPS:
         return [
             f"No verdict on groups: {counted(n_rows, 'row')} leave no room for a group of "
@@ -79,7 +79,7 @@ def cluster_dict(record: ClusterRecord) -> dict[str, Any]:
     return {
         "method": "cluster_search",
         **source_dict(source),
-        "n_starts": len(record.curves),
+        "n_starts": len(record.searches.curves),
         "min_size": record.min_size,
         "finding": cluster_sentences(record),
         "groups": [

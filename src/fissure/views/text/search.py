@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from fissure.data.design import INTERCEPT
-from fissure.forward.core.records import Check, Flag, Source
+from fissure.forward.core.records import Check, Flag, SearchSource
 from fissure.forward.core.trace import SearchRecord, Trace
-from fissure.forward.verdict.influence import Change, Wald, wald
+from fissure.forward.verdict.influence import CoefficientChange, Wald, wald
 from fissure.runtime.arrays import Ints
 from fissure.views.formats import (
     DIGITS,
@@ -34,7 +34,7 @@ _FEWEST_IN_A_TAIL, _GAP = 10, 1.15
 def search_text(record: SearchRecord, digits: int = DIGITS) -> str:
     """Return the printed form of a search."""
     trace = record.trace
-    finding = [headline(record), *evidence(trace), *cautions(trace)]
+    finding = [headline(record), *signal_sentences(trace), *cautions(trace)]
     parts = [
         heading("Forward search", record.source),
         paragraph(" ".join(finding)),
@@ -49,17 +49,17 @@ def search_text(record: SearchRecord, digits: int = DIGITS) -> str:
 def search_sentences(record: SearchRecord) -> list[str]:
     """Return the finding, with the headline first."""
     trace = record.trace
-    return [headline(record), *change_sentences(trace), *evidence(trace), *cautions(trace)]
+    return [headline(record), *change_sentences(trace), *signal_sentences(trace), *cautions(trace)]
 
 
-def heading(method: str, source: Source) -> str:
+def heading(method: str, source: SearchSource) -> str:
     """Return the lines that say what was searched."""
     about = f"{capitalised(source.title)}, {counted(source.sample.n_used, 'row')}"
     lines = [f"{method}: {source.formula}", f"{about}, {source.rules} rules, seed {source.seed}."]
     return "\n".join(map(paragraph, [*lines, *sample_sentences(source.sample)]))
 
 
-def named_rows(source: Source, rows: Ints, most: int = _MOST_NAMED) -> str:
+def named_rows(source: SearchSource, rows: Ints, most: int = _MOST_NAMED) -> str:
     """Write "rows 7, 3 and 12", counting those beyond the `most` named."""
     return some_rows(source.labels[rows], most)
 
@@ -80,7 +80,7 @@ def headline(record: SearchRecord) -> str:
     return f"{size}{order}: {named_rows(record.source, outliers)}."
 
 
-def evidence(trace: Trace) -> list[str]:
+def signal_sentences(trace: Trace) -> list[str]:
     """Say what the signal was, and what became of it."""
     verdict = trace.verdict
     rounding = (
@@ -130,7 +130,7 @@ def cautions(trace: Trace) -> list[str]:
     elif len(verdict.outliers) >= _FEWEST_IN_A_TAIL and not _has_gap(trace):
         sentences.append(
             "No gap parts them from the other rows, so they may be only the end of a longer tail "
-            "than the model allows." + " diagnose tests that." * (not trace.law.is_multivariate)
+            "than the model allows." + " diagnose tests that." * (not trace.null.is_multivariate)
         )
     if verdict.early_signal is not None and share <= _MANY:
         sentences.append(
@@ -168,13 +168,13 @@ def change_sentences(trace: Trace, digits: int = DIGITS) -> list[str]:
         which = "the other rows" if trace.fits else "these rows"
         sentences = [f"The model cannot be fitted to {which}, so there is nothing to compare."]
     elif has_outliers and np.isfinite(wald(trace.fits["clean"]).t).any():
-        tests = "change no sign or significance at 5%, and " * (not trace.law.is_multivariate)
+        tests = "change no sign or significance at 5%, and " * (not trace.null.is_multivariate)
         sentences = [f"The outliers {tests}move no estimate by 2 standard errors."]
     checks = (_check_sentence(check, has_outliers) for check in trace.checks())
     return [*sentences, *filter(None, checks)]
 
 
-def _change_sentence(change: Change, full: Wald, clean: Wald, digits: int) -> str:
+def _change_sentence(change: CoefficientChange, full: Wald, clean: Wald, digits: int) -> str:
     term, at = "the intercept" if change.term == INTERCEPT else change.term, change.at
     values = f"from {number(clean.estimates[at], digits)} to {number(full.estimates[at], digits)}"
     tests = f"p = {small_p(clean.p[at])} without them, {small_p(full.p[at])} with them"
@@ -227,11 +227,12 @@ def fits_cells(trace: Trace, digits: int = DIGITS) -> list[tuple[str, ...]]:
     if not fits:
         return []
     names = next(iter(fits.values())).names
-    tested, scales = not trace.law.is_multivariate, trace.scale_name is not None
+    tested, scales = not trace.null.is_multivariate, trace.scale_name is not None
     columns = [["" if tested else "mean of", *names, *[str(trace.scale_name)] * scales]]
     for name, fit in fits.items():
         tests = wald(fit)
-        scale = math.sqrt(fit.objective / fit.residual_df) if fit.residual_df > 0 else math.nan
+        has_scale = scales and fit.residual_df > 0
+        scale = math.sqrt(fit.objective / fit.residual_df) if has_scale else math.nan
         estimates = [*tests.estimates, *[scale] * scales]
         columns.append([f"  {titles[name]}", *(number(value, digits) for value in estimates)])
         columns.append(["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales])

@@ -81,12 +81,12 @@ def panel_dict(panel: Panel) -> dict[str, Any]:
     searches = [
         {
             **plain(row),
-            "start": labels_of(source, strand.path.start),
-            "entry_order": labels_of(source, strand.path.entry_order),
-            "m": plain(strand.path.steps),
-            "values": plain(strand.values),
+            "start": labels_of(source, curve.path.start),
+            "entry_order": labels_of(source, curve.path.entry_order),
+            "m": plain(curve.path.steps),
+            "values": plain(curve.values),
         }
-        for row, strand in zip(rows, panel.curves, strict=True)
+        for row, curve in zip(rows, panel.curves, strict=True)
     ]
     method = _TITLES[panel.kind].lower().replace("-", "_").replace(" ", "_")
     finding = panel_sentences(panel)
@@ -114,7 +114,7 @@ def _fan_table(panel: FanPanel) -> pd.DataFrame:
 @panel_sentences.register
 def _fan_sentences(panel: FanPanel) -> list[str]:
     source, family = panel.source, panel.family.title()
-    best = next(strand for strand in panel.curves if strand.label == panel.best)
+    best = next(curve for curve in panel.curves if curve.label == panel.best)
     response = power_expression(source.response, panel.best, panel.family)
     advice = f"leave {response} as it is" if panel.best == 1 else f"model {response}"
     sentences = [f"The best {family} power is λ = {panel.best:g}: {advice}."]
@@ -135,12 +135,12 @@ def _fan_sentences(panel: FanPanel) -> list[str]:
             f"All {count(best.n_clean)} rows agree with it (score {number(score, 3)})."
         )
     elif abs(score) > CRITICAL:
-        naive = min(panel.curves, key=lambda strand: abs(strand.values[-1]))
+        naive = min(panel.curves, key=lambda curve: abs(curve.values[-1]))
         other = f" and would point to λ = {naive.label:g}" if naive is not best else ""
         sentences.append(f"With them in, the data reject it (score {number(score, 3)}){other}.")
     close = [s for s in panel.curves if s is not best and best.bic - s.bic < _CLOSE_BIC]
     if close:
-        powers = joined([f"{strand.label:g}" for strand in close], "or")
+        powers = joined([f"{curve.label:g}" for curve in close], "or")
         sentences.append(f"It is a close call with λ = {powers}, whose BIC is within 2.")
     return sentences
 
@@ -148,11 +148,11 @@ def _fan_sentences(panel: FanPanel) -> list[str]:
 @panel_table.register
 def _added_table(panel: AddedVariablePanel) -> pd.DataFrame:
     rows = []
-    for strand in panel.curves:
-        t, settled = strand.values[-1], panel.settled_from(strand)
-        significant = bool(abs(t) > panel.band(strand.path.steps[-1:])[1][0])
-        before = strand.at(settled - 1) if settled > strand.path.first else math.nan
-        rows.append((strand.label, t, significant, settled, before))
+    for curve in panel.curves:
+        t, settled = curve.values[-1], panel.settled_from(curve)
+        significant = bool(abs(t) > panel.band(curve.path.steps[-1:])[1][0])
+        before = curve.at(settled - 1) if settled > curve.path.first else math.nan
+        rows.append((curve.label, t, significant, settled, before))
     columns = ["term", "t", "significant", "settled_from", "t_before"]
     return pd.DataFrame(rows, columns=columns).set_index("term")
 
@@ -162,12 +162,12 @@ def _added_sentences(panel: AddedVariablePanel) -> list[str]:
     table, n = panel_table(panel), panel.source.sample.n_used
     significant = joined(list(table.index[table["significant"]])) or "no term"
     sentences = [f"Significant at 1% with all rows: {significant}."]
-    for strand, row in zip(panel.curves, table.itertuples(), strict=True):
+    for curve, row in zip(panel.curves, table.itertuples(), strict=True):
         n_late = n - row.settled_from + 1
         if n_late <= max(_LATE * n, 2) and not math.isnan(row.t_before):
-            late = named_rows(panel.source, strand.path.entry_order[::-1][:n_late])
+            late = named_rows(panel.source, curve.path.entry_order[::-1][:n_late])
             sentences.append(
-                f"For {strand.label} the answer changes with the last to enter, {late}: t goes "
+                f"For {curve.label} the answer changes with the last to enter, {late}: t goes "
                 f"from {number(row.t_before, 3)} to {number(row.t, 3)}."
             )
     if len(sentences) == 1:

@@ -8,7 +8,7 @@ import pandas as pd
 from fissure.data.powers import power_expression
 from fissure.distributions.tails import log_chi2_tail
 from fissure.forward.core.trace import SearchRecord
-from fissure.forward.multivariate.fan import TransformationRecord, standard_errors
+from fissure.forward.searches.multivariate_fan import TransformationRecord, standard_errors
 from fissure.views.formats import count, number, p_value, paragraph, plain, text_table
 from fissure.views.tables.search import sorted_labels, source_dict
 from fissure.views.text.search import heading, headline

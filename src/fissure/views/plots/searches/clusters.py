@@ -34,14 +34,16 @@ def _subtitle(record: ClusterRecord) -> str:
 
 def starts_plot(record: ClusterRecord) -> Figure:
     """Draw each search's monitored statistic, and mark the peak at which each group ends."""
-    steps, curves = record.steps, record.curves
+    steps, curves = record.searches.steps, record.searches.curves
     title = f"{counted(len(curves), 'search', 'searches')} from random starts"
     title += f", of which {_MOST_SEARCHES} are drawn" * (len(curves) > _MOST_SEARCHES)
     figure, (axes,) = subplots(title, _subtitle(record), size=(7.5, 4.2))
-    key, envelopes = draw_envelopes(axes, record.law, steps, len(record.X))
+    key, envelopes = draw_envelopes(axes, record.searches.null, steps, len(record.X))
     shown = [envelopes]
     at = some_steps(int(steps[0]), len(record.X) - 1, 160)
-    median, extreme = (record.law.quantiles(q, at, len(record.X)) for q in (0.5, EXTREME_LEVEL))
+    median, extreme = (
+        record.searches.null.quantiles(q, at, len(record.X)) for q in (0.5, EXTREME_LEVEL)
+    )
     limits = np.interp(steps, at, 2 * extreme - median)  # beyond these, a curve is drawn darker
     limits[: len(steps) - len(settled(steps, steps))] = np.inf
     for curve, end in zip(curves, _own_lengths(curves[:_MOST_SEARCHES]), strict=False):

@@ -5,9 +5,9 @@ from statistics import NormalDist
 import numpy as np
 from matplotlib.axes import Axes
 
-from fissure.distributions.envelopes import Law
+from fissure.distributions.envelopes import NullDistribution
 from fissure.forward.core.trace import Trace
-from fissure.forward.verdict.signals import evidence
+from fissure.forward.verdict.signals import penalised_scores
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import count
 from fissure.views.plots.searches.steps import (
@@ -26,14 +26,14 @@ _LOWEST_SCORE, _HIGHEST_SCORE = -6.0, 10.0
 
 
 def draw_envelopes(
-    axes: Axes, law: Law, steps: Ints, n_rows: int, *, normal: bool = False
+    axes: Axes, null: NullDistribution, steps: Ints, n_rows: int, *, normal: bool = False
 ) -> tuple[Key, Floats]:
     """Draw pointwise envelopes. Return a legend's entries, and values that must stay in view."""
     at = some_steps(int(steps[0]), n_rows - 1, 160)
     if normal:
         curves = np.outer(np.ones(len(at)), [NormalDist().inv_cdf(level) for level in _LEVELS])
     else:
-        curves = np.column_stack([law.quantiles(level, at, n_rows) for level in _LEVELS])
+        curves = np.column_stack([null.quantiles(level, at, n_rows) for level in _LEVELS])
     curves[~np.isfinite(curves)] = np.nan
     lower, median, upper, extreme = curves.T
     key = draw_band(axes, at, lower, upper, "1% to 99% envelope")
@@ -49,8 +49,8 @@ def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> Key:
     kept = np.union1d(thinned(trace.statistic), np.array(marked, dtype=np.intp) - path.first)
     steps, values = path.steps[kept], trace.statistic[kept]
     if normal:
-        values = trace.law.scores(values, steps, path.n_rows)
-    key, envelopes = draw_envelopes(axes, trace.law, steps, path.n_rows, normal=normal)
+        values = trace.null.scores(values, steps, path.n_rows)
+    key, envelopes = draw_envelopes(axes, trace.null, steps, path.n_rows, normal=normal)
     shown = settled(steps, values)
     set_limits(axes, envelopes, shown)
     if normal:
@@ -61,7 +61,7 @@ def draw_statistic(axes: Axes, trace: Trace, *, normal: bool) -> Key:
     axes.plot(steps[: first_tested + 1], values[: first_tested + 1], color=MUTED, linewidth=0.8)
     axes.plot(steps[first_tested:], values[first_tested:], color=INK, linewidth=1.4)
     if verdict.threshold is not None and normal:
-        limits = verdict.threshold - evidence(np.zeros(len(steps)), steps, path.n_rows)
+        limits = verdict.threshold - penalised_scores(np.zeros(len(steps)), steps, path.n_rows)
         key.append((axes.plot(steps, limits, color=RED, linewidth=0.8)[0], "simulated limit"))
     if verdict.outcome != "untested":
         start = axes.axvline(verdict.monitor_from, color=MUTED, linewidth=0.8, linestyle=":")

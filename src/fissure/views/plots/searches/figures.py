@@ -8,15 +8,15 @@ from matplotlib.figure import Figure
 from fissure.errors import OptionError, listing
 from fissure.forward.core.records import Panel
 from fissure.forward.core.trace import SearchRecord
-from fissure.forward.multivariate.fan import TransformationRecord
 from fissure.forward.searches.clusters import ClusterRecord
+from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.runtime.options import check_choice
 from fissure.views.plots.kinds import draw_kind
 from fissure.views.plots.searches import kinds as search_kinds
 from fissure.views.plots.searches.clusters import groups_plot, starts_plot
 from fissure.views.plots.searches.links import links_plot
+from fissure.views.plots.searches.panels import panel_plot
 from fissure.views.plots.searches.scatter_matrix import scatter
-from fissure.views.plots.searches.strands import panel_plot
 from fissure.views.plots.searches.transformation import estimates_plot, fans_plot
 from fissure.views.plots.style import styled
 
@@ -42,22 +42,22 @@ def plot_search(record: SearchRecord, kind: str = "overview", **options: Any) ->
         raise OptionError(
             f"A search of {record.source.title} has no {kind!r} plot. Choose from {listing(known)}."
         )
-    return draw_kind(_KINDS, kind, (record,), options)
+    return _draw(_KINDS, kind, record, options)
 
 
-def plot_panel(panel: Panel, kind: str = "curves", **options: Any) -> Figure:
+def plot_panel(panel: Panel, kind: str = "curves") -> Figure:
     """Draw the fan, the added-variable t statistics or Cp."""
-    return draw_kind({"curves": panel_plot}, kind, (panel,), options)
+    return draw_kind({"curves": panel_plot}, kind, (panel,), {})
 
 
 def plot_clusters(record: ClusterRecord, kind: str = "starts", **options: Any) -> Figure:
     """Draw the searches from random starts or, as "scatter", the groups among the data."""
-    return draw_kind({"starts": starts_plot, "scatter": groups_plot}, kind, (record,), options)
+    return _draw({"starts": starts_plot, "scatter": groups_plot}, kind, record, options)
 
 
 def plot_transformation(record: TransformationRecord, kind: str = "fans", **options: Any) -> Figure:
     """Draw a fan for each variable, or the "estimates" of the powers."""
-    return draw_kind({"fans": fans_plot, "estimates": estimates_plot}, kind, (record,), options)
+    return _draw({"fans": fans_plot, "estimates": estimates_plot}, kind, record, options)
 
 
 @styled
@@ -70,3 +70,9 @@ def plot_links(records: Mapping[str, SearchRecord]) -> Figure:
                 "Give searches of generalised linear models."
             )
     return links_plot(records)
+
+
+def _draw(
+    kinds: Mapping[str, Callable[..., Figure]], kind: str, record: Any, options: Mapping[str, Any]
+) -> Figure:
+    return draw_kind(kinds, kind, (record,), {k: v for k, v in options.items() if v is not None})

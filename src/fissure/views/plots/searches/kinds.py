@@ -155,7 +155,7 @@ def draw_link_test(axes: Axes, trace: Trace) -> Key:
 
 
 def _rows_title(trace: Trace) -> str:
-    if trace.law.is_multivariate:
+    if trace.null.is_multivariate:
         return "Scaled Mahalanobis distances"
     return capitalised(f"{words(trace.residual_name)}s")
 

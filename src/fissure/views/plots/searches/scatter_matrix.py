@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.path import Path
 
 from fissure.errors import OptionError
-from fissure.forward.core.records import Source
+from fissure.forward.core.records import SearchSource
 from fissure.forward.core.trace import SearchRecord
 from fissure.forward.multivariate.boxplot import bivariate_boxplot
 from fissure.runtime.arrays import Floats, Ints
@@ -64,7 +64,7 @@ def scatter(
     return scatter_matrix("The data", subtitle(record), record.source, columns, groups)
 
 
-def _chosen(source: Source, names: Sequence[str] | None) -> tuple[dict[str, Floats], str]:
+def _chosen(source: SearchSource, names: Sequence[str] | None) -> tuple[dict[str, Floats], str]:
     """Return the columns asked for, or the first few, and any response; and what is left out."""
     table, note = dict(source.columns), ""
     response = dict([table.popitem()]) if source.response else {}
@@ -99,7 +99,7 @@ def _sampled(groups: Sequence[Dots], n_panels: int) -> tuple[list[Dots], str]:
 def scatter_matrix(
     title: str,
     under: str,
-    source: Source,
+    source: SearchSource,
     asked_for: Sequence[str] | None,
     groups: Sequence[Dots],
     *,

@@ -7,11 +7,12 @@ from matplotlib.figure import Figure
 from scipy import special
 
 from fissure.forward.core.trace import SearchRecord
-from fissure.forward.multivariate.fan import TransformationRecord
 from fissure.forward.searches.fan import CRITICAL
+from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.searches.envelopes import shade_outliers
 from fissure.views.plots.searches.kinds import chosen_terms, subtitle
+from fissure.views.plots.searches.panels import NamedCurve, draw_named_curves, power_name
 from fissure.views.plots.searches.steps import (
     draw_band,
     draw_curve,
@@ -19,7 +20,6 @@ from fissure.views.plots.searches.steps import (
     set_limits,
     step_axis,
 )
-from fissure.views.plots.searches.strands import Curve, draw_named_curves, power_name
 from fissure.views.plots.style import INK, Key, add_key, subplots
 
 
@@ -40,7 +40,7 @@ def fans_plot(record: TransformationRecord, *, terms: Sequence[str] | None = Non
         at = names.index(term)
         key += draw_band(axes, steps, -CRITICAL, CRITICAL, "99% band")
         curves = [
-            Curve(power_name(power), steps, values, power == record.best[at])
+            NamedCurve(power_name(power), steps, values, power == record.best[at])
             for power, values in zip(record.lambdas, record.fans[at], strict=True)
         ]
         ends = draw_named_curves(axes, curves)
@@ -60,7 +60,7 @@ def estimates_plot(record: TransformationRecord, *, terms: Sequence[str] | None 
     terms, note = chosen_terms(names, terms)
     under = subtitle(SearchRecord(record.source, record.trace)) + note
     figure, (above, below) = subplots("The powers", under, n_panels=2, size=(7.5, 5.6))
-    curves = [Curve(term, steps, record.estimates[:, names.index(term)]) for term in terms]
+    curves = [NamedCurve(term, steps, record.estimates[:, names.index(term)]) for term in terms]
     ends = draw_named_curves(above, curves)
     set_limits(above, *(curve.values for curve in curves))
     step_axis(above, steps, labelled=False)

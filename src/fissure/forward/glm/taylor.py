@@ -16,7 +16,7 @@ import numpy as np
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel, reduction_kernel
 
-# G's derivatives come from its values at these multiples of a small step, so any link will do.
+# G's derivatives come from its values at Chebyshev nodes times a small step, so any link will do.
 NODES = np.cos(np.pi * (np.arange(7) + 0.5) / 7)
 _DERIVATIVES = np.linalg.inv(np.vander(NODES, increasing=True))
 _DERIVATIVES *= np.array([[math.factorial(order)] for order in range(len(NODES))])
@@ -35,7 +35,7 @@ class Monomials(NamedTuple):
     inverse_factorials: Floats  # 1 / α!
 
 
-class Expansion(NamedTuple):
+class TaylorSums(NamedTuple):
     """The moments T of several functions G, with room to work."""
 
     monomials: Monomials
@@ -56,11 +56,11 @@ def degree_for(n_variables: int) -> int:
     return max([*cheap, *affordable[:2]], default=0)
 
 
-def new_expansion(n_variables: int, degree: int, ranks: Ints) -> Expansion:
+def new_expansion(n_variables: int, degree: int, ranks: Ints) -> TaylorSums:
     """Return an expansion of no rows."""
     monomials = _monomials(n_variables, degree)
     size = monomials.starts[-1]
-    return Expansion(
+    return TaylorSums(
         monomials=monomials,
         ranks=ranks,
         origin=np.zeros(n_variables),
@@ -98,7 +98,7 @@ def _monomials(n_variables: int, degree: int) -> Monomials:
 
 
 @reduction_kernel
-def add_row(expansion: Expansion, x: Floats, step: float, sign: float) -> None:
+def add_row(expansion: TaylorSums, x: Floats, step: float, sign: float) -> None:
     """Add (`sign` 1) or remove (−1) a row whose `values` were taken at η + `step` × `NODES`."""
     starts, products = expansion.monomials.starts, expansion.products
     moments, values = expansion.moments, expansion.values
@@ -116,7 +116,7 @@ def add_row(expansion: Expansion, x: Floats, step: float, sign: float) -> None:
 
 
 @inner_kernel
-def visit(expansion: Expansion, shift: Floats) -> None:
+def visit(expansion: TaylorSums, shift: Floats) -> None:
     """Make the origin plus `shift` the point at which sums are read."""
     _multiply_out(expansion.monomials.runs, shift, expansion.powers)
     for at in range(len(expansion.powers)):
@@ -124,7 +124,7 @@ def visit(expansion: Expansion, shift: Floats) -> None:
 
 
 @reduction_kernel
-def total(expansion: Expansion, function: int) -> float:
+def total(expansion: TaylorSums, function: int) -> float:
     """Return Σ G."""
     result = 0.0
     for at in range(len(expansion.powers)):
@@ -133,7 +133,7 @@ def total(expansion: Expansion, function: int) -> float:
 
 
 @reduction_kernel
-def first_moment(expansion: Expansion, function: int, j: int, low: int, high: int) -> float:
+def first_moment(expansion: TaylorSums, function: int, j: int, low: int, high: int) -> float:
     """Return the part of Σ G·x_j whose degree in the shift is from `low` up to, but not, `high`."""
     starts, times, result = expansion.monomials.starts, expansion.monomials.times, 0.0
     for at in range(starts[low], starts[high]):
@@ -142,7 +142,7 @@ def first_moment(expansion: Expansion, function: int, j: int, low: int, high: in
 
 
 @reduction_kernel
-def second_moment(expansion: Expansion, function: int, j: int, k: int) -> float:
+def second_moment(expansion: TaylorSums, function: int, j: int, k: int) -> float:
     """Return Σ G·x_j·x_k for a function of rank 2, or Σ G′·x_j·x_k for one of rank 1."""
     starts, times, result = expansion.monomials.starts, expansion.monomials.times, 0.0
     for at in range(starts[len(starts) - 3]):

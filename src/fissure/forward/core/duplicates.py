@@ -19,7 +19,7 @@ FEWEST_PAIRS = 10**7  # of equal rows. Fewer cost less to measure than this code
 _PROBED_ROWS = 2_000
 
 
-class Copies(NamedTuple):
+class Duplicates(NamedTuple):
     """Groups of equal rows."""
 
     groups: Ints  # by row
@@ -41,7 +41,7 @@ def number_rows(columns: Sequence[Floats]) -> Ints:
     return numbers
 
 
-def has_many_copies(columns: Sequence[Floats]) -> bool:
+def has_many_duplicates(columns: Sequence[Floats]) -> bool:
     """Return whether, to judge by a sample, searching by groups is worth while."""
     n_rows = len(columns[0])
     if n_rows**2 < 10 * FEWEST_PAIRS:  # no likely table of this size has so many
@@ -51,7 +51,7 @@ def has_many_copies(columns: Sequence[Floats]) -> bool:
     return bool(sizes @ (sizes - 1) * (n_rows / len(rows)) ** 2 >= FEWEST_PAIRS)
 
 
-def new_copies(columns: Sequence[Floats], inside: Bools) -> tuple[Copies, Bools]:
+def new_duplicates(columns: Sequence[Floats], inside: Bools) -> tuple[Duplicates, Bools]:
     """Return the groups of a search that has taken a step, and mark their first and last rows."""
     groups = number_rows(columns).astype(np.int32)
     members = np.argsort(groups, kind="stable").astype(np.int32)
@@ -60,30 +60,30 @@ def new_copies(columns: Sequence[Floats], inside: Bools) -> tuple[Copies, Bools]
     is_end[members[starts[:-1]]] = is_end[members[starts[1:] - 1]] = True
     held = np.bincount(groups[inside], minlength=size)
     scratch = np.zeros(size, dtype=bool), np.empty(size, dtype=np.int32), np.empty(size)
-    return Copies(groups, members, starts, held, *scratch), is_end
+    return Duplicates(groups, members, starts, held, *scratch), is_end
 
 
 @kernel
 def cut_off_of_groups(
-    copies: Copies, rows: Ints, values: Floats, inside: Bools, gain: int, scratch: Floats
+    duplicates: Duplicates, rows: Ints, values: Floats, inside: Bools, gain: int, scratch: Floats
 ) -> float:
     """Like `find_cut_off`, for the whole groups that `rows` belong to."""
-    n_found, places = _gather(copies, rows, values, gain)
+    n_found, places = _gather(duplicates, rows, values, gain)
     nearest, farthest = plain_extremes(rows, values, inside)
     low = min(nearest, farthest) if gain >= 0 else -np.inf
     high = max(nearest, farthest) if gain <= 1 else np.inf
     # A band may have only one end of a group that is partly inside, which these two then miss.
     n_doubtful = 0
     for at in range(n_found):
-        group, value = copies.found[at], copies.values[at]
-        if 0 < copies.held[group] < _size(copies, group):
+        group, value = duplicates.found[at], duplicates.values[at]
+        if 0 < duplicates.held[group] < _size(duplicates, group):
             low, high = min(low, value), max(high, value)
     for at in range(n_found):
-        group, value = copies.found[at], copies.values[at]
+        group, value = duplicates.found[at], duplicates.values[at]
         if value < low:
-            places -= _size(copies, group)
+            places -= _size(duplicates, group)
         elif value <= high:
-            copies.found[n_doubtful], copies.values[n_doubtful] = group, value
+            duplicates.found[n_doubtful], duplicates.values[n_doubtful] = group, value
             scratch[n_doubtful] = value
             n_doubtful += 1
     first, last, cut_off = 0, n_doubtful if places > 0 else 0, np.nan
@@ -91,7 +91,7 @@ def cut_off_of_groups(
         middle = (first + last) // 2
         value, count = kth_smallest(scratch, n_doubtful, middle), 0
         for at in range(n_doubtful):
-            count += _size(copies, copies.found[at]) * (copies.values[at] <= value)
+            count += _size(duplicates, duplicates.found[at]) * (duplicates.values[at] <= value)
         if count >= places:
             last, cut_off = middle, value
         else:
@@ -101,7 +101,7 @@ def cut_off_of_groups(
 
 @kernel
 def interchange_groups(
-    copies: Copies,
+    duplicates: Duplicates,
     rows: Ints,
     values: Floats,
     inside: Bools,
@@ -110,24 +110,26 @@ def interchange_groups(
     moves: Ints,
 ) -> int:
     """Like `interchange`, for the whole groups that `rows` belong to."""
-    n_found, places = _gather(copies, rows, values, gain)
+    n_found, places = _gather(duplicates, rows, values, gain)
     n_moves = n_tied = 0
     for at in range(n_found):
-        group, value = copies.found[at], copies.values[at]
+        group, value = duplicates.found[at], duplicates.values[at]
         if tied[0] <= value <= tied[1]:
-            copies.found[n_tied] = group
+            duplicates.found[n_tied] = group
             n_tied += 1
             continue
-        count = _size(copies, group) if value < tied[0] else 0
+        count = _size(duplicates, group) if value < tied[0] else 0
         places -= count
-        if count != copies.held[group]:
-            n_moves = _hold(copies, group, count, inside, moves, n_moves)
+        if count != duplicates.held[group]:
+            n_moves = _hold(duplicates, group, count, inside, moves, n_moves)
     if n_tied == 1:
-        n_moves = _hold(copies, copies.found[0], places, inside, moves, n_moves)
+        n_moves = _hold(duplicates, duplicates.found[0], places, inside, moves, n_moves)
     else:
-        limit = _limit_for(copies, n_tied, places)
-        for group in copies.found[:n_tied]:
-            n_moves = _hold(copies, group, _n_before(copies, group, limit), inside, moves, n_moves)
+        limit = _limit_for(duplicates, n_tied, places)
+        for group in duplicates.found[:n_tied]:
+            n_moves = _hold(
+                duplicates, group, _n_before(duplicates, group, limit), inside, moves, n_moves
+            )
     if n_moves > 1:
         moves[:n_moves].sort()  # the order of the updates decides how they round
     for at in range(n_moves):
@@ -136,45 +138,47 @@ def interchange_groups(
 
 
 @inner_kernel
-def _gather(copies: Copies, rows: Ints, values: Floats, gain: int) -> tuple[int, int]:
+def _gather(duplicates: Duplicates, rows: Ints, values: Floats, gain: int) -> tuple[int, int]:
     """List the groups of `rows`. Return how many they are, and the places that they are to fill."""
     n_found, places = 0, gain
     for at in range(rows.size):
-        group = copies.groups[rows[at]]
-        if not copies.met[group]:
-            copies.met[group] = True
-            copies.found[n_found], copies.values[n_found] = group, values[at]
-            n_found, places = n_found + 1, places + copies.held[group]
+        group = duplicates.groups[rows[at]]
+        if not duplicates.met[group]:
+            duplicates.met[group] = True
+            duplicates.found[n_found], duplicates.values[n_found] = group, values[at]
+            n_found, places = n_found + 1, places + duplicates.held[group]
     for at in range(n_found):
-        copies.met[copies.found[at]] = False
+        duplicates.met[duplicates.found[at]] = False
     return n_found, places
 
 
 @inner_kernel
-def _size(copies: Copies, group: int) -> int:
-    return copies.starts[group + 1] - copies.starts[group]
+def _size(duplicates: Duplicates, group: int) -> int:
+    return duplicates.starts[group + 1] - duplicates.starts[group]
 
 
 @inner_kernel
-def _hold(copies: Copies, group: int, count: int, inside: Bools, moves: Ints, n_moves: int) -> int:
+def _hold(
+    duplicates: Duplicates, group: int, count: int, inside: Bools, moves: Ints, n_moves: int
+) -> int:
     """Have the first `count` rows of a group inside, and add the rows that change to `moves`."""
-    start, held = copies.starts[group], copies.held[group]
+    start, held = duplicates.starts[group], duplicates.held[group]
     for at in range(start + min(held, count), start + max(held, count)):
-        moves[n_moves] = copies.members[at]
+        moves[n_moves] = duplicates.members[at]
         inside[moves[n_moves]] = count > held
         n_moves += 1
-    copies.held[group] = count
+    duplicates.held[group] = count
     return n_moves
 
 
 @inner_kernel
-def _limit_for(copies: Copies, n_groups: int, places: int) -> int:
+def _limit_for(duplicates: Duplicates, n_groups: int, places: int) -> int:
     """Return the row before which the first groups found have `places` rows between them."""
-    first, last = 0, copies.groups.size
+    first, last = 0, duplicates.groups.size
     while first < last:
         middle, count = (first + last) // 2, 0
         for at in range(n_groups):
-            count += _n_before(copies, copies.found[at], middle)
+            count += _n_before(duplicates, duplicates.found[at], middle)
         if count >= places:
             last = middle
         else:
@@ -183,12 +187,12 @@ def _limit_for(copies: Copies, n_groups: int, places: int) -> int:
 
 
 @inner_kernel
-def _n_before(copies: Copies, group: int, row: int) -> int:
-    first, last = copies.starts[group], copies.starts[group + 1]
+def _n_before(duplicates: Duplicates, group: int, row: int) -> int:
+    first, last = duplicates.starts[group], duplicates.starts[group + 1]
     while first < last:
         middle = (first + last) // 2
-        if copies.members[middle] < row:
+        if duplicates.members[middle] < row:
             first = middle + 1
         else:
             last = middle
-    return first - copies.starts[group]
+    return first - duplicates.starts[group]

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fissure.forward.core.records import Panel, Strand
+from fissure.forward.core.records import MonitoredCurve, Panel
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import counted
 from fissure.views.plots.lettering import wrapped
@@ -29,7 +29,7 @@ _BEST: dict[str, Any] = {"color": INK, "linewidth": 2, "zorder": 3}
 _TITLES = {"fan": "Fan plot", "added_variable": "Added-variable t", "cp": "Mallows' Cp"}
 
 
-class Curve(NamedTuple):
+class NamedCurve(NamedTuple):
     """A named curve against the steps."""
 
     name: str
@@ -43,12 +43,12 @@ def power_name(power: float) -> str:
     return f"λ = {power:g}".replace("-", "\N{MINUS SIGN}")
 
 
-def strand_name(strand: Strand) -> str:
+def curve_name(curve: MonitoredCurve) -> str:
     """Name a search by its term, model or power."""
-    return strand.label if isinstance(strand.label, str) else power_name(strand.label)
+    return curve.label if isinstance(curve.label, str) else power_name(curve.label)
 
 
-def draw_named_curves(axes: Axes, curves: Sequence[Curve]) -> list[End]:
+def draw_named_curves(axes: Axes, curves: Sequence[NamedCurve]) -> list[End]:
     """Draw curves in turn of colour, and the best in black. Return the labels of their ends."""
     ends = []
     for at, curve in enumerate(curves):
@@ -61,8 +61,8 @@ def draw_named_curves(axes: Axes, curves: Sequence[Curve]) -> list[End]:
 def panel_plot(panel: Panel) -> Figure:
     """Draw each search's statistic, with the band that chance would keep it in."""
     curves = [
-        Curve(strand_name(strand), strand.path.steps, strand.values, strand.label == panel.best)
-        for strand in panel.curves
+        NamedCurve(curve_name(each), each.path.steps, each.values, each.label == panel.best)
+        for each in panel.curves
     ]
     under = wrapped(panel.source.formula, 900, most_lines=1)
     named = _named(panel, curves)
@@ -90,7 +90,7 @@ def panel_plot(panel: Panel) -> Figure:
     return figure
 
 
-def _named(panel: Panel, curves: Sequence[Curve]) -> set[int]:
+def _named(panel: Panel, curves: Sequence[NamedCurve]) -> set[int]:
     """Choose the curves to name: powers at even intervals, the largest t, or the best models."""
     order = np.arange(len(curves))
     if panel.kind == "fan":

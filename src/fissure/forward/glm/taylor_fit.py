@@ -1,30 +1,30 @@
-"""Refit a GLM from an `Expansion` of its score, at a cost that does not depend on the rows."""
+"""Refit a GLM from an `TaylorSums` of its score, at a cost that does not depend on the rows."""
 
 import math
 
-from fissure.forward.core.expansion import (
+from fissure.forward.glm.fit import NewtonWork, is_negligible, move, solve
+from fissure.forward.glm.rows import PEARSON, SCORE, GlmRows, dot_row, eta_scale, fill_terms
+from fissure.forward.glm.taylor import (
     NODES,
-    Expansion,
+    TaylorSums,
     add_row,
     first_moment,
     second_moment,
     total,
     visit,
 )
-from fissure.forward.glm.fit import Work, is_negligible, move, solve
-from fissure.forward.glm.rows import PEARSON, SCORE, GlmRows, dot_row, fill_terms, reach
 from fissure.models.numerics.scatter import log_determinant
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel
 
-_SPAN = 0.08  # of a row's reach, over which its terms are sampled
+_SPAN = 0.08  # of a row's `eta_scale`, over which its terms are sampled
 _MOST_ITERATIONS = 8
-_SETTLED = 1e-5  # standard errors: a step this short leaves a thousandth of itself
+_TOLERANCE = 1e-5  # standard errors: a step this short leaves a thousandth of itself
 _MOST_ERROR = 3e-7  # standard errors
 
 
 @inner_kernel
-def expand(expansion: Expansion, rows: GlmRows, members: Ints, beta: Floats) -> None:
+def expand(expansion: TaylorSums, rows: GlmRows, members: Ints, beta: Floats) -> None:
     """Expand the sums over some rows about `beta`."""
     for j in range(beta.size):
         expansion.origin[j] = beta[j]
@@ -36,12 +36,12 @@ def expand(expansion: Expansion, rows: GlmRows, members: Ints, beta: Floats) -> 
 
 
 @inner_kernel
-def apply_moves(expansion: Expansion, rows: GlmRows, moves: Ints) -> None:
+def apply_moves(expansion: TaylorSums, rows: GlmRows, moves: Ints) -> None:
     """Add each `row` and take away each `~row`."""
     for moved in moves:
         row = max(moved, ~moved)
         eta = dot_row(rows.Z, row, expansion.origin) + rows.offset[row]
-        x, room = rows.Z[row], reach(rows.family, rows.link, rows.y[row], eta)
+        x, room = rows.Z[row], eta_scale(rows.family, rows.link, rows.y[row], eta)
         steepness = math.sqrt(dot_row(rows.Z, row, x)) / room
         expansion.steepest[0] = max(expansion.steepest[0], steepness)
         if not is_negligible(rows, row, eta):
@@ -51,7 +51,9 @@ def apply_moves(expansion: Expansion, rows: GlmRows, moves: Ints) -> None:
 
 
 @inner_kernel
-def maximise_expanded(expansion: Expansion, beta: Floats, work: Work, residual_df: int) -> float:
+def maximise_expanded(
+    expansion: TaylorSums, beta: Floats, work: NewtonWork, residual_df: int
+) -> float:
     """Move `beta` to the root of the expanded score, and return the dispersion there.
 
     NaN means that the expansion cannot be trusted there. Its error is judged by its last terms.
@@ -73,7 +75,7 @@ def maximise_expanded(expansion: Expansion, beta: Floats, work: Work, residual_d
         visit(expansion, shift)
         if len(expansion.moments) > PEARSON:
             dispersion = total(expansion, PEARSON) / residual_df
-        if decrement < _SETTLED**2 * dispersion:
+        if decrement < _TOLERANCE**2 * dispersion:
             length = 0.0
             for j in range(p):
                 work.gradient[j] = first_moment(expansion, SCORE, j, degree - 1, degree)

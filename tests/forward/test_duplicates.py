@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fissure as fs
-from fissure.forward.core import copies
+from fissure.forward.core import duplicates
 from tests.forward import test_linear_oracle as linear
 
 
@@ -15,7 +15,7 @@ from tests.forward import test_linear_oracle as linear
 )
 @pytest.mark.parametrize(("n", "seed"), [(40, 0), (300, 3), (1500, 5)])
 def test_the_path_is_the_textbook_one(shape, n, seed, monkeypatch):
-    monkeypatch.setattr(copies, "FEWEST_PAIRS", 0)
+    monkeypatch.setattr(duplicates, "FEWEST_PAIRS", 0)
     linear.assert_textbook(shape, n, seed)
 
 
@@ -29,7 +29,7 @@ def test_groups_change_no_step(model, n_values, seed, monkeypatch):
     formula, options = ("y ~ a + b", {"model": model}) if model else ("~ a + b + y", {})
     traces = []
     for fewest in (0, np.inf):
-        monkeypatch.setattr(copies, "FEWEST_PAIRS", fewest)
+        monkeypatch.setattr(duplicates, "FEWEST_PAIRS", fewest)
         traces.append(fs.forward_search(formula, data, rules="fsda", **options).record.trace)
     by_groups, by_rows = traces
     assert_array_equal(by_groups.path.moves, by_rows.path.moves)
@@ -38,11 +38,11 @@ def test_groups_change_no_step(model, n_values, seed, monkeypatch):
 
 def test_groups_are_used_only_where_many_rows_are_equal():
     values = np.random.default_rng(0).normal(size=(20_000, 2))
-    assert copies.has_many_copies([values.round()])
-    assert not copies.has_many_copies([values.round(), values[:, 0]])
-    assert not copies.has_many_copies([values[:500].round()])
+    assert duplicates.has_many_duplicates([values.round()])
+    assert not duplicates.has_many_duplicates([values.round(), values[:, 0]])
+    assert not duplicates.has_many_duplicates([values[:500].round()])
 
 
 def test_rows_are_numbered_by_value():
     X, y = np.array([[0.0, 1], [-0.0, 1], [1, 0], [0, 1]]), np.array([2.0, 2, 2, 3])
-    assert copies.number_rows([X, y]).tolist() == [0, 0, 1, 2]
+    assert duplicates.number_rows([X, y]).tolist() == [0, 0, 1, 2]

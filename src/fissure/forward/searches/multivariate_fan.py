@@ -10,14 +10,9 @@ import numpy as np
 from fissure.data.powers import Family, log_jacobians
 from fissure.distributions.envelopes import consistency_factor
 from fissure.errors import DataError
-from fissure.forward.core.records import Setup, Source
-from fissure.forward.multivariate.powers_fit import (
-    PowersFit,
-    fit_powers,
-    log_likelihood,
-    transformed,
-)
+from fissure.forward.core.records import SearchSource, Setup
 from fissure.forward.multivariate.search import MultivariateTrace, search_multivariate
+from fissure.forward.searches.powers_fit import PowersFit, fit_powers, log_likelihood, transformed
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 
@@ -31,7 +26,7 @@ _EVEN_STEPS, _LATE_STEPS = 20, 25
 class TransformationRecord:
     """The powers chosen, and the search under them. Curves are worked out when first read."""
 
-    source: Source
+    source: SearchSource
     expressions: tuple[str, ...]  # the variables, as a formula writes them
     family: Family
     lambdas: tuple[float, ...]
@@ -107,7 +102,7 @@ class TransformationRecord:
 def search_powers(
     Y: Floats,
     expressions: Sequence[str],
-    source: Source,
+    source: SearchSource,
     setup: Setup,
     family: Family,
     lambdas: Sequence[float],
@@ -156,7 +151,7 @@ def standard_errors(fit: PowersFit) -> Floats:
 
 
 def _search(
-    Y: Floats, powers: Floats, family: Family, source: Source, setup: Setup
+    Y: Floats, powers: Floats, family: Family, source: SearchSource, setup: Setup
 ) -> MultivariateTrace:
     return search_multivariate(transformed(Y, powers, family), source.names, setup)
 
@@ -177,7 +172,7 @@ def _bic(Y: Floats, powers: Floats, family: Family, trace: MultivariateTrace) ->
     return float(2 * log_jacobian - n_rows * np.linalg.slogdet(scatter)[1] - penalty)
 
 
-def _require_positive(Y: Floats, source: Source) -> None:
+def _require_positive(Y: Floats, source: SearchSource) -> None:
     if (Y <= 0).any():
         row, column = np.argwhere(Y <= 0)[0]
         raise DataError(

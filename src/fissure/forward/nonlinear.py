@@ -5,17 +5,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
-from fissure.distributions.envelopes import Law, RegressionLaw, consistency_factor
 from fissure.errors import DataError, FitError, OptionError
 from fissure.forward.core.loop import run_search
-from fissure.forward.core.records import Flag, Path, Setup
+from fissure.forward.core.records import Setup
 from fissure.forward.core.subsets import candidate_subsets, first_full_rank, row_pool
-from fissure.forward.core.trace import Trace
 from fissure.forward.linear.search import search_linear
+from fissure.forward.linear.trace import LeastSquaresTrace, studentise
 from fissure.forward.verdict.calibration import Seed, calibrate
 from fissure.forward.verdict.signals import FEWEST_STEPS
 from fissure.models.base import Fit, ModelData
@@ -75,86 +73,58 @@ class NonlinearStepper:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class NonlinearTrace(Trace):
+class NonlinearTrace(LeastSquaresTrace):
     """A search through a nonlinear regression."""
-
-    statistic_name: ClassVar[str] = "min_deletion_residual"
-    residual_name: ClassVar[str] = "scaled_residual"
-    scale_name: ClassVar[str | None] = "residual s.d."
 
     model: Nonlinear
     data: ModelData
-    steps: NonlinearStepper
-    s: Floats
-    max_studentized: Floats
-
-    @property
-    def X(self) -> Floats:
-        return self.data.X
-
-    @property
-    def y(self) -> Floats:
-        return self.data.y[:, 0]
-
-    @property
-    def law(self) -> Law:
-        return RegressionLaw(len(self.names))
+    stepper: NonlinearStepper
 
     @property
     def coefficients(self) -> Floats:
-        return self.steps.coefficients
+        return self.stepper.coefficients
 
     @property
-    def t_values(self) -> Floats:
-        with np.errstate(all="ignore"):
-            return self.coefficients / (self.s[:, np.newaxis] * np.sqrt(self.steps.variances))
+    def variances(self) -> Floats:
+        return self.stepper.variances
 
     @cached_property
     def curves(self) -> Mapping[str, Floats]:
-        s2 = self.s**2
         with np.errstate(all="ignore"):
             return {
-                self.statistic_name: self.statistic,
-                "max_studentized_residual": self.max_studentized,
-                "s2": s2,
-                "s2_consistent": s2 / consistency_factor(self.path.steps, self.path.n_rows),
-                "r2": 1 - self.steps.rss / self.steps.totals,
-                "cook": self.steps.shifts / (len(self.names) * s2),
+                **self._scale_curves(),
+                "r2": 1 - self.stepper.rss / self.stepper.totals,
+                "cook": self.stepper.shifts / (len(self.names) * self.s**2),
             }
 
     def residuals(self, m: int) -> Floats:
         """Return the residuals over the s of the last step that has a fit."""
-        final = self.s[self._last_fitted(self.path.n_rows)]
-        beta = self.coefficients[self._last_fitted(m)]
+        final = self.s[self.last_fitted(self.path.n_rows)]
+        beta = self.coefficients[self.last_fitted(m)]
         return _residuals(self.model, self.data, beta) / (final if final > 0 else 1.0)
 
-    def row_values(self, m: int) -> Mapping[str, Floats]:
-        at, inside = self.path.index(m), self.path.inside(m)
-        leverage = np.full(self.path.n_rows, np.nan)
-        if self.flags[at] != Flag.RANK_DEFICIENT:
-            basis = np.linalg.qr(self.model.gradients(self.data, self.coefficients[at])[inside]).Q
-            leverage[inside] = np.square(basis).sum(axis=1)
-        return {self.residual_name: self.residuals(m), "leverage": leverage}
+    def subset_design(self, at: int, inside: Bools) -> Floats:
+        return self.model.gradients(self.data, self.coefficients[at])[inside]
 
     def outlyingness(self) -> tuple[str, Floats]:
-        at = self._last_fitted(self.verdict.clean_size)
+        at = self.last_fitted(self.verdict.clean_size)
         residuals = _residuals(self.model, self.data, self.coefficients[at])
         return (
             ("residual / s.d.", residuals / self.s[at]) if self.s[at] else ("residual", residuals)
         )
 
     def estimate(self, keep: Bools) -> Fit:
-        beta = self.coefficients[self._last_fitted(max(int(keep.sum()), self.path.first))]
+        beta = self.coefficients[self.last_fitted(max(int(keep.sum()), self.path.first))]
         near = Fit(names=self.names, coefficients=beta, objective=math.nan)
         return self.model.fit(self.data.take(keep), near)
 
     def signal_threshold(self) -> float | None:
-        """Simulate searches of the model's tangent plane, where the residuals' law is the same."""
+        """Simulate searches of the model's tangent plane, where r(m) has the same distribution."""
         n_rows, options = self.path.n_rows, self.setup.options
         observed = self.statistic[self.monitor_from - self.path.first : -1]
         if not options.calibrate or options.bonferroni or len(observed) < FEWEST_STEPS:
             return None
-        at = self._last_fitted(n_rows)
+        at = self.last_fitted(n_rows)
         jacobian = self.model.gradients(self.data, self.coefficients[at])
         basis = np.linalg.qr(np.where(np.isfinite(jacobian), jacobian, 0.0)).Q
         options = replace(options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=False)
@@ -164,10 +134,7 @@ class NonlinearTrace(Trace):
             y, setup = rng.standard_normal(n_rows), Setup(options=options, seed=self.setup.seed)
             return search_linear(basis, y, self.names, setup, checked=True).statistic[:-1]
 
-        return calibrate(observed, simulate, self.law, n_rows, self.setup).threshold
-
-    def _last_fitted(self, m: int) -> int:
-        return int(np.flatnonzero(self.flags[: self.path.index(m) + 1] != Flag.RANK_DEFICIENT)[-1])
+        return calibrate(observed, simulate, self.null, n_rows, self.setup).threshold
 
 
 def search_nonlinear(model: Nonlinear, data: ModelData, setup: Setup) -> NonlinearTrace:
@@ -188,26 +155,20 @@ def search_nonlinear(model: Nonlinear, data: ModelData, setup: Setup) -> Nonline
         raise FitError(f"The {len(start):,} rows of the start cannot be fitted. {error}") from None
     stepper = NonlinearStepper(model, data, len(start), beta)
     tolerance = _TIE * (np.median(np.abs(y - np.median(y))) or np.abs(y).max())
-    walk = run_search(stepper, start, n_rows, tolerance)  # type: ignore[arg-type]
-    path = Path(n_rows=n_rows, moves=walk.moves, ends=walk.ends)
-    with np.errstate(all="ignore"):
-        s = np.sqrt(stepper.rss / np.where(path.steps > p, path.steps - p, np.nan))
-        exact = s <= tolerance
-        s[exact] = 0.0
-        statistic = np.where(exact & (walk.nearest <= 4 * tolerance), 0.0, walk.nearest / s)
-        largest = np.where(exact, np.nan, walk.farthest / s)
-    statistic[-1] = np.nan
+    state = run_search(stepper, start, n_rows, tolerance)  # type: ignore[arg-type]
+    path, s = state.path(), np.sqrt(stepper.rss)
+    flags = studentise(path, p, s, state.nearest, state.farthest, tolerance)
     return NonlinearTrace(
         names=model.names,
         setup=setup,
         path=path,
-        statistic=statistic,
-        flags=np.select([np.isnan(stepper.rss), exact], [Flag.RANK_DEFICIENT, Flag.EXACT_FIT]),
+        statistic=state.nearest,
+        flags=flags,
         model=model,
         data=data,
-        steps=stepper,
+        stepper=stepper,
         s=s,
-        max_studentized=largest,
+        max_studentized=state.farthest,
     )
 
 

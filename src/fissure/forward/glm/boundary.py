@@ -1,8 +1,8 @@
 """The rows that decide the fit to a binary subset which is separated, or nearly so.
 
-Its coefficients are huge, so all but the rows along the border between the outcomes are negligible.
+Its coefficients are huge, so all but the rows near the decision boundary are negligible.
 Scale (β, 1) to length 1, and a row's margin moves by at most its length times the distance that
-this direction moves. So a list of the rows within some width of one border serves for many steps.
+this direction moves. So a list of the rows within some width of one boundary serves for many steps.
 """
 
 import math
@@ -21,7 +21,7 @@ _LEAST_WIDTH = 300.0  # and at least this over the size of the subset
 _LARGEST_SHARE = 0.4
 
 
-class Border(NamedTuple):
+class Boundary(NamedTuple):
     """A list of the subset's rows that lacks only those far on their own side."""
 
     rows: Ints
@@ -33,10 +33,10 @@ class Border(NamedTuple):
     smallest_subset: int
 
 
-def new_border(n_rows: int, p: int, *, is_used: bool) -> Border:
-    """Return a border with no list."""
+def new_boundary(n_rows: int, p: int, *, is_used: bool) -> Boundary:
+    """Return a boundary with no list."""
     room = n_rows * is_used
-    return Border(
+    return Boundary(
         rows=np.empty(room, dtype=np.int32),
         is_listed=np.zeros(room, dtype=bool),
         sizes=np.zeros(2, dtype=np.intp),
@@ -48,44 +48,44 @@ def new_border(n_rows: int, p: int, *, is_used: bool) -> Border:
 
 
 @inner_kernel
-def draw_border(
-    border: Border, rows: GlmRows, lengths: Floats, members: Ints, beta: Floats
+def draw_boundary(
+    boundary: Boundary, rows: GlmRows, lengths: Floats, members: Ints, beta: Floats
 ) -> None:
-    """List those of all the `members` that are near the border of `beta`, unless most are."""
-    for row in border.rows[: border.sizes[0]]:
-        border.is_listed[row] = False
-    border.sizes[0] = 0
-    if members.size < border.smallest_subset:
+    """List those of all the `members` that are near the boundary of `beta`, unless most are."""
+    for row in boundary.rows[: boundary.sizes[0]]:
+        boundary.is_listed[row] = False
+    boundary.sizes[0] = 0
+    if members.size < boundary.smallest_subset:
         return
     length, size = length_of(beta, 1.0), 0
-    border.width[0] = max(_ROOM * NEGLIGIBLE / length, _LEAST_WIDTH / members.size)
+    boundary.width[0] = max(_ROOM * NEGLIGIBLE / length, _LEAST_WIDTH / members.size)
     for j in range(beta.size):
-        border.direction[j] = beta[j] / length
-    border.direction[beta.size] = 1 / length
+        boundary.direction[j] = beta[j] / length
+    boundary.direction[beta.size] = 1 / length
     for row in members:
         margin = rows.sides[row] * (dot_row(rows.Z, row, beta) + rows.offset[row])
-        border.rows[size] = row
-        size += not margin > length * border.width[0] * max(lengths[row], 1.0)
+        boundary.rows[size] = row
+        size += not margin > length * boundary.width[0] * max(lengths[row], 1.0)
     if size < _LARGEST_SHARE * members.size:
-        border.sizes[0], border.sizes[1] = size, 2 * size
-        for row in border.rows[:size]:
-            border.is_listed[row] = True
+        boundary.sizes[0], boundary.sizes[1] = size, 2 * size
+        for row in boundary.rows[:size]:
+            boundary.is_listed[row] = True
 
 
 @inner_kernel
-def admit(border: Border, moves: Ints) -> None:
+def admit(boundary: Boundary, moves: Ints) -> None:
     """Add to the list, if there is one, the rows that enter."""
     for row in moves:
-        if border.sizes[0] and row >= 0 and not border.is_listed[row]:
-            border.rows[border.sizes[0]], border.is_listed[row] = row, True
-            border.sizes[0] += 1
+        if boundary.sizes[0] and row >= 0 and not boundary.is_listed[row]:
+            boundary.rows[boundary.sizes[0]], boundary.is_listed[row] = row, True
+            boundary.sizes[0] += 1
 
 
 @inner_kernel
-def list_border(border: Border, inside: Bools, members: Ints) -> int:
-    """Put the listed rows that are inside in `members` and count them, unless the list is worn."""
+def list_boundary(boundary: Boundary, inside: Bools, members: Ints) -> int:
+    """Put the listed rows that are inside in `members` and count them, or 0 if the list doubled."""
     size = 0
-    for row in border.rows[: border.sizes[0] * (border.sizes[0] <= border.sizes[1])]:
+    for row in boundary.rows[: boundary.sizes[0] * (boundary.sizes[0] <= boundary.sizes[1])]:
         if inside[row]:
             members[size] = row
             size += 1
@@ -93,16 +93,16 @@ def list_border(border: Border, inside: Bools, members: Ints) -> int:
 
 
 @inner_kernel
-def least_margin(border: Border, vector: Floats, offsets: float) -> float:
+def least_margin(boundary: Boundary, vector: Floats, offsets: float) -> float:
     """Bound the margins of the rows not listed, under `vector` and so many times their offsets.
 
     The bound holds if it is positive.
     """
     length = length_of(vector, offsets)
-    squares = (offsets / length - border.direction[vector.size]) ** 2
+    squares = (offsets / length - boundary.direction[vector.size]) ** 2
     for j in range(vector.size):
-        squares += (vector[j] / length - border.direction[j]) ** 2
-    return length * (border.width[0] - math.sqrt(squares))
+        squares += (vector[j] / length - boundary.direction[j]) ** 2
+    return length * (boundary.width[0] - math.sqrt(squares))
 
 
 @inner_kernel

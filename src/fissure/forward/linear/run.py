@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.factor import Factor
+from fissure.forward.core.factor import QRFactor
 from fissure.forward.core.loop import run_search
 from fissure.forward.core.records import Path
 from fissure.forward.core.subsets import first_full_rank
@@ -18,7 +18,7 @@ _PROBED_ROWS = 2_000
 _LARGE_PLANE = 200  # rows; the loop would look at them all at each step, since they are tied
 
 
-class LinearWalk(NamedTuple):
+class LinearRun(NamedTuple):
     """A path, with what was monitored at each step. A step that lacks rank has NaN."""
 
     path: Path
@@ -28,7 +28,7 @@ class LinearWalk(NamedTuple):
     tolerance: float
 
 
-def walk_linear(factor: Factor, start: Ints, until: int | None) -> LinearWalk:
+def run_linear(factor: QRFactor, start: Ints, until: int | None) -> LinearRun:
     """Search from `start`, given a factor of no rows, to the subset of `until` rows or of all."""
     n, last = len(factor.y), until or len(factor.y)
     design = factor.X[start] - factor.centres[:-1]
@@ -39,21 +39,15 @@ def walk_linear(factor: Factor, start: Ints, until: int | None) -> LinearWalk:
     skips = len(plane) > len(start) + _LARGE_PLANE and np.isin(start, plane).all()
     first = plane if skips else start
     stepper = new_stepper(factor, len(first), last - len(first) + 1)
-    walk = run_search(
-        stepper,
-        first,
-        n,
-        tolerance,
-        entry=advance_linear,
-        until=until,
-        columns=(factor.X, factor.y),
+    columns = factor.X, factor.y
+    state = run_search(
+        stepper, first, n, tolerance, entry=advance_linear, until=until, columns=columns
     )
-    path = Path(n_rows=n, moves=walk.moves, ends=walk.ends)
-    rest = LinearWalk(path, stepper.scales, walk.nearest, walk.farthest, tolerance)
+    rest = LinearRun(state.path(), stepper.scales, state.nearest, state.farthest, tolerance)
     return _across_plane(factor.X, start, rest) if skips else rest
 
 
-def _rows_on_plane(factor: Factor, b: Floats, tolerance: float) -> Ints:
+def _rows_on_plane(factor: QRFactor, b: Floats, tolerance: float) -> Ints:
     """Return the rows that a fit passes through, or none if any row is too near to tell."""
     sizes = factor.X @ b
     sizes -= factor.y
@@ -62,8 +56,8 @@ def _rows_on_plane(factor: Factor, b: Floats, tolerance: float) -> Ints:
     return near if (sizes[near] <= tolerance / 2).all() else near[:0]
 
 
-def _across_plane(X: Floats, start: Ints, rest: LinearWalk) -> LinearWalk:
-    """Put the steps from `start` before a walk that begins with all the rows on its plane.
+def _across_plane(X: Floats, start: Ints, rest: LinearRun) -> LinearRun:
+    """Put the steps from `start` before a search that begins with all the rows on its plane.
 
     Those rows are tied, so each subset after the start holds the lowest of them.
     """
@@ -77,7 +71,7 @@ def _across_plane(X: Floats, start: Ints, rest: LinearWalk) -> LinearWalk:
     zeros = np.zeros(len(plane) - size)
     n_for_rank = np.searchsorted(plane, first_full_rank(X, plane).max(initial=0)) + 1
     zeros[1 : max(n_for_rank - size, 0)] = np.nan
-    return LinearWalk(
+    return LinearRun(
         Path(n_rows=path.n_rows, moves=np.append(head, path.moves[len(plane) :]), ends=ends),
         np.append(zeros, rest.roots),
         np.append(zeros, rest.nearest),
@@ -86,7 +80,7 @@ def _across_plane(X: Floats, start: Ints, rest: LinearWalk) -> LinearWalk:
     )
 
 
-def _tolerance(factor: Factor, b: Floats) -> float:
+def _tolerance(factor: QRFactor, b: Floats) -> float:
     """Return the distance within which residuals are tied, and below which they are zero.
 
     It is a billionth of the response's spread, unless the model explains so much that this would

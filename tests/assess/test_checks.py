@@ -1,8 +1,11 @@
 import json
+import threading
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from scipy import stats
 from sklearn.metrics import adjusted_rand_score, confusion_matrix
 
@@ -118,6 +121,52 @@ def test_stability_finds_the_variable_and_the_cut_again(data):
     ]
     assert stability.together.to_numpy() == pytest.approx(np.eye(2), abs=0.1)
     assert stability.to_dict() == fs.stability(tree, data, n_resamples=30, n_threads=1).to_dict()
+
+
+def test_every_resample_has_its_own_seed(data):
+    equal = data.assign(p=data["a"], q=data["a"])
+    tree = fs.model_tree("y ~ x | a + p + q", equal, max_features=1, max_depth=1)
+    shares = fs.stability(tree, equal, 150).variables["at_root"]
+    assert shares.tolist() == pytest.approx([1 / 3] * 3, abs=0.12)  # three standard errors
+
+
+def test_a_model_that_forbids_threads_gets_none(data, monkeypatch):
+    monkeypatch.setattr("fissure.assess.resampling._VALUES_WORTH_THREADS", 0)
+    threads, filters = set(), list(warnings.filters)
+
+    def least_squares(y, X, weights, offset, start):
+        threads.add(threading.current_thread())
+        return sm.OLS(y, X).fit()
+
+    tree = fs.model_tree("y ~ x | a", data, model=least_squares, max_depth=1)
+    fs.stability(tree, data, 4, n_threads=2)
+    fs.validate(tree, data, 2, n_threads=2)
+    assert threads == {threading.current_thread()}
+    assert warnings.filters == filters
+
+
+def test_threads_do_not_change_the_checks(data, monkeypatch):
+    monkeypatch.setattr("fissure.assess.resampling._VALUES_WORTH_THREADS", 0)
+    tree = fs.model_tree("y ~ x | a + b", data, max_features=1)
+    for check in (fs.validate, fs.stability):
+        assert (
+            check(tree, data, 6, n_threads=2).to_dict()
+            == check(tree, data, 6, n_threads=1).to_dict()
+        )
+
+
+def test_validation_leaves_out_rows_that_their_tree_cannot_score(data):
+    table = data.assign(g=["first"] + ["m", "n", "o"] * 133, y=data["y"].mask(data.index == 5))
+    record = fs.validate(fs.model_tree("y ~ x + g | a", table), table, 4).record
+    assert (record.n_scored, record.n_unscored) == (398, 2)
+
+
+def test_equal_precision_weights_validate_as_none(data):
+    plain, weighted = (
+        fs.validate(fs.model_tree("y ~ x | a", data, **options), data.assign(c=3), 3).losses
+        for options in ({}, {"precision_weights": "c"})
+    )
+    pd.testing.assert_frame_equal(plain, weighted)
 
 
 def test_the_rand_index_is_scikit_learns():

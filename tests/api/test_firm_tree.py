@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import fissure as fs
-from fissure.firm.refit import refit
+from fissure.firm.grower import FirmGrower
+from fissure.firm.request import Request
 from tests.cases import table
 from tests.firm.made import assert_same_tree, formula_of, mixed_table
 
@@ -43,14 +44,9 @@ def test_leaves_hold_the_rows_that_apply_sends_there(response):
     tree = fs.firm_tree(formula_of(response), DATA, rules="firm")
     rows = DATA.dropna(subset=response)
     assert pd.Series(tree.apply(rows)).value_counts().to_dict() == {n.id: n.n for n in tree.leaves}
-    assert_same_tree(fs.FirmTree(refit(tree.record, DATA)), tree)
+    grower = FirmGrower(Request(formula=formula_of(response)), DATA)
+    assert_same_tree(fs.FirmTree(grower.refit(tree.record, np.ones(len(rows)))), tree)
     assert pickle.loads(pickle.dumps(tree)).to_dict() == json.loads(json.dumps(tree.to_dict()))
-
-
-def test_refitting_undoes_a_split_with_an_empty_child():
-    tree, data = emv_tree()
-    root, *others = refit(tree.record, data[data["emv"] != 7]).nodes
-    assert (root.n, root.stop_reason, others) == (435, "pruned", [])
 
 
 @pytest.mark.parametrize("kind", ["ordinal", None])

@@ -10,9 +10,9 @@ from scipy import optimize, special, stats
 
 import fissure as fs
 from fissure.data.types import Variable
-from fissure.firm.analysis import LOG_P, LOG_P_SAFE
+from fissure.firm.analyser import Analyser
+from fissure.firm.grouping.analysis import LOG_P, LOG_P_SAFE
 from fissure.firm.options import FirmOptions
-from fissure.firm.problem import Problem
 from tests.false_splits import holds_level
 from tests.firm.made import assert_same_tree
 
@@ -38,7 +38,7 @@ def test_noise_is_seldom_split(draw):
 def test_the_choice_of_the_number_of_groups_is_allowed_for():
     """With four ordered categories, Bonferroni's p-value is too small even for normal data."""
     n_draws, size, alpha = 150_000, 1e6, 0.01
-    problem = Problem(
+    analyser = Analyser(
         target=Variable(name="y", kind="numeric"),
         variables=(Variable(name="x", kind="ordinal", levels=(1, 2, 3, 4)),),
         options=FirmOptions(),
@@ -47,7 +47,7 @@ def test_the_choice_of_the_number_of_groups_is_allowed_for():
     tables[:, 1:] = size
     tables[:, 1:, 1] = np.random.default_rng(0).normal(0, math.sqrt(size), (n_draws, 4))
     shapes = np.tile([[-math.sqrt(3), 0, math.sqrt(3)], [1 / 6, 2 / 3, 1 / 6]], (n_draws, 1, 1))
-    n_rejected = (problem.analyse(tables, shapes).results[:, 0] < math.log(alpha)).sum(axis=0)
+    n_rejected = (analyser.analyse(tables, shapes).results[:, 0] < math.log(alpha)).sum(axis=0)
     assert n_rejected[LOG_P_SAFE] <= stats.binom.isf(0.01, n_draws, alpha) < n_rejected[LOG_P]
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import fissure as fs
-from fissure.firm.analysis import LOG_P, N_GROUPS
+from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request
@@ -107,16 +107,16 @@ def test_the_manual_s_rules_run_an_ordinal_response_as_classes_or_by_its_scores(
 def test_screening_permutations_loses_none_that_reach_the_observed_p_value(response, options):
     request = Request(formula=f"{response} ~ age + visits + region", options=FirmOptions(**options))
     grower = FirmGrower(request, mixed_table(150))
-    problem, (codes, y, _) = grower.grow().nodes[0].tests.problem, grower._block
+    analyser, (codes, y, _) = grower.grow().nodes[0].tests.analyser, grower._block
     units = np.array([[y.mean()], [y.std()]])
-    query = Query(paths_to([1], 0, {}, 1), problem.starts, problem.width, *units, n_threads=1)
+    query = Query(paths_to([1], 0, {}, 1), analyser.starts, analyser.width, *units, n_threads=1)
     rng = np.random.default_rng(0)
     blocks = (Block(codes, rng.permutation(y), None) for _ in range(300))
-    tables = np.vstack([problem.completed(tally(query, block)) for block in blocks])
-    shapes, level = problem.shapes(tables), np.log(0.05)
-    settings = problem.settings._replace(calibrate_below=level)
-    whole = problem.analyse(tables, shapes, 1, settings).results
-    screened = problem.analyse(tables, shapes, 1, settings, np.tile([0, np.inf], (3, 1))).results
+    tables = np.vstack([analyser.completed(tally(query, block)) for block in blocks])
+    shapes, level = analyser.shapes(tables), np.log(0.05)
+    settings = analyser.settings._replace(calibrate_below=level)
+    whole = analyser.analyse(tables, shapes, 1, settings).results
+    screened = analyser.analyse(tables, shapes, 1, settings, np.tile([0, np.inf], (3, 1))).results
     reaches = whole[..., LOG_P] < level
     assert reaches.any()
     np.testing.assert_array_equal(screened[reaches], whole[reaches])

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import fissure as fs
+from fissure.firm.grouping.multipliers import log_multiplier
+from fissure.firm.grouping.workspace import FLOATING, FREE, MONOTONIC
 from fissure.firm.missingness import fill_values
-from fissure.firm.multipliers import log_multiplier
-from fissure.firm.workspace import FLOATING, FREE, MONOTONIC
 from tests.cases import case, case_names, table
 
 TABLES = ("bonferroni_multipliers", "log_tails")  # these hold no tree, and have their own tests

@@ -11,13 +11,13 @@ from fissure import limits
 from fissure.data.sources import Source
 from fissure.errors import OptionError
 from fissure.firm import permuting
-from fissure.firm.analysis import LOG_P, N_CATEGORIES, N_GROUPS
+from fissure.firm.analyser import Analyser
 from fissure.firm.coding import Moments
-from fissure.firm.evidence import KeptTable, NodeTests, labelled_groups
 from fissure.firm.forcing import force_split
-from fissure.firm.problem import Problem
+from fissure.firm.grouping.analysis import LOG_P, N_CATEGORIES, N_GROUPS
+from fissure.firm.grouping.workspace import TIE, ZERO, log_level
+from fissure.firm.node_tests import KeptTable, NodeTests, labelled_groups
 from fissure.firm.tables import SHAPE_BINS, Block, Paths, Query, add_tallies, paths_to, tally
-from fissure.firm.workspace import TIE, ZERO, log_level
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
@@ -62,11 +62,11 @@ class TreeBuilder:
         failed_forced_splits: Why each forced split that could not be made was not, by node id.
     """
 
-    def __init__(self, problem: Problem, blocks: Source, seed: int, n_threads: int) -> None:
-        self._problem, self._options = problem, problem.options
+    def __init__(self, analyser: Analyser, blocks: Source, seed: int, n_threads: int) -> None:
+        self._analyser, self._options = analyser, analyser.options
         self._blocks, self._seed, self._n_threads = blocks, seed, n_threads
-        self._force = dict(problem.options.force or {})
-        self._level = min(problem.options.alpha_split, _LAXEST_LEVEL)
+        self._force = dict(analyser.options.force or {})
+        self._level = min(analyser.options.alpha_split, _LAXEST_LEVEL)
         self._nodes: list[_PendingNode] = []
         self._splits: dict[int, tuple[int, Ints]] = {}
         self._n_analysed = self._n_kept_cells = 0
@@ -81,7 +81,7 @@ class TreeBuilder:
             )
         ]
         self._nodes += level
-        cells = (int(self._problem.starts[-1]) + SHAPE_BINS) * self._problem.width
+        cells = (int(self._analyser.starts[-1]) + SHAPE_BINS) * self._analyser.width
         with progress("Growing the tree") as advance:
             while level:
                 limits.TREE_DEPTH.check(level[0].depth, "The tree")
@@ -118,18 +118,18 @@ class TreeBuilder:
 
     def _expand(self, nodes: list[_PendingNode], row_threads: int) -> None:
         """Tally some nodes of one level, analyse them, and split those that should be."""
-        problem = self._problem
+        analyser = self._analyser
         only_leaves = all(map(self._reason_to_skip, nodes))
         query = Query(
             self._paths(nodes),
-            problem.starts[:1] if only_leaves else problem.starts,
-            problem.width,
+            analyser.starts[:1] if only_leaves else analyser.starts,
+            analyser.width,
             np.array([node.mean for node in nodes]),
             np.array([node.scale for node in nodes]),
             row_threads,
         )
         found = self._blocks.reduce(partial(tally, query), add_tallies)
-        tables = problem.completed(found)
+        tables = analyser.completed(found)
         totals = tables[:, query.starts[-1] :].sum(axis=1).tolist()
         for node, total, low, high in zip(nodes, totals, found.low, found.high, strict=True):
             self._describe(node, total, float(low), float(high))
@@ -139,14 +139,14 @@ class TreeBuilder:
             return
         if len(still_open) < len(nodes):
             nodes, tables = [nodes[at] for at in still_open], tables[still_open]
-        shapes, centres = problem.shapes(tables), query.centres[still_open].tolist()
-        groups, results = problem.analyse(tables, shapes, self._n_threads)
+        shapes, centres = analyser.shapes(tables), query.centres[still_open].tolist()
+        groups, results = analyser.analyse(tables, shapes, self._n_threads)
         for at, node in enumerate(nodes):
             self._n_kept_cells += tables[at].size
             kept = None
             if self._n_kept_cells <= _KEPT_CELLS:
                 kept = KeptTable(tables[at].copy(), centres[at], node.scale)
-            self._choose(node, NodeTests(problem, groups[at], results[at], kept))
+            self._choose(node, NodeTests(analyser, groups[at], results[at], kept))
             if node.id in self._force:
                 self._force_split(node, tables[at], shapes[at])
         self._run_permutation_tests([node for node in nodes if self._needs_permutation_test(node)])
@@ -156,7 +156,7 @@ class TreeBuilder:
 
     def _describe(self, node: _PendingNode, total: list[float], low: float, high: float) -> None:
         """Replace what a node's parent implied with the node's own sums."""
-        if not self._problem.is_numeric:
+        if not self._analyser.is_numeric:
             node.counts, node.is_pure = total[1:], total.count(0.0) == len(total) - 2
             return
         size, first, second = total
@@ -224,21 +224,21 @@ class TreeBuilder:
         tests, seed = node.tests, (self._seed, node.id)
         assert tests is not None
         cases = Block(rows.codes[:, slots == slot], rows.y[slots == slot], None)
-        log_p = permuting.permuted_log_p(self._problem, cases, self._level, seed, self._n_threads)
+        log_p = permuting.permuted_log_p(self._analyser, cases, self._level, seed, self._n_threads)
         by_theory = tests.for_predictors(tests.results[:, LOG_P])[node.chosen]
         if log_p < tests.adjusted[node.chosen]:
             tests.adjusted[node.chosen] = max(log_p, by_theory)
             tests.permuted = node.chosen if log_p >= by_theory else None
 
     def _decide(self, node: _PendingNode, tests: NodeTests, table: Floats, centre: float) -> None:
-        chosen, problem = node.chosen, self._problem
+        chosen, analyser = node.chosen, self._analyser
         log_p_adjusted = float(tests.adjusted[chosen])
         is_significant = log_p_adjusted < log_level(self._options.alpha_split)
         if not (node.is_forced or is_significant) or tests.results[chosen, N_GROUPS] < 2:
             node.stop_reason = "not_significant"
             return
-        variable, ids = problem.variables[chosen], tests.groups[problem.span(chosen)]
-        groups, cells = labelled_groups(variable, ids), table[problem.span(chosen)]
+        variable, ids = analyser.variables[chosen], tests.groups[analyser.span(chosen)]
+        groups, cells = labelled_groups(variable, ids), table[analyser.span(chosen)]
         node.split = Split(
             variable=variable.name,
             log_p=float(tests.results[chosen, LOG_P]),
@@ -259,7 +259,7 @@ class TreeBuilder:
         child = _PendingNode(
             id=len(self._nodes) + 1, parent=parent.id, depth=parent.depth + 1, size=size
         )
-        if self._problem.is_numeric:
+        if self._analyser.is_numeric:
             mean, mean_square = total[1] / size, total[2] / size
             child.mean = centre + parent.scale * mean
             variance = max(mean_square - mean**2, ZERO * mean_square)

@@ -7,8 +7,8 @@ import numpy as np
 
 from fissure.data.types import Variable, as_label
 from fissure.errors import OptionError, listing
-from fissure.firm.analysis import LOG_P_SAFE, N_GROUPS
-from fissure.firm.evidence import NodeTests, category_labels
+from fissure.firm.grouping.analysis import LOG_P_SAFE, N_GROUPS
+from fissure.firm.node_tests import NodeTests, category_labels
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 
@@ -23,15 +23,15 @@ def force_split(
 
     Without `groups`, merging finds them, but stops at two.
     """
-    problem = tests.problem
-    at = problem.positions[name]
+    analyser = tests.analyser
+    at = analyser.positions[name]
     if not tests.results[at, N_GROUPS]:
         raise OptionError("it has too few categories or cases there")
-    settings = problem.settings._replace(min_groups=2, preset=groups is not None)
+    settings = analyser.settings._replace(min_groups=2, preset=groups is not None)
     if groups is not None:
-        present = table[problem.span(at), 0] > 0
-        tests.groups[problem.span(at)] = _group_ids(problem.variables[at], groups, present)
-    tests.results[at] = problem.analyse_one(table, shape, at, settings, tests.groups)
+        present = table[analyser.span(at), 0] > 0
+        tests.groups[analyser.span(at)] = _group_ids(analyser.variables[at], groups, present)
+    tests.results[at] = analyser.analyse_one(table, shape, at, settings, tests.groups)
     tests.adjusted = tests.for_predictors(tests.results[:, LOG_P_SAFE])
     return at
 

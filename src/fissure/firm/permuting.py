@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fissure.distributions.permutation import permutation_test
-from fissure.firm.analysis import LOG_P_SAFE
-from fissure.firm.problem import Problem
+from fissure.firm.analyser import Analyser
+from fissure.firm.grouping.analysis import LOG_P_SAFE
 from fissure.firm.tables import Block, Paths, Query, locate, paths_to, tally
 from fissure.runtime.arrays import Array, Floats, Ints
 
@@ -39,7 +39,7 @@ def join_gathered(a: tuple[Ints, Block], b: tuple[Ints, Block]) -> tuple[Ints, B
 
 
 def permuted_log_p(
-    problem: Problem, cases: Block, alpha: float, seed: Sequence[int], n_threads: int
+    analyser: Analyser, cases: Block, alpha: float, seed: Sequence[int], n_threads: int
 ) -> float:
     """Return the log p-value of a node's best split. It does not depend on the cases' order."""
     if cases.y.size < 2 or np.ptp(cases.y) == 0:
@@ -52,23 +52,23 @@ def permuted_log_p(
     children = np.arange(_BATCH) + 2
     paths = paths_to(children.tolist(), 1, {1: (len(codes) - 1, children)}, _BATCH + 1)
     centres, scales = np.full(_BATCH, y.mean()), np.full(_BATCH, y.std())
-    query = Query(paths, problem.starts, problem.width, centres, scales, n_threads=1)
+    query = Query(paths, analyser.starts, analyser.width, centres, scales, n_threads=1)
 
     def tables_of(responses: Array) -> Floats:
         block = Block(codes, responses.ravel(), None)
-        return problem.completed(tally(query, block))[: len(responses)]
+        return analyser.completed(tally(query, block))[: len(responses)]
 
     table = tables_of(y[None])
-    shape = problem.shapes(table)
-    observed = problem.analyse(table, shape).results[0, :, LOG_P_SAFE].min()
+    shape = analyser.shapes(table)
+    observed = analyser.analyse(table, shape).results[0, :, LOG_P_SAFE].min()
     # Only whether a permutation reaches the observed p-value matters, so those that cannot are
     # neither grouped nor calibrated. The margin is wider than the test's tolerance for ties.
-    screen = np.tile([0.0, np.inf], (len(problem.variables), 1))
-    settings = problem.settings._replace(calibrate_below=float(observed) * (1 - 1e-6))
+    screen = np.tile([0.0, np.inf], (len(analyser.variables), 1))
+    settings = analyser.settings._replace(calibrate_below=float(observed) * (1 - 1e-6))
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
         tables = tables_of(generator.permuted(y[None].repeat(size, axis=0), axis=1))
-        results = problem.analyse(
+        results = analyser.analyse(
             tables, shape.repeat(size, axis=0), settings=settings, screen=screen
         ).results
         return -results[:, :, LOG_P_SAFE].min(axis=1)

@@ -54,11 +54,6 @@ def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
     return Cases(rows, y, np.ones(len(rows)) if weights is None else weights, stops)
 
 
-def refit(tree: FirmRecord, frame: pd.DataFrame) -> FirmRecord:
-    """Return the tree with every node's size and outcome taken from the rows of a table."""
-    return reestimate(tree, *cases_of(tree, frame)[1:])
-
-
 def reestimate(tree: FirmRecord, y: Array, weights: Floats, stops: Ints) -> FirmRecord:
     """Return the tree with every node's size and outcome taken from rows that end in `stops`.
 

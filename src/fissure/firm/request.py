@@ -21,6 +21,7 @@ from fissure.data.sources import Memory, Partitions, Source, Spill
 from fissure.data.table import as_frame, declared_types, require_columns
 from fissure.data.types import ColumnType, Nominal, Numeric, Ordinal, Types, Variable
 from fissure.errors import FormulaError, OptionError, listing, suggestion
+from fissure.firm.analyser import Analyser
 from fissure.firm.builder import TreeBuilder
 from fissure.firm.coding import (
     Coding,
@@ -34,7 +35,6 @@ from fissure.firm.coding import (
     select_rows,
 )
 from fissure.firm.options import FirmOptions
-from fissure.firm.problem import Problem
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
 from fissure.tree.records import (
@@ -218,9 +218,9 @@ def _grown(request: Request, plan: Plan, parts: Source) -> FirmRecord:
 def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -> FirmRecord:
     """Grow a tree on blocks of rows that `coding` has encoded."""
     options = request.options.in_cases(coding.moments.size)
-    problem = Problem(target=coding.target, variables=coding.variables, options=options)
+    analyser = Analyser(target=coding.target, variables=coding.variables, options=options)
     costs = _cost_matrix(options, coding.target, is_strict=request.is_strict)
-    builder = TreeBuilder(problem, blocks, request.seed, request.n_threads)
+    builder = TreeBuilder(analyser, blocks, request.seed, request.n_threads)
     nodes = builder.grow(coding.moments, plan.n_threads)
     notes = [
         f"Node {node} cannot be split on {(options.force or {})[node][0]!r} as forced: {reason}."

@@ -13,13 +13,13 @@ from fissure.data.encoding import encode
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError, listing, suggestion
-from fissure.firm.evidence import KeptTable, NodeTests, category_labels, labelled_groups
+from fissure.firm.analyser import Analyser
+from fissure.firm.grouping.statistics import Variation, pair_log_p, pair_statistic, variation_of
+from fissure.firm.grouping.workspace import RESPLIT, Settings, new_workspace
+from fissure.firm.node_tests import KeptTable, NodeTests, category_labels, labelled_groups
 from fissure.firm.options import FirmOptions
-from fissure.firm.problem import Problem
 from fissure.firm.refit import cases_of
-from fissure.firm.statistics import Variation, pair_log_p, pair_statistic, variation_of
 from fissure.firm.tables import Block, Query, paths_to, tally
-from fissure.firm.workspace import RESPLIT, Settings, new_workspace
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.tree.records import (
@@ -93,8 +93,8 @@ def merge_trace(
         best = min(node.tests, key=lambda name: node.tests[name].log_p, default="")
         variable = node.split.variable if node.split else best
     test = _test_of(node, variable)
-    problem, at, kept = _table_of(tree, training, node, variable)
-    cells = kept.cells[problem.span(at)]
+    analyser, at, kept = _table_of(tree, training, node, variable)
+    cells = kept.cells[analyser.span(at)]
     present = np.flatnonzero(cells[:, 0] > 0)
     if present.size != test.n_categories:
         raise DataError(
@@ -102,21 +102,21 @@ def merge_trace(
             f"tree met {test.n_categories}. Pass the rows that it was grown on."
         )
     rule: Rule = "floating" if present[0] == 0 else "monotonic"
-    if not problem.ordered[at]:
+    if not analyser.ordered[at]:
         rule = "free"
     n_tests = present.size**3 / 6 if rule == "free" else present.size**2
     limits.TRACED_TESTS.check(n_tests, f"The trace of {variable!r}")
     is_forced = node.split is not None and node.split.forced and node.split.variable == variable
-    is_given = is_forced and (problem.options.force or {})[node.id][1] is not None
-    replay = _Replay(problem, at, problem.tested(cells[present]), present, rule)
-    labels, settings = category_labels(problem.variables[at]), problem.settings
-    is_deviance = settings.likelihood_ratio or problem.ordinal_scores is not None
+    is_given = is_forced and (analyser.options.force or {})[node.id][1] is not None
+    replay = _Replay(analyser, at, analyser.tested(cells[present]), present, rule)
+    labels, settings = category_labels(analyser.variables[at]), analyser.settings
+    is_deviance = settings.likelihood_ratio or analyser.ordinal_scores is not None
     return MergeTrace(
         node=node.id,
-        variable=problem.variables[at],
+        variable=analyser.variables[at],
         rule=rule,
         statistic_name="t" if settings.means else "G²" if is_deviance else "X²",
-        categories=tuple(_category(labels[code], cells[code], kept, problem) for code in present),
+        categories=tuple(_category(labels[code], cells[code], kept, analyser) for code in present),
         steps=() if is_given else replay.steps(kept.cells, min_groups=1 + is_forced),
         test=test,
     )
@@ -137,16 +137,16 @@ def _test_of(node: FirmNode, variable: str) -> GroupingTest:
 
 def _table_of(
     tree: FirmRecord, training: Training | None, node: FirmNode, name: str
-) -> tuple[Problem, int, KeptTable]:
+) -> tuple[Analyser, int, KeptTable]:
     if isinstance(node.tests, NodeTests) and node.tests.table is not None:
-        return node.tests.problem, node.tests.problem.positions[name], node.tests.table
+        return node.tests.analyser, node.tests.analyser.positions[name], node.tests.table
     if training is None or tree.honest:
         raise OptionError(
             f"This tree no longer holds the table of node {node.id}. Pass the rows that it was "
             "grown on as data or, if it is honest, grow it again."
         )
     variable, options = tree.variable(name), FirmOptions.from_plain(tree.options)
-    problem = Problem(target=tree.target.variable, variables=(variable,), options=options)
+    analyser = Analyser(target=tree.target.variable, variables=(variable,), options=options)
     require_columns(training.frame.columns, [name])
     cases = cases_of(tree, training.rows).through(tree, node.id)
     values = encode(variable, cases.rows[name])
@@ -155,18 +155,18 @@ def _table_of(
     else:
         codes = np.maximum(values + 1, 0)
     centre, scale = node.outcome.mean or 0.0, node.outcome.sd or 1.0
-    y = np.array(cases.y) if problem.is_numeric else (cases.y + 1).astype(np.uint16)
+    y = np.array(cases.y) if analyser.is_numeric else (cases.y + 1).astype(np.uint16)
     block = Block(codes.astype(np.uint16)[None], y, cases.weights)
     units = np.array([centre]), np.array([scale])
-    query = Query(paths_to([1], 0, {}, 1), problem.starts, problem.width, *units, n_threads=1)
-    cells = problem.completed(tally(query, block))[0]
-    return problem, 0, KeptTable(cells, centre, scale)
+    query = Query(paths_to([1], 0, {}, 1), analyser.starts, analyser.width, *units, n_threads=1)
+    cells = analyser.completed(tally(query, block))[0]
+    return analyser, 0, KeptTable(cells, centre, scale)
 
 
-def _category(label: Label | None, cell: Floats, kept: KeptTable, problem: Problem) -> Category:
+def _category(label: Label | None, cell: Floats, kept: KeptTable, analyser: Analyser) -> Category:
     size, *sums = cell.tolist()
     outcome = Outcome(counts=tuple(map(whole_if_possible, sums)))
-    if problem.is_numeric:
+    if analyser.is_numeric:
         squares = max(sums[1] - sums[0] ** 2 / size, 0.0) * kept.scale**2
         is_constant = squares <= 1e-13 * sums[1] * kept.scale**2
         sd = None if size <= 1 else 0.0 if is_constant else math.sqrt(squares / (size - 1))
@@ -176,7 +176,7 @@ def _category(label: Label | None, cell: Floats, kept: KeptTable, problem: Probl
 
 @dataclass(frozen=True, slots=True)
 class _Replay:
-    problem: Problem
+    analyser: Analyser
     predictor: int
     cells: Floats  # of the categories present
     present: Ints
@@ -184,11 +184,11 @@ class _Replay:
 
     def steps(self, table: Floats, min_groups: int) -> tuple[Step, ...]:
         """Run the search again with a record of its actions, and add the tests to each."""
-        problem = self.problem
+        analyser = self.analyser
         work = new_workspace(*self.cells.shape, traced=True)
-        settings = problem.settings._replace(min_groups=min_groups, calibrate_below=-math.inf)
+        settings = analyser.settings._replace(min_groups=min_groups, calibrate_below=-math.inf)
         groups = np.empty(len(table), np.int16)
-        problem.analyse_one(table, np.zeros((2, 0)), self.predictor, settings, groups, work)
+        analyser.analyse_one(table, np.zeros((2, 0)), self.predictor, settings, groups, work)
         if work.steps[0, 0] >= len(work.steps):
             raise OptionError("This search is too long to trace. Lower alpha_resplit.")
         logged = work.steps[1 : 1 + work.steps[0, 0]]
@@ -215,13 +215,13 @@ class _Replay:
     def _tests(
         self, ids: Ints, pairs: list[tuple[int, int]]
     ) -> tuple[tuple[Group, ...], tuple[PairTest, ...]]:
-        variable = self.problem.variables[self.predictor]
+        variable = self.analyser.variables[self.predictor]
         spread_out = np.full(len(category_labels(variable)), -1)
         spread_out[self.present] = ids
         groups, sums = labelled_groups(variable, spread_out), np.zeros_like(self.cells)
         np.add.at(sums, ids, self.cells)
         found, listed = np.empty((len(pairs), 3)), np.array(pairs, np.int64).reshape(-1, 2)
-        _test_pairs(sums, listed, self.problem.settings, self.problem.ordinal_scores, found)
+        _test_pairs(sums, listed, self.analyser.settings, self.analyser.ordinal_scores, found)
         tests = zip(pairs, found.tolist(), strict=True)
         return tuple(groups.values()), tuple(
             PairTest(groups[a], groups[b], *t) for (a, b), t in tests

@@ -17,6 +17,7 @@ from fissure.data import reading
 from fissure.data.table import as_frame
 from fissure.data.types import Types
 from fissure.errors import OptionError
+from fissure.firm.grouping.workspace import log_level
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import RULE_SETS, FirmOptions
 from fissure.firm.request import (
@@ -26,7 +27,6 @@ from fissure.firm.request import (
     grow_streamed,
     grow_tree,
 )
-from fissure.firm.workspace import log_level
 from fissure.runtime.options import (
     check_choice,
     check_number,

@@ -1,4 +1,4 @@
-"""What every node of a tree is analysed with, and the analysis of nodes from their tables."""
+"""Analyse nodes from their tables: group and test every predictor, in threads."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,11 +9,11 @@ import numpy as np
 
 from fissure.data.types import Variable
 from fissure.errors import OptionError
-from fissure.firm.analysis import N_RESULTS, analyse
-from fissure.firm.calibration import two_point_shapes
+from fissure.firm.grouping.analysis import N_RESULTS, analyse
+from fissure.firm.grouping.calibration import two_point_shapes
+from fissure.firm.grouping.workspace import Settings, Workspace, new_workspace, settings_of
 from fissure.firm.options import FirmOptions
 from fissure.firm.tables import SHAPE_BINS, Tally, n_categories
-from fissure.firm.workspace import Settings, Workspace, new_workspace, settings_of
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import thread_map
 
@@ -29,7 +29,7 @@ class Analysis(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class Analyser:
     """A response, its predictors and the options, with minimum sizes as numbers of cases."""
 
     target: Variable

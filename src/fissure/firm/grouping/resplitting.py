@@ -2,15 +2,15 @@
 
 import math
 
-from fissure.firm.merging import exceeds, record
-from fissure.firm.statistics import (
+from fissure.firm.grouping.merging import exceeds, record
+from fissure.firm.grouping.statistics import (
     Variation,
     pair_distance,
     pair_log_p,
     pair_statistic,
     variation_of,
 )
-from fissure.firm.workspace import FLOATING, FREE, RESPLIT, Settings, Workspace
+from fissure.firm.grouping.workspace import FLOATING, FREE, RESPLIT, Settings, Workspace
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel
 

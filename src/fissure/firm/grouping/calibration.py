@@ -8,8 +8,8 @@ loses half of one jump, as in a continuity correction.
 
 import math
 
-from fissure.firm.statistics import chi_squared
-from fissure.firm.workspace import Settings
+from fissure.firm.grouping.statistics import chi_squared
+from fissure.firm.grouping.workspace import Settings
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel, kernel
 

@@ -2,7 +2,7 @@
 
 import math
 
-from fissure.firm.workspace import FLOATING, FREE
+from fissure.firm.grouping.workspace import FLOATING, FREE
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel
 

@@ -6,14 +6,14 @@ changes. That makes c free categories cost about c^2 tests in all, and not c^3.
 
 import math
 
-from fissure.firm.statistics import (
+from fissure.firm.grouping.statistics import (
     Variation,
     overall_test,
     pair_log_p,
     pair_statistic,
     variation_of,
 )
-from fissure.firm.workspace import (
+from fissure.firm.grouping.workspace import (
     FLOATING,
     FREE,
     MERGE,

@@ -3,12 +3,12 @@
 import math
 
 from fissure.distributions.tails import log_chi2_tail, log_f_tail
-from fissure.firm.calibration import tail_deviance
-from fissure.firm.merging import merge_phase, merge_small, sum_groups
-from fissure.firm.multipliers import log_group_count_factor, log_multiplier
-from fissure.firm.resplitting import resplit
-from fissure.firm.statistics import overall_test
-from fissure.firm.workspace import FLOATING, FREE, MONOTONIC, Settings, Workspace
+from fissure.firm.grouping.calibration import tail_deviance
+from fissure.firm.grouping.merging import merge_phase, merge_small, sum_groups
+from fissure.firm.grouping.multipliers import log_group_count_factor, log_multiplier
+from fissure.firm.grouping.resplitting import resplit
+from fissure.firm.grouping.statistics import overall_test
+from fissure.firm.grouping.workspace import FLOATING, FREE, MONOTONIC, Settings, Workspace
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from fissure.data.types import Label, Variable
-from fissure.firm import analysis
-from fissure.firm.problem import Problem
+from fissure.firm.analyser import Analyser
+from fissure.firm.grouping import analysis
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.records import Group, GroupingTest
 
@@ -33,19 +33,19 @@ class NodeTests(Mapping[str, GroupingTest]):
         permuted: The predictor whose `adjusted` comes from permutations, if any.
     """
 
-    __slots__ = ("active", "adjusted", "groups", "permuted", "problem", "results", "table")
+    __slots__ = ("active", "adjusted", "analyser", "groups", "permuted", "results", "table")
 
     def __init__(
-        self, problem: Problem, groups: Ints, results: Floats, table: KeptTable | None
+        self, analyser: Analyser, groups: Ints, results: Floats, table: KeptTable | None
     ) -> None:
-        self.problem, self.groups, self.results, self.table = problem, groups, results, table
+        self.analyser, self.groups, self.results, self.table = analyser, groups, results, table
         self.active: Ints = results[:, analysis.N_GROUPS].nonzero()[0]
         self.adjusted = self.for_predictors(results[:, analysis.LOG_P_SAFE])
         self.permuted: int | None = None
 
     def for_predictors(self, log_p: Floats) -> Floats:
         """Multiply p-values by the number of active predictors, if the options say so."""
-        if not self.problem.options.adjust_for_predictors:
+        if not self.analyser.options.adjust_for_predictors:
             return log_p.copy()
         return np.minimum(log_p + math.log(max(len(self), 1)), 0.0)
 
@@ -53,14 +53,14 @@ class NodeTests(Mapping[str, GroupingTest]):
         return self.active.size
 
     def __iter__(self) -> Iterator[str]:
-        return (self.problem.variables[at].name for at in self.active)
+        return (self.analyser.variables[at].name for at in self.active)
 
     def __getitem__(self, name: str) -> GroupingTest:
-        at = self.problem.positions[name]
+        at = self.analyser.positions[name]
         result = self.results[at].tolist()
         if not result[analysis.N_GROUPS]:
             raise KeyError(name)
-        ids, variable = self.groups[self.problem.span(at)], self.problem.variables[at]
+        ids, variable = self.groups[self.analyser.span(at)], self.analyser.variables[at]
         df = result[analysis.DF : analysis.DF_WITHIN + 1] if result[analysis.N_GROUPS] > 1 else []
         return GroupingTest(
             statistic=result[analysis.STATISTIC],
@@ -72,7 +72,7 @@ class NodeTests(Mapping[str, GroupingTest]):
             log_p_raw=result[analysis.LOG_P_RAW],
             log_p_bonferroni=result[analysis.LOG_P_BONFERRONI],
             log_p_multiple_comparison=result[analysis.LOG_P_MULTIPLE],
-            missingness=_missingness(ids) if self.problem.ordered[at] and ids[0] >= 0 else None,
+            missingness=_missingness(ids) if self.analyser.ordered[at] and ids[0] >= 0 else None,
         )
 
     def __repr__(self) -> str:

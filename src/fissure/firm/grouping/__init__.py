@@ -1,0 +1,1 @@
+"""The kernels that merge a predictor's categories and test the grouping."""

@@ -28,6 +28,8 @@ from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import FirmRecord, TreeRecord
 from fissure.tree.routing import apply_encoded
 
+_THREADED_CELLS = 50_000  # in a smaller table, handing work to threads costs more than it saves
+
 
 class _Ranks(NamedTuple):
     """A numeric column, sorted once so that any weighting of its rows can be binned."""
@@ -63,8 +65,9 @@ class FirmGrower:
     runs_in_threads = True
 
     def __init__(self, request: Request, frame: pd.DataFrame) -> None:
-        self._request = request
         self._plan = plan = plan_of(request, frame, is_whole=True)
+        is_small = len(frame) * len(plan.predictors) < _THREADED_CELLS
+        self._request = replace(request, n_threads=1) if is_small else request
         part = pack_part(plan, frame)
         self._coding = coding = learn_coding(plan, Memory(part))
         self._block = encode_part(plan, coding.target, coding.variables, part)

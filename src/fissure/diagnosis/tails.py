@@ -15,7 +15,7 @@ from fissure.diagnosis.account import Account, Power, Problem
 from fissure.diagnosis.fitting import FEWEST_IN_A_CLUMP, Fitted, cost, fit_account, remote
 from fissure.diagnosis.settling import Decision, settle, settle_around
 from fissure.diagnosis.spread import decide_spread
-from fissure.mob.refit import refit
+from fissure.diagnosis.subgroups import refitted
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _FEW_ROWS, _FEW_SHARE = 5, 0.02
@@ -44,7 +44,7 @@ def settle_with_tails(
         checked = settle_around(problem, decisions, replace(checked, outliers=outliers | tail))
     reported = replace(checked, outliers=outliers)
     if checked.tree is not None:
-        reported = replace(reported, tree=refit(checked.tree, problem.rows[problem.kept(reported)]))
+        reported = replace(reported, tree=refitted(problem, reported, checked.tree))
     return checked, reported
 
 

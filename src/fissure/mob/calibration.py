@@ -158,7 +158,8 @@ class Calibration:
 
     def _changes(self, columns: Floats) -> bool:
         """Whether the means of some columns change along the variable, by the same test."""
-        values = np.column_stack([np.ones(len(columns)), columns])
+        values = np.ones((len(columns), 1 + columns.shape[1]))
+        values[:, 1:] = columns
         if self.rows.frequencies is not None:
             values *= self.rows.frequencies[:, np.newaxis]
         values = values @ whitener_of(per_root_case(values, self.rows))[:, 1:]

@@ -50,27 +50,33 @@ def cell_statistics(sums: Floats, shares: Floats, form: int, floor: float) -> Fl
     whole = 0.0
     for cell in range(n_cells):
         whole += shares[cell]
-    statistics, mean, running = np.zeros(n_tables), np.empty(k), np.empty(k)
+    precisions, before = np.empty(n_cells), 0.0  # 1 / v
+    for cell in range(n_cells):
+        before += shares[cell]
+        variance = shares[cell] if form == BETWEEN_LEVELS else before * (whole - before) / whole
+        precisions[cell] = 1.0 / max(variance, floor)
+    n_terms = n_cells if form == BETWEEN_LEVELS else n_cells - 1
+    statistics, terms = np.empty(n_tables), np.empty(n_terms)
     for table in range(n_tables):
+        for cell in range(n_terms):
+            terms[cell] = 0.0
         for j in range(k):
-            mean[j] = running[j] = 0.0
+            mean = running = 0.0
             for cell in range(n_cells):
-                mean[j] += sums[table, cell, j]
-            mean[j] /= whole
-        before = 0.0
-        for cell in range(n_cells if form == BETWEEN_LEVELS else n_cells - 1):
-            before += shares[cell]
-            size = 0.0
-            for j in range(k):
-                centred = sums[table, cell, j] - shares[cell] * mean[j]
-                running[j] = centred if form == BETWEEN_LEVELS else running[j] + centred
-                square = running[j] * running[j]
-                size = max(size, square) if form == LARGEST_ENTRY else size + square
-            if form == BETWEEN_LEVELS:
-                statistics[table] += size / max(shares[cell], floor)
-            else:
-                size /= max(before * (whole - before) / whole, floor)
-                statistics[table] = max(statistics[table], size)
+                mean += sums[table, cell, j]
+            mean /= whole
+            for cell in range(n_terms):
+                centred = sums[table, cell, j] - shares[cell] * mean
+                running = centred if form == BETWEEN_LEVELS else running + centred
+                square = running * running
+                terms[cell] = (
+                    max(terms[cell], square) if form == LARGEST_ENTRY else terms[cell] + square
+                )
+        statistic = 0.0
+        for cell in range(n_terms):
+            term = terms[cell] * precisions[cell]
+            statistic = statistic + term if form == BETWEEN_LEVELS else max(statistic, term)
+        statistics[table] = statistic
     return statistics
 
 

@@ -100,7 +100,6 @@ def test_validation_sees_through_a_lax_search_on_noise(data):
     ("table", "formula", "model"),
     [
         ("gbsg2", "Surv(time, cens) ~ horTh | pnodes + progrec", "weibull"),
-        ("gbsg2", "Surv(time, cens) ~ pnodes | progrec + age", "cox"),
         ("cps1985", "occupation ~ education | gender", "multinomial"),
     ],
 )
@@ -109,7 +108,18 @@ def test_other_models_validate(table, formula, model):
     losses = fs.validate(fs.model_tree(formula, rows, model=model), rows, folds=3).losses
     assert losses["loss"].iloc[-1] == "negative log-likelihood"
     assert np.isfinite(losses[["tree", "unsplit"]].iloc[0]).all()
-    assert model == "cox" or losses["difference"][0] < 0
+    assert losses["difference"][0] < 0
+
+
+def test_a_cox_tree_predicts_better_only_where_an_effect_changes(data):
+    rng = np.random.default_rng(1)
+    noise = data.assign(time=rng.exponential(size=400), event=rng.random(400) < 0.7)
+    lax = fs.model_tree("Surv(time, event) ~ x | a + b", noise, model="cox", alpha=1, max_depth=2)
+    assert len(lax.leaves) > 2
+    assert fs.validate(lax, noise, 5).losses["upper"][0] > 0
+    real = noise.assign(time=noise["time"] * np.exp(np.where(data["a"] > 4, 1, -1) * data["x"]))
+    tree = fs.model_tree("Surv(time, event) ~ x | a + b", real, model="cox")
+    assert fs.validate(tree, real, 5).losses["upper"][0] < 0
 
 
 def test_stability_finds_the_variable_and_the_cut_again(data):

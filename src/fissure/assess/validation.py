@@ -84,9 +84,12 @@ def validate_tree(
     rows, weights = (np.concatenate(arrays) for arrays in zip(*held_out, strict=True))
     if not rows.size:
         raise FitError("No held-out row could be scored. Check the table for missing values.")
-    scored = [(fold, held) for fold, held in zip(trees, held_out, strict=True) if held[0].size]
-    of_trees = [scorer.score(fold, *held) for fold, held in scored]
-    of_roots = [scorer.score(unsplit(fold), *held) for fold, held in scored]
+    of_trees, of_roots = [], []
+    for fold, (own, frequencies) in zip(trees, held_out, strict=True):
+        if own.size:
+            stops = apply_encoded(fold, grower.table.values(own), len(own))
+            of_trees.append(scorer.score(fold, own, frequencies, stops))
+            of_roots.append(scorer.score(unsplit(fold), own, frequencies, stops))
     if not of_trees[0].losses:
         raise OptionError("This model has neither predictions nor a likelihood to validate.")
     units, losses = None if cases.divisible else cases.units[used][rows], []
@@ -124,7 +127,7 @@ class _Scorer:
 
     def __init__(self, tree: TreeRecord, table: EncodedTable, frame: pd.DataFrame) -> None:
         frame = Training(frame, table.used).rows
-        self.table, self.actual = table, response_values(tree, frame)
+        self.actual = response_values(tree, frame)
         self.data: ModelData | None = None
         self.levels: list[Array] = []  # a model cannot score a level or class that it never met
         if isinstance(tree, ModelTreeRecord):
@@ -140,9 +143,9 @@ class _Scorer:
             known &= np.bincount(codes, training)[codes] > 0
         return known.nonzero()[0], held_out[known]
 
-    def score(self, tree: TreeRecord, rows: Ints, weights: Floats) -> _Scores:
-        """Score a tree on some rows."""
-        stops = apply_encoded(tree, self.table.values(rows), len(rows))
+    def score(self, tree: TreeRecord, rows: Ints, weights: Floats, strata: Ints) -> _Scores:
+        """Score a tree or its root on some rows, whose nodes in the whole tree are `strata`."""
+        stops = strata if len(tree.nodes) > 1 else np.ones_like(strata)
         data = None if self.data is None else self.data.take(rows)
         actual = None if self.actual is None else self.actual[rows]
         losses, classes, kinds = {}, None, prediction_kinds(tree)
@@ -160,14 +163,16 @@ class _Scorer:
         if isinstance(tree, ModelTreeRecord) and data is not None:
             data = replace(data, weights=weights) if data.weights_are_counts else data
             with contextlib.suppress(OptionError):  # raised by the models that have no likelihood
-                losses["negative log-likelihood"] = _model_losses(tree, data, stops) / weights
+                losses["negative log-likelihood"] = _model_losses(tree, data, strata) / weights
         return _Scores(losses, classes)
 
 
-def _model_losses(tree: ModelTreeRecord, data: ModelData, stops: Ints) -> Floats:
+def _model_losses(tree: ModelTreeRecord, data: ModelData, strata: Ints) -> Floats:
+    """The root is scored leaf by leaf too: partial likelihoods must have the same risk sets."""
     losses = np.empty(len(data))
-    for leaf, rows in rows_by_stop(stops).items():
-        losses[rows] = -tree.model.log_likelihoods(tree.node(leaf).fit, data.take(rows))
+    for leaf, rows in rows_by_stop(strata).items():
+        fit = tree.node(leaf if len(tree.nodes) > 1 else 1).fit
+        losses[rows] = -tree.model.log_likelihoods(fit, data.take(rows))
     return losses
 
 

@@ -4,15 +4,13 @@ Merging needs no subtraction of large sums, and a constant column's scatter is e
 split search and a direct fit agree on which children are singular.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
+from fissure.models.numerics.cholesky import log_determinant as log_determinant
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
-
-COLLINEAR = 1e-10  # a column with no more than this share of its scatter to itself is singular
+from fissure.runtime.kernel import inner_kernel, kernel
 
 
 class Moments(NamedTuple):
@@ -63,29 +61,6 @@ def group_log_determinants(levels: Moments, groups: Bools) -> Floats:
                         merged.scatters[0, i, j] += levels.scatters[level, i, j]
         values[group] = log_determinant(merged.scatters[0], factor)
     return values
-
-
-@reduction_kernel
-def log_determinant(scatter: Floats, factor: Floats) -> float:
-    """Return log det of a scatter matrix, and write its Cholesky factor to `factor`.
-
-    At the first column that is constant or collinear with earlier ones, return NaN instead. The
-    factor's diagonal is written only for the columns before it.
-    """
-    total = 0.0
-    for i in range(scatter.shape[0]):
-        for j in range(i + 1):
-            rest = scatter[i, j]
-            for k in range(j):
-                rest -= factor[i, k] * factor[j, k]
-            if j < i:
-                factor[i, j] = rest / factor[j, j]
-            elif rest > COLLINEAR * scatter[i, i]:
-                factor[i, i] = math.sqrt(rest)
-                total += math.log(rest)
-            else:
-                return np.nan
-    return total
 
 
 @inner_kernel

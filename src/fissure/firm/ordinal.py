@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fissure.models.numerics.cholesky import factorise, solve
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel, kernel
 
@@ -96,13 +97,8 @@ def _newton_step(
             system[j, -1] += counts[row, j + 1] - expected - cross * slope
             for k in range(n_classes):
                 system[j, k] -= fitted[row, k] * (expected + cross * size * (scores[k] - mean))
-    for j in range(n_classes):  # Gauss-Jordan, which needs no pivots for a definite matrix
-        for other in range(n_classes):
-            factor = 0.0 if other == j else system[other, j] / system[j, j]
-            for k in range(j, n_classes + 1):
-                system[other, k] -= factor * system[j, k]
-    for j in range(n_classes):
-        direction[j] = system[j, -1] / system[j, j]
+    factorise(system, system, 0.0)  # the ridge keeps it positive definite
+    solve(system, system[:, -1], direction[:n_classes])
     for row in range(fitted.shape[0]):
         mean, slope, curvature = fitted[row, -3], fitted[row, -2], fitted[row, -1]
         for j in range(n_classes):

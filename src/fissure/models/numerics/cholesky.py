@@ -14,10 +14,16 @@ COLLINEAR = 1e-10  # a column with no more than this share of its diagonal to it
 
 @reduction_kernel
 def log_determinant(matrix: Floats, factor: Floats) -> float:
-    """Return log det A, and write L to the lower triangle of `factor`.
+    """Like `factorise`, where a nearly collinear column makes the matrix singular."""
+    return factorise(matrix, factor, COLLINEAR)
 
-    At the first column that is zero or collinear with earlier ones, return NaN instead. The
-    factor's diagonal is written only for the columns before it.
+
+@reduction_kernel
+def factorise(matrix: Floats, factor: Floats, tolerance: float) -> float:
+    """Write L to the lower triangle of `factor`, which may be `matrix`, and return log det A.
+
+    At the first pivot that is at most `tolerance` times its diagonal entry, return NaN instead.
+    The factor's diagonal is written only for the columns before it.
     """
     total = 0.0
     for i in range(matrix.shape[0]):
@@ -27,7 +33,7 @@ def log_determinant(matrix: Floats, factor: Floats) -> float:
                 rest -= factor[i, k] * factor[j, k]
             if j < i:
                 factor[i, j] = rest / factor[j, j]
-            elif rest > COLLINEAR * matrix[i, i]:
+            elif rest > tolerance * matrix[i, i]:
                 factor[i, i] = math.sqrt(rest)
                 total += math.log(rest)
             else:

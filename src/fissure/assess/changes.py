@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
@@ -51,7 +52,7 @@ def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change
             for term, *values in table.loc[:, "difference":"p"].itertuples():
                 place = (node.id, node.split.variable, child.id, baseline.id)
                 yield Change._make([*place, term, *values, values[-1] < 1 - level])
-        for before, after in zip(_terms(tree, baseline), _terms(tree, child), strict=True):
+        for before, after in zip(*_comparable_terms(tree, baseline, child), strict=True):
             if isinstance(model, ScalingModel) and after.name not in model.origin_free_terms:
                 continue
             difference, variance = after.value - before.value, before.variance + after.variance
@@ -80,6 +81,14 @@ class _Term(NamedTuple):
     value: float
     variance: float
     df: float
+
+
+def _comparable_terms(tree: TreeRecord, before: Node, after: Node) -> list[list[_Term]]:
+    if not isinstance(tree, ModelTreeRecord):
+        return [_terms(tree, before), _terms(tree, after)]
+    nodes = tree.node(before.id), tree.node(after.id)
+    fits = tree.model.comparable(nodes[0].fit, nodes[1].fit)
+    return [_terms(tree, replace(node, fit=fit)) for node, fit in zip(nodes, fits, strict=True)]
 
 
 def _terms(tree: TreeRecord, node: Node) -> list[_Term]:

@@ -30,8 +30,9 @@ def importance_table(tree: TreeRecord) -> pd.DataFrame:
 def _reduction(tree: TreeRecord, node_id: int) -> float:
     """Return the fall in the objective, the sum of squares or the multinomial deviance."""
     if isinstance(tree, ModelTreeRecord):
-        below = sum(tree.node(child).objective for child in tree.node(node_id).children)
-        return tree.node(node_id).objective - below
+        parent = tree.node(node_id)
+        fits = [tree.node(child).fit for child in parent.children]
+        return parent.fit.objective - tree.model.split_objective(parent.fit, fits)
     node = tree.node(node_id)
     children = [tree.node(child) for child in node.children]
     outcomes = [child.outcome for child in children]

@@ -18,10 +18,9 @@ from fissure.diagnosis.residuals import family_name, link_name, require_regressi
 from fissure.diagnosis.scale import decide_scale, untested_reason
 from fissure.diagnosis.settling import CURVES, SCALE, SUBGROUPS
 from fissure.diagnosis.spread import decide_spread
-from fissure.diagnosis.subgroups import decide_subgroups, grown
+from fissure.diagnosis.subgroups import decide_subgroups, grown, refitted
 from fissure.diagnosis.tails import is_merely_skewed, settle_with_tails
 from fissure.errors import DataError, FormulaError
-from fissure.mob.refit import refit
 from fissure.mob.request import Request, partitioning_names
 from fissure.models.inputs import offset_columns, prepare
 from fissure.models.regression.linear import Linear
@@ -85,7 +84,7 @@ def corrected_tree(diagnosed: Diagnosed) -> ModelTreeRecord:
     problem, account = diagnosed.problem, diagnosed.account
     tree = account.tree or grown(problem, diagnosed.checked)
     if account.tree is None and len(diagnosed.record.tail_rows):
-        return refit(tree, problem.rows[problem.kept(account)])
+        return refitted(problem, account, tree)
     return tree
 
 

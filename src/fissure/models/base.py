@@ -12,6 +12,7 @@ import pandas as pd
 from fissure.data.encoding import learn_column
 from fissure.data.types import ColumnType, Label, Numeric
 from fissure.errors import FitError, OptionError
+from fissure.models.descriptions import ClosedForm, ProfilePanel
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.progress import pulse
 
@@ -115,6 +116,7 @@ class NodeModel(ABC):
     keeps_partial_responses: ClassVar[bool] = False  # drop a row only if every response is missing
     never_drops_partial_responses: ClassVar[bool] = False  # not even under missing="drop"
     runs_in_threads: ClassVar[bool] = True  # False if its methods must be called one at a time
+    revealing_extras: ClassVar[tuple[str, ...]] = ()  # tell of single rows, so saved only if asked
 
     @property
     def title(self) -> str:
@@ -195,6 +197,18 @@ class NodeModel(ABC):
         """
         raise OptionError(f"The {self.title} model does not predict.")
 
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        """Describe the default prediction for SQL. Overriding `predict` voids it."""
+        return None
+
+    def profile_panel(self, root: Fit) -> ProfilePanel | None:
+        """Describe the leaves' panel, if a fit is best drawn as labelled values."""
+        return None
+
+    def comparable(self, before: Fit, after: Fit) -> tuple[Fit, Fit]:
+        """Return two fits in terms that mean the same in both, so that they can be subtracted."""
+        return before, after
+
     def needs_response(self, kind: str) -> bool:
         """Whether a kind of prediction reads the response, as a person's ability does."""
         return False
@@ -251,6 +265,12 @@ class NodeModel(ABC):
 
     def _objective(self, data: ModelData, start: Fit) -> float:
         return self.fit(data, start).objective
+
+
+def closed_form_of(model: NodeModel, fit: Fit) -> ClosedForm | None:
+    """Return the model's closed form, unless that describes a `predict` since overridden."""
+    nearest = next(c for c in type(model).__mro__ if {"predict", "closed_form"} & vars(c).keys())
+    return model.closed_form(fit) if "closed_form" in vars(nearest) else None
 
 
 def symmetric_inverse(matrix: Floats) -> Floats:

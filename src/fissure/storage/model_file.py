@@ -44,7 +44,7 @@ def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> No
 def _without_revealing_extras(tree: TreeRecord) -> TreeRecord:
     if isinstance(tree, FirmRecord):
         return tree
-    names = getattr(tree.model, "revealing_extras", ())
+    names = tree.model.revealing_extras
 
     def cleared(node: ModelNode) -> ModelNode:
         extras = {name: values for name, values in node.fit.extras.items() if name not in names}

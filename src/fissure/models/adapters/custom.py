@@ -1,6 +1,7 @@
 """A node model made from the user's own fitting function."""
 
 import math
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from fissure.models.adapters import statsmodels_results
 from fissure.models.base import Fit, ModelData, NodeModel, ResponseColumns
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.runtime.arrays import Array, Floats
+
+_WARNING_FILTERS = threading.RLock()  # they are global, so only one thread may swap them
 
 
 @dataclass(frozen=True, init=False)
@@ -144,7 +147,7 @@ class Custom(NodeModel):
 @contextmanager
 def _users_code() -> Iterator[list[warnings.WarningMessage]]:
     """Collect the warnings of the user's code, and turn its errors into `FitError`."""
-    with warnings.catch_warnings(record=True) as caught:
+    with _WARNING_FILTERS, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             yield caught

@@ -86,7 +86,11 @@ def _names(result: Any, data: ModelData, regressors: Sequence[str]) -> tuple[str
         return ()
     own = tuple(map(str, result.model.exog_names or ()))
     if np.array_equal(exog, data.X):
-        names = (*regressors, *own[width:])
+        first = getattr(result.model, "k_inflate", 0)  # a zero-inflation part comes first
+        inflation = own[:first]
+        if first and np.array_equal(result.model.exog_infl, data.X):
+            inflation = tuple(f"inflate_{name}" for name in regressors)
+        names = (*inflation, *regressors, *own[first + width :])
     elif np.array_equal(exog, data.X[:, 1:]):  # the intercept was dropped, as for Cox
         names = (*regressors[1:], *own[width - 1 :])
     else:

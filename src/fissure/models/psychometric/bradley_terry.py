@@ -13,6 +13,7 @@ from fissure.data.encoding import as_numbers
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.limits import Limit
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.conditional import ConditionalModel, Description
 from fissure.models.psychometric.connectivity import reachable, require_linked
 from fissure.models.psychometric.estimable import Estimates
@@ -120,6 +121,9 @@ class BradleyTerry(ConditionalModel):
                 f"Column {series.name!r} contains {value:g}, in row {series.index[row]}. {advice}"
             )
         return y
+
+    def profile_panel(self, root: Fit) -> ProfilePanel:
+        return ProfilePanel(self.worths, "worth")
 
     def worths(self, fit: Fit) -> pd.Series:
         """Return each object's worth. They sum to 1.

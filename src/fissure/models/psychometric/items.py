@@ -12,6 +12,7 @@ from fissure.data.types import Label, Variable
 from fissure.errors import DataError, FormulaError, listing
 from fissure.limits import Limit
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.ability import weighted_abilities
 from fissure.models.psychometric.coding import read_item, score_item
 from fissure.models.psychometric.conditional import ConditionalModel, Description
@@ -114,6 +115,11 @@ class ItemResponseModel(ConditionalModel):
         """Return the mean threshold of each item, centred on zero. NaN if it is not estimable."""
         items = pd.Index(self.items, name="item")
         return pd.Series(_difficulties(fit.extras["deltas"]), items, name="difficulty")
+
+    def profile_panel(self, root: Fit) -> ProfilePanel:
+        if self.thresholds(root).shape[1] > 1:
+            return ProfilePanel(self.thresholds, "threshold", "item")
+        return ProfilePanel(self.difficulties, "difficulty", "item")
 
     def thresholds(self, fit: Fit) -> pd.DataFrame:
         """Return the ability at which each category is as likely as the one below it.

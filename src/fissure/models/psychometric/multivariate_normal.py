@@ -19,6 +19,7 @@ from fissure.models.base import (
     ResponseColumns,
     first_best,
 )
+from fissure.models.descriptions import ProfilePanel
 from fissure.models.numerics import scatter
 from fissure.models.psychometric.profiled import Profile, ProfiledModel
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
@@ -126,6 +127,11 @@ class MultivariateNormal(ProfiledModel):
     def standard_deviations(self, fit: Fit) -> pd.Series:
         """Return the standard deviation of each response, with divisor n."""
         return pd.Series(self._parts(fit)[1], pd.Index(self.responses, name="response"), name="sd")
+
+    def profile_panel(self, root: Fit) -> ProfilePanel:
+        centre, spread = self.means(root), self.standard_deviations(root)
+        title = "mean, in sd from all cases"
+        return ProfilePanel(lambda fit: (self.means(fit) - centre) / spread, title)
 
     def correlations(self, fit: Fit) -> pd.DataFrame:
         """Return the correlation matrix."""

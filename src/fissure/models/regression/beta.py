@@ -10,6 +10,7 @@ from scipy import special
 
 from fissure.errors import FitError
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.links import (
@@ -112,6 +113,9 @@ class Beta(Regression):
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         precisions = (PRECISION_PREFIX + name for name in self.precision_regressors)
         return estimates.as_fit((*self.regressors, *precisions), separated=False)
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        return InverseLink(fit.coefficients, self.link or 0)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta, log_precisions = self.predictors(data, fit.coefficients)

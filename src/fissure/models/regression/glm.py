@@ -11,6 +11,7 @@ import numpy as np
 from fissure.data.types import Label
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.separation import is_separated
 from fissure.models.regression import deviances, responses
@@ -289,6 +290,9 @@ class GLM(Regression):
         if self.has_dispersion:
             information *= fit.extras["score_factor"] * fit.extras["pearson_dispersion"]
         return information
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        return InverseLink(fit.coefficients, self.link or 0)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta = self.predictors(data, fit.coefficients)[0] + data.offset

@@ -17,6 +17,7 @@ from fissure.models.base import (
     ResponseColumns,
     first_best,
 )
+from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.least_squares import Rows, least_squares, linear_predictor
 from fissure.models.regression.linear_scan import cut_objectives, grouping_objectives, level_factors
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
@@ -95,6 +96,9 @@ class Linear(NodeModel):
         factors *= max(fit.residual_df, 0.0) / fit.objective if fit.objective else 0.0
         X = data.X if estimated.all() else data.X.compress(estimated, axis=1)
         return np.einsum("ij,i->ij", X, factors)
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        return InverseLink(fit.coefficients)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         means = linear_predictor(data.X, fit.coefficients)

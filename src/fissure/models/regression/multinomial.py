@@ -11,6 +11,7 @@ from fissure import limits
 from fissure.data.types import Label
 from fissure.errors import DataError, listing
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.regression import responses
@@ -132,6 +133,36 @@ class Multinomial(Regression):
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
         return Regression.node(*self._as_fitted(data, fit))
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        width = len(self.regressors)
+        slopes = np.nan_to_num(np.append(np.zeros(width), fit.coefficients)).reshape(-1, width)
+        return Softmax({at: beta for at, beta in enumerate(slopes) if fit.extras["present"][at]})
+
+    def comparable(self, before: Fit, after: Fit) -> tuple[Fit, Fit]:
+        """Take the odds in both fits against the first class that both have."""
+        shared = before.extras["present"] * after.extras["present"] > 0
+        if shared[0]:
+            return before, after
+        base = int(shared.argmax())
+        return self._against(before, base, shared), self._against(after, base, shared)
+
+    def _against(self, fit: Fit, base: int, shared: Bools) -> Fit:
+        """Return the log odds of the shared classes against one of them, and NaN for the rest."""
+        assert fit.covariance is not None
+        unit, width = np.eye(len(self.classes)), len(self.regressors)
+        contrasts = np.kron((unit - unit[base])[1:, 1:], np.eye(width))
+        known = np.where(self._places(shared), 1.0, np.nan)
+        aliased = self._places(fit.extras["present"] > 0) & np.isnan(fit.coefficients)
+        known[np.abs(contrasts) @ aliased > 0] = np.nan
+        labels = (f"{label} vs {self.classes[base]}" for label in self.classes[1:])
+        return replace(
+            fit,
+            names=tuple(f"{label}:{name}" for label in labels for name in self.regressors),
+            coefficients=known * (contrasts @ np.nan_to_num(fit.coefficients)),
+            covariance=np.outer(known, known)
+            * (contrasts @ np.nan_to_num(fit.covariance) @ contrasts.T),
+        )
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         probabilities = np.exp(self._log_probabilities(fit, data))

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.separation import is_separated
 from fissure.models.regression import responses
@@ -113,6 +114,9 @@ class NegativeBinomial(Regression):
             estimates.runs_away and self.link == "log" and is_separated(data.X, -1.0 * (y == 0))
         )
         return estimates.as_fit((*self.regressors, ALPHA), separated=separated)
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        return InverseLink(fit.coefficients, self.link or 0)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta, root = self.predictors(data, self.parameters(fit))

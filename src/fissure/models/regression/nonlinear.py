@@ -55,7 +55,7 @@ class Nonlinear(NodeModel):
 
     @property
     def prediction_kinds(self) -> tuple[str, ...]:
-        return ("response",)
+        return ("response", "mean")
 
     @property
     def initial_values(self) -> Floats:

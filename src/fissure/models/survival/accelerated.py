@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.search import HopelessError, Optimum
@@ -199,6 +200,11 @@ class Survival(Regression):
         jacobian[:, -1] = -scale * np.append(slopes, 1.0)
         estimates = estimates.mapped(np.append(slopes, math.log(scale)), jacobian)
         return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated)
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        zeros = np.zeros((1, len(self.regressors)))
+        origin = ModelData(y=zeros, X=zeros, weights=np.ones(1), offset=np.zeros(1))
+        return InverseLink(fit.coefficients, "log", self.predict(fit, origin, "median")[0])
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         errors, scale = _ERRORS[self.distribution], self._scale(fit)

@@ -10,6 +10,7 @@ import numpy as np
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError, OptionError
 from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
+from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
 from fissure.models.numerics.least_squares import linear_predictor
@@ -135,6 +136,9 @@ class Cox(Screening):
                 rows = _Problem(self, own).baseline(fit.coefficients, basis).rows(own)
             values[used] = -rows.partial_losses
         return values
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        return InverseLink(np.append([0.0] * self.skips_first, fit.coefficients), "log")
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta = linear_predictor(self.columns(data), fit.coefficients) + data.offset

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fissure import models
 from fissure.errors import OptionError
-from fissure.models.base import Fit, ModelData
+from fissure.models.base import Fit, closed_form_of
+from fissure.models.descriptions import InverseLink, Softmax
 from fissure.models.inputs import Specification
 from fissure.models.regression import links
 from fissure.runtime.arrays import Floats
@@ -28,25 +28,16 @@ class ModelSql:
 
     def value(self, fit: Fit) -> str:
         """Return the model's default prediction, if that is a number."""
-        model, beta = self._model, fit.coefficients
-        if isinstance(model, models.Linear):
-            return self._predictor(beta)
-        if isinstance(model, models.GLM | models.Beta | models.NegativeBinomial):
-            return self._mean(self._predictor(beta), links.resolve_link(model.link or 0))
-        if isinstance(model, models.Cox):
-            return self._exp(self._predictor(np.append([0.0] * model.skips_first, beta)))
-        if isinstance(model, models.Survival):
-            zeros = np.zeros((1, len(self._columns)))
-            origin = ModelData(y=zeros, X=zeros, weights=np.ones(1), offset=np.zeros(1))
-            median = self._dialect.real(model.predict(fit, origin, "median")[0])
-            return f"{median} * {self._exp(self._predictor(beta))}"
-        raise self._no_closed_form()
+        if not isinstance(form := closed_form_of(self._model, fit), InverseLink):
+            raise self._no_closed_form()
+        mean = self._mean(self._predictor(form.coefficients), links.resolve_link(form.link))
+        return mean if form.factor is None else f"{self._dialect.real(form.factor)} * {mean}"
 
     def probability(self, fit: Fit, position: int) -> str:
         """Return the probability of one of the classes."""
-        if not isinstance(self._model, models.Multinomial):
+        if not isinstance(form := closed_form_of(self._model, fit), Softmax):
             return self.value(fit) if position else f"1 - {self.value(fit)}"
-        slopes = self._slopes_by_class(fit)
+        slopes = form.coefficients
         if position not in slopes:
             return self._predictor(np.zeros(len(self._columns)))
         odds = (self._exp(self._predictor(other - slopes[position])) for other in slopes.values())
@@ -54,15 +45,15 @@ class ModelSql:
 
     def likeliest(self, fit: Fit, labels: Sequence[str]) -> str:
         """Return the first class of largest probability, given each class as a literal."""
-        if isinstance(self._model, models.Multinomial):
-            logits = {at: self._predictor(beta) for at, beta in self._slopes_by_class(fit).items()}
+        if isinstance(form := closed_form_of(self._model, fit), Softmax):
+            logits = {at: self._predictor(beta) for at, beta in form.coefficients.items()}
             tests = {
                 at: " AND ".join(f"{own} >= {logits[other]}" for other in logits if other > at)
                 or f"{own} IS NOT NULL"
                 for at, own in logits.items()
             }
-        elif isinstance(self._model, models.GLM):
-            link, eta = self._model.link_function, self._predictor(fit.coefficients)
+        elif form is not None:
+            link, eta = links.resolve_link(form.link), self._predictor(form.coefficients)
             side, half = (eta, 0) if link.code == links.PROBIT else (self._mean(eta, link), 0.5)
             tests = {0: f"{side} <= {half}", 1: f"{side} > {half}"}
         else:
@@ -70,11 +61,6 @@ class ModelSql:
         return (
             f"CASE {' '.join(f'WHEN {test} THEN {labels[at]}' for at, test in tests.items())} END"
         )
-
-    def _slopes_by_class(self, fit: Fit) -> dict[int, Floats]:
-        width = len(self._columns)
-        slopes = np.nan_to_num(np.append(np.zeros(width), fit.coefficients)).reshape(-1, width)
-        return {at: beta for at, beta in enumerate(slopes) if fit.extras["present"][at]}
 
     def _predictor(self, coefficients: Floats) -> str:
         """Return the linear predictor, from the first of some coefficients."""

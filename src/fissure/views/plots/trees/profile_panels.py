@@ -1,7 +1,6 @@
 """Leaf panels that show a profile: worths, item difficulties, thresholds, or several means."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,19 +19,9 @@ _MOST_JOINED = 16
 
 def profile_panels(tree: ModelTreeRecord, tips: Sequence[ModelNode]) -> Panels | None:
     """Return each tip's profile over that of all cases, if the model has profiles."""
-    model: Any = tree.model
-    if hasattr(model, "worths"):
-        return _panels(tree, tips, model.worths, "worth", "")
-    if hasattr(model, "thresholds"):
-        if model.thresholds(tree.nodes[0].fit).shape[1] > 1:
-            return _panels(tree, tips, model.thresholds, "threshold", "item")
-        return _panels(tree, tips, model.difficulties, "difficulty", "item")
-    if hasattr(model, "correlations"):
-        root = tree.nodes[0].fit
-        centre, spread = model.means(root), model.standard_deviations(root)
-        title = "mean, in sd from all cases"
-        return _panels(tree, tips, lambda fit: (model.means(fit) - centre) / spread, title, "")
-    return None
+    if (panel := tree.model.profile_panel(tree.nodes[0].fit)) is None:
+        return None
+    return _panels(tree, tips, panel.values, panel.value_title, panel.position_title)
 
 
 def _panels(

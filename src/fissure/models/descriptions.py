@@ -1,0 +1,43 @@
+"""What a model tells the views about itself, so that they need not know its class."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import pandas as pd
+
+from fissure.runtime.arrays import Floats
+
+if TYPE_CHECKING:
+    from fissure.models.base import Fit
+
+
+@dataclass(frozen=True, slots=True)
+class InverseLink:
+    """A prediction that is `factor` times the inverse link of one linear predictor.
+
+    For a model of two classes it is the probability of the second.
+    """
+
+    coefficients: Floats  # by column of the design; any further ones are ignored
+    link: str | float = "identity"  # as `GLM` takes it
+    factor: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Softmax:
+    """Class probabilities in proportion to the exponentials of linear predictors."""
+
+    coefficients: Mapping[int, Floats]  # by the class's position; one left out has probability 0
+
+
+ClosedForm: TypeAlias = InverseLink | Softmax
+
+
+@dataclass(frozen=True, slots=True)
+class ProfilePanel:
+    """A leaf panel that draws labelled values over those of the root."""
+
+    values: Callable[["Fit"], pd.Series | pd.DataFrame]
+    value_title: str
+    position_title: str = ""

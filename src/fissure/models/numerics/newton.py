@@ -12,7 +12,6 @@ from fissure.runtime.arrays import Floats
 _TOLERANCE = 1e-11  # on the Newton decrement, relative to the loss
 _FLAT = 1e-14  # the least curvature that a step assumes, where the diagonal is 1
 _SHORT = 1e-3
-_MOST_ITERATIONS = 100
 _MOST_SHRINKINGS = 25
 
 
@@ -37,17 +36,38 @@ class Minimum(NamedTuple):
     converged: bool
 
 
-def minimise(
-    expand: Callable[[Floats], Expansion], starts: Iterable[Floats], resolution: float
-) -> Minimum:
-    """Descend from the first start at which the loss is finite, shortening steps until it falls.
+class StepRule:
+    """How Newton's method steps, and when it stops. A loss with more structure overrides it.
 
     A loss much below `resolution` counts as zero, which ends the way to a minimum at infinity.
     """
+
+    most_iterations = 100
+
+    def __init__(self, resolution: float) -> None:
+        self.resolution = resolution
+
+    def step(self, point: Floats, here: Expansion) -> tuple[Floats, Floats | None]:
+        """Return a step downhill, and a direction of negative curvature if there is one."""
+        return newton_step(here)
+
+    def negligible(self, loss: float) -> float:
+        """Return the Newton decrement at which the iteration stops."""
+        return _TOLERANCE * (abs(loss) + self.resolution)
+
+
+def minimise(
+    expand: Callable[[Floats], Expansion], starts: Iterable[Floats], rule: StepRule | float
+) -> Minimum:
+    """Descend from the first start at which the loss is finite, shortening steps until it falls.
+
+    A number for `rule` is the resolution of the plain `StepRule`.
+    """
+    rule = rule if isinstance(rule, StepRule) else StepRule(rule)
     with np.errstate(all="ignore"):
         for point in starts:
             if (here := expand(point)).is_finite:
-                return _descend(expand, point, here, resolution)
+                return _descend(expand, point, here, rule)
     raise FitError(
         "No coefficients were found at which every row has a valid mean and a finite likelihood. "
         "Check the data for extreme values, or use another link."
@@ -70,12 +90,12 @@ def newton_step(here: Expansion) -> tuple[Floats, Floats | None]:
 
 
 def _descend(
-    expand: Callable[[Floats], Expansion], point: Floats, here: Expansion, resolution: float
+    expand: Callable[[Floats], Expansion], point: Floats, here: Expansion, rule: StepRule
 ) -> Minimum:
-    for _ in range(_MOST_ITERATIONS):
-        step, off_saddle = newton_step(here)
+    for _ in range(rule.most_iterations):
+        step, off_saddle = rule.step(point, here)
         decrement = -float(here.gradient @ step)
-        negligible = _TOLERANCE * (abs(here.loss) + resolution)
+        negligible = rule.negligible(here.loss)
         if decrement > negligible:
             lower = _shortened(expand, point, step, here.loss, decrement)
             if lower is None:  # rounding hides any fall, or invalid means are in the way

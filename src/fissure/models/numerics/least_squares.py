@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints, kernel_floats
 from fissure.runtime.kernel import kernel, reduction_kernel
 from fissure.runtime.threads import thread_imap
 
@@ -66,7 +66,7 @@ def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
 
     def of_part(start: int) -> Floats:
         part = (array[start : start + _PART_ROWS] for array in (X, y, weights))
-        rows = Rows(*(np.require(array, np.float64, ["C", "W"]) for array in part))
+        rows = Rows(*(kernel_floats(array) for array in part))
         triangle, positions = np.zeros((width, width)), np.arange(len(rows.y), dtype=np.int32)
         add_rows(triangle, rows, positions, np.empty((width, BLOCK_ROWS)))
         return triangle
@@ -82,16 +82,13 @@ def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
 
 def solve_triangle(triangle: Floats, tolerance: float = ALIASING_TOLERANCE) -> LeastSquares:
     """Return the fit that a `triangular_factor` holds. The factor is overwritten."""
-    lengths = np.sqrt(np.einsum("ij,ij->j", triangle, triangle))
-    drop_aliased(triangle, tolerance)
-    whitener = _invert(triangle)
-    coefficients, inverse = whitener @ triangle[:-1, -1], whitener @ whitener.T
-    exact = triangle[-1, -1] <= _ROUNDING * (np.abs(coefficients) @ lengths[:-1])
-    aliased = triangle.diagonal()[:-1] == 0
-    if aliased.any():
+    whitener, coefficients, exact, rank = _solve(triangle, tolerance)
+    inverse = whitener @ whitener.T
+    if rank < len(coefficients):
+        aliased = triangle.diagonal()[:-1] == 0
         coefficients[aliased] = inverse[aliased] = inverse[:, aliased] = np.nan
         whitener = np.ascontiguousarray(whitener[:, ~aliased])
-    return LeastSquares(coefficients, float(triangle[-1, -1] ** 2), inverse, whitener, bool(exact))
+    return LeastSquares(coefficients, float(triangle[-1, -1] ** 2), inverse, whitener, exact)
 
 
 @kernel
@@ -146,18 +143,25 @@ def drop_aliased(triangle: Floats, tolerance: float) -> None:
 
 
 @kernel
-def _invert(triangle: Floats) -> Floats:
-    """Invert the regressors' part of a factor, leaving zeros for the columns that were dropped."""
-    n_columns = triangle.shape[0] - 1
-    inverse = np.zeros((n_columns, n_columns))
-    for j in range(n_columns):
-        if triangle[j, j] == 0.0:
-            continue
-        inverse[j, j] = 1.0 / triangle[j, j]
-        for i in range(j):
-            for k in range(i, j):
-                inverse[i, j] -= inverse[i, k] * triangle[k, j] * inverse[j, j]
-    return inverse
+def _solve(triangle: Floats, tolerance: float) -> tuple[Floats, Floats, bool, int]:
+    """Return R⁻¹, the coefficients, whether they fit exactly, and the rank. Aliased parts are 0."""
+    drop_aliased(triangle, tolerance)
+    size, rank, terms = triangle.shape[0] - 1, 0, 0.0
+    inverse, coefficients = np.zeros((size, size)), np.zeros(size)
+    for j in range(size):
+        if triangle[j, j] != 0.0:
+            rank += 1
+            inverse[j, j] = 1.0 / triangle[j, j]
+            for i in range(j):
+                for k in range(i, j):
+                    inverse[i, j] -= inverse[i, k] * triangle[k, j] * inverse[j, j]
+    for i in range(size):
+        squared_length = 0.0
+        for j in range(size):
+            coefficients[i] += inverse[i, j] * triangle[j, size]
+            squared_length += triangle[j, i] ** 2
+        terms += abs(coefficients[i]) * np.sqrt(squared_length)
+    return inverse, coefficients, triangle[size, size] <= _ROUNDING * terms, rank
 
 
 @kernel

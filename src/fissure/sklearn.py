@@ -1,6 +1,7 @@
 """scikit-learn estimators. Each wraps one entry point, and takes text and missing values as is."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -164,53 +165,40 @@ class _Classifier(ClassifierMixin, _TreeEstimator):
         return list(map([as_label(label) for label in self.classes_].index, labels))
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _Firm(_TreeEstimator):
-    def __init__(
-        self,
-        *,
-        rules: str = "calibrated",
-        alpha_split: float | None = None,
-        alpha_merge: float | None = None,
-        max_depth: int | None = None,
-        min_node_size: int | None = None,
-        min_child_size: int | None = None,
-        max_children: int | None = None,
-        n_bins: int | None = None,
-        types: Types | None = None,
-        options: Mapping[str, Any] | None = None,
-        seed: int = 0,
-        n_threads: int | None = None,
-    ) -> None:
-        self.rules, self.alpha_split, self.alpha_merge = rules, alpha_split, alpha_merge
-        self.min_node_size, self.min_child_size = min_node_size, min_child_size
-        self.max_depth, self.max_children, self.n_bins = max_depth, max_children, n_bins
-        self.types, self.options, self.seed, self.n_threads = types, options, seed, n_threads
+    rules: str = "calibrated"
+    alpha_split: float | None = None
+    alpha_merge: float | None = None
+    max_depth: int | None = None
+    min_node_size: int | None = None
+    min_child_size: int | None = None
+    max_children: int | None = None
+    n_bins: int | None = None
+    types: Types | None = None
+    options: Mapping[str, Any] | None = None
+    seed: int = 0
+    n_threads: int | None = None
 
     def _grow(self, response: str, frame: pd.DataFrame, **options: Any) -> Tree:
         return fissure.firm_tree(f"{response} ~ .", frame, **self._options() | options)
 
 
+@dataclass(repr=False, eq=False)
 class _ModelTree(_TreeEstimator):
-    def __init__(
-        self,
-        regressors: str | Sequence[str] = (),
-        partition: str | Sequence[str] = ".",
-        *,
-        model: Any = None,
-        rules: str = "calibrated",
-        alpha: float | None = None,
-        max_depth: int | None = None,
-        min_child_size: int | None = None,
-        prune: str | None = None,
-        types: Types | None = None,
-        options: Mapping[str, Any] | None = None,
-        seed: int = 0,
-        n_threads: int | None = None,
-    ) -> None:
-        self.regressors, self.partition, self.model = regressors, partition, model
-        self.rules, self.alpha, self.prune = rules, alpha, prune
-        self.max_depth, self.min_child_size = max_depth, min_child_size
-        self.types, self.options, self.seed, self.n_threads = types, options, seed, n_threads
+    regressors: str | Sequence[str] = ()
+    partition: str | Sequence[str] = "."
+    _: KW_ONLY
+    model: Any = None
+    rules: str = "calibrated"
+    alpha: float | None = None
+    max_depth: int | None = None
+    min_child_size: int | None = None
+    prune: str | None = None
+    types: Types | None = None
+    options: Mapping[str, Any] | None = None
+    seed: int = 0
+    n_threads: int | None = None
 
     def _grow(self, response: str, frame: pd.DataFrame, **options: Any) -> Tree:
         regressors, partition = (
@@ -259,6 +247,7 @@ class ModelTreeRegressor(_ModelTree, _Regressor):
     """A tree with a regression, by default linear, in each leaf. See `ModelTreeClassifier`."""
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class ForwardSearchOutliers(OutlierMixin, _Estimator):
     """Outliers by the forward search: from the regression of y on X or, without y, among X's rows.
 
@@ -273,15 +262,10 @@ class ForwardSearchOutliers(OutlierMixin, _Estimator):
             rows and the outliers, as near as it can to a Bonferroni bound at 1% for the sample.
     """
 
-    def __init__(
-        self,
-        *,
-        rules: str = "calibrated",
-        options: Mapping[str, Any] | None = None,
-        seed: int = 0,
-        n_threads: int | None = None,
-    ) -> None:
-        self.rules, self.options, self.seed, self.n_threads = rules, options, seed, n_threads
+    rules: str = "calibrated"
+    options: Mapping[str, Any] | None = None
+    seed: int = 0
+    n_threads: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Run the search."""

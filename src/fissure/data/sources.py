@@ -10,7 +10,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 
 Total = TypeVar("Total")
+Add: TypeAlias = Callable[[Total, Total], Total]
 
 _MOST_OPEN_PARTS = 6  # in memory at once, however many cores there are
 _FAN_IN = 8  # results that one Dask task adds
@@ -30,9 +31,7 @@ class Source(Protocol):
     def map(self, function: Callable[[Any], Any]) -> "Source":
         """Return `function` of each part. This source is of no use afterwards."""
 
-    def reduce(
-        self, function: Callable[[Any], Total], add: Callable[[Total, Total], Total]
-    ) -> Total:
+    def reduce(self, function: Callable[[Any], Total], add: Add[Total]) -> Total:
         """Add up `function` of each part, in an order that never varies."""
 
 
@@ -47,9 +46,7 @@ class Memory:
         part, self._part = self._part, None
         return Memory(function(part))
 
-    def reduce(
-        self, function: Callable[[Any], Total], add: Callable[[Total, Total], Total]
-    ) -> Total:
+    def reduce(self, function: Callable[[Any], Total], add: Add[Total]) -> Total:
         """See `Source`."""
         return function(self._part)
 
@@ -74,9 +71,7 @@ class Spill:
         with self._file:
             return Spill(self._each(function), self._stack, self._n_threads)
 
-    def reduce(
-        self, function: Callable[[Any], Total], add: Callable[[Total, Total], Total]
-    ) -> Total:
+    def reduce(self, function: Callable[[Any], Total], add: Add[Total]) -> Total:
         """See `Source`."""
         return functools.reduce(add, self._each(function))
 
@@ -131,9 +126,7 @@ class Partitions:
         parts = self._each(function)
         return Partitions(dask.persist(*parts) if _has_cluster() else parts)
 
-    def reduce(
-        self, function: Callable[[Any], Total], add: Callable[[Total, Total], Total]
-    ) -> Total:
+    def reduce(self, function: Callable[[Any], Total], add: Add[Total]) -> Total:
         """See `Source`."""
         import dask
 

@@ -13,7 +13,6 @@ from fissure.errors import OptionError
 from fissure.firm import permuting
 from fissure.firm.analyser import Analyser
 from fissure.firm.coding import Moments
-from fissure.firm.forcing import force_split
 from fissure.firm.grouping.analysis import LOG_P, N_CATEGORIES, N_GROUPS
 from fissure.firm.grouping.workspace import TIE, ZERO, log_level
 from fissure.firm.node_tests import KeptTable, NodeTests, labelled_groups
@@ -21,13 +20,7 @@ from fissure.firm.tables import SHAPE_BINS, Block, Paths, Query, add_tallies, pa
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
-from fissure.tree.records import (
-    FirmNode,
-    Outcome,
-    Split,
-    StopReason,
-    whole_if_possible,
-)
+from fissure.tree.records import FirmNode, Outcome, Split, StopReason, whole_if_possible
 
 _PASS_CELLS = 2**22  # of the tables that one pass fills
 _KEPT_CELLS = 2**22  # of the tables that a tree keeps for its traces
@@ -189,7 +182,7 @@ class TreeBuilder:
         try:
             if node.tests is None:
                 raise OptionError("it has too few categories or cases there")
-            node.chosen = force_split(node.tests, table, shape, *self._force[node.id])
+            node.chosen = node.tests.force(table, shape, *self._force[node.id])
         except OptionError as reason:
             self.failed_forced_splits[node.id] = str(reason)
             del self._force[node.id]

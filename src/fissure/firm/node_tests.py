@@ -1,16 +1,19 @@
 """A node's tests, kept as arrays. A predictor's record is made when somebody asks for it."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fissure.data.types import Label, Variable
+from fissure.data.types import Label, Variable, as_label
+from fissure.errors import OptionError, listing
 from fissure.firm.analyser import Analyser
 from fissure.firm.grouping import analysis
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import Group, GroupingTest
+
+_Groups: TypeAlias = Sequence[Sequence[Any]]
 
 
 class KeptTable(NamedTuple):
@@ -48,6 +51,24 @@ class NodeTests(Mapping[str, GroupingTest]):
         if not self.analyser.options.adjust_for_predictors:
             return log_p.copy()
         return np.minimum(log_p + math.log(max(len(self), 1)), 0.0)
+
+    def force(self, table: Floats, shape: Floats, name: str, groups: _Groups | None) -> int:
+        """Regroup a predictor as asked, update its test, and return its position.
+
+        Without `groups`, merging finds them, but stops at two. The p-value is adjusted as if a
+        search had found the split.
+        """
+        analyser = self.analyser
+        at = analyser.positions[name]
+        if not self.results[at, analysis.N_GROUPS]:
+            raise OptionError("it has too few categories or cases there")
+        settings = analyser.settings._replace(min_groups=2, preset=groups is not None)
+        if groups is not None:
+            present = table[analyser.span(at), 0] > 0
+            self.groups[analyser.span(at)] = _group_ids(analyser.variables[at], groups, present)
+        self.results[at] = analyser.analyse_one(table, shape, at, settings, self.groups)
+        self.adjusted = self.for_predictors(self.results[:, analysis.LOG_P_SAFE])
+        return at
 
     def __len__(self) -> int:
         return self.active.size
@@ -93,6 +114,33 @@ def labelled_groups(variable: Variable, ids: Ints) -> dict[int, Group]:
         if group >= 0:
             members.setdefault(group, []).append(label)
     return {group: tuple(members[group]) for group in sorted(members)}
+
+
+def _group_ids(variable: Variable, groups: _Groups, present: Bools) -> Ints:
+    """Return the id of each category's group, which is its first placed category's rank."""
+    labels = category_labels(variable)
+    codes = {str(label): code for code, label in enumerate(labels) if code}
+    if variable.floating is not None:
+        codes[str(variable.floating)] = 0
+    ranks, ids, listed = np.cumsum(present) - 1, np.full(len(labels), -1), set()
+    is_ordered = variable.kind != "nominal"
+    for group in groups:
+        members = []
+        for value in group:
+            code = 0 if value is None else codes.get(str(as_label(value)))
+            if code is None or code in listed:
+                raise OptionError(f"{value!r} is listed twice, or is not among {listing(labels)}")
+            listed.add(code)
+            members += [code] if present[code] else []
+        placed = ranks[[code for code in members if code or not is_ordered]]
+        if is_ordered and placed.size and np.ptp(placed) >= placed.size:
+            raise OptionError(f"the group {listing(group)} skips a category of an ordered scale")
+        ids[members] = placed.min() if placed.size else 0
+    if left_out := [labels[code] for code in np.flatnonzero(present & (ids < 0))]:
+        raise OptionError(f"no group holds {listing(left_out)}")
+    if np.unique(ids[present]).size < 2:
+        raise OptionError("all its cases are in one of the groups")
+    return ids
 
 
 def _missingness(ids: Ints) -> Literal["no_effect", "alone", "low", "middle", "high"]:

@@ -4,20 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
 from fissure.errors import OptionError
 from fissure.runtime.options import check_choices, check_number, plain_options
 from fissure.tree.records import whole_if_possible
 
-_CHOICES = {
-    "multiple_comparison": ("original", "grouped"),
-    "adjust": ("min", "bonferroni", "multiple_comparison", "none"),
-    "unseen": ("stop", "largest", "error"),
-    "pair_variance": ("node", "pair"),
-    "statistic": ("pearson", "likelihood_ratio"),
-    "search": ("stepwise", "exhaustive"),
-}
 _LARGEST = 1e15
 
 
@@ -129,13 +121,8 @@ class FirmOptions:
         """The options as JSON values."""
         return plain_options(self)
 
-    @classmethod
-    def from_plain(cls, values: Mapping[str, Any]) -> "FirmOptions":
-        """Return the options that a tree's record holds."""
-        names = {field.name for field in fields(cls)}
-        return cls(**{name: value for name, value in values.items() if name in names})
 
-
+_CHOICES = {f.name: get_args(f.type) for f in fields(FirmOptions) if get_origin(f.type) is Literal}
 _CHAID = {
     "calibrate": False,
     "multiple_comparison": "original",

@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,13 +37,7 @@ from fissure.firm.coding import (
 from fissure.firm.options import FirmOptions
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
-from fissure.tree.records import (
-    FirmRecord,
-    Target,
-    Training,
-)
-
-_Batches: TypeAlias = Callable[..., Generator[pd.DataFrame, None, None]]
+from fissure.tree.records import FirmRecord, Target, Training
 
 STREAMED_BYTES = 2**25  # a file larger than this is streamed
 _PLANNING_ROWS = 10_001  # of a Dask DataFrame, which show the columns' types
@@ -85,30 +79,23 @@ def grow_streamed(
     request: Request, path: str | os.PathLike[str], read_options: Mapping[str, Any]
 ) -> FirmRecord:
     """Grow a tree on a file or folder, with memory that does not depend on its rows."""
+    late: list[Variable] = []  # columns whose first batch misled
     with local_files(path) as files:  # a pipe becomes a file, whose start can be read twice
         place = path if reading.stored_bytes(path) else files[0]
-        return _streamed(
-            request,
-            partial(reading.read_batches, place, n_threads=request.n_threads, **read_options),
-        )
-
-
-def _streamed(request: Request, batches: _Batches) -> FirmRecord:
-    late: list[Variable] = []  # columns whose first batch misled
-    while True:
-        try:
-            with ExitStack() as stack:
+        batches = partial(reading.read_batches, place, n_threads=request.n_threads, **read_options)
+        while True:
+            try:
                 with closing(batches(variables=late)) as frames, warnings.catch_warnings():
                     warnings.simplefilter("ignore", reading.ReadWarning)  # they come again below
                     plan = plan_of(request, next(frames), is_whole=False)
-                frames = stack.enter_context(
-                    closing(batches(columns=_columns(plan), variables=late))
-                )
-                return _grown(request, plan, Spill(_packed(plan, frames), stack, plan.n_threads))
-        except reading.LateTypeError as error:
-            if error.variable is None or error.variable in late:
-                raise
-            late.append(error.variable)
+                frames = batches(columns=_columns(plan), variables=late)
+                with closing(frames), ExitStack() as stack:
+                    parts = Spill(_packed(plan, frames), stack, plan.n_threads)
+                    return _grown(request, plan, parts)
+            except reading.LateTypeError as error:
+                if error.variable is None or error.variable in late:
+                    raise
+                late.append(error.variable)
 
 
 def grow_distributed(request: Request, table: Any) -> FirmRecord:

@@ -14,7 +14,7 @@ from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError, listing, suggestion
 from fissure.firm.analyser import Analyser
-from fissure.firm.grouping.statistics import Variation, pair_log_p, pair_statistic, variation_of
+from fissure.firm.grouping.statistics import pair_log_p, pair_statistic, variation_of
 from fissure.firm.grouping.workspace import RESPLIT, Settings, new_workspace
 from fissure.firm.node_tests import KeptTable, NodeTests, category_labels, labelled_groups
 from fissure.firm.options import FirmOptions
@@ -22,6 +22,7 @@ from fissure.firm.refit import cases_of
 from fissure.firm.tables import Block, Query, paths_to, tally
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
+from fissure.runtime.options import fields_among
 from fissure.tree.records import (
     FirmNode,
     FirmRecord,
@@ -145,7 +146,7 @@ def _table_of(
             f"This tree no longer holds the table of node {node.id}. Pass the rows that it was "
             "grown on as data or, if it is honest, grow it again."
         )
-    variable, options = tree.variable(name), FirmOptions.from_plain(tree.options)
+    variable, options = tree.variable(name), FirmOptions(**fields_among(FirmOptions, tree.options))
     analyser = Analyser(target=tree.target.variable, variables=(variable,), options=options)
     require_columns(training.frame.columns, [name])
     cases = cases_of(tree, training.rows).through(tree, node.id)
@@ -232,15 +233,12 @@ class _Replay:
 def _test_pairs(
     sums: Floats, pairs: Ints, settings: Settings, scores: Floats | None, found: Floats
 ) -> None:
-    variation = variation_of(sums, sums.shape[0]) if settings.means else Variation(0.0, 0.0, 0.0)
+    variation = variation_of(sums, sums.shape[0], settings)
     for at in range(pairs.shape[0]):
         a, b = pairs[at, 0], pairs[at, 1]
         statistic, df = pair_statistic(sums, a, b, variation, settings, scores)
-        found[at, 0], found[at, 1], found[at, 2] = (
-            statistic,
-            df,
-            pair_log_p(statistic, df, settings),
-        )
+        found[at, 0], found[at, 1] = statistic, df
+        found[at, 2] = pair_log_p(statistic, df, settings)
         if settings.means:
             rises = sums[b, 1] / sums[b, 0] >= sums[a, 1] / sums[a, 0] or statistic == 0
             found[at, 0] = math.sqrt(statistic) if rises else -math.sqrt(statistic)

@@ -52,7 +52,7 @@ def tail_deviance(
     size = total = 0.0
     for row in range(n_rows):
         size += sums[row, 0]
-        total += _total(sums, row, scores)
+        total += response_total(sums, row, scores)
     if scores is None and not settings.means:
         return chi_squared(sums, n_rows, size, True, 0.5)[0]
     variance = deviance = 0.0
@@ -61,7 +61,7 @@ def tail_deviance(
     for row in range(n_rows):
         n = sums[row, 0]
         if n > 0 and variance > 0:
-            gap = _total(sums, row, scores) / n - total / size
+            gap = response_total(sums, row, scores) / n - total / size
             sign = 1.0 if gap > 0 else -1.0
             rate, jump = _cramer_rate(shape, sign, abs(gap), variance)
             if jump > 0:
@@ -71,7 +71,8 @@ def tail_deviance(
 
 
 @inner_kernel
-def _total(sums: Floats, row: int, scores: Floats | None) -> float:
+def response_total(sums: Floats, row: int, scores: Floats | None) -> float:
+    """Return the sum of a group's responses, or of their scores."""
     if scores is None:
         return sums[row, 1]
     total = 0.0

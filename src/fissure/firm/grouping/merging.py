@@ -76,9 +76,7 @@ def merge_phase(
     """
     sums, kept = work.sums, work.indices[0]
     n_groups = sum_groups(work, n_categories)
-    variation = Variation(0.0, 0.0, 0.0)
-    if settings.means:
-        variation = variation_of(sums, n_categories)
+    variation = variation_of(sums, n_categories, settings)
     # A pooled variance scales all pairs alike, so any fixed one ranks them.
     ranking = Variation(variation.total, variation.total, variation.df)
     a = b = joined = -1
@@ -114,7 +112,7 @@ def merge_phase(
                 closest = group
         a, b = closest, work.partner[closest]
         if settings.pooled:
-            variation = variation_of(sums, n_categories)
+            variation = variation_of(sums, n_categories, settings)
             if variation.within <= ZERO * variation.total and work.similarity[a] < 0:
                 a, b = first, first + 1  # every pair has an infinite statistic
                 while sums[b, 0] == 0:
@@ -184,7 +182,7 @@ def merge_small(
     work: Workspace, n_categories: int, rule: int, settings: Settings, scores: Floats | None
 ) -> None:
     """Merge each group below the least size, smallest first, with its partner of largest p."""
-    sums, variation = work.sums, Variation(0.0, 0.0, 0.0)
+    sums = work.sums
     for _ in range(sum_groups(work, n_categories) - settings.min_groups):
         small, least = -1, settings.min_child_size
         for group in range(n_categories):
@@ -192,8 +190,7 @@ def merge_small(
                 small, least = group, sums[group, 0]
         if small < 0:
             return
-        if settings.means:
-            variation = variation_of(sums, n_categories)
+        variation = variation_of(sums, n_categories, settings)
         below, above = small - 1, small + 1
         while below >= 0 and sums[below, 0] == 0:
             below -= 1

@@ -2,6 +2,7 @@
 
 import math
 
+from fissure.firm.grouping.calibration import response_total
 from fissure.firm.grouping.merging import exceeds, record
 from fissure.firm.grouping.statistics import (
     Variation,
@@ -25,9 +26,7 @@ def resplit(
     """Make the division of smallest p, if that is significant. Return whether it was."""
     members, side, chosen = work.indices[0], work.indices[3], work.indices[4]
     left, right = n_categories, n_categories + 1
-    variation = Variation(0.0, 0.0, 0.0)
-    if settings.means:
-        variation = variation_of(work.sums, n_categories)
+    variation = variation_of(work.sums, n_categories, settings)
     best_group, best = -1, math.inf
     for group in range(n_categories):
         n_members = 0
@@ -145,9 +144,7 @@ def _plan_walk(
     for member in range(n_members):
         total = work.cells[members[member], leading]
         if scores is not None:
-            total = 0.0
-            for column in range(scores.size):
-                total += scores[column] * work.cells[members[member], column + 1]
+            total = response_total(work.cells, members[member], scores)
         keys[member] = total / work.cells[members[member], 0]
     gap = n_members
     while gap > 1:  # Shell's sort, because Numba's own takes seconds to compile

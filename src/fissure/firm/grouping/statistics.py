@@ -31,8 +31,10 @@ def sum_of_squares(sums: Floats, row: int) -> float:
 
 
 @inner_kernel
-def variation_of(sums: Floats, n_rows: int) -> Variation:
+def variation_of(sums: Floats, n_rows: int, settings: Settings) -> Variation:
     """Return the variation among the first rows of `sums`, of which empty ones do not count."""
+    if not settings.means:
+        return Variation(0.0, 0.0, 0.0)
     size = total = squares = within = n_groups = 0.0
     for row in range(n_rows):
         if sums[row, 0] > 0:
@@ -125,7 +127,7 @@ def overall_test(
         total += sums[row, 1]
     df = as_many - 1.0
     if settings.means:
-        variation, between = variation_of(sums, n_rows), 0.0
+        variation, between = variation_of(sums, n_rows, settings), 0.0
         for row in range(n_rows):
             if sums[row, 0] > 0:
                 between += sums[row, 0] * (sums[row, 1] / sums[row, 0] - total / size) ** 2

@@ -3,30 +3,40 @@
 import sqlite3
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fissure as fs
-from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.models.base import Fit, ModelData, NodeModel, State
 from fissure.models.descriptions import InverseLink
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Level(State):
+    value: np.ndarray
+
+
 class Mean(NodeModel):
+    state_type = Level
     thresholds = (1, 2)  # a name that the item response models use too
     prediction_kinds = ("mean",)
 
     def fit(self, data, start=None):
         mean = np.average(data.y[:, 0], weights=data.weights)
         squares = float(data.weights @ (data.y[:, 0] - mean) ** 2)
-        return Fit(names=("mean",), coefficients=np.array([mean]), objective=squares / 2)
+        value = np.array([mean])
+        return Fit(
+            names=("mean",), coefficients=value, objective=squares / 2, state=Level(value=value)
+        )
 
     def scores(self, data, fit):
         return data.weights[:, np.newaxis] * (data.y - fit.coefficients)
 
     def predict(self, fit, data, kind, at=None):
-        return np.full(len(data), fit.coefficients[0])
+        return np.full(len(data), Level.of(fit).value[0])
 
     def closed_form(self, fit):
         return InverseLink(fit.coefficients)

@@ -28,11 +28,11 @@ def fitted(name):
 
 def moved(model, fit, step):
     """Return the fit with its coefficients shifted, wherever the model keeps them."""
-    extras = dict(fit.extras)
+    state = fit.state
     if isinstance(model, ConditionalModel):
-        extras["parameters"] = extras["parameters"].copy()
-        extras["parameters"][model._shown()] += step
-    return replace(fit, coefficients=fit.coefficients + step, extras=extras)
+        state = replace(state, parameters=state.parameters.copy())
+        state.parameters[model._shown()] += step
+    return replace(fit, coefficients=fit.coefficients + step, state=state)
 
 
 def losses(model, data, fit):

@@ -57,7 +57,7 @@ def test_every_field_of_every_record_is_stored():
     for record, part in Stored.parts.items():
         held[part] |= {field.name for field in dataclasses.fields(record)}
     for part, names in held.items():
-        assert names == set(part.model_fields)
+        assert {"extras" if name == "state" else name for name in names} == set(part.model_fields)
 
 
 def test_the_published_schema_is_current():
@@ -132,20 +132,28 @@ def test_a_leaf_that_was_never_asked_an_item_loads(path):
     data = example_table().assign(side=lambda rows: rows["z"] > 0)
     data["i4"] = data["i4"].mask(data["side"])
     tree = fs.model_tree("cbind(i1:i4) ~ side", data, model="partial_credit", calibrate=False)
-    assert {"untouched" in node.fit.extras for node in tree.nodes} == {True, False}
+    assert {node.fit.state.untouched is None for node in tree.nodes} == {True, False}
     tree.save(path)
     assert str(fs.load(path)) == str(tree)
 
 
 @pytest.mark.parametrize("name", ["rasch", "rating_scale", "bradley_terry", "cox"])
 def test_a_stored_array_of_the_wrong_size_is_refused(name, path):
-    whole = document_of(name, path) | UNCHECKED
+    whole = document_of(name, path, baseline=True) | UNCHECKED
     for extra in set(whole["tree"]["nodes"][1]["fit"]["extras"]) - {"origin"}:
         document = copy.deepcopy(whole)
         document["tree"]["nodes"][1]["fit"]["extras"][extra] = {"shape": [1], "values": [1.0]}
         path.write_text(json.dumps(document))
         with pytest.raises(fs.ModelFileError, match="node 2 does not suit"):
             fs.load(path)
+
+
+def test_a_setting_that_the_file_lacks_has_its_default(path):
+    document = document_of("cox", path) | UNCHECKED
+    expected = fs.load(path).record.model
+    assert document["tree"]["specification"]["model"]["settings"].pop("ties") == "efron"
+    path.write_text(json.dumps(document))
+    assert fs.load(path).record.model == expected
 
 
 def least_squares(y, X, weights, offset, start):

@@ -8,7 +8,7 @@ from fissure.api.trees.tree import Tree
 from fissure.errors import OptionError
 from fissure.models.catalog import resolve_model
 from fissure.runtime.files import FilePath
-from fissure.storage.model_file import load_tree
+from fissure.storage.model_file import load_tree, with_states_read
 from fissure.storage.node_models import AbsentModel
 from fissure.tree.records import FirmRecord
 
@@ -33,4 +33,11 @@ def load(path: FilePath, model: Any = None) -> Tree:
             raise OptionError("This file holds all that its tree needs. Leave model out.")
         filled = record.model.filled_by(resolve_model(model))
         record = replace(record, specification=replace(record.specification, model=filled))
+        try:
+            record = with_states_read(record)
+        except TypeError as error:
+            raise OptionError(
+                f"The file's fits hold other arrays than the model's state_type: {error}. Give "
+                "the model a State with a field for each."
+            ) from error
     return fissure.FirmTree(record) if isinstance(record, FirmRecord) else fissure.ModelTree(record)

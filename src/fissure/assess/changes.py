@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import special
 
 from fissure.assess.anchoring import anchored_differences
-from fissure.models.psychometric.profiled import ScalingModel
 from fissure.tree.estimates import critical_value, node_estimates
 from fissure.tree.records import FirmNode, ModelTreeRecord, Node, TreeRecord
 
@@ -42,9 +41,9 @@ def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change
     """Yield the changes at one split."""
     assert node.split is not None
     baseline, *others = (tree.node(child) for child in node.children)
-    model = tree.model if isinstance(tree, ModelTreeRecord) else None
+    model = tree.model.scaling if isinstance(tree, ModelTreeRecord) else None
     for child in others:
-        if isinstance(model, ScalingModel):
+        if model is not None:
             # Its coefficients are relative to one item, which may itself have changed.
             assert isinstance(tree, ModelTreeRecord)
             pair = tree.node(baseline.id), tree.node(child.id)
@@ -53,7 +52,7 @@ def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change
                 place = (node.id, node.split.variable, child.id, baseline.id)
                 yield Change._make([*place, term, *values, values[-1] < 1 - level])
         for before, after in zip(*_comparable_terms(tree, baseline, child), strict=True):
-            if isinstance(model, ScalingModel) and after.name not in model.origin_free_terms:
+            if model is not None and after.name not in model.origin_free_terms:
                 continue
             difference, variance = after.value - before.value, before.variance + after.variance
             spread = before.variance**2 / before.df + after.variance**2 / after.df

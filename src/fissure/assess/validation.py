@@ -172,7 +172,7 @@ def _model_losses(tree: ModelTreeRecord, data: ModelData, strata: Ints) -> Float
     losses = np.empty(len(data))
     for leaf, rows in rows_by_stop(strata).items():
         fit = tree.node(leaf if len(tree.nodes) > 1 else 1).fit
-        losses[rows] = -tree.model.log_likelihoods(fit, data.take(rows))
+        losses[rows] = tree.model.held_out_losses(fit, data.take(rows))
     return losses
 
 

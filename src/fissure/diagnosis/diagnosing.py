@@ -23,7 +23,6 @@ from fissure.diagnosis.tails import is_merely_skewed, settle_with_tails
 from fissure.errors import DataError, FormulaError
 from fissure.mob.request import Request, partitioning_names
 from fissure.models.inputs import offset_columns, prepare
-from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelTreeRecord
@@ -119,7 +118,7 @@ def _problem(request: Request, frame: pd.DataFrame) -> tuple[Problem, Bools, Sam
         request.model, formula.response, terms, frame, request.types, offset=request.offset
     )
     spec, data, alpha = prepared.specification, prepared.data, request.options.alpha
-    if isinstance(spec.model, Linear) and len(values := np.unique(data.y)) <= 2:
+    if spec.model.is_least_squares and len(values := np.unique(data.y)) <= 2:
         raise DataError(
             f"The response {display_name(formula.response.expressions[0])!r} has only "
             + (

@@ -19,7 +19,6 @@ from fissure.forward.linear import search as linear
 from fissure.forward.options import SearchOptions
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares, linear_predictor
-from fissure.models.regression.glm import GLM
 from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools, Ints
 from fissure.tree.estimates import critical_value
@@ -90,12 +89,11 @@ def _searched(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
     if len(data) < 2 * X.shape[1] + _FEWEST_SPARE_ROWS:
         return np.arange(0)
     try:
-        if not isinstance(model, GLM) and heap_in(data.y[:, 0]) is None:
+        if model.glm is None and heap_in(data.y[:, 0]) is None:
             roots = np.sqrt(data.weights)
             y = roots * (data.y[:, 0] - data.offset)
             return linear.find_outliers(X * roots[:, np.newaxis], y, seed=problem.request.seed)
-        assert isinstance(model, Linear | GLM)
-        model = replace(model, regressors=tuple(map(str, range(X.shape[1]))))
+        model = replace(model.glm or Linear(), regressors=tuple(map(str, range(X.shape[1]))))
         return _beyond_the_bound(problem, model, replace(data, X=X))
     except (DataError, FitError):
         return np.arange(0)  # such as a leaf whose classes are separated, where nothing is outlying
@@ -119,7 +117,7 @@ def _beyond_the_bound(problem: Problem, model: NodeModel, data: ModelData) -> In
 
 def _core(model: NodeModel, data: ModelData, seed: int) -> Bools:
     """Return rows that hold no outlier: the forward search's subset, part of the way along."""
-    if not isinstance(model, GLM) or is_binary(model, data):
+    if (glm := model.glm) is None or is_binary(glm, data):
         # That subset would be a point mass, or separated. Leave out only the influential rows.
         every = np.ones(len(data), dtype=bool)
         residuals, df = _fitted(model, data, every)
@@ -132,7 +130,7 @@ def _core(model: NodeModel, data: ModelData, seed: int) -> Bools:
     n_columns, core = data.X.shape[1], np.zeros(len(data), dtype=bool)
     pool = row_pool(data.X, np.random.default_rng(seed), _POOL_ROWS)
     setup = Setup(options=SearchOptions(n_subsets=_SUBSETS), seed=seed)
-    path = search_glm(model, data.take(pool), model.regressors, setup).path
+    path = search_glm(glm, data.take(pool), glm.regressors, setup).path
     core[pool] = path.inside(max(path.first, math.ceil(_CORE * (len(pool) + n_columns))))
     return core
 

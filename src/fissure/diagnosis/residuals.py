@@ -8,7 +8,6 @@ from fissure.errors import OptionError
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, POISSON
 from fissure.models.regression.glm import GLM
-from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools, Floats
 
 _LINKS = {
@@ -44,7 +43,7 @@ class Residuals:
 
 def require_regression(model: NodeModel, feature: str) -> None:
     """Raise an `OptionError` unless the model is linear or a GLM."""
-    if not isinstance(model, Linear | GLM):
+    if not model.is_least_squares and model.glm is None:
         raise OptionError(
             f"{feature} is for linear models and GLMs, and this model is {model.title}. Choose "
             "'linear', 'logistic', 'poisson', 'gamma', 'inverse_gaussian' or a GLM object."
@@ -54,7 +53,7 @@ def require_regression(model: NodeModel, feature: str) -> None:
 def residuals_of(model: NodeModel, data: ModelData, linear: Floats) -> Residuals:
     """Return the residuals at a linear predictor, which includes any offset."""
     y = data.y[:, 0]
-    if not isinstance(model, GLM):
+    if (glm := model.glm) is None:
         errors = (y - linear) * np.sqrt(data.weights)
         size = np.max(np.abs(y), where=~np.isnan(y), initial=1e-100)
         return Residuals(
@@ -66,7 +65,7 @@ def residuals_of(model: NodeModel, data: ModelData, linear: Floats) -> Residuals
             least_dispersion=(_ROUNDING * size) ** 2,
         )
     with np.errstate(all="ignore"):
-        terms = model.terms(data, (linear - data.offset)[np.newaxis], expected=True)
+        terms = glm.terms(data, (linear - data.offset)[np.newaxis], expected=True)
         slopes, weights = terms.slopes[0], terms.curvatures[0, 0]
         pearson = np.where(weights > 0, -slopes / np.sqrt(weights), 0.0)
         deviance = np.copysign(np.sqrt(np.maximum(2 * terms.losses, 0.0)), -slopes)
@@ -75,8 +74,8 @@ def residuals_of(model: NodeModel, data: ModelData, linear: Floats) -> Residuals
         deviance=deviance,
         pearson=pearson,
         weights=weights,
-        binary=is_binary(model, data),
-        least_dispersion=_ROUNDING**2 * model.unit if model.has_dispersion else 1.0,
+        binary=is_binary(glm, data),
+        least_dispersion=_ROUNDING**2 * glm.unit if glm.has_dispersion else 1.0,
     )
 
 
@@ -95,15 +94,15 @@ def heap_in(y: Floats) -> tuple[float, float] | None:
 
 def family_name(model: NodeModel) -> str | None:
     """Return a GLM's family."""
-    return model.family if isinstance(model, GLM) else None
+    return model.glm.family if model.glm else None
 
 
 def link_name(model: NodeModel) -> str | None:
     """Return a GLM's link."""
-    return str(model.link) if isinstance(model, GLM) else None
+    return str(model.glm.link) if model.glm else None
 
 
 def other_links(model: NodeModel) -> list[str]:
     """Return the usual links of a GLM's family, but for its own."""
-    assert isinstance(model, GLM)
-    return [link for link in _LINKS[model.family_code] if link != model.link]
+    assert model.glm is not None
+    return [link for link in _LINKS[model.glm.family_code] if link != model.glm.link]

@@ -15,7 +15,6 @@ from fissure.diagnosis.spread import decide_spread
 from fissure.distributions.tails import log_chi2_tail
 from fissure.errors import FitError
 from fissure.models.numerics.least_squares import least_squares
-from fissure.models.regression.linear import Linear
 
 _GRID = np.arange(-2.0, 3.01, 0.5)
 _USUAL_POWERS = (0.0, 0.5, -1.0, -0.5, 2.0, 0.25)  # the plainest first
@@ -72,7 +71,7 @@ def decide_scale(problem: Problem, account: Account) -> Account:
 
 def untested_reason(problem: Problem) -> str | None:
     """Say why a linear model's response cannot be tested for a transformation, if it cannot."""
-    if not isinstance(problem.specification.model, Linear):
+    if not problem.specification.model.is_least_squares:
         return None
     if problem.specification.offset is not None:
         return "the model has an offset"
@@ -90,7 +89,7 @@ def untested_reason(problem: Problem) -> str | None:
 
 def scale_test(problem: Problem, account: Account) -> PowerTest | LinkTest | None:
     """Test the scale as given, with an account's curves and subgroups and without its outliers."""
-    if not isinstance(problem.specification.model, Linear):
+    if not problem.specification.model.is_least_squares:
         return _link_test(problem, account)
     return None if untested_reason(problem) else _power_test(problem, account)
 

@@ -33,7 +33,7 @@ def degrees_of_freedom(tree: ModelTreeRecord) -> int:
 def pruned(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
     """Undo, from the leaves up, the splits that `options.prune` rejects, and number the rest."""
     model, rule = tree.model, options.prune
-    n_charged, n_rows = model.n_charged(tree.nodes[0].fit), tree.sample.n_used
+    n_penalised, n_rows = model.n_penalised(tree.nodes[0].fit), tree.sample.n_used
     penalty = 2.0
     if rule == "bic":
         penalty = math.log(tree.nodes[0].n if options.expand_weights else n_rows)
@@ -41,7 +41,7 @@ def pruned(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
     def is_weak(node: ModelNode) -> bool:
         below = model.split_objective(node.fit, [tree.node(c).fit for c in node.children])
         objectives = (node.fit.objective, below)
-        df = (n_charged, len(node.children) * n_charged + options.split_df)
+        df = (n_penalised, len(node.children) * n_penalised + options.split_df)
         if callable(rule):
             return bool(rule(objectives, df, (node.n, n_rows)))
         whole, split = (model.deviance(objective, node.n) for objective in objectives)

@@ -67,7 +67,9 @@ def _fit_root(setup: TreeSetup, rows: NodeRows, n_responses: int) -> tuple[TreeS
     least = options.min_child_size or 0
     if options.min_child_share is not None:
         least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
-    least = least or math.ceil(_CASES_PER_COEFFICIENT * max(model.n_charged(fit), 1) / n_responses)
+    least = least or math.ceil(
+        _CASES_PER_COEFFICIENT * max(model.n_penalised(fit), 1) / n_responses
+    )
     options = replace(options, min_child_size=least)
     is_tested = not untested_reason(options, fit, rows.size, 0)
     scores = [standardized_scores(model, rows, fit, options)] if is_tested else []

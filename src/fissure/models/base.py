@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,10 @@ from fissure.errors import FitError, OptionError
 from fissure.models.descriptions import ClosedForm, ProfilePanel
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.progress import pulse
+
+if TYPE_CHECKING:
+    from fissure.models.psychometric.profiled import ScalingModel
+    from fissure.models.regression.glm import GLM
 
 TIE_TOLERANCE = 1e-10  # sums of objectives this close, relative to the node's own, are tied
 _FEWEST_SHARED = 50_000  # rows
@@ -73,6 +77,28 @@ class ModelData:
         )
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class State:
+    """What a fit needs besides its coefficients. A subclass's fields are arrays of floats, or None.
+
+    A model file stores the fields by name, so a new one needs a default.
+    """
+
+    optional: ClassVar[bool] = False  # a fit may have a bare `State` in its place
+    reveals_rows: ClassVar[bool] = False  # so it is saved only if asked, and must be optional
+
+    @classmethod
+    def of(cls, fit: "Fit") -> Self:
+        """Return a fit's state, which must be of this type."""
+        if not isinstance(fit.state, cls):
+            raise TypeError(f"the fit has no {cls.__name__}")
+        return fit.state
+
+    def arrays(self) -> dict[str, Floats]:
+        """Return what a model file stores."""
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Fit:
     """A model fitted to some rows. It holds none of them, so a model file can keep it whole."""
@@ -86,7 +112,7 @@ class Fit:
     residual_df: float = math.inf  # of the t law for intervals; infinite means the normal
     separated: bool = False  # the optimum is at infinity, so Wald statistics mean nothing
     notes: tuple[str, ...] = ()  # sentences for the user, such as what could not be estimated
-    extras: Mapping[str, Floats] = field(default_factory=dict)  # what else predicting needs
+    state: State = field(default_factory=State)  # of the model's `state_type`
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +142,8 @@ class NodeModel(ABC):
     keeps_partial_responses: ClassVar[bool] = False  # drop a row only if every response is missing
     never_drops_partial_responses: ClassVar[bool] = False  # not even under missing="drop"
     runs_in_threads: ClassVar[bool] = True  # False if its methods must be called one at a time
-    revealing_extras: ClassVar[tuple[str, ...]] = ()  # tell of single rows, so saved only if asked
+    is_least_squares: ClassVar[bool] = False  # linear, with normal errors
+    state_type: ClassVar[type[State]] = State
 
     @property
     def title(self) -> str:
@@ -145,6 +172,34 @@ class NodeModel(ABC):
     def ratio_name(self) -> str | None:
         """What exp(coefficient) is, such as "odds_ratio", if it is anything."""
         return None
+
+    @property
+    def profiles(self) -> Mapping[str, Callable[[Fit], pd.Series]]:
+        """By kind, the default first: labelled values that are predicted for a whole node."""
+        return {}
+
+    @property
+    def scaling(self) -> "ScalingModel | None":
+        """What compares two fits, if the model's scale has no natural origin."""
+        return None
+
+    @property
+    def glm(self) -> "GLM | None":
+        """What gives the family, the link and their residuals, if the model has them."""
+        return None
+
+    @property
+    def foreign_fitter(self) -> Callable[[ModelData, Fit], Any] | None:
+        """What fits the model with another library and returns that library's own result."""
+        return None
+
+    def restore_state(self, arrays: Mapping[str, Floats]) -> State:
+        """Return the state that a model file stored. Raises `TypeError` if the names are wrong."""
+        return self.state_type(**arrays) if arrays or not self.state_type.optional else State()
+
+    def check_loaded(self, root: Fit, fit: Fit) -> None:
+        """Raise a `ValueError` if a fit from a file has arrays of the wrong shapes."""
+        return
 
     def hazard_ratios(self, fit: Fit) -> Fit | None:
         """Return the log hazard ratios as a fit, if the model has them besides its coefficients."""
@@ -217,7 +272,15 @@ class NodeModel(ABC):
         """Return each row's weighted log-likelihood under `fit`. The rows may be new."""
         raise OptionError(f"The {self.title} model has no log-likelihood for new rows.")
 
-    def n_charged(self, root: Fit) -> int:
+    def held_out_losses(self, fit: Fit, data: ModelData) -> Floats:
+        """Return each row's weighted loss, for the held-out rows of one leaf.
+
+        The leaf's fit and the root's get the same rows, so the loss may depend on them all, as a
+        partial likelihood does through its risk sets.
+        """
+        return -self.log_likelihoods(fit, data)
+
+    def n_penalised(self, root: Fit) -> int:
         """Return the K that pruning charges for a leaf, and that sets the default child size."""
         return len(root.coefficients)
 

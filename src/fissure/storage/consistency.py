@@ -10,9 +10,7 @@ import pandas as pd
 from fissure import limits
 from fissure.data.design import Design
 from fissure.data.types import Variable
-from fissure.models.base import Fit
 from fissure.models.inputs import Specification, input_variables, new_data
-from fissure.models.psychometric.profiled import ProfiledModel, ScalingModel
 from fissure.tree.records import (
     FirmNode,
     FirmRecord,
@@ -25,7 +23,6 @@ from fissure.tree.records import (
 )
 
 _DATE_RANGE = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999, in seconds since 1970
-_OPTIONAL_EXTRAS = {"untouched", "mean_function"}  # which one node may have and another lack
 
 
 def check_tree(tree: TreeRecord) -> None:
@@ -157,26 +154,14 @@ def _check_fits(specification: Specification, nodes: Sequence[ModelNode]) -> Non
         size = len(node.fit.names)
         _require(len(node.fit.coefficients) == size, fault)
         _require(node.fit.covariance is None or node.fit.covariance.shape == (size, size), fault)
-        root, extras = nodes[0].fit, node.fit.extras
+        root = nodes[0].fit
         _require(root.names == node.fit.names, fault)
-        _require(set(extras) ^ set(root.extras) <= _OPTIONAL_EXTRAS, fault)
-        if "times" in extras:
-            _require(extras["times"].shape == extras["cumulative_hazard"].shape, fault)
-        if isinstance(model, ProfiledModel):
-            _check_profiles(model, root, node.fit, fault)
+        try:
+            model.check_loaded(root, node.fit)
+        except ValueError as error:
+            raise ValueError(f"{fault}: {error}") from error
         if model.prediction_kinds:
             model.predict(node.fit, data, model.prediction_kinds[0])
-
-
-def _check_profiles(model: ProfiledModel, root: Fit, fit: Fit, fault: str) -> None:
-    """Work out what printing and predicting will, so that a wrong shape shows while loading."""
-    for name in set(fit.extras) - _OPTIONAL_EXTRAS:
-        _require(np.shape(fit.extras[name]) == np.shape(root.extras[name]), fault)
-    if isinstance(model, ScalingModel):
-        _require(fit.covariance is not None, fault)
-        model.shifts(root, fit, by_threshold=True)
-    for profile in model.profiles.values():
-        profile(fit)
 
 
 def _check_design(design: Design) -> None:

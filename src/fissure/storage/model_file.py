@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -13,11 +13,12 @@ from pydantic import ValidationError
 import fissure
 from fissure import limits
 from fissure.errors import LimitError, ModelFileError
+from fissure.models.base import State
 from fissure.runtime.files import FilePath, atomic_write
 from fissure.storage.consistency import check_tree
 from fissure.storage.parts import ModelFile
 from fissure.storage.values import stored, untagged
-from fissure.tree.records import FirmRecord, ModelNode, TreeRecord
+from fissure.tree.records import FirmRecord, TreeRecord
 
 FORMAT = "fissure-tree"
 FORMAT_VERSION = 1
@@ -27,7 +28,7 @@ _FIX = "Restore it from a copy, or fit and save the tree again."
 
 def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> None:
     """Write a tree. A file that is already there is replaced whole or not at all."""
-    content = stored(tree if baseline else _without_revealing_extras(tree))
+    content = stored(tree if baseline else _with_states(tree, _unless_revealing))
     document = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -41,16 +42,22 @@ def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> No
         stream.write(text.encode("ascii"))
 
 
-def _without_revealing_extras(tree: TreeRecord) -> TreeRecord:
+def with_states_read(tree: TreeRecord) -> TreeRecord:
+    """Return a loaded tree with each fit's arrays in the record that its model declares."""
     if isinstance(tree, FirmRecord):
         return tree
-    names = tree.model.revealing_extras
+    return _with_states(tree, lambda state: tree.model.restore_state(state.arrays()))
 
-    def cleared(node: ModelNode) -> ModelNode:
-        extras = {name: values for name, values in node.fit.extras.items() if name not in names}
-        return replace(node, fit=replace(node.fit, extras=extras))
 
-    return replace(tree, nodes=tuple(map(cleared, tree.nodes))) if names else tree
+def _unless_revealing(state: State) -> State:
+    return State() if state.reveals_rows else state
+
+
+def _with_states(tree: TreeRecord, change: Callable[[State], State]) -> TreeRecord:
+    if isinstance(tree, FirmRecord):
+        return tree
+    nodes = (replace(n, fit=replace(n.fit, state=change(n.fit.state))) for n in tree.nodes)
+    return replace(tree, nodes=tuple(nodes))
 
 
 def load_tree(path: FilePath) -> TreeRecord:
@@ -62,7 +69,7 @@ def load_tree(path: FilePath) -> TreeRecord:
         file = ModelFile.model_validate(document)
         if file.checksum not in (None, _checksum(stored(document["tree"]))):
             raise ValueError("the tree has changed since it was saved, as its checksum shows")
-        tree: TreeRecord = file.tree.restore()
+        tree = with_states_read(file.tree.restore())
         check_tree(tree)
     return tree
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import typing
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from pydantic import TypeAdapter
 from fissure import models
 from fissure.data import types
 from fissure.errors import OptionError
-from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.models.base import Fit, ModelData, NodeModel, State
 from fissure.models.catalog import BY_NAME
 from fissure.runtime.arrays import Floats
 from fissure.storage.values import Label, Stored, restored
@@ -55,13 +56,23 @@ class StoredModel(Stored):
         if self.kind not in _BUILT_IN:
             raise ValueError(f"there is no built-in model {self.kind!r}")
         kind = getattr(models, self.kind)
-        if set(self.settings) != set(_field_names(kind)):
-            raise ValueError(f"the settings of the model must be {_field_names(kind)}")
+        if not set(self.settings) <= set(_field_names(kind)):  # one left out has its default
+            raise ValueError(f"the settings of the model must be among {_field_names(kind)}")
         hints = typing.get_type_hints(kind)
         settings = restored(self.settings)
         for name, value in settings.items():
             TypeAdapter(hints[name]).validate_python(value, strict=True)
         return kind(**settings)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class UnreadState(State):
+    """A fit's arrays as the file has them, until its model is there to read them."""
+
+    stored: Mapping[str, Floats]
+
+    def arrays(self) -> dict[str, Floats]:
+        return dict(self.stored)
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,9 @@ class AbsentModel(NodeModel):
     @property
     def ratio_name(self) -> str | None:
         return self.stored.ratio_name
+
+    def restore_state(self, arrays: Mapping[str, Floats]) -> State:
+        return UnreadState(stored=arrays)
 
     def encode_response(self, response: object) -> Floats:
         raise OptionError(_NO_CODE)

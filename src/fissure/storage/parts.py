@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fissure.data import design, formula, sample, types
 from fissure.models import base, inputs
-from fissure.storage.node_models import StoredModel
+from fissure.storage.node_models import StoredModel, UnreadState
 from fissure.storage.values import Count, Finite, Label, LogP, Number, Size, Stored
 from fissure.tree import records
 
@@ -156,13 +156,16 @@ class Fit(Stored):
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
-        return super().fields_of(record) | {
+        fields = {name: getattr(record, name) for name in cls.model_fields if name != "extras"}
+        return fields | {
             "covariance": None if record.covariance is None else Array.fields_of(record.covariance),
-            "extras": {name: Array.fields_of(array) for name, array in record.extras.items()},
+            "extras": {name: Array.fields_of(a) for name, a in record.state.arrays().items()},
         }
 
     def restored_fields(self) -> dict[str, Any]:
-        return super().restored_fields() | {"coefficients": np.array(self.coefficients, float)}
+        fields = super().restored_fields()
+        state = UnreadState(stored=fields.pop("extras"))
+        return fields | {"coefficients": np.array(self.coefficients, float), "state": state}
 
 
 class VariableTest(Stored):

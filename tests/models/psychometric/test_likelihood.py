@@ -11,7 +11,7 @@ from tests.models.simulate_psychometric import bind, responses
 def test_cheap_hessian_is_within_a_tenth_in_every_direction(name):
     frame = responses(name, np.random.default_rng(0), np.zeros(300), 12, missing=0.2, spread=0.5)
     model, data = bind(name, frame)
-    likelihood, parameters = model._likelihood(data), model.fit(data).extras["parameters"]
+    likelihood, parameters = model._likelihood(data), model.fit(data).state.parameters
     objective = Objective(likelihood, likelihood.tally())
     cheap, exact = (objective.expand(parameters, exact=e).hessian[1:, 1:] for e in (False, True))
     assert objective.has_costly_hessian

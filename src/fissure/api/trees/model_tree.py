@@ -22,7 +22,6 @@ from fissure.mob.grower import ModelTreeGrower, grow_tree
 from fissure.mob.options import RULE_SETS, ModelTreeOptions, PruningRule
 from fissure.mob.refit import rows_of
 from fissure.mob.request import Request
-from fissure.models.adapters.custom import Custom
 from fissure.models.catalog import resolve_model
 from fissure.runtime.arrays import Array, Ints
 from fissure.runtime.options import (
@@ -231,10 +230,10 @@ class ModelTree(ProfileMethods):
         For a `Custom` model it is what the user's function returns for the node's rows, unless the
         tree was loaded and so has no rows.
         """
-        model = self.record.model
-        if isinstance(model, Custom) and self._training is not None:
+        fitter = self.record.model.foreign_fitter
+        if fitter is not None and self._training is not None:
             data = rows_of(self.record, self.rows(node_id)).data
-            return model.result(data, self.record.node(node_id).fit)
+            return fitter(data, self.record.node(node_id).fit)
         return FittedModel.of(self.record, node_id)
 
     def predict(

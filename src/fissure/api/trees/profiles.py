@@ -7,7 +7,6 @@ import pandas as pd
 from fissure.api.trees.tree import Tree
 from fissure.assess.anchoring import anchored_differences, sibling_pairs
 from fissure.errors import OptionError
-from fissure.models.psychometric.profiled import ProfiledModel, ScalingModel
 from fissure.runtime.options import as_list, check_choice, check_number
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.text.profiles import profile_table
@@ -32,7 +31,7 @@ class ProfileMethods(Tree):
             nodes: The ids of the nodes to show in place of the leaves.
         """
         model = self.record.model
-        if not isinstance(model, ProfiledModel):
+        if not model.profiles:
             raise OptionError(f"The {model.title} model has no profiles. Use coefficients().")
         kind = next(iter(model.profiles)) if kind is None else kind
         check_choice("kind", kind, model.profiles)
@@ -59,9 +58,9 @@ class ProfileMethods(Tree):
             by_threshold: Give a row for each threshold of each item.
             level: Of the intervals. `differs` is a test at one minus this.
         """
-        model = self.record.model
-        if not isinstance(model, ScalingModel) or not model.has_items:
-            raise OptionError(f"The {model.title} model has no items. Use changes().")
+        model, title = self.record.model.scaling, self.record.model.title
+        if model is None or not model.has_items:
+            raise OptionError(f"The {title} model has no items. Use changes().")
         check_number("level", level, 0, 1)
         if anchor is not None:
             anchor = list(map(str, as_list(anchor)))

@@ -12,7 +12,6 @@ from fissure.api.trees.tree import Tree
 from fissure.data.reading import read_batches
 from fissure.data.reading.options import ReadKeywords
 from fissure.errors import OptionError, listing
-from fissure.models.psychometric.profiled import ProfiledModel
 from fissure.runtime.arrays import Array
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_choice, listed_options
@@ -95,7 +94,7 @@ def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
     prefix, labels = "prediction", list[Any](range(1, values.shape[1] + 1))
     record = tree.record
     model = record.model if isinstance(record, ModelTreeRecord) else None
-    if isinstance(model, ProfiledModel) and kind in model.profiles:
+    if model is not None and kind in model.profiles:
         assert isinstance(record, ModelTreeRecord)
         names = model.profiles[kind](record.nodes[0].fit).index
         prefix, labels = kind, [":".join(map(str, np.atleast_1d(name))) for name in names]

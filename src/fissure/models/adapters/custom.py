@@ -45,6 +45,7 @@ class Custom(NodeModel):
     levels: tuple[Label, ...]  # of a response that is not numeric
 
     runs_in_threads: ClassVar[bool] = False
+    state_type: ClassVar = statsmodels_results.MeanFunction
 
     def __init__(
         self,
@@ -67,6 +68,10 @@ class Custom(NodeModel):
     @property
     def prediction_kinds(self) -> tuple[str, ...]:
         return ("mean",)
+
+    @property
+    def foreign_fitter(self) -> Callable[[ModelData, Fit], Any]:
+        return self.result
 
     def bind(
         self,

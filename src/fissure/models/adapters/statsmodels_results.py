@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
 
 from fissure.errors import OptionError
-from fissure.models.base import Fit, ModelData
+from fissure.models.base import Fit, ModelData, State
 from fissure.runtime.arrays import Floats
 
 # A model file stores a position in this table, so add to its end only.
@@ -22,6 +23,15 @@ _MEAN_FUNCTIONS: tuple[Callable[[Floats], Floats], ...] = (
     np.square,
     lambda eta: eta**-0.5,
 )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MeanFunction(State):
+    """The inverse link that gave a result's fitted means."""
+
+    optional: ClassVar = True
+
+    mean_function: Floats  # (1,), a position in `_MEAN_FUNCTIONS`
 
 
 def is_one(result: Any) -> bool:
@@ -65,13 +75,13 @@ def as_fit(result: Any, data: ModelData, regressors: Sequence[str]) -> Fit:
         log_likelihood=-value,
         n_parameters=len(coefficients) + int(has_variance),
         residual_df=float(result.df_resid) if getattr(result, "use_t", False) else math.inf,
-        extras=_matching_mean_function(result, data, coefficients),
+        state=_matching_mean_function(result, data, coefficients),
     )
 
 
 def mean_function(fit: Fit) -> Callable[[Floats], Floats] | None:
     """Return what turns the linear predictor of a fit from `as_fit` into its mean, if known."""
-    positions = fit.extras.get("mean_function", np.empty(0))
+    positions = fit.state.mean_function if isinstance(fit.state, MeanFunction) else np.empty(0)
     known = positions.size == 1 and positions[0] in range(len(_MEAN_FUNCTIONS))
     return _MEAN_FUNCTIONS[int(positions[0])] if known else None
 
@@ -98,19 +108,17 @@ def _names(result: Any, data: ModelData, regressors: Sequence[str]) -> tuple[str
     return names if len(set(names)) == len(result.params) else ()
 
 
-def _matching_mean_function(
-    result: Any, data: ModelData, coefficients: Floats
-) -> dict[str, Floats]:
+def _matching_mean_function(result: Any, data: ModelData, coefficients: Floats) -> State:
     """Find the function that gives the result's own fitted means, so predicting needs no result."""
     if np.ndim(result.params) != 1 or len(coefficients) < data.X.shape[1]:
-        return {}
+        return State()
     eta, means = data.X @ coefficients[: data.X.shape[1]] + data.offset, result.predict()
     if np.shape(means) == eta.shape:
         with np.errstate(all="ignore"):
             for position, function in enumerate(_MEAN_FUNCTIONS):
                 if np.allclose(function(eta), means, rtol=1e-9, atol=1e-12 * np.abs(means).max()):
-                    return {"mean_function": np.array([float(position)])}
-    return {}
+                    return MeanFunction(mean_function=np.array([float(position)]))
+    return State()
 
 
 def _unsupported(result: Any, lacking: str) -> OptionError:

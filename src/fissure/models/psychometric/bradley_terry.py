@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.limits import Limit
 from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ProfilePanel
-from fissure.models.psychometric.conditional import ConditionalModel, Description
+from fissure.models.psychometric.conditional import ConditionalModel, Description, Parameters
 from fissure.models.psychometric.connectivity import reachable, require_linked
 from fissure.models.psychometric.estimable import Estimates
 from fissure.models.psychometric.likelihood import Likelihood
@@ -28,6 +29,14 @@ OBJECTS = Limit(250, "objects", "Compare fewer objects at a time.")
 _UNDECIDED = "(undecided)"
 _SAME_WORTH = 1e-8  # log-worths this close share a rank
 _CODING = "Code 1 if the first object won, -1 if the second did, and 0 for a tie."
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WorthParameters(Parameters):
+    """The parameters, and how the comparisons connect the objects."""
+
+    reach: Floats  # 1 or 0 for each pair of objects
+    placed: Floats  # 1 for each object whose worth is estimated
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,8 @@ class BradleyTerry(ConditionalModel):
         pairs: The two positions in `objects` of each column. Learnt from the table.
         has_ties: Whether the table has a tie. Learnt from the table.
     """
+
+    state_type: ClassVar = WorthParameters
 
     objects: Sequence[str] | None = None
     _: KW_ONLY
@@ -151,7 +162,7 @@ class BradleyTerry(ConditionalModel):
 
     def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:
         values = self._standings(after)[0] - self._standings(before)[0]
-        values[before.extras["placed"] * after.extras["placed"] == 0] = np.nan
+        values[WorthParameters.of(before).placed * WorthParameters.of(after).placed == 0] = np.nan
         covariance = self._covariance(before) + self._covariance(after)
         return Shifts(self._by_object(values, "shift"), covariance[: len(values), : len(values)])
 
@@ -168,7 +179,7 @@ class BradleyTerry(ConditionalModel):
         log_worths, reach = self._standings(fit)
         first, second = np.transpose(self.pairs)
         lead = (log_worths[first] - log_worths[second]) / 2
-        tie = fit.extras["parameters"][-1] if self.has_ties else -np.inf
+        tie = WorthParameters.of(fit).parameters[-1] if self.has_ties else -np.inf
         chances = special.softmax([lead, np.full_like(lead, tie), -lead], axis=0)[:2].T
         chances[~reach[first, second] & ~reach[second, first]] = np.nan
         names = np.array(self._names, dtype=object)
@@ -180,7 +191,7 @@ class BradleyTerry(ConditionalModel):
         shares = worths.fillna(0.0).to_numpy()
         slopes = np.zeros((len(shares), len(self._parameter_names)))
         slopes[:, : len(shares)] = np.diag(shares) - np.outer(shares, shares)
-        return self._std_errors(fit, worths.where(fit.extras["placed"] > 0), slopes)
+        return self._std_errors(fit, worths.where(WorthParameters.of(fit).placed > 0), slopes)
 
     def _by_object(self, values: Floats, name: str) -> pd.Series:
         return pd.Series(values, pd.Index(self._names, name="object"), name=name)
@@ -236,7 +247,7 @@ class BradleyTerry(ConditionalModel):
         n_objects, reference = len(self._names), estimates.held[-1]
         if estimates.determined.all():
             everything = np.ones((n_objects, n_objects))
-            return Description([], {"reach": everything, "placed": everything[0]})
+            return Description([], partial(WorthParameters, reach=everything, placed=everything[0]))
         held = self._not_beaten(data.y)
         linked = reachable(held | held.T)
         if linked[reference].sum() == 1:
@@ -257,14 +268,18 @@ class BradleyTerry(ConditionalModel):
         if self.has_ties and not estimates.determined[-1]:
             amount = "many" if (data.y == 0).any() else "few"
             notes.append(f"{_UNDECIDED!r} cannot be estimated here: there are too {amount} ties.")
-        return Description(notes, {"reach": 1.0 * reach, "placed": 1.0 * estimated})
+        return Description(
+            notes, partial(WorthParameters, reach=1.0 * reach, placed=1.0 * estimated)
+        )
 
     def _standings(self, fit: Fit) -> tuple[Floats, Bools]:
         """Return the log-worths, and whether a chain of wins and ties leads from i to j.
 
         An object that is not linked to the reference does not even reach itself.
         """
-        return fit.extras["parameters"][: len(self._names)], fit.extras["reach"] > 0
+        return WorthParameters.of(fit).parameters[: len(self._names)], WorthParameters.of(
+            fit
+        ).reach > 0
 
 
 def _outcomes(series: pd.Series) -> Floats:

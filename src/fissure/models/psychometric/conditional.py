@@ -1,14 +1,15 @@
 """The node model that paired comparisons and item responses have in common."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fissure.errors import FitError
-from fissure.models.base import Choice, Fit, GroupingSearch, ModelData
+from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, State
 from fissure.models.psychometric import search
 from fissure.models.psychometric.estimable import NO_INFORMATION, Estimates, estimate
 from fissure.models.psychometric.likelihood import Likelihood, Objective
@@ -21,19 +22,27 @@ _UNTOUCHED = 1e-12  # information relative to `Objective.scale`
 _NO_SLOPE = 1e-7
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Parameters(State):
+    """All the parameters of a conditional likelihood, as `ConditionalModel` explains."""
+
+    parameters: Floats
+    untouched: Floats | None = None
+
+
 class Description(NamedTuple):
     """What a model adds to its fit."""
 
     notes: list[str]
-    extras: Mapping[str, Floats]
+    state: Callable[..., Parameters]  # lacks only the fields of `Parameters`
 
 
 class ConditionalModel(ScalingModel):
     """A model fitted by conditional likelihood.
 
     One parameter, the reference, is zero and has no coefficient. Where a node cannot estimate
-    it, another stands in, and that one's coefficient is NaN too. `Fit.extras["parameters"]` holds
-    them all, with large values in place of infinite ones. `Fit.extras["untouched"]`, if present,
+    it, another stands in, and that one's coefficient is NaN too. `Parameters.parameters` holds
+    them all, with large values in place of infinite ones. `untouched`, if present,
     has a column for each direction of the parameters that no possible answer would have informed.
     """
 
@@ -80,11 +89,12 @@ class ConditionalModel(ScalingModel):
         estimated[estimates.held] = False
         blank = np.where(estimated, 0.0, np.nan)
         shown = self._shown()
-        notes, extras = self._describe(data, estimates, varies)
+        notes, state = self._describe(data, estimates, varies)
+        untouched = None
         if estimates.rank < len(likelihood.origin) - 1:
             at_zero = objective.expand(np.zeros(len(likelihood.origin)), exact=True).hessian
             sizes, directions = np.linalg.eigh(at_zero)
-            extras = {**extras, "untouched": directions[:, sizes < _UNTOUCHED * objective.scale]}
+            untouched = directions[:, sizes < _UNTOUCHED * objective.scale]
         names = self._parameter_names
         if estimates.held[-1] != references[0] and estimated.any():
             notes.append(f"Here the coefficients are relative to {names[estimates.held[-1]]!r}.")
@@ -97,37 +107,39 @@ class ConditionalModel(ScalingModel):
             n_parameters=estimates.rank,
             separated=not estimated.any(),
             notes=tuple(notes),
-            extras={"parameters": optimum.parameters, **extras},
+            state=state(parameters=optimum.parameters, untouched=untouched),
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         likelihood = self._likelihood(data)
-        by_cell = row_terms(likelihood.rows, likelihood.point(fit.extras["parameters"]))[1]
+        by_cell = row_terms(likelihood.rows, likelihood.point(Parameters.of(fit).parameters))[1]
         return by_cell @ likelihood.design[:, self._shown()[~np.isnan(fit.coefficients)]]
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         likelihood = self._likelihood(data)
-        losses, by_cell = row_terms(likelihood.rows, likelihood.point(fit.extras["parameters"]))
+        losses, by_cell = row_terms(
+            likelihood.rows, likelihood.point(Parameters.of(fit).parameters)
+        )
         unknown = np.isnan(data.y).all(axis=1)
-        if "untouched" in fit.extras:
+        if (untouched := Parameters.of(fit).untouched) is not None:
             # A row whose likelihood rests on such a direction would get an arbitrary one.
-            slopes = np.abs(by_cell @ (likelihood.design @ fit.extras["untouched"]))
+            slopes = np.abs(by_cell @ (likelihood.design @ untouched))
             unknown |= slopes.max(axis=1, initial=0.0) > _NO_SLOPE * data.weights
         return np.where(unknown, np.nan, -losses)
 
-    def n_charged(self, root: Fit) -> int:
+    def n_penalised(self, root: Fit) -> int:
         return max(root.n_parameters or 0, 1)
 
     def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
         likelihood = self._likelihood(data).in_order(order)
-        return search.best_cut(likelihood, cuts, fit.extras["parameters"], fit.objective)
+        return search.best_cut(likelihood, cuts, Parameters.of(fit).parameters, fit.objective)
 
     def grouping_search(
         self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
     ) -> GroupingSearch:
         ends = np.cumsum(np.bincount(codes, minlength=n_levels))
         levels = np.split(np.argsort(codes, kind="stable"), ends[:-1])
-        start = fit.extras["parameters"]
+        start = Parameters.of(fit).parameters
         return search.Groupings(self._likelihood(data), levels, start, fit.objective)
 
     def _covariance(self, fit: Fit) -> Floats:

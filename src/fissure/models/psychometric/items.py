@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.ability import weighted_abilities
 from fissure.models.psychometric.coding import read_item, score_item
-from fissure.models.psychometric.conditional import ConditionalModel, Description
+from fissure.models.psychometric.conditional import ConditionalModel, Description, Parameters
 from fissure.models.psychometric.connectivity import require_linked
 from fissure.models.psychometric.estimable import Estimates
 from fissure.models.psychometric.likelihood import Likelihood, cell_positions
@@ -27,6 +28,13 @@ from fissure.runtime.arrays import Array, Bools, Floats, Ints
 THRESHOLDS = Limit(1_000, "thresholds", "Use fewer items, or pool categories.")
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ItemParameters(Parameters):
+    """The parameters, and what they mean for each item."""
+
+    deltas: Floats  # by item and category; their differences are the thresholds
+
+
 @dataclass(frozen=True, kw_only=True)
 class ItemResponseModel(ConditionalModel):
     """A model of the Rasch family. Its attributes are learnt from the table.
@@ -36,6 +44,8 @@ class ItemResponseModel(ConditionalModel):
         levels: The categories of each item, from low to high.
         unscored: For each item, any answer that was declared to count as missing.
     """
+
+    state_type: ClassVar = ItemParameters
 
     items: tuple[str, ...] = ()
     levels: tuple[tuple[Label, ...], ...] = ()
@@ -114,7 +124,7 @@ class ItemResponseModel(ConditionalModel):
     def difficulties(self, fit: Fit) -> pd.Series:
         """Return the mean threshold of each item, centred on zero. NaN if it is not estimable."""
         items = pd.Index(self.items, name="item")
-        return pd.Series(_difficulties(fit.extras["deltas"]), items, name="difficulty")
+        return pd.Series(_difficulties(ItemParameters.of(fit).deltas), items, name="difficulty")
 
     def profile_panel(self, root: Fit) -> ProfilePanel:
         if self.thresholds(root).shape[1] > 1:
@@ -127,12 +137,12 @@ class ItemResponseModel(ConditionalModel):
         The rows are the items, and the scale is that of `difficulties`. A threshold is NaN if the
         item lacks either category, or if nobody used it.
         """
-        values = np.diff(fit.extras["deltas"], axis=1)
+        values = np.diff(ItemParameters.of(fit).deltas, axis=1)
         return pd.DataFrame(values, self.items, [f"C{c + 1}" for c in range(values.shape[1])])
 
     def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:
         # Difficulties are compared over the categories that both fits have.
-        changes = after.extras["deltas"] - before.extras["deltas"]
+        changes = ItemParameters.of(after).deltas - ItemParameters.of(before).deltas
         changes[np.count_nonzero(~np.isnan(changes), axis=1) < 2] = np.nan
         covariance = np.zeros(())
         for fit in (before, after):
@@ -140,22 +150,25 @@ class ItemResponseModel(ConditionalModel):
             slopes = self._steps(slopes) if by_threshold else _mean_steps(slopes, changes)
             covariance = covariance + slopes @ self._covariance(fit) @ slopes.T
         profile = self._threshold_list if by_threshold else self.difficulties
-        return Shifts(profile(replace(after, extras={"deltas": changes})), covariance)
+        return Shifts(
+            profile(replace(after, state=replace(ItemParameters.of(after), deltas=changes))),
+            covariance,
+        )
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         if not self.needs_response(kind):
             return super().predict(fit, data, kind, at)
-        abilities, errors = _abilities(fit.extras["deltas"], data.y)
+        abilities, errors = _abilities(ItemParameters.of(fit).deltas, data.y)
         return abilities if kind == "ability" else errors
 
     def _threshold_list(self, fit: Fit) -> pd.Series:
         items, categories = cell_positions(self._first_cell)
         labels = [[self.items[item] for item in items], [f"C{c}" for c in categories]]
         index = pd.MultiIndex.from_arrays(labels, names=["item", "threshold"])
-        return pd.Series(self._steps(fit.extras["deltas"]), index, name="threshold")
+        return pd.Series(self._steps(ItemParameters.of(fit).deltas), index, name="threshold")
 
     def _difficulty_errors(self, fit: Fit) -> pd.Series:
-        slopes = _mean_steps(self._delta_slopes(fit), fit.extras["deltas"])
+        slopes = _mean_steps(self._delta_slopes(fit), ItemParameters.of(fit).deltas)
         return self._std_errors(fit, self.difficulties(fit), slopes)
 
     def _threshold_errors(self, fit: Fit) -> pd.Series:
@@ -169,7 +182,7 @@ class ItemResponseModel(ConditionalModel):
 
     def _delta_slopes(self, fit: Fit) -> Floats:
         """Return the derivatives of the centred δ, as (n_items, n_categories, n_parameters)."""
-        deltas, cells = fit.extras["deltas"], cell_positions(self._first_cell)
+        deltas, cells = ItemParameters.of(fit).deltas, cell_positions(self._first_cell)
         slopes = np.zeros((*deltas.shape, len(self._parameter_names)))
         slopes[cells] = self._design(*cells)[0]
         estimable = ~np.isnan(deltas).all(axis=1)
@@ -208,7 +221,9 @@ class ItemResponseModel(ConditionalModel):
         deltas[~estimable] = np.nan
         if estimable.any():
             deltas -= _difficulties(deltas)[estimable].mean() * np.arange(varies.shape[1])
-        return Description(self._notes(data.y, deltas, estimable), {"deltas": deltas})
+        return Description(
+            self._notes(data.y, deltas, estimable), partial(ItemParameters, deltas=deltas)
+        )
 
     def _notes(self, y: Floats, deltas: Floats, estimable: Bools) -> list[str]:
         if not estimable.any():

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,14 @@ class ProfiledModel(NodeModel):
     def prediction_kinds(self) -> tuple[str, ...]:
         return tuple(self.profiles)
 
+    def check_loaded(self, root: Fit, fit: Fit) -> None:
+        """Work out what printing and predicting will, so that a wrong shape shows while loading."""
+        own, first = fit.state.arrays(), root.state.arrays()
+        if any(own[name].shape != first[name].shape for name in own.keys() - {"untouched"}):
+            raise ValueError("its arrays differ in shape from the root's")
+        for profile in self.profiles.values():
+            profile(fit)
+
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         return np.tile(self.profiles[kind](fit).to_numpy(), (len(data), 1))
 
@@ -43,6 +51,16 @@ class ScalingModel(ProfiledModel):
     """A model that places objects or items on a scale with no natural origin."""
 
     has_items: ClassVar[bool]  # if so, most of them are taken to be the same in every node
+
+    @property
+    def scaling(self) -> Self:
+        return self
+
+    def check_loaded(self, root: Fit, fit: Fit) -> None:
+        super().check_loaded(root, fit)
+        if fit.covariance is None:
+            raise ValueError("it has no covariance")
+        self.shifts(root, fit, by_threshold=True)
 
     @abstractmethod
     def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:

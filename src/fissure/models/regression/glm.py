@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from fissure.data.types import Label
 from fissure.errors import DataError, FormulaError, OptionError, listing
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.separation import is_separated
@@ -45,6 +45,22 @@ _TITLES |= {"quasibinomial": "quasi-binomial", "quasipoisson": "quasi-Poisson"}
 _EXACT = 1e-26  # a dispersion this small, relative to the response's size, is rounding error
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spread(State):
+    """One number each. A family with a fixed dispersion has only the deviance."""
+
+    deviance: Floats
+    dispersion: Floats | None = None  # from the deviance
+    pearson_dispersion: Floats | None = None
+    score_factor: Floats | None = None
+
+    def estimated(self) -> tuple[Floats, Floats, Floats]:
+        """Return the two dispersions and the scores' factor, of a family that has them."""
+        if self.dispersion is None or self.pearson_dispersion is None or self.score_factor is None:
+            raise ValueError("the fit has no dispersion")
+        return self.dispersion, self.pearson_dispersion, self.score_factor
+
+
 @dataclass(frozen=True)
 class GLM(Regression):
     """A generalized linear model.
@@ -62,6 +78,8 @@ class GLM(Regression):
         classes: The two classes of a binary response, which the data set.
         unit: The size of a squared response on the scale of the deviance, which the data set.
     """
+
+    state_type: ClassVar = Spread
 
     family: str = "gaussian"
     link: str | float | None = None
@@ -255,21 +273,31 @@ class GLM(Regression):
         cost = deviances.dispersion_cost(self.family_code, self._dispersion(loss, mass))
         return np.where(loss < np.inf, mass * (0.5 + cost), np.inf)
 
+    @property
+    def glm(self) -> Self:
+        return self
+
+    def check_loaded(self, root: Fit, fit: Fit) -> None:
+        if self.has_dispersion:
+            Spread.of(fit).estimated()
+
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         estimated, loss = estimates.estimated, np.array([max(estimates.loss, 0.0)])
         rank, mass = int(estimated.sum()), self.masses(data).sum(keepdims=True)
         objective = float(self.objective(loss, mass)[0])
         if not self.is_quasi:
             objective += float(self._constants(data).sum())
-        covariance, extras, df = estimates.covariance, {"deviance": 2 * loss}, math.inf
+        covariance, state, df = estimates.covariance, Spread(deviance=2 * loss), math.inf
         if self.has_dispersion:
             df = data.take(self.prior_weights(data) > 0).size - rank
-            extras |= self._dispersions(
-                data, estimates.parameters, self._dispersion(loss, mass), df
+            dispersion = self._dispersion(loss, mass)
+            pearson, factor = self._pearson(data, estimates.parameters, dispersion, df)
+            state = replace(
+                state, dispersion=dispersion, pearson_dispersion=pearson, score_factor=factor
             )
-            covariance = covariance * extras["pearson_dispersion"]
+            covariance = covariance * pearson
         fit = estimates._replace(loss=objective, covariance=covariance).as_fit(
-            self.regressors, separated=estimates.runs_away and self._is_separated(data), **extras
+            self.regressors, separated=estimates.runs_away and self._is_separated(data), state=state
         )
         return replace(
             fit,
@@ -281,14 +309,16 @@ class GLM(Regression):
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         scores = super().scores(data, fit)
         if self.has_dispersion:
-            scores *= fit.extras["score_factor"]
+            _, _, factor = Spread.of(fit).estimated()
+            scores *= factor
         return scores
 
     def information(self, data: ModelData, fit: Fit) -> Floats:
         """Return the expected information, on the scale of `scores`."""
         information = super().information(data, fit)
         if self.has_dispersion:
-            information *= fit.extras["score_factor"] * fit.extras["pearson_dispersion"]
+            _, pearson, factor = Spread.of(fit).estimated()
+            information *= factor * pearson
         return information
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
@@ -315,7 +345,7 @@ class GLM(Regression):
             raise OptionError(f"The {self.family} family has no likelihood. Compare predictions.")
         costs = self.terms(data, predictors).losses
         if self.has_dispersion:
-            dispersion = fit.extras["dispersion"]
+            dispersion, _, _ = Spread.of(fit).estimated()
             costs = costs / dispersion
             costs += self.masses(data) * deviances.dispersion_cost(self.family_code, dispersion)
         return costs + self._constants(data)
@@ -333,10 +363,10 @@ class GLM(Regression):
         trials = data.y[:, 1] if data.y.shape[1] == 2 else None
         return data.weights * deviances.response_cost(self.family_code, data.y[:, 0], trials)
 
-    def _dispersions(
+    def _pearson(
         self, data: ModelData, parameters: Floats, dispersion: Floats, df: float
-    ) -> dict[str, Floats]:
-        """Return the dispersion by deviance and by Pearson's statistic, and the scores' scale."""
+    ) -> tuple[Floats, Floats]:
+        """Return the dispersion by Pearson's statistic, and the scores' scale."""
         with np.errstate(all="ignore"):
             _, (slopes,), ((information,),) = self.expected_terms(
                 data, self.predictors(data, parameters)
@@ -348,11 +378,7 @@ class GLM(Regression):
             # With this factor, covariance="info" standardises the scores as R's sandwich does.
             spread = (squares / data.weights if data.weights_are_counts else squares).sum()
             factor = pearson * (information.sum() / spread) ** 2 if spread > 0 and df > 0 else 0.0
-        return {
-            "dispersion": dispersion,
-            "pearson_dispersion": np.array([pearson]),
-            "score_factor": np.array([factor]),
-        }
+        return np.array([pearson]), np.array([factor])
 
     def _is_separated(self, data: ModelData) -> bool:
         family, link = self.family_code, self.link_function

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from fissure.models.base import (
     ModelData,
     NodeModel,
     ResponseColumns,
+    State,
     first_best,
 )
 from fissure.models.descriptions import ClosedForm, InverseLink
@@ -25,6 +26,13 @@ from fissure.runtime.arrays import Array, Bools, Floats, Ints
 _MOST_FLOATS = 2**22  # held at once for the candidates of a grouping search
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ErrorVariance(State):
+    """The variance of the errors, by maximum likelihood."""
+
+    variance: Floats  # (1,)
+
+
 @dataclass(frozen=True)
 class Linear(NodeModel):
     """Linear regression. The objective is the residual sum of squares; the variance is not tested.
@@ -32,6 +40,9 @@ class Linear(NodeModel):
     Attributes:
         regressors: The names of the design's columns, which the formula sets.
     """
+
+    state_type: ClassVar = ErrorVariance
+    is_least_squares: ClassVar = True
 
     regressors: tuple[str, ...] = ()
 
@@ -85,7 +96,7 @@ class Linear(NodeModel):
             log_likelihood=log_likelihood,
             n_parameters=solution.rank + 1,
             residual_df=residual_df,
-            extras={"variance": np.array([rss / size])},  # by maximum likelihood
+            state=ErrorVariance(variance=np.array([rss / size])),
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
@@ -107,7 +118,7 @@ class Linear(NodeModel):
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         residuals = data.y[:, 0] - self.predict(fit, data, "mean")
-        variance = max(fit.extras["variance"][0], np.finfo(float).tiny)
+        variance = max(ErrorVariance.of(fit).variance[0], np.finfo(float).tiny)
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             squares, constant = residuals**2 / variance, math.log(math.tau * variance)
             if data.weights_are_counts:

@@ -9,7 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, NodeModel, symmetric_inverse
+from fissure.models.base import (
+    Choice,
+    Fit,
+    GroupingSearch,
+    ModelData,
+    NodeModel,
+    State,
+    symmetric_inverse,
+)
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
 from fissure.models.numerics.least_squares import linear_predictor
@@ -34,7 +42,7 @@ class Estimates(NamedTuple):
     runs_away: bool  # the loss still falls along some direction, however little
     notes: tuple[str, ...]
 
-    def as_fit(self, names: tuple[str, ...], *, separated: bool, **extras: Floats) -> Fit:
+    def as_fit(self, names: tuple[str, ...], *, separated: bool, state: State | None = None) -> Fit:
         """Return the fit of a model whose loss is its negative log-likelihood."""
         both = np.outer(self.estimated, self.estimated)
         return Fit(
@@ -45,7 +53,7 @@ class Estimates(NamedTuple):
             log_likelihood=-self.loss,
             separated=separated,
             notes=() if separated else self.notes,
-            extras=extras,
+            state=state or State(),
         )
 
     def mapped(self, parameters: Floats, jacobian: Floats) -> "Estimates":

@@ -10,7 +10,7 @@ from scipy import special
 from fissure import limits
 from fissure.data.types import Label
 from fissure.errors import DataError, listing
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
@@ -18,6 +18,13 @@ from fissure.models.regression import responses
 from fissure.models.regression.model import Estimates, Regression
 from fissure.models.regression.terms import Basis, Terms
 from fissure.runtime.arrays import Array, Bools, Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Classes(State):
+    """Which classes the rows of a fit have."""
+
+    present: Floats  # 1 or 0 for each class
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class Multinomial(Regression):
         regressors: The names of the design's columns, which the formula sets.
         classes: The classes of the response, which the data set.
     """
+
+    state_type: ClassVar = Classes
 
     takes_offset: ClassVar[bool] = False
 
@@ -105,7 +114,7 @@ class Multinomial(Regression):
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
         present = self._class_sizes(data) > 0
-        if start is not None and not np.array_equal(start.extras["present"] > 0, present):
+        if start is not None and not np.array_equal(Classes.of(start).present > 0, present):
             start = None
         if present.all() or present.sum() < 2:
             return super().fit(data, start)
@@ -121,12 +130,14 @@ class Multinomial(Regression):
             coefficients=coefficients,
             covariance=covariance,
             notes=(*own.notes, note),
-            extras={"present": present.astype(np.float64)},
+            state=Classes(present=present.astype(np.float64)),
         )
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         present = np.ones(len(self.classes))
-        return estimates.as_fit(self._names, separated=estimates.runs_away, present=present)
+        return estimates.as_fit(
+            self._names, separated=estimates.runs_away, state=Classes(present=present)
+        )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         return Regression.scores(*self._as_fitted(data, fit))
@@ -137,11 +148,11 @@ class Multinomial(Regression):
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         width = len(self.regressors)
         slopes = np.nan_to_num(np.append(np.zeros(width), fit.coefficients)).reshape(-1, width)
-        return Softmax({at: beta for at, beta in enumerate(slopes) if fit.extras["present"][at]})
+        return Softmax({at: beta for at, beta in enumerate(slopes) if Classes.of(fit).present[at]})
 
     def comparable(self, before: Fit, after: Fit) -> tuple[Fit, Fit]:
         """Take the odds in both fits against the first class that both have."""
-        shared = before.extras["present"] * after.extras["present"] > 0
+        shared = Classes.of(before).present * Classes.of(after).present > 0
         if shared[0]:
             return before, after
         base = int(shared.argmax())
@@ -153,7 +164,7 @@ class Multinomial(Regression):
         unit, width = np.eye(len(self.classes)), len(self.regressors)
         contrasts = np.kron((unit - unit[base])[1:, 1:], np.eye(width))
         known = np.where(self._places(shared), 1.0, np.nan)
-        aliased = self._places(fit.extras["present"] > 0) & np.isnan(fit.coefficients)
+        aliased = self._places(Classes.of(fit).present > 0) & np.isnan(fit.coefficients)
         known[np.abs(contrasts) @ aliased > 0] = np.nan
         labels = (f"{label} vs {self.classes[base]}" for label in self.classes[1:])
         return replace(
@@ -186,7 +197,7 @@ class Multinomial(Regression):
 
     def _log_probabilities(self, fit: Fit, data: ModelData) -> Floats:
         logits = np.vstack([np.zeros(len(data)), self.predictors(data, fit.coefficients)]).T
-        logits[:, fit.extras["present"] == 0] -= np.inf
+        logits[:, Classes.of(fit).present == 0] -= np.inf
         return special.log_softmax(logits, axis=1) if len(data) else logits
 
     def _places(self, present: Bools) -> Bools:
@@ -200,7 +211,7 @@ class Multinomial(Regression):
 
     def _as_fitted(self, data: ModelData, fit: Fit) -> tuple["Multinomial", ModelData, Fit]:
         """Return the model, data and coefficients without the classes that a fit lacks."""
-        present = fit.extras["present"] > 0
+        present = Classes.of(fit).present > 0
         if present.all():
             return self, data, fit
         own = replace(fit, coefficients=fit.coefficients[self._places(present)])

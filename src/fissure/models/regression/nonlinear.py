@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from fissure.data.expression import columns_in, unchecked_value
 from fissure.errors import FitError, FormulaError, OptionError, listing
 from fissure.models.base import Fit, ModelData, NodeModel, ResponseColumns
 from fissure.models.numerics.least_squares import least_squares
+from fissure.models.regression.linear import ErrorVariance
 from fissure.runtime.arrays import Array, Floats
 
 _DIFFERENCE_STEP = 6e-6  # the cube root of machine precision suits central differences
@@ -33,6 +34,8 @@ class Nonlinear(NodeModel):
             parameter. By default they are found by central differences.
         n_skipped_columns: Set when the model is bound to a formula, to hide its intercept.
     """
+
+    state_type: ClassVar = ErrorVariance
 
     mean: Callable[[Floats, Floats], Any]
     initial: Sequence[float] | Mapping[str, float]
@@ -129,7 +132,7 @@ class Nonlinear(NodeModel):
             log_likelihood=(log_weights - self.deviance(rss, data.size)) / 2,
             n_parameters=len(beta) + 1,
             residual_df=residual_df,
-            extras={"variance": np.array([rss / data.size])},
+            state=ErrorVariance(variance=np.array([rss / data.size])),
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
@@ -149,7 +152,7 @@ class Nonlinear(NodeModel):
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         counts, precisions = (data.weights, 1.0) if data.weights_are_counts else (1.0, data.weights)
-        variances = fit.extras["variance"][0] / precisions
+        variances = ErrorVariance.of(fit).variance[0] / precisions
         squares = (data.y[:, 0] - self.predict(fit, data, "response")) ** 2
         with np.errstate(divide="ignore", invalid="ignore"):
             return -0.5 * counts * (np.log(2 * np.pi * variances) + squares / variances)

@@ -113,7 +113,7 @@ class Survival(Regression):
         covariance[np.isnan(np.outer(logs, logs) * fit.covariance[:n_terms, :n_terms])] = np.nan
         return replace(fit, names=self.regressors, coefficients=logs, covariance=covariance)
 
-    def n_charged(self, root: Fit) -> int:
+    def n_penalised(self, root: Fit) -> int:
         return len(self.regressors)
 
     def bind(

@@ -9,7 +9,7 @@ import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError, OptionError
-from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
+from fissure.models.base import Fit, ModelData, ResponseColumns, State, symmetric_inverse
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
@@ -24,6 +24,18 @@ from fissure.runtime.options import check_choice
 
 _MOST_STEPS = 5_000  # of a stored baseline
 _SLACK = 2.0  # in the screening, for each unit that a child's predictor differs from the node's
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StepBaseline(State):
+    """A cumulative baseline hazard. Each step gives away a row's time and risk score."""
+
+    optional: ClassVar = True
+    reveals_rows: ClassVar = True
+
+    times: Floats
+    cumulative_hazard: Floats
+    origin: Floats  # (1,), the predictor that has this cumulative hazard
 
 
 @dataclass(frozen=True)
@@ -41,8 +53,7 @@ class Cox(Screening):
         event_code: The value that marks an event, which the data set.
     """
 
-    # Each step of a baseline gives away the time and the risk score of the row that made it.
-    revealing_extras: ClassVar = ("times", "cumulative_hazard", "origin")
+    state_type: ClassVar = StepBaseline
 
     ties: str = "efron"
     regressors: tuple[str, ...] = ()
@@ -111,10 +122,17 @@ class Cox(Screening):
         return estimates.as_fit(
             self.regressors,
             separated=estimates.runs_away,
-            times=times[kept],
-            cumulative_hazard=hazards[kept],
-            origin=np.array([baseline.origin]),  # the predictor that has this cumulative hazard
+            state=StepBaseline(
+                times=times[kept],
+                cumulative_hazard=hazards[kept],
+                origin=np.array([baseline.origin]),
+            ),
         )
+
+    def check_loaded(self, root: Fit, fit: Fit) -> None:
+        state = fit.state
+        if isinstance(state, StepBaseline) and state.times.shape != state.cumulative_hazard.shape:
+            raise ValueError("its baseline needs one hazard for each time")
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         """Return the score residuals."""
@@ -145,13 +163,13 @@ class Cox(Screening):
         with np.errstate(all="ignore"):
             if kind in ("link", "risk"):
                 return eta if kind == "link" else np.exp(eta)
-            if "times" not in fit.extras:
+            if not isinstance(fit.state, StepBaseline):
                 raise OptionError(
                     f"Predicting {kind!r} needs the baseline hazard, which this tree was saved "
                     "without because it tells of single rows. Save it with baseline=True."
                 )
-            times, hazards = fit.extras["times"], fit.extras["cumulative_hazard"]
-            shifts = (eta - fit.extras["origin"])[:, np.newaxis]
+            times, hazards = fit.state.times, fit.state.cumulative_hazard
+            shifts = (eta - fit.state.origin)[:, np.newaxis]
             if kind in ("median", "quantile"):
                 shares = responses.asked_probabilities(np.array(0.5) if kind == "median" else at)
                 reached = hazards.searchsorted(-np.log1p(-shares) * np.exp(-shifts))

@@ -8,8 +8,8 @@ import pandas as pd
 
 from fissure.assess.anchoring import anchored_differences
 from fissure.assess.changes import split_changes
-from fissure.models.base import Fit
-from fissure.models.psychometric.profiled import Profile, ProfiledModel, ScalingModel
+from fissure.models.base import Fit, NodeModel
+from fissure.models.psychometric.profiled import Profile
 from fissure.tree.records import FirmRecord, ModelNode, Node, TreeRecord
 from fissure.views.formats import WIDTH, number, some, text_table
 
@@ -34,7 +34,7 @@ def profile_table(profile: Profile, nodes: Sequence[ModelNode]) -> pd.DataFrame:
     return pd.DataFrame(columns).rename_axis(columns="node")
 
 
-def profile_line(model: ProfiledModel, fit: Fit, digits: int) -> str:
+def profile_line(model: NodeModel, fit: Fit, digits: int) -> str:
     """Sum a node up: its order of preference, its easiest and hardest items, or its means."""
     if "ranking" in model.profiles:
         ranks = model.profiles["ranking"](fit)
@@ -60,8 +60,8 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
     """Name the items or objects that differ between the children of a split."""
     if isinstance(tree, FirmRecord):
         return []
-    model = tree.model
-    if not isinstance(model, ScalingModel) or not node.children:
+    model = tree.model.scaling
+    if model is None or not node.children:
         return []
     baseline, *others = map(tree.node, node.children)
     lines = []
@@ -88,7 +88,7 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
 
 def profile_tables(tree: TreeRecord, digits: int) -> list[str]:
     """Return the leaves' profiles side by side, each table with its title."""
-    if isinstance(tree, FirmRecord) or not isinstance(model := tree.model, ProfiledModel):
+    if isinstance(tree, FirmRecord) or not (model := tree.model).profiles:
         return []
     tables = {
         kind: profile_table(profile, tree.leaves)

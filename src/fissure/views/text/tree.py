@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from fissure.models.psychometric.profiled import ProfiledModel
 from fissure.tree.records import (
     FirmRecord,
     ModelNode,
@@ -88,7 +87,7 @@ def tree_size(tree: TreeRecord) -> str:
 
 def estimates_text(tree: TreeRecord, node: Node, digits: int = DIGITS) -> str:
     """Give a node's coefficients, mean or class shares in one line."""
-    if isinstance(tree, ModelTreeRecord) and isinstance(tree.model, ProfiledModel):
+    if isinstance(tree, ModelTreeRecord) and tree.model.profiles:
         return profile_line(tree.model, tree.node(node.id).fit, digits)
     if isinstance(node, ModelNode):
         values = [f"{name} {number(value, digits)}" for name, value in node.coefficients.items()]

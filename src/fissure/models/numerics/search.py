@@ -1,8 +1,8 @@
 """The split search: refit a few candidates, and rule out the rest by expanding around those fits.
 
+Every family of models runs `branch_and_bound`. The rest is the regressions' bounds and refits.
 Each child of each open candidate has a lower bound on its least loss, and an estimate of it. A
-refit settles one child and tightens those near it. The search ends when every candidate is either
-refitted on both sides or bounded above the best, so it makes the choice of refitting them all.
+refit settles one child and tightens those near it.
 """
 
 import bisect
@@ -27,6 +27,37 @@ _REACH = 6  # a refit bounds the children with up to so many times more or fewer
 _NEAR = 500  # rows, beyond which a child takes the whole slack
 _BATCH_FLOATS = 2**20
 _MANY_CUTS, _STRIDE = 150_000, 8
+
+
+def branch_and_bound(
+    n_candidates: int,
+    bounds: Callable[[Ints], tuple[Floats, Floats]],
+    refine: Callable[[Ints, int, Bools, float], None],
+    node_objective: float,
+    margin: float,
+    resolution: float = 0.0,
+) -> Choice:
+    """Refine until every candidate is settled, or bounded more than `margin` above the best.
+
+    `bounds(alive)` returns lower and upper bounds on the objectives of the candidates still open.
+    Bounds within `resolution` settle a candidate, and an infinite lower bound marks a failed fit.
+    `refine(alive, place, settled, best)` tightens some bounds, usually by a refit. Here `place` is
+    that of the unsettled candidate with the least lower bound, and `best` is the least upper bound.
+    """
+    alive, n_failed = np.arange(n_candidates), 0
+    while True:
+        lower, upper = bounds(alive)
+        n_failed += int(np.count_nonzero(lower == np.inf))
+        best = float(upper.min(initial=np.inf))
+        contending = (lower <= best + margin) & (lower < np.inf)
+        if not contending.all():
+            alive, lower, upper = alive[contending], lower[contending], upper[contending]
+        settled = upper <= lower + resolution
+        if settled.all():
+            choice = first_best(upper, node_objective)
+            index = None if choice.index is None else int(alive[choice.index])
+            return Choice(index, choice.objective, n_failed)
+        refine(alive, int(np.where(settled, np.inf, lower).argmin()), settled, best)
 
 
 class Optimum(NamedTuple):
@@ -103,8 +134,10 @@ class Node:
 class _Children(ABC):
     """One child of each open candidate."""
 
-    def __init__(self, node: Node, masses: Floats) -> None:
+    def __init__(self, node: Node, members: Ints | Bools, masses: Floats) -> None:
         self.node, self.masses = node, masses
+        self.alive: Ints = np.arange(len(masses))
+        self.members: Any = members  # each child's number of rows, or which levels it holds
         self.lower = np.full(len(masses), node.least_loss)
         self.estimate = np.full(len(masses), np.inf)
         self.doubt = np.full(len(masses), np.inf)  # about the estimate; −1 once refitted
@@ -128,11 +161,14 @@ class _Children(ABC):
         self.lower[places] = self.estimate[places] = loss
         self.doubt[places] = -1.0
 
-    def keep(self, places: Ints) -> None:
+    def keep(self, alive: Ints) -> None:
         """Forget the other candidates."""
-        self.masses, self.lower = self.masses[places], self.lower[places]
-        self.estimate, self.doubt = self.estimate[places], self.doubt[places]
-        self.upper = None if self.upper is None else self.upper[places]
+        if len(alive) < len(self.alive):
+            places, self.alive = self.alive.searchsorted(alive), alive
+            self.masses, self.members = self.masses[places], self.members[places]
+            self.lower, self.estimate = self.lower[places], self.estimate[places]
+            self.doubt = self.doubt[places]
+            self.upper = None if self.upper is None else self.upper[places]
 
     @abstractmethod
     def refine(self, place: int, *, exactly: bool) -> None:
@@ -146,26 +182,17 @@ def _choose(node: Node, left: _Children, right: _Children, floors: Floats | None
         objective = node.model.objective
         return objective(left_loss, left.masses) + objective(right_loss, right.masses)
 
-    candidates, n_failed = np.arange(len(left.masses)), 0
-    while True:
-        lower = total(left.lower, right.lower)
-        settled = (left.doubt < 0) & (right.doubt < 0)
-        n_failed += int(np.count_nonzero(lower == np.inf))
-        best = lower.min(initial=np.inf, where=settled)
+    def bounds(alive: Ints) -> tuple[Floats, Floats]:
         if floors is not None:
-            floors[:, candidates] = left.lower, right.lower
-        contending = (lower <= best + node.margin) & (lower < np.inf)
-        if not contending.all():
-            places = np.flatnonzero(contending)
-            candidates, lower, settled = candidates[places], lower[places], settled[places]
-            left.keep(places)
-            right.keep(places)
-        if settled.all():
-            choice = first_best(lower + node.constant, node.objective)
-            index = None if choice.index is None else int(candidates[choice.index])
-            return Choice(index, choice.objective, n_failed)
+            floors[:, alive] = left.lower, right.lower
+        lower = total(left.lower, right.lower)
+        return lower, np.where((left.doubt < 0) & (right.doubt < 0), lower, np.inf)
+
+    def refine(alive: Ints, lowest: int, settled: Bools, best: float) -> None:
+        left.keep(alive)
+        right.keep(alive)
         estimates = total(np.fmax(left.estimate, left.lower), np.fmax(right.estimate, right.lower))
-        if best < np.inf:  # a promise counts only if it comes with a bound
+        if best < np.inf:  # an estimate counts only if it comes with a bound
             estimates[settled | (left.doubt == np.inf) | (right.doubt == np.inf)] = np.inf
         place = int(estimates.argmin())
         if estimates[place] < best:
@@ -173,9 +200,11 @@ def _choose(node: Node, left: _Children, right: _Children, floors: Floats | None
                 if side.doubt[place] >= 0 and left.lower[place] < np.inf:
                     side.refine(place, exactly=True)
         else:
-            place = int(np.where(settled, np.inf, lower).argmin())
-            side = left if left.doubt[place] >= right.doubt[place] else right
-            side.refine(place, exactly=False)
+            side = left if left.doubt[lowest] >= right.doubt[lowest] else right
+            side.refine(lowest, exactly=False)
+
+    choice = branch_and_bound(len(left.masses), bounds, refine, node.objective, node.margin)
+    return replace(choice, objective=choice.objective + node.constant)
 
 
 def best_cut(node: Node, cuts: Ints) -> Choice:
@@ -218,24 +247,20 @@ class _Ends(_Children):
 
     def __init__(self, node: Node, sizes: Ints, *, forward: bool) -> None:
         self._inward = slice(None, None, 1 if forward else -1)  # puts rows and children in order
-        super().__init__(node, node.masses[self._inward].cumsum()[sizes - 1])
-        self._forward, self._sizes, self._data = forward, sizes, node.data.take(self._inward)
+        super().__init__(node, sizes, node.masses[self._inward].cumsum()[sizes - 1])
+        self._forward, self._data = forward, node.data.take(self._inward)
         self._fitted, self._optima = [0, len(node.data)], {len(node.data): node.optimum}
         self._expand(len(node.data), 0, len(node.data))
 
-    def keep(self, places: Ints) -> None:
-        super().keep(places)
-        self._sizes = self._sizes[places]
-
     def refine(self, place: int, *, exactly: bool) -> None:
-        at = bisect.bisect(self._fitted, self._sizes[place])
+        at = bisect.bisect(self._fitted, self.members[place])
         smaller, larger = self._fitted[at - 1 : at + 1]
         if not exactly:
-            size = int(self._sizes[place])
+            size = int(self.members[place])
             near = self._between(max(smaller, size // _REACH), min(larger, size * _REACH))
             doubtful = np.flatnonzero(self.doubt[near] >= self.doubt[place] / 4)
             place = near.start + int(doubtful[len(doubtful) // 2])
-        size, n_rows = int(self._sizes[place]), len(self._data)
+        size, n_rows = int(self.members[place]), len(self._data)
         # Whatever is infinite for a larger child is so for this one, but not the other way.
         self._optima[size] = start = self._optima[larger]
         self._fitted.insert(at, size)
@@ -255,8 +280,8 @@ class _Ends(_Children):
 
     def _between(self, smaller: int, larger: int) -> slice:
         """Return the places of the children whose sizes lie strictly between two others."""
-        first, stop = np.searchsorted(self._sizes[self._inward], (smaller + 1, larger)).tolist()
-        n_open = len(self._sizes)
+        first, stop = np.searchsorted(self.members[self._inward], (smaller + 1, larger)).tolist()
+        n_open = len(self.members)
         return slice(first, stop) if self._forward else slice(n_open - stop, n_open - first)
 
     def _slacks(self, fitted: int, places: slice) -> Floats | float:
@@ -270,13 +295,13 @@ class _Ends(_Children):
         sways = np.append(0.0, optimum.sway(self._data.take(slice(first, fitted + _NEAR))).cumsum())
         shares = np.fmin((sways - sways[fitted - first]) ** 2, 1.0)
         return optimum.slack * np.pad(shares, 1, constant_values=1.0).take(
-            self._sizes[places] - first + 1, mode="clip"
+            self.members[places] - first + 1, mode="clip"
         )
 
     def _expand(self, fitted: int, smaller: int, larger: int) -> None:
         node, optimum, places = self.node, self._optima[fitted], self._between(smaller, larger)
         if (self.doubt[places] >= 0).any():
-            sizes = self._sizes[places][self._inward]
+            sizes = self.members[places][self._inward]
             found, first = np.empty((3, len(sizes))), int(sizes[0]) - 1
             first *= first > 2000  # a short head is not worth a pass of its own
             sums = node.sums(self._data, np.array([0, first]), optimum)[0]
@@ -320,23 +345,19 @@ class _Groups(_Children):
     other: "_Groups"  # a group on one side may be much like one on the other
 
     def __init__(self, levels: Groupings, groups: Bools) -> None:
-        super().__init__(levels.node, groups.astype(np.float64) @ levels.masses)
-        self._levels, self._groups = levels, groups
+        super().__init__(levels.node, groups, groups.astype(np.float64) @ levels.masses)
+        self._levels = levels
         self.expand(levels.at_node, levels.node.optimum.slack)
 
-    def keep(self, places: Ints) -> None:
-        super().keep(places)
-        self._groups = self._groups[places]
-
     def refine(self, place: int, *, exactly: bool) -> None:
-        rows = np.repeat(self._groups[place], self._levels.counts)
+        rows = np.repeat(self.members[place], self._levels.counts)
         try:
             optimum = self.node.refit(rows, self.node.optimum)
         except FitError:
             self.settle(place, math.inf)
             return
         self.settle(place, optimum.loss)
-        if len(self._groups) > 2:
+        if len(self.members) > 2:
             level_sums = self._levels.level_sums(optimum)
             self.expand(level_sums, optimum.slack)
             self.other.expand(level_sums, optimum.slack)
@@ -345,7 +366,7 @@ class _Groups(_Children):
         """Tighten every group from the sums of each level at one optimum."""
         invalid = ~np.isfinite(level_sums.sum(axis=1))
         level_sums = np.where(invalid[:, np.newaxis], 0.0, level_sums)
-        places = np.flatnonzero((self.doubt >= 0) & ~self._groups[:, invalid].any(axis=1))
+        places = np.flatnonzero((self.doubt >= 0) & ~self.members[:, invalid].any(axis=1))
         for batch in np.array_split(places, 1 + len(places) * level_sums.shape[1] // _BATCH_FLOATS):
-            sums = self._groups[batch].astype(np.float64) @ level_sums
+            sums = self.members[batch].astype(np.float64) @ level_sums
             self.tighten(batch, self.node.screen.each(sums), slack)

@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from fissure.models.base import TIE_TOLERANCE, Choice, first_best
+from fissure.models.base import TIE_TOLERANCE, Choice
+from fissure.models.numerics.search import branch_and_bound
 from fissure.models.psychometric.likelihood import Likelihood, Objective, Tally
 from fissure.models.psychometric.newton import Optimum, minimise, regulariser
 from fissure.models.psychometric.rows import running_terms
@@ -37,23 +38,20 @@ def best_cut(likelihood: Likelihood, cuts: Ints, start: Floats, node_objective: 
     n_rows, last = len(likelihood.rows.weights), len(cuts) - 1
     left = _GrowingChild(likelihood, np.arange(n_rows), cuts.astype(np.int64), start)
     right = _GrowingChild(likelihood, left.rows[::-1].copy(), n_rows - left.sizes[::-1], start)
-    margin = TIE_TOLERANCE * node_objective
-    objectives, alive = np.full(len(cuts), np.inf), np.arange(len(cuts))
-    while len(alive):
-        lower = left.lower[alive] + right.lower[::-1][alive]
-        upper = left.upper[alive] + right.upper[::-1][alive]
-        contending = lower <= upper.min() + margin
-        alive, lower, upper = alive[contending], lower[contending], upper[contending]
-        unsettled = upper - lower > margin / 100
-        if not unsettled.any():
-            objectives[alive] = upper
-            break
-        cut = int(alive[np.where(unsettled, lower, np.inf).argmin()])
+
+    def bounds(alive: Ints) -> tuple[Floats, Floats]:
+        lower = left.lower[alive] + right.lower[last - alive]
+        return lower, left.upper[alive] + right.upper[last - alive]
+
+    def refine(alive: Ints, place: int, *_: object) -> None:
+        cut = int(alive[place])
         if left.doubt(cut) >= right.doubt(last - cut):
             left.refine(cut, alive)
         else:
             right.refine(last - cut, last - alive[::-1])
-    return first_best(objectives, node_objective)
+
+    margin = TIE_TOLERANCE * node_objective
+    return branch_and_bound(len(cuts), bounds, refine, node_objective, margin, margin / 100)
 
 
 class _GrowingChild:
@@ -121,32 +119,35 @@ class Groupings:
         self._strata = [tally.strata.nonzero()[0] for tally in tallies]
         self._counts = [t.strata[s] for t, s in zip(tallies, self._strata, strict=True)]
         self._at_node: _LevelExpansions | None = None
-        self._leader: _Leader | None = None  # kept, since the next call's candidates may be near it
+        self._incumbent: _Incumbent | None = None  # the next call's candidates may be near it
 
     def __call__(self, candidates: Bools) -> Choice:
         if self._node_objective == 0:
             return Choice(0, 0.0)
-        objectives, lower = np.full(len(candidates), np.inf), np.zeros(len(candidates))
-        margin, waiting = TIE_TOLERANCE * self._node_objective, np.arange(len(candidates))
+        upper, lower = np.full(len(candidates), np.inf), np.zeros(len(candidates))
+        node_objective, margin = self._node_objective, TIE_TOLERANCE * self._node_objective
         can_bound = len(self._levels) * len(self._start) ** 2 <= _MOST_HESSIAN_ENTRIES
         if can_bound and len(candidates) > _FEW_CANDIDATES:
             self._at_node = self._at_node or _LevelExpansions(self._levels, self._start)
             lower = self._at_node.lower(candidates) + self._at_node.lower(~candidates)
-            if self._leader:
-                lower = np.maximum(lower, self._leader.lower(candidates))
-        best, worth_bounding = np.inf, _FEW_CANDIDATES + len(self._levels) / _LEVELS_IN_A_REFIT
-        while len(waiting):
-            chosen = waiting[lower[waiting].argmin()]
+            if self._incumbent:
+                lower = np.maximum(lower, self._incumbent.lower(candidates))
+        worth_bounding = _FEW_CANDIDATES + len(self._levels) / _LEVELS_IN_A_REFIT
+
+        def refine(alive: Ints, place: int, _: Bools, best: float) -> None:
+            chosen = alive[place]
             left, right = self._fit(candidates[chosen]), self._fit(~candidates[chosen])
-            objectives[chosen] = left.objective + right.objective
-            leads, best = objectives[chosen] < best, min(best, objectives[chosen])
-            waiting = waiting[(waiting != chosen) & (lower[waiting] <= best + margin)]
-            if can_bound and leads and len(waiting) > worth_bounding:
+            lower[chosen] = upper[chosen] = found = left.objective + right.objective
+            waiting = alive[(upper[alive] == np.inf) & (lower[alive] <= found + margin)]
+            if can_bound and found < best and len(waiting) > worth_bounding:
                 sides = (_LevelExpansions(self._levels, fit.parameters) for fit in (left, right))
-                self._leader = _Leader(candidates[chosen], *sides)
-                lower[waiting] = np.maximum(lower[waiting], self._leader.lower(candidates[waiting]))
-                waiting = waiting[lower[waiting] <= best + margin]
-        return first_best(objectives, self._node_objective)
+                self._incumbent = _Incumbent(candidates[chosen], *sides)
+                bound = self._incumbent.lower(candidates[waiting])
+                lower[waiting] = np.maximum(lower[waiting], bound)
+
+        return branch_and_bound(
+            len(lower), lambda i: (lower[i], upper[i]), refine, node_objective, margin
+        )
 
     def _fit(self, group: Bools) -> Optimum:
         strata = np.zeros(len(self._likelihood.strata.totals))
@@ -194,8 +195,8 @@ class _LevelExpansions:
         return np.maximum(groups @ self._objectives - allowance * expected_gains - self._slack, 0.0)
 
 
-class _Leader(NamedTuple):
-    """A good grouping, with every level expanded at the fit of each of its children."""
+class _Incumbent(NamedTuple):
+    """The best grouping so far, with every level expanded at the fit of each of its children."""
 
     group: Bools
     left: _LevelExpansions

@@ -10,7 +10,7 @@ since H was last factorised.
 
 Tested. Any other loss is allowed the gain λ²/(1 − ρ), at least twice what Newton's method expects:
 an exponential loss can gain twice, and the logarithm of a scale without limit as ρ nears 1. Here ρ
-measures the step against the rows' leeway, and a long step gives no bound. Rows with few cases for
+measures the step against a trust region, and a long step gives no bound. Rows with few cases for
 each parameter may be fitted almost perfectly somewhere far away, so they are allowed more.
 """
 
@@ -29,7 +29,7 @@ _STALE = 1.03  # a factor serves until the rows have grown by this much
 _NULL = 1e-9  # a pivot or gradient this small, relative to the rest, is zero
 _MOST_RHO = 0.8
 _FEW_CASES = 3.0  # for each parameter
-_LOSS, _LEEWAY, _CASES, _GRADIENT = range(4)  # places in a row of sums; the Hessian comes last
+_LOSS, _TRUST, _CASES, _GRADIENT = range(4)  # places in a row of sums; the Hessian comes last
 
 
 class Guarantee(NamedTuple):
@@ -50,7 +50,7 @@ class Local(NamedTuple):
 
     designs: Sequence[Floats]  # whitened, one for each predictor
     terms: Terms
-    leeway: Floats  # the Newton decrement that a row makes room for
+    trust: Floats  # what a row adds to the trust region's squared radius, as a Newton decrement
     cases: Floats  # 1 for a row that holds a fit in place, and down to 0 for one that does not
     gradients: Floats | None = None  # (n_coordinates, n_rows), if they are not slope times design
 
@@ -63,7 +63,7 @@ class RowTerms(NamedTuple):
     losses: Floats
     gradients: Floats
     curvatures: Floats
-    leeway: Floats
+    trust: Floats
     cases: Floats
 
 
@@ -78,13 +78,13 @@ class Screen:
         self._rule = _Rule(guarantee.tilt * self._radius, ranks[0])
 
     def empty(self, n_sets: int) -> Floats:
-        """Return the sums of sets with no rows: loss, leeway, cases, gradient and Hessian."""
+        """Return the sums of sets with no rows: loss, trust, cases, gradient and Hessian."""
         return np.zeros((n_sets, _GRADIENT + self._size * (self._size + 1)))
 
     def sums(self, rows: RowTerms, starts: Ints) -> Floats:
         """Return the sums of the run of rows that begins at each start."""
         sums, size = self.empty(len(starts)), self._size
-        firsts = np.vstack([rows.losses, rows.leeway, rows.cases, rows.gradients])
+        firsts = np.vstack([rows.losses, rows.trust, rows.cases, rows.gradients])
         sums[:, : len(firsts)] = np.add.reduceat(firsts, starts, axis=1).T
         for j, predictor in enumerate(self._predictor_of):  # the Hessian's lower triangle
             weighted = (rows.curvatures[predictor] * rows.Z[j])[self._predictor_of[: j + 1]]
@@ -109,7 +109,7 @@ class Screen:
             curvatures = curvatures * (self._radius / np.maximum(lengths, self._radius))
         Z = np.concatenate(local.designs)
         gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
-        arrays = (Z, losses, gradients, curvatures, local.leeway, local.cases)
+        arrays = (Z, losses, gradients, curvatures, local.trust, local.cases)
         return RowTerms(self._predictor_of, *map(plain, arrays))
 
 
@@ -120,13 +120,13 @@ class _Rule(NamedTuple):
 
 @kernel
 def _running(sums: Floats, n_before: int, rows: RowTerms, ends: Ints, rule: _Rule) -> Floats:
-    predictor_of, Z, losses, gradients, curvatures, leeway, cases = rows
+    predictor_of, Z, losses, gradients, curvatures, trust, cases = rows
     size = Z.shape[0]
     found, factor, step = np.empty((3, ends.size)), np.empty((size, size)), np.empty(size)
     at, refresh_at, largest = 0, 0.0, 0.0
     for i in range(Z.shape[1]):
         sums[_LOSS] += losses[i]
-        sums[_LEEWAY] += leeway[i]
+        sums[_TRUST] += trust[i]
         sums[_CASES] += cases[i]
         for j in range(size):
             z, a, first = Z[j, i], predictor_of[j], _GRADIENT + size * (j + 1)
@@ -183,7 +183,7 @@ def _bound(
     sums: Floats, factor: Floats, largest: float, rule: _Rule, step: Floats
 ) -> tuple[float, float]:
     """Return a lower bound on the least loss and an estimate, or −∞ and ∞ if there are none."""
-    size, loss, leeway = len(factor), sums[_LOSS], sums[_LEEWAY]
+    size, loss, trust = len(factor), sums[_LOSS], sums[_TRUST]
     decrement, unexplained = 0.0, 0.0
     for j in range(size):
         rest = sums[_GRADIENT + j]
@@ -194,7 +194,7 @@ def _bound(
         if factor[j, j] == 0.0:
             unexplained += rest**2
     is_finite = abs(loss) + decrement < math.inf
-    if not (is_finite and unexplained <= _NULL**2 * largest * (abs(loss) + leeway)):
+    if not (is_finite and unexplained <= _NULL**2 * largest * (abs(loss) + trust)):
         return -math.inf, math.inf
     estimate, squared_length, squared_slopes = loss - decrement / 2, 0.0, 0.0
     for j in range(size - 1, -1, -1):
@@ -210,8 +210,8 @@ def _bound(
         return (loss - decrement * (0.5 + nu / 6 + nu * nu / 3) if nu < 1 else -math.inf), estimate
     # A slope that few rows determine can move far on a small decrement.
     movement = max(decrement, squared_slopes * sums[_GRADIENT + size])
-    rho = math.sqrt(movement / leeway) if movement > 0.0 else 0.0
-    overfitting = 3.0 * leeway * min(1.0, _FEW_CASES * size / sums[_CASES]) ** 4
+    rho = math.sqrt(movement / trust) if movement > 0.0 else 0.0
+    overfitting = 3.0 * trust * min(1.0, _FEW_CASES * size / sums[_CASES]) ** 4
     return (
         loss - decrement / (1.0 - rho) - overfitting if rho < _MOST_RHO else -math.inf
     ), estimate

@@ -129,7 +129,7 @@ class Regression(Screening):
         return Guarantee()
 
     def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
-        """Return each row's leeway and cases, as `Local` describes them."""
+        """Return each row's share of the trust region, and its cases, as `Local` describes them."""
         return data.weights, np.ones(len(data))
 
     def masses(self, data: ModelData) -> Floats:
@@ -148,7 +148,7 @@ class Regression(Screening):
         return np.array([linear_predictor(X, parameters[place]) for X, place in pairs])
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        problem = _Problem(self, data)
+        problem = _WhitenedLoss(self, data)
         usable = start is not None and not start.separated
         optimum, point = problem.solve(self.parameters(start) if start and usable else None)
         with np.errstate(all="ignore"):
@@ -168,7 +168,7 @@ class Regression(Screening):
 
     def optimise(self, data: ModelData, start: Floats | None) -> Optimum:
         """Minimise the loss and no more, which is all that a candidate split needs."""
-        return _Problem(self, data).solve(start)[0]
+        return _WhitenedLoss(self, data).solve(start)[0]
 
     def softened(self, data: ModelData) -> Iterator[ModelData]:
         """Yield ever closer problems whose optima are not on the edge of the valid means."""
@@ -226,7 +226,7 @@ class _Part(NamedTuple):
     designs: list[Floats]  # whitened
 
 
-class _Problem:
+class _WhitenedLoss:
     """Some rows in whitened coordinates, where the Hessian is well conditioned."""
 
     def __init__(self, model: Regression, data: ModelData) -> None:
@@ -285,7 +285,7 @@ class _Problem:
         """Follow softened problems to an optimum on an edge, where Newton's method stalls."""
         inner = None
         for data in self._model.softened(self._data):
-            problem = _Problem(self._model, data)
+            problem = _WhitenedLoss(self._model, data)
             starts = problem._starts(None) if inner is None else [inner]
             inner = minimise(problem.expand, starts, self._model.resolution * self._mass).point
         with np.errstate(all="ignore"):

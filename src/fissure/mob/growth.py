@@ -87,7 +87,9 @@ def grow(setup: TreeSetup, root: list[PendingNode], n_threads: int) -> Growth:
         limits.TREE_DEPTH.check(len(path), "The tree")
         with thread_budget(n_threads):
             decision = decide(setup, node, n_threads)
-        fit = reported_fit(setup.model, node.rows, node.fit)
+        fit = node.fit
+        if setup.options.std_errors == "model":
+            fit = reported_fit(setup.model, node.rows, fit)
         done[path] = _Analysed(node.rows.size, fit, decision)
         del node  # the children hold copies of its rows
         children = _children(setup, path, variables, decision, n_threads) if decision.split else []

@@ -18,6 +18,7 @@ _CHOICES = {
     "ties": ("boundaries", "rows"),
     "separation": ("stop", "ignore"),
     "missing": ("keep", "drop"),
+    "std_errors": ("sandwich", "model"),
 }
 
 
@@ -58,6 +59,8 @@ class ModelTreeOptions:
             ones, so that the test does not depend on how the regressors are coded.
         expand_weights: Treat frequency weights as repeated rows also in BIC pruning and in the
             tests' sums over clusters.
+        std_errors: Take standard errors from a "sandwich", which holds whatever the errors'
+            spread, or from the "model" itself.
     """
 
     alpha: float = 0.05
@@ -82,6 +85,7 @@ class ModelTreeOptions:
     missing: Literal["keep", "drop"] = "keep"
     efficient_scores: bool = True
     expand_weights: bool = True
+    std_errors: Literal["sandwich", "model"] = "sandwich"
 
     def __post_init__(self) -> None:
         check_choices(self, _CHOICES)
@@ -134,6 +138,7 @@ RULE_SETS: Mapping[str, Mapping[str, Any]] = {
         "missing": "drop",
         "efficient_scores": False,
         "expand_weights": False,
+        "std_errors": "model",
         "max_enumerated_levels": 16,
     },
 }

@@ -57,7 +57,9 @@ def refit_nodes(tree: ModelTreeRecord, rows: NodeRows, leaves: Ints) -> ModelTre
             raise FitError(f"No row reaches node {node.id}. Pass more rows.")
         own = rows.take(reaching[node.id])
         start = None if node.fit.separated else node.fit
-        fit = reported_fit(model, own, model.fit(own.data, start))
+        fit = model.fit(own.data, start)
+        if tree.options.get("std_errors") != "sandwich":
+            fit = reported_fit(model, own, fit)
         return replace(node, n=whole_if_possible(own.size), fit=fit)
 
     nodes, waiting = [], [refitted(tree.nodes[0])]

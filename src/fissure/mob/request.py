@@ -12,10 +12,17 @@ from fissure.data.formula import Formula, Term, parse_formula
 from fissure.data.sample import Sample, without_identifiers
 from fissure.data.types import ColumnType
 from fissure.errors import DataError, FormulaError
+from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import cluster_codes
 from fissure.models.base import ModelData, NodeModel
-from fissure.models.inputs import Prepared, Specification, offset_columns, prepare
+from fissure.models.inputs import (
+    Prepared,
+    Specification,
+    as_sampling_weights,
+    offset_columns,
+    prepare,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,6 +36,7 @@ class Request:
     types: Mapping[str, ColumnType]
     weights: str | None
     weights_are_counts: bool
+    weight_type: WeightType | None = None
     offset: str | None
     cluster: str | None
     seed: int
@@ -52,6 +60,11 @@ def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
     names, notes = partitioning_names(request, formula, frame)
     prepared = _prepare(request, formula, frame, names)
+    if request.weights is not None and request.weights_are_counts:
+        summary = WeightSummary.of(prepared.data.weights)
+        weight_type = weight_type_of(summary, request.weight_type, request.weights)
+        prepared = as_sampling_weights(prepared) if weight_type == "sampling" else prepared
+        notes.append(weight_sentence(request.weights, weight_type))
     needed = list(dict.fromkeys([*names, *filter(None, [request.cluster])]))
     used = frame.loc[prepared.used, needed] if prepared.sample.dropped else frame
     clusters = cluster_codes(used, request.cluster)
@@ -69,7 +82,7 @@ def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
             used=prepared.used,
             columns=tuple(learn_column(used[name], request.types.get(name)) for name in names),
             weights=None if request.weights is None else prepared.data.weights,
-            weights_are_counts=request.weights_are_counts,
+            weights_are_counts=prepared.data.weights_are_counts,
             clusters=clusters,
         ),
         data=prepared.data,

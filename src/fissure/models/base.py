@@ -42,7 +42,8 @@ class ModelData:
     weights: Floats  # (n_rows,), positive
     offset: Floats  # (n_rows,), zero where there is none
     X_precision: Floats | None = None  # the design of a formula's middle part
-    weights_are_counts: bool = True  # False for precision weights, where sizes count rows
+    weights_are_counts: bool = True  # False for the other kinds, where sizes count rows
+    weights_are_sampling: bool = False  # then their mean is 1 in the whole table
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -243,6 +244,10 @@ class NodeModel(ABC):
             raise FitError(f"The {self.title} model gives no covariance of its coefficients.")
         estimated = ~np.isnan(fit.coefficients)
         return symmetric_inverse(fit.covariance[np.ix_(estimated, estimated)])
+
+    def working_weights(self, data: ModelData, fit: Fit) -> Floats:
+        """Return the W for which X′WX is in proportion to the information. It gives leverages."""
+        return data.weights
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         """Return one of `prediction_kinds` for each row, as (n_rows,) or (n_rows, n_values).

@@ -1,7 +1,7 @@
 """Turn a table into the arrays that a model is fitted to, in training and for new rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ class Specification:
     offset: str | None = None  # an expression, such as log(exposure) or `time at risk`
     weights: str | None = None
     weights_are_counts: bool = True
+    sampling_scale: float | None = None  # the mean of sampling weights, which they are divided by
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -109,6 +110,24 @@ def prepare(
     return Prepared(specification=specification, data=data, used=used, sample=sample)
 
 
+def as_sampling_weights(prepared: Prepared) -> Prepared:
+    """Read the weights as sampling weights, whose scale means nothing."""
+    weights = prepared.data.weights
+    scale = float(weights.mean())
+    return replace(
+        prepared,
+        specification=replace(
+            prepared.specification, weights_are_counts=False, sampling_scale=scale
+        ),
+        data=replace(
+            prepared.data,
+            weights=weights / scale,
+            weights_are_counts=False,
+            weights_are_sampling=True,
+        ),
+    )
+
+
 def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -> ModelData:
     """Encode new rows, keeping them all, with NaN where a value is missing.
 
@@ -120,7 +139,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
         require_columns(frame.columns, spec.response.columns)
         y = spec.model.encode_response(response_columns(spec.response, frame, {}))
         if spec.weights in frame.columns:
-            weights = read_weights(frame[spec.weights]).copy()
+            weights = read_weights(frame[spec.weights]) / (spec.sampling_scale or 1.0)
     return ModelData(
         y=np.ascontiguousarray(y, dtype=np.float64),
         X=design_matrix(spec.design, frame),
@@ -128,6 +147,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
         offset=_offset(spec.offset, frame),
         X_precision=design_matrix(spec.precision_design, frame) if spec.precision_design else None,
         weights_are_counts=spec.weights_are_counts,
+        weights_are_sampling=spec.sampling_scale is not None,
     )
 
 

@@ -21,7 +21,7 @@ from fissure.storage.values import stored, untagged
 from fissure.tree.records import FirmRecord, TreeRecord
 
 FORMAT = "fissure-tree"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _FIX = "Restore it from a copy, or fit and save the tree again."
 

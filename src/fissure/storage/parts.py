@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from fissure.data import design, formula, sample, types
+from fissure.inference import sandwich
 from fissure.models import base, inputs
 from fissure.storage.node_models import StoredModel, UnreadState
 from fissure.storage.values import Count, Finite, Label, LogP, Number, Size, Stored
@@ -117,6 +118,8 @@ class Specification(Stored):
     offset: str | None
     weights: str | None
     weights_are_counts: bool
+    sampling_scale: Finite | None = None
+    """The mean of the weights, if they are sampling weights."""
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
@@ -166,6 +169,18 @@ class Fit(Stored):
         fields = super().restored_fields()
         state = UnreadState(stored=fields.pop("extras"))
         return fields | {"coefficients": np.array(self.coefficients, float), "state": state}
+
+
+class Variance(Stored):
+    """The sandwich covariance of a node's estimates, and each one's degrees of freedom."""
+
+    holds = sandwich.Variance
+    covariance: Array
+    df: Array
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        return {name: Array.fields_of(array) for name, array in super().fields_of(record).items()}
 
 
 class VariableTest(Stored):
@@ -227,6 +242,7 @@ class Node(Stored):
     stop_reason: records.StopReason | None
     split: Split | None
     tests: dict[str, GroupingTest] | dict[str, VariableTest]
+    variance: Variance | None = None
     outcome: Outcome | None
     fit: Fit | None
 
@@ -289,7 +305,7 @@ class ModelFile(Stored):
     """A tree saved by fissure."""
 
     format: Literal["fissure-tree"]
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     written_by: str
     """The release of fissure."""
     checksum: str | None

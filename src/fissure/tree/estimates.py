@@ -24,11 +24,15 @@ def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Es
     if isinstance(node, ModelNode):
         fit = node.fit
         errors = np.full(len(fit.names), np.nan)
-        if fit.covariance is not None and not fit.separated:
-            errors = np.sqrt(np.maximum(np.diag(fit.covariance), 0.0))
-        quantile = critical_value(level, fit.residual_df)
-        rows = zip(fit.names, fit.coefficients.tolist(), errors.tolist(), strict=True)
-        return [_symmetric(name, value, error, quantile) for name, value, error in rows]
+        covariance, df = fit.covariance, [fit.residual_df] * len(errors)
+        if node.variance is not None:
+            covariance, df = node.variance.covariance, node.variance.df.tolist()
+        if covariance is not None and not fit.separated:
+            errors = np.sqrt(np.maximum(np.diag(covariance), 0.0))
+        quantiles = [critical_value(level, each) for each in df]
+        return list(
+            map(_symmetric, fit.names, fit.coefficients.tolist(), errors.tolist(), quantiles)
+        )
     if node.outcome.counts is not None:
         classes = zip(tree.classes or (), node.outcome.counts, strict=True)
         return [_share(str(label), count, node.n, level) for label, count in classes]

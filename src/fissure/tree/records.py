@@ -11,6 +11,7 @@ from fissure.data.formula import Response
 from fissure.data.sample import Sample
 from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
+from fissure.inference.sandwich import Variance
 from fissure.models.base import Fit, NodeModel
 from fissure.models.inputs import Specification
 from fissure.runtime.arrays import Bools, Ints
@@ -92,6 +93,8 @@ class BaseNode:
     stop_reason: StopReason | None = None  # set in every leaf
     split: Split | None = None
     tests: Mapping[str, VariableTest] = field(default_factory=dict, repr=False)
+    # Of the coefficients, the mean or the class shares. None leaves it to the model's own formula.
+    variance: Variance | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

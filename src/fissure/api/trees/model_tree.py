@@ -17,6 +17,7 @@ from fissure.assess.growers import GrowerFactory, honest_growers, honest_tree, p
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
+from fissure.inference.weights import WeightType
 from fissure.mob import criteria
 from fissure.mob.grower import ModelTreeGrower, grow_tree
 from fissure.mob.options import RULE_SETS, ModelTreeOptions, PruningRule
@@ -34,6 +35,7 @@ from fissure.runtime.options import (
 from fissure.runtime.threads import thread_count
 from fissure.tree import prediction
 from fissure.tree.records import Unseen
+from fissure.tree.variances import with_variances
 from fissure.views.formats import DIGITS, in_order, paragraph
 from fissure.views.text.tree import outlier_sentence
 
@@ -47,6 +49,7 @@ def model_tree(
     rules: str = "calibrated",
     types: Types | None = None,
     weights: str | None = None,
+    weight_type: WeightType | None = None,
     precision_weights: str | None = None,
     offset: str | None = None,
     cluster: str | None = None,
@@ -76,6 +79,7 @@ def model_tree(
     missing: Literal["keep", "drop"] | None = None,
     efficient_scores: bool | None = None,
     expand_weights: bool | None = None,
+    std_errors: Literal["sandwich", "model"] | None = None,
 ) -> ModelTree:
     """Fit a model, split the rows where its coefficients change, and repeat in each part.
 
@@ -90,7 +94,9 @@ def model_tree(
             or a function that fits one (see `fissure.models.Custom`).
         rules: "calibrated", or "partykit" for the defaults of that R package.
         types: The type of any column that should not be inferred, by name.
-        weights: A column of frequencies: a row counts as that many cases.
+        weights: A column of frequencies or of sampling weights.
+        weight_type: "frequency" if a row counts as that many cases, or "sampling" for survey,
+            inverse-probability and boosting weights. By default, a fraction means the latter.
         precision_weights: A column of inverse variances: a row counts as one case.
         offset: A column or expression, such as "log(exposure)", added to the linear predictor.
         cluster: A column that labels groups of dependent rows. Tests and standard errors allow
@@ -120,6 +126,7 @@ def model_tree(
         types=declared_types(frame, types),
         weights=weights if precision_weights is None else precision_weights,
         weights_are_counts=precision_weights is None,
+        weight_type=weight_type or ("frequency" if rules == "partykit" else None),
         offset=offset,
         cluster=cluster,
         seed=int(seed),
@@ -136,12 +143,14 @@ def model_tree(
     factory = growers(request, robust=robust)
     if honest:
         record, training = honest_tree(factory(frame), frame, request.weights, request.seed)
-        return ModelTree(record, training, honest_growers(factory, request.seed))
-    if robust:
+        factory = honest_growers(factory, request.seed)
+    elif robust:
         from fissure.diagnosis.robust import robust_tree
 
-        return ModelTree(*robust_tree(request, frame), factory)
-    return ModelTree(*grow_tree(request, frame), factory)
+        record, training = robust_tree(request, frame)
+    else:
+        record, training = grow_tree(request, frame)
+    return ModelTree(with_variances(record, training.rows), training, factory)
 
 
 class ModelTree(ProfileMethods):

@@ -324,6 +324,11 @@ class GLM(Regression):
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return InverseLink(fit.coefficients, self.link or 0)
 
+    def working_weights(self, data: ModelData, fit: Fit) -> Floats:
+        with np.errstate(all="ignore"):
+            terms = self.expected_terms(data, self.predictors(data, fit.coefficients))
+        return np.nan_to_num(terms.curvatures[0, 0])
+
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta = self.predictors(data, fit.coefficients)[0] + data.offset
         if kind == "link":

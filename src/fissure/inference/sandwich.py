@@ -1,0 +1,103 @@
+"""Sandwich covariances with the jackknife's small-sample correction: HC3, or CR3 with clusters.
+
+A unit's influence u is the change in the estimates when it is left out, after one Newton step:
+(H − H_unit)⁻¹ s, with s its sum of scores and H the information. The covariance is Σ uu′
+(MacKinnon and White, 1985; Mancl and DeRouen, 2001).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fissure.inference.dependence import Dependence, unit_sums
+from fissure.inference.serial import long_run_covariance
+from fissure.models.base import Fit, ModelData, NodeModel, symmetric_inverse
+from fissure.models.numerics.least_squares import least_squares
+from fissure.runtime.arrays import Floats, Ints
+
+_DECISIVE = 1 - 1e-8  # a unit of this leverage alone decides a coefficient, and has no residual
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Variance:
+    """The uncertainty of some estimates. One that was not estimated has NaN throughout."""
+
+    covariance: Floats
+    df: Floats  # of each estimate's t distribution
+
+
+def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
+    """Return the sandwich of a fit that has a covariance, and is not separated."""
+    estimated, size = ~np.isnan(fit.coefficients), len(fit.names)
+    covariance, df = np.full((size, size), np.nan), np.full(size, np.nan)
+    found = variance_of(fit_influences(model, data, fit, dependence), dependence)
+    covariance[np.ix_(estimated, estimated)] = found.covariance
+    df[estimated] = np.minimum(found.df, fit.residual_df)
+    return Variance(covariance=covariance, df=df)
+
+
+def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Floats:
+    """Return each unit's influence on the estimated coefficients. For a row, that of one case.
+
+    H_unit is exact for a model with one linear predictor. For any other it is taken to be a
+    multiple of H: the unit's leverage in the regressors.
+    """
+    scores, units = model.scores(data, fit), dependence.units
+    if fit.objective == 0:  # an exact fit has infinite information
+        return np.zeros((len(data) if units is None else units.max() + 1, scores.shape[1]))
+    steps = scores @ symmetric_inverse(model.information(data, fit))
+    X, weights = (
+        data.X if data.X.size else np.ones((len(data), 1)),
+        model.working_weights(data, fit),
+    )
+    whitener = least_squares(X, np.zeros(len(X)), weights).whitener
+    Z = X @ whitener * np.sqrt(weights)[:, np.newaxis]
+    if units is None:
+        cases = 1.0 if dependence.frequencies is None else dependence.frequencies
+        return steps * (_inflation(np.einsum("ij,ij->i", Z, Z) / cases) / cases)[:, np.newaxis]
+    steps, (leverages, directions) = unit_sums(steps, units), np.linalg.eigh(_products(Z, units))
+    columns = np.count_nonzero(whitener, axis=1) > 0
+    if not np.array_equal(columns, ~np.isnan(fit.coefficients)):
+        typical = np.square(leverages).sum(axis=1) / leverages.sum(axis=1).clip(1e-300)
+        return steps * _inflation(typical)[:, np.newaxis]
+    along = np.einsum("gij,gi->gj", directions, np.linalg.solve(whitener[columns], steps.T).T)
+    return np.einsum("gij,gj->gi", directions, along * _inflation(leverages)) @ whitener[columns].T
+
+
+def mean_influences(values: Floats, weights: Floats, dependence: Dependence) -> Floats:
+    """Do as `fit_influences` for the weighted means of the columns of `values`."""
+    shares, units = weights / weights.sum(), dependence.units
+    steps = (values - shares @ values) * shares[:, np.newaxis]
+    if units is not None:
+        return unit_sums(steps, units) * _inflation(unit_sums(shares[:, np.newaxis], units))
+    cases = 1.0 if dependence.frequencies is None else dependence.frequencies
+    return steps * (_inflation(shares / cases) / cases)[:, np.newaxis]
+
+
+def variance_of(influences: Floats, dependence: Dependence) -> Variance:
+    """Return Σ uu′, or its long-run form in time. One unit alone gives NaN.
+
+    The degrees of freedom are Satterthwaite's, from the spread of the squared influences (Pan and
+    Wall, 2002). They fall where a few units carry an estimate, or the tails are long.
+    """
+    counts = dependence.frequencies if dependence.units is None else None
+    counts = np.ones(len(influences)) if counts is None else counts
+    n_units, size = counts.sum(), influences.shape[1]
+    if n_units <= 1:
+        return Variance(covariance=np.full((size, size), np.nan), df=np.full(size, np.nan))
+    covariance = (influences.T * counts) @ influences
+    shares = np.square(influences) / covariance.diagonal().clip(1e-300)
+    df = np.minimum(2 / (counts @ np.square(shares - 1 / n_units)).clip(1e-300), n_units - 1)
+    if dependence.is_serial:
+        covariance, serial_df = long_run_covariance(influences)
+        df = np.minimum(df, serial_df)
+    return Variance(covariance=covariance, df=df.clip(1))
+
+
+def _inflation(leverages: Floats) -> Floats:
+    return 1 / np.where(leverages < _DECISIVE, 1 - leverages, np.inf)
+
+
+def _products(Z: Floats, units: Ints) -> Floats:
+    """Return each unit's Z′Z."""
+    return np.stack([unit_sums(Z * column[:, np.newaxis], units) for column in Z.T], axis=1)

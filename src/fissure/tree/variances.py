@@ -1,0 +1,42 @@
+"""Give the nodes of a finished model tree their sandwich variances, from its own rows."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from fissure.data.encoding import Column, encode
+from fissure.inference.dependence import Dependence, first_times
+from fissure.inference.sandwich import fit_variance
+from fissure.models.inputs import new_data
+from fissure.runtime.blas import one_blas_thread
+from fissure.tree.records import ModelNode, ModelTreeRecord, TreeRecord
+from fissure.tree.routing import apply_tree, rows_by_node
+
+
+def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
+    """Return the clusters and times of some complete rows, as the tree's call describes them."""
+    if (cluster := tree.options.get("cluster")) is not None:
+        return Dependence(clusters=pd.factorize(rows[cluster], sort=True)[0])
+    numeric = (variable for variable in tree.variables if variable.kind == "numeric")
+    return Dependence(times=first_times(Column(v, encode(v, rows[v.name])) for v in numeric))
+
+
+@one_blas_thread()
+def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
+    """Return the tree with the variances that its `std_errors` option asks for."""
+    if tree.options.get("std_errors") != "sandwich":
+        return tree
+    data = new_data(tree.specification, rows, with_response=True)
+    dependence = dependence_of(tree, rows)
+    if data.weights_are_counts and (data.weights != 1).any():
+        dependence = replace(dependence, frequencies=data.weights)
+    reaching = rows_by_node(tree, apply_tree(tree, rows, "largest"))
+
+    def estimated(node: ModelNode) -> ModelNode:
+        if node.fit.covariance is None or node.fit.separated:
+            return node
+        own = reaching[node.id]
+        variance = fit_variance(tree.model, data.take(own), node.fit, dependence.take(own))
+        return replace(node, variance=variance)
+
+    return replace(tree, nodes=tuple(map(estimated, tree.nodes)))

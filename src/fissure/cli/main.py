@@ -10,13 +10,13 @@ from typing import Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from fissure import __version__
-from fissure.cli import diagnosis, files, searches, trees
+from fissure.cli import diagnosis, files, firm, mob, searches
 from fissure.errors import FissureError
 
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Methods": [diagnosis.diagnose, trees.firm, trees.mob, searches.forward],
+    "Methods": [diagnosis.diagnose, firm.firm, mob.mob, searches.forward],
     "More forward searches": searches.OTHERS,
     "Tables and saved trees": [files.columns, files.predict, files.export, files.show],
 }

@@ -1,0 +1,91 @@
+"""`fissure mob`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from fissure.cli.flags import METHOD, MODEL, Source, flags_of, given
+from fissure.cli.inputs import Model, ModelFlags, Run, RunFlags, Table, TableFlags
+from fissure.cli.outputs import Output, OutputFlags
+from fissure.cli.trees import (
+    CheckFlags,
+    Checks,
+    Column,
+    Keep,
+    KeepFlags,
+    Switch,
+    WeightType,
+    finish,
+)
+from fissure.mob.options import ModelTreeOptions
+
+ModelTreeFlags: Any = flags_of(
+    ModelTreeOptions, METHOD, test_coefficients=list[str], prune=Literal["aic", "bic"], missing=None
+)
+
+
+def mob(
+    file: Source,
+    formula: str,
+    /,
+    *,
+    model: ModelFlags = None,
+    rules: Annotated[Literal["calibrated", "partykit"], Parameter(group=MODEL)] = "calibrated",
+    weights: Column = None,
+    weight_type: WeightType = None,
+    precision_weights: Column = None,
+    cluster: Column = None,
+    honest: Switch = False,
+    robust: Switch = False,
+    run: RunFlags = None,
+    output: OutputFlags = None,
+    keep: KeepFlags = None,
+    checks: CheckFlags = None,
+    table: TableFlags = None,
+    options: ModelTreeFlags = None,
+) -> None:
+    """Find the subgroups in which a model's coefficients differ (a model tree).
+
+    Example: fissure mob trial.csv "cured ~ treatment | age + sex" --model logistic
+
+    With --missing drop, rows that lack a variable to split on are left out, and not kept. Any other
+    value of --missing is a marker in the file, as in every command.
+
+    Args:
+        file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, or - for standard input.
+        formula: "response ~ regressors | variables to split on".
+        rules: Our defaults, or those of the R package partykit.
+        weights: A column of frequencies or of sampling weights.
+        weight_type: Which of those it is. By default, a fraction means sampling weights.
+        precision_weights: A column of inverse variances.
+        cluster: A column that labels groups of dependent rows.
+        honest: Choose the splits on half of the rows, and estimate on the other half.
+        robust: Set aside the outliers within each leaf, and list them.
+    """
+    table, output, keep, run = table or Table(), output or Output(), keep or Keep(), run or Run()
+    output.check(file, keep.save)
+    from fissure.api.trees.model_tree import model_tree
+
+    markers, chosen = given(table.reading).get("missing", []), given(options)
+    for policy in {"keep", "drop"} & set(markers):
+        markers.remove(policy)
+        chosen["missing"] = policy
+    frame = table.read(file, formula)
+    tree = model_tree(
+        formula,
+        frame,
+        rules=rules,
+        types=table.types(),
+        weights=weights,
+        weight_type=weight_type,
+        precision_weights=precision_weights,
+        cluster=cluster,
+        honest=honest,
+        robust=robust,
+        **(model or Model()).arguments(),
+        **vars(run),
+        **chosen,
+    )
+    finish(tree, lambda: frame, {}, output, keep, checks or Checks(), run)

@@ -1,0 +1,1 @@
+"""The cells of the traits study, a module for each area."""

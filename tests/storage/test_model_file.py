@@ -201,7 +201,7 @@ def test_loading_and_predicting_execute_nothing(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format_version":1', '"format_version":2', "newer than fissure .* Upgrade"),
+        ('"format_version":2', '"format_version":3', "newer than fissure .* Upgrade"),
         ('"format":"fissure-tree"', '"format":"other"', "not a model file"),
         ('"depth":1', '"depth":"1"', r"at tree\.nodes\.1\.depth"),
         ('"depth":1', '"depth":1,"depth":1', "one member twice"),

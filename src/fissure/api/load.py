@@ -8,7 +8,7 @@ from fissure.api.trees.tree import Tree
 from fissure.errors import OptionError
 from fissure.models.catalog import resolve_model
 from fissure.runtime.files import FilePath
-from fissure.storage.model_file import load_tree, with_states_read
+from fissure.storage.model_file import load_record, with_states_read
 from fissure.storage.node_models import AbsentModel
 from fissure.tree.records import FirmRecord
 
@@ -27,7 +27,7 @@ def load(path: FilePath, model: Any = None) -> Tree:
     Raises:
         ModelFileError: If the file is damaged, or newer than this release.
     """
-    record = load_tree(path)
+    _, record = load_record(path)
     if model is not None:
         if isinstance(record, FirmRecord) or not isinstance(record.model, AbsentModel):
             raise OptionError("This file holds all that its tree needs. Leave model out.")

@@ -1,7 +1,8 @@
-"""Save a tree as versioned JSON, and load it without running any code."""
+"""Save a result as versioned JSON, and load it without running any code."""
 
 import hashlib
 import json
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,21 +21,30 @@ from fissure.storage.parts import ModelFile
 from fissure.storage.values import stored, untagged
 from fissure.tree.records import FirmRecord, TreeRecord
 
-FORMAT = "fissure-tree"
 FORMAT_VERSION = 2
 
-_FIX = "Restore it from a copy, or fit and save the tree again."
+# The envelope of each kind of file, whose format is "fissure-" and the kind.
+_ENVELOPES = {
+    "tree": "fissure.storage.parts:ModelFile",
+}
+
+_FIX = "Restore it from a copy, or fit and save it again."
 
 
 def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> None:
-    """Write a tree. A file that is already there is replaced whole or not at all."""
-    content = stored(tree if baseline else _with_states(tree, _unless_revealing))
+    """Write a tree. Without `baseline`, it loses any state that gives rows away."""
+    save_record("tree", tree if baseline else _with_states(tree, _unless_revealing), path)
+
+
+def save_record(kind: str, record: Any, path: FilePath) -> None:
+    """Write a record. A file that is already there is replaced whole or not at all."""
+    content = stored(record)
     document = {
-        "format": FORMAT,
+        "format": f"fissure-{kind}",
         "format_version": FORMAT_VERSION,
         "written_by": fissure.__version__,
         "checksum": _checksum(content),
-        "tree": content,
+        kind: content,
     }
     text = json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
     limits.MODEL_FILE_BYTES.check(len(text), "The model file")
@@ -60,18 +70,19 @@ def _with_states(tree: TreeRecord, change: Callable[[State], State]) -> TreeReco
     return replace(tree, nodes=tuple(nodes))
 
 
-def load_tree(path: FilePath) -> TreeRecord:
-    """Read a tree, or raise a `ModelFileError` that says what is wrong with the file."""
+def load_record(path: FilePath) -> tuple[str, Any]:
+    """Return a file's kind and record, or raise a `ModelFileError` that says what is wrong."""
     content = _content(path)
     with _explained(path):
         document = json.loads(content, object_pairs_hook=_members)
-        _check_version(document, path)
-        file = ModelFile.model_validate(document)
-        if file.checksum not in (None, _checksum(stored(document["tree"]))):
-            raise ValueError("the tree has changed since it was saved, as its checksum shows")
-        tree = with_states_read(file.tree.restore())
-        check_tree(tree)
-    return tree
+        kind = _kind_of(document, path)
+        file = pkgutil.resolve_name(_ENVELOPES[kind]).model_validate(document)
+        if file.checksum not in (None, _checksum(stored(document[kind]))):
+            raise ValueError(f"the {kind} has changed since it was saved, as its checksum shows")
+        record = getattr(file, kind).restore()
+        if kind == "tree":
+            check_tree(record := with_states_read(record))
+    return kind, record
 
 
 def json_schema() -> dict[str, Any]:
@@ -108,10 +119,12 @@ def _members(pairs: list[tuple[str, Any]]) -> Any:
     return untagged(members)
 
 
-def _check_version(document: Any, path: FilePath) -> None:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+def _kind_of(document: Any, path: FilePath) -> str:
+    name = document.get("format") if isinstance(document, dict) else None
+    kind = next((kind for kind in _ENVELOPES if name == f"fissure-{kind}"), None)
+    if kind is None:
         raise ModelFileError(
-            f"{str(path)!r} is JSON, but not a model file. Write one with a tree's `save`, or with "
+            f"{str(path)!r} is JSON, but not a model file. Write one with `save`, or with "
             "--save. What `to_dict` and --json give cannot be loaded."
         )
     version = document.get("format_version")
@@ -120,6 +133,7 @@ def _check_version(document: Any, path: FilePath) -> None:
             f"{str(path)!r} has format version {version}, which is newer than fissure "
             f"{fissure.__version__} reads (up to {FORMAT_VERSION}). Upgrade fissure."
         )
+    return kind
 
 
 @contextmanager

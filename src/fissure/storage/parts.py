@@ -301,13 +301,19 @@ def _without(fields: dict[str, Any], absent: str, present: str) -> dict[str, Any
     return fields
 
 
-class ModelFile(Stored):
-    """A tree saved by fissure."""
+class Envelope(Stored):
+    """What every model file starts with. Its content is the member that its format names."""
 
-    format: Literal["fissure-tree"]
+    format: str
     format_version: Literal[1, 2]
     written_by: str
     """The release of fissure."""
     checksum: str | None
-    """SHA-256 of the tree as ASCII JSON, with sorted keys and no spaces. Null skips the check."""
+    """SHA-256 of the content as ASCII JSON with sorted keys and no spaces. Null skips the check."""
+
+
+class ModelFile(Envelope):
+    """A tree saved by fissure."""
+
+    format: Literal["fissure-tree"]
     tree: Tree

@@ -190,6 +190,8 @@ class VariableTest(Stored):
     statistic: Number
     log_p: LogP
     log_p_adjusted: LogP
+    untested: str | None = None
+    """Why the variable could not be tested."""
 
 
 class GroupingTest(VariableTest):

@@ -41,6 +41,7 @@ class VariableTest:
     statistic: float
     log_p: float  # natural log, not adjusted for the number of variables; NaN if untestable
     log_p_adjusted: float
+    untested: str | None = None  # why not, as a clause such as "it has one value here"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

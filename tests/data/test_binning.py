@@ -49,3 +49,48 @@ def test_a_cutpoint_falls_in_the_bin_below_it(n_cuts):
     values = np.append(np.arange(-1, 2 * n_cuts + 1), np.nan)
     expected = [1 + (cuts < value).sum() for value in values[:-1]]
     assert binning.bin_codes(values, cuts).tolist() == [*expected, 0]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "cut"),
+    [
+        (0.1, 0.2, 0.15),
+        (0.5, 0.6, 0.55),
+        (12, 13, 12),
+        (12, 31, 20),
+        (-3, 0, -2),
+        (-1, 0, -1),
+        (0, 37.5, 0),
+        (2487.31, 2503.2, 2500),
+        (1.2e-7, 3.4e-7, 2e-7),
+        (1e15 + 1, 1e15 + 2, 1e15 + 1),
+        (1.0, 1 + 2**-52, 1.0),
+    ],
+)
+def test_a_cut_is_the_roundest_number_in_its_gap(low, high, cut):
+    assert binning.round_cut(low, high) == cut
+
+
+def test_a_round_cut_parts_both_spellings_of_a_value():
+    rng = np.random.default_rng(0)
+    texts = {f"{v:.4g}" for v in rng.normal(size=3000) * 10.0 ** rng.integers(-8, 9, 3000)}
+    doubles = np.unique(np.array(list(texts), float))
+    spellings = (doubles, doubles.astype(np.float32).astype(float))
+    for grown in spellings:
+        cuts = binning.round_cuts(grown[:-1], grown[1:])
+        for scored in spellings:
+            assert ((scored[:-1] <= cuts) & (cuts < scored[1:])).all()
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "cut"),
+    [
+        ("2019-12-20", "2020-02-10", "2020-01-01"),
+        ("2020-03-04", "2020-03-05", "2020-03-04"),
+        ("1960-03-04T22:10", "1960-03-05T09:00", "1960-03-05"),
+        ("2020-03-04T10:10:07", "2020-03-04T10:11:30", "2020-03-04T10:11"),
+    ],
+)
+def test_a_date_is_cut_at_the_start_of_the_longest_unit(low, high, cut):
+    low, high, cut = np.array([low, high, cut], "datetime64[s]").astype(np.int64).tolist()
+    assert binning.round_cut(low, high, is_date=True) == cut

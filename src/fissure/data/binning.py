@@ -4,12 +4,14 @@ Parts are summarised as runs of neighbouring values. Runs add, and each further 
 divides only those that hold a cutpoint, until each of them is a single value.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.kernel import kernel
 
 _TIE = 1e-12  # of the total weight, since sums of fractions depend on their order
 _FIRST_SHIFT = 46  # leaves 64 runs between one power of two and the next
@@ -25,6 +27,59 @@ class Runs(NamedTuple):
     high: Array
     weight: Array
     n_values: Array  # no fewer than its distinct values
+
+
+def round_cut(low: float, high: float, *, is_date: bool = False) -> float:
+    """Return the roundest t with low <= t < high, so that `x <= t` parts two neighbouring values.
+
+    Unless `low` is whole, t keeps clear of both, so that no value changes sides when it is stored
+    in four bytes instead of eight. Between whole numbers t is whole. A date, in seconds, is the
+    start of a year if the gap holds one, or else of a month, day, hour, minute or second.
+    """
+    return float(round_cuts(np.array([low], float), np.array([high], float), is_date=is_date)[0])
+
+
+def round_cuts(low: Floats, high: Floats, *, is_date: bool = False) -> Floats:
+    """Return `round_cut` of many finite gaps."""
+    cuts = np.empty(low.size)
+    _roundest(np.array(low, np.float64), np.array(high, np.float64), cuts)
+    if is_date:
+        middle = np.floor(low / 2 + high / 2).astype(np.int64).astype("datetime64[s]")
+        for unit in "smhDMY":
+            for step in (1, 0):
+                start = (middle.astype(f"datetime64[{unit}]") + step).astype("datetime64[s]")
+                seconds = start.astype(np.int64)
+                cuts = np.where((low <= seconds) & (seconds < high), seconds, cuts)
+    return cuts
+
+
+@kernel
+def _roundest(lows: Floats, highs: Floats, cuts: Floats) -> None:
+    """Try multiples of ..., 10, 5, 1, 0.5, ... in turn, taking that nearest to a gap's middle."""
+    for gap in range(lows.size):
+        low, high = lows[gap], highs[gap]
+        middle = low / 2 + high / 2
+        # A float32 is within 2^-24 of its decimal, so twice that clears both spellings of a value.
+        least = low if low % 1 == 0 and abs(low) <= 2**24 else low + abs(low) * 2.0**-23
+        most = high - abs(high) * 2.0**-23
+        if least > most or (low % 1 == 0 and high % 1 == 0 and np.ceil(least) > most):
+            least, most = low, middle
+        cuts[gap] = 0.0 if low <= 0 < high else low
+        if low <= 0 < high:
+            continue
+        first = math.floor(math.log10(max(-low, high)))
+        for attempt in range(2 * min(17, first + 300)):
+            power, multiple = first - (attempt + 1) // 2, 1.0 + 4 * (attempt % 2)
+            up, down = multiple * 10.0 ** float(max(power, 0)), 10.0 ** float(max(-power, 0))
+            count = np.floor(middle * down / up)
+            below, above = count * up / down, (count + 1) * up / down
+            is_below, is_above = least <= below <= most, least <= above <= most and above < high
+            if is_above and not (is_below and middle - below <= above - middle):
+                cuts[gap] = above
+                break
+            if is_below and below < high:
+                cuts[gap] = below
+                break
 
 
 def exact_cutpoints(values: Array, weights: Floats | None, n_bins: int) -> tuple[float, ...]:

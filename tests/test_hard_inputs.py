@@ -298,7 +298,7 @@ def test_a_treatment_effect_comes_as_an_odds_ratio_with_a_caveat(rng):
     effects = tree.summary().query("term == 'treatment'")
     np.testing.assert_allclose(effects["odds_ratio"], np.exp(effects["estimate"]))
     assert (effects["lower"] > 0).tolist() == [False, True]
-    assert re.search(r"ignore\s+the\s+search", str(tree))
+    assert re.search(r"allow\s+for\s+the\s+search", str(tree))
     without, given = (tree.predict_proba(data.assign(treatment=t))[:, 1] for t in (0, 1))
     assert (given - without)[age > 55].min() > 0.4
 

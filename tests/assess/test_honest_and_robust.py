@@ -18,7 +18,7 @@ def sample(effect=2.0, n=300, seed=0):
 
 def test_honest_estimates_are_plain_fits_to_the_rows_that_did_not_choose():
     data = sample()
-    tree = fs.model_tree(FORMULA, data, honest=True)
+    tree = fs.model_tree(FORMULA, data, honest=True, std_errors="model")
     estimating = tree.rows(1)
     chosen = fs.model_tree(FORMULA, data.drop(estimating.index))
     assert [node.split for node in tree.nodes] == [node.split for node in chosen.nodes]
@@ -27,7 +27,7 @@ def test_honest_estimates_are_plain_fits_to_the_rows_that_did_not_choose():
         expected = smf.ols("y ~ x", tree.rows(leaf.id)).fit().conf_int().to_numpy()
         assert tree.coefficients(leaf.id)[["lower", "upper"]].to_numpy() == pytest.approx(expected)
     assert set(tree.summary()["intervals"]) == {"honest"}
-    assert "ignore the search" in str(chosen)
+    assert set(chosen.summary()["intervals"]) == {"selective"}
 
 
 def test_honest_halves_keep_clusters_whole():

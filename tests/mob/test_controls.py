@@ -25,7 +25,8 @@ def tree(frame):
 
 @pytest.mark.parametrize("option", [{}, {"cluster": "school"}, {"precision_weights": "precision"}])
 def test_leaves_are_direct_fits(frame, option):
-    tree = fs.model_tree(FORMULA, frame, offset="log(age)", **option)
+    tree_options = {"offset": "log(age)", "std_errors": "model", **option}
+    tree = fs.model_tree(FORMULA, frame, **tree_options)
     assert len(tree.leaves) > 1
     for leaf in tree.leaves:
         rows, how = tree.rows(leaf.id), {"use_t": True}
@@ -33,8 +34,10 @@ def test_leaves_are_direct_fits(frame, option):
             how |= {"cov_type": "cluster", "cov_kwds": {"groups": rows["school"]}}
         weights = rows["precision"] if "precision_weights" in option else 1.0
         direct = smf.wls("I(y - np.log(age)) ~ x", rows, weights=weights).fit(**how)
-        expected = np.column_stack([direct.params, direct.bse, direct.conf_int()])
-        np.testing.assert_allclose(tree.coefficients(leaf.id).iloc[:, 2:], expected, rtol=1e-8)
+        found = tree.coefficients(leaf.id)
+        np.testing.assert_allclose(found[["estimate", "std_error"]].T, [direct.params, direct.bse])
+        alone = fs.model_tree(FORMULA, rows, **tree_options, max_depth=0).coefficients()
+        np.testing.assert_allclose(alone[["lower", "upper"]], direct.conf_int(), rtol=1e-8)
         assert leaf.fit.log_likelihood == pytest.approx(direct.llf)
 
 
@@ -51,7 +54,7 @@ def test_log_likelihood_of_new_rows(tree, frame):
 def test_any_nodes_model_and_rows(tree, frame):
     older = frame[frame["age"] > 40]
     pd.testing.assert_frame_equal(tree.rows(3), older, check_column_type=False)
-    direct, model = smf.ols("y ~ x", older).fit(), tree.fitted_model(3)
+    direct, model = smf.ols("y ~ x", older).fit(cov_type="HC3"), tree.fitted_model(3)
     np.testing.assert_allclose(model.predict(frame[["x"]]), direct.predict(frame))
     np.testing.assert_allclose(model.covariance, direct.cov_params())
     assert tree.map_nodes(lambda node: node.n, [1, 3]) == {1: 400, 3: len(older)}

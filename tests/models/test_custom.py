@@ -50,7 +50,8 @@ def test_a_function_grows_the_built_in_tree(frame):
 )
 def test_a_statsmodels_result_works_as_it_is(frame, response, fit, built_in):
     formula = f"{response} ~ x | age + region"
-    own, other = (fs.model_tree(formula, frame, model=m, max_depth=1) for m in (fit, built_in()))
+    options = {"max_depth": 1, "std_errors": "model"}
+    own, other = (fs.model_tree(formula, frame, model=m, **options) for m in (fit, built_in()))
     assert len(own.leaves) == 2
     assert outline(own) == outline(other)
     assert own.aic == pytest.approx(other.aic)

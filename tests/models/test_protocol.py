@@ -81,7 +81,8 @@ def test_a_new_predict_voids_the_inherited_sql(rows):
 def test_multinomial_changes_share_a_baseline_class():
     labels = np.repeat(list("abcbc"), [60, 20, 40, 30, 90])
     rows = pd.DataFrame({"y": labels, "g": np.arange(240) >= 120})
-    changes = fs.model_tree("y ~ 1 | g", rows, model="multinomial").changes().dropna()
+    tree = fs.model_tree("y ~ 1 | g", rows, model="multinomial", std_errors="model")
+    changes = tree.changes().dropna()
     assert [term.split(":")[0] for term in changes["term"]] == ["c vs b"]
     assert changes["difference"].item() == pytest.approx(np.log(3 / 2), abs=1e-5)
     error = np.sqrt(1 / 20 + 1 / 40 + 1 / 30 + 1 / 90)
@@ -118,7 +119,9 @@ def test_cox_importance_ignores_the_shrinking_of_risk_sets():
     x, strong, weak = random.normal(size=1200), *random.integers(2, size=(2, 1200))
     time = random.exponential(np.exp(-x * (1.2 * strong + 0.5 * weak - 0.85)))
     rows = pd.DataFrame({"time": time, "event": 1, "x": x, "strong": strong, "weak": weak})
-    tree = fs.model_tree("Surv(time, event) ~ x | weak + strong", rows, model="cox")
+    tree = fs.model_tree(
+        "Surv(time, event) ~ x | weak + strong", rows, model="cox", std_errors="model"
+    )
     table, changes = tree.importance().set_index("variable"), tree.changes()
     assert list(table.index) == ["strong", "weak"]
     wald = ((changes["difference"] / changes["std_error"]) ** 2).groupby(changes["variable"]).sum()

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate
+from scipy import integrate, special
 
 import fissure as fs
 from tests import cases
@@ -21,7 +21,7 @@ def test_leaves_match_r(name, variant):
     options = {"model": name if name in PARAMETRIC else fs.models.Cox(name), "alpha": 1}
     if variant == "weighted":  # with an offset, and many tied times
         frame = frame.assign(time=np.ceil(4 * frame.time), weight=0.5 + frame.tsize / 32.1)
-        options |= {"weights": "weight", "offset": "tsize / 100"}
+        options |= {"weights": "weight", "weight_type": "frequency", "offset": "tsize / 100"}
     tree = fs.model_tree("Surv(time, cens) ~ horTh + pnodes | high", frame, **options)
     for high, side in enumerate(["left", "right"]):
         fit, new = tree.leaves[high].fit, NEW.assign(high=high)
@@ -72,9 +72,9 @@ def test_weibull_hazard_ratios_and_their_intervals():
     assert line["hazard_ratio"] == pytest.approx((high / low).item())
     slope, scale = leaf.coefficients["x1"], np.exp(leaf.coefficients["Log(scale)"])
     gradient = np.array([0, -1, 0, slope]) / scale
-    error = np.sqrt(gradient @ leaf.fit.covariance @ gradient)
+    error = np.sqrt(gradient @ leaf.variance.covariance @ gradient)
     assert np.log(line["hazard_ratio_upper"] / line["hazard_ratio"]) == pytest.approx(
-        1.959964 * error
+        special.stdtrit(leaf.variance.df[1], 0.975) * error
     )
     assert "hazard_ratio" not in simulate.two_leaves("lognormal")[0].summary()
 

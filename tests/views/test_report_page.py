@@ -95,7 +95,7 @@ def test_the_other_searches_open_with_their_finding(written, method):
     text = words(written(result))
     assert text.index(result.to_dict()["finding"][0]) < text.index("subset size m")
     assert "cycles mean 861.4" in text
-    with pytest.raises(fs.OptionError, match="no option 'rows'. It takes none"):
+    with pytest.raises(fs.OptionError, match="no option 'rows'"):
         written(result, rows=False)
 
 

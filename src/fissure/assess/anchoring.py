@@ -12,9 +12,9 @@ import pandas as pd
 from scipy import special
 
 from fissure.errors import OptionError, listing, suggestion
-from fissure.models.psychometric.profiled import ScalingModel
+from fissure.inference.selective import critical_value, holm
 from fissure.runtime.arrays import Bools, Floats
-from fissure.tree.estimates import critical_value
+from fissure.tree.moments import reported_fit
 from fissure.tree.records import ModelNode, ModelTreeRecord
 
 _LEAVES_THE_ANCHOR = 1.96  # standard errors from it
@@ -29,7 +29,7 @@ def sibling_pairs(tree: ModelTreeRecord) -> Iterator[tuple[ModelNode, ModelNode]
 
 
 def anchored_differences(
-    model: ScalingModel,
+    tree: ModelTreeRecord,
     baseline: ModelNode,
     other: ModelNode,
     *,
@@ -42,9 +42,9 @@ def anchored_differences(
     Without an `anchor`, items get one by purification, and objects are measured from the mean of
     all. `p_adjusted` is Holm's, over the rows returned.
     """
-    assert baseline.fit is not None
-    assert other.fit is not None
-    values, covariance = model.shifts(baseline.fit, other.fit, by_threshold=by_threshold)
+    model, fits = tree.model.scaling, (reported_fit(baseline), reported_fit(other))
+    assert model is not None
+    values, covariance = model.shifts(*fits, by_threshold=by_threshold)
     known = values.notna().to_numpy()
     differences, errors = np.full((2, len(values)), np.nan)
     in_anchor = known.copy() if anchor is None else _named(values, anchor, baseline, other)
@@ -56,10 +56,10 @@ def anchored_differences(
             in_anchor[known] = weights > 0
         differences[known] = shift - weights @ shift
         errors[known] = _std_errors(covariance, weights)
-    df = min(baseline.fit.residual_df, other.fit.residual_df)
+    df = min(fit.residual_df for fit in fits)
     errors = errors if df > 0 else errors * math.nan
     p = 2 * special.stdtr(df, -np.abs(differences / errors))
-    half_widths, p_adjusted = critical_value(level, df) * errors, _holm(p)
+    half_widths, p_adjusted = critical_value(level, df) * errors, holm(p)
     columns = {
         "difference": differences,
         "std_error": errors,
@@ -111,10 +111,3 @@ def _std_errors(covariance: Floats, weights: Floats) -> Floats:
     with_mean = covariance @ weights
     variances = covariance.diagonal() - 2 * with_mean + weights @ with_mean
     return np.sqrt(np.where(variances > _ROUNDING * covariance.max(), variances, np.nan))
-
-
-def _holm(p: Floats) -> Floats:
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    adjusted = np.full(len(p), np.nan)
-    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1.0)

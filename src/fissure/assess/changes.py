@@ -2,15 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
-from scipy import special
 
 from fissure.assess.anchoring import anchored_differences
-from fissure.tree.estimates import critical_value, node_estimates
-from fissure.tree.records import FirmNode, ModelTreeRecord, Node, TreeRecord
+from fissure.inference.selective import holm
+from fissure.models.base import Fit, symmetric_inverse
+from fissure.runtime.arrays import Floats
+from fissure.tree.estimates import Estimate, wald_estimate
+from fissure.tree.moments import children_moments, derivatives
+from fissure.tree.records import ModelTreeRecord, Node, TreeRecord
+from fissure.tree.selection import split_selections
+
+_INTERCEPT = "Intercept"
 
 
 class Change(NamedTuple):
@@ -26,7 +32,8 @@ class Change(NamedTuple):
     lower: float
     upper: float
     p: float
-    differs: bool  # whether the interval excludes zero
+    p_adjusted: float  # by Holm's method, within the split
+    differs: bool
 
 
 def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
@@ -40,66 +47,85 @@ def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
 def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:
     """Yield the changes at one split."""
     assert node.split is not None
-    baseline, *others = (tree.node(child) for child in node.children)
+    found = list(_differences(tree, node, level))
+    p = np.array([row.p for _, row in found])
+    # Two shares that add to 1 make one comparison.
+    step = 2 if not isinstance(tree, ModelTreeRecord) and len(tree.classes or ()) == 2 else 1
+    for (child, row), adjusted in zip(found, holm(p[::step]).repeat(step).tolist(), strict=True):
+        place = (node.id, node.split.variable, child, node.children[0])
+        yield Change._make([*place, *row, adjusted, adjusted < 1 - level])
+
+
+def _differences(tree: TreeRecord, node: Node, level: float) -> Iterator[tuple[int, Estimate]]:
+    moments = children_moments(tree, node)
+    size, known = len(moments.names), np.nan_to_num(moments.covariance)
     model = tree.model.scaling if isinstance(tree, ModelTreeRecord) else None
-    for child in others:
-        if model is not None:
+    for at, child in enumerate(node.children[1:], 1):
+        if isinstance(tree, ModelTreeRecord) and model is not None:
             # Its coefficients are relative to one item, which may itself have changed.
-            assert isinstance(tree, ModelTreeRecord)
-            pair = tree.node(baseline.id), tree.node(child.id)
-            table = anchored_differences(model, *pair, level=level)
-            for term, *values in table.loc[:, "difference":"p"].itertuples():
-                place = (node.id, node.split.variable, child.id, baseline.id)
-                yield Change._make([*place, term, *values, values[-1] < 1 - level])
-        for before, after in zip(*_comparable_terms(tree, baseline, child), strict=True):
-            if model is not None and after.name not in model.origin_free_terms:
-                continue
-            difference, variance = after.value - before.value, before.variance + after.variance
-            spread = before.variance**2 / before.df + after.variance**2 / after.df
-            df = variance**2 / spread if spread > 0 else math.inf
-            error = math.sqrt(variance)
-            half_width = critical_value(level, df) * error
-            t = abs(difference) / error if error != 0 else math.inf if difference else 0.0
-            yield Change(
-                node=node.id,
-                variable=node.split.variable,
-                child=child.id,
-                baseline=baseline.id,
-                term=after.name,
-                difference=difference,
-                std_error=error,
-                lower=difference - half_width,
-                upper=difference + half_width,
-                p=float(2 * special.stdtr(df, -t)),
-                differs=abs(difference) > half_width,
-            )
+            pair = tree.node(node.children[0]), tree.node(child)
+            table = anchored_differences(tree, *pair, level=level)
+            for row in table.loc[:, "difference":"p"].itertuples():
+                yield child, Estimate(*row)
+        names, values, maps = _comparable(tree, node, at, moments.names, moments.values)
+        sides = np.zeros((2, len(names), len(moments.values)))
+        sides[0, :, :size], sides[1, :, at * size : (at + 1) * size] = maps
+        contrasts = sides[1] - sides[0]
+        variances = np.einsum("ij,ij->i", contrasts @ known, contrasts).clip(0)
+        variances[(contrasts != 0) @ np.isnan(moments.covariance.diagonal())] = np.nan
+        errors = np.sqrt(np.where(np.isnan(values), np.nan, variances))
+        # Welch's degrees of freedom; children that share clusters have no more than either.
+        parts = np.einsum("sij,sij->si", sides @ known, sides)
+        df = np.where(sides != 0, moments.df, np.inf).min(axis=2)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            welch = np.fmin(parts.sum(axis=0) ** 2 / (parts**2 / df).sum(axis=0), df.sum(axis=0))
+        if known[:size, at * size : (at + 1) * size].any():
+            welch = np.fmin(welch, df.max(axis=0))
+        scaled = contrasts / np.where(errors > 0, errors, math.inf)[:, np.newaxis]
+        rows = np.column_stack([values, errors, welch]).tolist()
+        selections = split_selections(tree, node, scaled)
+        for name, (value, error, own), selection in zip(names, rows, selections, strict=True):
+            if model is None or name in model.origin_free_terms:
+                yield child, wald_estimate(name, value, error, own, level, selection)
 
 
-class _Term(NamedTuple):
-    name: str
-    value: float
-    variance: float
-    df: float
-
-
-def _comparable_terms(tree: TreeRecord, before: Node, after: Node) -> list[list[_Term]]:
+def _comparable(
+    tree: TreeRecord, node: Node, at: int, names: tuple[str, ...], stacked: Floats
+) -> tuple[tuple[str, ...], Floats, list[Floats]]:
+    """Return the terms to compare, child `at` less the first, and the terms' Jacobian in each."""
+    values, same = stacked.reshape(-1, len(names)), np.eye(len(names))
     if not isinstance(tree, ModelTreeRecord):
-        return [_terms(tree, before), _terms(tree, after)]
-    nodes = tree.node(before.id), tree.node(after.id)
-    fits = tree.model.comparable(nodes[0].fit, nodes[1].fit)
-    return [_terms(tree, replace(node, fit=fit)) for node, fit in zip(nodes, fits, strict=True)]
+        return names, values[at] - values[0], [same, same]
+    first, other = (tree.node(node.children[place]).fit for place in (0, at))
+    before, after = tree.model.comparable(first, other)
+    maps = [same, same]
+    if before is not first or after is not other:
+        maps = [
+            derivatives(lambda fit: tree.model.comparable(fit, other)[0].coefficients, first),
+            derivatives(lambda fit: tree.model.comparable(first, fit)[1].coefficients, other),
+        ]
+    centring = _centring(tree, tree.node(node.id).fit)
+    difference = after.coefficients - before.coefficients
+    moved = centring @ np.nan_to_num(difference)
+    centring *= ~np.isnan(difference)
+    return after.names, np.where(np.isnan(difference), np.nan, moved), [centring @ m for m in maps]
 
 
-def _terms(tree: TreeRecord, node: Node) -> list[_Term]:
-    estimates = node_estimates(tree, node)
-    if isinstance(node, FirmNode) and node.outcome.counts is not None:
-        # Agresti and Caffo's (2000) variance, which stays positive at shares of 0 and 1.
-        shares = [(count + 1) / (node.n + 2) for count in node.outcome.counts]
-        variances, df = [share * (1 - share) / (node.n + 2) for share in shares], math.inf
-    else:
-        variances = [row.std_error**2 for row in estimates]
-        df = node.n - 1 if isinstance(node, FirmNode) else node.fit.residual_df
-    return [
-        _Term(row.term, row.estimate, variance, df if df > 0 else math.nan)
-        for row, variance in zip(estimates, variances, strict=True)
-    ]
+def _centring(tree: ModelTreeRecord, parent: Fit) -> Floats:
+    """Return the matrix that moves each intercept to the parent's mean regressors.
+
+    That mean, weighted as in the fit, is where the intercept is uncorrelated with the slopes.
+    """
+    matrix, places = np.eye(len(parent.names)), {name: at for at, name in enumerate(parent.names)}
+    if parent.covariance is None:
+        return matrix
+    designs = filter(None, [tree.specification.design, tree.specification.precision_design])
+    columns = {name for design in designs for name in design.names} - {_INTERCEPT}
+    known = np.isfinite(parent.covariance.diagonal())
+    for name, at in places.items():
+        if name.endswith(_INTERCEPT) and known[at]:
+            block = (places.get(name.removesuffix(_INTERCEPT) + column) for column in columns)
+            slopes = sorted(place for place in block if place is not None and known[place])
+            precision = symmetric_inverse(parent.covariance[np.ix_(slopes, slopes)])
+            matrix[at, slopes] = -precision @ parent.covariance[slopes, at]
+    return matrix

@@ -5,6 +5,7 @@ A unit's influence u is the change in the estimates when it is left out, after o
 (MacKinnon and White, 1985; Mancl and DeRouen, 2001).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,11 +29,30 @@ class Variance:
 
 def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
     """Return the sandwich of a fit that has a covariance, and is not separated."""
-    estimated, size = ~np.isnan(fit.coefficients), len(fit.names)
-    covariance, df = np.full((size, size), np.nan), np.full(size, np.nan)
     found = variance_of(fit_influences(model, data, fit, dependence), dependence)
+    return _padded(found, [fit])
+
+
+def joint_variance(
+    model: NodeModel, data: ModelData, parts: Sequence[tuple[Ints, Fit]], dependence: Dependence
+) -> Variance:
+    """Return the sandwich of several fits, each to its own rows, that share clusters or times."""
+    units, blocks = dependence.units, []
+    assert units is not None
+    for rows, fit in parts:
+        present, own = np.unique(units[rows], return_inverse=True)
+        influences = fit_influences(model, data.take(rows), fit, Dependence(clusters=own))
+        blocks.append(np.zeros((units.max() + 1, influences.shape[1])))
+        blocks[-1][present] = influences
+    return _padded(variance_of(np.hstack(blocks), dependence), [fit for _, fit in parts])
+
+
+def _padded(found: Variance, fits: Sequence[Fit]) -> Variance:
+    """Give the coefficients that were not estimated their places."""
+    estimated = ~np.isnan(np.concatenate([fit.coefficients for fit in fits]))
+    covariance, df = np.full((len(estimated),) * 2, np.nan), np.full(len(estimated), np.nan)
     covariance[np.ix_(estimated, estimated)] = found.covariance
-    df[estimated] = np.minimum(found.df, fit.residual_df)
+    df[estimated] = np.minimum(found.df, sum(fit.residual_df for fit in fits))
     return Variance(covariance=covariance, df=df)
 
 

@@ -245,6 +245,8 @@ class Node(Stored):
     split: Split | None
     tests: dict[str, GroupingTest] | dict[str, VariableTest]
     variance: Variance | None = None
+    children_variance: Variance | None = None
+    """Of the children's estimates, one child after another, if they share clusters or times."""
     outcome: Outcome | None
     fit: Fit | None
 

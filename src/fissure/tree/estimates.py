@@ -4,56 +4,103 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from fissure.tree.records import ModelNode, Node, TreeRecord
+from fissure.inference.selective import Selection
+from fissure.inference.selective import critical_value as critical_value
+from fissure.runtime.arrays import Floats
+from fissure.tree.moments import Moments, derivatives, effective_size, node_moments
+from fissure.tree.records import FirmNode, ModelNode, ModelTreeRecord, Node, TreeRecord
+from fissure.tree.selection import node_selections
 
 
 class Estimate(NamedTuple):
-    """One estimate. The last three numbers are NaN where there is no Wald statistic."""
+    """One estimate. The last four numbers are NaN where there is no Wald statistic."""
 
     term: str
     estimate: float
     std_error: float
     lower: float
     upper: float
+    p: float = math.nan  # against zero or, in a FIRM tree, against the root's value
 
 
 def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Estimate]:
-    """Return Wald intervals for coefficients, a t interval for a mean, and Wilson's for shares."""
-    if isinstance(node, ModelNode):
-        fit = node.fit
-        errors = np.full(len(fit.names), np.nan)
-        covariance, df = fit.covariance, [fit.residual_df] * len(errors)
-        if node.variance is not None:
-            covariance, df = node.variance.covariance, node.variance.df.tolist()
-        if covariance is not None and not fit.separated:
-            errors = np.sqrt(np.maximum(np.diag(covariance), 0.0))
-        quantiles = [critical_value(level, each) for each in df]
-        return list(
-            map(_symmetric, fit.names, fit.coefficients.tolist(), errors.tolist(), quantiles)
+    """Return t intervals for coefficients or a mean, and Wilson's for shares.
+
+    Under the default rules they allow for the search, as `interval_kind` says.
+    """
+    moments = node_moments(tree, node)
+    if not isinstance(node, FirmNode):
+        return _estimates(tree, node, moments, np.eye(len(moments.names)), level)
+    null = node_moments(tree, tree.nodes[0]).values
+    if node.outcome.counts is None:
+        return _estimates(tree, node, moments, np.eye(1), level, null)
+    errors, size = np.sqrt(moments.covariance.diagonal()), effective_size(node)
+    selections = node_selections(tree, node, np.diag(1 / errors.clip(1e-150)))
+    rows = zip(moments.names, moments.values, null, moments.df, selections, strict=True)
+    return [_share(*row, size, level) for row in rows]
+
+
+def hazard_estimates(tree: ModelTreeRecord, node: ModelNode, level: float = 0.95) -> list[Estimate]:
+    """Return the log hazard ratios, if the model has them besides its coefficients."""
+    if (logs := tree.model.hazard_ratios(node.fit)) is None:
+        return []
+    own = node_moments(tree, node)
+    ratios = tree.model.hazard_ratios
+    jacobian = derivatives(lambda fit: (ratios(fit) or fit).coefficients, node.fit)
+    covariance = jacobian @ np.nan_to_num(own.covariance) @ jacobian.T
+    places = [own.names.index(name) for name in logs.names]
+    covariance[np.isnan(own.covariance.diagonal()[places])] = np.nan
+    moments = Moments(logs.names, logs.coefficients, covariance, own.df[places])
+    return _estimates(tree, node, moments, jacobian, level)
+
+
+def wald_estimate(
+    term: str,
+    value: float,
+    error: float,
+    df: float,
+    level: float,
+    selection: Selection = Selection(),  # noqa: B008
+    null: float = 0.0,
+) -> Estimate:
+    """Return an estimate with its t interval and its p-value."""
+    below, above = selection.half_widths(level, df)
+    t = (value - null) / error if error != 0 else math.inf if value != null else 0.0
+    bounds = value - below * error, value + above * error
+    return Estimate(term, float(value), float(error), *map(float, bounds), selection.p(t, df))
+
+
+def _estimates(
+    tree: TreeRecord,
+    node: Node,
+    moments: Moments,
+    jacobian: Floats,
+    level: float,
+    null: Floats | None = None,
+) -> list[Estimate]:
+    errors = np.sqrt(np.maximum(moments.covariance.diagonal(), 0.0))
+    contrasts = jacobian / np.where(errors > 0, errors, np.inf)[:, np.newaxis]
+    selections = node_selections(tree, node, contrasts)
+    nulls = np.zeros(len(errors)) if null is None else null
+    rows = np.column_stack([moments.values, errors, moments.df, nulls]).tolist()
+    return [
+        wald_estimate(name, value, error, df, level, selection, at)
+        for name, (value, error, df, at), selection in zip(
+            moments.names, rows, selections, strict=True
         )
-    if node.outcome.counts is not None:
-        classes = zip(tree.classes or (), node.outcome.counts, strict=True)
-        return [_share(str(label), count, node.n, level) for label, count in classes]
-    mean, sd = node.outcome.mean, node.outcome.sd
-    assert mean is not None
-    error = math.nan if sd is None else sd / math.sqrt(node.n)
-    return [_symmetric("mean", mean, error, critical_value(level, node.n - 1))]
+    ]
 
 
-def critical_value(level: float, df: float = math.inf) -> float:
-    """Return the half-width, in standard errors, of a two-sided t interval."""
-    return float(special.stdtrit(df, (1 + level) / 2)) if df > 0 else math.nan
+def _share(
+    term: str, share: float, null: float, df: float, selection: Selection, size: float, level: float
+) -> Estimate:
+    error = math.sqrt(max(share * (1 - share), 0.0) / size)
+    below, above = selection.half_widths(level, df)
 
+    def bound(z: float) -> float:
+        return (share * size + z * z / 2 + z * math.hypot(size * error, z / 2)) / (size + z * z)
 
-def _symmetric(term: str, value: float, error: float, quantile: float) -> Estimate:
-    return Estimate(term, value, error, value - quantile * error, value + quantile * error)
-
-
-def _share(term: str, count: float, n: float, level: float) -> Estimate:
-    share, z = count / n, critical_value(level)
-    error = math.sqrt(max(share * (1 - share), 0.0) / n)
-    centre = (count + z * z / 2) / (n + z * z)
-    half = z * math.hypot(n * error, z / 2) / (n + z * z)
-    return Estimate(term, share, error, max(centre - half, 0.0), min(centre + half, 1.0))
+    t = (share - null) / math.sqrt(null * (1 - null) / size) if 0 < null < 1 else 0.0
+    bounds = max(bound(-below), 0.0), min(bound(above), 1.0)
+    return Estimate(term, float(share), error, *map(float, bounds), selection.p(t, df))

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from fissure.data.encoding import Column, encode
 from fissure.inference.dependence import Dependence, first_times
-from fissure.inference.sandwich import fit_variance
+from fissure.inference.sandwich import fit_variance, joint_variance
 from fissure.models.inputs import new_data
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelNode, ModelTreeRecord, TreeRecord
@@ -32,11 +33,19 @@ def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord
         dependence = replace(dependence, frequencies=data.weights)
     reaching = rows_by_node(tree, apply_tree(tree, rows, "largest"))
 
+    def has_sandwich(node: ModelNode) -> bool:
+        return node.fit.covariance is not None and not node.fit.separated
+
     def estimated(node: ModelNode) -> ModelNode:
-        if node.fit.covariance is None or node.fit.separated:
+        if not has_sandwich(node):
             return node
-        own = reaching[node.id]
-        variance = fit_variance(tree.model, data.take(own), node.fit, dependence.take(own))
-        return replace(node, variance=variance)
+        own, children, joint = reaching[node.id], [tree.node(c) for c in node.children], None
+        cases, units = data.take(own), dependence.take(own)
+        if children and units.units is not None and all(map(has_sandwich, children)):
+            parts = [(np.isin(own, reaching[c.id]).nonzero()[0], c.fit) for c in children]
+            if all(np.ptp(units.units[rows]) for rows, _ in parts):
+                joint = joint_variance(tree.model, cases, parts, units)
+        variance = fit_variance(tree.model, cases, node.fit, units)
+        return replace(node, variance=variance, children_variance=joint)
 
     return replace(tree, nodes=tuple(map(estimated, tree.nodes)))

@@ -10,6 +10,7 @@ from fissure.data.design import design_matrix
 from fissure.data.table import as_frame
 from fissure.runtime.arrays import Array, Floats
 from fissure.tree import prediction
+from fissure.tree.moments import reported_fit
 from fissure.tree.records import ModelTreeRecord
 
 
@@ -39,7 +40,7 @@ class FittedModel:
     @property
     def covariance(self) -> pd.DataFrame | None:
         """The covariance of the coefficients, if the model has one and they are finite."""
-        fit = self._stump.nodes[0].fit
+        fit = reported_fit(self._stump.nodes[0])
         if fit.covariance is None or fit.separated:
             return None
         return pd.DataFrame(fit.covariance, list(fit.names), list(fit.names), copy=True)

@@ -67,7 +67,7 @@ class ProfileMethods(Tree):
         pairs = list(sibling_pairs(self.record)) if nodes is None else [self._apart(nodes)]
         tables = {
             (baseline.id, other.id): anchored_differences(
-                model, baseline, other, level=level, anchor=anchor, by_threshold=by_threshold
+                self.record, baseline, other, level=level, anchor=anchor, by_threshold=by_threshold
             )
             for baseline, other in pairs or [(self.record.nodes[0], self.record.nodes[0])]
         }

@@ -40,7 +40,7 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
 def _estimates(tree: TreeRecord, node: Node) -> Table:
     estimates = node_estimates(tree, node)
     rows = []
-    for term, *values in estimates[:_MOST_ESTIMATES]:
+    for term, *values, _ in estimates[:_MOST_ESTIMATES]:
         is_share = isinstance(tree, FirmRecord) and tree.classes
         estimate, error, lower, upper = (percent(v) if is_share else number(v) for v in values)
         rows.append((term, estimate, error, "n/a" if lower == "n/a" else f"{lower} to {upper}"))

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fissure.runtime.arrays import Floats
-from fissure.tree.estimates import Estimate, node_estimates
+from fissure.tree.estimates import Estimate, hazard_estimates, node_estimates
 from fissure.tree.prediction import predicted_class
 from fissure.tree.records import (
     FirmRecord,
@@ -19,6 +19,7 @@ from fissure.tree.records import (
     Node,
     TreeRecord,
 )
+from fissure.tree.selection import interval_kind
 from fissure.views.formats import DIGITS, plain
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
@@ -53,7 +54,7 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
             names = ["hazard_ratio", "hazard_ratio_lower", "hazard_ratio_upper"]
             table[names] = pd.DataFrame(rows, table.index).where(is_effect, axis=0)
     table["stop_reason"] = table["node"].map({leaf.id: leaf.stop_reason for leaf in tree.leaves})
-    table["intervals"] = "honest" if tree.honest or len(tree.nodes) == 1 else "ignore the search"
+    table["intervals"] = interval_kind(tree)
     return table
 
 
@@ -61,10 +62,9 @@ def _hazard_ratios(tree: ModelTreeRecord, level: float) -> dict[tuple[int, str],
     """Return each ratio with its interval, by leaf and term, if they are not the coefficients'."""
     ratios = {}
     for leaf in tree.leaves:
-        if logs := tree.model.hazard_ratios(leaf.fit):
-            for row in node_estimates(tree, replace(leaf, fit=logs), level):
-                with np.errstate(over="ignore"):
-                    ratios[leaf.id, row.term] = np.exp([row.estimate, row.lower, row.upper])
+        for row in hazard_estimates(tree, leaf, level):
+            with np.errstate(over="ignore"):
+                ratios[leaf.id, row.term] = np.exp([row.estimate, row.lower, row.upper])
     return ratios
 
 

@@ -66,10 +66,10 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
     baseline, *others = map(tree.node, node.children)
     lines = []
     for other in others:
-        table = anchored_differences(model, baseline, other)
+        table = anchored_differences(tree, baseline, other)
         lost = list(table.index[table["difference"].isna()])
         if model.has_items and not table["differs"].any() and not model.origin_free_terms:
-            table = anchored_differences(model, baseline, other, by_threshold=True)
+            table = anchored_differences(tree, baseline, other, by_threshold=True)
         shifts = table.loc[table["differs"], "difference"].sort_values(key=abs, ascending=False)
         words = ("harder", "easier") if model.has_items else ("more preferred", "less preferred")
         for word, part in zip(words, (shifts[shifts > 0], shifts[shifts < 0]), strict=True):
@@ -79,7 +79,7 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
         if names := some(lost, _MOST_NAMES):
             lines.append(f"not estimated in both [{other.id}] and [{baseline.id}]: {names}")
     if terms := model.origin_free_terms:
-        changes = split_changes(tree, node, 1 - _ALPHA / len(terms) / len(others))
+        changes = split_changes(tree, node, 1 - _ALPHA)
         if any(change.differs and change.term in terms for change in changes):
             subject = "spacing of the categories" if model.has_items else "rate of ties"
             lines.append(f"the {subject} differs")

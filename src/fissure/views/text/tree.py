@@ -11,6 +11,7 @@ from fissure.tree.records import (
     Split,
     TreeRecord,
 )
+from fissure.tree.selection import interval_kind
 from fissure.views.formats import (
     DIGITS,
     count,
@@ -20,6 +21,7 @@ from fissure.views.formats import (
     paragraph,
     percent,
     sample_sentences,
+    some,
     some_rows,
 )
 from fissure.views.text.conditions import Wording
@@ -132,7 +134,26 @@ def tree_notes(tree: TreeRecord) -> list[str]:
     notes = [
         f"Node{'s' * (len(ids) > 1)} {', '.join(ids)}: {note}" for note, ids in flagged.items()
     ]
-    return [*sample_sentences(tree.sample), *notes, *filter(None, [interval_caveat(tree)])]
+    closing = [evidence_sentence(tree), *untested_sentences(tree), interval_caveat(tree)]
+    return [*sample_sentences(tree.sample), *notes, *filter(None, closing)]
+
+
+def evidence_sentence(tree: TreeRecord) -> str:
+    """Say how near a tree with no split came to one."""
+    tests = {name: t.log_p_adjusted for name, t in tree.nodes[0].tests.items() if t.log_p <= 0}
+    if len(tree.nodes) > 1 or not tests:
+        return ""
+    best = min(tests, key=lambda name: (tests[name], tree.nodes[0].tests[name].log_p))
+    return f"No split. The strongest evidence was for {best}, adjusted p = {p_value(tests[best])}."
+
+
+def untested_sentences(tree: TreeRecord) -> list[str]:
+    """Say which variables could not be tested at the root, and why. `tests` has every node's."""
+    by_reason: dict[str, list[str]] = {}
+    for name, test in tree.nodes[0].tests.items():
+        if test.untested:
+            by_reason.setdefault(test.untested, []).append(name)
+    return [f"Not tested, since {why}: {some(names, 8)}." for why, names in by_reason.items()]
 
 
 def outlier_sentence(labels: Sequence[object]) -> str:
@@ -148,4 +169,6 @@ def interval_caveat(tree: TreeRecord) -> str:
         return "Sizes, estimates and intervals come from rows that had no say in the splits."
     if len(tree.nodes) == 1:
         return ""
+    if interval_kind(tree) == "selective":
+        return "Intervals and their p-values allow for the search for splits."
     return "Estimates and intervals ignore the search for splits; honest=True allows for it."

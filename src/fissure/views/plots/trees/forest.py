@@ -34,7 +34,7 @@ class Term:
 
     def __init__(self, overall: Estimate, by_node: dict[int, Estimate | None]) -> None:
         self.name, self._overall, self._by_node = overall.term, overall.estimate, by_node
-        rows = np.array([row[1:] for row in by_node.values() if row]).reshape(-1, 4)
+        rows = np.array([row[1:5] for row in by_node.values() if row]).reshape(-1, 4)
         self._values, self._errors, self._ends = rows[:, 0], rows[:, 1], rows[:, 2:]
 
     @property
@@ -69,7 +69,7 @@ class Term:
         frame.whiskers([0.5], [row.lower], [row.upper], BLUE, 1.5)
         frame.dots([0.5], [row.estimate], BLUE, 5)
         beyond = (row.lower < scale.low, row.upper > scale.high)
-        for is_cut, end, arrow in zip(beyond, row[3:], "<>" if frame.lies else "v^", strict=True):
+        for is_cut, end, arrow in zip(beyond, row[3:5], "<>" if frame.lies else "v^", strict=True):
             if is_cut:
                 frame.dots([0.5], [end], BLUE, 4, marker=arrow)
 

@@ -1,0 +1,107 @@
+"""What a tree's search for splits asked of its estimates.
+
+A split is taken to pass while the Wald statistic between its children stays above a threshold. That
+is the statistic as found, less the margin by which the split's own test passed its level.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from fissure.inference.selective import REACH, Selection, failing_ranges
+from fissure.models.base import symmetric_inverse
+from fissure.runtime.arrays import Bools, Floats
+from fissure.tree.moments import Moments, children_moments
+from fissure.tree.records import FirmRecord, Node, TreeRecord
+
+_LAX = 0.2  # above this level, which split wins matters more than whether any passes
+
+
+def interval_kind(tree: TreeRecord) -> Literal["honest", "selective", "ignore the search"]:
+    """Say how a tree's intervals allow for the search. A lone root has none to allow for."""
+    if tree.honest or len(tree.nodes) == 1:
+        return "honest"
+    is_default = tree.options.get("rules") == "calibrated"
+    return "selective" if is_default and split_level(tree) <= _LAX else "ignore the search"
+
+
+def split_level(tree: TreeRecord) -> float:
+    """Return the level that a split's adjusted p-value had to pass."""
+    return tree.options.get("alpha_split" if isinstance(tree, FirmRecord) else "alpha", 1.0)
+
+
+def node_selections(tree: TreeRecord, node: Node, contrasts: Floats) -> list[Selection]:
+    """Return the selection of some contrasts of a node's estimates, by the splits above it.
+
+    A contrast is a row of weights, divided by its standard error. It has the same covariance with
+    an ancestor's estimates as that ancestor's own contrast has.
+    """
+    ranges = []
+    while node.parent is not None:
+        parent = tree.node(node.parent)
+        places = np.array(parent.children) == node.id
+        ranges += _failing(tree, parent, np.kron(places, contrasts))
+        node = parent
+    return _selections(ranges, len(contrasts))
+
+
+def split_selections(tree: TreeRecord, node: Node, contrasts: Floats) -> list[Selection]:
+    """Do as `node_selections` for contrasts between a node's children, as `children_moments`."""
+    return _selections(list(_failing(tree, node, contrasts)), len(contrasts))
+
+
+def _selections(ranges: list[Floats], n_contrasts: int) -> list[Selection]:
+    by_contrast = np.reshape(ranges, (len(ranges), n_contrasts, 2)).swapaxes(0, 1).tolist()
+    return [Selection.of((a, b) for a, b in own if a < b) for own in by_contrast]
+
+
+def _failing(tree: TreeRecord, node: Node, contrasts: Floats) -> Iterator[Floats]:
+    """Yield each contrast's failing range, for each test that a split passed."""
+    split, level, n_children = node.split, split_level(tree), len(node.children)
+    assert split is not None
+    if interval_kind(tree) != "selective" or split.forced or not level > 0:
+        return
+    margin = 2 * (math.log(level) - split.log_p_adjusted)
+    moments = children_moments(tree, node)
+    tested = _tested(tree, moments)
+    if not margin > 0 or not tested.any():
+        return
+    moves = np.nan_to_num(moments.covariance) @ np.nan_to_num(contrasts).T
+    children, terms = np.eye(n_children), np.eye(len(tested))[tested]
+
+    def below(between: Floats, margin: float, least: float, most: float) -> Floats:
+        pick = np.kron(between, terms)
+        precision = symmetric_inverse(pick @ np.nan_to_num(moments.covariance) @ pick.T)
+        difference, steps = pick @ np.nan_to_num(moments.values), pick @ moves
+        statistic = difference @ precision @ difference
+        threshold = np.clip(statistic - margin, min(least, statistic * 0.999), most)
+        curvatures = np.einsum("ij,ij->j", steps, precision @ steps)
+        return failing_ranges(statistic - threshold, difference @ precision @ steps, curvatures)
+
+    # No split passes below the level of a single test, and any passes Bonferroni's bound.
+    df = (n_children - 1) * len(terms)
+    log_candidates = (n_children - 1) * math.log(max(node.n, 2))
+    if split.groups is not None:
+        log_candidates = sum(map(len, split.groups)) * math.log(n_children)
+    tail = log_candidates + math.log(len(tree.variables) * tree.nodes[0].n / node.n / level)
+    most = special.chdtri(df, math.exp(-min(tail, 700)))
+    if math.sqrt(margin) < math.sqrt(most) + REACH:
+        yield below(children[1:] - children[0], margin, special.chdtri(df, level), most)
+    if n_children > 2 and 0 < (merging := tree.options.get("alpha_merge", 1)) < 1:
+        least = special.chdtri(len(terms), merging)
+        for first, second in zip(*np.triu_indices(n_children, 1), strict=True):
+            is_nominal = tree.variable(split.variable).kind == "nominal"
+            if second == first + 1 or is_nominal:
+                yield below(children[[first]] - children[second], math.inf, least, math.inf)
+
+
+def _tested(tree: TreeRecord, moments: Moments) -> Bools:
+    """Mark the estimates that the split's test compared, and that every child has."""
+    known = np.isfinite(moments.values + moments.covariance.diagonal())
+    tested = known.reshape(-1, len(moments.names)).all(axis=0)
+    if isinstance(tree, FirmRecord) and tree.classes:
+        tested[-1] = False  # the shares add to 1
+    return tested & np.isin(moments.names, tree.options.get("test_coefficients") or moments.names)

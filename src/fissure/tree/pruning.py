@@ -2,9 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import product
+from typing import Any, cast
 
-from fissure.tree.records import AnyNode, Record
+import numpy as np
+from scipy import special
+
+from fissure.tree.records import AnyNode, ModelTreeRecord, Record, TreeRecord
 
 
 def prune_nodes(
@@ -54,3 +58,44 @@ def number_depth_first(nodes: Sequence[AnyNode]) -> tuple[AnyNode, ...]:
         )
         for node in map(by_id.__getitem__, new_ids)
     )
+
+
+def split_gain(tree: TreeRecord, node_id: int) -> float:
+    """Return the fall in the objective, the sum of squares or the multinomial deviance."""
+    if isinstance(tree, ModelTreeRecord):
+        parent = tree.node(node_id)
+        fits = [tree.node(child).fit for child in parent.children]
+        return parent.fit.objective - tree.model.split_objective(parent.fit, fits)
+    node = tree.node(node_id)
+    children = [tree.node(child) for child in node.children]
+    outcomes = [child.outcome for child in children]
+    sizes = np.array([child.n for child in children], dtype=np.float64)
+    if node.outcome.counts is None:
+        means = np.array([outcome.mean for outcome in outcomes])
+        return float(sizes @ (means - np.average(means, weights=sizes)) ** 2)
+    counts = np.array([outcome.counts for outcome in outcomes])
+    expected = np.outer(sizes, counts.sum(axis=0)) / sizes.sum()
+    return float(2 * special.rel_entr(counts, expected).sum())
+
+
+def limit_leaves(tree: Record, max_leaves: int | None) -> Record:
+    """Return the subtree, from the root down, that gains most with at most `max_leaves` leaves.
+
+    It is exact (Bohanec and Bratko, 1994), so a weak split stays if it leads to strong ones. A
+    split is kept or undone whole. Ids stay.
+    """
+    if max_leaves is None or len(tree.leaves) <= max_leaves:
+        return tree
+    # For each node and each number of leaves below it: the greatest gain, and the nodes split.
+    best: dict[int, dict[int, tuple[float, tuple[int, ...]]]] = {}
+    for node in reversed(tree.nodes):
+        gain = max(split_gain(cast(TreeRecord, tree), node.id), 0.0) if node.children else 0.0
+        options = {0: (gain, (node.id,))} if node.children else {}
+        for child in node.children:
+            before, options, below = options, {}, best.pop(child)
+            for (n, (gain, ids)), (m, (more, others)) in product(before.items(), below.items()):
+                if n + m <= max_leaves and gain + more > options.get(n + m, (-1.0,))[0]:
+                    options[n + m] = gain + more, ids + others
+        best[node.id] = {1: (0.0, ()), **options}
+    kept = set(max(best[tree.nodes[0].id].values(), key=lambda option: option[0])[1])
+    return replace(tree, nodes=prune_nodes(tree.nodes, lambda node: node.id not in kept))

@@ -9,7 +9,7 @@ import functools
 import keyword
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,20 @@ def columns_in(text: str) -> list[str]:
     """Return the columns that `text` mentions, each once."""
     names = map(_column_in, _TOKEN.finditer(text))
     return list(dict.fromkeys(name for name in names if name is not None))
+
+
+def respelled(text: str, columns: Collection[str]) -> str:
+    """Correct the letter case of each name that matches exactly one of the `columns` but for it."""
+    by_folded: dict[str, list[str]] = {}
+    for column in columns:
+        by_folded.setdefault(column.casefold(), []).append(column)
+
+    def respell(token: re.Match[str]) -> str:
+        name = _column_in(token)
+        alike = [] if name is None else by_folded.get(name.casefold(), [])
+        return quote(alike[0]) if len(alike) == 1 and alike != [name] else token[0]
+
+    return _TOKEN.sub(respell, text)
 
 
 def column_of(text: str) -> str | None:

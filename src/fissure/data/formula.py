@@ -16,6 +16,7 @@ from fissure.data.expression import (
     columns_in,
     hide_names,
     quote,
+    respelled,
     restore_names,
 )
 from fissure.data.table import require_columns
@@ -101,6 +102,8 @@ def parse_formula(
         raise FormulaError('The formula comes first and must be text, such as "y ~ x + z".')
     limits.FORMULA_LENGTH.check(len(text), "The formula")
     columns = list(columns)
+    _refuse_factor_calls(text)
+    text = respelled(text, columns)
     sides = split_outside_brackets(text, "~")
     if len(sides) != 2:
         raise FormulaError(f"The formula {text!r} needs exactly one ~, as in 'y ~ x + z'.")
@@ -160,6 +163,16 @@ def _signed_pieces(text: str) -> list[tuple[str, str]]:
     if not all(pieces):
         raise FormulaError(f"In {text!r}, a + or - has no column beside it. Remove it, or add one.")
     return list(zip(signs, pieces, strict=True))
+
+
+def _refuse_factor_calls(text: str) -> None:
+    calls = re.finditer(rf"{QUOTED}|(?<![\w.])((?:as\.)?factor)\s*\(([^,)]*)", text)
+    for call in filter(lambda call: call[1], calls):
+        name = call[2].strip()
+        raise FormulaError(
+            f"{call[1]}({name}) is R's spelling. Write C({name}) for a regressor. For a variable "
+            f"to split on, write {name} and declare its type as 'nominal'."
+        )
 
 
 def _require_named_columns(columns: Sequence[str], text: str) -> None:

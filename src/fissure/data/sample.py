@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from fissure.data.encoding import NUMERIC_MISSING_MARKERS, as_numbers, infer_type
-from fissure.data.formula import Predictors
+from fissure.data.formula import Formula, Predictors, Term, columns_of
 from fissure.data.types import ColumnType, Nominal, Ordinal, as_label
 from fissure.errors import DataError
 from fissure.runtime.arrays import Bools, Floats
 
 _FEWEST_ROWS_OF_AN_IDENTIFIER = 10
+_NEARLY_ALL = 0.9  # names repeat now and then, and row numbers skip the rows that were filtered out
+_PROBED_ROWS = 1000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,35 +90,75 @@ def read_weights(series: pd.Series) -> Floats:
 
 
 def without_identifiers(
-    frame: pd.DataFrame, predictors: Predictors, types: Mapping[str, ColumnType]
+    frame: pd.DataFrame,
+    predictors: Predictors,
+    types: Mapping[str, ColumnType],
+    *,
+    trust_named: bool = False,
 ) -> tuple[list[str], list[str]]:
-    """Return the predictors that are not text identifiers, and a note for each one left out.
+    """Return the predictors that do not identify rows, and a note for each one left out.
 
-    An identifier that the formula names outright is an error. A table of frequencies may well
-    have one row a level, so do not call this for weighted rows.
+    A row number that the formula names, or whose type is declared, is kept. A text identifier that
+    it names is an error, unless `trust_named`: a table of frequencies may have one row a level.
     """
     kept, notes = [], []
     for name in predictors.names:
-        if not _is_identifier(frame[name], types.get(name)):
+        series, is_implied = frame[name], name in predictors.implied
+        if is_implied and name not in types and numbers_the_rows(series):
+            notes.append(f"Column {name!r} was left out: it numbers the rows. To use it, name it.")
+        elif (trust_named and not is_implied) or not _is_identifier(series, types.get(name)):
             kept.append(name)
-        elif name in predictors.implied:
-            notes.append(f"Column {name!r} was left out: its text differs in every row.")
+        elif is_implied:
+            notes.append(f"Column {name!r} was left out: its text differs in {_rows(series)}.")
         else:
             raise DataError(
-                f"Column {name!r} has different text in every row, so it identifies rows and "
+                f"Column {name!r} has different text in {_rows(series)}, so it identifies rows and "
                 "cannot group them. Take it out of the formula."
             )
     return kept, notes
+
+
+def terms_without_identifiers(
+    frame: pd.DataFrame,
+    formula: Formula,
+    types: Mapping[str, ColumnType],
+    part: int = 0,
+    *,
+    trust_named: bool = False,
+) -> tuple[tuple[Term, ...], list[str]]:
+    """Do as `without_identifiers` for a part that lists regressors."""
+    read = columns_of(formula.terms(part))
+    implied = set(read) - set(columns_of(formula.terms(part, leave_out=formula.others)))
+    suspects = Predictors(tuple(read), frozenset(implied))
+    kept, notes = without_identifiers(frame, suspects, types, trust_named=trust_named)
+    return formula.terms(part, leave_out=set(read) - set(kept)), notes
+
+
+def numbers_the_rows(series: pd.Series) -> bool:
+    """Whether a column holds distinct whole numbers that, in some order, skip few or none."""
+    if series.dtype.kind not in "iuf" or len(series) < _FEWEST_ROWS_OF_AN_IDENTIFIER:
+        return False
+    # A fraction or a repeat nearly always shows early, which spares hashing the whole column.
+    for part in (series.iloc[:64], series.iloc[:_PROBED_ROWS], series):
+        values = as_numbers(part)
+        if (values != np.floor(values)).any() or len(pd.unique(values)) < len(values):
+            return False
+    return bool(len(values) > _NEARLY_ALL * (values.max() - values.min() + 1))
 
 
 def _is_identifier(series: pd.Series, declared: ColumnType | None) -> bool:
     if series.dtype.kind != "O" or not isinstance(declared or infer_type(series), Nominal):
         return False
     try:
-        # A repeat nearly always shows early, which spares hashing the whole column.
-        if not series.iloc[:1000].dropna().is_unique:
+        start = series.iloc[:_PROBED_ROWS].dropna()
+        if 2 * start.nunique() < len(start):
             return False
-        present = series.dropna()
-        return len(present) >= _FEWEST_ROWS_OF_AN_IDENTIFIER and bool(present.is_unique)
+        n_present = series.count()
+        is_long = n_present >= _FEWEST_ROWS_OF_AN_IDENTIFIER
+        return bool(is_long and series.nunique() > _NEARLY_ALL * n_present)
     except (TypeError, NotImplementedError):  # containers, which encoding refuses by name
         return False
+
+
+def _rows(series: pd.Series) -> str:
+    return "every row" if series.dropna().is_unique else "nearly every row"

@@ -1,6 +1,6 @@
 """The summary of the data that closes a report."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -14,18 +14,27 @@ _MOST_LEVELS = 4
 _FEWEST_ROWS_OF_A_NAMED_LEVEL = 5
 
 
-def columns_table(frame: pd.DataFrame, names: Iterable[str]) -> Table:
-    """Summarise some columns. No extreme or rare value is given, as it could identify a row."""
+def columns_table(
+    frame: pd.DataFrame, names: Iterable[str], unnamed: Collection[str] = ()
+) -> Table:
+    """Summarise some columns. No extreme or rare value is given, as it could identify a row.
+
+    The levels of the columns `unnamed` are only counted.
+    """
     names = [name for name in dict.fromkeys(names) if name in frame.columns]
     rows = [
-        (str(name), _describe(frame[name].dropna()), count(int(frame[name].isna().sum())))
+        (
+            str(name),
+            _describe(frame[name].dropna(), name in unnamed),
+            count(int(frame[name].isna().sum())),
+        )
         for name in names[:_MOST_COLUMNS]
     ]
     caption = f"The first {_MOST_COLUMNS} of {counted(len(names), 'column')}."
     return Table(("Column", "Values", "Missing"), rows, 2, caption * (len(names) > _MOST_COLUMNS))
 
 
-def _describe(values: pd.Series) -> str:
+def _describe(values: pd.Series, only_count: bool) -> str:
     if values.empty:
         return "none"
     if values.dtype.kind == "M":
@@ -38,7 +47,7 @@ def _describe(values: pd.Series) -> str:
         return f"{unit}mean {mean}, sd {sd}; median {median}, quartiles {lower} and {upper}"
     counts = values.value_counts()
     counts = counts[counts > 0]
-    common = counts[counts >= _FEWEST_ROWS_OF_A_NAMED_LEVEL].head(_MOST_LEVELS)
+    common = counts[counts >= _FEWEST_ROWS_OF_A_NAMED_LEVEL].head(0 if only_count else _MOST_LEVELS)
     shares = [f"{level} {percent(size / len(values))}" for level, size in common.items()]
     listed = ", ".join(shares + ["…"] * (len(counts) > len(common)))
     return counted(len(counts), "level") + f": {listed}" * bool(shares)

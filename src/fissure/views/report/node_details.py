@@ -1,10 +1,12 @@
 """What a click on a node shows: its rule, fit, tests and merge trace."""
 
 import math
+from collections.abc import Collection
 from functools import partial
 
 from fissure.errors import OptionError
 from fissure.tree.estimates import node_estimates
+from fissure.tree.privacy import unused_variables
 from fissure.tree.records import (
     FirmRecord,
     GroupingTest,
@@ -21,8 +23,8 @@ MOST_TRACED = 30  # categories, since a trace grows as their cube
 _MOST_ESTIMATES, _MOST_TESTS, _MOST_STEPS = 20, 10, 12
 
 
-def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
-    """Return all that the report says about one node."""
+def node_details(tree: TreeRecord, node: Node, wording: Wording, *, rows: bool = True) -> Section:
+    """Return all that the report says about one node. Without `rows`, unused levels stay out."""
     fate = split_text(node.split) if node.split else f"a leaf: {stop_text(tree, node)}"
     share = percent(node.n / tree.nodes[0].n)
     blocks: list[Block] = [
@@ -31,7 +33,7 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording) -> Section:
         _estimates(tree, node),
     ]
     if node.tests:
-        blocks.append(_tests(tree, node, wording))
+        blocks.append(_tests(tree, node, wording, set() if rows else unused_variables(tree)))
     if node.split and isinstance(test := node.tests.get(node.split.variable), GroupingTest):
         blocks.append(_merges(tree, node, test, wording))
     return Section(f"Node {node.id}: {wording.path(node)}", blocks)
@@ -53,12 +55,14 @@ def _estimates(tree: TreeRecord, node: Node) -> Table:
     return Table(header, rows, caption="Fit" + _part(len(rows), len(estimates), "first"))
 
 
-def _tests(tree: TreeRecord, node: Node, wording: Wording) -> Table:
+def _tests(tree: TreeRecord, node: Node, wording: Wording, unnamed: Collection[str]) -> Table:
     tests = sorted(node.tests.items(), key=lambda t: (math.isnan(t[1].log_p), t[1].log_p))
     rows = []
     for name, test in tests[:_MOST_TESTS]:
         groups = []
-        if isinstance(test, GroupingTest):
+        if isinstance(test, GroupingTest) and name in unnamed:
+            groups = [counted(len(test.groups), "group") if test.groups else ""]
+        elif isinstance(test, GroupingTest):
             groups = [" | ".join(wording.group(tree.variable(name), g) for g in test.groups)]
         figures = (number(test.statistic), p_value(test.log_p), p_value(test.log_p_adjusted))
         rows.append((name, *groups, *figures))

@@ -6,6 +6,7 @@ from fissure.data.formula import columns_of
 from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
 from fissure.runtime.options import check_choice
+from fissure.tree.privacy import unused_variables, without_single_row_estimates
 from fissure.tree.records import (
     FirmRecord,
     GroupingTest,
@@ -43,7 +44,11 @@ def tree_page(
 ) -> Page:
     """Return a tree's report, with any further `sections` after its own."""
     check_choice("rows", rows, (True, False))
-    own, shows_rows = tree_sections(tree, training, rows=rows)
+    drawn_from = training
+    if not rows and training is not None:
+        whole, tree = tree, without_single_row_estimates(tree, training.rows)
+        drawn_from = training if tree is whole else None  # no fit is drawn without its coefficients
+    own, shows_rows = tree_sections(tree, drawn_from, rows=rows)
     names_outliers = rows and training is not None and training.outliers is not None
     return Page(
         title=tree_title(tree),
@@ -51,7 +56,7 @@ def tree_page(
         finding=tree_finding(tree),
         sections=[*own, *sections],
         sample=tree.sample,
-        data=None if training is None else columns_table(training.rows, _columns(tree, training)),
+        data=None if training is None else _data_table(tree, training, rows),
         options=tree.options,
         privacy=_privacy(tree, shows_rows or names_outliers),
     )
@@ -73,7 +78,7 @@ def tree_sections(
     shown, wording = outline(tree), Wording(tree)
     panels = default_panels(tree, training, shown.tips, rows=rows)
     drawing = draw_tree(Content(tree, shown, panels), title="")
-    details = {node.id: node_details(tree, node, wording) for node in shown.nodes}
+    details = {node.id: node_details(tree, node, wording, rows=rows) for node in shown.nodes}
     forest = _forest(tree, training)
     said = [*sample_sentences(tree.sample), *[interval_caveat(tree)] * bool(forest)]
     notes = [note for note in tree_notes(tree) if note not in said]
@@ -159,6 +164,11 @@ def _first_merges(tree: FirmRecord, rows: bool) -> tuple[list[Block], bool]:
     if shows_rows and not rows:
         return [], False
     return [Picture(styled(merges_plot)(tree, trace))], shows_rows
+
+
+def _data_table(tree: TreeRecord, training: Training, rows: bool) -> Table:
+    unnamed = set() if rows else unused_variables(tree)
+    return columns_table(training.rows, _columns(tree, training), unnamed)
 
 
 def _columns(tree: TreeRecord, training: Training) -> list[str]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fissure.data.encoding import learn_column
 from fissure.data.formula import Predictors
-from fissure.data.sample import without_identifiers
+from fissure.data.sample import numbers_the_rows, without_identifiers
 from fissure.data.table import NOTES_ATTRIBUTE, declared_types
 from fissure.data.types import ColumnType, Types
 from fissure.errors import FissureError
@@ -50,9 +50,11 @@ def _describe(frame: pd.DataFrame, name: str, declared: dict[str, ColumnType]) -
     series = frame[name]
     missing = int(series.isna().sum())
     row = {"column": name, "type": "", "values": "", "distinct": 0, "missing": missing, "notes": []}
-    if not without_identifiers(frame, Predictors((name,), frozenset([name])), declared)[0]:
+    if name not in declared and numbers_the_rows(series):
+        row["notes"] = ["It numbers the rows, so a `.` in a formula leaves it out."]
+    elif not without_identifiers(frame, Predictors((name,), frozenset([name])), declared)[0]:
         values = _first_few([str(value) for value in series.dropna().iloc[:_WIDEST_VALUES]], ", ")
-        return row | {"type": "identifier", "values": values, "distinct": len(series) - missing}
+        return row | {"type": "identifier", "values": values, "distinct": series.nunique()}
     try:
         column = learn_column(series, declared.get(name))
     except FissureError as error:

@@ -1,0 +1,136 @@
+"""Take out of a tree what must not travel with it: in a model file, a pickle or a report."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import is_dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.design import design_matrix
+from fissure.data.expression import columns_in, respelled
+from fissure.data.table import TYPES_ATTRIBUTE
+from fissure.models.inputs import input_variables
+from fissure.runtime.arrays import Bools, Floats
+from fissure.tree.records import FirmRecord, GroupingTest, Training, TreeRecord
+from fissure.tree.routing import apply_tree, rows_by_node, split_variables
+
+AnyTree = TypeVar("AnyTree", bound=TreeRecord)
+
+_ROUNDING = 1e-8
+
+
+def unused_variables(tree: TreeRecord) -> set[str]:
+    """Return the names of the categorical variables that no split or term uses."""
+    used = split_variables(tree)
+    if not isinstance(tree, FirmRecord):
+        used += input_variables(tree.specification)
+    return {v.name for v in tree.variables if v.kind != "numeric"} - {v.name for v in used}
+
+
+def without_unused_levels(tree: AnyTree) -> AnyTree:
+    """Return a tree without the levels, and their groupings, of variables that no split uses.
+
+    An ordinal variable with missing values keeps them, because the tree can fill those in.
+    """
+    at_root = tree.nodes[0].tests.get
+    unused = {n for n in unused_variables(tree) if not getattr(at_root(n), "missingness", None)}
+    if not unused:
+        return tree
+
+    def stripped(node: Any) -> Any:
+        tests = dict(node.tests)
+        for name in unused & tests.keys():
+            if isinstance(tests[name], GroupingTest):
+                tests[name] = replace(tests[name], groups=(), missingness=None)
+        return replace(node, tests=tests)
+
+    variables = (
+        replace(v, levels=(), floating=None) if v.name in unused else v for v in tree.variables
+    )
+    return replace(tree, variables=tuple(variables), nodes=tuple(map(stripped, tree.nodes)))
+
+
+def without_single_row_estimates(tree: AnyTree, rows: pd.DataFrame) -> AnyTree:
+    """Return a tree with NaN for each coefficient that depends on a row of leverage 1.
+
+    The fit passes through such a row, as through the only row of a level, so its coefficients give
+    that row's response. They go from the nodes above too, or subtraction would bring them back.
+    """
+    if isinstance(tree, FirmRecord) or not tree.model.takes_regressors:
+        return tree
+    design = tree.specification.design
+    X, reaching = design_matrix(design, rows), rows_by_node(tree, apply_tree(tree, rows, "largest"))
+    withheld: dict[int, set[str]] = {}
+    nodes = []
+    for node in reversed(tree.nodes):
+        own = np.array(design.names)[_set_by_one_row(X[reaching[node.id]])].tolist()
+        names = withheld[node.id] = set(own).union(*(withheld[at] for at in node.children))
+        # A model with several equations puts the equation before the column's name.
+        hidden = [any(n == e or n.endswith(f":{e}") for e in names) for n in node.fit.names]
+        if any(hidden):
+            coefficients = np.where(hidden, np.nan, node.fit.coefficients)
+            note = "Coefficients that would give away a single row are withheld."
+            fit = replace(node.fit, coefficients=coefficients, notes=(*node.fit.notes, note))
+            node = replace(node, fit=fit)
+        nodes.append(node)
+    if not withheld[1]:
+        return tree
+    return replace(tree, nodes=tuple(reversed(nodes)))
+
+
+def _set_by_one_row(X: Floats) -> Bools:
+    """Return the columns whose least-squares coefficient moves with a row of leverage 1."""
+    X = X[np.isfinite(X).all(axis=1)]
+    if not X.size:
+        return np.zeros(X.shape[1], dtype=bool)
+    X = X / np.maximum(np.abs(X).max(axis=0), np.finfo(float).tiny)
+    influence = np.linalg.pinv(X)  # coefficients = influence @ y
+    alone = np.einsum("ij,ji->i", X, influence) > 1 - _ROUNDING
+    return np.asarray((np.abs(influence[:, alone]) > _ROUNDING).any(axis=1))
+
+
+def pickled_state(state: dict[str, Any]) -> dict[str, Any]:
+    """Return a `Tree`'s attributes without the columns that its call does not read."""
+    tree, training = state["record"], state["_training"]
+    texts = [*tree.options.values(), *_request_values(state["_regrow"])]
+    texts = [text for text in texts if isinstance(text, str) and text != tree.formula]
+    read = {*texts, *columns_in(" + ".join(texts)), *tree.response.columns}
+    read |= {variable.name for variable in tree.variables}
+    if not isinstance(tree, FirmRecord):
+        read |= {variable.name for variable in input_variables(tree.specification)}
+    if training is not None:
+        named = columns_in(respelled(tree.formula, training.frame.columns))
+        training = _with_columns(training, read, named)
+    return state | {"_training": training, "_regrow": _with_types(state["_regrow"], read)}
+
+
+def _with_columns(training: Training, read: Collection[str], named: Collection[str]) -> Training:
+    """Keep the columns `read`. One that the formula only subtracts stays, but empty."""
+    whole = training.frame
+    frame = whole[[name for name in whole.columns if name in read]].copy(deep=False)
+    for name in [name for name in named if name not in read and name in whole.columns]:
+        frame[name] = np.nan
+    types = whole.attrs.get(TYPES_ATTRIBUTE, {})
+    frame.attrs = {TYPES_ATTRIBUTE: {name: types[name] for name in types if name in read}}
+    return replace(training, frame=frame)
+
+
+def _request_values(factory: Any) -> Iterator[Any]:
+    """Yield the arguments of the call that a grower's factory repeats."""
+    if isinstance(factory, partial):
+        for argument in factory.args:
+            yield from _request_values(argument)
+    elif is_dataclass(factory):
+        yield from (getattr(factory, name) for name in factory.__dataclass_fields__)
+
+
+def _with_types(factory: Any, names: Collection[str]) -> Any:
+    """Return a grower's factory whose call declares the types, and so the levels, of `names`."""
+    if isinstance(factory, partial):
+        arguments = (_with_types(argument, names) for argument in factory.args)
+        return partial(factory.func, *arguments, **factory.keywords)
+    if types := getattr(factory, "types", None):
+        return replace(factory, types={name: types[name] for name in types if name in names})
+    return factory

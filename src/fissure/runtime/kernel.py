@@ -2,19 +2,22 @@
 
 import functools
 import hashlib
+import pickle
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 from fissure.runtime.progress import announce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[2]
+_CACHE_ERRORS = (OSError, EOFError, pickle.UnpicklingError)
 _IMPORT = re.compile(rb"^from (fissure[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -49,11 +52,26 @@ def _compile(function: Function, **options: Any) -> Function:
     # Numba notices a change to a kernel's own file, but not to the files of those that it calls.
     # The qualified name is part of the cache file's name, so their hash goes there.
     function.__qualname__ += "_" + _stamp(Path(function.__code__.co_filename))
-    jit = functools.partial(numba.njit, nogil=True, error_model="numpy", **options)
-    try:
-        return cast(Function, jit(function, cache=True))
-    except RuntimeError:  # no folder is writable
-        return cast(Function, jit(function))
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
+
+
+class _Cache(caching.FunctionCache):
+    """Numba's cache, but a damaged file or a full disk costs only the time to compile."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except _CACHE_ERRORS:
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(*_CACHE_ERRORS):
+            super().save_overload(sig, data)
 
 
 @functools.cache

@@ -205,6 +205,10 @@ class GroupingTest(VariableTest):
     log_p_bonferroni: Number
     log_p_multiple_comparison: Number
     missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None
+    response_form: Literal["plain", "clipped", "classes"] = "plain"
+    predictor_form: Literal["plain", "tails", "pooled"] = "plain"
+    design_effect: Number = 1.0
+    """The allowance for weights, clusters or time, which divides the statistic."""
 
 
 class Split(Stored):
@@ -247,6 +251,8 @@ class Node(Stored):
     variance: Variance | None = None
     children_variance: Variance | None = None
     """Of the children's estimates, one child after another, if they share clusters or times."""
+    weight: Size | None = None
+    """In a FIRM tree with sampling weights or priors, its part of the population."""
     outcome: Outcome | None
     fit: Fit | None
 
@@ -258,6 +264,7 @@ class Node(Stored):
         fields = self.restored_fields()
         if fields["fit"] is None:
             return records.FirmNode(**_without(fields, "fit", "outcome"))
+        del fields["weight"]
         return records.ModelNode(**_without(fields, "outcome", "fit"))
 
 

@@ -55,6 +55,9 @@ class GroupingTest(VariableTest):
     log_p_bonferroni: float
     log_p_multiple_comparison: float
     missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None = None
+    response_form: Literal["plain", "clipped", "classes"] = "plain"  # as it was tested
+    predictor_form: Literal["plain", "tails", "pooled"] = "plain"
+    design_effect: float = 1.0  # for weights, clusters or time; it divides the statistic
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,6 +108,8 @@ class FirmNode(BaseNode):
     """A node of a FIRM tree."""
 
     outcome: Outcome
+    # With sampling weights or priors: its part of the population, scaled so that the root's is n.
+    weight: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -94,3 +94,28 @@ def test_frequencies_act_as_repeated_rows(name):
     assert fit.objective == pytest.approx(expanded.objective, rel=1e-10)
     np.testing.assert_allclose(fit.coefficients, expanded.coefficients, rtol=1e-7)
     np.testing.assert_allclose(fit.covariance, expanded.covariance, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", [name for name in simulate.MODELS if name != "multinomial"])
+def test_the_slope_in_the_offset_gives_the_score_of_a_regressor(name):
+    model, data, fit = fitted(name)
+    slopes, curvatures = model.offset_derivatives(data, fit)
+    shifted = (
+        replace(data, offset=data.offset + step * data.X[:, 1] ** 2) for step in (-1e-5, 1e-5)
+    )
+    below, above = (losses(model, rows, fit).sum() for rows in shifted)
+    fall = (below - above) / 2e-5
+    if fit.residual_df < np.inf and "quasi" not in name:  # the dispersion is left out
+        assert fall * (slopes @ data.X[:, 1] ** 2) > 0
+    else:
+        assert slopes @ data.X[:, 1] ** 2 == pytest.approx(fall, rel=1e-5)
+    assert (curvatures >= 0).all()
+
+
+def test_cox_keeps_its_baseline_when_no_regressor_varies():
+    model, data, _ = fitted("cox")
+    data = replace(data, X=data.X * [1, 0, 0])
+    fit = model.fit(data)
+    assert np.isnan(fit.coefficients).all()
+    assert model.offset_derivatives(data, fit)[0].sum() == pytest.approx(0, abs=1e-9)
+    assert 0 < model.predict(fit, data, "survival", [1.0]).mean() < 1

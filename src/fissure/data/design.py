@@ -27,9 +27,12 @@ from fissure.data.table import require_columns
 from fissure.data.transforms import Transforms
 from fissure.data.types import ColumnType, Nominal, Variable
 from fissure.errors import DataError, FormulaError, listing
-from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.arrays import Array, Floats, Ints
 
 INTERCEPT = "(Intercept)"
+_FAR = 20  # standard deviations from zero to the mean, beyond which a regressor is centred
+_WORTH_SUBTRACTING = 3  # times the length of what is left
+_ROUNDING = 1e-14  # a column with no more of its length left is collinear, and is left as it is
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,11 +43,21 @@ class Factor:
     variable: Variable | None = None  # set for a plain column and for C(column)
     states: tuple[str, ...] = ()  # JSON, one for each scaling, polynomial or spline in it
     contrasts: Mapping[str, tuple[float, ...]] | None = None  # by suffix, a value for each level
+    unit: float = 1.0  # what the variable is divided by: for a date, the seconds in a day
 
     @property
     def is_categorical(self) -> bool:
         """Whether the factor is coded from levels."""
         return self.variable is not None and self.variable.kind != "numeric"
+
+
+@dataclass(frozen=True, slots=True)
+class Shift:
+    """One step of centring: a multiple of the column `by` is subtracted from `column`."""
+
+    column: int
+    by: int
+    multiple: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +68,11 @@ class Design:
     factors: tuple[Factor, ...]
     names: tuple[str, ...]  # of the matrix's columns: "(Intercept)", "age", "sexmale", "age:dose"
     term_of_column: tuple[int, ...]  # positions in `terms`
+    shifts: tuple[Shift, ...] = ()  # in order; see `centred`
+
+    def __post_init__(self) -> None:
+        if any(max(shift.column, shift.by) >= len(self.names) for shift in self.shifts):
+            raise ValueError("a design centres a column that it does not have")
 
     @property
     def has_intercept(self) -> bool:
@@ -65,6 +83,24 @@ class Design:
     def columns(self) -> list[str]:
         """The table's columns that the design reads."""
         return columns_of(self.terms)
+
+    def centring(self) -> Floats:
+        """Return the T for which the matrix is X @ T, where X has the columns as the user wrote.
+
+        So T @ b turns the matrix's coefficients into the user's.
+        """
+        return _shifted(np.eye(len(self.names)), self.shifts)
+
+    def uncentred(self, coefficients: Floats) -> Floats:
+        """Return the user's coefficients, from the first of some. NaN counts as zero."""
+        own = np.nan_to_num(coefficients[: len(self.names)])
+        return self.centring() @ own if self.shifts else own
+
+    def is_as_written(self, column: int) -> bool:
+        """Whether a column of the matrix holds its term's own values."""
+        term = self.terms[self.term_of_column[column]]
+        is_rescaled = any(f.unit != 1 for f in self.factors if f.expression in term)
+        return not is_rescaled and all(shift.column != column for shift in self.shifts)
 
 
 class Part(NamedTuple):
@@ -99,7 +135,71 @@ def design_matrix(design: Design, frame: pd.DataFrame) -> Floats:
     """Return the matrix of new rows, with NaN where an input is missing."""
     require_columns(frame.columns, design.columns)
     evaluated = [(factor, _replay_factor(factor, frame)) for factor in design.factors]
-    return _assemble(design.terms, evaluated, len(frame))[0]
+    return _shifted(_assemble(design.terms, evaluated, len(frame))[0], design.shifts)
+
+
+def centred(design: Design, X: Floats) -> Design:
+    """Centre the columns of `X` that lie far from zero, in place, and return the design that does.
+
+    A Unix time, or the cube of a year, is nearly a combination of the intercept and the lower terms
+    in the same variables, and a covariance matrix cannot hold the difference. So those are
+    subtracted. The model is the same, and a term in other variables keeps its coefficient.
+    """
+    factors, terms = {f.expression: f for f in design.factors}, np.array(design.term_of_column)
+    reads = [set(columns_of([term])) for term in design.terms]
+    n_coded = [sum(factors[e].is_categorical for e in term) for term in design.terms]
+    is_coded = [n == len(term) for n, term in zip(n_coded, design.terms, strict=True)]
+    far = {f.variable.name for f in design.factors if f.variable and f.variable.is_date}
+    shifts: list[Shift] = []
+    for at in (at for at in range(len(design.terms)) if not is_coded[at]):
+        own = np.flatnonzero(terms == at)
+        if not far & reads[at] and not any(_is_far(X[:, column]) for column in own):
+            continue
+        far |= reads[at] if len(reads[at]) == 1 else set()
+        lower = [
+            other
+            for other, names in enumerate(reads)
+            if (names <= reads[at] and other < at) or (is_coded[other] and () not in design.terms)
+        ]
+        parents = np.flatnonzero(np.isin(terms, lower))
+        for columns in [own] if n_coded[at] else own[:, np.newaxis]:
+            found = _shifts_of(X, columns, np.append(parents, own[own < columns[0]]))
+            _shifted(X, found)
+            shifts += found
+    return replace(design, shifts=tuple(shifts))
+
+
+def _is_far(values: Floats) -> bool:
+    """Whether a column is far from zero, but for the zeros that an indicator may have put in it."""
+    some = values[:: 1 + len(values) // 10_000]
+    some = some[some != 0]
+    with np.errstate(all="ignore"):
+        return len(some) > 1 and some.min() < some.max() and abs(some.mean()) > _FAR * some.std()
+
+
+def _shifts_of(X: Floats, columns: Ints, parents: Ints) -> list[Shift]:
+    """Return the large parts of the regressions of some columns on others."""
+    with np.errstate(all="ignore"):
+        lengths, targets = np.linalg.norm(X[:, parents], axis=0), X[:, columns]
+        floors = _ROUNDING * np.linalg.norm(targets, axis=0)
+    if not np.isfinite(lengths.sum() + floors.sum()):
+        return []
+    parents, lengths = parents[lengths > 0], lengths[lengths > 0]
+    basis = X[:, parents] / lengths
+    parts = np.linalg.lstsq(basis, targets, rcond=1e-10)[0]
+    parts += np.linalg.lstsq(basis, targets - basis @ parts, rcond=1e-10)[0]
+    left = np.linalg.norm(targets - basis @ parts, axis=0)
+    is_large = (np.abs(parts) > _WORTH_SUBTRACTING * left) & (left > floors)
+    return [
+        Shift(int(columns[j]), int(parents[i]), float(parts[i, j] / lengths[i]))
+        for j, i in np.argwhere(is_large.T)
+    ]
+
+
+def _shifted(X: Floats, shifts: Sequence[Shift]) -> Floats:
+    for shift in shifts:
+        X[:, shift.column] -= shift.multiple * X[:, shift.by]
+    return X
 
 
 def design_variables(design: Design) -> list[Variable]:
@@ -213,6 +313,8 @@ def _assemble(
         array = values[part.factor.expression]
         if part.coding is not None:
             return np.append(part.coding, np.nan)[array]
+        if part.factor.unit != 1:
+            return array / part.factor.unit
         return array[:, part.at] if array.ndim > 1 else array
 
     def name_of(part: Part) -> str:

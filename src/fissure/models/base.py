@@ -42,6 +42,7 @@ class ModelData:
     weights: Floats  # (n_rows,), positive
     offset: Floats  # (n_rows,), zero where there is none
     X_precision: Floats | None = None  # the design of a formula's middle part
+    strata: Ints | None = None  # codes, negative if missing or new; see `NodeModel.strata_column`
     weights_are_counts: bool = True  # False for the other kinds, where sizes count rows
     weights_are_sampling: bool = False  # then their mean is 1 in the whole table
 
@@ -75,6 +76,7 @@ class ModelData:
             weights=share_or_pick(self.weights),
             offset=share_or_pick(self.offset),
             X_precision=None if self.X_precision is None else pick(self.X_precision),
+            strata=None if self.strata is None else self.strata[rows],
         )
 
 
@@ -112,6 +114,9 @@ class Fit:
     n_parameters: int | None = None  # estimated, with any variance; None counts the coefficients
     residual_df: float = math.inf  # of the t law for intervals; infinite means the normal
     separated: bool = False  # the optimum is at infinity, so Wald statistics mean nothing
+    # If not `separated`: coefficients that alone are at infinity, such as that of a centre with no
+    # events. Each holds a large value, which predicts rightly, and has no standard error.
+    unbounded: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # sentences for the user, such as what could not be estimated
     state: State = field(default_factory=State)  # of the model's `state_type`
 
@@ -194,6 +199,28 @@ class NodeModel(ABC):
         """What fits the model with another library and returns that library's own result."""
         return None
 
+    @property
+    def strata_column(self) -> str | None:
+        """The column whose levels each have a baseline of their own."""
+        return None
+
+    def stratified(self, column: str | None) -> Self:
+        """Return the model with the option `strata=`."""
+        if column is not None:
+            raise OptionError(
+                f"The {self.title} model has no baseline hazard to stratify. Use model='cox', or "
+                f"add {column!r} to the regressors."
+            )
+        return self
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        """Return the matrix that turns coefficients of centred designs into the user's.
+
+        The arguments do that for each design; the second is empty if there is one design. A model
+        that returns None, as one must whose columns are not linear terms, is never centred.
+        """
+        return None
+
     def restore_state(self, arrays: Mapping[str, Floats]) -> State:
         """Return the state that a model file stored. Raises `TypeError` if the names are wrong."""
         return self.state_type(**arrays) if arrays or not self.state_type.optional else State()
@@ -248,6 +275,17 @@ class NodeModel(ABC):
     def working_weights(self, data: ModelData, fit: Fit) -> Floats:
         """Return the W for which X′WX is in proportion to the information. It gives leverages."""
         return data.weights
+
+    def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
+        """Return each row's weighted slope g and curvature h of the log-likelihood in its offset.
+
+        Then g/h is the working residual. Both may lack one positive factor, such as a dispersion.
+        """
+        return None
+
+    def events(self, data: ModelData) -> Floats | None:
+        """Return each row's events or successes for a weight of 1, if the response has them."""
+        return None
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         """Return one of `prediction_kinds` for each row, as (n_rows,) or (n_rows, n_values).
@@ -339,6 +377,29 @@ def closed_form_of(model: NodeModel, fit: Fit) -> ClosedForm | None:
     """Return the model's closed form, unless that describes a `predict` since overridden."""
     nearest = next(c for c in type(model).__mro__ if {"predict", "closed_form"} & vars(c).keys())
     return model.closed_form(fit) if "closed_form" in vars(nearest) else None
+
+
+def block_diagonal(*blocks: Floats) -> Floats:
+    """Join square matrices along the diagonal."""
+    ends = np.cumsum([len(block) for block in blocks])
+    matrix = np.zeros((ends[-1], ends[-1]))
+    for block, end in zip(blocks, ends, strict=True):
+        matrix[end - len(block) : end, end - len(block) : end] = block
+    return matrix
+
+
+def mapped_values(matrix: Floats | None, values: Floats) -> Floats:
+    """Apply a `coefficient_map`. A coefficient that is NaN counts as zero, and stays NaN."""
+    if matrix is None:
+        return values
+    return np.where(np.isnan(values), np.nan, matrix @ np.nan_to_num(values))
+
+
+def mapped_covariance(matrix: Floats | None, covariance: Floats) -> Floats:
+    """Do as `mapped_values` for the coefficients' covariance."""
+    if matrix is None:
+        return covariance
+    return np.where(np.isnan(covariance), np.nan, matrix @ np.nan_to_num(covariance) @ matrix.T)
 
 
 def symmetric_inverse(matrix: Floats) -> Floats:

@@ -31,8 +31,11 @@ BY_NAME: Mapping[str, tuple[str, ...]] = {
 }
 
 
-def resolve_model(model: Any) -> NodeModel:
-    """Return the model that the `model=` option names, is, or fits as a plain function."""
+def resolve_model(model: Any, rules: str = "calibrated") -> NodeModel:
+    """Return the model that the `model=` option names, is, or fits as a plain function.
+
+    The rule sets that reproduce a peer keep the canonical links.
+    """
     if isinstance(model, NodeModel):
         return model
     if isinstance(model, type):

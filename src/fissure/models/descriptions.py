@@ -31,6 +31,27 @@ class Softmax:
     coefficients: Mapping[int, Floats]  # by the class's position; one left out has probability 0
 
 
+@dataclass(frozen=True, slots=True)
+class CumulativeLogit:
+    """Ordered classes, where the log odds of class k or lower are `thresholds[k]` less x′β."""
+
+    coefficients: Floats  # by column of the design
+    thresholds: Floats  # one fewer than the classes
+
+
+@dataclass(frozen=True, slots=True)
+class TwoPartMean:
+    """The mean πμ of a count, with log μ and logit π linear in the two designs.
+
+    For a hurdle it is divided by the chance of a positive count, 1 − (1 + αμ)^(−1/α), which is
+    1 − exp(−μ) at α = 0.
+    """
+
+    coefficients: Floats
+    logit_coefficients: Floats
+    truncated_alpha: float | None = None  # None if there is no hurdle
+
+
 ClosedForm: TypeAlias = InverseLink | Softmax
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from fissure.data.design import Design, design_matrix, design_variables, learn_design
-from fissure.data.encoding import as_numbers, require_no_infinity
+from fissure.data.design import Design, centred, design_matrix, design_variables, learn_design
+from fissure.data.encoding import as_numbers, encode, learn_column, require_no_infinity
 from fissure.data.expression import columns_in, evaluate, expression_variables, quote
 from fissure.data.formula import Response, Term, columns_of
 from fissure.data.sample import Sample, missing_rows, read_weights, usable_rows
 from fissure.data.table import require_columns
-from fissure.data.types import ColumnType, Variable
+from fissure.data.types import ColumnType, Nominal, Variable
 from fissure.errors import FormulaError, OptionError
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.runtime.arrays import Bools, Floats
@@ -31,6 +31,14 @@ class Specification:
     weights: str | None = None
     weights_are_counts: bool = True
     sampling_scale: float | None = None  # the mean of sampling weights, which they are divided by
+    strata: Variable | None = None
+
+    def coefficient_map(self) -> Floats | None:
+        """Return the matrix that turns a fit's coefficients into the user's, if they differ."""
+        if not self.design.shifts and not (self.precision_design and self.precision_design.shifts):
+            return None
+        second = self.precision_design.centring() if self.precision_design else np.eye(0)
+        return self.model.coefficient_map(self.design.centring(), second)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,11 +64,15 @@ def prepare(
     weights_are_counts: bool = True,
     also_complete: Iterable[str] = (),
     whole_responses: bool = False,
+    centre: bool = False,
 ) -> Prepared:
     """Drop the rows that cannot be used, learn the designs, and bind the model.
 
     A row is dropped for a zero weight, or a missing response, regressor, offset, weight or column
     of `also_complete`. `whole_responses` drops partly answered rows for every model.
+
+    With `centre`, regressors far from zero are centred, here and in `new_data`. Whatever shows
+    coefficients to the user must then apply `Specification.coefficient_map`.
     """
     _check_parts(model, terms, precision_terms, offset)
     if offset_columns(offset, frame.columns) == [offset]:
@@ -69,6 +81,7 @@ def prepare(
         precision_terms = [()]
     regressors = columns_of([*terms, *(precision_terms or ())])
     needed = [*regressors, *offset_columns(offset, frame.columns), *also_complete]
+    needed += filter(None, [model.strata_column])
     require_columns(frame.columns, needed)
     reasons = missing_rows(frame, response.columns, types)
     if model.keeps_partial_responses and reasons and not whole_responses:
@@ -89,12 +102,18 @@ def prepare(
     )
     columns = response_columns(response, frame, types)
     model = model.bind(columns, design.names, precision_design.names if precision_design else ())
+    if centre and model.coefficient_map(np.eye(1), np.eye(0)) is not None:
+        design = centred(design, X)
+        if precision_design is not None and X_precision is not None:
+            precision_design = centred(precision_design, X_precision)
+    strata = learn_column(frame[model.strata_column], Nominal()) if model.strata_column else None
     data = ModelData(
         y=np.ascontiguousarray(model.encode_response(columns), dtype=np.float64),
         X=X,
         weights=row_weights[used] if sample.dropped else np.require(row_weights, None, ["C", "W"]),
         offset=_offset(offset, frame),
         X_precision=X_precision,
+        strata=strata.values if strata else None,
         weights_are_counts=weights_are_counts,
     )
     specification = Specification(
@@ -106,6 +125,7 @@ def prepare(
         offset=offset,
         weights=weights,
         weights_are_counts=weights_are_counts,
+        strata=strata.variable if strata else None,
     )
     return Prepared(specification=specification, data=data, used=used, sample=sample)
 
@@ -134,6 +154,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
     The response and any weights are read only if `with_response`; absent weights count as 1.
     """
     require_columns(frame.columns, columns_in(spec.offset or ""))
+    require_columns(frame.columns, [spec.strata.name] if spec.strata else [])
     y, weights = np.full((len(frame), spec.n_responses), np.nan), np.ones(len(frame))
     if with_response:
         require_columns(frame.columns, spec.response.columns)
@@ -146,6 +167,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
         weights=weights,
         offset=_offset(spec.offset, frame),
         X_precision=design_matrix(spec.precision_design, frame) if spec.precision_design else None,
+        strata=encode(spec.strata, frame[spec.strata.name]) if spec.strata else None,
         weights_are_counts=spec.weights_are_counts,
         weights_are_sampling=spec.sampling_scale is not None,
     )
@@ -155,6 +177,7 @@ def input_variables(spec: Specification) -> list[Variable]:
     """Return the columns that a prediction reads, each as the model reads it."""
     designs = [d for d in (spec.design, spec.precision_design) if d is not None]
     variables = [variable for design in designs for variable in design_variables(design)]
+    variables += [spec.strata] if spec.strata else []
     return variables + ([] if spec.offset is None else expression_variables(spec.offset))
 
 

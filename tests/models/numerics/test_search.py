@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fissure.models.base import NodeModel
-from fissure.models.numerics import least_squares, search
-from fissure.models.regression import terms
+from fissure.models.numerics import least_squares, search, terms
 from fissure.runtime.threads import thread_budget
 from tests.models import random_nodes, simulate
 

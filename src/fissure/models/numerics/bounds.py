@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.regression.terms import Terms, plain
+from fissure.models.numerics.terms import Terms, plain
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 

@@ -18,7 +18,7 @@ import numpy as np
 from fissure.errors import FitError
 from fissure.models.base import TIE_TOLERANCE, Choice, ModelData, first_best
 from fissure.models.numerics.bounds import Guarantee, Local, RowTerms, Screen
-from fissure.models.regression.terms import Basis, chunks
+from fissure.models.numerics.terms import Basis, chunks
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import thread_imap
 

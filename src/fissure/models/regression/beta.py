@@ -9,9 +9,10 @@ import numpy as np
 from scipy import special
 
 from fissure.errors import FitError
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.search import HopelessError, Optimum
+from fissure.models.numerics.terms import Basis, Terms, plain
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.links import (
     LINKS,
@@ -23,7 +24,6 @@ from fissure.models.regression.links import (
     relative_curvature,
 )
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.terms import Basis, Terms, plain
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
@@ -113,6 +113,9 @@ class Beta(Regression):
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         precisions = (PRECISION_PREFIX + name for name in self.precision_regressors)
         return estimates.as_fit((*self.regressors, *precisions), separated=False)
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return block_diagonal(centring, precision_centring)
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return InverseLink(fit.coefficients, self.link or 0)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
+from fissure.models.numerics.terms import Terms, plain
 from fissure.models.regression.families import (
     BINOMIAL,
     GAMMA,
@@ -14,7 +15,6 @@ from fissure.models.regression.families import (
     working_values,
 )
 from fissure.models.regression.links import LOG, LOGIT, Link, apply_link, inverse_link
-from fissure.models.regression.terms import Terms, plain
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import kernel
 

@@ -14,11 +14,11 @@ from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.separation import is_separated
+from fissure.models.numerics.terms import Terms
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, POISSON
 from fissure.models.regression.links import IDENTITY, LOG, LOGIT, Link, resolve_link
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.terms import Terms
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
@@ -321,6 +321,9 @@ class GLM(Regression):
             information *= factor * pearson
         return information
 
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return centring
+
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return InverseLink(fit.coefficients, self.link or 0)
 
@@ -328,6 +331,9 @@ class GLM(Regression):
         with np.errstate(all="ignore"):
             terms = self.expected_terms(data, self.predictors(data, fit.coefficients))
         return np.nan_to_num(terms.curvatures[0, 0])
+
+    def events(self, data: ModelData) -> Floats | None:
+        return data.y.prod(axis=1) if self.classes or data.y.shape[1] == 2 else None
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta = self.predictors(data, fit.coefficients)[0] + data.offset

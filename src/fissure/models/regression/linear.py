@@ -108,6 +108,12 @@ class Linear(NodeModel):
         X = data.X if estimated.all() else data.X.compress(estimated, axis=1)
         return np.einsum("ij,i->ij", X, factors)
 
+    def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
+        return data.weights * (data.y[:, 0] - self.predict(fit, data, "mean")), data.weights
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return centring
+
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return InverseLink(fit.coefficients)
 

@@ -23,7 +23,7 @@ from fissure.models.numerics.bounds import Guarantee, Local
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.newton import Expansion, minimise, newton_step
 from fissure.models.numerics.search import Optimum
-from fissure.models.regression.terms import Basis, Terms, chunks, spans
+from fissure.models.numerics.terms import Basis, Terms, chunks, spans
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import Result, thread_map
 
@@ -197,6 +197,13 @@ class Regression(Screening):
         if UNCONVERGED in fit.notes:  # the tests would take the remaining slope for instability
             scores -= np.outer(data.weights / data.weights.sum(), scores.sum(axis=0))
         return scores
+
+    def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
+        if not self.takes_offset:
+            return None
+        with np.errstate(all="ignore"):
+            terms = self.expected_terms(data, self.predictors(data, self.parameters(fit)))
+        return -terms.slopes[0], np.maximum(terms.curvatures[0, 0], 0.0)
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         with np.errstate(all="ignore"):

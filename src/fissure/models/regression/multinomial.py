@@ -14,9 +14,9 @@ from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.terms import Basis, Terms
 from fissure.runtime.arrays import Array, Bools, Floats
 
 
@@ -144,6 +144,9 @@ class Multinomial(Regression):
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
         return Regression.node(*self._as_fitted(data, fit))
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return np.kron(np.eye(len(self.classes) - 1), centring)
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         width = len(self.regressors)

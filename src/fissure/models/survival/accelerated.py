@@ -8,15 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.separation import is_separated
+from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
 from fissure.models.regression import responses
 from fissure.models.regression.model import Estimates, Regression
-from fissure.models.regression.terms import CONSTANT, FIXED, Basis, Terms, constant_design
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
@@ -200,6 +200,16 @@ class Survival(Regression):
         jacobian[:, -1] = -scale * np.append(slopes, 1.0)
         estimates = estimates.mapped(np.append(slopes, math.log(scale)), jacobian)
         return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated)
+
+    def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
+        found, scale = super().offset_derivatives(data, fit), self._scale(fit)
+        return found and (found[0] / scale, found[1] / scale**2)
+
+    def events(self, data: ModelData) -> Floats | None:
+        return data.y[:, 1]
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return block_diagonal(centring, np.eye(int(self._has_scale)))
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         zeros = np.zeros((1, len(self.regressors)))

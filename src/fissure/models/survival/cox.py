@@ -15,9 +15,9 @@ from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.newton import Expansion, Minimum, minimise, newton_step
+from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import RUNAWAY, Estimates, Screening
-from fissure.models.regression.terms import Basis, Terms
 from fissure.models.survival.risk_sets import Exposure, Hazard, Places, RiskSets, at_risk
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
@@ -100,14 +100,14 @@ class Cox(Screening):
         return data.X[:, int(self.skips_first) :]
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        problem = _Problem(self, data)
-        minimum = problem.solve(None if start is None or start.separated else start.coefficients)
-        whitener = problem.basis.whitener
+        partial = _PartialLikelihood(self, data)
+        minimum = partial.solve(None if start is None or start.separated else start.coefficients)
+        whitener = partial.basis.whitener
         with np.errstate(all="ignore"):
-            here = problem.expand(minimum.point)
-            next_change = np.abs(newton_step(here)[0] @ problem.Z).max() if here.is_finite else 1.0
-            baseline = problem.baseline(whitener @ minimum.point, problem.basis)
-        times, hazards = problem.sets.times, baseline.hazard.cumulative
+            here = partial.expand(minimum.point)
+            next_change = np.abs(newton_step(here)[0] @ partial.Z).max() if here.is_finite else 1.0
+            baseline = partial.baseline(whitener @ minimum.point, partial.basis)
+        times, hazards = partial.sets.times, baseline.hazard.cumulative
         kept = np.unique(
             np.linspace(0, len(times) - 1, min(len(times), _MOST_STEPS)).round()
         ).astype(int)
@@ -136,9 +136,9 @@ class Cox(Screening):
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         """Return the score residuals."""
-        problem, estimated = _Problem(self, data), ~np.isnan(fit.coefficients)
+        partial, estimated = _PartialLikelihood(self, data), ~np.isnan(fit.coefficients)
         with np.errstate(all="ignore"):
-            baseline = problem.baseline(
+            baseline = partial.baseline(
                 fit.coefficients, Basis(np.eye(len(estimated))[:, estimated])
             )
             return np.ascontiguousarray(-baseline.rows(data).gradients.T)
@@ -149,11 +149,24 @@ class Cox(Screening):
         complete = ~np.isnan(eta + data.y.sum(axis=1) + data.weights)
         values, used = np.where(complete, 0.0, np.nan), complete & (data.weights > 0)
         if (own := data.take(used)).y[:, 1].any():
-            with np.errstate(all="ignore"):
-                basis = Basis(np.zeros((len(self.regressors), 0)))
-                rows = _Problem(self, own).baseline(fit.coefficients, basis).rows(own)
-            values[used] = -rows.partial_losses
+            values[used] = -self._row_parts(fit, own).partial_losses
         return values
+
+    def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
+        """Return the martingale residuals and the expected events, at these rows' own baseline."""
+        expected = self._row_parts(fit, data).expected
+        return data.weights * data.y[:, 1] - expected, expected
+
+    def events(self, data: ModelData) -> Floats | None:
+        return data.y[:, 1]
+
+    def _row_parts(self, fit: Fit, data: ModelData) -> "_Rows":
+        with np.errstate(all="ignore"):
+            basis = Basis(np.zeros((len(self.regressors), 0)))
+            return _PartialLikelihood(self, data).baseline(fit.coefficients, basis).rows(data)
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return centring[int(self.skips_first) :, int(self.skips_first) :]
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return InverseLink(np.append([0.0] * self.skips_first, fit.coefficients), "log")
@@ -193,7 +206,9 @@ class Cox(Screening):
         return parent.objective - float(squares - common) / 2
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
-        contrast = _Contrast(self, np.nan_to_num(fit.coefficients), _Problem(self, data).basis)
+        contrast = _Contrast(
+            self, np.nan_to_num(fit.coefficients), _PartialLikelihood(self, data).basis
+        )
         return search.Node(contrast, data, contrast.optimise(data, fit.coefficients), fit.objective)
 
     def _objective(self, data: ModelData, start: Fit) -> float:
@@ -245,7 +260,7 @@ class _Baseline(NamedTuple):
         return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
 
 
-class _Problem:
+class _PartialLikelihood:
     """The rows of one fit that are ever at risk, in order of time and in whitened coordinates."""
 
     def __init__(self, model: Cox, data: ModelData) -> None:
@@ -305,20 +320,20 @@ class _Contrast:
         return loss
 
     def optimise(self, data: ModelData, start: Floats | None) -> search.Optimum:
-        problem = _Problem(self.model, data)
-        point, loss, converged = problem.solve(start)
-        coefficients, common = problem.basis.whitener @ point, problem.nearest(self.common)
-        basis = problem.basis if problem.basis.rank == self.basis.rank else self.basis
-        own = problem.baseline(coefficients, basis)
-        n_events = len(problem.sets.events)
+        partial = _PartialLikelihood(self.model, data)
+        point, loss, converged = partial.solve(start)
+        coefficients, common = partial.basis.whitener @ point, partial.nearest(self.common)
+        basis = partial.basis if partial.basis.rank == self.basis.rank else self.basis
+        own = partial.baseline(coefficients, basis)
+        n_events = len(partial.sets.events)
         distance = float(np.linalg.norm(point - common)) + math.sqrt(len(self.common) / n_events)
-        reference = problem.baseline(self.common, Basis(self.basis.whitener[:, :0]))
+        reference = partial.baseline(self.common, Basis(self.basis.whitener[:, :0]))
         return search.Optimum(
             parameters=coefficients,
-            loss=loss - problem.expand(common).loss,
+            loss=loss - partial.expand(common).loss,
             bases=[basis],
             converged=converged,
-            slack=_SLACK * distance * float(problem.sets.event_weights.mean()),
+            slack=_SLACK * distance * float(partial.sets.event_weights.mean()),
             sway=lambda rows: np.sqrt(own.shares(rows) + reference.shares(rows)),
             context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),
         )

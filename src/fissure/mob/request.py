@@ -9,7 +9,7 @@ from fissure.data.design import Design
 from fissure.data.encoding import EncodedTable, learn_column
 from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Term, parse_formula
-from fissure.data.sample import Sample, without_identifiers
+from fissure.data.sample import Sample, terms_without_identifiers, without_identifiers
 from fissure.data.types import ColumnType
 from fissure.errors import DataError, FormulaError
 from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
@@ -59,7 +59,7 @@ def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
     reserved = [request.weights, request.cluster, *offset_columns(request.offset, frame.columns)]
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
     names, notes = partitioning_names(request, formula, frame)
-    prepared = _prepare(request, formula, frame, names)
+    prepared = _prepare(request, formula, frame, names, notes)
     if request.weights is not None and request.weights_are_counts:
         summary = WeightSummary.of(prepared.data.weights)
         weight_type = weight_type_of(summary, request.weight_type, request.weights)
@@ -112,9 +112,8 @@ def partitioning_names(
             f"Column {name!r} is part of the response, so the tree cannot split on it. Take it out "
             "of the last part of the formula."
         )
-    names, notes = list(predictors.names), list[str]()
-    if request.weights is None or not request.weights_are_counts:
-        names, notes = without_identifiers(frame, predictors, request.types)
+    has_counts = request.weights is not None and request.weights_are_counts
+    names, notes = without_identifiers(frame, predictors, request.types, trust_named=has_counts)
     if not names:
         raise FormulaError(
             " ".join([*notes, f"The formula {formula.text!r} leaves no variable to split on."])
@@ -123,8 +122,14 @@ def partitioning_names(
     return names, notes
 
 
-def _prepare(request: Request, formula: Formula, frame: pd.DataFrame, names: list[str]) -> Prepared:
-    terms: tuple[Term, ...] = ((),) if len(formula.parts) == 1 else formula.terms(0)
+def _prepare(
+    request: Request, formula: Formula, frame: pd.DataFrame, names: list[str], notes: list[str]
+) -> Prepared:
+    """Encode the model's inputs, and add to `notes` the identifiers that `.` left out."""
+    terms: tuple[Term, ...] = ((),)
+    if len(formula.parts) > 1:
+        terms, left_out = terms_without_identifiers(frame, formula, request.types, trust_named=True)
+        notes += left_out
     drop = request.options.missing == "drop"
     return prepare(
         request.model,

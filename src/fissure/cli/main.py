@@ -37,10 +37,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("fissure: interrupted", file=sys.stderr)
         return INTERRUPTED
-    except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would try to flush again as it exits.
+    except OSError as error:
+        # Python would try to flush again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return BROKEN_PIPE
+        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has left
+            return BROKEN_PIPE
+        place = error.filename or "the output or a temporary file"
+        print(f"fissure: Cannot write {place}: {error.strerror or error}.", file=sys.stderr)
+        return USER_ERROR
     return 0
 
 

@@ -19,6 +19,7 @@ from fissure.runtime.files import FilePath, atomic_write
 from fissure.storage.consistency import check_tree
 from fissure.storage.parts import ModelFile
 from fissure.storage.values import stored, untagged
+from fissure.tree.privacy import without_unused_levels
 from fissure.tree.records import FirmRecord, TreeRecord
 
 FORMAT_VERSION = 2
@@ -33,6 +34,7 @@ _FIX = "Restore it from a copy, or fit and save it again."
 
 def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> None:
     """Write a tree. Without `baseline`, it loses any state that gives rows away."""
+    tree = without_unused_levels(tree)
     save_record("tree", tree if baseline else _with_states(tree, _unless_revealing), path)
 
 

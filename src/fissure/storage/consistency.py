@@ -31,6 +31,9 @@ def check_tree(tree: TreeRecord) -> None:
     variables = {variable.name: variable for variable in tree.variables}
     for variable in variables.values():
         _check_variable(variable)
+    for marginal in tree.marginals:
+        n_bins = len(variables[marginal.variable].levels) or len(marginal.cuts) + 1
+        _require(len(marginal.sizes) == n_bins + 2, f"{marginal.variable!r} has the wrong bins")
     _check_shape(tree.nodes)
     for node in tree.nodes:
         _require(set(node.tests) <= set(variables), f"node {node.id} tests an unknown variable")
@@ -97,6 +100,7 @@ def _check_shape(nodes: Sequence[Node]) -> None:
 
 def _check_split(node: Node, split: Split, variable: Variable) -> None:
     fault = f"the split of node {node.id} does not suit its variable or its children"
+    _require((split.missing_child or 0) < len(node.children), fault)
     if split.groups is not None:
         _require(split.threshold is None and len(split.groups) == len(node.children) > 1, fault)
         _check_groups(node, split.groups, variable)
@@ -105,7 +109,10 @@ def _check_split(node: Node, split: Split, variable: Variable) -> None:
             runs = itertools.groupby(owners[value] for value in sorted(owners))
             _require(_distinct(owner for owner, _ in runs), fault)
     elif variable.kind == "numeric":
-        _require(len(node.children) == 2 and _is_cut(split.threshold, variable), fault)
+        cuts = split.thresholds
+        _require(len(node.children) == len(cuts) + 1, fault)
+        _require(all(_is_cut(cut, variable) for cut in cuts), fault)
+        _require(list(cuts) == sorted(set(cuts)), fault)
     else:
         _require(len(node.children) == 2 and split.threshold in variable.levels, fault)
 

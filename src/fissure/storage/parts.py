@@ -220,12 +220,25 @@ class Split(Stored):
     log_p_adjusted: LogP
     threshold: Label | None
     """Values up to it go to the first child. For an ordinal variable it is a level."""
-    missing_child: Literal[0, 1] | None
+    later_thresholds: list[Number] = Field(default_factory=list)
+    """The further thresholds of a number that has more than two children."""
+    missing_child: Count | None
     """With a threshold, the child that takes missing values, if the node met any."""
     groups: Groups | None
     """Each child's levels, or bins counted from 1. Null is missing."""
     permuted: bool
     forced: bool
+    edited: bool = False
+
+
+class Marginal(Stored):
+    """The distribution of one variable in the training rows."""
+
+    holds = records.Marginal
+    variable: str
+    cuts: list[Finite]
+    sizes: list[Size]
+    """Of the unseen labels, the missing values, and then each interval or level."""
 
 
 class Outcome(Stored):
@@ -279,6 +292,9 @@ class Tree(Stored):
     unseen: records.Unseen
     """What becomes of a value that a node has no branch for."""
     honest: bool
+    fingerprint: str | None = None
+    """A hash of the training rows that ignores their order."""
+    marginals: list[Marginal] = Field(default_factory=list)
     target: Target | None
     specification: Specification | None
     nodes: Annotated[list[Node], Field(min_length=1)]

@@ -31,6 +31,7 @@ StopReason: TypeAlias = Literal[
     "tests_failed",
     "separation",
     "pruned",
+    "edited",
 ]
 
 
@@ -70,10 +71,26 @@ class Split:
     # Values up to it go left. For an ordinal variable it is a level. Missing against observed has
     # the threshold infinity (or the last level) and missing_child 1.
     threshold: Label | None = None
-    missing_child: int | None = None  # with a threshold: 0 or 1, or None if the node had none
+    later_thresholds: tuple[float, ...] = ()  # increasing, where a number has over two children
+    missing_child: int | None = None  # with a threshold: its position, or None if the node had none
     groups: tuple[Group, ...] | None = None  # for each child, the values that the node saw
     permuted: bool = False  # whether the p-value comes from permutations
     forced: bool = False
+    edited: bool = False  # made or changed by the user after the tree was grown
+
+    @property
+    def thresholds(self) -> tuple[Label, ...]:
+        """The upper end of each child but the last. Infinity leaves that child the missing."""
+        return () if self.threshold is None else (self.threshold, *self.later_thresholds)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Marginal:
+    """The distribution of one variable in the training rows."""
+
+    variable: str
+    cuts: tuple[float, ...]  # of a number; a categorical variable's bins are its levels
+    sizes: tuple[float, ...]  # of the unseen labels, the missing values, and then each bin
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -153,6 +170,9 @@ class BaseRecord(Generic[AnyNode]):
     options: Mapping[str, Any]  # every resolved option, as plain JSON values
     unseen: Unseen = "largest"  # what becomes of a value that a node has no branch for
     honest: bool = False  # whether the estimates come from rows that had no say in the splits
+    # Saving fills these two in from the training rows, for `validate` and `drift`.
+    fingerprint: str | None = field(default=None, compare=False)
+    marginals: tuple[Marginal, ...] = field(default=(), compare=False, repr=False)
 
     @cached_property
     def _nodes_by_id(self) -> dict[int, AnyNode]:

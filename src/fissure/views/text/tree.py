@@ -43,6 +43,7 @@ _STOP_WORDS = {
     "tests_failed": "the scores vary too little to test",
     "separation": "separated, so some coefficients are infinite",
     "pruned": "pruned",
+    "edited": "left unsplit by an edit",
 }
 
 
@@ -110,7 +111,8 @@ def estimates_text(tree: TreeRecord, node: Node, digits: int = DIGITS) -> str:
 def split_text(split: Split) -> str:
     """Give a split's variable and its p-value before and after the adjustment for variables."""
     return (
-        f"{'forced ' * split.forced}split on {split.variable}: p = {p_value(split.log_p)}, "
+        f"{'edited ' if split.edited else 'forced ' * split.forced}"
+        f"split on {split.variable}: p = {p_value(split.log_p)}, "
         f"adjusted p = {p_value(split.log_p_adjusted)}{' (by permutation)' * split.permuted}"
     )
 

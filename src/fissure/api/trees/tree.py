@@ -21,6 +21,7 @@ from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
 from fissure.tree import prediction
+from fissure.tree.privacy import pickled_state
 from fissure.tree.records import AnyNode, BaseRecord, Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
 from fissure.views.formats import DIGITS
@@ -270,6 +271,9 @@ class Tree(Result):
         """Return the printed form, with numbers to `digits` significant digits."""
         check_number("digits", digits, 1, 17, whole=True)
         return tree_text(self.record, digits)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled_state(vars(self))
 
     def __str__(self) -> str:
         return self.to_text()

@@ -75,6 +75,7 @@ def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
     spec = tree.specification
     designs = [design for design in (spec.design, spec.precision_design) if design]
     names = [*(c for d in designs for c in d.columns), *offset_columns(spec.offset, frame.columns)]
+    names += [spec.strata.name] if spec.strata else []
     require_columns(frame.columns, names)
     for absent in missing_rows(frame, names, {}).values():
         usable &= ~absent

@@ -11,12 +11,13 @@ from fissure.data.expression import evaluate
 from fissure.data.sample import missing_rows, read_weights
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
-from fissure.errors import DataError, OptionError, listing
+from fissure.errors import DataError, OptionError
 from fissure.models.inputs import offset_columns
 from fissure.runtime.arrays import Array, Bools, Floats
 from fissure.tree.prediction import predict, prediction_kinds
 from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import apply_tree
+from fissure.tree.target import target_class
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,20 +117,6 @@ def cross_table(
         columns=pd.Index(classes, name="predicted", dtype=object),
     )
     return table if counts[-1].any() else table.iloc[:-1]
-
-
-def target_class(tree: TreeRecord, target: Label | None) -> Label | None:
-    """Resolve the class that gains count. Of two classes, the second is the default."""
-    if not tree.classes:
-        if target is not None:
-            raise OptionError("The response has no classes, so leave target out.")
-        return None
-    if target is None and len(tree.classes) == 2:
-        return tree.classes[1]
-    for label in tree.classes:
-        if target is not None and (label == target or str(label) == str(target)):
-            return label
-    raise OptionError(f"target is {target!r}. Choose a class from {listing(tree.classes)}.")
 
 
 def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.DataFrame:

@@ -82,7 +82,7 @@ def export(
         to: The form to print. PMML is for FIRM trees.
         dialect: For SQL: duckdb (the default), sqlite, postgresql, bigquery or tsql.
         value: For SQL: the node (the default), the prediction, or the probability of a class.
-        target: That class. Of two, the second is the default.
+        target: That class, if not the tree's own. It is needed unless one plainly means yes.
     """
     from fissure.api.load import load
     from fissure.views.cells import cells

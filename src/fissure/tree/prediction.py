@@ -69,7 +69,7 @@ def predict_encoded(
     if kind == "class":
         by_node = label_array([predicted_class(tree, node) for node in tree.nodes])
     elif kind == "proba":
-        by_node = np.array([class_shares(node) for node in tree.nodes])
+        by_node = np.array([predicted_shares(tree, node) for node in tree.nodes])
     else:
         by_node = np.array([node.outcome.mean for node in tree.nodes])
     return by_node.take(positions.take(stops), axis=0)
@@ -92,9 +92,17 @@ def class_shares(node: FirmNode) -> Floats:
     return counts / counts.sum()
 
 
+def predicted_shares(tree: FirmRecord, node: FirmNode) -> Floats:
+    """Return the shares with `smoothing` more cases, divided as the root's, so that none is 0."""
+    counts = np.array(node.outcome.counts, dtype=np.float64)
+    counts += tree.options.get("smoothing", 0) * class_shares(tree.nodes[0])
+    return counts / counts.sum()
+
+
 def predicted_class(tree: FirmRecord, node: FirmNode) -> Label:
     """Return the first class of least expected cost, which by default is the most frequent."""
     counts, costs = np.array(node.outcome.counts), tree.target.costs
+    counts = counts + tree.options.get("smoothing", 0) * class_shares(tree.nodes[0])
     best = np.argmax(counts) if costs is None else np.argmin(counts @ np.array(costs))
     return tree.target.variable.levels[best]
 

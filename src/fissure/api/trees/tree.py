@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from fissure.api.result import Result
 from fissure.assess.changes import changes_table
 from fissure.assess.growers import GrowerFactory
 from fissure.assess.importance import importance_table
-from fissure.assess.outcomes import confusion_table, gains_table, outcomes, target_class
+from fissure.assess.outcomes import confusion_table, gains_table, outcomes
 from fissure.data.table import as_frame
 from fissure.data.types import Label
 from fissure.errors import OptionError
@@ -22,8 +23,17 @@ from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
 from fissure.tree import prediction
 from fissure.tree.privacy import pickled_state
-from fissure.tree.records import AnyNode, BaseRecord, Node, Training, TreeRecord, Unseen
+from fissure.tree.records import (
+    AnyNode,
+    BaseRecord,
+    ModelTreeRecord,
+    Node,
+    Training,
+    TreeRecord,
+    Unseen,
+)
 from fissure.tree.routing import apply_tree
+from fissure.tree.target import plain_yes, rarest, target_class
 from fissure.views.formats import DIGITS
 from fissure.views.tables import tree as tree_tables
 from fissure.views.text.tree import interval_caveat, tree_text
@@ -69,6 +79,33 @@ class Tree(Result):
     def classes(self) -> tuple[Label, ...] | None:
         """The classes of a categorical response, in the order of `predict_proba`'s columns."""
         return self.record.classes
+
+    @property
+    def target(self) -> Label | None:
+        """The class that text, plots, gains and exports count, if the response has classes."""
+        return target_class(self.record)
+
+    def with_target(self, target: Label | None) -> Self:
+        """Return the tree with another `target`.
+
+        None means the class that plainly means yes (1, true or "yes"), and otherwise the rarest.
+        """
+        record, options = self.record, dict(self.record.options)
+        options.pop("target", None)
+        if target is not None:
+            options["target"] = target_class(record, target)
+        elif isinstance(record, ModelTreeRecord) and record.classes and self._training:
+            if plain_yes(record.classes) is None:  # its fits do not say which class is rarest
+                seen = outcomes(record, self._training.rows)
+                if seen.values is not None:
+                    sizes = np.bincount(seen.values, seen.weights, len(record.classes))
+                    options["rarest_class"] = rarest(record.classes, sizes.tolist())
+        return self._with(replace(record, options=options))
+
+    def _with(self, record: TreeRecord) -> Self:
+        tree = object.__new__(type(self))
+        vars(tree).update(vars(self), record=record)
+        return tree
 
     def node(self, node_id: int) -> Node:
         """Return the node with an id."""
@@ -162,7 +199,7 @@ class Tree(Result):
     def gains(self, data: Any = None, target: Label | None = None) -> pd.DataFrame:
         """Rank the nodes by their predictions, and return the gain and lift that `data` show.
 
-        `target` is the class to count; of two, the second is the default. Without `data` the
+        `target` is the class to count, if not the tree's own. Without `data` the
         training rows are used, which flatters the tree.
         """
         return gains_table(self.record, outcomes(self.record, self._table(data)), target)
@@ -189,7 +226,7 @@ class Tree(Result):
         Args:
             dialect: "duckdb", "sqlite", "postgresql", "bigquery" or "tsql".
             output: `apply`'s "node", `predict`'s "prediction", or the "probability" of a class.
-            target: That class. Of two, the second is the default.
+            target: That class, if not the tree's own. It is needed unless one plainly means yes.
         """
         from fissure.views.export.sql import tree_sql
 

@@ -8,7 +8,7 @@ import fissure
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError
 from fissure.tree.conditions import Condition, branch_condition
-from fissure.tree.prediction import class_shares, predicted_class
+from fissure.tree.prediction import predicted_class, predicted_shares
 from fissure.tree.records import FirmNode, FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import route, split_variables
 from fissure.views.export.values import all_labels, listed_levels
@@ -117,7 +117,7 @@ def _node(tree: FirmRecord, node: FirmNode, target: Variable, predicate: Element
     element.append(predicate)
     if node.outcome.counts is not None:
         for label, n, share in zip(
-            target.levels, node.outcome.counts, class_shares(node), strict=True
+            target.levels, node.outcome.counts, predicted_shares(tree, node), strict=True
         ):
             numbers = {"recordCount": str(n), "probability": str(share)}
             SubElement(element, "ScoreDistribution", numbers, value=_value(label, target))

@@ -7,12 +7,13 @@ import pandas as pd
 
 from fissure.assess.changes import changes_table
 from fissure.assess.importance import importance_table
-from fissure.assess.outcomes import confusion_table, gains_table, outcomes, target_class
+from fissure.assess.outcomes import confusion_table, gains_table, outcomes
 from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.tree.records import Training, TreeRecord
+from fissure.tree.target import target_class
 from fissure.views.cells import cells, confusion_cells
 from fissure.views.plots.trees.assessment import (
     plot_gains,
@@ -92,7 +93,7 @@ def _changes(tree: TreeRecord) -> list[Block]:
 def _performance(tree: TreeRecord, rows: pd.DataFrame, target: Label | None) -> list[Block]:
     seen, blocks = outcomes(tree, rows), list[Block]()
     caption = "These rows gave the estimates, so new rows will do worse."
-    # Without a target, a response of three classes, or a survival time, simply has no gains.
+    # Without a target, a survival time simply has no gains.
     with contextlib.suppress(*[OptionError] * (target is None)):
         gains = gains_table(tree, seen, target)
         blocks += [Picture(plot_gains(tree, gains, target_class(tree, target)), caption)]

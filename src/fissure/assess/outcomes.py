@@ -17,7 +17,7 @@ from fissure.runtime.arrays import Array, Bools, Floats
 from fissure.tree.prediction import predict, prediction_kinds
 from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import apply_tree
-from fissure.tree.target import target_class
+from fissure.tree.target import plain_yes, rarest, target_class
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +95,17 @@ def regressor_levels(tree: ModelTreeRecord, frame: pd.DataFrame) -> list[Array]:
 def class_codes(tree: TreeRecord, labels: Array | pd.Series) -> Array:
     """Return the position of each label among the tree's classes."""
     return encode(Variable(name="", kind="nominal", levels=tree.classes or ()), pd.Series(labels))
+
+
+def rarest_class_option(tree: ModelTreeRecord, rows: pd.DataFrame) -> dict[str, Label]:
+    """Return what `target_class` needs to know of a model tree's rows, as its fits do not say."""
+    if not tree.classes or plain_yes(tree.classes) is not None:
+        return {}
+    seen = outcomes(tree, rows)
+    if seen.values is None:
+        return {}
+    sizes = np.bincount(seen.values, seen.weights, len(tree.classes))
+    return {"rarest_class": rarest(tree.classes, sizes.tolist())}
 
 
 def confusion_table(tree: TreeRecord, seen: Outcomes) -> pd.DataFrame:

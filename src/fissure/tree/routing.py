@@ -67,9 +67,8 @@ def _threshold_targets(
     if variable.kind != "numeric":
         last_left = variable.levels.index(split.threshold)
         return (), tuple(children[code > last_left] for code in range(len(variable.levels)))
-    if split.threshold == math.inf:
-        return (), children[:1]
-    return (float(split.threshold),), children
+    cuts = tuple(float(cut) for cut in split.thresholds if cut != math.inf)
+    return cuts, children[: len(cuts) + 1]
 
 
 def split_variables(tree: TreeRecord) -> list[Variable]:

@@ -14,7 +14,7 @@ from fissure.api.result import Result
 from fissure.assess.changes import changes_table
 from fissure.assess.growers import GrowerFactory
 from fissure.assess.importance import importance_table
-from fissure.assess.outcomes import confusion_table, gains_table, outcomes
+from fissure.assess.outcomes import confusion_table, gains_table, outcomes, rarest_class_option
 from fissure.data.table import as_frame
 from fissure.data.types import Label
 from fissure.errors import OptionError
@@ -33,7 +33,7 @@ from fissure.tree.records import (
     Unseen,
 )
 from fissure.tree.routing import apply_tree
-from fissure.tree.target import plain_yes, rarest, target_class
+from fissure.tree.target import target_class
 from fissure.views.formats import DIGITS
 from fissure.views.tables import tree as tree_tables
 from fissure.views.text.tree import interval_caveat, tree_text
@@ -94,12 +94,8 @@ class Tree(Result):
         options.pop("target", None)
         if target is not None:
             options["target"] = target_class(record, target)
-        elif isinstance(record, ModelTreeRecord) and record.classes and self._training:
-            if plain_yes(record.classes) is None:  # its fits do not say which class is rarest
-                seen = outcomes(record, self._training.rows)
-                if seen.values is not None:
-                    sizes = np.bincount(seen.values, seen.weights, len(record.classes))
-                    options["rarest_class"] = rarest(record.classes, sizes.tolist())
+        elif isinstance(record, ModelTreeRecord) and self._training is not None:
+            options |= rarest_class_option(record, self._training.rows)
         return self._with(replace(record, options=options))
 
     def _with(self, record: TreeRecord) -> Self:

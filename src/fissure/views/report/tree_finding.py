@@ -2,6 +2,7 @@
 
 from fissure.data.design import INTERCEPT
 from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
+from fissure.tree.target import target_class
 from fissure.views.formats import counted, joined, number, p_value, percent
 from fissure.views.plots.trees.forest import terms_of
 from fissure.views.plots.trees.panels import response_name
@@ -35,8 +36,8 @@ def tree_finding(tree: TreeRecord) -> list[str]:
 def _range(tree: TreeRecord) -> str:
     """Say between which leaves the estimate that varies most runs."""
     terms = [term for term in terms_of(tree, tree.leaves, 0.95).values() if len(term.known) > 1]
-    if isinstance(tree, FirmRecord) and len(terms) == 2:
-        del terms[0]
+    if isinstance(tree, FirmRecord) and (len(terms) == 2 or "target" in tree.options):
+        terms = [term for term in terms if term.name == str(target_class(tree))]
     if not terms:
         return ""
     term = max(terms, key=lambda term: (term.name != INTERCEPT, term.variation))

@@ -108,9 +108,7 @@ class Wording:
         if variable.is_date:
             return moment
         splits = (node.split for node in self._tree.nodes if node.split)
-        cuts = {
-            float(s.threshold) for s in splits if s.variable == name and s.threshold is not None
-        }
+        cuts = {float(cut) for s in splits if s.variable == name for cut in s.thresholds}
         cuts.update(variable.cutpoints or ())
         digits = self._digits
         while digits < EVERY_DIGIT and len({number(cut, digits) for cut in cuts}) < len(cuts):

@@ -52,7 +52,8 @@ class SplitCard:
         self._node, self._colours = node, colours
         split = node.split
         assert split is not None
-        lines = [f"p = {p_value(split.log_p_adjusted)}" + ", forced" * split.forced]
+        mark = ", edited" if split.edited else ", forced" * split.forced
+        lines = [f"p = {p_value(split.log_p_adjusted)}{mark}"]
         lines.append(f"n = {count(node.n)}")
         if isinstance(node, FirmNode) and node.outcome.mean is not None:
             lines.append(f"mean {number(node.outcome.mean)}")

@@ -24,6 +24,7 @@ from fissure.tree.records import (
     TreeRecord,
 )
 from fissure.tree.routing import apply_tree, rows_by_node
+from fissure.tree.target import target_position
 from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, KeyEntry
@@ -84,11 +85,13 @@ def ink_on(fill: str) -> str:
 class ClassColours:
     """A colour for each class. If there are more classes than colours, the rarest share grey."""
 
-    def __init__(self, classes: Sequence[Label], sizes: Array, *, ordered: bool = False) -> None:
+    def __init__(
+        self, classes: Sequence[Label], sizes: Array, target: int, *, ordered: bool = False
+    ) -> None:
         self.shown = np.arange(len(classes))
         self.colours = list(PALETTE[: len(classes)])
         if len(classes) == 2:
-            self.colours = ["#cfd6de", BLUE]  # the eye goes to the second, which is the event
+            self.shown, self.colours = np.array([1 - target, target]), ["#cfd6de", BLUE]
         elif ordered and len(classes) <= 12:
             self.colours = list(map(to_hex, colormaps["cividis"](np.linspace(0, 1, len(classes)))))
         elif len(classes) > len(PALETTE):
@@ -103,7 +106,7 @@ class ClassColours:
         return list(map(KeyEntry, self.labels, self.colours))
 
     def title(self, response: str) -> str:
-        """Name an axis of shares. Of two classes, it reads off the second."""
+        """Name an axis of shares. Of two classes, it reads off the target."""
         if len(self.labels) == 2:
             return f"share with {response} = {self.labels[1]}"
         return f"share of {response}"
@@ -117,7 +120,7 @@ class ClassColours:
     def stack(self, frame: Frame, span: tuple[float, float], shares: Floats) -> None:
         """Draw shares as one bar, with the figure in each part that has room for it.
 
-        Of two classes, only the second has a figure, and it starts at zero so as to read off the
+        Of two classes, only the target has a figure, and it starts at zero so as to read off the
         axis.
         """
         parts = list(zip(self.pooled(shares), self.colours, strict=True))
@@ -156,7 +159,9 @@ def firm_colours(tree: TreeRecord) -> ClassColours | None:
     if isinstance(tree, ModelTreeRecord) or not tree.classes:
         return None
     ordered = tree.target.variable.kind == "ordinal"
-    return ClassColours(tree.classes, class_shares(tree.nodes[0]), ordered=ordered)
+    return ClassColours(
+        tree.classes, class_shares(tree.nodes[0]), target_position(tree), ordered=ordered
+    )
 
 
 def share_panels(tree: FirmRecord, colours: ClassColours) -> Panels:

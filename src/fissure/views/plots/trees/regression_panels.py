@@ -7,6 +7,7 @@ import numpy as np
 
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.records import ModelNode, ModelTreeRecord
+from fissure.tree.target import target_position
 from fissure.views.plots.frames import Frame, Scale, category_scale, numeric_scale, share_scale
 from fissure.views.plots.sheet import KeyEntry
 from fissure.views.plots.style import BLUE, MUTED
@@ -57,7 +58,7 @@ class _Fits:
         self.colours = None
         if self._classes:
             sizes = np.bincount(self.y.astype(np.intp), self.weights, len(self._classes))
-            self.colours = ClassColours(self._classes, sizes)
+            self.colours = ClassColours(self._classes, sizes, target_position(tree))
 
     def fitted(self, node: ModelNode, x: Floats | Ints) -> _Points:
         if not len(x):
@@ -104,7 +105,7 @@ def _curve_panels(fits: _Fits, tips: Sequence[ModelNode], *, rows: bool) -> Pane
             span = np.quantile(regressor.x[own], [0.02, 0.98])
         grid = np.linspace(span.min(), span.max(), _CURVE_POINTS) if len(span) else span
         curves[tip.id] = fits.fitted(tip, grid)
-    # Of two classes only the second is drawn, as the first is its mirror image.
+    # Of two classes only the target is drawn, as the other is its mirror image.
     lines = list(enumerate(colours.colours if colours else [BLUE]))
     lines = lines[1:] if len(lines) == 2 else lines
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from fissure.errors import OptionError, listing, suggestion
-from fissure.inference.selective import critical_value, holm
+from fissure.inference.selective import Selection, holm
 from fissure.runtime.arrays import Bools, Floats
-from fissure.tree.moments import reported_fit
+from fissure.tree.estimates import wald_estimate
+from fissure.tree.moments import Moments, reported_fit
 from fissure.tree.records import ModelNode, ModelTreeRecord
+from fissure.tree.selection import split_selections
 
 _LEAVES_THE_ANCHOR = 1.96  # standard errors from it
 _ROUNDING = 1e-12  # of a variance, relative to the largest
@@ -40,37 +41,57 @@ def anchored_differences(
     """Return `other` less `baseline` for each item or object, with Wald tests.
 
     Without an `anchor`, items get one by purification, and objects are measured from the mean of
-    all. `p_adjusted` is Holm's, over the rows returned.
+    all. `p_adjusted` is Holm's, over the rows returned. An item differs only if it is outside the
+    anchor and, where the tree holds a Mantel-Haenszel comparison of the pair, above class A.
     """
     model, fits = tree.model.scaling, (reported_fit(baseline), reported_fit(other))
     assert model is not None
     values, covariance = model.shifts(*fits, by_threshold=by_threshold)
-    known = values.notna().to_numpy()
-    differences, errors = np.full((2, len(values)), np.nan)
+    known, df = values.notna().to_numpy(), min(fit.residual_df for fit in fits)
     in_anchor = known.copy() if anchor is None else _named(values, anchor, baseline, other)
+    parent = tree.node(other.parent or 1)
+    is_split = parent.children[:1] == (baseline.id,) and baseline is not other
+    found = np.full((len(values), 5), np.nan)
     if known.any():
         shift, covariance = values.to_numpy()[known], covariance[np.ix_(known, known)]
         weights = in_anchor[known] / in_anchor.sum()
         if anchor is None and model.has_items:
             weights = _purified(shift, covariance)
             in_anchor[known] = weights > 0
-        differences[known] = shift - weights @ shift
-        errors[known] = _std_errors(covariance, weights)
-    df = min(fit.residual_df for fit in fits)
-    errors = errors if df > 0 else errors * math.nan
-    p = 2 * special.stdtr(df, -np.abs(differences / errors))
-    half_widths, p_adjusted = critical_value(level, df) * errors, holm(p)
-    columns = {
-        "difference": differences,
-        "std_error": errors,
-        "lower": differences - half_widths,
-        "upper": differences + half_widths,
-        "p": p,
-        "p_adjusted": p_adjusted,
-        "differs": p_adjusted < 1 - level,
-        "anchor": in_anchor,
-    }
-    return pd.DataFrame(columns, values.index)
+        errors = _std_errors(covariance, weights) * (1 if df > 0 else math.nan)
+        selections = [Selection()] * len(shift)
+        if is_split and len(parent.children) == 2 and len(shift) > 1:
+            selections = _selections(tree, parent, shift, covariance, weights, errors)
+        rows = zip(shift - weights @ shift, errors, selections, strict=True)
+        found[known] = [wald_estimate("", *row, df, level, each)[1:] for *row, each in rows]
+    table = pd.DataFrame(found, values.index, ["difference", "std_error", "lower", "upper", "p"])
+    table["p_adjusted"] = holm(found[:, -1])
+    table["differs"] = (table["p_adjusted"] < 1 - level) & ~(in_anchor & model.has_items)
+    table["anchor"] = in_anchor
+    if model.has_items:
+        table["delta"], table["ets_class"] = math.nan, None
+        if is_split and (tests := other.item_tests) is not None:
+            items = pd.factorize(values.index.get_level_values(0))[0]
+            table["delta"], table["ets_class"] = tests.delta[items, 0], tests.classes()[items, 0]
+            table["differs"] &= tests.matters[items]
+    return table
+
+
+def _selections(
+    tree: ModelTreeRecord,
+    parent: ModelNode,
+    shifts: Floats,
+    covariance: Floats,
+    weights: Floats,
+    errors: Floats,
+) -> list[Selection]:
+    """Return what the split asked of each difference. The shifts are taken from the first one."""
+    size = len(shifts) - 1
+    from_first = np.pad(np.c_[-np.ones(size), np.eye(size)], ((size, 0), (0, 0)))
+    contrasts = np.pad((np.eye(size + 1) - weights)[:, 1:], ((0, 0), (size, 0)))
+    joint = from_first @ covariance @ from_first.T
+    moments = Moments(("",) * size, from_first @ shifts, joint, np.full(2 * size, np.inf))
+    return split_selections(tree, parent, contrasts / errors[:, np.newaxis], moments)
 
 
 def _named(values: pd.Series, anchor: Sequence[str], *nodes: ModelNode) -> Bools:

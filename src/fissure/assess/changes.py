@@ -48,15 +48,19 @@ def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change
     """Yield the changes at one split."""
     assert node.split is not None
     found = list(_differences(tree, node, level))
-    p = np.array([row.p for _, row in found])
+    p = np.array([row.p for _, row, _ in found])
     # Two shares that add to 1 make one comparison.
     step = 2 if not isinstance(tree, ModelTreeRecord) and len(tree.classes or ()) == 2 else 1
-    for (child, row), adjusted in zip(found, holm(p[::step]).repeat(step).tolist(), strict=True):
+    adjustments = holm(p[::step]).repeat(step).tolist()
+    for (child, row, counts), adjusted in zip(found, adjustments, strict=True):
         place = (node.id, node.split.variable, child, node.children[0])
-        yield Change._make([*place, *row, adjusted, adjusted < 1 - level])
+        yield Change._make([*place, *row, adjusted, counts and adjusted < 1 - level])
 
 
-def _differences(tree: TreeRecord, node: Node, level: float) -> Iterator[tuple[int, Estimate]]:
+def _differences(
+    tree: TreeRecord, node: Node, level: float
+) -> Iterator[tuple[int, Estimate, bool]]:
+    """Yield each child with a difference, and whether that is large enough to count."""
     moments = children_moments(tree, node)
     size, known = len(moments.names), np.nan_to_num(moments.covariance)
     model = tree.model.scaling if isinstance(tree, ModelTreeRecord) else None
@@ -65,8 +69,9 @@ def _differences(tree: TreeRecord, node: Node, level: float) -> Iterator[tuple[i
             # Its coefficients are relative to one item, which may itself have changed.
             pair = tree.node(node.children[0]), tree.node(child)
             table = anchored_differences(tree, *pair, level=level)
-            for row in table.loc[:, "difference":"p"].itertuples():
-                yield child, Estimate(*row)
+            rows = table.loc[:, "difference":"p"].itertuples()
+            for row, differs in zip(rows, table["differs"], strict=True):
+                yield child, Estimate(*row), differs
         names, values, maps = _comparable(tree, node, at, moments.names, moments.values)
         sides = np.zeros((2, len(names), len(moments.values)))
         sides[0, :, :size], sides[1, :, at * size : (at + 1) * size] = maps
@@ -82,11 +87,11 @@ def _differences(tree: TreeRecord, node: Node, level: float) -> Iterator[tuple[i
         if known[:size, at * size : (at + 1) * size].any():
             welch = np.fmin(welch, df.max(axis=0))
         scaled = contrasts / np.where(errors > 0, errors, math.inf)[:, np.newaxis]
-        rows = np.column_stack([values, errors, welch]).tolist()
+        numbers = np.column_stack([values, errors, welch]).tolist()
         selections = split_selections(tree, node, scaled)
-        for name, (value, error, own), selection in zip(names, rows, selections, strict=True):
+        for name, (value, error, own), selection in zip(names, numbers, selections, strict=True):
             if model is None or name in model.origin_free_terms:
-                yield child, wald_estimate(name, value, error, own, level, selection)
+                yield child, wald_estimate(name, value, error, own, level, selection), True
 
 
 def _comparable(

@@ -6,7 +6,7 @@ A unit's influence u is the change in the estimates when it is left out, after o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,12 +25,13 @@ class Variance:
 
     covariance: Floats
     df: Floats  # of each estimate's t distribution
+    skewness: Floats | None = None  # of each estimate, if it is linear in the response
 
 
 def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
     """Return the sandwich of a fit that has a covariance, and is not separated."""
     found = variance_of(fit_influences(model, data, fit, dependence), dependence)
-    return _padded(found, [fit])
+    return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
 
 
 def joint_variance(
@@ -53,7 +54,10 @@ def _padded(found: Variance, fits: Sequence[Fit]) -> Variance:
     covariance, df = np.full((len(estimated),) * 2, np.nan), np.full(len(estimated), np.nan)
     covariance[np.ix_(estimated, estimated)] = found.covariance
     df[estimated] = np.minimum(found.df, sum(fit.residual_df for fit in fits))
-    return Variance(covariance=covariance, df=df)
+    skewness = None if found.skewness is None else np.zeros(len(df))
+    if skewness is not None:
+        skewness[estimated] = found.skewness
+    return Variance(covariance=covariance, df=df, skewness=skewness)
 
 
 def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Floats:
@@ -108,10 +112,11 @@ def variance_of(influences: Floats, dependence: Dependence) -> Variance:
     covariance = (influences.T * counts) @ influences
     shares = np.square(influences) / covariance.diagonal().clip(1e-300)
     df = np.minimum(2 / (counts @ np.square(shares - 1 / n_units)).clip(1e-300), n_units - 1)
+    skewness = counts @ (shares * influences) / np.sqrt(covariance.diagonal().clip(1e-300))
     if dependence.is_serial:
         covariance, serial_df = long_run_covariance(influences)
         df = np.minimum(df, serial_df)
-    return Variance(covariance=covariance, df=df.clip(1))
+    return Variance(covariance=covariance, df=df.clip(1), skewness=skewness)
 
 
 def _inflation(leverages: Floats) -> Floats:

@@ -47,6 +47,13 @@ def check_tree(tree: TreeRecord) -> None:
         _check_outcomes(tree.target, tree.nodes)
     else:
         _check_fits(tree.specification, tree.nodes)
+    size = len((tree.classes or [0]) if isinstance(tree, FirmRecord) else tree.nodes[0].fit.names)
+    for node in tree.nodes:
+        for own in filter(None, [node.variance, node.children_variance]):
+            length = size if own is node.variance else len(own.df)
+            shapes = own.covariance.shape, own.df.shape, np.shape(own.skewness) or (length,)
+            fault = f"the variance of node {node.id} has the wrong shape"
+            _require(shapes == ((length, length), (length,), (length,)), fault)
 
 
 def _require(holds: object, fault: str) -> None:
@@ -161,6 +168,10 @@ def _check_fits(specification: Specification, nodes: Sequence[ModelNode]) -> Non
         size = len(node.fit.names)
         _require(len(node.fit.coefficients) == size, fault)
         _require(node.fit.covariance is None or node.fit.covariance.shape == (size, size), fault)
+        if node.item_tests is not None:
+            delta, z = node.item_tests.delta, node.item_tests.z
+            _require(delta.ndim == 2 and delta.size > 0 and z.shape == delta.shape, fault)
+            _require(len(delta) == specification.n_responses, fault)
         root = nodes[0].fit
         _require(root.names == node.fit.names, fault)
         try:

@@ -9,6 +9,7 @@ from pydantic import Field
 from fissure.data import design, formula, sample, types
 from fissure.inference import sandwich
 from fissure.models import base, inputs
+from fissure.models.psychometric import mantel_haenszel
 from fissure.storage.node_models import StoredModel, UnreadState
 from fissure.storage.values import Count, Finite, Label, LogP, Number, Size, Stored
 from fissure.tree import records
@@ -171,16 +172,28 @@ class Fit(Stored):
         return fields | {"coefficients": np.array(self.coefficients, float), "state": state}
 
 
-class Variance(Stored):
+class _Arrays(Stored):
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        arrays = super().fields_of(record).items()
+        return {name: None if array is None else Array.fields_of(array) for name, array in arrays}
+
+
+class Variance(_Arrays):
     """The sandwich covariance of a node's estimates, and each one's degrees of freedom."""
 
     holds = sandwich.Variance
     covariance: Array
     df: Array
+    skewness: Array | None = None
 
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        return {name: Array.fields_of(array) for name, array in super().fields_of(record).items()}
+
+class ItemTests(_Arrays):
+    """Mantel-Haenszel comparisons with the first sibling: by item, and then by its thresholds."""
+
+    holds = mantel_haenszel.ItemTests
+    delta: Array
+    z: Array
 
 
 class VariableTest(Stored):
@@ -268,6 +281,8 @@ class Node(Stored):
     """In a FIRM tree with sampling weights or priors, its part of the population."""
     outcome: Outcome | None
     fit: Fit | None
+    events: Size | None = None
+    item_tests: ItemTests | None = None
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
@@ -276,9 +291,8 @@ class Node(Stored):
     def restore(self) -> Any:
         fields = self.restored_fields()
         if fields["fit"] is None:
-            return records.FirmNode(**_without(fields, "fit", "outcome"))
-        del fields["weight"]
-        return records.ModelNode(**_without(fields, "outcome", "fit"))
+            return _record(records.FirmNode, fields, "outcome")
+        return _record(records.ModelNode, fields, "fit")
 
 
 class Tree(Stored):
@@ -309,8 +323,8 @@ class Tree(Stored):
         if any((node.fit is None) != (self.specification is None) for node in self.nodes):
             raise ValueError("its nodes are not of its own kind")
         if self.specification is None:
-            return records.FirmRecord(**_without(fields, "specification", "target"))
-        return records.ModelTreeRecord(**_without(fields, "target", "specification"))
+            return _record(records.FirmRecord, fields, "target")
+        return _record(records.ModelTreeRecord, fields, "specification")
 
 
 Stored.parts |= dict.fromkeys([records.FirmNode, records.ModelNode], Node)
@@ -321,11 +335,12 @@ def _own_fields(record: Any) -> dict[str, Any]:
     return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
-def _without(fields: dict[str, Any], absent: str, present: str) -> dict[str, Any]:
-    """Return the fields of one kind of tree or node. The file has those of both kinds."""
-    if fields.pop(absent) is not None or fields[present] is None:
-        raise ValueError(f"it must have one of {absent} and {present}, and not both")
-    return fields
+def _record(kind: type, fields: dict[str, Any], needed: str) -> Any:
+    """Return one kind of tree or node. The file has the fields of both kinds."""
+    own = {field.name for field in dataclasses.fields(kind)}
+    if fields[needed] is None or any(fields[name] is not None for name in fields.keys() - own):
+        raise ValueError("it must have the fields of a FIRM tree or a model tree, and not both")
+    return kind(**{name: value for name, value in fields.items() if name in own})
 
 
 class Envelope(Stored):

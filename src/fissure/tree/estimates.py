@@ -63,10 +63,20 @@ def wald_estimate(
     level: float,
     selection: Selection = Selection(),  # noqa: B008
     null: float = 0.0,
+    skewness: float = 0.0,
 ) -> Estimate:
-    """Return an estimate with its t interval and its p-value."""
+    """Return an estimate with its t interval and its p-value.
+
+    On the side of a long tail, q standard errors become q + |skewness|(2q² + 1)/6 (Hall, 1992).
+    """
     below, above = selection.half_widths(level, df)
     t = (value - null) / error if error != 0 else math.inf if value != null else 0.0
+    bend, q = abs(skewness) / 3, critical_value(level, df)
+    longer = bend * (q * q + 0.5)
+    below, above = (below + longer, above) if skewness < 0 else (below, above + longer)
+    if t * skewness < 0 and math.isfinite(t):
+        rest = max(abs(t) - bend / 2, 0.0)
+        t = math.copysign(2 * rest / (1 + math.sqrt(1 + 4 * bend * rest)), t)
     bounds = value - below * error, value + above * error
     return Estimate(term, float(value), float(error), *map(float, bounds), selection.p(t, df))
 
@@ -82,11 +92,11 @@ def _estimates(
     errors = np.sqrt(np.maximum(moments.covariance.diagonal(), 0.0))
     contrasts = jacobian / np.where(errors > 0, errors, np.inf)[:, np.newaxis]
     selections = node_selections(tree, node, contrasts)
-    nulls = np.zeros(len(errors)) if null is None else null
-    rows = np.column_stack([moments.values, errors, moments.df, nulls]).tolist()
+    rest = [np.zeros(len(errors)) if given is None else given for given in (null, moments.skewness)]
+    rows = np.column_stack([moments.values, errors, moments.df, *rest]).tolist()
     return [
-        wald_estimate(name, value, error, df, level, selection, at)
-        for name, (value, error, df, at), selection in zip(
+        wald_estimate(name, value, error, df, level, selection, *more)
+        for name, (value, error, df, *more), selection in zip(
             moments.names, rows, selections, strict=True
         )
     ]

@@ -19,6 +19,7 @@ class Moments(NamedTuple):
     values: Floats
     covariance: Floats
     df: Floats
+    skewness: Floats | None = None
 
 
 def reported_fit(node: ModelNode) -> Fit:
@@ -49,7 +50,8 @@ def node_moments(tree: TreeRecord, node: Node) -> Moments:
         names, values, df = ("mean",), np.array([node.outcome.mean], float), node.n - 1
         covariance = np.array([[node.outcome.sd]], float) ** 2 / node.n
     if node.variance is not None:
-        return Moments(names, values, node.variance.covariance, node.variance.df)
+        own = node.variance
+        return Moments(names, values, own.covariance, own.df, own.skewness)
     if covariance is None:
         covariance = np.full((len(names), len(names)), np.nan)
     return Moments(names, values, covariance, np.full(len(names), df if df > 0 else np.nan))

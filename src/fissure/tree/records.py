@@ -14,6 +14,7 @@ from fissure.errors import OptionError
 from fissure.inference.sandwich import Variance
 from fissure.models.base import Fit, NodeModel
 from fissure.models.inputs import Specification
+from fissure.models.psychometric.mantel_haenszel import ItemTests
 from fissure.runtime.arrays import Bools, Ints
 
 Group: TypeAlias = tuple[Label | None, ...]  # levels, or FIRM's bins from 1; None is missing
@@ -30,6 +31,7 @@ StopReason: TypeAlias = Literal[
     "no_admissible_split",
     "tests_failed",
     "separation",
+    "negligible_bias",
     "pruned",
     "edited",
 ]
@@ -134,6 +136,8 @@ class ModelNode(BaseNode):
     """A node of a model tree."""
 
     fit: Fit = field(repr=False)
+    events: float | None = None  # for a survival or yes/no response, counted as `n` is
+    item_tests: ItemTests | None = field(default=None, repr=False)  # against the first sibling
 
     @property
     def coefficients(self) -> dict[str, float]:

@@ -43,14 +43,16 @@ def node_selections(tree: TreeRecord, node: Node, contrasts: Floats) -> list[Sel
     while node.parent is not None:
         parent = tree.node(node.parent)
         places = np.array(parent.children) == node.id
-        ranges += _failing(tree, parent, np.kron(places, contrasts))
+        ranges += _failing(tree, parent, np.kron(places, contrasts), None)
         node = parent
     return _selections(ranges, len(contrasts))
 
 
-def split_selections(tree: TreeRecord, node: Node, contrasts: Floats) -> list[Selection]:
-    """Do as `node_selections` for contrasts between a node's children, as `children_moments`."""
-    return _selections(list(_failing(tree, node, contrasts)), len(contrasts))
+def split_selections(
+    tree: TreeRecord, node: Node, contrasts: Floats, moments: Moments | None = None
+) -> list[Selection]:
+    """Do as `node_selections` for contrasts of `moments`, by default a node's children's."""
+    return _selections(list(_failing(tree, node, contrasts, moments)), len(contrasts))
 
 
 def _selections(ranges: list[Floats], n_contrasts: int) -> list[Selection]:
@@ -58,15 +60,17 @@ def _selections(ranges: list[Floats], n_contrasts: int) -> list[Selection]:
     return [Selection.of((a, b) for a, b in own if a < b) for own in by_contrast]
 
 
-def _failing(tree: TreeRecord, node: Node, contrasts: Floats) -> Iterator[Floats]:
+def _failing(
+    tree: TreeRecord, node: Node, contrasts: Floats, moments: Moments | None
+) -> Iterator[Floats]:
     """Yield each contrast's failing range, for each test that a split passed."""
     split, level, n_children = node.split, split_level(tree), len(node.children)
     assert split is not None
     if interval_kind(tree) != "selective" or split.forced or not level > 0:
         return
     margin = 2 * (math.log(level) - split.log_p_adjusted)
-    moments = children_moments(tree, node)
-    tested = _tested(tree, moments)
+    moments = moments or children_moments(tree, node)
+    tested = tested_estimates(tree, moments)
     if not margin > 0 or not tested.any():
         return
     moves = np.nan_to_num(moments.covariance) @ np.nan_to_num(contrasts).T
@@ -98,7 +102,7 @@ def _failing(tree: TreeRecord, node: Node, contrasts: Floats) -> Iterator[Floats
                 yield below(children[[first]] - children[second], math.inf, least, math.inf)
 
 
-def _tested(tree: TreeRecord, moments: Moments) -> Bools:
+def tested_estimates(tree: TreeRecord, moments: Moments) -> Bools:
     """Mark the estimates that the split's test compared, and that every child has."""
     known = np.isfinite(moments.values + moments.covariance.diagonal())
     tested = known.reshape(-1, len(moments.names)).all(axis=0)

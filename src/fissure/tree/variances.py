@@ -9,8 +9,9 @@ from fissure.data.encoding import Column, encode
 from fissure.inference.dependence import Dependence, first_times
 from fissure.inference.sandwich import fit_variance, joint_variance
 from fissure.models.inputs import new_data
+from fissure.models.psychometric.mantel_haenszel import item_tests
 from fissure.runtime.blas import one_blas_thread
-from fissure.tree.records import ModelNode, ModelTreeRecord, TreeRecord
+from fissure.tree.records import ModelNode, ModelTreeRecord, TreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node
 
 
@@ -24,22 +25,30 @@ def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
 
 @one_blas_thread()
 def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
-    """Return the tree with the variances that its `std_errors` option asks for."""
-    if tree.options.get("std_errors") != "sandwich":
-        return tree
+    """Return the tree with its events, its items' bias, and the variances of `std_errors`."""
+    model, wants_sandwich = tree.model, tree.options.get("std_errors") == "sandwich"
+    has_items = bool(model.scaling and model.scaling.has_items and tree.options.get("calibrate"))
     data = new_data(tree.specification, rows, with_response=True)
+    events = model.events(data)
+    if not (wants_sandwich or has_items or events is not None):
+        return tree
     dependence = dependence_of(tree, rows)
     if data.weights_are_counts and (data.weights != 1).any():
         dependence = replace(dependence, frequencies=data.weights)
     reaching = rows_by_node(tree, apply_tree(tree, rows, "largest"))
 
     def has_sandwich(node: ModelNode) -> bool:
-        return node.fit.covariance is not None and not node.fit.separated
+        return wants_sandwich and node.fit.covariance is not None and not node.fit.separated
 
     def estimated(node: ModelNode) -> ModelNode:
+        own, children, joint = reaching[node.id], [tree.node(c) for c in node.children], None
+        if events is not None:
+            counted = events[own] * data.weights[own] if data.weights_are_counts else events[own]
+            node = replace(node, events=whole_if_possible(counted.sum()))
+        if has_items and node.parent and (first := tree.node(node.parent).children[0]) != node.id:
+            node = replace(node, item_tests=item_tests(data.take(reaching[first]), data.take(own)))
         if not has_sandwich(node):
             return node
-        own, children, joint = reaching[node.id], [tree.node(c) for c in node.children], None
         cases, units = data.take(own), dependence.take(own)
         if children and units.units is not None and all(map(has_sandwich, children)):
             parts = [(np.isin(own, reaching[c.id]).nonzero()[0], c.fit) for c in children]

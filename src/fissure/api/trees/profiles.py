@@ -48,8 +48,9 @@ class ProfileMethods(Tree):
         """Return which items are harder on one side of each split, for people of equal ability.
 
         `difference` is the item's difficulty in `node` less that in `baseline`, in logits.
-        `p_adjusted` allows for the number of items by Holm's method, and decides `differs`. Unless
-        the tree was grown with `honest=True`, the tests ignore the search for the split.
+        `p_adjusted` allows for the search and, by Holm's method, for the number of items. `delta`
+        is the Mantel-Haenszel difference on the ETS scale, and `ets_class` its class. An item
+        `differs` if it is significant, outside the anchor, and it or a threshold is above class A.
 
         Args:
             nodes: Two ids, the baseline first, to compare in place of each split's children.

@@ -1,13 +1,14 @@
 """Models without regressors, whose fit is best read as a value for each object, item or column."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.models.psychometric.mantel_haenszel import item_tests
 from fissure.runtime.arrays import Array, Floats
 
 Profile: TypeAlias = Callable[[Fit], pd.Series]
@@ -61,6 +62,11 @@ class ScalingModel(ProfiledModel):
         if fit.covariance is None:
             raise ValueError("it has no covariance")
         self.shifts(root, fit, by_threshold=True)
+
+    def is_negligible(self, children: Sequence[ModelData]) -> bool:
+        """Whether every item is in ETS class A (Henninger, Debelak and Strobl, 2023)."""
+        tests = (item_tests(children[0], other) for other in children[1:])
+        return self.has_items and not any(each.matters.any() for each in tests)
 
     @abstractmethod
     def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:

@@ -11,6 +11,7 @@ import pandas as pd
 from fissure.runtime.arrays import Floats
 from fissure.tree.estimates import Estimate, hazard_estimates, node_estimates
 from fissure.tree.prediction import predicted_class
+from fissure.tree.privacy import without_unused_levels
 from fissure.tree.records import (
     FirmRecord,
     GroupingTest,
@@ -39,6 +40,8 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
     table = coefficient_table(tree, tree.leaves, level)
     table.insert(1, "rule", table["node"].map({n.id: wording.path(n) for n in tree.leaves}))
     table.insert(2, "n", table["node"].map({leaf.id: leaf.n for leaf in tree.leaves}))
+    if (events := _events(tree)) is not None:
+        table.insert(3, "events", events)
     if isinstance(tree, ModelTreeRecord) and (ratio := tree.model.ratio_name):
         # An intercept, a scale or a precision is no ratio between two values of a regressor.
         effects = tree.specification.design.names[tree.specification.design.has_intercept :]
@@ -56,6 +59,14 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
     table["stop_reason"] = table["node"].map({leaf.id: leaf.stop_reason for leaf in tree.leaves})
     table["intervals"] = interval_kind(tree)
     return table
+
+
+def _events(tree: TreeRecord) -> list[float | None] | None:
+    """Return a leaf's events for each of its terms. In a FIRM tree each class has its own count."""
+    if isinstance(tree, FirmRecord):
+        return [count for leaf in tree.leaves for count in leaf.outcome.counts or ()] or None
+    events = [leaf.events for leaf in tree.leaves for _ in leaf.fit.names]
+    return None if set(events) <= {None} else events
 
 
 def _hazard_ratios(tree: ModelTreeRecord, level: float) -> dict[tuple[int, str], Floats]:
@@ -100,7 +111,7 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
             "formula": tree.formula,
             "classes": tree.classes,
             "nodes": [_node_dict(tree, node, wording) for node in tree.nodes],
-            "variables": tree.variables,
+            "variables": without_unused_levels(tree).variables,
             "sample": tree.sample,
             "notes": tree_notes(tree),
             "options": tree.options,
@@ -114,6 +125,7 @@ def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]
     if isinstance(node, ModelNode):
         errors = {row.term: row.std_error for row in node_estimates(tree, node)}
         return values | {
+            "events": node.events,
             "coefficients": node.coefficients,
             "std_errors": errors,
             "objective": node.objective,

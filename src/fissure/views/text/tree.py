@@ -42,6 +42,7 @@ _STOP_WORDS = {
     "no_admissible_split": "no split leaves min_child_size = {min_child_size} in each child",
     "tests_failed": "the scores vary too little to test",
     "separation": "separated, so some coefficients are infinite",
+    "negligible_bias": "every item's bias is negligible (ETS class A)",
     "pruned": "pruned",
     "edited": "left unsplit by an edit",
 }

@@ -133,6 +133,10 @@ def _test_of(node: FirmNode, variable: str) -> GroupingTest:
         )
     test = node.tests[variable]
     assert isinstance(test, GroupingTest)
+    if test.n_categories and not test.groups:
+        raise OptionError(
+            f"A saved tree holds no levels of {variable!r}, as no split uses it. Grow it again."
+        )
     return test
 
 

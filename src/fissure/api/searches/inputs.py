@@ -11,8 +11,8 @@ import pandas as pd
 from fissure.data.design import INTERCEPT, Design
 from fissure.data.encoding import infer_type
 from fissure.data.expression import display_name
-from fissure.data.formula import Formula, Predictors, Response, Term, columns_of, parse_formula
-from fissure.data.sample import without_identifiers
+from fissure.data.formula import Formula, Response, Term, columns_of, parse_formula
+from fissure.data.sample import terms_without_identifiers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import ColumnType, Numeric
 from fissure.errors import FormulaError, OptionError, listing
@@ -100,10 +100,8 @@ def _prepared(
     offset: str | None,
 ) -> tuple[Prepared, list[str]]:
     """Return the arrays, and a note for each identifier that `.` would have brought in."""
-    read = columns_of(formula.terms())
-    implied = set(read) - set(columns_of(formula.terms(leave_out=formula.others)))
-    kept, notes = without_identifiers(frame, Predictors(tuple(read), frozenset(implied)), types)
-    terms, response = formula.terms(leave_out=set(read) - set(kept)), formula.response
+    terms, notes = terms_without_identifiers(frame, formula, types)
+    response = formula.response
     if response.form == "none":
         if model != resolve_model("linear") or offset is not None:
             raise FormulaError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from fissure import models
 from fissure.errors import OptionError
@@ -9,6 +10,13 @@ from fissure.forward.core.records import Setup
 from fissure.forward.core.trace import Trace
 from fissure.forward.linear.search import regression_arrays, search_linear
 from fissure.models.base import ModelData, NodeModel
+
+
+def searched_model(model: NodeModel) -> Any:
+    """Return the model whose mean is searched: a negative binomial's is quasi-Poisson."""
+    if not model.is_least_squares and isinstance(model, models.NegativeBinomial):
+        return models.GLM("quasipoisson", model.link, regressors=model.regressors)
+    return model
 
 
 def choose_search(
@@ -25,16 +33,16 @@ def choose_search(
             return partial(search_multivariate, data.X, names, setup)
         case models.Linear():
             return partial(search_linear, *regression_arrays(data), names, setup)
-        case models.GLM():
+        case models.GLM() | models.NegativeBinomial():
             from fissure.forward.glm.search import search_glm
 
-            return partial(search_glm, model, data, names, setup)
+            return partial(search_glm, searched_model(model), data, names, setup)
         case models.Nonlinear():
             from fissure.forward.nonlinear import search_nonlinear
 
             return partial(search_nonlinear, model, data, setup)
     raise OptionError(
         f"There is no forward search for the {model.title} model. Choose 'linear', 'logistic', "
-        "'poisson', 'gamma', 'inverse_gaussian', a GLM or a Nonlinear model, or write "
-        "'~ a + b + c' for multivariate data."
+        "'poisson', 'negative_binomial', 'gamma', 'inverse_gaussian', a GLM or a Nonlinear model, "
+        "or write '~ a + b + c' for multivariate data."
     )

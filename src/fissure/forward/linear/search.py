@@ -166,6 +166,9 @@ def find_outliers(X: Floats, y: Floats, level: float = 0.01, seed: int = 0) -> I
 
 
 def regression_arrays(data: ModelData) -> tuple[Floats, Floats]:
-    """Return X, and y less any offset."""
-    y = data.y[:, 0]
-    return data.X, y - data.offset if data.offset.any() else y
+    """Return X, and y less any offset, each times the root of any precision weights."""
+    y = data.y[:, 0] - data.offset if data.offset.any() else data.y[:, 0]
+    if (data.weights == 1).all():
+        return data.X, y
+    roots = np.sqrt(data.weights / data.weights.mean())
+    return data.X * roots[:, np.newaxis], y * roots

@@ -18,6 +18,7 @@ _UNEVEN = 1.5  # the ratio of neighbouring gaps is 1 on a grid, and typically 3 
 _NOTICEABLE = 2.0  # the envelopes are about σ / √n wide, and a step of so many times that shows
 _COARSE = 0.15  # the share of rows at one value, which a step of 0.4 standard deviations gives
 _N_DRAWS = 4
+_PROBED_ROWS, _FEW_ROWS = 5_000, 5
 _KEPT, _REMOTE = 3.5, 6.0  # in standard deviations
 
 
@@ -33,7 +34,7 @@ class Grid(NamedTuple):
 def find_grid(y: Floats) -> Grid | None:
     """Return the grid that the response lies on, if its values repeat and are evenly spread."""
     values = np.unique(y)
-    if not 3 <= len(values) <= len(y) / _ROWS_A_VALUE:
+    if not 2 <= len(values) <= len(y) / _ROWS_A_VALUE:
         return None
     cells = np.searchsorted(values, y)
     gaps = np.pad(np.diff(values), 1, mode="edge")
@@ -45,6 +46,17 @@ def find_grid(y: Floats) -> Grid | None:
     gaps[[0, -1]] = gaps[[1, -2]]
     lower, upper = values - gaps[:-1] / 2, values + gaps[1:] / 2
     return Grid(cells, lower, upper, float(np.median((upper - lower)[cells])))
+
+
+def point_mass(y: Floats) -> Bools:
+    """Return the rows at a value, such as 0, that a quarter of them hold and no grid explains.
+
+    With only a few other rows the value is an exact fit, and they are its outliers.
+    """
+    values, counts = np.unique(y[:: 1 + len(y) // _PROBED_ROWS], return_counts=True)
+    *_, second, first = 0, *np.sort(counts)
+    is_mass = 0.25 <= first / counts.sum() <= 0.97 and first > 5 * second
+    return (y == values[counts.argmax()]) & is_mass & (counts.sum() - first > _FEW_ROWS)
 
 
 def may_explain(grid: Grid, residuals: Floats, clean: Bools, tolerance: float) -> bool:

@@ -1,0 +1,177 @@
+"""The default outlier rule: search for a clean core, reweight, and apply a simultaneous bound.
+
+1. A forward search, of a sample if the table is large, gives rows that hold no outlier.
+2. Rows inside the 99% prediction band of their fit join them, until no more do.
+3. If those rows show an uneven spread or skewed columns, that is fitted, and 1 and 2 are repeated.
+4. The outliers are the rows beyond Bonferroni's bound from that fit, as in Cerioli (2010), and any
+   group that a gap sets apart. A row that took part in the fit is tested by its deletion.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.errors import FitError
+from fissure.forward.core.records import Setup
+from fissure.forward.rule.gaps import FEWEST_IN_A_GROUP, find_group
+from fissure.forward.rule.records import Boundary, Fitter, Group, Judgement, Measured, Reference
+from fissure.models.base import ModelData, NodeModel
+from fissure.runtime.arrays import Bools
+
+LEVEL = 0.01
+
+_BAND = 0.01  # the share of good rows that the reweighting trims
+_MOST_FITS = 50
+_FREE_FITS = 10  # after so many, no row leaves, so that the fits cannot cycle
+_SETTLED = 1_000  # the fit has converged once less than one row in so many changes sides
+
+
+def find_outliers(
+    model: NodeModel | None,
+    data: ModelData,
+    setup: Setup | None = None,
+    *,
+    level: float = LEVEL,
+    spread: str = "auto",
+    names: Sequence[str] = (),
+) -> Judgement:
+    """Judge each row. Data that follow the model have any outlier with a chance of about `level`.
+
+    Args:
+        model: A bound regression, or None for the variables in `data.X`.
+        data: Complete rows. The weights are precisions. The design may lack full rank.
+        setup: The seed and options of the search.
+        level: The simultaneous level.
+        spread: For a linear model, "constant"; "auto", to test whether the variance changes along
+            the columns of `data.X_precision` or, without that, the regressors; or "given", to fit
+            it along every column of `data.X_precision`.
+        names: Of the columns that the spread may change along.
+
+    Raises:
+        FitError: If the model cannot be fitted to the rows.
+    """
+    fitter = fitter_for(model, data, setup or Setup(), spread, names)
+    state = _reweighted(fitter, level)
+    if fitter.adapt(state.reference, state.kept) is not None:
+        state = _reweighted(fitter, level)
+    if not fitter.allows_for_trimming:
+        state = _grown(fitter, state.kept, level, band=level / len(data), groups=state.groups)
+    return _tested_by_deletion(fitter, state, level)
+
+
+def judgement_given(model: NodeModel | None, data: ModelData, is_outlier: Bools) -> Judgement:
+    """Measure each row against the fit without some outliers that another rule has declared."""
+    reference = fitter_for(model, data, Setup(), "constant", ()).fit(~is_outlier, 0.0)
+    boundary = Boundary(reference=reference, n_rows=len(data), level=LEVEL)
+    residuals, log_p = boundary.score(model, data)
+    return Judgement(
+        boundary=boundary, residuals=residuals, log_p=log_p, is_outlier=is_outlier, kept=~is_outlier
+    )
+
+
+def fitter_for(
+    model: NodeModel | None, data: ModelData, setup: Setup, spread: str, names: Sequence[str]
+) -> Fitter:
+    """Return what fits the clean rows of this kind of data. Only that kind is imported."""
+    if model is None:
+        from fissure.forward.rule.distances import DistanceFitter
+
+        return DistanceFitter(data, setup)
+    from fissure.forward.rule.counts import CountFitter, holds_counts
+    from fissure.forward.rule.residuals import ResidualFitter
+
+    if holds_counts(model, data):
+        return CountFitter(model, data, setup)
+    return ResidualFitter(model, data, setup, spread, names)
+
+
+class _State(NamedTuple):
+    reference: Reference
+    measured: Measured
+    kept: Bools
+    trimmed: float
+    groups: tuple[Group, ...]
+
+
+def _reweighted(fitter: Fitter, level: float) -> _State:
+    core, is_sample = fitter.core()
+    return _grown(fitter, core, level, band=_BAND, may_leave=is_sample)
+
+
+def _grown(
+    fitter: Fitter,
+    kept: Bools,
+    level: float,
+    *,
+    band: float,
+    may_leave: bool = False,
+    groups: tuple[Group, ...] | None = None,
+) -> _State:
+    """Refit to the rows inside the band, but for those of any group, until they stay the same.
+
+    Only the rows of a sample `may_leave`, so that the fit does not depend on which it drew. In a
+    small table that would let a chance cluster of good rows shut the others out.
+    """
+    data, n_rows, trimmed = fitter.data, len(kept), 0.0
+    for n_fits in range(_MOST_FITS):
+        reference = fitter.fit(kept, trimmed)
+        measured = reference.measure(fitter.model, data)
+        covered = measured.log_p > math.log(band)
+        found = _groups(fitter, reference, measured, kept, level) if groups is None else groups
+        state = _State(reference, measured, kept, trimmed, found)
+        for group in found:
+            covered &= reference.along(data, measured.residuals, group.direction) <= group.cut
+        after = covered if may_leave and n_fits < _FREE_FITS else covered | kept
+        # Good rows are trimmed only as far in as the nearest row that is left out.
+        nearest = math.exp(measured.log_p.max(where=~after, initial=-np.inf))
+        share = min(nearest, band) if nearest > level / n_rows else 0.0
+        if np.count_nonzero(after != kept) <= n_rows // _SETTLED and share <= 1.2 * trimmed:
+            break
+        kept, trimmed = after, share
+    return state
+
+
+def _groups(
+    fitter: Fitter, reference: Reference, measured: Measured, kept: Bools, level: float
+) -> tuple[Group, ...]:
+    if np.count_nonzero(~kept) < FEWEST_IN_A_GROUP:
+        return ()
+    lines = fitter.lines(reference, measured.residuals, kept)
+    return tuple(
+        filter(None, (find_group(direction, places, level) for direction, places in lines))
+    )
+
+
+def _tested_by_deletion(fitter: Fitter, state: _State, level: float) -> Judgement:
+    """Take the farthest row out of the fit and test it, until one passes."""
+    reference, measured, kept, trimmed, groups = state
+    data = fitter.data
+    boundary = Boundary(reference=reference, groups=groups, n_rows=len(data), level=level)
+    log_p = boundary.adjusted(data, measured)
+    for _ in range(_MOST_FITS):
+        sizes = fitter.sizes_inside(boundary.reference, measured)
+        farthest = int(np.where(kept, sizes, -np.inf).argmax())
+        fewer = kept & (log_p > math.log(level))
+        if fewer[farthest] and len(data) > _SETTLED * 10:  # one row hardly moves such a fit
+            break
+        fewer[farthest] = False
+        try:
+            other = replace(boundary, reference=fitter.fit(fewer, trimmed))
+        except FitError:
+            break
+        again = other.reference.measure(fitter.model, data)
+        deleted = other.adjusted(data, again)
+        if deleted[farthest] > math.log(level):
+            log_p[farthest] = deleted[farthest]
+            break
+        boundary, measured, log_p, kept = other, again, deleted, fewer
+    return Judgement(
+        boundary=boundary,
+        residuals=measured.residuals,
+        log_p=log_p,
+        is_outlier=log_p <= math.log(level),
+        kept=kept,
+    )

@@ -1,0 +1,246 @@
+"""The outlier rule for a measured response, whose scaled residuals have a t distribution.
+
+A GLM's are deviance residuals. A nonlinear model's leverages are those of its tangent plane.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from fissure import models
+from fissure.distributions.envelopes import RegressionNull, consistency_factor
+from fissure.errors import DataError, FitError
+from fissure.forward.core.factor import centres_of
+from fissure.forward.core.records import Setup
+from fissure.forward.options import SearchOptions
+from fissure.forward.rule.records import SCREEN, TINY, Fitter, Measured, Reference
+from fissure.forward.rule.regression import Predictor, sample_of, search_of, whitener_of
+from fissure.forward.rule.spread import (
+    Spread,
+    SpreadVariable,
+    choose_variables,
+    fit_spread,
+    new_variable,
+)
+from fissure.forward.verdict.rounding import find_grid, point_mass
+from fissure.forward.verdict.signals import bias_corrected, first_monitored, judge
+from fissure.models.base import ModelData, NodeModel
+from fissure.models.numerics.least_squares import least_squares
+from fissure.models.regression.deviances import general_terms, means_of
+from fissure.models.regression.families import BINOMIAL
+from fissure.runtime.arrays import Bools, Floats
+
+_SEARCHED_ROWS = 1_000
+_SPREAD_ROWS = 20_000  # a variance function is tested and fitted on so many
+_TRIMMING_ROUNDS = 4
+_ROUNDING = 1e-13  # of the terms that a residual is the difference of
+_FARTHEST = 1e150  # a residual whose square is still a float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scaled(Reference):
+    """A regression with its errors' variance."""
+
+    predictor: Predictor
+    spread: Spread
+    least_variance: float  # what the response's rounding, or the computer's, adds to an exact fit
+
+    def variances(self, data: ModelData) -> Floats:
+        """Return the variance of each row's error."""
+        if not self.spread.variables:
+            return np.maximum(np.exp(self.spread.coefficients) / data.weights, self.least_variance)
+        variances = self.spread.variances(spread_columns(data))
+        return np.maximum(variances / data.weights, self.least_variance)
+
+    def leverages(self, model: NodeModel, data: ModelData) -> Floats:
+        """Return the variance of each row's prediction over that of its error."""
+        gradients, weights = _tangent(model, data, self.predictor)
+        return self.predictor.variances(gradients) * weights / self.variances(data)
+
+    def measure(self, model: NodeModel | None, data: ModelData) -> Measured:
+        assert model is not None
+        residuals = _errors(model, data, self.predictor) / np.sqrt(self.variances(data))
+        far = np.flatnonzero(np.abs(residuals) > -special.ndtri(SCREEN / 2))
+        some, log_p = data.take(far), np.zeros(len(data))
+        t = np.abs(residuals[far]) / np.sqrt(1 + self.leverages(model, some))
+        df = self.spread.degrees_of_freedom(spread_columns(some))
+        log_p[far] = np.log(np.maximum(2 * special.stdtr(df, -t), TINY))
+        return Measured(residuals, log_p)
+
+
+def spread_columns(data: ModelData) -> Floats:
+    """Return the columns that the variance may change along."""
+    return data.X if data.X_precision is None else data.X_precision
+
+
+def _errors(model: NodeModel, data: ModelData, predictor: Predictor) -> Floats:
+    y = data.y[:, 0]
+    if isinstance(model, models.Nonlinear):
+        errors = y - model.means(data, predictor.coefficients)
+    elif model.is_least_squares or (glm := model.glm) is None:
+        errors = y - predictor.linear(data)
+    else:
+        eta, link = predictor.linear(data), glm.link_function
+        losses = general_terms(glm.family_code, link, y, eta, np.ones(len(y))).losses
+        errors = np.copysign(np.sqrt(np.abs(2 * losses)), y - means_of(link, eta))
+    return np.nan_to_num(errors, nan=_FARTHEST).clip(-_FARTHEST, _FARTHEST)  # NaN: no valid mean
+
+
+def _tangent(model: NodeModel, data: ModelData, predictor: Predictor) -> tuple[Floats, Floats]:
+    """Return the gradients of the predictor, and the working weights for a dispersion of 1."""
+    ones = np.ones(len(data))
+    if isinstance(model, models.Nonlinear):
+        return np.nan_to_num(
+            model.gradients(data, predictor.coefficients), posinf=0, neginf=0
+        ), ones
+    if model.is_least_squares or (glm := model.glm) is None:
+        return data.X - predictor.centres, ones
+    eta, y = predictor.linear(data), data.y[:, 0]
+    terms = general_terms(glm.family_code, glm.link_function, y, eta, ones, expected=True)
+    return data.X - predictor.centres, np.nan_to_num(terms.curvatures[0, 0], posinf=0)
+
+
+class ResidualFitter(Fitter):
+    """Fits a `Scaled`.
+
+    A rounded response is searched with its rounding undone at random, since ties look like
+    signals. Rows at a point mass of the response are always fitted, but do not set the scale.
+    """
+
+    model: NodeModel
+
+    def __init__(
+        self, model: NodeModel, data: ModelData, setup: Setup, spread: str, names: Sequence[str]
+    ) -> None:
+        self.model, self.data, self.setup = model, data, setup
+        y, is_nonlinear = data.y[:, 0], isinstance(model, models.Nonlinear)
+        self.centres = np.zeros(data.X.shape[1]) if is_nonlinear else centres_of(data.X)
+        self.centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
+        self.at_mass = point_mass(y)
+        grid = find_grid(y) if model.glm is None else None
+        self.step = 0.0 if grid is None else grid.step
+        self.noise = np.random.default_rng([setup.seed, 1]).uniform(-0.5, 0.5, len(y)) * self.step
+        self.kind = spread if model.is_least_squares else "constant"
+        self.names = names or [f"column {j}" for j in range(spread_columns(data).shape[1])]
+        self.variables: tuple[SpreadVariable, ...] = ()
+        self.latest: Scaled | None = None
+
+    def core(self) -> tuple[Bools, bool]:
+        data, setup, core = self.centred, self.setup, self.at_mass.copy()
+        size = _SEARCHED_ROWS if self.model.is_least_squares else _SEARCHED_ROWS // 2
+        rows = sample_of(data.X, setup, size)
+        is_sample, rows = len(rows) < len(data), rows[~self.at_mass[rows]]
+        if self.step:
+            data = replace(data, y=data.y + self.noise[:, np.newaxis])
+        if self.variables and self.latest:
+            data = replace(data, weights=1 / self.latest.variances(self.data))
+        try:
+            trace = search_of(self.model, data, rows, setup)
+        except (DataError, FitError):  # too few rows to search, so each is tested by deletion
+            return np.ones_like(core), False
+        path, p, options = trace.path, len(trace.names), setup.options
+        first = first_monitored(path, p, replace(options, monitor_from="half"))
+        statistic = bias_corrected(trace.statistic, path, p)
+        verdict = judge(path, statistic, RegressionNull(p), SearchOptions(), first)
+        core[rows[path.inside(verdict.clean_size)]] = True
+        if is_sample:  # the point mass keeps its share
+            core &= np.isin(np.arange(len(core)), sample_of(data.X, setup, size))
+        return core, is_sample
+
+    def fit(self, kept: Bools, trimmed: float) -> Scaled:
+        for _ in range(1 + bool(self.variables)):
+            self.latest = self._fit(kept, trimmed)
+        assert self.latest is not None
+        return self.latest
+
+    def _fit(self, kept: Bools, trimmed: float) -> Scaled:
+        """Fit the mean under the latest variance function, and then that function."""
+        model, data, centred = self.model, self.data.take(kept), self.centred.take(kept)
+        weights = data.weights
+        if self.variables and self.latest:
+            weights = 1 / self.latest.variances(data)
+        start = self.latest.predictor.as_start() if self.latest else None
+        if model.is_least_squares:
+            beta = least_squares(centred.X, data.y[:, 0] - data.offset, weights).coefficients
+        else:
+            beta = model.fit(centred, start).coefficients
+        df = len(data) - np.count_nonzero(~np.isnan(beta))
+        if df < 1:
+            raise FitError(f"{len(data):,} rows leave nothing to estimate the errors' spread from.")
+        beta = np.nan_to_num(beta)
+        predictor = Predictor(centres=self.centres, coefficients=beta, whitener=np.empty(0))
+        gradients, working = _tangent(model, data, predictor)
+        errors = _errors(model, data, predictor)
+        least = max(self.step**2 / 12, self._resolution(data, beta) ** 2)
+        squares = data.weights * errors**2 * (len(data) / df)
+        squares /= consistency_factor(1 - trimmed, 1)  # type: ignore[arg-type]
+        used = np.flatnonzero(~self.at_mass[kept])
+        used = used if len(used) > 1 else np.arange(len(data))
+        if self.variables:
+            used = used[:: 1 + len(used) // _SPREAD_ROWS]
+            known = replace(predictor, whitener=whitener_of(gradients, weights))
+            free = 1 - known.variances(gradients[used]) * weights[used]
+            used, free = used[free > 1e-6], free[free > 1e-6]
+            squares[used] *= df / len(data) / free
+            squares += least * data.weights
+        Z = spread_columns(data)[used if self.variables else slice(len(used))]
+        spread = fit_spread(self.variables, Z, squares[used] + TINY, df * len(used) / len(data))
+        scaled = Scaled(predictor=predictor, spread=spread, least_variance=least)
+        # The information is that of unit variance first, lest an exact fit's weights overflow.
+        variances = scaled.variances(data)
+        whitener = whitener_of(gradients, working * (variances.min() / variances))
+        whitener *= math.sqrt(variances.min())
+        return replace(scaled, predictor=replace(predictor, whitener=whitener))
+
+    def _resolution(self, data: ModelData, beta: Floats) -> float:
+        """Return the size of a residual that is no more than the error of computing it."""
+        some = data.take(slice(None, None, 1 + len(data) // _SEARCHED_ROWS))
+        size = float(np.abs(some.y[:, 0]).mean()) or 1e-100
+        if self.model.is_least_squares:
+            return _ROUNDING * (size + float(np.mean(np.abs(some.X) @ np.abs(beta))))
+        glm = self.model.glm  # with variance μ^k a residual has the units y^(1 − k/2)
+        return 1e-7 * size ** (1 - (glm.family_code % BINOMIAL if glm else 0) / 2)
+
+    def adapt(self, reference: Reference, kept: Bools) -> Bools | None:
+        """Test the rows that a constant spread covers, so that outliers cannot pass for spread."""
+        assert isinstance(reference, Scaled)
+        if self.kind == "constant":
+            return None
+        rows = np.flatnonzero(kept & ~self.at_mass)
+        some = self.data.take(rows[:: 1 + len(rows) // _SPREAD_ROWS])
+        Z, free = spread_columns(some), 1 - reference.leverages(self.model, some)
+        candidates = dict(zip(self.names, np.eye(Z.shape[1]), strict=True))
+        if self.kind == "given":
+            variables = (new_variable(name, unit, Z) for name, unit in candidates.items())
+            self.variables = tuple(v for v in variables if len(v.knots) > 1)
+        elif (
+            np.exp(reference.spread.coefficients[0]) > reference.least_variance * some.weights.min()
+        ):
+            if some.X_precision is None and np.count_nonzero(np.ptp(Z, axis=0)) > 1:
+                candidates["the fitted value"] = reference.predictor.coefficients
+            squares = some.weights * _errors(self.model, some, reference.predictor) ** 2
+            squares += some.weights * reference.least_variance
+            known = free > 1e-6
+            self.variables = choose_variables(candidates, Z[known], squares[known] / free[known])
+        if not self.variables:
+            return None
+        for _ in range(_TRIMMING_ROUNDS):  # rows that are far only for their spread leave here
+            measured = self.fit(kept, 0.0).measure(self.model, self.data)
+            kept = (measured.log_p > math.log(0.01)) | self.at_mass
+        return kept
+
+    def sizes_inside(self, reference: Reference, measured: Measured) -> Floats:
+        assert isinstance(reference, Scaled)
+        free = 1 - reference.leverages(self.model, self.data)
+        return np.abs(measured.residuals) / np.sqrt(np.where(free > 1e-8, free, np.inf))
+
+    def lines(
+        self, reference: Reference, residuals: Floats, kept: Bools
+    ) -> list[tuple[Floats, Floats]]:
+        assert isinstance(reference, Scaled)
+        places = residuals + self.noise / np.sqrt(reference.variances(self.data))
+        places[self.at_mass] = 0.0
+        return [(np.array([side]), side * places) for side in (1.0, -1.0)]

@@ -1,0 +1,152 @@
+"""A variance that changes along some variables: the test for one, and its fit.
+
+The model is Harvey's (1976), in which the log of the variance is linear, as in the heteroskedastic
+search of Atkinson, Riani and Torti (2016). Here its terms are powers of each variable's normal
+scores, so that neither a skewed variable nor a wild value can rule the fit.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from fissure.runtime.arrays import Floats
+
+_LEVEL = 0.05
+_MOST_VARIABLES = 8
+_ROWS_A_TERM = 12
+_N_KNOTS = 25
+_MOST_STEPS = 50
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class SpreadVariable:
+    """A combination of columns, and the broken line that turns it into normal scores."""
+
+    name: str
+    direction: Floats
+    degree: int
+    knots: Floats
+    scores: Floats
+
+    def learnt(self, Z: Floats) -> "SpreadVariable":
+        """Return the variable with the knots of these rows."""
+        values, counts = np.unique(Z @ self.direction, return_counts=True)
+        scores = special.ndtri((counts.cumsum() - counts / 2) / len(Z))
+        if len(values) > _N_KNOTS:
+            even = np.linspace(scores[0], scores[-1], _N_KNOTS)
+            values, scores = np.interp(even, scores, values), even
+        return replace(self, knots=values, scores=scores)
+
+    def terms(self, Z: Floats) -> Floats:
+        """Return the powers of the rows' scores, from the first. They are flat beyond the knots."""
+        scores = np.interp(Z @ self.direction, self.knots, self.scores)
+        return np.vander(scores, min(self.degree + 1, len(self.knots)), increasing=True)[:, 1:]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Spread:
+    """A fitted variance function. With no variables it is a constant."""
+
+    variables: tuple[SpreadVariable, ...] = ()
+    coefficients: Floats  # of the log variance
+    whitener: Floats  # makes the terms orthonormal over the degrees of freedom of the fit
+
+    def variances(self, Z: Floats) -> Floats:
+        """Return each row's variance."""
+        return np.exp(_terms(self.variables, Z) @ self.coefficients)
+
+    def degrees_of_freedom(self, Z: Floats) -> Floats:
+        """Return those of a χ² whose log varies as much as each row's estimated log variance."""
+        return 1 / np.square(_terms(self.variables, Z) @ self.whitener).sum(axis=1)
+
+    def ratio(self, at: int) -> float:
+        """Return the standard deviation at a variable's 95% point over that at its 5% point."""
+        sizes = [min(each.degree, len(each.knots) - 1) for each in self.variables]
+        own, first = self.variables[at], 1 + sum(sizes[:at])
+        ends = np.clip([-1.645, 1.645], own.scores[0], own.scores[-1])
+        ends = own.scores if len(own.scores) == 2 else ends
+        logs = np.polyval([*self.coefficients[first : first + sizes[at]][::-1], 0.0], ends)
+        return math.exp((logs[1] - logs[0]) / 2)
+
+
+def new_variable(name: str, direction: Floats, Z: Floats, least_degree: int = 1) -> SpreadVariable:
+    """Return a variable with one term for each power of ten in the number of rows."""
+    degree = max(int(math.log10(len(Z))), least_degree)
+    empty = np.empty(0)
+    return SpreadVariable(
+        name=name, direction=direction, degree=degree, knots=empty, scores=empty
+    ).learnt(Z)
+
+
+def fit_spread(
+    variables: Sequence[SpreadVariable], Z: Floats, squares: Floats, df: float
+) -> Spread:
+    """Fit the mean of positive squared residuals, with `df` degrees of freedom, by scoring."""
+    variables = tuple(variable.learnt(Z) for variable in variables)
+    terms = _terms(variables, Z)
+    roots, axes = np.linalg.eigh(terms.T @ terms)
+    known = roots > 1e-10 * roots[-1]
+    whitener = axes[:, known] / np.sqrt(roots[known])
+    coefficients = np.append(np.log(squares.mean()), np.zeros(len(roots) - 1))
+
+    def loss(logs: Floats) -> float:
+        with np.errstate(over="ignore"):
+            return float(logs.sum() + squares @ np.exp(-logs))
+
+    for _ in range(_MOST_STEPS * bool(variables)):
+        logs = terms @ coefficients
+        step = whitener @ (whitener.T @ ((squares * np.exp(-logs) - 1) @ terms))
+        change, before = terms @ step, loss(logs)
+        while np.abs(change).max() > 1e-3 and not loss(logs + change) < before:
+            step, change = step / 2, change / 2
+        coefficients = coefficients + step
+        if np.abs(change).max() < 1e-2:
+            break
+    whitener *= math.sqrt(len(squares) / df)
+    return Spread(variables=variables, coefficients=coefficients, whitener=whitener)
+
+
+def choose_variables(
+    candidates: dict[str, Floats], Z: Floats, squares: Floats
+) -> tuple[SpreadVariable, ...]:
+    """Add the directions along which the squares change, the clearest first, while any does.
+
+    Each test is of the correlation between Klotz's (1962) scores of the residuals and a variable's
+    normal scores or their squares, so it holds its level whatever the errors' distribution.
+    """
+    n_rows, chosen = len(squares), list[SpreadVariable]()
+    variables = [new_variable(name, direction, Z, 2) for name, direction in candidates.items()]
+    tests = [(v, k, term) for v in variables for k, term in enumerate(v.terms(Z)[:, :2].T, 1)]
+    if not tests:
+        return ()
+    tested = np.column_stack([term for *_, term in tests])
+    lengths = np.linalg.norm(tested, axis=0)
+    critical = special.chdtri(1, _LEVEL / len(tests))
+    while len(chosen) < _MOST_VARIABLES:
+        terms = _terms(chosen, Z)
+        if (terms.shape[1] + 1) * _ROWS_A_TERM > n_rows + _ROWS_A_TERM * (not chosen):
+            break
+        left = squares / fit_spread(chosen, Z, squares, n_rows).variances(Z)
+        _, places, counts = np.unique(left, return_inverse=True, return_counts=True)
+        scores = special.chdtri(1, 1 - (counts.cumsum() - counts / 2) / n_rows)[places]
+        both = np.column_stack([tested, scores])
+        both -= terms @ np.linalg.lstsq(terms, both)[0]
+        norms = np.linalg.norm(both, axis=0)
+        is_new = (norms[:-1] > 1e-6 * lengths) & (norms[-1] > 1e-6)
+        is_new &= [all(v.name != c.name for c in chosen) for v, *_ in tests]
+        statistics = np.zeros(len(tests))
+        products = (both[:, -1] @ both[:, :-1])[is_new]
+        statistics[is_new] = n_rows * (products / (norms[:-1][is_new] * norms[-1])) ** 2
+        if statistics.max() <= critical:
+            break
+        # Of variables that are as good as tied, the first is the simplest.
+        variable, degree, _ = tests[np.argmax(statistics >= 0.99 * statistics.max())]
+        chosen.append(new_variable(variable.name, variable.direction, Z, degree))
+    return tuple(chosen)
+
+
+def _terms(variables: Sequence[SpreadVariable], Z: Floats) -> Floats:
+    return np.column_stack([np.ones(len(Z)), *(variable.terms(Z) for variable in variables)])

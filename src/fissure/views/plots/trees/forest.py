@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from fissure.runtime.options import as_list, check_choice
 from fissure.tree.estimates import Estimate, node_estimates
 from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
+from fissure.tree.target import target_class
 from fissure.views.formats import count, number
 from fissure.views.plots.frames import (
     TICK_SIZE,
@@ -110,7 +111,7 @@ def _chosen(tree: TreeRecord, terms: dict[str, Term], names: Sequence[str] | Non
             check_choice("A term", name, terms)
         return [terms[name] for name in as_list(names)]
     if isinstance(tree, FirmRecord) and len(terms) == 2:
-        return list(terms.values())[1:]  # the other class's share is the rest
+        return [terms[str(target_class(tree))]]  # the other class's share is the rest
     kept = sorted(terms.values(), key=lambda term: -term.variation)[:_MOST_TERMS]
     return [term for term in terms.values() if term in kept]
 

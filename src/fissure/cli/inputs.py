@@ -86,7 +86,8 @@ class Model:
         model: linear (the default), logistic, poisson, gamma, inverse_gaussian, or another GLM
             family such as quasipoisson. A model tree also takes negative_binomial, multinomial,
             beta, weibull, exponential, lognormal, loglogistic, cox, bradley_terry, rasch,
-            rating_scale, partial_credit and multivariate_normal.
+            rating_scale, partial_credit, multivariate_normal, ordinal, zero_inflated_poisson,
+            zero_inflated_negative_binomial, hurdle_poisson and hurdle_negative_binomial.
         link: A GLM's link, such as probit, cloglog, log or identity.
         offset: A column or expression, such as "log(exposure)", added to the linear predictor.
     """

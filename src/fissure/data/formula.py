@@ -198,8 +198,11 @@ def _parse_response(text: str, columns: Sequence[str]) -> Response:
             )
         return Response("single", (text,))
     arguments = split_outside_brackets(call[2], ",")
-    if not all(arguments) or (call[1] == "Surv" and len(arguments) != 2):
-        raise FormulaError(f"Cannot read {text!r}. Write Surv(time, event) or cbind(a, b, ...).")
+    if not all(arguments) or (call[1] == "Surv" and len(arguments) not in (2, 3)):
+        raise FormulaError(
+            f"Cannot read {text!r}. Write Surv(time, event) or cbind(a, b, ...) or, for late "
+            "entry, Surv(start, stop, event)."
+        )
     if call[1] == "Surv":
         return Response("surv", tuple(arguments))
     return Response("cbind", tuple(e for item in arguments for e in _column_range(item, columns)))

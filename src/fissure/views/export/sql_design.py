@@ -85,7 +85,8 @@ def _factor_columns(factor: Factor, dialect: Dialect) -> list[str]:
         translator = _Translator(factor.expression, factor.states, dialect)
         return translator.columns(parse_expression(factor.expression))
     if variable.is_date:
-        return [dialect.seconds.format(dialect.column(variable.name))]
+        seconds = dialect.seconds.format(dialect.column(variable.name))
+        return [seconds if factor.unit == 1 else f"({seconds} / {dialect.real(factor.unit)})"]
     return [number_sql(variable.name, dialect)]
 
 

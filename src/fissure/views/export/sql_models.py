@@ -23,6 +23,7 @@ class ModelSql:
     def __init__(self, specification: Specification, dialect: Dialect) -> None:
         self._model, self._dialect = specification.model, dialect
         self._columns = design_sql(specification.design, dialect)
+        self._design = specification.design
         offset = specification.offset
         self._offsets = [] if offset is None else [expression_sql(offset, dialect)]
 
@@ -64,7 +65,7 @@ class ModelSql:
 
     def _predictor(self, coefficients: Floats) -> str:
         """Return the linear predictor, from the first of some coefficients."""
-        numbers = map(self._dialect.real, np.nan_to_num(coefficients))
+        numbers = map(self._dialect.real, self._design.uncentred(coefficients))
         terms = [
             self._dialect.double.format(number) if column is None else f"{number} * {column}"
             for column, number in zip(self._columns, numbers, strict=False)

@@ -177,5 +177,6 @@ def _columns(tree: TreeRecord, training: Training) -> list[str]:
         spec = tree.specification
         terms = [*spec.design.terms, *(spec.precision_design or spec.design).terms]
         offsets = offset_columns(spec.offset, training.frame.columns)
+        offsets += [spec.strata.name] if spec.strata else []
         return [*spec.response.columns, *columns_of(terms), *offsets, *names]
     return [*tree.target.response.columns, *names]

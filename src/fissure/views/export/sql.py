@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from fissure.assess.outcomes import target_class
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
 from fissure.tree.conditions import stopping_conditions
-from fissure.tree.prediction import class_shares, predicted_class
+from fissure.tree.prediction import predicted_class, predicted_shares
 from fissure.tree.records import FirmRecord, TreeRecord
+from fissure.tree.target import target_class
 from fissure.views.export.sql_columns import condition_sql
 from fissure.views.export.sql_dialects import DIALECTS, Dialect
 
@@ -58,7 +58,8 @@ def _result(
             node = tree.node(node_id)
             if classes and position is None:
                 return labels[classes.index(predicted_class(tree, node))]
-            value = node.outcome.mean or 0.0 if position is None else class_shares(node)[position]
+            value = node.outcome.mean or 0.0
+            value = value if position is None else predicted_shares(tree, node)[position]
             return dialect.double.format(dialect.real(value))
 
         return from_outcome
@@ -78,4 +79,4 @@ def _result(
 def _position(tree: TreeRecord, target: Label | None) -> int:
     if not tree.classes:
         raise OptionError("This tree's response has no classes. Set output to 'prediction'.")
-    return tree.classes.index(target_class(tree, target))
+    return tree.classes.index(target_class(tree, target, may_guess=False))

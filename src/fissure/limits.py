@@ -38,3 +38,5 @@ CLASSES = Limit(1_000, "classes", "Pool rare classes, or declare the response nu
 CASES = Limit(10**15, "cases", "Weights are frequencies, so scale them down.")
 TRACED_TESTS = Limit(500_000, "tests of pairs", "Trace a predictor with fewer categories.")
 CLUSTER_STEPS = Limit(100_000_000, "starts times rows", "Lower n_starts, or sample the rows.")
+FOREST_TREES = Limit(100_000, "trees", "A few thousand give the same answer.")
+FOREST_COEFFICIENTS = Limit(200, "varying coefficients", "Move some regressors after the |.")

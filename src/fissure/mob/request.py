@@ -39,6 +39,9 @@ class Request:
     weight_type: WeightType | None = None
     offset: str | None
     cluster: str | None
+    global_terms: str | None = None
+    random_effects: str | None = None
+    shared_columns: tuple[str, ...] = ()  # those that the last two read
     seed: int
     n_threads: int
 
@@ -57,6 +60,7 @@ class EncodedCall:
 def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
     """Parse the formula, drop the rows that cannot be used, and encode the rest."""
     reserved = [request.weights, request.cluster, *offset_columns(request.offset, frame.columns)]
+    reserved += request.shared_columns
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
     names, notes = partitioning_names(request, formula, frame)
     prepared = _prepare(request, formula, frame, names, notes)
@@ -141,6 +145,10 @@ def _prepare(
         offset=request.offset,
         weights=request.weights,
         weights_are_counts=request.weights_are_counts,
-        also_complete=[*(names if drop else ()), *filter(None, [request.cluster])],
+        also_complete=[
+            *(names if drop else ()),
+            *filter(None, [request.cluster]),
+            *request.shared_columns,
+        ],
         whole_responses=drop and not request.model.never_drops_partial_responses,
     )

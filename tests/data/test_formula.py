@@ -194,3 +194,17 @@ def test_any_formula_gives_a_finite_matrix_that_replays_or_is_refused(right):
     assert X.shape == (len(FRAME), len(design.names))
     assert np.isfinite(X).all()
     np.testing.assert_allclose(design_matrix(design, FRAME.iloc[7:10]), X[7:10], atol=1e-12)
+
+
+def test_a_name_in_another_letter_case_is_taken_where_one_column_matches():
+    parsed = parse_formula("Y ~ log(AGE) + `net PAY` + I(g == 'AGE')", ["y", "Age", "net pay", "g"])
+    assert parsed.text == "y ~ log(Age) + `net pay` + I(g == 'AGE')"
+    assert parse_formula("y ~ age", ["y", "Age", "age"]).predictors().names == ("age",)
+    with pytest.raises(fs.DataError, match="no column 'AGE'"):
+        parse_formula("y ~ AGE", ["y", "Age", "age"])
+
+
+@pytest.mark.parametrize("call", ["factor(x)", "as.factor(x)", "factor(x, levels = c(1, 2))"])
+def test_rs_factor_points_to_c(call):
+    with pytest.raises(fs.FormulaError, match=r"Write C\(x\)"):
+        parse_formula(f"y ~ {call}", ["y", "x"])

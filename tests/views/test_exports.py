@@ -12,6 +12,7 @@ import sqlglot
 
 import fissure as fs
 from fissure.api.trees.tree import Tree
+from fissure.tree.privacy import without_unused_levels
 from tests.oracles.rules import nodes_by_rules
 from tests.storage.examples import NAMES, assert_close, example_table, example_tree
 from tests.tools import require
@@ -51,7 +52,7 @@ def test_the_reloaded_tree_and_the_rules_agree(tmp_path):
     for tree, rows in cases(60):
         tree.save(tmp_path / "tree.json")
         loaded, expected = fs.load(tmp_path / "tree.json"), tree.apply(rows).tolist()
-        assert loaded.record == tree.record
+        assert loaded.record == without_unused_levels(tree.record)
         assert loaded.apply(rows).tolist() == expected
         assert nodes_by_rules(tree.rules(), rows) == expected
 

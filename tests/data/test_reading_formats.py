@@ -164,3 +164,84 @@ def test_stata_labels_keep_the_order_of_their_codes(tmp_path):
     assert declared_types(frame, None)["grade"] == fs.Nominal(GRADES)
     ordinal = learn_column(frame["grade"], declared_types(frame, {"grade": "ordinal"})["grade"])
     assert list(ordinal.variable.levels) == GRADES
+
+
+HOURS = [1, 25, 49, 1441]
+SPSS_2024 = (datetime.date(2024, 1, 1) - datetime.date(1582, 10, 14)).days * 86400.0
+
+
+@pytest.mark.parametrize("form", ["ADATE10", "DATETIME20", "MOYR8", "QYR8", "WKYR10"])
+@pytest.mark.parametrize("labels", [{9.0: "unknown"}, {SPSS_2024: "opening day"}])
+def test_spss_dates_are_dates_whatever_their_format_and_labels(tmp_path, form, labels):
+    pyreadstat.write_sav(
+        pd.DataFrame({"d": [SPSS_2024, 9]}),
+        tmp_path / "t.sav",
+        variable_format={"d": form},
+        variable_value_labels={"d": labels},
+        missing_ranges={"d": [9]},
+    )
+    assert fs.read(tmp_path / "t.sav")["d"].tolist() == [pd.Timestamp("2024-01-01"), pd.NaT]
+
+
+@pytest.mark.parametrize(
+    ("form", "count"),
+    [("%tdDD/NN/CCYY", 23376), ("%tm", 768), ("%tq", 256), ("%tw", 3328), ("%-td", 23376)]
+    + [("%tcCCYY.NN.DD_HH:MM", 23376 * 86_400_000), ("%th", 128), ("%d", 23376)],
+)
+def test_stata_dates_are_dates_whatever_their_format(tmp_path, form, count):
+    table = pd.DataFrame({"d": [count, np.nan], "x": 1.0})
+    pyreadstat.write_dta(table, tmp_path / "t.dta", variable_format={"d": form})
+    assert fs.read(tmp_path / "t.dta")["d"].tolist() == [pd.Timestamp("2024-01-01"), pd.NaT]
+
+
+@pytest.mark.parametrize("form", ["TIME10", "DTIME12", "workbook", "text", "pandas"])
+def test_elapsed_times_are_durations(tmp_path, form):
+    spans, path = [datetime.timedelta(hours=h) for h in HOURS], tmp_path / "t.xlsx"
+    if form == "workbook":
+        workbook(path, S=[["t", "x"], *([span, 1] for span in spans)])
+    elif form == "text":
+        path.write_text("t,x\n" + "".join(f"{h}:00:00,1\n" for h in HOURS))
+    elif form == "pandas":
+        pd.DataFrame({"t": spans, "x": 1}).to_csv(path, index=False)
+    else:
+        seconds = pd.DataFrame({"t": np.multiply(HOURS, 3600.0)})
+        pyreadstat.write_sav(seconds, path, variable_format={"t": form})
+    assert fs.read(path)["t"].tolist() == spans
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "workbook", "%H:%M", "%I:%M:%S %p"])
+def test_times_of_day_are_numeric(tmp_path, form):
+    times = [datetime.time(*divmod(minute, 60)) for minute in range(0, 1440, 12)]
+    table = pd.DataFrame({"t": times, "y": [t.hour >= 9 for t in times]})
+    data = tmp_path / "t.xlsx"
+    if form == "frame":
+        data = table
+    elif form == "parquet":
+        table.to_parquet(data)
+    elif form == "workbook":
+        workbook(data, S=[["t", "y"], *table.to_numpy().tolist()])
+    else:
+        table.assign(t=[t.strftime(form) for t in times]).to_csv(data, index=False)
+    days = learn_column(as_frame(data)["t"]).values
+    np.testing.assert_allclose(days, np.arange(120) / 120, rtol=1e-14)
+    tree = fs.firm_tree("y ~ t", data)
+    assert len(tree.leaves) > 1
+    assert (tree.apply(data) == tree.apply(table)).all()
+
+
+def test_a_merged_label_belongs_to_each_of_its_rows(tmp_path):
+    rows = [["Title"], ["g", "x"], ["a", 1], [None, 2], [None, 3], [None, 4], ["b", 5]]
+    book = openpyxl.load_workbook(workbook(path := tmp_path / "book.xlsx", S=rows))
+    book["S"].merge_cells("A1:B1")
+    book["S"].merge_cells("A3:A5")
+    book.save(path)
+    with pytest.warns(ReadWarning, match="Title"):
+        assert fs.read(path)["g"].fillna("").tolist() == ["a", "a", "a", "", "b"]
+
+
+def test_long_integer_codes_with_a_gap_stay_distinct(tmp_path):
+    codes = [2**53, 2**53 + 1, 2**53 + 2]
+    table = pl.DataFrame({"code": [*codes, None]})
+    table.write_parquet(path := tmp_path / "t.parquet")
+    for data in (table, table.to_arrow(), path, next(read_batches(path))):
+        assert list(learn_column(as_frame(data)["code"], fs.Nominal()).variable.levels) == codes

@@ -91,6 +91,7 @@ def assert_read_or_refused(path):
 
 WRITERS = {
     "t.csv.gz": lambda frame, path: frame.to_csv(path, index=False),
+    "t.csv.zip": lambda frame, path: frame.to_csv(path, index=False),
     "t.parquet": pd.DataFrame.to_parquet,
     "t.xlsx": lambda frame, path: frame.to_excel(path, index=False),
     "t.sav": pyreadstat.write_sav,

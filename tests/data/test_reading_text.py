@@ -7,6 +7,7 @@ import subprocess
 import sys
 import unicodedata
 import warnings
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -324,3 +325,46 @@ def test_a_bare_na_among_bare_labels_stays_a_label_under_a_quoted_header(tmp_pat
     (path := tmp_path / "t.csv").write_text('"region","name"\nEU,"a, b"\nNA,c\n')
     with pytest.warns(ReadWarning, match="'NA' is kept"):
         assert fs.read(path)["region"].tolist() == ["EU", "NA"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("escape", ["\\", '"'])
+@pytest.mark.parametrize(
+    "labels", [['5" disk', 'say "a, b"', "plain"], ['say "hi"', "plain", "b"], ['12"', '14"', "x"]]
+)
+def test_quotes_are_escaped_by_a_backslash_or_doubled(read, labels, escape, delimiter):
+    cells = (label.replace('"', escape + '"') for label in labels)
+    text = f"name{delimiter}x\n" + "".join(f'"{cell}"{delimiter}1\n' for cell in cells)
+    assert read(text)["name"].tolist() == labels
+
+
+def test_a_backslash_that_ends_a_cell_escapes_nothing(read):
+    frame = read('dir,x,note\n"C:\\a\\",1,"b"\n"D:\\",2,"c"\n')
+    assert frame["dir"].tolist() == ["C:\\a\\", "D:\\"]
+
+
+@pytest.mark.parametrize(
+    "years", [[1955, 1962, 1971, 1985, 1999, 2003], [1925, 1940, 1955, 1970], [1970, 2024]]
+)
+def test_the_column_settles_the_century(read, years):
+    frame = read("born,x\n" + "".join(f"31-Jan-{year % 100:02},1\n" for year in years))
+    assert frame["born"].dt.year.tolist() == years
+
+
+def test_a_century_in_doubt_is_asked_for(read):
+    text = "born,x\n31-Jan-55,1\n28-Feb-24,2\n"
+    with pytest.raises(fs.DataError, match=r"'born'.*1955 or 2055.*first_year="):
+        read(text)
+    assert read(text, first_year=1930)["born"].dt.year.tolist() == [1955, 2024]
+    assert read(text, first_year=2000)["born"].dt.year.tolist() == [2055, 2024]
+
+
+def test_a_zip_archive_of_one_table_is_read(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in ("data/t.csv", "__MACOSX/data/._t.csv", "README.txt"):
+            archive.writestr(name, CLEAN)
+    assert_frame_equal(fs.read(path), pd.DataFrame(EXPECTED))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("other.csv", CLEAN)
+    with pytest.raises(fs.DataError, match="name one table"):
+        fs.read(path)

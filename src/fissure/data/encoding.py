@@ -1,14 +1,23 @@
 """The one column encoding: numbers as floats, categories as codes into a variable's levels."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from pandas.api import types as dtypes
 
 from fissure import limits
-from fissure.data.types import ColumnType, Label, Nominal, Numeric, Ordinal, Variable, as_label
+from fissure.data.types import (
+    ColumnType,
+    Label,
+    Nominal,
+    Numeric,
+    Ordinal,
+    Variable,
+    as_label,
+    zoned_moment,
+)
 from fissure.errors import DataError, listing
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
@@ -19,7 +28,7 @@ NUMERIC_MISSING_MARKERS = frozenset({"", "NA", "N/A", "NAN", "NULL", "?", "."}) 
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
 _DATES = {"datetime64", "datetime", "date", "period"}
-_DURATIONS = {"timedelta64", "timedelta"}
+_DURATIONS = {"timedelta64", "timedelta", "time"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +76,7 @@ def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Colum
         return Column(variable, values)
     positions, found = factorize(series)
     if kind.levels is None and isinstance(kind, Ordinal) and is_ordered_categorical(series):
-        kind = Ordinal(series.dtype.categories, kind.floating)
+        kind = replace(kind, levels=series.dtype.categories)
     variable = categorical_variable(name, found, kind)
     return Column(variable, codes_of(variable, found)[positions])
 
@@ -101,6 +110,7 @@ def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordi
         kind="ordinal" if isinstance(kind, Ordinal) else "nominal",
         levels=tuple(level for level in levels if floating is None or str(level) != str(floating)),
         floating=None if floating is None else as_label(floating),
+        codes=kind.codes,
     )
     for label, code in zip(found, codes_of(variable, found), strict=False):
         if code == UNSEEN:
@@ -123,22 +133,43 @@ def encode(variable: Variable, series: pd.Series) -> Array:
     """Encode a column as `variable` was encoded in training."""
     if variable.kind != "numeric":
         positions, found = factorize(series)
-        return codes_of(variable, found)[positions]
+        codes = codes_of(variable, found)
+        if (codes[:-1] == UNSEEN).all():
+            _require_same_sort(variable, found)
+        return codes[positions]
     if variable.is_date:
         return _seconds(variable.name, series)
     return as_numbers(series, text_is_missing=variable.text_is_missing)
 
 
+def _require_same_sort(variable: Variable, found: Sequence[Label]) -> None:
+    """Refuse a column that is not a few new labels, but codes for words or words for codes."""
+    met, given = ({_is_numeral(v) for v in labels} for labels in (variable.levels, found))
+    if (met, given) == ({False}, {True}) or (met, given, len(found) > 1) == ({True}, {False}, True):
+        raise DataError(
+            f"Column {variable.name!r} holds {listing(found, most=4)}, but its levels in training "
+            f"were {listing(variable.levels, most=4)}. Recode it to those."
+        )
+
+
+def _is_numeral(label: Label) -> bool:
+    return not isinstance(label, str) or label.lstrip("-").replace(".", "", 1).isdecimal()
+
+
 def as_numbers(series: pd.Series, *, text_is_missing: bool = False) -> Floats:
     """Return a column as floats, with NaN where it is missing. The result may be read-only.
 
-    Durations become days.
+    Durations become days, and so do times of day, which count from midnight.
     """
     if series.dtype.kind in "biuf":
         if isinstance(series.dtype, np.dtype):
             return series.to_numpy(np.float64)
         return series.to_numpy(np.float64, na_value=np.nan)
-    if dtypes.infer_dtype(series) in _DURATIONS:
+    if (inferred := dtypes.infer_dtype(series)) == "time":
+        positions, times = pd.factorize(series)
+        seconds = [3600 * t.hour + 60 * t.minute + t.second + t.microsecond / 1e6 for t in times]
+        return np.array([*seconds, np.nan])[positions] / 86400
+    if inferred in _DURATIONS:
         return pd.TimedeltaIndex(series).to_numpy() / np.timedelta64(1, "D")
     positions, found = factorize(series)
     numbers = np.full(len(found) + 1, np.nan)
@@ -198,9 +229,15 @@ def factorize(series: pd.Series) -> tuple[Ints, list[Label]]:
 def codes_of(variable: Variable, labels: Sequence[Label]) -> Ints:
     """Return the code of each label, and then MISSING, so that position -1 finds it."""
     # Text stands in for type, because one file may spell as "1" what another holds as 1.
-    codes: dict[Label, int] = {str(level): code for code, level in enumerate(variable.levels)}
+    codes: dict[object, int] = {str(level): code for code, level in enumerate(variable.levels)}
     codes |= {level: code for code, level in enumerate(variable.levels)}
     if variable.floating is not None:
         codes[str(variable.floating)] = MISSING
-    found = (codes.get(label, codes.get(str(label), UNSEEN)) for label in labels)
+    codes = {str(code): codes[level] for level, code in variable.codes if level in codes} | codes
+    found = [codes.get(label, codes.get(str(label), UNSEEN)) for label in labels]
+    if UNSEEN in found and variable.levels and zoned_moment(variable.levels[0]):
+        by_instant = {zoned_moment(v): code for code, v in enumerate(variable.levels)}
+        by_instant[None] = UNSEEN
+        for at in np.flatnonzero(np.equal(found, UNSEEN)):
+            found[at] = by_instant.get(zoned_moment(labels[at]), UNSEEN)
     return np.array([*found, MISSING], dtype=np.int32)

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fissure.errors import DataError, OptionError, listing, suggestion
 
 # Keys of DataFrame.attrs. Their values are plain, since pandas writes them to Parquet as JSON.
 TYPES_ATTRIBUTE = "fissure_types"  # by column, the name of the type that the file implies
+CODES_ATTRIBUTE = "fissure_codes"  # by column, pairs of a value label and its code
 NOTES_ATTRIBUTE = "fissure_notes"  # pairs of a column, or None, and a sentence from the reader
 
 
@@ -90,7 +92,19 @@ def _from_other_library(data: Any) -> pd.DataFrame:
         for name, kind in table.schema.items()
         if isinstance(kind, nw.Enum)
     }
-    return table.to_pandas().astype(ordered)
+    frame = table.to_pandas().astype(ordered)
+    for name, kind in table.schema.items():
+        if kind.is_integer() and frame[name].dtype.kind == "f":
+            frame[name] = exact_integers(frame[name], table[name].to_arrow())
+    return frame
+
+
+def exact_integers(rounded: pd.Series, column: Any) -> pd.Series:
+    """Return an Arrow column of integers with gaps as floats, unless those have `rounded` it."""
+    if not (rounded.abs() >= 2**53).any():
+        return rounded
+    kind = "UInt64" if str(column.type).startswith("u") else "Int64"
+    return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(kind))
 
 
 def require_columns(available: Iterable[str], names: Iterable[str]) -> None:
@@ -122,6 +136,9 @@ def declared_types(frame: pd.DataFrame, types: Types | None) -> dict[str, Column
                 "or give fs.Nominal(...), fs.Ordinal(...) or fs.Numeric(...)."
             )
         declared[name] = _in_order_of_categories(resolved, frame[name])
+    for name, codes in frame.attrs.get(CODES_ATTRIBUTE, {}).items():
+        if isinstance(labelled := declared.get(name), Nominal | Ordinal):
+            declared[name] = replace(labelled, codes=tuple(map(tuple, codes)))
     return declared
 
 

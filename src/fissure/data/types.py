@@ -3,8 +3,9 @@
 import datetime
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,6 +13,9 @@ import numpy as np
 from fissure.errors import OptionError, listing
 
 Label: TypeAlias = bool | int | float | str
+Codes: TypeAlias = tuple[tuple[Label, Label], ...]  # pairs of a level and its code in SPSS or Stata
+
+_ZONED = re.compile(r"\d{4}-\d\d-\d\d[ T][\d:.]+(Z|[-+][\d:]+)")
 
 
 def as_label(value: Any) -> Label:
@@ -49,6 +53,7 @@ class Nominal:
 
     levels: Sequence[Label] | None = None
     as_text: bool = False
+    codes: Codes = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", _as_levels(self.levels))
@@ -66,6 +71,7 @@ class Ordinal:
 
     levels: Sequence[Label] | None = None
     floating: Label | None = None
+    codes: Codes = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "levels", _as_levels(self.levels))
@@ -127,5 +133,16 @@ class Variable:
     floating: Label | None = None  # the ordinal value that is encoded as missing
     cutpoints: tuple[float, ...] | None = None  # FIRM's bin i is (cutpoints[i-2], cutpoints[i-1]]
     is_date: bool = False  # values are seconds since 1970, in UTC
-    is_duration: bool = False  # values are days
+    is_duration: bool = False  # values are days; a time of day counts from midnight
     text_is_missing: bool = False
+    codes: Codes = ()  # in new rows, a code stands for its level
+
+
+def zoned_moment(label: Label) -> datetime.datetime | None:
+    """Return the instant of a label that is a timestamp with a time zone."""
+    if not (isinstance(label, str) and _ZONED.fullmatch(label)):
+        return None
+    try:
+        return datetime.datetime.fromisoformat(label).astimezone(datetime.UTC)
+    except (ValueError, OverflowError):
+        return None

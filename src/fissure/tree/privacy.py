@@ -47,7 +47,8 @@ def without_unused_levels(tree: AnyTree) -> AnyTree:
         return replace(node, tests=tests)
 
     variables = (
-        replace(v, levels=(), floating=None) if v.name in unused else v for v in tree.variables
+        replace(v, levels=(), floating=None, codes=()) if v.name in unused else v
+        for v in tree.variables
     )
     return replace(tree, variables=tuple(variables), nodes=tuple(map(stripped, tree.nodes)))
 

@@ -1,11 +1,13 @@
 """Give each column of text one type, across all the batches of a file."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fissure.data.encoding import UNSEEN, codes_of
 from fissure.data.reading.cells import tidy
 from fissure.data.reading.meaning import Hints, Kind, Meaning, interpret
 from fissure.data.reading.notes import Notes
@@ -14,7 +16,12 @@ from fissure.data.types import Variable, as_label
 from fissure.errors import DataError, listing
 from fissure.runtime.threads import thread_map
 
-_ARROW_TYPES = {"dates": pa.timestamp("us"), "true or false": pa.bool_(), "text": pa.string()}
+_ARROW_TYPES = {
+    "dates": pa.timestamp("us"),
+    "durations": pa.duration("us"),
+    "true or false": pa.bool_(),
+    "text": pa.string(),
+}
 
 
 class LateTypeError(DataError):
@@ -47,7 +54,7 @@ class ColumnReader:
         """Type the next batch. A workbook has no delimiter, and its numbers have points."""
         names = cells.column_names
         hints = {name: self._known.get(name) or self._hints(name, delimiter) for name in names}
-        found = thread_map(lambda name: interpret(cells[name], hints[name]), names, self._n_threads)
+        found = thread_map(lambda name: _meaning(cells, name, hints[name]), names, self._n_threads)
         self._marks |= {meaning.decimal for meaning in found if meaning.decimal}
         orders = {meaning.day_first for meaning in found} - {None}
         columns = []
@@ -71,7 +78,8 @@ class ColumnReader:
             kind = "text"
         may_group = delimiter is not None and (delimiter != "," or options.decimal == ",")
         certain = variable is not None
-        return Hints(kind, options.decimal, options.day_first, options.missing, may_group, certain)
+        given = (options.decimal, options.day_first, options.first_year, options.missing)
+        return Hints(kind, *given, may_group, certain)
 
     def _settle(
         self,
@@ -114,6 +122,8 @@ class ColumnReader:
             kind = "numbers"  # the empty batches before it were numbers too
         elif (meaning.kind, kind) == ("true or false", "numbers") and variable is not None:
             return meaning.values.cast(pa.float64())
+        elif meaning.kind == "durations" and variable is not None and variable.is_duration:
+            return meaning.values
         elif meaning.kind not in (kind, "empty"):
             raise self._wrong_type(name, meaning, kind)
         for sentence in meaning.notes:
@@ -146,10 +156,18 @@ class ColumnReader:
         )
         if meaning.nearly is not None:
             return DataError(message)
-        is_date = (kind, meaning.kind) == ("empty", "dates")
-        return LateTypeError(
-            message, Variable(name=name, kind="numeric" if is_date else "nominal", is_date=is_date)
-        )
+        late = Variable(name=name, kind="nominal")
+        if kind == "empty" and meaning.kind in ("dates", "durations"):
+            is_date = meaning.kind == "dates"
+            late = replace(late, kind="numeric", is_date=is_date, is_duration=not is_date)
+        return LateTypeError(message, late)
+
+
+def _meaning(cells: pa.Table, name: str, hints: Hints) -> Meaning:
+    try:
+        return interpret(cells[name], hints)
+    except DataError as error:
+        raise DataError(f"Column {name!r}: {error}") from None
 
 
 def _two_numbers(name: str, evidence: str) -> DataError:
@@ -173,13 +191,15 @@ def _respelled(
         return text, []
     # A table that did not come through this reader may have had spaces around its labels.
     by_cell = dict(zip(tidy(pa.array(levels, pa.string())).to_pylist(), levels, strict=True))
+    by_cell |= {f"{code}.0": str(level) for level, code in variable.codes}
     spelled = [cell if cell in known else by_cell.get(cell, cell) for cell in distinct]
     if kind := _kind_of_levels(variable):
         decimal = hints.decimal or (next(iter(marks)) if len(marks) == 1 else None)
         cell_hints = replace(hints, kind=kind, decimal=decimal)
         spelled = [cell if cell in known else _as_level(cell, cell_hints) for cell in spelled]
     labels = pc.take(pa.array(spelled, pa.string()), pc.index_in(text, pa.array(distinct)))
-    return labels, [label for label in spelled if label is not None and label not in known]
+    present = [label for label in spelled if label is not None]
+    return labels, list(itertools.compress(present, codes_of(variable, present) == UNSEEN))
 
 
 def _kind_of_levels(variable: Variable) -> Kind | None:
@@ -187,7 +207,8 @@ def _kind_of_levels(variable: Variable) -> Kind | None:
     if not any(isinstance(level, str) for level in variable.levels):
         return "numbers"
     levels = pa.chunked_array([list(map(str, variable.levels))])
-    return "dates" if interpret(levels, Hints()).kind == "dates" else None
+    kind = interpret(levels, Hints(first_year=1969)).kind
+    return kind if kind in ("dates", "durations") else None
 
 
 def _as_level(cell: str, hints: Hints) -> str | None:

@@ -1,12 +1,15 @@
 """Read dates and times, and refuse to guess between day-first and month-first."""
 
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fissure.data.reading.cells import cast_or_none, first, matches
+from fissure.data.reading.cells import cast_or_none, first, matches, without
+from fissure.errors import DataError
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<month>(?i:{'|'.join(_MONTHS)}))[a-zA-Z]{{0,6}}\.?"
@@ -24,6 +27,7 @@ _FORMS = (
     rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",
     _EITHER_ORDER,
 )
+_DURATION = r"(?:-?\d+ days?,? \+?|-)?\d+:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?(?i:[ap]m))?"
 
 
 class Dates(NamedTuple):
@@ -48,20 +52,61 @@ def look_like_dates(cells: pa.Array) -> bool:
     return bool(2 * found > len(cells))
 
 
-def spelled_dates(cells: pa.Array, day_first: bool | None) -> Dates:
+def look_like_durations(cells: pa.Array) -> bool:
+    """Whether most of some cells are times of day or elapsed times, such as 9:30 and 49:00:00."""
+    return bool(2 * pc.sum(matches(cells, _DURATION)).as_py() > len(cells))
+
+
+def spelled_durations(cells: pa.Array) -> pa.Array:
+    """Read cells as durations, with null for each that is none. A time of day counts from 0:00."""
+    text = pc.ascii_lower(without(cells, pc.invert(matches(cells, _DURATION))))
+    for form, iso in (
+        (r"^([^:]*:\d\d)( ?[ap]m)?$", r"\1:00\2"),
+        (r"^12(:.*m)$", r"0\1"),
+        (r"^(.*?) ?pm$", r"12h \1"),
+        (r" ?am$|,", ""),
+    ):
+        text = pc.replace_substring_regex(text, form, iso)
+    spans = pd.to_timedelta(text.to_pandas().astype(object), errors="coerce")
+    return pa.array(spans).cast(pa.duration("us"), safe=False)
+
+
+def spelled_dates(cells: pa.Array, day_first: bool | None, first_year: int | None) -> Dates:
     """Read cells as dates. If no order is given, take the one that fits more of them."""
+    parse = partial(_parse, cells, first_year or _first_year(cells))
     if not pc.any(matches(cells, _EITHER_ORDER + _TIME)).as_py():
-        return Dates(_parse(cells, day_first=day_first is not False), None, None)
+        return Dates(parse(day_first=day_first is not False), None, None)
     if day_first is not None:
-        return Dates(_parse(cells, day_first=day_first), day_first, None)
-    by_day, by_month = _parse(cells, day_first=True), _parse(cells, day_first=False)
+        return Dates(parse(day_first=day_first), day_first, None)
+    by_day, by_month = parse(day_first=True), parse(day_first=False)
     if by_month.null_count != by_day.null_count:
         day_first = bool(by_day.null_count < by_month.null_count)
         return Dates(by_day if day_first else by_month, day_first, None)
     return Dates(by_day, None, first(cells, pc.not_equal(by_day, by_month)))
 
 
-def _parse(cells: pa.Array, *, day_first: bool) -> pa.Array:
+def _first_year(cells: pa.Array) -> int:
+    """Return the earliest year that two digits mean, or refuse to guess it.
+
+    Spreadsheets and POSIX agree that 00 to 29 follow 2000, and that 69 to 99 precede it. The years
+    between are settled only if they and the column's others form one run that reaches the latter.
+    """
+    parts = (pc.extract_regex(cells, f"^{form}{_TIME}$").drop_null() for form in _FORMS)
+    written = {year for part in parts for year in pc.unique(part.field("year")).to_pylist()}
+    years = np.array(sorted(int(year) for year in written if len(year) == 2))
+    if not (doubtful := years[(years >= 30) & (years < 69)]).size:
+        return 1969
+    gaps = np.diff(years, prepend=years[-1] - 100)
+    start = years[gaps.argmax()]
+    if years[-1] >= 69 and start <= doubtful[0] and gaps.max() > 2 * np.sort(gaps)[-2]:
+        return 1900 + int(start)
+    raise DataError(
+        f"The year {doubtful[0]} could be 19{doubtful[0]} or 20{doubtful[0]}. Set first_year= to "
+        "the earliest year that two digits can mean, such as 1930."
+    )
+
+
+def _parse(cells: pa.Array, first_year: int, *, day_first: bool) -> pa.Array:
     text, zoned = pa.nulls(len(cells), pa.string()), False
     for form in _FORMS:
         parts = pc.extract_regex(cells, f"^{form}{_TIME}$")
@@ -72,17 +117,17 @@ def _parse(cells: pa.Array, *, day_first: bool) -> pa.Array:
             if form is _EITHER_ORDER and not day_first:
                 fields["day"], fields["month"] = fields["month"], fields["day"]
             zoned |= bool(pc.any(pc.not_equal(fields["zone"], "")).as_py())
-            text = pc.coalesce(text, _iso_text(fields, named_month=_NAME in form))
+            text = pc.coalesce(text, _iso_text(fields, first_year, named_month=_NAME in form))
     moments = pd.to_datetime(text.to_pandas(), format="ISO8601", utc=True, errors="coerce")
     return pa.array(moments).cast(pa.timestamp("us", "UTC" if zoned else None), safe=False)
 
 
-def _iso_text(fields: dict[str, pa.Array], *, named_month: bool) -> pa.Array:
+def _iso_text(fields: dict[str, pa.Array], first_year: int, *, named_month: bool) -> pa.Array:
     year, month = fields["year"], fields["month"]
     if named_month:
         month = pc.add(pc.index_in(pc.ascii_lower(month), pa.array(_MONTHS)), 1)
-    number = year.cast(pa.int64())  # a two-digit year lies in 1969 to 2068, as in POSIX
-    century = pc.if_else(pc.less(number, 69), 2000, 1900)
+    number = year.cast(pa.int64())
+    century = pc.add(pc.if_else(pc.less(number, first_year % 100), 100, 0), first_year // 100 * 100)
     year = pc.if_else(pc.equal(pc.binary_length(year), 2), pc.add(number, century), number)
     hour, half = pc.ascii_lpad(fields["hour"], 1, "0").cast(pa.int64()), fields["half"]
     hour = pc.if_else(pc.and_(pc.not_equal(half, ""), pc.equal(hour, 12)), 0, hour)

@@ -44,7 +44,9 @@ class DelimitedFile:
         if declared:
             lines[0] = "\n"
         self.delimiter = options.delimiter or (declared[1] if declared else _delimiter_of(lines))
-        rows, ends = _sample(lines, self.delimiter, SAMPLE_ROWS + (options.header_row or 0))
+        self._escape = _escape_of(text, self.delimiter)
+        n_rows = SAMPLE_ROWS + (options.header_row or 0)
+        rows, ends = _sample(lines, self.delimiter, n_rows, self._escape)
         self._layout = find_layout(rows, options.header_row, notes)
         self._n_lines_above = ends[self._layout.first_row]
         self._is_from_r = _quotes_all_text("".join(lines[: ends[-1]]), self.delimiter)
@@ -124,7 +126,10 @@ class DelimitedFile:
                 encoding=self._encoding,
             ),
             "parse_options": arrow_csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, **handler
+                delimiter=self.delimiter,
+                escape_char=self._escape or False,
+                newlines_in_values=True,
+                **handler,
             ),
             "convert_options": arrow_csv.ConvertOptions(
                 column_types=schema,
@@ -164,6 +169,17 @@ def _delimiter_of(lines: list[str]) -> str:
     return "," if is_one_column(_sample(lines, delimiter, SAMPLE_ROWS)[0]) else delimiter
 
 
+def _escape_of(text: str, delimiter: str) -> str | None:
+    """Return a backslash if that is how the file escapes quotes, and not by doubling them."""
+    if '\\"' not in text:
+        return None
+    import clevercsv
+
+    sample = "".join([line for line in text.splitlines(True) if '\\"' in line][:30])
+    dialect = clevercsv.Detector().detect(sample, delimiters=[delimiter])
+    return "\\" if dialect and dialect.escapechar == "\\" else None
+
+
 def _quotes_all_text(sample: str, delimiter: str) -> bool:
     """Whether names and labels are all in quotes, as R writes them. Then a bare NA is missing."""
     bare = re.sub(r'"[^"]*"', "", sample).replace(delimiter, " ").split()
@@ -171,9 +187,13 @@ def _quotes_all_text(sample: str, delimiter: str) -> bool:
     return has_labels and bool(bare) and all(map(_BARE_IN_R.fullmatch, bare))
 
 
-def _sample(lines: list[str], delimiter: str, n_rows: int) -> tuple[list[list[str]], list[int]]:
+def _sample(
+    lines: list[str], delimiter: str, n_rows: int, escape: str | None = None
+) -> tuple[list[list[str]], list[int]]:
     """Return the first rows, and the number of lines above each of them and above the next."""
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    reader = csv.reader(
+        lines, delimiter=delimiter, escapechar=escape, skipinitialspace=delimiter != " "
+    )
     rows, ends = [], [0]
     for row in itertools.islice(reader, n_rows):
         rows.append(row)

@@ -5,12 +5,13 @@ import re
 import shutil
 import sys
 import tempfile
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import IO, Literal, TypeAlias
 
-from fissure.errors import DataError
+from fissure.errors import DataError, listing
 from fissure.runtime.files import FilePath
 
 Format: TypeAlias = Literal["text", "parquet", "workbook", "spss", "stata"]
@@ -37,15 +38,33 @@ def stored_bytes(path: FilePath) -> int:
 @contextmanager
 def local_files(path: FilePath) -> Iterator[list[Path]]:
     """Yield the files to read, in order. A pipe is copied, as it can be read only once."""
-    if not _is_pipe(path):
-        yield _stored_files(path)
-        return
-    with tempfile.TemporaryDirectory(prefix="fissure-") as folder:
-        copy = Path(folder, "input")
-        pipe = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
-        with pipe as source, copy.open("wb") as target:
-            shutil.copyfileobj(source, target)
-        yield [copy]
+    with ExitStack() as stack:
+
+        def copied(source: IO[bytes]) -> list[Path]:
+            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fissure-")), "in")
+            with copy.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            return [copy]
+
+        if path == "-":
+            files = copied(sys.stdin.buffer)
+        elif _is_pipe(path):
+            files = copied(stack.enter_context(Path(path).open("rb")))
+        else:
+            files = _stored_files(path)
+        if len(files) == 1 and format_of(files[0]) == "workbook" and zipfile.is_zipfile(files[0]):
+            archive = stack.enter_context(zipfile.ZipFile(files[0]))
+            if not {"[Content_Types].xml", "content.xml"} & set(archive.namelist()):
+                files = copied(stack.enter_context(archive.open(_only_table(archive))))
+        yield files
+
+
+def _only_table(archive: zipfile.ZipFile) -> str:
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__)", name)]
+    tables = list(filter(_TABLE_NAME.fullmatch, names)) or names
+    if len(tables) != 1 or archive.getinfo(tables[0]).flag_bits & 1:  # it has a password
+        raise DataError(f"The zip archive holds {listing(tables)}. Unpack it, and name one table.")
+    return tables[0]
 
 
 def format_of(file: Path) -> Format:

@@ -12,10 +12,11 @@ from fissure.data.reading import dates, numbers
 from fissure.data.reading.cells import first, holds, is_marker, is_tidy, matches, tidy, without
 from fissure.errors import listing
 
-Kind: TypeAlias = Literal["empty", "numbers", "dates", "true or false", "text"]
+Kind: TypeAlias = Literal["empty", "numbers", "dates", "durations", "true or false", "text"]
 
 _PROBE = 200
 _DECIMAL_COMMA = "The decimal mark is a comma."
+_HOURS = "Read as durations, in hours and minutes. A time of day counts from midnight."
 _COMMON_MARKERS = ("NA", "N/A", "n/a", "NULL", "null", "?", ".")
 
 
@@ -26,6 +27,7 @@ class Hints:
     kind: Kind = "empty"
     decimal: str | None = None
     day_first: bool | None = None
+    first_year: int | None = None
     missing: tuple[str, ...] = ()
     points_may_group: bool = False  # whether 1.234 could be a thousand and more
     is_certain: bool = False  # whether `kind` comes from a model, so that 007 may be a number
@@ -133,6 +135,10 @@ def _spelled_meaning(distinct: pa.Array, hints: Hints) -> Meaning:
         meaning = Meaning("empty", cells.cast(pa.float64()))
     elif pc.all(matches(start, "(?i)true|false")).as_py() and len(start) < _PROBE:
         meaning = Meaning("true or false", pc.equal(pc.ascii_lower(cells), "true"))
+    elif hints.kind == "durations" or dates.look_like_durations(start):
+        meaning = Meaning("durations", dates.spelled_durations(cells), notes=(_HOURS,))
+        if meaning.values.null_count > cells.null_count:
+            meaning = _with_strays("durations", cells, meaning.values)
     elif hints.kind == "dates" or dates.look_like_dates(start):
         meaning = _dates(cells, hints)
     elif hints.kind == "numbers" or 2 * pc.sum(matches(start, r"\W*\pN.*")).as_py() >= len(start):
@@ -168,7 +174,7 @@ def _near_twins(labels: list[str]) -> tuple[str, ...]:
 
 
 def _dates(cells: pa.Array, hints: Hints) -> Meaning:
-    read = dates.spelled_dates(cells, hints.day_first)
+    read = dates.spelled_dates(cells, hints.day_first, hints.first_year)
     if read.values.null_count > cells.null_count:
         return _with_strays("dates", cells, read.values)
     order = {None: (), True: ("The day comes first.",), False: ("The month comes first.",)}
@@ -207,7 +213,7 @@ def _with_strays(kind: Kind, cells: pa.Array, values: pa.Array) -> Meaning:
     """Keep a column as text. If it is nearly all measurements, the rest are likely mistakes."""
     strays = cells.filter(pc.and_(values.is_null(), cells.is_valid()))
     n_read, stray = len(values) - values.null_count, strays[0].as_py()
-    measured = kind == "dates" or not numbers.are_whole(values.to_numpy(zero_copy_only=False))
+    measured = kind != "numbers" or not numbers.are_whole(values.to_numpy(zero_copy_only=False))
     if n_read >= max(3 if measured else 12, 3 * len(strays)):
         warning = (
             f"It holds {kind}, apart from {listing(strays.to_pylist(), most=4)}. Correct that, "
@@ -215,6 +221,8 @@ def _with_strays(kind: Kind, cells: pa.Array, values: pa.Array) -> Meaning:
         )
         # Later steps know only decimal points, should the user declare the strays missing.
         respell = pc.match_substring(cells, ",") if kind == "numbers" else values.is_valid()
+        if kind == "durations":
+            values = pc.divide(values.cast(pa.int64()), 86_400e6)
         text = pc.coalesce(pc.if_else(respell, values.cast(pa.string()), cells), cells)
         return Meaning("text", text, stray=stray, nearly=kind, warning=warning)
     units = pc.extract_regex(strays, r"^[-+]?\d[\d.,]* ?(?P<unit>[^\d.,]+)$").flatten()[0]

@@ -20,6 +20,7 @@ class ReadOptions:
         decimal: The decimal mark, "." or ",", which settles what 1,234 means.
         missing: Further values that stand for missing, in every column.
         day_first: Whether 01/02/2024 is the first of February.
+        first_year: The earliest year that two digits can mean, such as 1930.
         header_row: The row that holds the column names, counting from 1, or 0 if there is none.
         text: Columns to keep as text, whatever they look like.
         keep_empty_rows: Keep a row whose fields are all empty. A blank line is never a row.
@@ -31,6 +32,7 @@ class ReadOptions:
     decimal: str | None = None
     missing: tuple[str, ...] = ()
     day_first: bool | None = None
+    first_year: int | None = None
     header_row: int | None = None
     text: tuple[str, ...] = ()
     keep_empty_rows: bool = False
@@ -38,6 +40,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, (None, ".", ","))
         check_choice("day_first", self.day_first, (None, True, False))
+        if self.first_year is not None:
+            check_number("first_year", self.first_year, 1000, 9900, whole=True)
         if self.header_row is not None:
             check_number("header_row", self.header_row, whole=True)
         for name in ("missing", "text"):
@@ -63,6 +67,7 @@ class ReadKeywords(TypedDict, total=False):
     decimal: str | None
     missing: Sequence[str] | None
     day_first: bool | None
+    first_year: int | None
     header_row: int | None
     text: Sequence[str] | None
     keep_empty_rows: bool | None

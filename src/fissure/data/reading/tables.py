@@ -1,6 +1,8 @@
 """Read a file, a folder or standard input, whole or in batches."""
 
 import csv
+import zipfile
+import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -18,6 +20,7 @@ from fissure.data.reading.options import ReadKeywords, ReadOptions
 from fissure.data.table import (
     NOTES_ATTRIBUTE,
     TYPES_ATTRIBUTE,
+    exact_integers,
     require_columns,
     require_distinct_names,
 )
@@ -47,7 +50,7 @@ def read(
         variables: The columns as a fitted tree met them, so that they are read in the same way.
         n_threads: The threads that convert columns. By default, one for each core.
         **options: The attributes of `ReadOptions`: `sheet`, `encoding`, `delimiter`, `decimal`,
-            `missing`, `day_first`, `header_row`, `text` and `keep_empty_rows`.
+            `missing`, `day_first`, `first_year`, `header_row`, `text` and `keep_empty_rows`.
 
     Raises:
         DataError: If the file is damaged, or if a value such as 01/02/2024 has two readings.
@@ -217,7 +220,11 @@ def _to_pandas(table: pa.Table) -> pd.DataFrame:
         else field
         for field in table.schema
     ]
-    return table.cast(pa.schema(fields)).to_pandas(date_as_object=False)
+    frame = table.cast(pa.schema(fields)).to_pandas(date_as_object=False)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count and name in frame.columns:
+            frame[name] = exact_integers(frame[name], column).array
+    return frame
 
 
 @contextmanager
@@ -231,7 +238,14 @@ def _explained(path: FilePath) -> Iterator[None]:
             f"Cannot decode {name} as text. If it is a CSV file, set encoding=, such as 'cp1252', "
             "'cp1250' or 'utf-16-le', or save it as UTF-8."
         ) from error
-    except (OSError, pa.ArrowException, csv.Error) as error:
+    except (
+        OSError,
+        pa.ArrowException,
+        csv.Error,
+        zipfile.BadZipFile,
+        zlib.error,
+        NotImplementedError,
+    ) as error:
         reason = getattr(error, "strerror", None) or str(error).splitlines()[0]
         raise DataError(
             f"Cannot read {name}: {reason.rstrip('.')}. Check that it is a whole, readable table."

@@ -1,41 +1,58 @@
 """Take the cells of an Excel or OpenDocument sheet as text, to be read as a CSV file's are."""
 
+import datetime
+import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import fastexcel
 import pyarrow as pa
-import pyarrow.compute as pc
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-from fissure.data.reading.cells import matches, without
 from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout
 from fissure.data.reading.notes import Notes
 from fissure.data.reading.options import ReadOptions
+from fissure.data.types import as_label
 from fissure.errors import DataError, OptionError, listing, suggestion
 
 
 def sheet_cells(path: Path, options: ReadOptions, notes: Notes) -> Iterator[pa.Table]:
     """Yield the data of one sheet."""
     try:
-        book = fastexcel.read_excel(path.read_bytes())
-        grid = _grid(book, _choose_sheet(book, options.sheet, notes))
-    except fastexcel.FastExcelError as error:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content := path.read_bytes()))
+        can_merge = b"opendocument" not in content[:100]  # the library cannot tell there
+        name = _choose_sheet(book, options.sheet, notes)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=can_merge)
+        rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    except CalamineError as error:
         raise DataError(
             f"{path.name!r} is not a workbook that can be read: {str(error).splitlines()[0]}. If "
-            "it is a zip archive, unpack it; if it has a password, save it without."
+            "it has a password, save it without."
         ) from error
-    start = grid.slice(0, SAMPLE_ROWS + (options.header_row or 0))
-    columns = [column.fill_null("").to_pylist() for column in start.columns]
-    layout = find_layout(list(zip(*columns, strict=True)), options.header_row, notes)
-    cells = grid.slice(layout.first_row).rename_columns(layout.names)
+    layout = find_layout(rows[: SAMPLE_ROWS + (options.header_row or 0)], options.header_row, notes)
+    # A cell merged down the data belongs to each of its rows. One merged across is a heading.
+    for (top, left), (bottom, _) in (can_merge and sheet.merged_cell_ranges) or ():
+        if layout.first_row <= top < len(rows) and left < len(layout.names):
+            for row in rows[top : bottom + 1]:
+                row[left] = rows[top][left]
+    body = rows[layout.first_row :]
+    columns = [[row[at] or None for row in body] for at in range(len(layout.names))]
+    cells = pa.table([pa.array(column, pa.string()) for column in columns], list(layout.names))
     return data_cells([cells], layout, notes, keep_empty_rows=options.keep_empty_rows)
 
 
-def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | int | None, notes: Notes) -> str:
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, datetime.timedelta):
+        return f"{cell.days} days +{datetime.timedelta(0, cell.seconds, cell.microseconds)}"
+    return str(cell).lower() if isinstance(cell, bool) else str(as_label(cell))
+
+
+def _choose_sheet(book: CalamineWorkbook, wanted: str | int | None, notes: Notes) -> str:
     names = book.sheet_names
     if wanted is None and len(names) > 1:
-        sheets = (book.load_sheet(name, header_row=None, n_rows=3) for name in names)
-        tables = (s.name for s in sheets if s.visible == "visible" and min(s.width, s.height) > 1)
+        visible = (s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible)
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible)
+        tables = (s.name for s in sheets if min(s.width, s.height) > 1)
         name = next(tables, names[0])
         notes.warn(f"Read the sheet {name!r}. Choose among {listing(names)} with sheet=.")
         return name
@@ -48,20 +65,3 @@ def _choose_sheet(book: fastexcel.ExcelReader, wanted: str | int | None, notes: 
         f"There is no sheet {wanted!r}.{suggestion(wanted, names)} Give one of {listing(names)}, "
         "or its position, counting from 1."
     )
-
-
-def _grid(book: fastexcel.ExcelReader, sheet: str) -> pa.Table:
-    text, numbers = (
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_arrow()
-        for kind in ("string", "float")
-    )
-    columns = map(_with_every_digit, text.columns, numbers.columns)
-    return pa.table(list(columns), text.schema.names)
-
-
-def _with_every_digit(text: pa.Array, numbers: pa.Array) -> pa.Array:
-    """Undo fastexcel's rounding of a number that it gives as text."""
-    plain = without(text, pc.invert(matches(text, r"-?\d+(\.\d+)?")))
-    rounded = pc.not_equal(plain.cast(pa.float64()), numbers).fill_null(False)
-    text = pc.if_else(rounded, numbers.cast(pa.string()), text)
-    return without(text, pc.equal(text, ""))

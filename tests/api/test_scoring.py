@@ -4,11 +4,12 @@ import io
 import warnings
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import fissure as fs
-from fissure.api.trees.scoring import write_scores
+from fissure.api.trees.scoring import save_scores, write_scores
 from fissure.data.reading import ReadWarning, delimited
 from tests.storage.examples import NAMES, assert_close, example_table, example_tree
 
@@ -125,3 +126,18 @@ def test_a_header_in_another_letter_case_scores_alike(write, tmp_path):
     getattr(rows.rename(columns={"Age": "AGE", "other": "age"}), write)(path, index=False)
     with pytest.raises(fs.FissureError, match="There is no column 'Age'"):
         tree.predict(path)
+
+
+def test_a_label_like_a_formula_stays_text_in_a_spreadsheet(path, tmp_path):
+    notes = ["@SUM(A1)", "-2+3", "-1.5", "-", "a=b", "+cmd"]
+    rows = pd.DataFrame({"x": [0, 1] * 30, "y": ["=1+1", "b"] * 30, "=note": notes * 10})
+    rows.to_csv(path, index=False)
+    tree = fs.firm_tree("y ~ x", rows)
+    found = scores(tree, path, keep=["=note"])
+    assert found["'=note"].tolist()[:6] == ["'@SUM(A1)", "'-2+3", "-1.5", "-", "a=b", "'+cmd"]
+    assert found["prediction"].tolist()[:2] == ["'=1+1", "b"]
+    save_scores(tree, path, tmp_path / "scores.xlsx", keep=["=note"])
+    cell = openpyxl.load_workbook(tmp_path / "scores.xlsx").active["C2"]
+    assert (cell.value, cell.data_type) == ("=1+1", "s")
+    with pytest.raises(fs.OptionError, match="cannot be written as"):
+        save_scores(tree, path, tmp_path / "scores.xls")

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from fissure.data.sample import Sample
 DIGITS = 4
 WIDTH = 100
 EPOCH = datetime.datetime(1970, 1, 1)
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def number(value: float | None, digits: int = DIGITS) -> str:
@@ -98,6 +100,11 @@ def in_order(labels: Iterable[Any]) -> list[Any]:
         return values
 
 
+def one_line(text: str) -> str:
+    """Write a label's line breaks, tabs and other control characters as Python's escapes."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
 def paragraph(text: str, indent: str = "") -> str:
     """Wrap sentences to the width of printed results. `indent` goes before later lines."""
     return textwrap.fill(text, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
@@ -105,7 +112,7 @@ def paragraph(text: str, indent: str = "") -> str:
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], n_left: int = 1) -> str:
     """Align cells in columns, the first `n_left` to the left and the rest to the right."""
-    lines = [header, *rows]
+    lines = [list(map(one_line, line)) for line in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
 
     def pad(at: int, cell: str) -> str:

@@ -1,11 +1,13 @@
 """Score a file of any size, batch by batch."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, BinaryIO, Unpack
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from fissure.api.trees.tree import Tree
@@ -13,12 +15,15 @@ from fissure.data.reading import read_batches
 from fissure.data.reading.options import ReadKeywords
 from fissure.errors import OptionError, listing
 from fissure.runtime.arrays import Array
-from fissure.runtime.files import FilePath
+from fissure.runtime.files import FilePath, atomic_write
 from fissure.runtime.options import as_list, check_choice, listed_options
 from fissure.runtime.progress import progress
 from fissure.tree import prediction
 from fissure.tree.records import ModelTreeRecord, Unseen
 from fissure.tree.routing import apply_tree
+
+_NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".sav", ".dta", ".gz", ".zip")
+_FORMULA, _SIGNED_NUMBER = r"(?s)^\s*[-+=@].", r"^[-+][\d., ]+([eE][-+]?\d+|%)?$"
 
 
 @listed_options(ReadKeywords)
@@ -67,17 +72,35 @@ def score_batches(
 
 
 def write_scores(tree: Tree, path: FilePath, stream: BinaryIO, **options: Any) -> int:
-    """Write `score_batches` to a binary stream as CSV, and return the number of rows."""
+    """Write `score_batches` to a binary stream as CSV, and return the number of rows.
+
+    Text that a spreadsheet would take for a formula gets an apostrophe before it.
+    """
     n_rows = 0
     for at, scores in enumerate(score_batches(tree, path, **options)):
         table = pa.table({name: _arrow(scores[name]) for name in scores.columns})
         if at == 0:
-            stream.write(scores.head(0).to_csv(index=False, lineterminator="\n").encode())
+            header = pd.DataFrame(columns=_as_text(pa.array(table.column_names)).to_pylist())
+            stream.write(header.to_csv(index=False, lineterminator="\n").encode())
         text = pa.BufferOutputStream()
         csv.write_csv(table, text, csv.WriteOptions(include_header=False))
         stream.write(text.getvalue())
         n_rows += len(scores)
     return n_rows
+
+
+def save_scores(tree: Tree, path: FilePath, target: FilePath, **options: Any) -> None:
+    """Write `score_batches`, whole or not at all, as a workbook if `target` ends in .xlsx."""
+    suffix = Path(target).suffix.lower()
+    if suffix in _NOT_WRITTEN:
+        raise OptionError(f"Scores cannot be written as {suffix}. Name a .csv or an .xlsx file.")
+    with atomic_write(target) as stream:
+        if suffix == ".xlsx":
+            from fissure.views.workbook import write_workbook
+
+            write_workbook(stream, {"Scores": score_batches(tree, path, **options)})
+        else:
+            write_scores(tree, path, stream, **options)
 
 
 def _kinds(tree: Tree, kind: str | None) -> list[str]:
@@ -107,4 +130,18 @@ def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
 
 def _arrow(column: pd.Series) -> pa.Array:
     """Return a column for Arrow, which has no type for labels of mixed types."""
-    return pa.array(column.astype("string") if column.dtype == object else column)
+    if column.dtype.kind == "m":
+        column = column.astype("string")  # Arrow would write a count of ticks
+    values = pa.array(column.astype("string") if column.dtype == object else column)
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    return _as_text(values) if values.type in (pa.string(), pa.large_string()) else values
+
+
+def _as_text(cells: pa.Array) -> pa.Array:
+    """Put an apostrophe before each cell that begins as a formula does, unless it is a number."""
+    distinct = pc.unique(cells)
+    begins, harmless = (pc.match_substring_regex(distinct, p) for p in (_FORMULA, _SIGNED_NUMBER))
+    if not len(formulas := distinct.filter(pc.and_not(begins, harmless))):
+        return cells
+    return pc.if_else(pc.is_in(cells, formulas), pc.utf8_replace_slice(cells, 0, 0, "'"), cells)

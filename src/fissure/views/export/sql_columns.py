@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from fissure.data.types import Label, Variable
+from fissure.data.types import Label, Variable, zoned_moment
 from fissure.tree.conditions import Condition
 from fissure.views.export.sql_dialects import Dialect
 from fissure.views.export.values import all_labels, exact_moment, listed_levels
@@ -17,7 +17,7 @@ _TRUTHS = {word: truth for truth, words in _SPELLINGS.items() for word in words}
 def condition_sql(condition: Condition, dialect: Dialect) -> str | None:
     """Return a test that is true where a condition holds, or None if it always does."""
     variable = condition.variable
-    column, value = dialect.column(variable.name), comparable(variable, dialect)
+    value = comparable(variable, dialect)
     labels = listed_levels(condition)
     if condition.interval is not None:
         ends = zip((">", "<="), condition.interval, strict=True)
@@ -29,7 +29,7 @@ def condition_sql(condition: Condition, dialect: Dialect) -> str | None:
         tests = []
     else:
         return f"{value} IS NULL" if condition.missing else "1 = 0"
-    nullable = column if _holds_text(variable) else value
+    nullable = _column(variable, dialect) if _holds_text(variable) else value
     if not condition.missing:
         return " AND ".join(tests) or f"{nullable} IS NOT NULL"
     return f"({' AND '.join(tests)} OR {nullable} IS NULL)" if tests else None
@@ -37,26 +37,49 @@ def condition_sql(condition: Condition, dialect: Dialect) -> str | None:
 
 def comparable(variable: Variable, dialect: Dialect) -> str:
     """Return a variable's column, ready to compare with its cuts or labels."""
-    column = dialect.column(variable.name)
+    column = _column(variable, dialect)
     if variable.is_date:
         return dialect.instant.format(column)
+    if _holds_instants(variable):
+        return dialect.zoned.format(column)
     if _holds_text(variable):
         return dialect.text.format(column)
     if any(isinstance(label, bool) for label in variable.levels):
-        return column
+        return dialect.truth.format(column)
     return dialect.number.format(column)
 
 
 def label_list(variable: Variable, labels: Sequence[Label], dialect: Dialect) -> str:
     """Return the literals that `comparable` gives for some labels."""
+    if _holds_instants(variable):
+        return ", ".join(dialect.zoned.format(dialect.literal(label)) for label in labels)
+    if not _holds_text(variable):
+        return ", ".join(map(dialect.literal, labels))
+    texts = list(map(str, labels))
+    # A database writes the midnight of a timestamp, which a label leaves out.
+    texts += [f"{text} 00:00:00" for text in texts if _DATE.fullmatch(text)]
+    truths = {str(level): _TRUTHS.get(str(level).lower()) for level in all_labels(variable)}
+    if dialect.infers_booleans and sorted(map(str, truths.values())) == ["false", "true"]:
+        texts += [str(truths[text]) for text in texts if text not in _SPELLINGS]
+    codes = [code for level, code in variable.codes if level in labels]
+    texts += [*map(str, codes), *(f"{code}.0" for code in codes if isinstance(code, int))]
+    return ", ".join(dialect.label.format(dialect.literal(text)) for text in dict.fromkeys(texts))
+
+
+def text_column(name: str, labels: Sequence[Label], dialect: Dialect) -> str:
+    """Return a column of text, with NULL for a missing label."""
+    column = dialect.column(name)
+    return f"NULLIF({column}, '')" if dialect.empty_is_missing and "" not in labels else column
+
+
+def _column(variable: Variable, dialect: Dialect) -> str:
     if _holds_text(variable):
-        labels = list(map(str, labels))
-        # A database writes the midnight of a timestamp, which a label leaves out.
-        labels += [f"{label} 00:00:00" for label in labels if _DATE.fullmatch(str(label))]
-        truths = {str(level): _TRUTHS.get(str(level).lower()) for level in all_labels(variable)}
-        if dialect.infers_booleans and sorted(map(str, truths.values())) == ["false", "true"]:
-            labels += [str(truths[str(label)]) for label in labels if label not in _SPELLINGS]
-    return ", ".join(map(dialect.literal, labels))
+        return text_column(variable.name, all_labels(variable), dialect)
+    return dialect.column(variable.name)
+
+
+def _holds_instants(variable: Variable) -> bool:
+    return _holds_text(variable) and all(map(zoned_moment, all_labels(variable)))
 
 
 def _holds_text(variable: Variable) -> bool:

@@ -12,31 +12,22 @@ from fissure.data.expression import function_name, parse_expression
 from fissure.data.transforms import read_state
 from fissure.data.types import Variable
 from fissure.errors import OptionError
-from fissure.views.export.sql_columns import comparable, label_list
+from fissure.views.export.sql_columns import comparable, label_list, text_column
 from fissure.views.export.sql_dialects import Dialect
 
-_FUNCTIONS = {
-    **{name: name.upper() + "({0})" for name in ("abs", "ceil", "cos", "exp", "floor", "log10")},
-    **{name: name.upper() + "({0})" for name in ("sin", "sqrt", "tan", "tanh")},
-    "I": "{0}",
-    "exp2": f"EXP({{0}} * {math.log(2)!r}e0)",
-    "expm1": "(EXP({0}) - 1)",
-    "log": "LN({0})",
-    "log1p": "LN(1 + {0})",
-    "log2": f"(LOG10({{0}}) * {math.log2(10)!r}e0)",
-    "maximum": "CASE WHEN {0} >= {1} THEN {0} WHEN {0} < {1} THEN {1} END",
-    "minimum": "CASE WHEN {0} <= {1} THEN {0} WHEN {0} > {1} THEN {1} END",
-    "square": "POWER({0}, 2)",
-}
+_FUNCTIONS = (
+    *("I", "abs", "ceil", "cos", "exp", "exp2", "expm1", "floor", "log", "log10", "log1p", "log2"),
+    *("maximum", "minimum", "sign", "sin", "sqrt", "square", "tan", "tanh"),
+)
 _OPERATORS = {
     ast.Add: "({0} + {1})",
     ast.Sub: "({0} - {1})",
     ast.Mult: "({0} * {1})",
-    ast.Div: "({0} / {1})",
-    ast.Pow: "POWER({0}, {1})",
     ast.USub: "(- {0})",
     ast.UAdd: "{0}",
 }
+# PostgreSQL aborts on an overflow or underflow, so these leave room to multiply by a coefficient.
+_LARGEST, _LARGEST_LOG = "1e300", 690
 _COMPARISONS = {
     ast.Eq: "=",
     ast.NotEq: "<>",
@@ -45,7 +36,7 @@ _COMPARISONS = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
-_LONGEST = 100_000  # characters; a function that repeats its argument doubles the text
+_LONGEST = 1_000_000  # characters; a function that repeats its argument doubles the text
 
 
 def design_sql(design: Design, dialect: Dialect) -> list[str | None]:
@@ -64,19 +55,7 @@ def design_sql(design: Design, dialect: Dialect) -> list[str | None]:
 
 def expression_sql(text: str, dialect: Dialect) -> str:
     """Return an expression that learns nothing, such as an offset."""
-    return _Translator(text, (), dialect).visit(parse_expression(text))
-
-
-def function_sql(name: str, dialect: Dialect, *arguments: str) -> str:
-    """Return a call of one of the formula's functions."""
-    if name == "sign":  # SQLite's is an integer, which would make a later division whole
-        return dialect.double.format(f"SIGN({arguments[0]})")
-    return (dialect.functions.get(name) or _FUNCTIONS[name]).format(*arguments)
-
-
-def number_sql(name: str, dialect: Dialect) -> str:
-    """Return a column as a float, so that no division is whole."""
-    return dialect.double.format(dialect.number.format(dialect.column(name)))
+    return _Translator(text, (), dialect).columns(parse_expression(text))[0]
 
 
 def _factor_columns(factor: Factor, dialect: Dialect) -> list[str]:
@@ -87,7 +66,7 @@ def _factor_columns(factor: Factor, dialect: Dialect) -> list[str]:
     if variable.is_date:
         seconds = dialect.seconds.format(dialect.column(variable.name))
         return [seconds if factor.unit == 1 else f"({seconds} / {dialect.real(factor.unit)})"]
-    return [number_sql(variable.name, dialect)]
+    return [dialect.double.format(dialect.number.format(dialect.column(variable.name)))]
 
 
 def _coded(variable: Variable, coding: Iterable[float], dialect: Dialect) -> str:
@@ -103,13 +82,26 @@ def _coded(variable: Variable, coding: Iterable[float], dialect: Dialect) -> str
     return f"CASE {' '.join(branches)} END"
 
 
+def _if_finite(x: str, result: str) -> str:
+    return f"CASE WHEN ABS({x}) < {_LARGEST} THEN {result} END"
+
+
 class _Translator:
-    """Visits calls in the interpreter's order, so that each transform meets its own state."""
+    """Visits calls in the interpreter's order, so that each transform meets its own state.
+
+    No function gets an argument outside its domain, where a database may abort the query. As in
+    NumPy, a step may be infinite; but a result that is not finite, which Python refuses, is NULL.
+    """
 
     def __init__(self, text: str, states: Iterable[str], dialect: Dialect) -> None:
         self._text, self._states, self._dialect = text, map(read_state, states), dialect
+        self._may_be_infinite = False
 
     def columns(self, node: ast.expr) -> list[str]:
+        columns = self._columns(node)
+        return [_if_finite(sql, sql) for sql in columns] if self._may_be_infinite else columns
+
+    def _columns(self, node: ast.expr) -> list[str]:
         if isinstance(node, ast.Call) and function_name(node) == "poly":
             x, state = self.visit(node.args[0]), next(self._states)
             if state:
@@ -134,13 +126,17 @@ class _Translator:
             case ast.Constant(value=int() | float() as number):
                 return self._dialect.double.format(self._dialect.real(number))
             case ast.Name(id=name):
-                return number_sql(name, self._dialect)
+                return self._dialect.operand.format(self._dialect.column(name))
             case ast.Set(elts=[inner]):
                 return self.visit(inner)
             case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)].format(self.visit(operand))
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)].format(self.visit(left), self.visit(right))
+            case ast.BinOp(left=left, op=ast.Div(), right=right):
+                return self._quotient(self.visit(left), right)
+            case ast.BinOp(left=left, op=ast.Pow(), right=right):
+                return self._power(self.visit(left), right)
             case ast.Compare(left=left, ops=[test], comparators=[right]) if (
                 type(test) in _COMPARISONS
             ):
@@ -155,15 +151,76 @@ class _Translator:
                     if state[key] is not None:
                         sql = f"({sql} {operator} {self._dialect.real(state[key])})"
                 return sql
-            case ast.Call(args=arguments) if function_name(node) in (*_FUNCTIONS, "sign"):
-                return function_sql(function_name(node), self._dialect, *map(self.visit, arguments))
+            case ast.Call(args=arguments) if function_name(node) in _FUNCTIONS:
+                return self._call(function_name(node), *map(self.visit, arguments))
         return None
+
+    def _infinity(self, sign: int = 1) -> str:
+        self._may_be_infinite = True
+        return self._dialect.real(sign * math.inf)
+
+    def _call(self, name: str, x: str, y: str = "") -> str:
+        dialect = self._dialect
+        usual = "LN({0})" if name == "log" else name.upper() + "({0})"
+        plain = dialect.functions.get(name, usual).format(x)
+        match name:
+            case "I":
+                return x
+            case "sign":  # SQLite's is an integer, which would make a later division whole
+                return dialect.double.format(plain)
+            case "square":
+                return f"POWER({x}, 2)"
+            case "maximum" | "minimum":
+                order = ">" if name == "maximum" else "<"
+                return f"CASE WHEN {x} {order}= {y} THEN {x} WHEN {y} {order} {x} THEN {y} END"
+            case "sqrt":
+                return f"CASE WHEN {x} >= 0 THEN {plain} END"
+            case "sin" | "cos" | "tan":
+                return _if_finite(x, plain)
+            case "log" | "log10":
+                return f"CASE WHEN {x} > 0 THEN {plain} WHEN {x} = 0 THEN {self._infinity(-1)} END"
+            case "log1p":
+                return self._call("log", f"(1 + {x})")
+            case "log2":
+                return f"({self._call('log10', x)} * {dialect.real(math.log2(10))})"
+            case "exp":
+                return f"CASE {self._out_of_range(x)} ELSE {plain} END"
+            case "exp2":
+                return self._call("exp", f"({x} * {dialect.real(math.log(2))})")
+            case "expm1":
+                return f"({self._call('exp', x)} - 1)"
+        return plain
+
+    def _out_of_range(self, log: str) -> str:
+        """Return the branches of a CASE for a result with this logarithm."""
+        most = _LARGEST_LOG
+        return f"WHEN {log} > {most} THEN {self._infinity()} WHEN {log} < -{most} THEN 0"
+
+    def _quotient(self, x: str, divisor: ast.expr) -> str:
+        y = self.visit(divisor)
+        if isinstance(divisor, ast.Constant) and divisor.value:
+            return f"({x} / {y})"
+        # NULLIF as well, as PostgreSQL divides constants before it looks at the CASE.
+        by_zero = f"WHEN {y} = 0 AND {x} <> 0 THEN SIGN({x}) * {self._infinity()}"
+        return f"CASE {by_zero} ELSE {x} / NULLIF({y}, 0) END"
+
+    def _power(self, x: str, exponent: ast.expr) -> str:
+        y = self.visit(exponent)
+        if isinstance(exponent, ast.Constant) and exponent.value in range(1, 10):
+            return f"POWER({x}, {y})"
+        log = f"{y} * {self._dialect.functions.get('log', 'LN({0})').format(f'ABS({x})')}"
+        return (
+            f"CASE WHEN {x} = 0 AND {y} < 0 THEN {self._infinity()} "
+            f"WHEN {x} < 0 AND {y} <> FLOOR({y}) THEN NULL WHEN {x} = 0 THEN POWER({x}, {y}) "
+            f"{self._out_of_range(log)} ELSE POWER({x}, {y}) END"
+        )
 
     def _compare(self, left: ast.expr, operator: str, right: ast.expr) -> str:
         dialect = self._dialect
         match left, right:
             case ast.Name(id=name), ast.Constant(value=str() as label):
-                sides = dialect.text.format(dialect.column(name)), dialect.literal(label)
+                column = dialect.text.format(text_column(name, [label], dialect))
+                sides = column, dialect.label.format(dialect.literal(label))
             case _:
                 sides = self.visit(left), self.visit(right)
         test = f" {operator} ".join(sides)

@@ -17,12 +17,18 @@ class Dialect:
 
     sqlglot_name: str
     number: str  # a column that can be compared with numbers, with NaN as NULL
+    operand: str  # a column of numbers or booleans as a float, with NaN as NULL
     double: str  # as an eight-byte float, for arithmetic
     text: str  # as text that compares byte for byte, whatever the column's collation
     instant: str  # a date or time as something ordered, in UTC unless it has a zone
     moment: str  # a text literal as a time
     seconds: str  # since 1970
+    zoned: str = "CAST({0} AS TIMESTAMPTZ)"  # a time or text with a zone, as an instant
+    label: str = "{0}"  # a literal to compare with `text`
+    truth: str = "{0}"  # a column that can be compared with the literals of True and False
     has_booleans: bool = True
+    has_infinity: bool = True
+    empty_is_missing: bool = False  # its CSV reader stores an empty field as ''
     infers_booleans: bool = False  # its CSV reader turns yes and no into true and false
     needs_exponent: bool = False  # or else 0.1 is a DECIMAL, which may convert inexactly
     exp_overflows: bool = True  # with an error, not to infinity
@@ -52,7 +58,7 @@ class Dialect:
     def real(self, value: float) -> str:
         """Write a float so that the database reads back the same one."""
         value = float(value)
-        if math.isnan(value):
+        if math.isnan(value) or (math.isinf(value) and not self.has_infinity):
             return "NULL"
         if math.isinf(value):
             sign = "-" * (value < 0)
@@ -74,11 +80,19 @@ def _refuse_nul(text: str) -> None:
         raise DataError(f"SQL cannot hold the NUL character in {text!r}. Remove it and refit.")
 
 
+# SQLite's `.import` stores text. A comparison with a cast tells whether that is all one number.
+_SQLITE_NUMBER = "CASE WHEN CAST({0} AS NUMERIC) = {0} THEN CAST({0} AS NUMERIC)"
+_SQLITE_TRUTH = (
+    _SQLITE_NUMBER + " WHEN LOWER({0}) IN ('true', 't') THEN 1"
+    " WHEN LOWER({0}) IN ('false', 'f') THEN 0"
+)
+
 DIALECTS: Mapping[str, Dialect] = {
     "duckdb": Dialect(
         sqlglot_name="duckdb",
         infers_booleans=True,
         number="NULLIF({0}, CAST('NaN' AS DOUBLE))",
+        operand="NULLIF(CAST({0} AS DOUBLE), CAST('NaN' AS DOUBLE))",
         double="CAST({0} AS DOUBLE)",
         text='CAST({0} AS VARCHAR) COLLATE "binary"',
         instant="EPOCH_US({0})",
@@ -89,7 +103,11 @@ DIALECTS: Mapping[str, Dialect] = {
     ),
     "sqlite": Dialect(
         sqlglot_name="sqlite",
-        number="CAST(NULLIF({0}, '') AS NUMERIC)",  # `.import` stores text, and '' for missing
+        number=_SQLITE_NUMBER + " END",
+        operand=f"CAST({_SQLITE_TRUTH} END AS REAL)",
+        truth=_SQLITE_TRUTH + " ELSE NULLIF({0}, '') END",
+        zoned="JULIANDAY({0})",
+        empty_is_missing=True,
         double="CAST({0} AS REAL)",
         text="CAST({0} AS TEXT) COLLATE BINARY",
         instant="JULIANDAY({0})",
@@ -101,6 +119,9 @@ DIALECTS: Mapping[str, Dialect] = {
     "postgresql": Dialect(
         sqlglot_name="postgres",
         number="NULLIF({0}, CAST('NaN' AS NUMERIC))",
+        # No cast to a float takes both booleans and numbers, but a cast to text does.
+        operand="CAST(CASE CAST({0} AS TEXT) WHEN 'true' THEN '1' WHEN 'false' THEN '0' "
+        "WHEN 'NaN' THEN NULL ELSE CAST({0} AS TEXT) END AS DOUBLE PRECISION)",
         double="CAST({0} AS DOUBLE PRECISION)",
         text='CAST({0} AS TEXT) COLLATE "C"',
         instant="EXTRACT(EPOCH FROM {0})",
@@ -110,6 +131,9 @@ DIALECTS: Mapping[str, Dialect] = {
     "bigquery": Dialect(
         sqlglot_name="bigquery",
         number="IF(IS_NAN({0}), NULL, {0})",
+        operand="CASE CAST({0} AS STRING) WHEN 'true' THEN 1 WHEN 'false' THEN 0 "
+        "WHEN 'nan' THEN NULL ELSE CAST(CAST({0} AS STRING) AS FLOAT64) END",
+        zoned="CAST({0} AS TIMESTAMP)",
         double="CAST({0} AS FLOAT64)",
         text="COLLATE(CAST({0} AS STRING), '')",
         instant="CAST({0} AS TIMESTAMP)",
@@ -120,7 +144,12 @@ DIALECTS: Mapping[str, Dialect] = {
         sqlglot_name="tsql",
         number="{0}",
         double="CAST({0} AS FLOAT)",
-        text="CAST({0} AS NVARCHAR(MAX)) COLLATE Latin1_General_100_BIN2",
+        operand="CAST({0} AS FLOAT)",
+        # A comparison ignores trailing spaces, so both sides get a last character.
+        text="(CAST({0} AS NVARCHAR(MAX)) + N'.') COLLATE Latin1_General_100_BIN2",
+        label="{0} + N'.'",
+        zoned="CAST({0} AS DATETIMEOFFSET)",
+        has_infinity=False,
         instant="CAST({0} AS DATETIMEOFFSET)",
         moment="{0}",
         seconds="(DATEDIFF_BIG(MICROSECOND, '19700101', CAST({0} AS DATETIMEOFFSET)) / 1e6)",
@@ -129,7 +158,8 @@ DIALECTS: Mapping[str, Dialect] = {
         functions={
             "ceil": "CEILING({0})",
             "log": "LOG({0})",
-            "tanh": "(1 - 2 / (EXP(2 * {0}) + 1))",
+            "tanh": "(SIGN({0}) * CASE WHEN ABS({0}) > 20 THEN 1 "
+            "ELSE 1 - 2 / (EXP(2 * ABS({0})) + 1) END)",
         },
     ),
 }

@@ -185,8 +185,16 @@ def test_spss_dates_are_dates_whatever_their_format_and_labels(tmp_path, form, l
 
 @pytest.mark.parametrize(
     ("form", "count"),
-    [("%tdDD/NN/CCYY", 23376), ("%tm", 768), ("%tq", 256), ("%tw", 3328), ("%-td", 23376)]
-    + [("%tcCCYY.NN.DD_HH:MM", 23376 * 86_400_000), ("%th", 128), ("%d", 23376)],
+    [
+        ("%tdDD/NN/CCYY", 23376),
+        ("%tm", 768),
+        ("%tq", 256),
+        ("%tw", 3328),
+        ("%-td", 23376),
+        ("%tcCCYY.NN.DD_HH:MM", 23376 * 86400000),
+        ("%th", 128),
+        ("%d", 23376),
+    ],
 )
 def test_stata_dates_are_dates_whatever_their_format(tmp_path, form, count):
     table = pd.DataFrame({"d": [count, np.nan], "x": 1.0})

@@ -31,6 +31,8 @@ StopReason: TypeAlias = Literal[
     "no_admissible_split",
     "tests_failed",
     "separation",
+    "separation_in_search",
+    "min_effect",
     "negligible_bias",
     "pruned",
     "edited",

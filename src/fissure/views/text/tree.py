@@ -43,6 +43,8 @@ _STOP_WORDS = {
     "tests_failed": "the scores vary too little to test",
     "separation": "separated, so some coefficients are infinite",
     "negligible_bias": "every item's bias is negligible (ETS class A)",
+    "separation_in_search": "not split, because the half that chose the splits was separated here",
+    "min_effect": "the best split gains less than min_effect = {min_effect}",
     "pruned": "pruned",
     "edited": "left unsplit by an edit",
 }

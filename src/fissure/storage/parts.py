@@ -34,6 +34,8 @@ class Variable(Stored):
     is_duration: bool = False
     """Whether the numbers are days."""
     text_is_missing: bool
+    codes: list[Annotated[list[Label], Field(min_length=2, max_length=2)]] = Field(default=[])
+    """Pairs of a level and its code in SPSS or Stata. In new rows, the code stands for it."""
 
 
 class Sample(Stored):

@@ -17,6 +17,7 @@ from fissure.views.formats import (
     count,
     counted,
     number,
+    one_line,
     p_value,
     paragraph,
     percent,
@@ -69,6 +70,7 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
                 rest + ("└── " if last else "├── "),
                 rest + ("    " if last else "│   "),
             )
+    lines[4:] = map(one_line, lines[4:])
     lines += [f"\n{table}" for table in profile_tables(tree, digits)]
     notes = tree_notes(tree)
     return "\n".join([*lines, *[""] * bool(notes), *map(paragraph, notes)])

@@ -79,3 +79,19 @@ def test_weights_are_read_by_their_values():
     )
     with pytest.raises(fs.DataError, match="weight_type='sampling'.*weight_type='frequency'"):
         read([21] * 200)
+
+
+def test_a_level_of_one_row_keeps_that_rows_own_spread():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"y": rng.normal(size=200), "rare": np.arange(200) == 0, "z": 0})
+    found = fs.model_tree("y ~ rare | z", rows).coefficients()["std_error"]
+    plain = fs.model_tree("y ~ rare | z", rows, std_errors="model").coefficients()["std_error"]
+    np.testing.assert_allclose(found, plain, rtol=0.01)
+
+
+def test_a_coefficient_that_one_cluster_decides_has_no_standard_error():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"y": rng.normal(size=200), "x": rng.normal(size=200), "z": 0})
+    rows = rows.assign(site=np.arange(200) // 10, first=np.arange(200) < 10)
+    found = fs.model_tree("y ~ x + first | z", rows, cluster="site").coefficients()
+    assert found["std_error"].isna().tolist() == [False, False, True]

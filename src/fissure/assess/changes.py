@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.assess.anchoring import anchored_differences
+from fissure.data.design import INTERCEPT
 from fissure.inference.selective import holm
 from fissure.models.base import Fit, symmetric_inverse
 from fissure.runtime.arrays import Floats
@@ -15,8 +16,6 @@ from fissure.tree.estimates import Estimate, wald_estimate
 from fissure.tree.moments import children_moments, derivatives
 from fissure.tree.records import ModelTreeRecord, Node, TreeRecord
 from fissure.tree.selection import split_selections
-
-_INTERCEPT = "Intercept"
 
 
 class Change(NamedTuple):
@@ -125,11 +124,11 @@ def _centring(tree: ModelTreeRecord, parent: Fit) -> Floats:
     if parent.covariance is None:
         return matrix
     designs = filter(None, [tree.specification.design, tree.specification.precision_design])
-    columns = {name for design in designs for name in design.names} - {_INTERCEPT}
+    columns = {name for design in designs for name in design.names} - {INTERCEPT}
     known = np.isfinite(parent.covariance.diagonal())
     for name, at in places.items():
-        if name.endswith(_INTERCEPT) and known[at]:
-            block = (places.get(name.removesuffix(_INTERCEPT) + column) for column in columns)
+        if name.endswith(INTERCEPT) and known[at]:
+            block = (places.get(name.removesuffix(INTERCEPT) + column) for column in columns)
             slopes = sorted(place for place in block if place is not None and known[place])
             precision = symmetric_inverse(parent.covariance[np.ix_(slopes, slopes)])
             matrix[at, slopes] = -precision @ parent.covariance[slopes, at]

@@ -17,6 +17,7 @@ from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
 
 _DECISIVE = 1 - 1e-8  # a unit of this leverage alone decides a coefficient, and has no residual
+_T_EXCESS = (1 + 1.96**2) / 4  # t's 97.5% point is about the normal's times 1 + this / df
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -30,7 +31,8 @@ class Variance:
 
 def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
     """Return the sandwich of a fit that has a covariance, and is not separated."""
-    found = variance_of(fit_influences(model, data, fit, dependence), dependence)
+    influences, leverages = _influences(model, data, fit, dependence)
+    found = variance_of(influences, dependence, leverages)
     return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
 
 
@@ -64,11 +66,18 @@ def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Depe
     """Return each unit's influence on the estimated coefficients. For a row, that of one case.
 
     H_unit is exact for a model with one linear predictor. For any other it is taken to be a
-    multiple of H: the unit's leverage in the regressors.
+    multiple of H: the unit's leverage in the regressors. A row that alone decides a coefficient has
+    no residual, and gets the model's own spread. A cluster that does so gives it NaN.
     """
+    return _influences(model, data, fit, dependence)[0]
+
+
+def _influences(
+    model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence
+) -> tuple[Floats, Floats | None]:
     scores, units = model.scores(data, fit), dependence.units
     if fit.objective == 0:  # an exact fit has infinite information
-        return np.zeros((len(data) if units is None else units.max() + 1, scores.shape[1]))
+        return np.zeros((len(data) if units is None else units.max() + 1, scores.shape[1])), None
     steps = scores @ symmetric_inverse(model.information(data, fit))
     X, weights = (
         data.X if data.X.size else np.ones((len(data), 1)),
@@ -76,16 +85,27 @@ def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Depe
     )
     whitener = least_squares(X, np.zeros(len(X)), weights).whitener
     Z = X @ whitener * np.sqrt(weights)[:, np.newaxis]
+    columns = np.count_nonzero(whitener, axis=1) > 0
+    is_exact = np.array_equal(columns, ~np.isnan(fit.coefficients))
     if units is None:
         cases = 1.0 if dependence.frequencies is None else dependence.frequencies
-        return steps * (_inflation(np.einsum("ij,ij->i", Z, Z) / cases) / cases)[:, np.newaxis]
+        leverages = np.einsum("ij,ij->i", Z, Z) / cases
+        steps *= (_inflation(leverages) / cases)[:, np.newaxis]
+        if is_exact and fit.covariance is not None and (alone := leverages >= _DECISIVE).any():
+            moves = X[alone][:, columns] @ fit.covariance[np.ix_(columns, columns)]
+            sizes = np.einsum("ij,ij->i", moves, X[alone][:, columns])
+            steps[alone] = moves / np.sqrt(sizes.clip(1e-300))[:, np.newaxis]
+        return steps, leverages
     steps, (leverages, directions) = unit_sums(steps, units), np.linalg.eigh(_products(Z, units))
-    columns = np.count_nonzero(whitener, axis=1) > 0
-    if not np.array_equal(columns, ~np.isnan(fit.coefficients)):
+    if not is_exact:
         typical = np.square(leverages).sum(axis=1) / leverages.sum(axis=1).clip(1e-300)
-        return steps * _inflation(typical)[:, np.newaxis]
-    along = np.einsum("gij,gi->gj", directions, np.linalg.solve(whitener[columns], steps.T).T)
-    return np.einsum("gij,gj->gi", directions, along * _inflation(leverages)) @ whitener[columns].T
+        return steps * _inflation(typical)[:, np.newaxis], None
+    whitener = whitener[columns]
+    along = np.einsum("gij,gi->gj", directions, np.linalg.solve(whitener, steps.T).T)
+    steps = np.einsum("gij,gj->gi", directions, along * _inflation(leverages)) @ whitener.T
+    decided = np.square(directions.swapaxes(1, 2)[leverages >= _DECISIVE] @ whitener.T).sum(axis=0)
+    steps[:, decided > (1 - _DECISIVE) * np.square(whitener).sum(axis=1)] = np.nan
+    return steps, None
 
 
 def mean_influences(values: Floats, weights: Floats, dependence: Dependence) -> Floats:
@@ -98,25 +118,34 @@ def mean_influences(values: Floats, weights: Floats, dependence: Dependence) -> 
     return steps * (_inflation(shares / cases) / cases)[:, np.newaxis]
 
 
-def variance_of(influences: Floats, dependence: Dependence) -> Variance:
+def variance_of(
+    influences: Floats, dependence: Dependence, leverages: Floats | None = None
+) -> Variance:
     """Return Σ uu′, or its long-run form in time. One unit alone gives NaN.
 
     The degrees of freedom are Satterthwaite's, from the spread of the squared influences (Pan and
-    Wall, 2002). They fall where a few units carry an estimate, or the tails are long.
+    Wall, 2002). They fall where a few units carry an estimate, or the tails are long. HC3 is too
+    large by about half the mean of the `leverages`, which already does part of their work: the
+    interval is made as wide as the unbiased HC2 would give (Imbens and Kolesár, 2016).
     """
     counts = dependence.frequencies if dependence.units is None else None
     counts = np.ones(len(influences)) if counts is None else counts
     n_units, size = counts.sum(), influences.shape[1]
     if n_units <= 1:
         return Variance(covariance=np.full((size, size), np.nan), df=np.full(size, np.nan))
+    blank, influences = 0 * influences.sum(axis=0), np.nan_to_num(influences)
     covariance = (influences.T * counts) @ influences
     shares = np.square(influences) / covariance.diagonal().clip(1e-300)
-    df = np.minimum(2 / (counts @ np.square(shares - 1 / n_units)).clip(1e-300), n_units - 1)
+    inverse_df = counts @ np.square(shares - 1 / n_units) / 2
+    if leverages is not None:
+        inverse_df -= (counts * leverages) @ shares / 2 / _T_EXCESS
+    df = 1 / np.maximum(inverse_df, 1 / (n_units - 1) if leverages is None else 1e-12)
     skewness = counts @ (shares * influences) / np.sqrt(covariance.diagonal().clip(1e-300))
     if dependence.is_serial:
         covariance, serial_df = long_run_covariance(influences)
         df = np.minimum(df, serial_df)
-    return Variance(covariance=covariance, df=df.clip(1), skewness=skewness)
+    covariance += np.add.outer(blank, blank)
+    return Variance(covariance=covariance, df=df.clip(1) + blank, skewness=skewness)
 
 
 def _inflation(leverages: Floats) -> Floats:

@@ -45,13 +45,15 @@ class Selection:
             return plain, plain
         from scipy.optimize import brentq
 
-        scale, odds = plain / critical_value(level), math.log((1 + level) / (1 - level))
+        odds = math.log((1 + level) / (1 - level))
 
         def reach(side: int) -> float:
             def excess(distance: float) -> float:
-                return -side * self._log_odds(side * distance, scale) - odds
+                return -side * self._log_odds(side * distance, df) - odds
 
-            far = plain + 2 * max(abs(end) for ends in self.removed for end in ends)
+            far = plain * critical_value(0.95, df) + 2 * max(
+                abs(end) for ends in self.removed for end in ends
+            )
             return plain if excess(plain) >= -1e-9 else brentq(excess, plain, far, xtol=1e-9)
 
         return reach(-1), reach(1)
@@ -61,12 +63,12 @@ class Selection:
         plain = float(special.stdtr(df, -abs(t)))
         if not self.removed or not 0 < plain < 0.5:
             return 2 * plain
-        scale = abs(t / special.ndtri(plain))
-        tail = special.expit(-math.copysign(1, t) * self._log_odds(-t, scale))
+        tail = special.expit(-math.copysign(1, t) * self._log_odds(-t, df))
         return min(2 * max(plain, float(tail)), 1.0)
 
-    def _log_odds(self, mean: float, scale: float) -> float:
+    def _log_odds(self, mean: float, df: float) -> float:
         """Return the log odds of φ < 0 against φ > 0, given that φ is in no removed range."""
+        scale = critical_value(0.95, df) / critical_value(0.95)  # a normal as wide as the t
         ends = np.sort([-np.inf, 0.0, 0.0, np.inf, *np.ravel(self.removed)])
         lows, highs = ends[::2], ends[1::2]
         logs = _log_normal_chance((lows - mean) / scale, (highs - mean) / scale)

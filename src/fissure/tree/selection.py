@@ -68,7 +68,7 @@ def _failing(
     assert split is not None
     if interval_kind(tree) != "selective" or split.forced or not level > 0:
         return
-    margin = 2 * (math.log(level) - split.log_p_adjusted)
+    margin = 2 * (math.log(level) - split.log_p_adjusted) + 1e-9  # a tie passes
     moments = moments or children_moments(tree, node)
     tested = tested_estimates(tree, moments)
     if not margin > 0 or not tested.any():

@@ -15,7 +15,7 @@ from fissure.api.trees.fitted_model import FittedModel
 from fissure.api.trees.profiles import ProfileMethods
 from fissure.assess.growers import GrowerFactory, honest_growers, honest_tree, pruned_growers
 from fissure.data.table import as_frame, declared_types
-from fissure.data.types import Types
+from fissure.data.types import Label, Types
 from fissure.errors import DataError, OptionError
 from fissure.inference.weights import WeightType
 from fissure.mob import criteria
@@ -53,6 +53,7 @@ def model_tree(
     precision_weights: str | None = None,
     offset: str | None = None,
     cluster: str | None = None,
+    target: Label | None = None,
     honest: bool = False,
     robust: bool = False,
     seed: int = 0,
@@ -105,6 +106,8 @@ def model_tree(
         offset: A column or expression, such as "log(exposure)", added to the linear predictor.
         cluster: A column that labels groups of dependent rows. Tests and standard errors allow
             for them.
+        target: The class that text, plots, gains and exports count. By default it is the one that
+            plainly means yes, and otherwise the rarest.
         honest: Choose the splits on a random half of the cases and estimate on the other half, so
             that the leaves' intervals hold after the search. Clusters stay whole.
         robust: For a linear model or GLM, set aside the outliers within each leaf, so that they
@@ -154,7 +157,7 @@ def model_tree(
         record, training = robust_tree(request, frame)
     else:
         record, training = grow_tree(request, frame)
-    return ModelTree(with_variances(record, training.rows), training, factory)
+    return ModelTree(with_variances(record, training.rows), training, factory).with_target(target)
 
 
 class ModelTree(ProfileMethods):

@@ -72,7 +72,7 @@ def frame():
         (GLM("binomial", "probit"), "y ~ dose | z", lambda f: (f.dose == 1) | (f.k > 2)),
         ("poisson", "y ~ dose | z", lambda f: f.k * f.dose),
         ("negative_binomial", "y ~ dose | z", lambda f: f.k**2 * f.dose),
-        ("multinomial", "y ~ dose | z", lambda f: (f.k % 3).clip(upper=1 + f.dose)),
+        ("multinomial", "y ~ dose | z", lambda f: (f.k % 3) * f.dose),
     ],
 )
 def test_separation_stops_with_finite_predictions_and_no_errors(frame, model, formula, response):
@@ -162,3 +162,27 @@ def test_a_wrong_option_is_named(arguments, message):
 def test_overflowing_regressors_are_refused(frame):
     with pytest.raises(fs.FissureError, match="Rescale"):
         fs.model_tree("k ~ I(1e200 * x) | z", frame, model="poisson")
+
+
+@pytest.mark.parametrize("empty", ["a", "c"])
+@pytest.mark.parametrize("name", ["logistic", "poisson", "negative_binomial", "weibull", "cox"])
+def test_a_level_with_no_events_costs_only_its_own_coefficient(name, empty):
+    rng = np.random.default_rng(2)
+    z, centre = rng.random(900), rng.choice(list("abcd"), 900, p=[0.1, 0.4, 0.1, 0.4])
+    rows = simulate.table(name, rng, np.where(z > 0.5, 0.6, -0.6)).assign(z=z, centre=centre)
+    rows.loc[centre == empty, "event" if "event" in rows else "y"] = 0
+    formula = f"{simulate.left_side(rows)} ~ x1 + centre | z"
+    tree, without = (
+        fs.model_tree(formula, table, model=name, max_depth=1)
+        for table in (rows, rows[centre != empty])
+    )
+    assert tree.nodes[0].split.variable == "z"
+    assert "centrec" in tree.nodes[0].fit.unbounded
+    tables = [t.coefficients(1).set_index("term") for t in (tree, without)]
+    found, expected = (table.loc["x1", ["estimate", "std_error"]].tolist() for table in tables)
+    assert found == pytest.approx(expected, rel=0.01)
+    assert found[0] == pytest.approx(expected[0], rel=1e-6)
+    assert np.isnan(tables[0].loc["centrec", "std_error"])
+    assert np.isnan(tables[0].loc["centreb", "std_error"]) == (empty == "a")
+    if name in ("logistic", "poisson"):
+        assert tree.predict(rows[centre == empty], kind="mean").max() < 1e-9

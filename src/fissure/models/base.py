@@ -120,6 +120,11 @@ class Fit:
     notes: tuple[str, ...] = ()  # sentences for the user, such as what could not be estimated
     state: State = field(default_factory=State)  # of the model's `state_type`
 
+    @property
+    def is_finite(self) -> bool:
+        """Whether no coefficient is at infinity."""
+        return not (self.separated or self.unbounded)
+
 
 @dataclass(frozen=True, slots=True)
 class Choice:
@@ -212,6 +217,10 @@ class NodeModel(ABC):
                 f"add {column!r} to the regressors."
             )
         return self
+
+    def with_own_baselines(self, data: ModelData, groups: Ints) -> tuple[Self, ModelData]:
+        """Return a model and data in which groups of rows share nothing but coefficients."""
+        return self, data
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
         """Return the matrix that turns coefficients of centred designs into the user's.

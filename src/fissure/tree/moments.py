@@ -24,10 +24,14 @@ class Moments(NamedTuple):
 
 def reported_fit(node: ModelNode) -> Fit:
     """Return a node's fit with the covariance that the tree reports, in place of the model's."""
-    if node.variance is None:
-        return node.fit
-    df = float(np.fmin.reduce(node.variance.df, initial=node.fit.residual_df))
-    return replace(node.fit, covariance=node.variance.covariance, residual_df=df)
+    fit = node.fit
+    if node.variance is not None:
+        df = float(np.fmin.reduce(node.variance.df, initial=fit.residual_df))
+        fit = replace(fit, covariance=node.variance.covariance, residual_df=df)
+    if fit.unbounded and fit.covariance is not None:
+        bounded = ~np.isin(fit.names, fit.unbounded)
+        fit = replace(fit, covariance=np.where(np.outer(bounded, bounded), fit.covariance, np.nan))
+    return fit
 
 
 def node_moments(tree: TreeRecord, node: Node) -> Moments:
@@ -38,7 +42,7 @@ def node_moments(tree: TreeRecord, node: Node) -> Moments:
     covariance, df = None, math.inf
     if isinstance(node, ModelNode):
         names, values, df = node.fit.names, node.fit.coefficients, node.fit.residual_df
-        covariance = None if node.fit.separated else node.fit.covariance
+        covariance = None if node.fit.separated else reported_fit(node).covariance
     elif node.outcome.counts is not None:
         names, values = tuple(map(str, tree.classes or ())), np.array(node.outcome.counts, float)
         values, size = values / values.sum(), effective_size(node)
@@ -51,7 +55,9 @@ def node_moments(tree: TreeRecord, node: Node) -> Moments:
         covariance = np.array([[node.outcome.sd]], float) ** 2 / node.n
     if node.variance is not None:
         own = node.variance
-        return Moments(names, values, own.covariance, own.df, own.skewness)
+        if not isinstance(node, ModelNode) or covariance is None:
+            covariance = own.covariance
+        return Moments(names, values, covariance, own.df, own.skewness)
     if covariance is None:
         covariance = np.full((len(names), len(names)), np.nan)
     return Moments(names, values, covariance, np.full(len(names), df if df > 0 else np.nan))

@@ -8,6 +8,7 @@ import pandas as pd
 from fissure.api.trees.tree import Tree
 from fissure.data.design import design_matrix
 from fissure.data.table import as_frame
+from fissure.models.base import mapped_covariance
 from fissure.runtime.arrays import Array, Floats
 from fissure.tree import prediction
 from fissure.tree.moments import reported_fit
@@ -43,12 +44,13 @@ class FittedModel:
         fit = reported_fit(self._stump.nodes[0])
         if fit.covariance is None or fit.separated:
             return None
-        return pd.DataFrame(fit.covariance, list(fit.names), list(fit.names), copy=True)
+        covariance = mapped_covariance(self._stump.specification.coefficient_map(), fit.covariance)
+        return pd.DataFrame(covariance, list(fit.names), list(fit.names), copy=True)
 
     def design_matrix(self, data: Any) -> Floats:
-        """Return the regressors of some rows, as the model sees them."""
+        """Return the regressors of some rows, with a column for each term's coefficient."""
         assert self._stump.specification is not None
-        return design_matrix(self._stump.specification.design, as_frame(data))
+        return design_matrix(replace(self._stump.specification.design, shifts=()), as_frame(data))
 
     def predict(self, data: Any, *, kind: str | None = None, at: Any = None) -> Array:
         """Return this model's prediction for each row. See `Tree.predict`."""

@@ -68,7 +68,7 @@ class Optimum(NamedTuple):
     bases: Sequence[Basis]
     converged: bool
     slack: float = 0.0  # how much too high a loss expanded here may be
-    sway: Callable[[ModelData], Floats] | None = None  # by row; see `_Ends._slacks`
+    influence: Callable[[ModelData], Floats] | None = None  # by row; see `_Ends._slacks`
     context: Any = None  # whatever else the model needs to expand other rows here
 
 
@@ -287,13 +287,15 @@ class _Ends(_Children):
     def _slacks(self, fitted: int, places: slice) -> Floats | float:
         """Return the slack for children expanded at the optimum of the one with `fitted` rows.
 
-        A child needs only the share of it that is the squared sum of `sway` over the rows between.
+        A child needs only a share of it: the squared sum of `influence` over the rows between.
         """
         optimum, first = self._optima[fitted], max(fitted - _NEAR, 0)
-        if optimum.sway is None:
+        if optimum.influence is None:
             return optimum.slack
-        sways = np.append(0.0, optimum.sway(self._data.take(slice(first, fitted + _NEAR))).cumsum())
-        shares = np.fmin((sways - sways[fitted - first]) ** 2, 1.0)
+        influences = np.append(
+            0.0, optimum.influence(self._data.take(slice(first, fitted + _NEAR))).cumsum()
+        )
+        shares = np.fmin((influences - influences[fitted - first]) ** 2, 1.0)
         return optimum.slack * np.pad(shares, 1, constant_values=1.0).take(
             self.members[places] - first + 1, mode="clip"
         )

@@ -11,6 +11,7 @@ from scipy import special
 from fissure.errors import FitError
 from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
 from fissure.models.descriptions import ClosedForm, InverseLink
+from fissure.models.numerics.estimates import Estimates
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.terms import Basis, Terms, plain
 from fissure.models.regression import deviances, responses
@@ -23,7 +24,7 @@ from fissure.models.regression.links import (
     log_probabilities,
     relative_curvature,
 )
-from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice

@@ -13,12 +13,13 @@ from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.separation import is_separated
 from fissure.models.numerics.terms import Terms
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, POISSON
 from fissure.models.regression.links import IDENTITY, LOG, LOGIT, Link, resolve_link
-from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
@@ -287,7 +288,7 @@ class GLM(Regression):
         objective = float(self.objective(loss, mass)[0])
         if not self.is_quasi:
             objective += float(self._constants(data).sum())
-        covariance, state, df = estimates.covariance, Spread(deviance=2 * loss), math.inf
+        pearson, state, df = np.ones(1), Spread(deviance=2 * loss), math.inf
         if self.has_dispersion:
             df = data.take(self.prior_weights(data) > 0).size - rank
             dispersion = self._dispersion(loss, mass)
@@ -295,9 +296,12 @@ class GLM(Regression):
             state = replace(
                 state, dispersion=dispersion, pearson_dispersion=pearson, score_factor=factor
             )
-            covariance = covariance * pearson
-        fit = estimates._replace(loss=objective, covariance=covariance).as_fit(
-            self.regressors, separated=estimates.runs_away and self._is_separated(data), state=state
+        fit = estimates._replace(loss=objective).as_fit(
+            self.regressors,
+            separated=estimates.runs_away and self._is_separated(data),
+            state=state,
+            effects=slope_names(self.regressors),
+            dispersion=pearson,
         )
         return replace(
             fit,

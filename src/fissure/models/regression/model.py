@@ -15,51 +15,20 @@ from fissure.models.base import (
     GroupingSearch,
     ModelData,
     NodeModel,
-    State,
     symmetric_inverse,
 )
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
+from fissure.models.numerics.estimates import RUNAWAY, Estimates, Recession
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.newton import Expansion, minimise, newton_step
 from fissure.models.numerics.search import Optimum
 from fissure.models.numerics.terms import Basis, Terms, chunks, spans
-from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.threads import Result, thread_map
 
 UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
 _MOST_KEPT_ROWS = 200_000  # more are whitened afresh in each pass, to save memory
-RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
-
-
-class Estimates(NamedTuple):
-    """A finished fit, in the parameters that Newton's method works on."""
-
-    parameters: Floats  # zero where not `estimated`
-    estimated: Bools
-    loss: float
-    covariance: Floats  # the inverse Hessian of the loss; zero where not `estimated`
-    runs_away: bool  # the loss still falls along some direction, however little
-    notes: tuple[str, ...]
-
-    def as_fit(self, names: tuple[str, ...], *, separated: bool, state: State | None = None) -> Fit:
-        """Return the fit of a model whose loss is its negative log-likelihood."""
-        both = np.outer(self.estimated, self.estimated)
-        return Fit(
-            names=names,
-            coefficients=np.where(self.estimated, self.parameters, np.nan),
-            objective=self.loss,
-            covariance=np.where(both, self.covariance, np.nan),
-            log_likelihood=-self.loss,
-            separated=separated,
-            notes=() if separated else self.notes,
-            state=state or State(),
-        )
-
-    def mapped(self, parameters: Floats, jacobian: Floats) -> "Estimates":
-        """Return the estimates of a function of the parameters, by the delta method."""
-        covariance = jacobian @ self.covariance @ jacobian.T
-        return self._replace(parameters=parameters, covariance=covariance)
 
 
 class Screening(NodeModel):
@@ -149,19 +118,23 @@ class Regression(Screening):
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
         problem = _WhitenedLoss(self, data)
-        usable = start is not None and not start.separated
-        optimum, point = problem.solve(self.parameters(start) if start and usable else None)
+        optimum, point = problem.solve(self._start(start))
         with np.errstate(all="ignore"):
             here = problem.expand(point, self.expected_terms)
         if not here.is_finite:
             raise FitError(f"The {self.title} fit overflows. Check the data for extreme values.")
-        whitener = problem.whitener
+        whitener, step = problem.whitener, newton_step(here)[0]
+        runs_away, recession = problem.largest_change(step) > RUNAWAY, None
+        if runs_away and optimum.converged:
+            expand = partial(problem.expand, terms=self.expected_terms)
+            recession = Recession.along(expand, point, step, whitener)
         estimates = Estimates(
             parameters=optimum.parameters,
             estimated=np.count_nonzero(whitener, axis=1) > 0,
             loss=here.loss,
             covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
-            runs_away=problem.largest_change(newton_step(here)[0]) > RUNAWAY,
+            runs_away=runs_away,
+            recession=recession,
             notes=() if optimum.converged else (UNCONVERGED,),
         )
         return self.report(data, estimates)
@@ -221,8 +194,10 @@ class Regression(Screening):
         return self.terms(data, predictors).slopes
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
-        start = None if fit.separated else self.parameters(fit)
-        return search.Node(self, data, self.optimise(data, start), fit.objective)
+        return search.Node(self, data, self.optimise(data, self._start(fit)), fit.objective)
+
+    def _start(self, fit: Fit | None) -> Floats | None:
+        return self.parameters(fit) if fit is not None and fit.is_finite else None
 
 
 class _Part(NamedTuple):

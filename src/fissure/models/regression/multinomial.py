@@ -14,9 +14,10 @@ from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
-from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Bools, Floats
 
 
@@ -136,7 +137,10 @@ class Multinomial(Regression):
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         present = np.ones(len(self.classes))
         return estimates.as_fit(
-            self._names, separated=estimates.runs_away, state=Classes(present=present)
+            self._names,
+            separated=estimates.runs_away,
+            state=Classes(present=present),
+            effects=slope_names(self._names),
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:

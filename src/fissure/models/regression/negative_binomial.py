@@ -10,10 +10,11 @@ import numpy as np
 from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.separation import is_separated
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
 from fissure.models.regression import responses
-from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
@@ -113,7 +114,9 @@ class NegativeBinomial(Regression):
         separated = (
             estimates.runs_away and self.link == "log" and is_separated(data.X, -1.0 * (y == 0))
         )
-        return estimates.as_fit((*self.regressors, ALPHA), separated=separated)
+        return estimates.as_fit(
+            (*self.regressors, ALPHA), separated=separated, effects=slope_names(self.regressors)
+        )
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
         return block_diagonal(centring, np.eye(1))

@@ -70,25 +70,32 @@ def event_code(response: ResponseColumns, title: str) -> int:
             f"The {title} model needs Surv(time, event) left of the ~, with event 1 for an event "
             "and 0 for a censored time."
         )
-    values = _statuses(response.columns[1])
+    values = _statuses(response.columns[-1])
     code = 2 if (values.min(), values.max()) == (1, 2) else 1
     if not values.any():
         raise DataError(
-            f"The response {response.columns[1].name!r} is 0 in every row, so there is no event to "
-            "model. Code an event as 1 and a censored time as 0."
+            f"The response {response.columns[-1].name!r} is 0 in every row, so there is no event "
+            "to model. Code an event as 1 and a censored time as 0."
         )
     return code
 
 
 def survival_times(response: ResponseColumns, code: int) -> Floats:
-    """Return two columns: the time, and 1 for an event or 0 for a censored time."""
-    time, status = response.columns
+    """Return the time, 1 for an event or 0 for a censored time, and any time of entry."""
+    *entry, time, status = response.columns
     events = _statuses(status) - (code - 1)
     need, advice = f"{code} for an event or {code - 1} for a censored time", "Recode it."
     refuse(status, (events != 0) & (events != 1) & ~np.isnan(events), need, advice)
-    if time.dtype.kind in "Mm":
-        raise DataError(f"The time {time.name!r} must be a number. Convert it to days or years.")
-    return np.column_stack([numbers(time), events])
+    for column in (time, *entry):
+        if column.dtype.kind in "Mm":
+            raise DataError(
+                f"The time {column.name!r} must be a number. Convert it to days or years."
+            )
+    y = np.column_stack([numbers(time), events, *map(numbers, entry)])
+    if entry:
+        need = f"later than {entry[0].name!r}"
+        refuse(time, y[:, 0] <= y[:, 2], need, "Correct or remove the rows with no time at risk.")
+    return y
 
 
 def _statuses(column: pd.Series) -> Floats:

@@ -11,12 +11,13 @@ from scipy import special
 from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.separation import is_separated
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
 from fissure.models.regression import responses
-from fissure.models.regression.model import Estimates, Regression
+from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
@@ -192,14 +193,15 @@ class Survival(Regression):
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         separated = estimates.runs_away and is_separated(data.X, 1.0 - data.y[:, 1])
+        effects = slope_names(self.regressors)
         if not self._has_scale:
-            return estimates.as_fit(self.regressors, separated=separated)
+            return estimates.as_fit(self.regressors, separated=separated, effects=effects)
         scale = 1 / (1 + estimates.parameters[-1])
         slopes = estimates.parameters[:-1] * scale
         jacobian = scale * np.eye(len(slopes) + 1)
         jacobian[:, -1] = -scale * np.append(slopes, 1.0)
         estimates = estimates.mapped(np.append(slopes, math.log(scale)), jacobian)
-        return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated)
+        return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated, effects=effects)
 
     def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
         found, scale = super().offset_derivatives(data, fit), self._scale(fit)

@@ -13,13 +13,14 @@ from fissure.models.base import Fit, ModelData, ResponseColumns, State, symmetri
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
+from fissure.models.numerics.estimates import RUNAWAY, Estimates, Recession
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.newton import Expansion, Minimum, minimise, newton_step
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
-from fissure.models.regression.model import RUNAWAY, Estimates, Screening
-from fissure.models.survival.risk_sets import Exposure, Hazard, Places, RiskSets, at_risk
-from fissure.runtime.arrays import Array, Floats
+from fissure.models.regression.model import Screening
+from fissure.models.survival.risk_sets import Hazard, Places, RiskSets
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.options import check_choice
 
 _MOST_STEPS = 5_000  # of a stored baseline
@@ -36,11 +37,21 @@ class StepBaseline(State):
     times: Floats
     cumulative_hazard: Floats
     origin: Floats  # (1,), the predictor that has this cumulative hazard
+    strata: Floats | None = None  # each step's, in increasing order
+
+    def of_stratum(self, stratum: int | None) -> tuple[Floats, Floats]:
+        """Return a stratum's times and cumulative hazards or, for None, those of the largest."""
+        if self.strata is None:
+            return self.times, self.cumulative_hazard
+        if stratum is None:
+            stratum = int(np.bincount(self.strata.astype(np.intp)).argmax())
+        steps = slice(*self.strata.searchsorted([stratum, stratum + 1]))
+        return self.times[steps], self.cumulative_hazard[steps]
 
 
 @dataclass(frozen=True)
 class Cox(Screening):
-    """Proportional hazards for `Surv(time, event)`, by maximum partial likelihood.
+    """Proportional hazards for `Surv(time, event)` or `Surv(start, stop, event)`.
 
     There is no intercept, and the baseline hazard is not tested: a tree finds subgroups in which
     the hazard ratios differ. Partial likelihoods rise whenever risk sets shrink, so a split is
@@ -51,6 +62,7 @@ class Cox(Screening):
         regressors: The names of the coefficients, which the formula sets.
         skips_first: Whether the design begins with an intercept, which has no coefficient.
         event_code: The value that marks an event, which the data set.
+        strata: A column whose levels each have their own baseline hazard, as `strata=` sets.
     """
 
     state_type: ClassVar = StepBaseline
@@ -59,6 +71,7 @@ class Cox(Screening):
     regressors: tuple[str, ...] = ()
     skips_first: bool = False
     event_code: int = 1
+    strata: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("ties", self.ties, ("efron", "breslow"))
@@ -74,6 +87,20 @@ class Cox(Screening):
     @property
     def ratio_name(self) -> str | None:
         return "hazard_ratio"
+
+    @property
+    def strata_column(self) -> str | None:
+        return self.strata
+
+    def stratified(self, column: str | None) -> Self:
+        if column is not None and not isinstance(column, str):
+            raise OptionError("strata must name one column. Join several into one first.")
+        return self if column is None else replace(self, strata=column)
+
+    def with_own_baselines(self, data: ModelData, groups: Ints) -> tuple[Self, ModelData]:
+        if data.strata is not None:
+            groups = groups.astype(np.int64) * (int(data.strata.max()) + 1) + data.strata
+        return self, replace(data, strata=groups)
 
     def bind(
         self,
@@ -92,7 +119,9 @@ class Cox(Screening):
 
     def encode_response(self, response: ResponseColumns) -> Floats:
         y = responses.survival_times(response, self.event_code)
-        responses.refuse(response.columns[0], y[:, 0] < 0, "a time of 0 or more", "Correct it.")
+        responses.refuse(
+            response.columns[0], (y < 0).any(axis=1), "a time of 0 or more", "Correct it."
+        )
         return y
 
     def columns(self, data: ModelData) -> Floats:
@@ -101,38 +130,37 @@ class Cox(Screening):
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
         partial = _PartialLikelihood(self, data)
-        minimum = partial.solve(None if start is None or start.separated else start.coefficients)
-        whitener = partial.basis.whitener
+        point, loss, converged = partial.solve(
+            start.coefficients if start and start.is_finite else None
+        )
+        whitener, recession, runs_away = partial.basis.whitener, None, True
         with np.errstate(all="ignore"):
-            here = partial.expand(minimum.point)
-            next_change = np.abs(newton_step(here)[0] @ partial.Z).max() if here.is_finite else 1.0
-            baseline = partial.baseline(whitener @ minimum.point, partial.basis)
-        times, hazards = partial.sets.times, baseline.hazard.cumulative
-        kept = np.unique(
-            np.linspace(0, len(times) - 1, min(len(times), _MOST_STEPS)).round()
-        ).astype(int)
+            here = partial.expand(point)
+            if here.is_finite and converged:
+                step = newton_step(here)[0]
+                if runs_away := bool(np.abs(step @ partial.Z).max() > RUNAWAY):
+                    recession = Recession.along(partial.expand, point, step, whitener)
         estimates = Estimates(
-            parameters=baseline.coefficients,
+            parameters=whitener @ point,
             estimated=np.count_nonzero(whitener, axis=1) > 0,
-            loss=minimum.loss,
+            loss=loss,
             covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
-            runs_away=bool(next_change > RUNAWAY or not minimum.converged),
+            runs_away=runs_away,
             notes=(),
+            recession=recession,
         )
-        return estimates.as_fit(
-            self.regressors,
-            separated=estimates.runs_away,
-            state=StepBaseline(
-                times=times[kept],
-                cumulative_hazard=hazards[kept],
-                origin=np.array([baseline.origin]),
-            ),
-        )
+        fit = estimates.as_fit(self.regressors, separated=runs_away, effects=self.regressors)
+        with np.errstate(all="ignore"):
+            return replace(fit, state=partial.baseline(fit.coefficients).steps())
 
     def check_loaded(self, root: Fit, fit: Fit) -> None:
-        state = fit.state
-        if isinstance(state, StepBaseline) and state.times.shape != state.cumulative_hazard.shape:
-            raise ValueError("its baseline needs one hazard for each time")
+        if isinstance(state := fit.state, StepBaseline):
+            arrays = (
+                state.cumulative_hazard,
+                state.times if state.strata is None else state.strata,
+            )
+            if any(array.shape != state.times.shape for array in arrays):
+                raise ValueError("its baseline needs one hazard for each time")
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         """Return the score residuals."""
@@ -162,8 +190,7 @@ class Cox(Screening):
 
     def _row_parts(self, fit: Fit, data: ModelData) -> "_Rows":
         with np.errstate(all="ignore"):
-            basis = Basis(np.zeros((len(self.regressors), 0)))
-            return _PartialLikelihood(self, data).baseline(fit.coefficients, basis).rows(data)
+            return _PartialLikelihood(self, data).baseline(fit.coefficients).rows(data)
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
         return centring[int(self.skips_first) :, int(self.skips_first) :]
@@ -181,16 +208,14 @@ class Cox(Screening):
                     f"Predicting {kind!r} needs the baseline hazard, which this tree was saved "
                     "without because it tells of single rows. Save it with baseline=True."
                 )
-            times, hazards = fit.state.times, fit.state.cumulative_hazard
             shifts = (eta - fit.state.origin)[:, np.newaxis]
-            if kind in ("median", "quantile"):
-                shares = responses.asked_probabilities(np.array(0.5) if kind == "median" else at)
-                reached = hazards.searchsorted(-np.log1p(-shares) * np.exp(-shifts))
-                quantiles = np.append(times, np.nan)[reached]
-                return quantiles[:, 0] if kind == "median" else quantiles
-            steps = times.searchsorted(responses.asked_times(kind, at), side="right")
-            cumulative = np.exp(np.log(np.append(0.0, hazards)[steps]) + shifts)
-            return np.exp(-cumulative) if kind == "survival" else cumulative
+            if fit.state.strata is None or data.strata is None:
+                return _curves(kind, at, *fit.state.of_stratum(None), shifts)
+            found = np.nan * _curves(kind, at, *fit.state.of_stratum(-1), shifts)
+            for stratum in np.intersect1d(data.strata, fit.state.strata):  # others have no events
+                rows = data.strata == stratum
+                found[rows] = _curves(kind, at, *fit.state.of_stratum(stratum), shifts[rows])
+            return found
 
     def split_objective(self, parent: Fit, children: Sequence[Fit]) -> float:
         """Return the parent's objective, less half the Wald statistic for equal coefficients."""
@@ -209,11 +234,24 @@ class Cox(Screening):
         contrast = _Contrast(
             self, np.nan_to_num(fit.coefficients), _PartialLikelihood(self, data).basis
         )
-        return search.Node(contrast, data, contrast.optimise(data, fit.coefficients), fit.objective)
+        optimum = contrast.optimise(data, fit.coefficients if fit.is_finite else None)
+        return search.Node(contrast, data, optimum, fit.objective)
 
     def _objective(self, data: ModelData, start: Fit) -> float:
         common = -float(self.log_likelihoods(start, data).sum())
         return start.objective / 2 + self.fit(data, start).objective - common
+
+
+def _curves(kind: str, at: Floats | None, times: Floats, hazards: Floats, shifts: Floats) -> Floats:
+    """Return a prediction that needs the baseline, for some (n_rows, 1) predictors."""
+    if kind in ("median", "quantile"):
+        shares = responses.asked_probabilities(np.array(0.5) if kind == "median" else at)
+        reached = hazards.searchsorted(-np.log1p(-shares) * np.exp(-shifts))
+        quantiles = np.append(times, np.nan)[reached]
+        return quantiles[:, 0] if kind == "median" else quantiles
+    steps = times.searchsorted(responses.asked_times(kind, at), side="right")
+    cumulative = np.exp(np.log(np.append(0.0, hazards)[steps]) + shifts)
+    return np.exp(-cumulative) if kind == "survival" else cumulative
 
 
 class _Rows(NamedTuple):
@@ -233,21 +271,23 @@ class _Baseline(NamedTuple):
     origin: float  # is subtracted from every predictor
     centre: Floats  # and this from every row of the design
     basis: Basis
-    times: Floats
+    times: Array  # as `in_strata` gives them
     hazard: Hazard
 
     def rows(self, data: ModelData, places: Places | None = None, n_extra: int = 0) -> _Rows:
         """Return the parts of any rows. The `n_extra` last means belong to columns of zeros."""
         X, events = self.model.columns(data), data.weights * data.y[:, 1]
         eta = linear_predictor(X, self.coefficients) + data.offset - self.origin
-        exposure = Exposure.of(self.hazard, places or Places.of(self.times, data.y))
+        places = places or Places.of(self.times, data)
+        exposures, last = self.hazard.exposures(places), places.last
+        cumulative = exposures[0]
         Z = np.vstack([self.basis.whiten(X - self.centre), np.zeros((n_extra, len(data)))])
-        risks = data.weights * np.exp(np.where(exposure.cumulative > 0, eta, 0.0))
-        integrals = risks * (Z * exposure.cumulative - exposure.integrals)
+        risks = data.weights * np.exp(np.where(cumulative > 0, eta, 0.0))
+        integrals = risks * (Z * cumulative - exposures[1:])
         return _Rows(
-            partial_losses=events * (exposure.log_totals - eta),
-            expected=risks * exposure.cumulative,
-            gradients=integrals - events * (Z - exposure.means),
+            partial_losses=events * (self.hazard.log_totals.take(last) - eta),
+            expected=risks * cumulative,
+            gradients=integrals - events * (Z - self.hazard.means.take(last, axis=1)),
             integrals=integrals,
         )
 
@@ -259,6 +299,20 @@ class _Baseline(NamedTuple):
         n_later = len(self.times) - following
         return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
 
+    def steps(self) -> StepBaseline:
+        """Return the cumulative hazard of each stratum, at no more times than a file needs."""
+        is_stratified, after = np.iscomplexobj(self.times), np.arange(1, len(self.times) + 1)
+        strata = self.times.real if is_stratified else np.zeros(len(after))
+        run = Places(strata.searchsorted(strata), after, np.zeros(len(after)))
+        kept = np.linspace(0, len(after) - 1, min(len(after), _MOST_STEPS)).round().astype(int)
+        kept = np.union1d(kept, np.flatnonzero(np.diff(strata)))
+        return StepBaseline(
+            times=self.times.imag[kept] if is_stratified else self.times[kept],
+            cumulative_hazard=self.hazard.exposures(run)[0, kept],
+            origin=np.array([self.origin]),
+            strata=strata[kept] if is_stratified else None,
+        )
+
 
 class _PartialLikelihood:
     """The rows of one fit that are ever at risk, in order of time and in whitened coordinates."""
@@ -268,14 +322,21 @@ class _PartialLikelihood:
             raise search.HopelessError(
                 "The rows hold no event, so Cox regression cannot be fitted to them."
             )
-        self._model, self._data = model, data.take(at_risk(data))
+        self.sets = RiskSets(data, efron=model.ties == "efron")
+        self._model, self._data = model, self.sets.data
         X, weights = model.columns(self._data), self._data.weights
-        self.sets = RiskSets(self._data, efron=model.ties == "efron")
         self._centre = weights @ X / weights.sum()
-        self._X = X - self._centre
-        with_constant = self._data.X if model.skips_first else np.column_stack([np.ones(len(X)), X])
+        self._X = within = X - self._centre
+        if (strata := self._data.strata) is not None:
+            # Only differences within a stratum count, so a column with none is aliased.
+            starts = np.flatnonzero(np.diff(strata, prepend=-1))
+            sizes = np.diff(starts, append=len(X))
+            X = X - np.repeat(X[starts], sizes, axis=0)
+            means = np.add.reduceat(X.T * weights, starts, 1) / np.add.reduceat(weights, starts)
+            X = within = X - np.repeat(means.T, sizes, axis=0)
+        with_constant = np.column_stack([np.ones(len(X)), X])
         self.basis = Basis(Basis.of(with_constant, weights).whitener[1:, 1:])
-        self.Z = self.basis.whiten(self._X)
+        self.Z = self.basis.whiten(within)
 
     def expand(self, point: Floats) -> Expansion:
         return self.sets.expand(self.Z, point @ self.Z + self._data.offset)
@@ -289,7 +350,8 @@ class _PartialLikelihood:
         starts = [*([] if start is None else [self.nearest(start)]), np.zeros(self.basis.rank)]
         return minimise(self.expand, starts, 1e-3 * self.sets.event_weights.sum())
 
-    def baseline(self, coefficients: Floats, basis: Basis) -> _Baseline:
+    def baseline(self, coefficients: Floats, basis: Basis | None = None) -> _Baseline:
+        basis = Basis(np.zeros((len(coefficients), 0))) if basis is None else basis
         eta = linear_predictor(self._model.columns(self._data), coefficients) + self._data.offset
         origin = float(eta.max() + eta.min()) / 2
         hazard = self.sets.hazard(basis.whiten(self._X), eta - origin)
@@ -327,20 +389,24 @@ class _Contrast:
         own = partial.baseline(coefficients, basis)
         n_events = len(partial.sets.events)
         distance = float(np.linalg.norm(point - common)) + math.sqrt(len(self.common) / n_events)
-        reference = partial.baseline(self.common, Basis(self.basis.whitener[:, :0]))
+        reference = partial.baseline(self.common)
+
+        def influence(rows: ModelData) -> Floats:
+            return np.sqrt(own.shares(rows) + reference.shares(rows))
+
         return search.Optimum(
             parameters=coefficients,
             loss=loss - partial.expand(common).loss,
             bases=[basis],
             converged=converged,
             slack=_SLACK * distance * float(partial.sets.event_weights.mean()),
-            sway=lambda rows: np.sqrt(own.shares(rows) + reference.shares(rows)),
+            influence=influence if data.strata is None and data.y.shape[1] == 2 else None,
             context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),
         )
 
     def local(self, data: ModelData, optimum: search.Optimum) -> Local:
         own, reference = optimum.context
-        places = Places.of(own.times, data.y)
+        places = Places.of(own.times, data)
         rows, common = own.rows(data, places, n_extra=2), reference.rows(data, places)
         losses = rows.partial_losses + rows.expected - common.partial_losses - common.expected
         design = np.divide(
@@ -352,10 +418,10 @@ class _Contrast:
 
 def _with_nuisances(hazard: Hazard) -> Hazard:
     """Add two means that stand for covariates which are the same in all rows at any time."""
-    paths = np.array([np.ones(len(hazard.cumulative)), np.linspace(-1, 1, len(hazard.cumulative))])
-    integrals = (paths * np.diff(hazard.cumulative, prepend=0.0)).cumsum(axis=1)
+    n_times = len(hazard.log_totals)
+    paths = np.array([np.ones(n_times), np.linspace(-1, 1, n_times)])
     return hazard._replace(
         means=np.vstack([hazard.means, paths]),
-        integrals=np.vstack([hazard.integrals, integrals]),
-        unshared_integrals=np.vstack([hazard.unshared_integrals, paths * hazard.unshared]),
+        jumps=np.vstack([hazard.jumps, paths * hazard.jumps[0]]),
+        unshared=np.vstack([hazard.unshared, paths * hazard.unshared[0]]),
     )

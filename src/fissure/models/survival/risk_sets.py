@@ -1,4 +1,8 @@
-"""Cox's partial likelihood of some rows, with Efron's or Breslow's rule for tied events."""
+"""Cox's partial likelihood of some rows, with Efron's or Breslow's rule for tied events.
+
+The strata's event times are laid end to end, so that each row is at risk for one run of them, with
+or without late entry. `ModelData.y` holds the time, the event and, if there is one, the entry time.
+"""
 
 from typing import NamedTuple
 
@@ -6,37 +10,82 @@ import numpy as np
 
 from fissure.models.base import ModelData
 from fissure.models.numerics.newton import Expansion
-from fissure.runtime.arrays import Floats, Ints
+from fissure.models.numerics.terms import plain
+from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _MOST_TIED = 100_000  # steps of Efron's rule that one row's frequency can ask for
+
+
+def in_strata(times: Floats, strata: Array | None) -> Array:
+    """Return keys that sort by stratum and then by time, as complex numbers do."""
+    if strata is None:
+        return times
+    keys = np.empty(np.broadcast_shapes(times.shape, strata.shape), dtype=np.complex128)
+    keys.real, keys.imag = strata, times
+    return keys
+
+
+class Places(NamedTuple):
+    """Where some rows stand among the event times."""
+
+    first: Ints  # the first at which a row is at risk
+    stop: Ints  # and one past the last
+    own: Floats  # 1 if the row is an event at that very last time
+
+    @classmethod
+    def of(cls, event_times: Array, data: ModelData) -> "Places":
+        """Look up some rows among increasing keys from `in_strata`."""
+        ends = in_strata(data.y[:, 0], data.strata)
+        stop = event_times.searchsorted(ends, side="right")
+        first = np.zeros_like(stop)
+        if data.y.shape[1] > 2 or data.strata is not None:
+            entries = data.y[:, 2] if data.y.shape[1] > 2 else np.array(-np.inf)
+            first = event_times.searchsorted(in_strata(entries, data.strata), side="right")
+        return cls(first, stop, data.y[:, 1] * (event_times[stop - 1] == ends))
+
+    @property
+    def last(self) -> Ints:
+        """The last event time at which a row is at risk, or else one near it."""
+        return np.maximum(self.stop - 1, 0)
 
 
 class Hazard(NamedTuple):
     """The baseline at some coefficients. Each array has a last axis of event times."""
 
-    cumulative: Floats
-    unshared: Floats  # the part of a jump that the events themselves are not at risk of
+    jumps: Floats  # of the cumulative hazard and, in further rows, of the integral of each mean
+    unshared: Floats  # the part of those jumps that the events themselves are not at risk of
     log_totals: Floats  # the log of the risk set's total, averaged over the tied events
     means: Floats  # the risk-weighted mean of each column, averaged likewise
-    integrals: Floats  # of those means over the cumulative hazard
-    unshared_integrals: Floats
+
+    def exposures(self, places: Places) -> Floats:
+        """Return the sums of `jumps` that some rows, which need not be its own, are exposed to."""
+        whole = _sums_over_runs(plain(self.jumps), places.first, places.stop)
+        return whole - self.unshared.take(places.last, axis=1) * places.own
 
 
 class RiskSets:
-    """Who is at risk at each event time. The rows must be in order of time, from the first event.
+    """Who is at risk at each event time.
 
     Tied events are removed from the risk set in equal `steps`. Whole frequencies take one step a
     case, as their expanded rows would; other weights take one step a row, as in R.
+
+    Attributes:
+        data: The rows that are ever at risk, in order of stratum and time.
+        times: The event times, as `in_strata` gives them.
     """
 
     def __init__(self, data: ModelData, *, efron: bool) -> None:
-        times, self.weights = data.y[:, 0], data.weights
-        self.events = np.flatnonzero(data.y[:, 1])
-        event_times, self.event_weights = times[self.events], self.weights[self.events]
-        self._groups = np.flatnonzero(np.diff(event_times, prepend=-np.inf))  # among the events
-        self.times = event_times[self._groups]
-        self._firsts = times.searchsorted(self.times)  # the first row at risk
-        self._lengths = np.diff(self._firsts, append=len(times))
+        ends = in_strata(data.y[:, 0], data.strata)
+        data = data.take(order := np.argsort(ends))
+        event_times = ends[order][data.y[:, 1] > 0]
+        is_new = np.append(True, event_times[1:] != event_times[:-1])
+        self._groups, self.times = np.flatnonzero(is_new), event_times[is_new]  # among the events
+        places = Places.of(self.times, data)
+        used = np.flatnonzero(places.stop > places.first)
+        self.data, self._first, self._stop = data.take(used), places.first[used], places.stop[used]
+        self.weights, self.events = self.data.weights, np.flatnonzero(self.data.y[:, 1])
+        self.event_weights = self.weights[self.events]
         self._sizes = np.diff(self._groups, append=len(self.events))
         totals, steps = self._by_time(self.event_weights), np.ones(len(self.times), dtype=np.intp)
         if efron:
@@ -58,7 +107,8 @@ class RiskSets:
         risks = self.weights * np.exp(eta)
         totals, means = self._totals_and_means(Z, risks)
         increments = self._step_weights / totals
-        expected = np.repeat(self._over_steps(increments).cumsum(), self._lengths)
+        jumps = self._over_steps(increments)[np.newaxis]
+        expected = _sums_over_runs(jumps, self._first, self._stop)[0]
         if self._is_tied:
             expected[self.events] -= np.repeat(
                 self._over_steps(increments * self._gone), self._sizes
@@ -72,20 +122,19 @@ class RiskSets:
     def hazard(self, Z: Floats, eta: Floats) -> Hazard:
         """Return the baseline, where the predictor is zero."""
         totals, means = self._totals_and_means(Z, self.weights * np.exp(eta))
-        increments, add = self._step_weights / totals, self._over_steps
+        jumps, add = np.vstack([np.ones(len(totals)), means]), self._over_steps
+        jumps *= self._step_weights / totals
         return Hazard(
-            cumulative=add(increments).cumsum(),
-            unshared=add(increments * self._gone),
+            jumps=add(jumps),
+            unshared=add(jumps * self._gone),
             log_totals=add(np.log(totals)) / self._steps,
             means=add(means) / self._steps,
-            integrals=add(means * increments).cumsum(axis=1),
-            unshared_integrals=add(means * (increments * self._gone)),
         )
 
     def _totals_and_means(self, Z: Floats, risks: Floats) -> tuple[Floats, Floats]:
         """Return the risk set's total and its mean of each column, at each step."""
-        values = np.vstack([risks, Z * risks])
-        sums = values[:, ::-1].cumsum(axis=1).take(len(risks) - 1 - self._firsts, axis=1)
+        values = plain(np.vstack([risks, Z * risks]))
+        sums = _sums_at_risk(values, self._first, self._stop, len(self.times))
         if self._is_tied:
             leaving = np.repeat(self._by_time(values[:, self.events]), self._steps, axis=1)
             sums = np.repeat(sums, self._steps, axis=1) - self._gone * leaving
@@ -98,47 +147,41 @@ class RiskSets:
         return np.add.reduceat(values, self._starts, axis=-1) if self._is_tied else values
 
 
-def at_risk(data: ModelData) -> Ints:
-    """Return the rows that last to the first event, in order of time."""
-    times = data.y[:, 0]
-    order = np.argsort(times)
-    return order[np.count_nonzero(times < times.min(initial=np.inf, where=data.y[:, 1] > 0)) :]
+@kernel
+def _sums_at_risk(values: Floats, first: Ints, stop: Ints, n_times: int) -> Floats:
+    """Sum each row of `values` over the columns with first ≤ t < stop, for each time t."""
+    sums, changes = np.empty((len(values), n_times)), np.empty((n_times, 2))
+    for j in range(len(values)):
+        changes[:] = 0.0
+        for i in range(first.size):
+            t = stop[i] - 1
+            changes[t, 0], changes[t, 1] = _added(changes[t, 0], changes[t, 1], values[j, i])
+            if first[i] > 0:
+                t = first[i] - 1
+                changes[t, 0], changes[t, 1] = _added(changes[t, 0], changes[t, 1], -values[j, i])
+        total, error = 0.0, 0.0
+        for t in range(n_times - 1, -1, -1):
+            total, error = _added(total, error + changes[t, 1], changes[t, 0])
+            sums[j, t] = total + error
+    return sums
 
 
-class Exposure(NamedTuple):
-    """What a baseline means for some rows, which need not be its own."""
-
-    cumulative: Floats  # the baseline hazard that a row has been exposed to
-    log_totals: Floats  # of the risk set at its time
-    means: Floats  # (n_columns, n_rows), of that risk set
-    integrals: Floats  # of those means over its exposure
-
-    @classmethod
-    def of(cls, hazard: Hazard, places: "Places") -> "Exposure":
-        """Read a baseline at the rows' times."""
-        last, begun, own = places
-
-        def running(totals: Floats, unshared: Floats) -> Floats:
-            return totals.take(last, axis=-1) * begun - unshared.take(last, axis=-1) * own
-
-        return cls(
-            cumulative=running(hazard.cumulative, hazard.unshared),
-            log_totals=hazard.log_totals.take(last),
-            means=hazard.means.take(last, axis=-1),
-            integrals=running(hazard.integrals, hazard.unshared_integrals),
-        )
+@kernel
+def _sums_over_runs(jumps: Floats, first: Ints, stop: Ints) -> Floats:
+    """Sum each row of `jumps` from each `first` to just before its `stop`."""
+    sums, running = np.empty((len(jumps), first.size)), np.zeros((jumps.shape[1] + 1, 2))
+    for j in range(len(jumps)):
+        for t in range(jumps.shape[1]):
+            running[t + 1, 0], running[t + 1, 1] = _added(running[t, 0], running[t, 1], jumps[j, t])
+        for i in range(first.size):
+            a, b = first[i], stop[i]
+            sums[j, i] = (running[b, 0] - running[a, 0]) + (running[b, 1] - running[a, 1])
+    return sums
 
 
-class Places(NamedTuple):
-    """Where some rows stand among the event times."""
-
-    last: Ints  # the last event time that is not later, or else the first
-    begun: Floats  # 1 unless the row ends before the first event
-    own: Floats  # 1 if the row is an event at that very time
-
-    @classmethod
-    def of(cls, event_times: Floats, y: Floats) -> "Places":
-        """Look up the rows `y`, of time and event."""
-        counts = event_times.searchsorted(y[:, 0], side="right")
-        last = np.maximum(counts - 1, 0)
-        return cls(last, (counts > 0).astype(np.float64), y[:, 1] * (event_times[last] == y[:, 0]))
+@inner_kernel
+def _added(total: float, error: float, value: float) -> tuple[float, float]:
+    """Add to a sum that carries its rounding error, so that a large risk can be taken out again."""
+    new = total + value
+    part = new - total
+    return new, error + ((total - (new - part)) + (value - part))

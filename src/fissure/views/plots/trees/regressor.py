@@ -63,6 +63,10 @@ class Regressor:
     @property
     def caveat(self) -> str:
         """What a reader must know about a fitted curve."""
+        if self._spec.strata is not None:
+            return (
+                f"Fits are for the {self._spec.strata.name} with most events, at the node's means."
+            )
         return "" if self.stands_alone else "Fits hold the other terms at their means in the node."
 
     def levels_in(self, node: ModelNode) -> Ints:
@@ -110,7 +114,7 @@ class Regressor:
             if self.levels is not None:
                 cells = np.array(self.levels, dtype=object)[cells.astype(np.intp)]
             copies[self._column] = pd.to_datetime(cells, unit="s") if self.is_date else cells
-        return new_data(self._spec, copies, with_response=False)
+        return new_data(replace(self._spec, strata=None), copies, with_response=False)
 
 
 def spread_sample(n_rows: int, most: int) -> Ints:
@@ -133,6 +137,7 @@ def _sole_matrix_column(spec: Specification, variable: Variable) -> int | None:
     terms = [at for at, term in enumerate(design.terms) if variable.name in columns_of([term])]
     columns = [at for at, term in enumerate(design.term_of_column) if term in terms]
     is_plain = len(columns) == 1 and len(design.terms[terms[0]]) == 1
+    is_plain = is_plain and design.is_as_written(columns[0])
     return columns[0] if is_plain and variable.kind == "numeric" else None
 
 
@@ -149,5 +154,6 @@ def _averaged(data: ModelData, weights: Floats, n_groups: int) -> ModelData:
         X=mean(data.X),
         weights=np.ones(n_groups),
         offset=mean(data.offset),
+        strata=None,
         X_precision=None if data.X_precision is None else mean(data.X_precision),
     )

@@ -154,6 +154,7 @@ class NodeModel(ABC):
     never_drops_partial_responses: ClassVar[bool] = False  # not even under missing="drop"
     runs_in_threads: ClassVar[bool] = True  # False if its methods must be called one at a time
     is_least_squares: ClassVar[bool] = False  # linear, with normal errors
+    has_free_baseline: ClassVar[bool] = False  # which has no coefficient, and is never tested
     state_type: ClassVar[type[State]] = State
 
     @property

@@ -66,6 +66,7 @@ class Cox(Screening):
     """
 
     state_type: ClassVar = StepBaseline
+    has_free_baseline: ClassVar = True
 
     ties: str = "efron"
     regressors: tuple[str, ...] = ()

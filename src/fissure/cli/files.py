@@ -45,7 +45,7 @@ def predict(
     Args:
         model: A tree saved by --save.
         file: The rows to score, or - for standard input.
-        output: The file to write, whole or not at all. By default, standard output.
+        output: The CSV or .xlsx file to write, whole or not at all. By default, standard output.
         keep: A column to copy to the output, such as an identifier. Repeat it for more.
         kind: What to predict, where the model offers several things, such as survival.
         at: A time of a survival curve, or the probability of a quantile. Repeat it for more.
@@ -53,17 +53,15 @@ def predict(
         n_threads: The threads to use. By default, one for each core.
     """
     check_targets([model, file], [output])
-    from contextlib import nullcontext
-
     from fissure.api.load import load
-    from fissure.api.trees.scoring import write_scores
-    from fissure.runtime.files import atomic_write
+    from fissure.api.trees.scoring import save_scores, write_scores
 
     tree, options = load(model), given(reading) | {"n_threads": n_threads}
-    with nullcontext(sys.stdout.buffer) if output is None else atomic_write(output) as stream:
-        write_scores(
-            tree, file, stream, kind=kind, at=at, unseen=unseen, keep=keep or (), **options
-        )
+    options |= {"kind": kind, "at": at, "unseen": unseen, "keep": keep or ()}
+    if output is None:
+        write_scores(tree, file, sys.stdout.buffer, **options)
+    else:
+        save_scores(tree, file, output, **options)
 
 
 def export(

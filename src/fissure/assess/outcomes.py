@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import MISSING, UNSEEN, as_numbers, encode
+from fissure.data.encoding import MISSING, UNSEEN, Column, as_numbers, encode
 from fissure.data.expression import evaluate
 from fissure.data.sample import missing_rows, read_weights
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError
+from fissure.inference.dependence import Dependence, first_times
 from fissure.models.inputs import offset_columns
 from fissure.runtime.arrays import Array, Bools, Floats
-from fissure.tree.prediction import predict, prediction_kinds
+from fissure.tree.prediction import class_shares, predict, prediction_kinds
 from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import apply_tree
 from fissure.tree.target import plain_yes, rarest, target_class
@@ -26,22 +27,63 @@ class Outcomes:
 
     rows: pd.DataFrame
     scorable: Bools  # which rows of the table those are
-    weights: Floats
+    counts: Floats  # the cases that each stands for
+    weights: Floats  # its frequency, or its sampling weight on the scale of rows
     values: Array | None  # numbers or class codes; None where the response is neither
+
+
+def weight_columns(tree: TreeRecord) -> tuple[str | None, str | None]:
+    """Return the columns of frequencies and of sampling weights. A tree has at most one."""
+    if isinstance(tree, FirmRecord):
+        column = tree.options.get("weights")
+        return (None, column) if tree.options.get("weight_type") == "sampling" else (column, None)
+    spec = tree.specification
+    sampling = None if spec.sampling_scale is None else spec.weights
+    return spec.weights if spec.weights_are_counts else None, sampling
 
 
 def frequency_column(tree: TreeRecord) -> str | None:
     """Return the column of frequencies that either kind of tree was grown with."""
-    if isinstance(tree, FirmRecord):
-        return tree.options.get("weights")
-    return tree.specification.weights if tree.specification.weights_are_counts else None
+    return weight_columns(tree)[0]
 
 
-def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
+def row_weights(tree: TreeRecord, frame: pd.DataFrame) -> tuple[Floats, Floats]:
+    """Return `counts` and `weights` as in `Outcomes`. Without their column, all are 1."""
+    frequencies, sampling = weight_columns(tree)
+    if (frequencies or sampling) not in frame.columns:
+        return np.ones(len(frame)), np.ones(len(frame))
+    weights = np.nan_to_num(read_weights(frame[frequencies or sampling]))
+    if frequencies or not weights.any():
+        return weights, weights
+    return (weights > 0) * 1.0, weights / weights[weights > 0].mean()
+
+
+def with_priors(tree: TreeRecord, values: Array | None, weights: Floats) -> Floats:
+    """Return the weights of training rows, changed so that the classes have any priors' shares."""
+    if not (isinstance(tree, FirmRecord) and tree.options.get("priors")) or values is None:
+        return weights
+    priors = class_shares(tree.nodes[0])
+    return weights * priors[values] * weights.sum() / np.bincount(values, weights)[values]
+
+
+def dependence_in(tree: TreeRecord, rows: pd.DataFrame, counts: Floats) -> Dependence:
+    """Return which of some rows are independent, as the tree's call describes them."""
+    clusters, times = None, None
+    if (cluster := tree.options.get("cluster")) is not None:
+        require_columns(rows.columns, [cluster])
+        clusters = pd.factorize(rows[cluster], sort=True, use_na_sentinel=False)[0]
+    elif tree.options.get("rules") == "calibrated":
+        numeric = (v for v in tree.variables if v.kind == "numeric" and v.name in rows.columns)
+        times = first_times(Column(v, encode(v, rows[v.name])) for v in numeric)
+    frequencies = None if (counts == 1).all() else counts
+    return Dependence(frequencies=frequencies, clusters=clusters, times=times)
+
+
+def outcomes(tree: TreeRecord, frame: pd.DataFrame, *, is_training: bool = False) -> Outcomes:
     """Keep the rows that have a response, a weight and regressors that the tree can use."""
-    response, weights = tree.response, frequency_column(tree)
+    response = tree.response
     require_columns(frame.columns, response.columns)
-    counts = read_weights(frame[weights]) if weights in frame.columns else np.ones(len(frame))
+    counts, weights = row_weights(tree, frame)
     scorable = (counts > 0) & _has_regressors(tree, frame)
     values = response_values(tree, frame)
     if values is not None and tree.classes:
@@ -54,9 +96,9 @@ def outcomes(tree: TreeRecord, frame: pd.DataFrame) -> Outcomes:
         absent = np.array(list(missing_rows(frame, response.columns, {}).values()))
         partial = tree.model.keeps_partial_responses
         scorable &= ~(absent.all(axis=0) if partial else absent.any(axis=0))
-    return Outcomes(
-        frame[scorable], scorable, counts[scorable], None if values is None else values[scorable]
-    )
+    values, weights = None if values is None else values[scorable], weights[scorable]
+    weights = with_priors(tree, values, weights) if is_training else weights
+    return Outcomes(frame[scorable], scorable, counts[scorable], weights, values)
 
 
 def response_values(tree: TreeRecord, frame: pd.DataFrame) -> Array | None:
@@ -130,17 +172,21 @@ def cross_table(
     return table if counts[-1].any() else table.iloc[:-1]
 
 
-def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.DataFrame:
-    """Rank the nodes by what the tree predicts, and accumulate what happened in them."""
+def target_values(tree: TreeRecord, seen: Outcomes, target: Label | None) -> tuple[Floats, Floats]:
+    """Return each row's number, or whether it has the target class, and what the tree predicts."""
     if seen.values is None or not {"proba", "mean"} & set(prediction_kinds(tree)):
-        raise OptionError("Gains need a response with one class or one number a row.")
+        raise OptionError("Gains and segments need a response with one class or one number a row.")
     if not len(seen.rows):
         raise DataError("No row has a response and the regressors. Pass rows that have.")
     if (label := target_class(tree, target)) is None:
-        actual, predicted = seen.values, predict(tree, seen.rows, "mean")
-    else:
-        code = (tree.classes or ()).index(label)
-        actual, predicted = seen.values == code, predict(tree, seen.rows, "proba")[:, code]
+        return seen.values, predict(tree, seen.rows, "mean")
+    code = (tree.classes or ()).index(label)
+    return (seen.values == code) * 1.0, predict(tree, seen.rows, "proba")[:, code]
+
+
+def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.DataFrame:
+    """Rank the nodes by what the tree predicts, and accumulate what happened in them."""
+    actual, predicted = target_values(tree, seen, target)
     sums = {
         "n": seen.weights,
         "total": seen.weights * actual,

@@ -64,15 +64,30 @@ class Cases:
         part_of_row = np.searchsorted(ends, random.permutation(n_units), side="right")[self.units]
         return [self.counts * (part_of_row == part) for part in range(len(shares))]
 
+    def divide_in_time(
+        self, times: Ints, share: float, n_parts: int
+    ) -> list[tuple[Floats, Floats]]:
+        """Cut the last share of the times into parts, and return what precedes each, and itself."""
+        n_times = int(times.max()) + 1
+        first = np.clip(n_times * (1 - share), 1, n_times - 1)
+        edges = np.unique(np.rint(np.linspace(first, n_times, n_parts + 1)))
+        return [
+            (self.counts * (times < start), self.counts * ((start <= times) & (times < end)))
+            for start, end in itertools.pairwise(edges)
+        ]
 
-def grow_on(grower: Grower, part: Floats, seed: np.random.SeedSequence) -> TreeRecord:
-    """Grow a tree on a part of the cases, with a seed of its own."""
-    table = grower.table
-    weights = part[table.used]
-    if table.weights is not None and not table.weights_are_counts:
-        weights *= table.weights
+
+def grow_on(
+    grower: Grower, part: Floats | None = None, seed: np.random.SeedSequence | None = None
+) -> TreeRecord:
+    """Grow a tree on a part of the cases with a seed of its own, or else as the call did."""
+    table, weights = grower.table, None
+    if part is not None:
+        weights = part[table.used]
+        if table.weights is not None and not table.weights_are_counts:
+            weights *= table.weights
     with nullcontext() if grower.runs_in_threads else _one_tree_at_a_time:  # Dask has threads too
-        return grower.grow(weights, seed=int(seed.generate_state(1)[0]))
+        return grower.grow(weights, seed=None if seed is None else int(seed.generate_state(1)[0]))
 
 
 @one_blas_thread()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from fissure.assess.outcomes import row_weights
 from fissure.assess.resampling import Cases, grow_on, run_jobs
 from fissure.data.types import Label
 from fissure.errors import FissureError, FitError
@@ -60,7 +61,8 @@ def stability_of(
     """
     leaf_ids = np.array([leaf.id for leaf in tree.leaves])
     leaves = np.searchsorted(leaf_ids, apply_tree(tree, frame, "largest")[grower.table.used])
-    job = functools.partial(_resample, cases, share, leaves, len(leaf_ids))
+    weights = row_weights(tree, frame)[1][grower.table.used]
+    job = functools.partial(_resample, cases, share, leaves, weights, len(leaf_ids))
     seeds = np.random.SeedSequence(seed).spawn(n_resamples)
     attempts = run_jobs(job, grower, seeds, "Resampling", n_threads)
     results = [attempt for attempt in attempts if isinstance(attempt, _Resample)]
@@ -90,6 +92,7 @@ def _resample(
     cases: Cases,
     share: float,
     leaves: Ints,
+    weights: Floats,
     n_leaves: int,
     grower: Grower,
     seed: np.random.SeedSequence,
@@ -101,7 +104,7 @@ def _resample(
         return str(error)
     width, table = tree.nodes[-1].id + 1, grower.table
     cells = leaves * width + apply_encoded(tree, table.values(), len(table), "largest")
-    overlap = np.bincount(cells, cases.counts[table.used], n_leaves * width).reshape(-1, width)
+    overlap = np.bincount(cells, weights, n_leaves * width).reshape(-1, width)
     root = tree.nodes[0].split
     return _Resample(
         root=None if root is None else root.variable,

@@ -4,15 +4,32 @@ import contextlib
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fissure.assess.outcomes import class_codes, cross_table, regressor_levels, response_values
+from fissure.assess.outcomes import (
+    class_codes,
+    cross_table,
+    dependence_in,
+    frequency_column,
+    outcomes,
+    regressor_levels,
+    response_values,
+    row_weights,
+    with_priors,
+)
+from fissure.assess.performance import (
+    Predictions,
+    calibration_table,
+    mean_with_error,
+    measures_table,
+    table_by,
+)
 from fissure.assess.resampling import Cases, grow_on, run_jobs
-from fissure.data.encoding import EncodedTable
-from fissure.errors import FissureError, FitError, OptionError
+from fissure.errors import DataError, FissureError, FitError, OptionError
+from fissure.inference.dependence import Dependence
 from fissure.models.base import ModelData
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Array, Floats, Ints
@@ -21,7 +38,8 @@ from fissure.tree.growing import Grower
 from fissure.tree.prediction import predict_encoded, prediction_kinds
 from fissure.tree.pruning import unsplit
 from fissure.tree.records import FirmRecord, ModelTreeRecord, Training, TreeRecord
-from fissure.tree.routing import apply_encoded, rows_by_stop
+from fissure.tree.routing import apply_encoded, apply_tree, rows_by_stop
+from fissure.tree.target import target_position
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,13 +61,23 @@ class ValidationRecord:
 
     tree: TreeRecord
     folds: int | None
-    holdout: float | None
+    holdout: float | None  # if both are None, the tree itself was scored
     seed: int
+    division: Literal["cases", "clusters", "time"]
     n_scored: float
     n_unscored: float  # held-out cases with a missing value, or a level that their tree never met
     losses: tuple[Loss, ...]  # the first is the one to judge by
     n_leaves: tuple[int, ...]  # of each fold's tree
     confusion: pd.DataFrame | None
+    # The rest need a response with one number or one class a row.
+    measures: pd.DataFrame | None
+    calibration: pd.DataFrame | None
+    leaves: pd.DataFrame | None  # only if the tree itself was scored
+
+    @property
+    def is_regrown(self) -> bool:
+        """Whether the rows were scored by trees grown afresh without them."""
+        return (self.folds, self.holdout) != (None, None)
 
 
 class _Scores(NamedTuple):
@@ -57,6 +85,29 @@ class _Scores(NamedTuple):
 
     losses: dict[str, Floats]  # for each case, by every measure that suits the tree
     classes: Array | None  # the codes predicted
+    predicted: Floats | None  # the mean, or the probability of the target class
+
+
+def score_tree(tree: TreeRecord, frame: pd.DataFrame) -> ValidationRecord:
+    """Score the tree itself, and its root, on rows that it was not grown on."""
+    seen = outcomes(tree, frame)
+    if not len(seen.rows):
+        raise DataError("No row has a response and the regressors. Pass rows that have.")
+    scorer, stops = _Scorer(tree, seen.rows), apply_tree(tree, seen.rows)
+    rows = np.arange(len(stops))
+    sides = [[scorer.score(side, rows, seen.counts, stops)] for side in (tree, unsplit(tree))]
+    dependence = dependence_in(tree, seen.rows, seen.counts)
+    return ValidationRecord(
+        tree=tree,
+        folds=None,
+        holdout=None,
+        seed=0,
+        division="cases",
+        n_scored=float(seen.counts.sum()),
+        n_unscored=float(row_weights(tree, frame)[0][~seen.scorable].sum()),
+        n_leaves=(len(tree.leaves),),
+        **_findings(tree, sides, seen.values, seen.weights, dependence, stops),
+    )
 
 
 def validate_tree(
@@ -71,63 +122,108 @@ def validate_tree(
     n_threads: int | None,
 ) -> ValidationRecord:
     """Grow the tree afresh without each held-out part, and score it on that part."""
-    random = np.random.default_rng(seed)
-    if holdout is None:
-        parts = cases.divide([1 / folds] * folds, random)
+    used, table = grower.table.used, grower.table
+    own = Training(frame, used).rows
+    dependence = dependence_in(tree, own, cases.counts[used])
+    if dependence.times is None:
+        shares = [1 / folds] * folds if holdout is None else [holdout, 1 - holdout]
+        parts = cases.divide(shares, np.random.default_rng(seed))[: 1 if holdout else None]
+        pairs = [(cases.counts - part, part) for part in parts]
     else:
-        parts = cases.divide([holdout, 1 - holdout], random)[:1]
-    draws = list(zip(parts, np.random.SeedSequence(seed).spawn(len(parts)), strict=True))
-    trees = run_jobs(partial(_grow_without, cases), grower, draws, "Validating", n_threads)
+        times = np.zeros(len(frame), dtype=np.int64)
+        times[used] = dependence.times
+        pairs = cases.divide_in_time(times, *((0.5, folds) if holdout is None else (holdout, 1)))
+    seeds = np.random.SeedSequence(seed).spawn(len(pairs))
+    draws = [None, *((training, each) for (training, _), each in zip(pairs, seeds, strict=True))]
+    whole, *trees = run_jobs(_grow_on_part, grower, draws, "Validating", n_threads)
 
-    scorer, used = _Scorer(trees[0], grower.table, frame), grower.table.used
-    held_out = [scorer.scorable(part[used], (cases.counts - part)[used]) for part in parts]
-    rows, weights = (np.concatenate(arrays) for arrays in zip(*held_out, strict=True))
+    scorer = _Scorer(replace(whole, options=tree.options), own)
+    held_out = [scorer.scorable(part[used], training[used]) for training, part in pairs]
+    rows, counts = (np.concatenate(arrays) for arrays in zip(*held_out, strict=True))
     if not rows.size:
         raise FitError("No held-out row could be scored. Check the table for missing values.")
-    of_trees, of_roots = [], []
-    for fold, (own, frequencies) in zip(trees, held_out, strict=True):
-        if own.size:
-            stops = apply_encoded(fold, grower.table.values(own), len(own))
-            of_trees.append(scorer.score(fold, own, frequencies, stops))
-            of_roots.append(scorer.score(unsplit(fold), own, frequencies, stops))
-    if not of_trees[0].losses:
-        raise OptionError("This model has neither predictions nor a likelihood to validate.")
-    units, losses = None if cases.divisible else cases.units[used][rows], []
-    for name in of_trees[0].losses:
-        pair = (np.concatenate([s.losses[name] for s in side]) for side in (of_trees, of_roots))
-        losses.append(_compare(name, *pair, weights=weights, units=units))
-    confusion, predicted = None, [s.classes for s in of_trees if s.classes is not None]
-    if predicted and scorer.actual is not None:
-        classes = trees[0].classes or ()
-        confusion = cross_table(classes, scorer.actual[rows], np.concatenate(predicted), weights)
+    sides: list[list[_Scores]] = [[], [], [], []]
+    for fold, (part, frequencies) in zip(trees, held_out, strict=True):
+        for at, grown in enumerate([fold, whole] * bool(part.size)):
+            stops = apply_encoded(grown, table.values(part), len(part))
+            sides[2 * at].append(scorer.score(grown, part, frequencies, stops))
+            sides[2 * at + 1].append(scorer.score(unsplit(grown), part, frequencies, stops))
+    actual = None if scorer.actual is None else scorer.actual[rows]
+    weights = counts if frequency_column(tree) else row_weights(tree, own)[1][rows]
+    dependence = replace(dependence.take(rows), frequencies=counts)
     return ValidationRecord(
         tree=tree,
-        folds=folds if holdout is None else None,
+        folds=len(pairs) if holdout is None else None,
         holdout=holdout,
         seed=seed,
-        n_scored=float(weights.sum()),
-        n_unscored=round(float(np.sum(parts) - weights.sum()), 6),
-        losses=tuple(losses),
+        division="time"
+        if dependence.is_serial
+        else "clusters"
+        if tree.options.get("cluster")
+        else "cases",
+        n_scored=float(counts.sum()),
+        n_unscored=round(float(sum(part.sum() for _, part in pairs) - counts.sum()), 6),
         n_leaves=tuple(len(fold.leaves) for fold in trees),
-        confusion=confusion,
+        **_findings(scorer.tree, sides, actual, with_priors(whole, actual, weights), dependence),
     )
 
 
-def _grow_without(
-    cases: Cases, grower: Grower, draw: tuple[Floats, np.random.SeedSequence]
-) -> TreeRecord:
+def _findings(
+    tree: TreeRecord,
+    sides: list[list[_Scores]],
+    actual: Array | None,
+    weights: Floats,
+    dependence: Dependence,
+    stops: Ints | None = None,
+) -> dict[str, Any]:
+    """Return a record's tables, from the scores of each part by each side that `_compare` takes."""
+    first = sides[0]
+    if not first[0].losses:
+        raise OptionError("This model has neither predictions nor a likelihood to validate.")
+    losses = tuple(
+        _compare(
+            name,
+            [np.concatenate([s.losses[name] for s in side]) for side in sides],
+            weights,
+            dependence,
+        )
+        for name in first[0].losses
+    )
+    found: dict[str, Any] = dict.fromkeys(["confusion", "measures", "calibration", "leaves"])
+    classes = [s.classes for s in first if s.classes is not None]
+    if classes and actual is not None:
+        found["confusion"] = cross_table(
+            tree.classes or (), actual, np.concatenate(classes), weights
+        )
+    predicted = [s.predicted for s in first if s.predicted is not None]
+    if predicted and actual is not None:
+        scored = Predictions(
+            predicted=np.concatenate(predicted),
+            actual=(actual == target_position(tree)) * 1.0 if tree.classes else actual,
+            weights=weights,
+            dependence=dependence,
+            is_share=bool(tree.classes),
+        )
+        if np.isfinite(scored.predicted).all():
+            found |= {"measures": measures_table(scored), "calibration": calibration_table(scored)}
+            found["leaves"] = None if stops is None else table_by(scored, stops, "node")
+    return found | {"losses": losses}
+
+
+def _grow_on_part(grower: Grower, draw: tuple[Floats, np.random.SeedSequence] | None) -> TreeRecord:
+    if draw is None:
+        return grow_on(grower)
     try:
-        return grow_on(grower, cases.counts - draw[0], draw[1])
+        return grow_on(grower, *draw)
     except FissureError as error:
         raise FitError(f"The tree cannot be grown without a held-out part. {error}") from error
 
 
 class _Scorer:
-    """The responses and regressors of a grower's rows, which all its trees encode alike."""
+    """The responses and regressors of some rows, which all the trees of one grower encode alike."""
 
-    def __init__(self, tree: TreeRecord, table: EncodedTable, frame: pd.DataFrame) -> None:
-        frame = Training(frame, table.used).rows
-        self.actual = response_values(tree, frame)
+    def __init__(self, tree: TreeRecord, frame: pd.DataFrame) -> None:
+        self.tree, self.actual = tree, response_values(tree, frame)
         self.data: ModelData | None = None
         self.levels: list[Array] = []  # a model cannot score a level or class that it never met
         if isinstance(tree, ModelTreeRecord):
@@ -148,23 +244,27 @@ class _Scorer:
         stops = strata if len(tree.nodes) > 1 else np.ones_like(strata)
         data = None if self.data is None else self.data.take(rows)
         actual = None if self.actual is None else self.actual[rows]
-        losses, classes, kinds = {}, None, prediction_kinds(tree)
+        losses, classes, values, kinds = {}, None, None, prediction_kinds(tree)
         predicted = partial(predict_encoded, tree, data, stops)
         if actual is not None and tree.classes and "proba" in kinds:
             happened = actual[:, np.newaxis] == np.arange(len(tree.classes))
             classes = class_codes(tree, predicted("class"))
-            losses["Brier score"] = ((predicted("proba") - happened) ** 2).sum(axis=1) / 2
+            chances = predicted("proba")
+            values = chances[:, target_position(self.tree)]
+            losses["Brier score"] = ((chances - happened) ** 2).sum(axis=1) / 2
             losses["error rate"] = (classes != actual) * 1.0
             if isinstance(tree, FirmRecord) and tree.target.costs is not None:
-                losses["misclassification cost"] = np.array(tree.target.costs)[actual, classes]
+                costs = np.array(tree.target.costs)[actual.clip(0), classes]
+                losses["misclassification cost"] = np.where(actual < 0, 1.0, costs)
         elif actual is not None and "mean" in kinds:
-            errors = predicted("mean") - actual
+            errors = (values := predicted("mean")) - actual
             losses |= {"squared error": errors**2, "absolute error": np.abs(errors)}
         if isinstance(tree, ModelTreeRecord) and data is not None:
             data = replace(data, weights=weights) if data.weights_are_counts else data
+            weights = data.weights if data.weights_are_sampling else weights
             with contextlib.suppress(OptionError):  # raised by the models that have no likelihood
                 losses["negative log-likelihood"] = _model_losses(tree, data, strata) / weights
-        return _Scores(losses, classes)
+        return _Scores(losses, classes, values)
 
 
 def _model_losses(tree: ModelTreeRecord, data: ModelData, strata: Ints) -> Floats:
@@ -176,21 +276,23 @@ def _model_losses(tree: ModelTreeRecord, data: ModelData, strata: Ints) -> Float
     return losses
 
 
-def _compare(
-    name: str, of_tree: Floats, of_root: Floats, *, weights: Floats, units: Ints | None
-) -> Loss:
-    """Compare mean losses. Without `units`, a row of weight w is w independent cases."""
+def _compare(name: str, sides: list[Floats], weights: Floats, dependence: Dependence) -> Loss:
+    """Compare each case's loss under a tree and its root, which are the first two `sides`.
+
+    Those trees may stand in for the tree of all the rows, whose two losses then follow. The
+    held-out cases' variance leaves out how the trees differ (Nadeau and Bengio, 2003), so the
+    variance of that difference is added. It is large if a split only just passes its level.
+    """
     with np.errstate(invalid="ignore"):  # a likelihood of zero makes a loss infinite
-        tree, root = (float(np.average(loss, weights=weights)) for loss in (of_tree, of_root))
-        deviations = of_tree - of_root - (tree - root)
-        if units is None:
-            squares, n_units = weights @ deviations**2, weights.sum()
-        else:
-            squares = (np.bincount(units, weights * deviations) ** 2).sum()
-            n_units = len(np.unique(units))
-    error = math.sqrt(squares * n_units / max(n_units - 1, 1)) / float(weights.sum())
-    half_width = critical_value(0.95, n_units - 1) * error
-    difference = tree - root
+        tree, root = (float(np.average(loss, weights=weights)) for loss in sides[:2])
+        differences = sides[0] - sides[1]
+        _, error, df = mean_with_error(differences, weights, dependence)
+        if len(sides) > 2:
+            _, more, more_df = mean_with_error(
+                sides[2] - sides[3] - differences, weights, dependence
+            )
+            error, df = math.hypot(error, more), df if error > more else more_df
+    half_width, difference = critical_value(0.95, df) * error, tree - root
     return Loss(
         name=name,
         tree=tree,

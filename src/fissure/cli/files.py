@@ -1,7 +1,7 @@
 """The commands that look at a table or use a saved tree."""
 
 import sys
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -9,6 +9,7 @@ from fissure.cli.flags import OUTPUT, Source, given
 from fissure.cli.inputs import ReadFlags, Table, TableFlags
 from fissure.cli.outputs import Output, OutputFlags, check_targets, print_json
 from fissure.cli.trees import Shown, shown_tables
+from fissure.errors import OptionError
 
 
 def columns(file: Source, /, *, json: bool = False, table: TableFlags = None) -> None:
@@ -62,6 +63,55 @@ def predict(
         write_scores(tree, file, sys.stdout.buffer, **options)
     else:
         save_scores(tree, file, output, **options)
+
+
+def validate(
+    model: str,
+    file: Source,
+    /,
+    *,
+    target: str | None = None,
+    output: OutputFlags = None,
+    reading: ReadFlags = None,
+) -> None:
+    """Score a saved tree on rows that it was not grown on: AUC, KS and calibration by leaf.
+
+    Args:
+        model: A tree saved by --save.
+        file: The rows, with their response, or - for standard input.
+        target: The class to count, if not the tree's own.
+    """
+    from fissure.api.trees import checks
+
+    output = output or Output()
+    tree = _loaded(model, file, output)
+    tree = tree if target is None else tree.with_target(target)
+    output.write(checks.validate(tree, tree._table(file, **given(reading))))
+
+
+def drift(
+    model: str, file: Source, /, *, output: OutputFlags = None, reading: ReadFlags = None
+) -> None:
+    """Compare rows with those that a saved tree was grown on: PSI by leaf and by variable.
+
+    Args:
+        model: A tree saved by --save.
+        file: The rows, which need no response, or - for standard input.
+    """
+    output = output or Output()
+    tree = _loaded(model, file, output)
+    output.write(tree.drift(tree._table(file, **given(reading))))
+
+
+def _loaded(model: str, file: str, output: Output) -> Any:
+    output.check(model)
+    output.check(file)
+    from fissure.api.load import load
+    from fissure.api.trees.tree import Tree
+
+    if not isinstance(tree := load(model), Tree):
+        raise OptionError(f"{model!r} does not hold a tree. Name one that firm or mob saved.")
+    return tree
 
 
 def export(

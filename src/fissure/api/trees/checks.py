@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from fissure.api.result import Result
 from fissure.api.trees.tree import Tree
+from fissure.assess.drift import DriftRecord, are_training_rows
 from fissure.assess.outcomes import frequency_column
 from fissure.assess.resampling import Cases
 from fissure.assess.stability import StabilityRecord, stability_of
-from fissure.assess.validation import ValidationRecord, validate_tree
+from fissure.assess.validation import ValidationRecord, score_tree, validate_tree
 from fissure.data.table import as_frame
 from fissure.errors import OptionError
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.options import check_number
+from fissure.runtime.options import check_choice, check_number
 from fissure.tree.growing import Grower
 from fissure.tree.records import TreeRecord
 from fissure.views.text import assessment as assess_text
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 def validate(
     tree: Tree,
     data: Any,
-    folds: int = 10,
+    folds: int | None = None,
     *,
     holdout: float | None = None,
     seed: int = 0,
@@ -37,25 +39,34 @@ def validate(
 ) -> Validation:
     """Measure whether a tree predicts new rows better than the same model with no split.
 
-    The whole search is repeated without each held-out part, so the choice of splits is validated
-    too. Clusters stay whole. The parts run through joblib, and so on any backend that
-    `joblib.parallel_config` names.
+    On other rows, the tree is scored as it stands. On its training rows, in any order, or with
+    `folds` or `holdout`, the whole search is repeated without each held-out part, so the choice of
+    splits is validated too. Clusters stay whole. If a variable is a date or numbers the rows, the
+    parts are the later half of the times, and each tree is grown on what precedes its part. The
+    parts run through joblib, and so on any backend that `joblib.parallel_config` names.
 
     Args:
-        tree: A tree from `firm_tree` or `model_tree`.
-        data: The table to divide, usually the one that the tree was grown on.
-        folds: The number of parts for cross-validation.
+        tree: A tree. A loaded or edited one can only be scored on other rows.
+        data: A table or a file's path, with the response.
+        folds: The number of parts for cross-validation, if not 10.
         holdout: Hold out this share of the cases once, instead.
         seed: Decides the division, and the seed of each part's tree.
         n_threads: The parts to run at once, unless the table is small. By default, all cores.
     """
-    check_number("folds", folds, 2, 10_000, whole=True)
+    check_number("folds", 10 if folds is None else folds, 2, 10_000, whole=True)
     check_number("seed", seed, whole=True)
     if holdout is not None:
         check_number("holdout", holdout, 0.001, 0.999)
-    inputs = _inputs(tree, data)
+    frame = _checked(tree)._table(data)
+    if (
+        folds is None
+        and holdout is None
+        and not are_training_rows(tree.record, tree._training, frame)
+    ):
+        return Validation(score_tree(tree.record, frame))
+    inputs = _inputs(tree, frame)
     return Validation(
-        validate_tree(*inputs, folds=folds, holdout=holdout, seed=seed, n_threads=n_threads)
+        validate_tree(*inputs, folds=folds or 10, holdout=holdout, seed=seed, n_threads=n_threads)
     )
 
 
@@ -103,11 +114,51 @@ class Validation(Result):
         """The held-out cases by actual class (rows) and predicted class, if there are classes."""
         return None if self.record.confusion is None else self.record.confusion.copy()
 
-    def plot(self) -> Figure:
-        """Return the differences in loss, with their intervals."""
-        from fissure.views.plots.trees.assessment import plot_validation
+    @property
+    def measures(self) -> pd.DataFrame | None:
+        """AUC, Gini and KS of the target class, or R², and calibration, with 95% intervals."""
+        return None if self.record.measures is None else self.record.measures.copy()
 
-        return plot_validation(self.record)
+    @property
+    def auc(self) -> float:
+        """The area under the ROC curve of the target class, or NaN without classes."""
+        return self._measure("AUC")
+
+    @property
+    def gini(self) -> float:
+        """Twice the `auc`, less 1."""
+        return self._measure("Gini")
+
+    @property
+    def ks(self) -> float:
+        """The Kolmogorov-Smirnov distance between the predictions for the target and the rest."""
+        return self._measure("KS")
+
+    @property
+    def calibration(self) -> pd.DataFrame | None:
+        """Expected against observed, in up to ten groups of rising prediction."""
+        return None if self.record.calibration is None else self.record.calibration.copy()
+
+    @property
+    def leaves(self) -> pd.DataFrame | None:
+        """Expected against observed by leaf, if the tree was scored as it stands."""
+        leaves = self.record.leaves
+        return None if leaves is None else assess_text.with_rules(self.record.tree, leaves)
+
+    def _measure(self, name: str) -> float:
+        table = self.record.measures
+        return (
+            math.nan
+            if table is None
+            else float(table.set_index("measure")["estimate"].get(name, math.nan))
+        )
+
+    def plot(self, kind: Literal["losses", "calibration"] = "losses") -> Figure:
+        """Return the differences in loss, or observed against expected, with their intervals."""
+        from fissure.views.plots.trees.assessment import plot_calibration, plot_validation
+
+        check_choice("kind", kind, ("losses", "calibration"))
+        return (plot_validation if kind == "losses" else plot_calibration)(self.record)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as strict JSON values."""
@@ -172,14 +223,67 @@ class Stability(Result):
         return assess_text.stability_text(self.record)
 
 
-def _inputs(tree: Tree, data: Any) -> tuple[TreeRecord, Grower, pd.DataFrame, Cases]:
+class Drift(Result):
+    """What `Tree.drift` found. A PSI under 0.1 is usually read as small, and over 0.25 as large."""
+
+    def __init__(self, record: DriftRecord) -> None:
+        self.record = record
+
+    @property
+    def psi(self) -> float:
+        """The population stability index of the leaves' shares."""
+        return self.record.psi
+
+    @property
+    def leaves(self) -> pd.DataFrame:
+        """Each leaf's share in training (`expected`) and now (`observed`), and its part of PSI."""
+        return assess_text.with_rules(self.record.tree, self.record.leaves)
+
+    @property
+    def variables(self) -> pd.DataFrame:
+        """Each variable's own `psi`, and the part of the leaves' that arises at its splits.
+
+        `missing` and `unseen` are the shares of these rows with no value, and with a new label.
+        """
+        return self.record.variables.copy()
+
+    def plot(self) -> Figure:
+        """Return the leaves' shares, in training and now."""
+        from fissure.views.plots.trees.assessment import plot_drift
+
+        return plot_drift(self.record)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as strict JSON values."""
+        return assess_text.drift_dict(self.record)
+
+    def _page(self, **options: Any) -> Page:
+        from fissure.views.report.assessment import check_page
+
+        return check_page(self.record, **options)
+
+    def __str__(self) -> str:
+        return assess_text.drift_text(self.record)
+
+
+def _checked(tree: Tree) -> Tree:
     if not isinstance(tree, Tree):
         raise OptionError("The first argument must be a tree from firm_tree or model_tree.")
+    return tree
+
+
+def _inputs(tree: Tree, data: Any) -> tuple[TreeRecord, Grower, pd.DataFrame, Cases]:
+    record = _checked(tree).record
+    if any(n.stop_reason == "edited" or (n.split and n.split.edited) for n in record.nodes):
+        raise OptionError(
+            "An edited tree cannot be grown again, and its own rows would flatter it. Validate it "
+            "on rows that it was not grown on, or check the tree before the edits."
+        )
     if tree._regrow is None:
         raise OptionError(
-            "A loaded tree cannot be grown again on other rows. Repeat the call that made it, and "
-            "pass that tree."
+            "A loaded tree cannot be grown again, and its own rows would flatter it. Validate it "
+            "on rows that it was not grown on, or repeat the call that made it and pass that tree."
         )
-    frame, record = as_frame(data), tree.record
+    frame = as_frame(data)
     cases = Cases.of_frame(frame, frequency_column(record), record.options.get("cluster"))
     return record, tree._regrow(frame), frame, cases

@@ -12,12 +12,20 @@ import pandas as pd
 
 from fissure.api.result import Result
 from fissure.assess.changes import changes_table
+from fissure.assess.drift import drift_of, with_population
 from fissure.assess.growers import GrowerFactory
 from fissure.assess.importance import importance_table
-from fissure.assess.outcomes import confusion_table, gains_table, outcomes, rarest_class_option
+from fissure.assess.outcomes import (
+    Outcomes,
+    confusion_table,
+    gains_table,
+    outcomes,
+    rarest_class_option,
+)
 from fissure.data.table import as_frame
 from fissure.data.types import Label
 from fissure.errors import OptionError
+from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
@@ -41,6 +49,7 @@ from fissure.views.text.tree import interval_caveat, tree_text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from fissure.api.trees.checks import Drift
     from fissure.views.report.page import Page
 
 Value = TypeVar("Value")
@@ -198,11 +207,17 @@ class Tree(Result):
         `target` is the class to count, if not the tree's own. Without `data` the
         training rows are used, which flatters the tree.
         """
-        return gains_table(self.record, outcomes(self.record, self._table(data)), target)
+        return gains_table(self.record, self._outcomes(data), target)
 
     def confusion(self, data: Any = None) -> pd.DataFrame:
         """Count the cases of `data`, or the training rows, by actual (rows) and predicted class."""
-        return confusion_table(self.record, outcomes(self.record, self._table(data)))
+        return confusion_table(self.record, self._outcomes(data))
+
+    def drift(self, data: Any) -> Drift:
+        """Compare rows, which need no response, with the training rows by leaf and variable."""
+        from fissure.api.trees.checks import Drift
+
+        return Drift(drift_of(self.record, self._training, self._table(data)))
 
     def rules(self) -> pd.DataFrame:
         """Return one exact, simplified rule for each node where a row can stop.
@@ -244,7 +259,7 @@ class Tree(Result):
         """
         from fissure.storage.model_file import save_tree
 
-        save_tree(self.record, path, baseline=baseline)
+        save_tree(with_population(self.record, self._training), path, baseline=baseline)
 
     def plot(self, kind: str = "tree", **options: Any) -> Figure:
         """Return a picture of the tree. The manual's gallery lists the kinds and their options."""
@@ -276,7 +291,7 @@ class Tree(Result):
         Args:
             path: The file to write.
             rows: False leaves out whatever shows an individual row.
-            checks: Results of `validate` and `stability` to include.
+            checks: Results of `validate`, `stability` and `drift` to include.
             target: As in `gains`.
         """
         self._write_report(path, rows=rows, checks=checks, target=target)
@@ -326,7 +341,20 @@ class Tree(Result):
         columns, variables = prediction.inputs_of(self.record, kinds)
         return read(data, columns=columns, variables=variables)
 
-    def _table(self, data: Any) -> pd.DataFrame:
+    def _outcomes(self, data: Any) -> Outcomes:
+        return outcomes(self.record, self._table(data), is_training=data is None)
+
+    def _table(self, data: Any, **options: Any) -> pd.DataFrame:
+        """Return a table, a file with the tree's variables read as in training, or its own rows."""
+        if isinstance(data, str | os.PathLike):
+            from fissure.data.reading import read
+
+            known = [v for v in self.record.variables if v.kind == "numeric" or v.levels]
+            if isinstance(self.record, ModelTreeRecord):
+                known += input_variables(self.record.specification)
+            else:
+                known.append(self.record.target.variable)
+            return read(data, variables=known, **options)
         if data is not None:
             return as_frame(data)
         if self._training is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from fissure.assess.changes import changes_table
+from fissure.assess.drift import DriftRecord
 from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import confusion_table, gains_table, outcomes
 from fissure.assess.stability import StabilityRecord
@@ -16,6 +17,8 @@ from fissure.tree.records import Training, TreeRecord
 from fissure.tree.target import target_class
 from fissure.views.cells import cells, confusion_cells
 from fissure.views.plots.trees.assessment import (
+    plot_calibration,
+    plot_drift,
     plot_gains,
     plot_importance,
     plot_stability,
@@ -25,7 +28,7 @@ from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.text import assessment as assess_text
 from fissure.views.text.tree import interval_caveat, outlier_sentence
 
-Check = ValidationRecord | StabilityRecord
+Check = ValidationRecord | StabilityRecord | DriftRecord
 
 _MOST_ROWS = 60
 _MOST_CLASSES = 20
@@ -50,7 +53,7 @@ def outlier_sections(training: Training) -> list[Section]:
 
 
 def check_page(check: Check) -> Page:
-    """Return the report on a validation or a stability analysis."""
+    """Return the report on a validation, a stability analysis or drift."""
     title, finding = _title_and_finding(check)
     return Page(
         title=title,
@@ -58,13 +61,18 @@ def check_page(check: Check) -> Page:
         finding=finding,
         sections=[_check_section(check, with_finding=False)],
         sample=check.tree.sample,
-        options={**check.tree.options, "resampling seed": check.seed},
+        options={
+            **check.tree.options,
+            **({"resampling seed": check.seed} if hasattr(check, "seed") else {}),
+        },
     )
 
 
 def _title_and_finding(check: Check) -> tuple[str, list[str]]:
     if isinstance(check, ValidationRecord):
         return assess_text.validation_title(check), assess_text.validation_finding(check)
+    if isinstance(check, DriftRecord):
+        return assess_text.DRIFT_TITLE, assess_text.drift_finding(check)
     return assess_text.stability_title(check), assess_text.stability_finding(check)
 
 
@@ -73,8 +81,15 @@ def _check_section(check: Check, *, with_finding: bool) -> Section:
     blocks: list[Block] = [" ".join(finding)] if with_finding else []
     if isinstance(check, ValidationRecord):
         blocks += [Picture(plot_validation(check)), _table(assess_text.loss_table(check))]
+        if check.measures is not None:
+            blocks += [_table(check.measures), Picture(plot_calibration(check))]
+        if check.leaves is not None:
+            blocks.append(_table(assess_text.with_rules(check.tree, check.leaves), "By leaf."))
         if check.confusion is not None and len(check.confusion) <= _MOST_CLASSES:
             blocks.append(Table(*confusion_cells(check.confusion), "Held-out cases."))
+    elif isinstance(check, DriftRecord):
+        blocks += [Picture(plot_drift(check)), _table(check.variables)]
+        blocks.append(_table(assess_text.with_rules(check.tree, check.leaves), "Shares of cases."))
     else:
         kinds = {"variables": True, "cutpoints": len(check.cutpoints) > 0}
         kinds["together"] = len(check.together) > 1
@@ -91,7 +106,7 @@ def _changes(tree: TreeRecord) -> list[Block]:
 
 
 def _performance(tree: TreeRecord, rows: pd.DataFrame, target: Label | None) -> list[Block]:
-    seen, blocks = outcomes(tree, rows), list[Block]()
+    seen, blocks = outcomes(tree, rows, is_training=True), list[Block]()
     caption = "These rows gave the estimates, so new rows will do worse."
     # Without a target, a survival time simply has no gains.
     with contextlib.suppress(*[OptionError] * (target is None)):

@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from fissure.assess.drift import DriftRecord
 from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
+from fissure.tree.records import TreeRecord
+from fissure.tree.target import target_class
 from fissure.views.cells import cells, confusion_cells
 from fissure.views.formats import (
     counted,
@@ -15,9 +19,13 @@ from fissure.views.formats import (
     paragraph,
     percent,
     plain,
+    some,
     text_table,
 )
+from fissure.views.text.conditions import Wording
 
+DRIFT_TITLE = "Drift from the training rows"
+_MOST_LEAVES = 30
 _MOST_VARIABLES = 15
 _STEADY = 0.8  # a variable chosen this often counts as steady
 
@@ -29,9 +37,12 @@ def loss_table(record: ValidationRecord) -> pd.DataFrame:
 
 def validation_title(record: ValidationRecord) -> str:
     """Name the kind of validation."""
-    if record.holdout is None:
-        return f"{record.folds}-fold cross-validation"
-    return f"Validation on a hold-out of {percent(record.holdout)}"
+    how = {"cases": "", "clusters": ", by cluster", "time": ", forwards in time"}[record.division]
+    if record.holdout is not None:
+        return f"Validation on a hold-out of {percent(record.holdout)}{how}"
+    return (
+        f"{record.folds}-fold cross-validation{how}" if record.folds else "Validation on other rows"
+    )
 
 
 def validation_finding(record: ValidationRecord) -> list[str]:
@@ -43,17 +54,90 @@ def validation_finding(record: ValidationRecord) -> list[str]:
     fewest, most = min(record.n_leaves), max(record.n_leaves)
     leaves = f"{fewest} to " * (fewest < most) + counted(most, "leaf", "leaves")
     sentences = [
-        f"On new rows the tree predicts {verdict} than the unsplit model: {loss.name} "
-        f"{number(loss.tree)} against {number(loss.unsplit)}.",
-        f"Each of {counted(record.n_scored, 'case')} was scored by a tree grown afresh without "
-        f"it, which had {leaves}.",
+        f"On {'new' if record.is_regrown else 'these'} rows the tree predicts {verdict} than the "
+        f"unsplit model: {loss.name} {number(loss.tree)} against {number(loss.unsplit)}."
     ]
+    if not record.is_regrown:
+        sentences += _calibration_sentences(record)
+        sentences.append(f"The tree scored {counted(record.n_scored, 'case')} as it stands.")
+    else:
+        source = "on earlier times" if record.division == "time" else "without it"
+        sentences.append(
+            f"Each of {counted(record.n_scored, 'case')} was scored by a tree grown afresh "
+            f"{source}, which had {leaves}."
+        )
     if record.n_unscored:
         sentences.append(
             f"{counted(record.n_unscored, 'case')} could not be scored, for a missing value or a "
             "level that the other rows lack."
         )
     return sentences
+
+
+def _calibration_sentences(record: ValidationRecord) -> list[str]:
+    if record.measures is None:
+        return []
+    measures, label = record.measures.set_index("measure"), target_class(record.tree)
+    write = number if label is None else percent
+    seen, lower, upper = map(write, measures.loc["observed", ["estimate", "lower", "upper"]])
+    expected = write(measures["estimate"]["expected"])
+    subject = f"a mean of {expected}" if label is None else f"class {label} in {expected} of cases"
+    return [f"It expects {subject}, and {seen} was observed (95% interval {lower} to {upper})."]
+
+
+def with_rules(tree: TreeRecord, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of nodes with each one's rule as the second column."""
+    wording, table = Wording(tree), table.copy()
+    table.insert(1, "rule", [wording.path(tree.node(node)) for node in table["node"]])
+    return table
+
+
+def _first_rows(table: pd.DataFrame, name: str, most: int = _MOST_LEAVES) -> str:
+    rest = f"\n`{name}` has {len(table) - most:,} more." * (len(table) > most)
+    return text_table(*cells(table.head(most))) + rest
+
+
+def drift_finding(record: DriftRecord) -> list[str]:
+    """Say how far the rows have moved, by the usual limits of 0.1 and 0.25, and what moved them."""
+    # Without any change, PSI is about (1/n + 1/m) times a chi-squared (Yurdakul and Naranjo, 2020).
+    scale = 1 / record.n + 1 / record.tree.nodes[0].n
+
+    def is_past(psi: float, limit: float, n_bins: int) -> bool:
+        return psi >= limit and psi > scale * special.chdtri(max(n_bins - 1, 1), 0.05)
+
+    n_leaves, verdict = len(record.leaves), "much as the training rows did"
+    if is_past(record.psi, 0.1, n_leaves):
+        verdict = f"{'very' if record.psi >= 0.25 else 'somewhat'} differently from training"
+    elif record.psi >= 0.1:
+        verdict = "no more differently from training than chance explains"
+    sentences = [
+        f"The {counted(record.n, 'case')} fall into the leaves {verdict}: "
+        f"PSI {number(record.psi, 3)}."
+    ]
+    table = record.variables
+    if moved := table["variable"][table["psi"] >= 0.1].tolist():
+        sentences.append(f"The PSI is 0.1 or more for {some(moved, 6)}.")
+    if unknown := table["variable"][table["psi"].isna()].tolist():
+        sentences.append(
+            f"There is no PSI for {some(unknown, 6)}, for lack of the column or of its "
+            "distribution in training."
+        )
+    return sentences
+
+
+def drift_text(record: DriftRecord) -> str:
+    """Return the printed form of drift."""
+    parts = [f"{DRIFT_TITLE}\n{paragraph(record.tree.formula)}"]
+    parts += [paragraph(" ".join(drift_finding(record))), _first_rows(record.leaves, "leaves")]
+    return "\n\n".join([*parts, _first_rows(record.variables, "variables", _MOST_VARIABLES)])
+
+
+def drift_dict(record: DriftRecord) -> dict[str, Any]:
+    """Return drift as strict JSON values."""
+    head = {"formula": record.tree.formula, "finding": " ".join(drift_finding(record))}
+    leaves = with_rules(record.tree, record.leaves).to_dict("records")
+    tables = {"leaves": leaves, "variables": record.variables.to_dict("records")}
+    return plain(head | {"n": record.n, "psi": record.psi} | tables)
 
 
 def validation_text(record: ValidationRecord) -> str:
@@ -63,6 +147,10 @@ def validation_text(record: ValidationRecord) -> str:
         paragraph(" ".join(validation_finding(record))),
         text_table(*cells(loss_table(record))),
     ]
+    if record.measures is not None:
+        parts.append(text_table(*cells(record.measures)))
+    if record.leaves is not None:
+        parts.append(_first_rows(record.leaves, "leaves"))
     if record.confusion is not None:
         parts.append(text_table(*confusion_cells(record.confusion)))
     return "\n\n".join(parts)
@@ -73,7 +161,15 @@ def validation_dict(record: ValidationRecord) -> dict[str, Any]:
     names = ("folds", "holdout", "seed", "n_scored", "n_unscored", "losses", "n_leaves")
     confusion = None if record.confusion is None else record.confusion.to_dict("index")
     head = {"formula": record.tree.formula, "finding": " ".join(validation_finding(record))}
-    return plain(head | {name: getattr(record, name) for name in names} | {"confusion": confusion})
+    leaves = None if record.leaves is None else with_rules(record.tree, record.leaves)
+    tables = {"measures": record.measures, "calibration": record.calibration, "leaves": leaves}
+    rest = {name: None if t is None else t.to_dict("records") for name, t in tables.items()}
+    rest |= {
+        "confusion": confusion,
+        "division": record.division,
+        "target": target_class(record.tree),
+    }
+    return plain(head | {name: getattr(record, name) for name in names} | rest)
 
 
 def stability_title(record: StabilityRecord) -> str:

@@ -11,11 +11,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from fissure.assess.drift import DriftRecord
 from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
 from fissure.data.types import Label, Variable
+from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
 from fissure.tree.records import TreeRecord
+from fissure.tree.target import target_class
 from fissure.views.formats import number, percent
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.style import (
@@ -30,7 +33,7 @@ from fissure.views.plots.style import (
     styled,
     subplots,
 )
-from fissure.views.text.assessment import stability_title, validation_title
+from fissure.views.text.assessment import DRIFT_TITLE, stability_title, validation_title
 
 _MOST_BARS = 20
 _MOST_PANELS = 6
@@ -54,6 +57,50 @@ def plot_validation(record: ValidationRecord) -> Figure:
         axes.set_title(f"{loss.name}: {number(loss.tree)} against {number(loss.unsplit)}")
         axes.set_yticks([])
         axes.spines["left"].set_visible(False)
+    return figure
+
+
+@styled
+def plot_calibration(record: ValidationRecord) -> Figure:
+    """Draw what was observed against what was expected, by leaf or else by group of predictions."""
+    table = record.calibration if record.leaves is None else record.leaves
+    if table is None:
+        raise OptionError("Calibration needs a response with one class or one number a row.")
+    label = target_class(record.tree)
+    subject = "the response" if label is None else f"class {label}"
+    figure, (axes,) = subplots(
+        f"Calibration for {subject}",
+        f"{validation_title(record)}, with 95% intervals.",
+        size=(5.5, 4.5),
+    )
+    x, y = table["expected"], table["observed"]
+    axes.axline((x[0], x[0]), slope=1, color=MUTED, linestyle="--", linewidth=1)
+    axes.vlines(x, table["lower"], table["upper"], color=BLUE, linewidth=1.2)
+    axes.plot(x, y, "o", color=BLUE, markersize=4)
+    if "node" in table and len(table) <= _MOST_BARS:
+        for node, *point in zip(table["node"], x, y, strict=True):
+            axes.annotate(
+                str(node), tuple(point), (4, -3), textcoords="offset points", size=SMALL_SIZE
+            )
+    axes.set(xlabel="expected", ylabel="observed")
+    for axis in (axes.xaxis, axes.yaxis) if label is not None else ():
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+@styled
+def plot_drift(record: DriftRecord) -> Figure:
+    """Draw the shares, in training and now, of the leaves that add most to the PSI."""
+    shown = record.leaves.nlargest(_MOST_BARS, "psi")
+    subtitle = f"PSI {number(record.psi, 3)}. The leaves that add most to it come first."
+    figure, axes = _bar_frame(DRIFT_TITLE, subtitle, "node " + shown["node"].astype(str))
+    for column, shift, colour in (("expected", -0.18, FAINT), ("observed", 0.18, BLUE)):
+        axes.barh(np.arange(len(shown)) + shift, shown[column], 0.36, color=colour)
+    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.set(
+        xlim=(0, 1.05 * shown[["expected", "observed"]].max(axis=None)), xlabel="share of cases"
+    )
+    add_key(figure, [(Patch(color=FAINT), "training rows"), (Patch(color=BLUE), "these rows")])
     return figure
 
 

@@ -1,0 +1,186 @@
+"""Are these the training rows, and if not, how far has the population moved?"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from fissure.assess.outcomes import outcomes, row_weights
+from fissure.data.encoding import MISSING, UNSEEN, encode
+from fissure.data.types import Variable
+from fissure.errors import DataError
+from fissure.runtime.arrays import Array, Floats
+from fissure.tree.privacy import unused_variables
+from fissure.tree.records import Marginal, Node, Training, TreeRecord
+from fissure.tree.routing import apply_tree, rows_by_node, split_variables
+
+_BINS = 10
+_ROWS_FOR_CUTS = 100_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class DriftRecord:
+    """The population stability index (PSI) of some rows against a tree's training rows."""
+
+    tree: TreeRecord
+    n: float
+    psi: float  # over the leaves
+    leaves: pd.DataFrame  # node, n, expected, observed, psi
+    variables: pd.DataFrame  # variable, psi, leaf_psi, missing, unseen
+
+
+def fingerprint(tree: TreeRecord, frame: pd.DataFrame) -> str:
+    """Return a sum of hashes of the rows, as the tree reads them, which ignores their order.
+
+    Numbers are hashed in single precision, so that a trip through a text file changes nothing.
+    """
+    seen = outcomes(tree, frame)
+    columns = [encode(v, seen.rows[v.name]) for v in split_variables(tree)]
+    if seen.values is None:
+        responses = (seen.rows[name] for name in tree.response.columns)
+        columns += [pd.to_numeric(values, errors="coerce").astype(float) for values in responses]
+    else:
+        columns.append(seen.values)
+    if len(tree.nodes) == 1:  # two samples may well have the same class counts
+        numbers = (v for v in tree.variables if v.kind == "numeric" and v.name in frame.columns)
+        columns += [encode(variable, seen.rows[variable.name]) for variable in numbers]
+    with np.errstate(over="ignore"):
+        table = np.nan_to_num(np.column_stack(columns).astype(np.float32) + 0, nan=np.inf)
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(table), index=False).to_numpy()
+    return f"{int(hashes.sum()):016x}"
+
+
+def are_training_rows(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -> bool:
+    """Tell by the fingerprint. A tree that has none, as a streamed one, is known by its sizes."""
+    if training is not None and frame is training.frame:
+        return True
+    if training is not None:
+        tables = (training.frame, training.rows)  # these differ if it is honest or robust
+        return fingerprint(tree, frame) in (fingerprint(tree, table) for table in tables)
+    if tree.fingerprint is not None:
+        return fingerprint(tree, frame) == tree.fingerprint
+    seen = outcomes(tree, frame)
+    if len(seen.rows) != tree.sample.n_used:
+        return False
+    reaching = rows_by_node(tree, apply_tree(tree, seen.rows, "largest"))
+    for node in tree.nodes:
+        rows, mean = reaching[node.id], getattr(getattr(node, "outcome", None), "mean", None)
+        if not math.isclose(seen.counts[rows].sum(), node.n):
+            return False
+        if mean is not None and seen.values is not None:
+            found = np.average(seen.values[rows], weights=seen.weights[rows])
+            if not math.isclose(found, mean, rel_tol=1e-6, abs_tol=1e-12):
+                return False
+    return True
+
+
+def with_population(tree: TreeRecord, training: Training | None) -> TreeRecord:
+    """Return the tree with what a model file keeps of its training rows.
+
+    A categorical variable that no split uses has no marginal, as the file omits its levels.
+    """
+    if training is None:
+        return tree
+    unused = unused_variables(tree)
+    kept = tuple(m for m in marginals(tree, training.rows) if m.variable not in unused)
+    return replace(tree, fingerprint=fingerprint(tree, training.frame), marginals=kept)
+
+
+def marginals(tree: TreeRecord, rows: pd.DataFrame) -> tuple[Marginal, ...]:
+    """Return the distribution of each variable, over its levels or about ten bins."""
+    weights, found = row_weights(tree, rows)[1], []
+    for variable in tree.variables:
+        values = encode(variable, rows[variable.name])
+        cuts = _deciles(values) if variable.kind == "numeric" else ()
+        sizes = _sizes(variable, cuts, values, weights)
+        found.append(Marginal(variable=variable.name, cuts=cuts, sizes=tuple(sizes.tolist())))
+    return tuple(found)
+
+
+def _deciles(values: Floats) -> tuple[float, ...]:
+    """Cut between neighbouring values, so that a model file holds no row's own."""
+    present = np.sort(values[~np.isnan(values)][:: len(values) // _ROWS_FOR_CUTS + 1])
+    lows = (
+        np.unique(present[len(present) * np.arange(1, _BINS) // _BINS]) if len(present) else present
+    )
+    after = np.searchsorted(present, lows, side="right")
+    if len(present):  # a point mass at the top gets a bin of its own too
+        after = np.unique(np.where(after < len(present), after, np.searchsorted(present, lows)))
+    after = after[after > 0]
+    return tuple((present[after - 1] / 2 + present[after] / 2).tolist())
+
+
+def _sizes(variable: Variable, cuts: tuple[float, ...], values: Array, weights: Floats) -> Floats:
+    if variable.kind == "numeric":
+        values = np.where(np.isnan(values), MISSING, np.searchsorted(cuts, values))
+    return np.bincount(values - UNSEEN, weights, (len(variable.levels) or len(cuts) + 1) - UNSEEN)
+
+
+def psi_terms(expected: Floats, observed: Floats) -> Floats:
+    """Return each bin's (p − q) log(p / q), from sizes.
+
+    A bin that is empty on one side counts half a case there, which keeps the logarithm finite.
+    """
+    sides = [np.where(sizes > 0, sizes, 0.5) / sizes.sum() for sizes in (expected, observed)]
+    terms = (sides[1] - sides[0]) * np.log(sides[1] / sides[0])
+    return np.where(expected + observed > 0, terms, 0.0)
+
+
+def drift_of(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -> DriftRecord:
+    """Compare the leaves' shares, and each variable's distribution, with those of training."""
+    counts, weights = row_weights(tree, frame)
+    if not weights.sum() > 0:
+        raise DataError("The table has no rows with a positive weight. Pass one that has.")
+    reaching = rows_by_node(tree, apply_tree(tree, frame, "largest"))
+    now = {node: weights[rows].sum() for node, rows in reaching.items()}
+    then = {node.id: population_of(node) for node in tree.nodes}
+    if training is not None and not tree.options.get("priors"):
+        own = row_weights(tree, training.rows)[1]
+        stops = apply_tree(tree, training.rows, "largest")
+        then = {node: own[rows].sum() for node, rows in rows_by_node(tree, stops).items()}
+
+    def sizes(ids: list[int] | tuple[int, ...]) -> tuple[Floats, Floats]:
+        return np.array([then[id] for id in ids], float), np.array([now[id] for id in ids], float)
+
+    ids = [leaf.id for leaf in tree.leaves]
+    expected, observed = sizes(ids)
+    leaves = pd.DataFrame({"node": ids, "n": [counts[reaching[id]].sum() for id in ids]})
+    leaves["expected"], leaves["observed"] = expected / expected.sum(), observed / observed.sum()
+    leaves["psi"] = psi_terms(expected, observed)
+
+    # PSI is a sum of two Kullback-Leibler divergences, so the chain rule divides it among splits.
+    by_splits = dict.fromkeys((variable.name for variable in tree.variables), 0.0)
+    for node in tree.nodes:
+        if node.split is not None and now[node.id] > 0:
+            q, p = (np.where(side > 0, side, 0.5) for side in sizes(node.children))
+            log_ratios = np.log(p / p.sum() * q.sum() / q)
+            by_splits[node.split.variable] += (p / now[1] - q / then[1]) @ log_ratios
+    known = tree.marginals if training is None else marginals(tree, training.rows)
+    rows = {name: [name, math.nan, part, math.nan, math.nan] for name, part in by_splits.items()}
+    for marginal in (m for m in known if m.variable in frame.columns):
+        name, variable = marginal.variable, tree.variable(marginal.variable)
+        found = _sizes(variable, marginal.cuts, encode(variable, frame[name]), weights)
+        psi = _pooled_psi(np.array(marginal.sizes, float), found)
+        rows[name] = [name, psi, by_splits[name], *(found[1::-1] / found.sum())]
+    variables = pd.DataFrame(
+        rows.values(), columns=["variable", "psi", "leaf_psi", "missing", "unseen"]
+    )
+    variables = variables.sort_values(["psi", "leaf_psi"], ascending=False, ignore_index=True)
+    psi = float(leaves["psi"].sum())
+    return DriftRecord(
+        tree=tree, n=float(counts.sum()), psi=psi, leaves=leaves, variables=variables
+    )
+
+
+def _pooled_psi(expected: Floats, observed: Floats) -> float:
+    """Of over ten levels, pool the unseen with those under 1%: each bin adds noise to the PSI."""
+    bins = np.arange(len(expected))
+    if len(expected) > _BINS - UNSEEN:
+        bins[(expected < expected.sum() / 100) & (bins != MISSING - UNSEEN)] = 0
+    return float(psi_terms(np.bincount(bins, expected), np.bincount(bins, observed)).sum())
+
+
+def population_of(node: Node) -> float:
+    """Return a node's size, weighted where sampling weights or priors say so."""
+    return getattr(node, "weight", None) or node.n

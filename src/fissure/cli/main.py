@@ -19,6 +19,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Methods": [diagnosis.diagnose, firm.firm, mob.mob, searches.forward],
     "More forward searches": searches.OTHERS,
     "Tables and saved trees": [files.columns, files.predict, files.export, files.show],
+    "Checks of a saved tree": [files.validate, files.drift],
 }
 
 

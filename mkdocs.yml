@@ -36,6 +36,7 @@ nav:
   - Which method: index.md
   - Diagnosis:
       - What is wrong with a model: diagnose.md
+      - Intervals and p-values: inference.md
       - How far to trust a tree: trust.md
   - FIRM trees:
       - FIRM: firm.md
@@ -67,5 +68,6 @@ nav:
   - Reference:
       - Python: reference.md
       - Methods and sources: methods.md
+      - Validity: validity.md
       - Speed: speed.md
       - Architecture: architecture.md

@@ -1,4 +1,4 @@
-"""What `robust=True` keeps of a tree's power, and what `honest=True` does for its intervals.
+"""What `robust=True` keeps of a tree's power.
 
 Run `python -m benchmarks.study_trust [samples per cell]`.
 """
@@ -55,46 +55,5 @@ def robust_table(repeats):
     print(markdown_table(header, rows))
 
 
-def lax_tree(kind, honest, seed, rng):
-    """Grow a tree on noise with a lax level. Return it, and the true value of each term."""
-    data, common = table(600, rng), {"honest": honest, "seed": seed, "max_depth": 2, "n_threads": 1}
-    if kind.startswith("FIRM"):
-        is_mean = kind == "FIRM mean"
-        data["y"] = rng.normal(size=600) if is_mean else rng.choice(["a", "b"], 600, p=[0.3, 0.7])
-        lax = {"alpha_split": 1, "alpha_merge": 0.3, "min_child_size": 30, "calibrate": False}
-        tree = fs.firm_tree(FORMULA.replace("x |", ""), data, **lax, **common)
-        return tree, {"mean": 0, "a": 0.3}
-    school = np.arange(600) // 4
-    if kind == "logistic":
-        data["y"] = rng.binomial(1, 1 / (1 + np.exp(-data["x"])))
-        common |= {"model": "logistic", "min_child_size": 50}
-    else:
-        data["y"] = data["x"] + rng.normal(size=600)
-    if kind == "linear, clusters":
-        data = data.assign(y=data["y"] + rng.normal(size=150)[school], school=school)
-        common |= {"cluster": "school", "min_child_size": 50}
-    tree = fs.model_tree(FORMULA, data, alpha=0.999, adjust_for_predictors=False, **common)
-    return tree, {"(Intercept)": 0, "x": 1}
-
-
-def coverage(kind, honest, repeats):
-    """Return the share of leaves' 95% intervals that hold the truth, and their number."""
-    rng, covered = np.random.default_rng(2), []
-    for seed in range(repeats):
-        tree, truth = lax_tree(kind, honest, seed, rng)
-        rows = tree.coefficients().query("term in @truth and node > 1")
-        true = rows["term"].map(truth).astype(float)
-        covered += ((rows["lower"] <= true) & (true <= rows["upper"])).tolist()
-    return f"{np.mean(covered):.1%} of {len(covered):,}"
-
-
-def honest_table(repeats):
-    kinds = ("linear", "linear, clusters", "logistic", "FIRM mean", "FIRM share")
-    rows = [[kind, *(coverage(kind, h, repeats) for h in (False, True))] for kind in kinds]
-    print(markdown_table(["tree", "ordinary", "honest"], rows))
-
-
 if __name__ == "__main__":
-    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 400
-    robust_table(repeats)
-    honest_table(repeats)
+    robust_table(int(sys.argv[1]) if sys.argv[1:] else 400)

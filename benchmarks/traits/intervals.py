@@ -68,13 +68,13 @@ EFFECTS = {
 }
 
 
-def searched(kind, effect, table, rng):
+def searched(kind, effect, table, rng, **options):
     """Cover each leaf's mean of the true values over its own rows, in a tree that splits."""
     data = variables(rng, N_ROWS)
     truth, term = EFFECTS[effect](data).to_numpy(), -1
     if kind == "model_tree":
         data["y"] = truth * data["t"] + rng.normal(size=N_ROWS)
-        tree = fs.model_tree(f"y ~ t | {VARIABLES}", data, n_threads=1)
+        tree = fs.model_tree(f"y ~ t | {VARIABLES}", data, n_threads=1, **options)
         data, truth = data[data["t"] == 1], truth[data["t"] == 1]
     else:
         if kind == "firm_tree, yes/no":
@@ -96,6 +96,10 @@ def searched(kind, effect, table, rng):
 
 
 def cells():
+    lax = partial(searched, "model_tree", "a step of 0.3", "leaves", alpha=0.99, max_depth=2)
+    for name, least in (("alpha=0.99", None), ("alpha=0.99, honest", 0.93)):
+        sample = partial(lax, honest=least is not None)
+        yield Cell(f"model_tree, {name}", "a step of 0.3", "leaves cover", sample, None, least, 200)
     traits = [
         "plain",
         "a treatment of 15% with three times the spread",

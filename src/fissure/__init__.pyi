@@ -51,3 +51,4 @@ from .tree.records import Node as Node
 from .tree.records import Split as Split
 
 __version__: str
+from .api.trees.checks import Drift as Drift

@@ -31,9 +31,6 @@ def check_tree(tree: TreeRecord) -> None:
     variables = {variable.name: variable for variable in tree.variables}
     for variable in variables.values():
         _check_variable(variable)
-    for marginal in tree.marginals:
-        n_bins = len(variables[marginal.variable].levels) or len(marginal.cuts) + 1
-        _require(len(marginal.sizes) == n_bins + 2, f"{marginal.variable!r} has the wrong bins")
     _check_shape(tree.nodes)
     for node in tree.nodes:
         _require(set(node.tests) <= set(variables), f"node {node.id} tests an unknown variable")
@@ -47,6 +44,9 @@ def check_tree(tree: TreeRecord) -> None:
         _check_outcomes(tree.target, tree.nodes)
     else:
         _check_fits(tree.specification, tree.nodes)
+    for marginal in tree.marginals:
+        n_bins = len(variables[marginal.variable].levels) or len(marginal.cuts) + 1
+        _require(len(marginal.sizes) == n_bins + 2, f"{marginal.variable!r} has the wrong bins")
     size = len((tree.classes or [0]) if isinstance(tree, FirmRecord) else tree.nodes[0].fit.names)
     for node in tree.nodes:
         for own in filter(None, [node.variance, node.children_variance]):

@@ -71,7 +71,7 @@ def _failing(
     margin = 2 * (math.log(level) - split.log_p_adjusted) + 1e-9  # a tie passes
     moments = moments or children_moments(tree, node)
     tested = tested_estimates(tree, moments)
-    if not margin > 0 or not tested.any():
+    if not margin > 0 or np.isinf(moments.covariance).any() or not tested.any():
         return
     moves = np.nan_to_num(moments.covariance) @ np.nan_to_num(contrasts).T
     children, terms = np.eye(n_children), np.eye(len(tested))[tested]

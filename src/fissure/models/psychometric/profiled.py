@@ -58,9 +58,9 @@ class ScalingModel(ProfiledModel):
         return self
 
     def check_loaded(self, root: Fit, fit: Fit) -> None:
-        super().check_loaded(root, fit)
         if fit.covariance is None:
             raise ValueError("it has no covariance")
+        super().check_loaded(root, fit)
         self.shifts(root, fit, by_threshold=True)
 
     def is_negligible(self, children: Sequence[ModelData]) -> bool:

@@ -103,6 +103,7 @@ def tests_table(tree: TreeRecord, nodes: Sequence[Node]) -> pd.DataFrame:
 
 def tree_dict(tree: TreeRecord) -> dict[str, Any]:
     """Return the tree as strict JSON values."""
+    tree = without_unused_levels(tree)
     wording = Wording(tree)
     return plain(
         {
@@ -111,7 +112,7 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
             "formula": tree.formula,
             "classes": tree.classes,
             "nodes": [_node_dict(tree, node, wording) for node in tree.nodes],
-            "variables": without_unused_levels(tree).variables,
+            "variables": tree.variables,
             "sample": tree.sample,
             "notes": tree_notes(tree),
             "options": tree.options,

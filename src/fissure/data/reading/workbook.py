@@ -42,6 +42,8 @@ def sheet_cells(path: Path, options: ReadOptions, notes: Notes) -> Iterator[pa.T
 
 
 def _as_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, datetime.timedelta):
         return f"{cell.days} days +{datetime.timedelta(0, cell.seconds, cell.microseconds)}"
     return str(cell).lower() if isinstance(cell, bool) else str(as_label(cell))

@@ -12,6 +12,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 from fissure import __version__
 from fissure.cli import diagnosis, files, firm, mob, searches
 from fissure.errors import FissureError
+from fissure.runtime.interrupts import exit_soon_after_interrupt
 
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
@@ -25,6 +26,8 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
+    if arguments is None:  # the process is ours to end
+        exit_soon_after_interrupt(INTERRUPTED)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows could not take a tree's lines
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
 
+from fissure.errors import OptionError
 from fissure.runtime.files import FilePath, atomic_write
 from fissure.runtime.options import listed_options
 
@@ -43,6 +44,8 @@ class Result(ABC):
     def _write_report(self, path: FilePath, **options: Any) -> None:
         from fissure.views.report.page import render_page
 
+        if str(path).lower().endswith((".xlsx", ".xls", ".csv", ".pdf", ".docx", ".png", ".json")):
+            raise OptionError(f"This report is HTML, and {str(path)!r} is not. End it in .html.")
         html = render_page(self._page(**options))
         with atomic_write(path) as stream:
             stream.write(html.encode())

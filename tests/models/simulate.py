@@ -28,6 +28,18 @@ def _classes(rng, eta):
     return {"y": np.array(["a", "b", "c"])[logits.argmax(axis=1)]}
 
 
+def _ordered_classes(rng, eta):
+    return {"y": np.searchsorted([-1.2, 0.0, 1.5], eta + rng.logistic(size=len(eta)))}
+
+
+def _with_zeros(spread):
+    def simulate(rng, eta):
+        means = np.exp(1.2 + eta) * (rng.gamma(1 / spread, spread, len(eta)) if spread else 1)
+        return {"y": rng.poisson(means) * (rng.random(len(eta)) < special.expit(0.6 + eta))}
+
+    return simulate
+
+
 def _proportions(rng, eta):
     means = special.expit(eta)
     return {"y": rng.beta(12 * means, 12 * (1 - means)).clip(1e-9, 1 - 1e-9)}
@@ -75,6 +87,11 @@ MODELS = {
     ),
     "negative_binomial": ("negative_binomial", _overdispersed_counts),
     "multinomial": ("multinomial", _classes),
+    "ordinal": ("ordinal", _ordered_classes),
+    "zero_inflated_poisson": ("zero_inflated_poisson", _with_zeros(0)),
+    "zero_inflated_negative_binomial": ("zero_inflated_negative_binomial", _with_zeros(0.3)),
+    "hurdle_poisson": ("hurdle_poisson", _with_zeros(0)),
+    "hurdle_negative_binomial": ("hurdle_negative_binomial", _with_zeros(0.3)),
     "beta": ("beta", _proportions),
     "weibull": ("weibull", _censored(_extreme, 0.7)),
     "exponential": ("exponential", _censored(_extreme, 1.0)),

@@ -150,6 +150,7 @@ class NodeModel(ABC):
     takes_regressors: ClassVar[bool] = True
     takes_offset: ClassVar[bool] = True
     takes_precision_part: ClassVar[bool] = False
+    repeats_regressors: ClassVar[bool] = False  # in that part, if the formula has none
     keeps_partial_responses: ClassVar[bool] = False  # drop a row only if every response is missing
     never_drops_partial_responses: ClassVar[bool] = False  # not even under missing="drop"
     runs_in_threads: ClassVar[bool] = True  # False if its methods must be called one at a time
@@ -204,6 +205,11 @@ class NodeModel(ABC):
     def foreign_fitter(self) -> Callable[[ModelData, Fit], Any] | None:
         """What fits the model with another library and returns that library's own result."""
         return None
+
+    @property
+    def intercepts(self) -> tuple[str, ...]:
+        """The coefficients that stand in for the design's intercept, such as thresholds."""
+        return ()
 
     @property
     def strata_column(self) -> str | None:

@@ -52,7 +52,7 @@ class TwoPartMean:
     truncated_alpha: float | None = None  # None if there is no hurdle
 
 
-ClosedForm: TypeAlias = InverseLink | Softmax
+ClosedForm: TypeAlias = InverseLink | Softmax | CumulativeLogit | TwoPartMean
 
 
 @dataclass(frozen=True, slots=True)

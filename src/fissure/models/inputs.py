@@ -78,7 +78,7 @@ def prepare(
     if offset_columns(offset, frame.columns) == [offset]:
         offset = quote(str(offset))
     if model.takes_precision_part and precision_terms is None:
-        precision_terms = [()]
+        precision_terms = terms if model.repeats_regressors else [()]
     regressors = columns_of([*terms, *(precision_terms or ())])
     needed = [*regressors, *offset_columns(offset, frame.columns), *also_complete]
     needed += filter(None, [model.strata_column])

@@ -24,7 +24,7 @@ from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.newton import Expansion, minimise, newton_step
 from fissure.models.numerics.search import Optimum
 from fissure.models.numerics.terms import Basis, Terms, chunks, spans
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import Result, thread_map
 
 UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
@@ -156,7 +156,13 @@ class Regression(Screening):
         return Local(_whitened(self, data, optimum.bases), terms, *self.support(data, terms))
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
-        estimated, parameters = ~np.isnan(fit.coefficients), self.parameters(fit)
+        scores = self.parameter_scores(data, self.parameters(fit), ~np.isnan(fit.coefficients))
+        if UNCONVERGED in fit.notes:  # the tests would take the remaining slope for instability
+            scores -= np.outer(data.weights / data.weights.sum(), scores.sum(axis=0))
+        return scores
+
+    def parameter_scores(self, data: ModelData, parameters: Floats, estimated: Bools) -> Floats:
+        """Return minus the `reported_slopes` times the `estimated` columns of the designs."""
         scores = np.empty((len(data), np.count_nonzero(estimated)))
 
         def fill(rows: slice) -> None:
@@ -167,8 +173,6 @@ class Regression(Screening):
             scores[rows] = np.concatenate(columns)[estimated].T
 
         thread_map(fill, chunks(0, len(data)), brief=True)
-        if UNCONVERGED in fit.notes:  # the tests would take the remaining slope for instability
-            scores -= np.outer(data.weights / data.weights.sum(), scores.sum(axis=0))
         return scores
 
     def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:

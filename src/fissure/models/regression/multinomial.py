@@ -109,12 +109,12 @@ class Multinomial(Regression):
         return Terms(data.weights * losses, (shares - observed) * data.weights, curvatures)
 
     def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
-        sizes = self._class_sizes(data)
+        sizes = responses.class_sizes(data, self.classes)
         logs = np.log(sizes + 0.01 * sizes.sum())
         yield list(logs[1:] - logs[0])
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        present = self._class_sizes(data) > 0
+        present = responses.class_sizes(data, self.classes) > 0
         if start is not None and not np.array_equal(Classes.of(start).present > 0, present):
             start = None
         if present.all() or present.sum() < 2:
@@ -197,10 +197,6 @@ class Multinomial(Regression):
     @property
     def _names(self) -> tuple[str, ...]:
         return tuple(f"{label}:{name}" for label in self.classes[1:] for name in self.regressors)
-
-    def _class_sizes(self, data: ModelData) -> Floats:
-        sizes = np.bincount(data.y[:, 0].astype(np.intp), data.weights, len(self.classes))
-        return sizes.astype(np.float64)
 
     def _log_probabilities(self, fit: Fit, data: ModelData) -> Floats:
         logits = np.vstack([np.zeros(len(data)), self.predictors(data, fit.coefficients)]).T

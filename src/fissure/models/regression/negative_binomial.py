@@ -85,13 +85,7 @@ class NegativeBinomial(Regression):
         return parameters
 
     def terms(self, data: ModelData, predictors: Floats) -> Terms:
-        root = predictors[1]
-        terms = self._terms_in_alpha(data, predictors)
-        terms.curvatures[1] *= 2 * root
-        terms.curvatures[:, 1] *= 2 * root
-        terms.curvatures[1, 1] += 2 * terms.slopes[1]
-        terms.slopes[1] *= 2 * root
-        return terms
+        return in_root(self._terms_in_alpha(data, predictors), predictors[1])
 
     def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
         return self._terms_in_alpha(data, predictors).slopes
@@ -103,14 +97,7 @@ class NegativeBinomial(Regression):
             yield [(means**power if power else np.log(means)) - data.offset, 0.5]
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
-        y, root = data.y[:, 0], estimates.parameters[-1]
-        jacobian = np.diag(np.append(np.ones(len(self.regressors)), 2 * root))
-        estimates = estimates.mapped(np.append(estimates.parameters[:-1], root**2), jacobian)
-        if root**2 * (1 + y.mean()) < 1e-9:
-            estimated = np.append(estimates.estimated[:-1], False)
-            estimates = estimates._replace(
-                estimated=estimated, notes=(*estimates.notes, _POISSON_NOTE)
-            )
+        y, estimates = data.y[:, 0], with_alpha(estimates, data)
         separated = (
             estimates.runs_away and self.link == "log" and is_separated(data.X, -1.0 * (y == 0))
         )
@@ -138,7 +125,7 @@ class NegativeBinomial(Regression):
 
     def _terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
         eta, alpha = predictors[0] + data.offset, float(predictors[1, :1].sum()) ** 2
-        values = _unit_terms(plain(data.y[:, 0]), self._log_means(eta), alpha)
+        values = unit_terms(plain(data.y[:, 0]), self._log_means(eta), alpha)
         terms = Terms.of_two(values * data.weights)
         if power := _POWERS[self.link]:
             rate = 1.0 / (power * eta)  # of log μ in η
@@ -149,8 +136,28 @@ class NegativeBinomial(Regression):
         return terms
 
 
+def in_root(terms: Terms, root: Floats) -> Terms:
+    """Turn, in place, terms whose last predictor is α into terms in √α."""
+    terms.curvatures[-1] *= 2 * root
+    terms.curvatures[:, -1] *= 2 * root
+    terms.curvatures[-1, -1] += 2 * terms.slopes[-1]
+    terms.slopes[-1] *= 2 * root
+    return terms
+
+
+def with_alpha(estimates: Estimates, data: ModelData) -> Estimates:
+    """Square the last parameter, which is √α. At α = 0 it counts as not estimated."""
+    *others, root = estimates.parameters
+    jacobian = np.diag([*np.ones(len(others)), 2 * root])
+    estimates = estimates.mapped(np.array([*others, root**2]), jacobian)
+    if root**2 * (1 + data.y.mean()) >= 1e-9:
+        return estimates
+    estimated = np.append(estimates.estimated[:-1], False)
+    return estimates._replace(estimated=estimated, notes=(*estimates.notes, _POISSON_NOTE))
+
+
 @kernel
-def _unit_terms(y: Floats, log_means: Floats, alpha: float) -> Floats:
+def unit_terms(y: Floats, log_means: Floats, alpha: float) -> Floats:
     """Return the loss and its derivatives in log μ and α, accurately down to α = 0.
 
     The likelihood is Π(1 + kα) · μ^y / (y!·(1 + αμ)^(y + 1/α)), with the product over k < y.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import UNSEEN, encode, learn_column
+from fissure.data.encoding import UNSEEN, encode, infer_type, learn_column
 from fissure.data.types import Label, Nominal, Numeric, Ordinal, Variable
 from fissure.errors import DataError, FormulaError, OptionError, listing
-from fissure.models.base import ResponseColumns
+from fissure.models.base import ModelData, ResponseColumns
 from fissure.runtime.arrays import Array, Bools, Floats
 
 
@@ -53,6 +53,24 @@ def classes_of(response: ResponseColumns, column: pd.Series) -> tuple[Label, ...
         declared = Ordinal() if ordered else Nominal()
     learnt = learn_column(column, declared)
     return tuple(learnt.variable.levels[code] for code in np.unique(learnt.values) if code >= 0)
+
+
+def ordered_classes(response: ResponseColumns, column: pd.Series) -> tuple[Label, ...]:
+    """Return the classes from low to high. Text has no order unless one is declared."""
+    kind = response.types.get(str(column.name)) or infer_type(column)
+    classes = classes_of(response, column)
+    is_text = any(isinstance(label, str) for label in classes)
+    if is_text and not isinstance(kind, Ordinal) and getattr(kind, "levels", None) is None:
+        raise DataError(
+            f"The classes of the response {column.name!r}, {listing(classes)}, have no declared "
+            f"order. List them from low to high: types={{{column.name!r}: fs.Ordinal([...])}}."
+        )
+    return classes
+
+
+def class_sizes(data: ModelData, classes: Sequence[Label]) -> Floats:
+    """Return the weight in each class, given its code as the response."""
+    return np.bincount(data.y[:, 0].astype(np.intp), data.weights, len(classes)).astype(np.float64)
 
 
 def class_codes(column: pd.Series, classes: Sequence[Label]) -> Floats:

@@ -1,0 +1,178 @@
+"""The proportional odds model for ordered classes (McCullagh, 1980)."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from fissure import limits
+from fissure.data.design import INTERCEPT
+from fissure.data.types import Label
+from fissure.errors import DataError, FormulaError, listing
+from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
+from fissure.models.descriptions import ClosedForm, CumulativeLogit
+from fissure.models.numerics.bounds import Guarantee
+from fissure.models.numerics.estimates import Estimates
+from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
+from fissure.models.regression import responses
+from fissure.models.regression.model import Regression
+from fissure.runtime.arrays import Array, Floats
+
+
+@dataclass(frozen=True)
+class ProportionalOdds(Regression):
+    """Regression for ordered classes: logit P(Y ≤ k) = ζₖ − x′β, as in R's `polr`.
+
+    The slopes come first, and then the thresholds ζ, named "low|high". In a node that lacks a
+    middle class, the threshold above it is missing; for a first or last class it is infinite.
+
+    Attributes:
+        regressors: The names of the design's columns, which the formula sets.
+        classes: The classes of the response from low to high, which the data set.
+    """
+
+    regressors: tuple[str, ...] = ()
+    classes: tuple[Label, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return "proportional odds regression"
+
+    @property
+    def class_labels(self) -> tuple[Label, ...] | None:
+        return self.classes
+
+    @property
+    def prediction_kinds(self) -> tuple[str, ...]:
+        return ("class", "proba", "link")
+
+    @property
+    def ratio_name(self) -> str | None:
+        return "odds_ratio"
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return Guarantee(nonnegative=True)
+
+    @property
+    def intercepts(self) -> tuple[str, ...]:
+        return tuple(f"{low}|{high}" for low, high in itertools.pairwise(self.classes))
+
+    def bind(
+        self,
+        response: ResponseColumns,
+        regressors: tuple[str, ...],
+        precision_regressors: tuple[str, ...] = (),
+    ) -> Self:
+        column = responses.single_column(response, self.title)
+        if regressors[:1] != (INTERCEPT,):
+            raise FormulaError(
+                "The thresholds of an ordinal model are its intercepts, and cannot be left out. "
+                "Take the 0 or -1 out of the formula."
+            )
+        limits.MULTINOMIAL_CLASSES.check(column.nunique(), f"The response {column.name!r}")
+        classes = responses.ordered_classes(response, column)
+        if len(classes) < 2:
+            raise DataError(
+                f"The response {column.name!r} has only the value {listing(classes)}, so there is "
+                "nothing to fit."
+            )
+        return replace(self, regressors=regressors, classes=classes)
+
+    def encode_response(self, response: ResponseColumns) -> Floats:
+        return responses.class_codes(response.columns[0], self.classes)[:, np.newaxis]
+
+    def designs(self, data: ModelData) -> Sequence[Floats]:
+        """The predictors are x′β less the first threshold, and each middle class's width."""
+        return [data.X, *[constant_design(len(data))] * (len(self.classes) - 2)]
+
+    def bases(self, data: ModelData) -> Sequence[Basis]:
+        """A middle class with no rows has no width."""
+        sizes = responses.class_sizes(data, self.classes)
+        return [*super().bases(data), *(CONSTANT if size else FIXED for size in sizes[1:-1])]
+
+    def parameters(self, fit: Fit) -> Floats:
+        slopes, thresholds = self._parts(fit)
+        return np.concatenate([-thresholds[:1], slopes, np.diff(thresholds)])
+
+    def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        """Between the logits l and u, a class has the probability F(u)·F(−l)·(1 − exp(l − u))."""
+        codes, eta = np.nan_to_num(data.y[:, 0]).astype(np.intp), predictors[0] + data.offset
+        widths = np.array([np.inf, *predictors[1:, :1].sum(axis=1), np.inf])
+        cuts = np.array([-np.inf, 0.0, *widths[1:-1].cumsum(), np.inf])
+        lower, upper = cuts[codes] - eta, cuts[codes + 1] - eta
+        below, above, odds = special.expit(lower), special.expit(-upper), 1 / np.expm1(widths)
+        losses = np.logaddexp(0, lower) + np.logaddexp(0, -upper) + np.log1p(odds)[codes]
+        # Predictor k moves the upper logit of the classes from k, and the lower of those after k.
+        places = np.arange(len(predictors))
+        in_upper, in_lower = places[:, np.newaxis] <= codes, places[:, np.newaxis] < codes
+        slopes = in_lower * below - in_upper * above
+        shared = in_lower * (below * (1 - below)) + in_upper * (above * (1 - above))
+        curvatures = shared[np.maximum.outer(places, places)]
+        for part in (slopes[0], curvatures[0], curvatures[:, 0]):
+            part *= -1
+        rows = np.flatnonzero((codes > 0) & (codes < len(predictors)))
+        own = codes[rows]
+        slopes[own, rows] -= odds[own]
+        curvatures[own, own, rows] += (odds * (1 + odds))[own]
+        return Terms(losses * data.weights, slopes * data.weights, curvatures * data.weights)
+
+    def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
+        deviance = 2 * terms.losses
+        return np.minimum(deviance, data.weights), np.minimum(deviance / data.weights, 1.0)
+
+    def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
+        sizes = responses.class_sizes(data, self.classes)
+        sizes[[0, -1]] += 0.001 * sizes.sum()
+        thresholds = special.logit(sizes.cumsum()[:-1] / sizes.sum())
+        yield [-thresholds[0] - data.offset, *np.diff(thresholds)]
+
+    def report(self, data: ModelData, estimates: Estimates) -> Fit:
+        width, size = len(self.regressors), len(estimates.parameters)
+        order = np.r_[1:width, 0, width:size]
+        sums = np.tri(len(self.classes) - 1)
+        sums[:, 0] = -1.0
+        jacobian = block_diagonal(np.eye(width - 1), sums)[:, np.argsort(order)]
+        estimates = estimates.mapped(jacobian @ estimates.parameters, jacobian)
+        names = (*self.regressors[1:], *self.intercepts)
+        return estimates._replace(estimated=estimates.estimated[order]).as_fit(
+            names, separated=estimates.runs_away, effects=names
+        )
+
+    def scores(self, data: ModelData, fit: Fit) -> Floats:
+        estimated, n_slopes = ~np.isnan(fit.coefficients), len(self.regressors) - 1
+        free = np.r_[True, estimated[:n_slopes], estimated[n_slopes + 1 :]]
+        scores = self.parameter_scores(data, self.parameters(fit), free)
+        split = 1 + np.count_nonzero(estimated[:n_slopes])
+        # A threshold widens the class below it, and narrows the class above.
+        widths = np.column_stack([-scores[:, 0], scores[:, split:]])
+        return np.column_stack([scores[:, 1:split], -np.diff(widths, axis=1, append=0.0)])
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        n_slopes = len(centring) - 1
+        matrix = block_diagonal(centring[1:, 1:], np.eye(len(self.classes) - 1))
+        matrix[n_slopes:, :n_slopes] = -centring[0, 1:]
+        return matrix
+
+    def closed_form(self, fit: Fit) -> ClosedForm | None:
+        slopes, thresholds = self._parts(fit)
+        return CumulativeLogit(np.append(0.0, slopes), thresholds)
+
+    def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
+        slopes, thresholds = self._parts(fit)
+        eta = data.X[:, 1:] @ slopes + data.offset
+        if kind == "link":
+            return eta
+        cuts = np.r_[-np.inf, thresholds, np.inf]
+        logits = cuts - eta[:, np.newaxis]
+        shares = special.expit(logits[:, 1:]) * special.expit(-logits[:, :-1])
+        shares *= -np.expm1(-np.diff(cuts))
+        return shares if kind == "proba" else responses.likeliest(shares, self.classes)
+
+    def _parts(self, fit: Fit) -> tuple[Floats, Floats]:
+        """Return the slopes, and the thresholds, of which a missing one equals that before it."""
+        slopes, thresholds = np.split(fit.coefficients, [len(self.regressors) - 1])
+        return np.nan_to_num(slopes), np.fmax.accumulate(thresholds)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from fissure.runtime.arrays import Floats
@@ -37,6 +38,24 @@ class CumulativeLogit:
 
     coefficients: Floats  # by column of the design
     thresholds: Floats  # one fewer than the classes
+
+    def likeliest_up_to(self) -> list[tuple[int, float]]:
+        """Return each class but the last that is ever the likeliest, and the x′β where it ends.
+
+        The odds of a higher class against a lower rise with x′β, so bisection finds those ends.
+        """
+        cuts = np.r_[-np.inf, self.thresholds, np.inf]
+        classes = np.arange(len(self.thresholds))
+        low, high = (np.full(len(classes), end) for end in (cuts[1] - 100, cuts[-2] + 100))
+        with np.errstate(divide="ignore"):
+            widths = np.log(-np.expm1(-np.diff(cuts)))
+        for _ in range(64):
+            middle = (low + high) / 2
+            logits = cuts - middle[:, np.newaxis]
+            logs = widths - np.logaddexp(0, -logits[:, 1:]) - np.logaddexp(0, logits[:, :-1])
+            is_below = logs.argmax(axis=1) <= classes
+            low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+        return [(at, float(low[at])) for at in classes.tolist() if at == 0 or low[at] > low[at - 1]]
 
 
 @dataclass(frozen=True, slots=True)

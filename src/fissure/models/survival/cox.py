@@ -328,10 +328,9 @@ class _PartialLikelihood:
         X, weights = model.columns(self._data), self._data.weights
         self._centre = weights @ X / weights.sum()
         self._X = within = X - self._centre
-        if (strata := self._data.strata) is not None:
+        if data.strata is not None:
             # Only differences within a stratum count, so a column with none is aliased.
-            starts = np.flatnonzero(np.diff(strata, prepend=-1))
-            sizes = np.diff(starts, append=len(X))
+            starts, sizes = self.sets.stratum_starts, self.sets.stratum_sizes
             X = X - np.repeat(X[starts], sizes, axis=0)
             means = np.add.reduceat(X.T * weights, starts, 1) / np.add.reduceat(weights, starts)
             X = within = X - np.repeat(means.T, sizes, axis=0)

@@ -11,7 +11,7 @@ import numpy as np
 from fissure.models.base import ModelData
 from fissure.models.numerics.newton import Expansion
 from fissure.models.numerics.terms import plain
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
 _MOST_TIED = 100_000  # steps of Efron's rule that one row's frequency can ask for
@@ -57,10 +57,11 @@ class Hazard(NamedTuple):
     unshared: Floats  # the part of those jumps that the events themselves are not at risk of
     log_totals: Floats  # the log of the risk set's total, averaged over the tied events
     means: Floats  # the risk-weighted mean of each column, averaged likewise
+    is_first: Bools  # of its stratum
 
     def exposures(self, places: Places) -> Floats:
         """Return the sums of `jumps` that some rows, which need not be its own, are exposed to."""
-        whole = _sums_over_runs(plain(self.jumps), places.first, places.stop)
+        whole = _sums_over_runs(plain(self.jumps), places.first, places.stop, self.is_first)
         return whole - self.unshared.take(places.last, axis=1) * places.own
 
 
@@ -81,11 +82,14 @@ class RiskSets:
         event_times = ends[order][data.y[:, 1] > 0]
         is_new = np.append(True, event_times[1:] != event_times[:-1])
         self._groups, self.times = np.flatnonzero(is_new), event_times[is_new]  # among the events
+        self._is_first = np.diff(self.times.real * (data.strata is not None), prepend=-1) != 0
         places = Places.of(self.times, data)
         used = np.flatnonzero(places.stop > places.first)
         self.data, self._first, self._stop = data.take(used), places.first[used], places.stop[used]
         self.weights, self.events = self.data.weights, np.flatnonzero(self.data.y[:, 1])
         self.event_weights = self.weights[self.events]
+        self.stratum_starts = self._stop.searchsorted(np.flatnonzero(self._is_first), "right")
+        self.stratum_sizes = np.diff(self.stratum_starts, append=len(used))
         self._sizes = np.diff(self._groups, append=len(self.events))
         totals, steps = self._by_time(self.event_weights), np.ones(len(self.times), dtype=np.intp)
         if efron:
@@ -103,12 +107,12 @@ class RiskSets:
 
     def expand(self, Z: Floats, eta: Floats) -> Expansion:
         """Return minus the log partial likelihood, expanded in the (n_columns, n_rows) of `Z`."""
-        eta = eta - eta.max()
+        eta = eta - np.maximum.reduceat(eta, self.stratum_starts).repeat(self.stratum_sizes)
         risks = self.weights * np.exp(eta)
         totals, means = self._totals_and_means(Z, risks)
         increments = self._step_weights / totals
         jumps = self._over_steps(increments)[np.newaxis]
-        expected = _sums_over_runs(jumps, self._first, self._stop)[0]
+        expected = _sums_over_runs(jumps, self._first, self._stop, self._is_first)[0]
         if self._is_tied:
             expected[self.events] -= np.repeat(
                 self._over_steps(increments * self._gone), self._sizes
@@ -129,12 +133,13 @@ class RiskSets:
             unshared=add(jumps * self._gone),
             log_totals=add(np.log(totals)) / self._steps,
             means=add(means) / self._steps,
+            is_first=self._is_first,
         )
 
     def _totals_and_means(self, Z: Floats, risks: Floats) -> tuple[Floats, Floats]:
         """Return the risk set's total and its mean of each column, at each step."""
         values = plain(np.vstack([risks, Z * risks]))
-        sums = _sums_at_risk(values, self._first, self._stop, len(self.times))
+        sums = _sums_at_risk(values, self._first, self._stop, self._is_first)
         if self._is_tied:
             leaving = np.repeat(self._by_time(values[:, self.events]), self._steps, axis=1)
             sums = np.repeat(sums, self._steps, axis=1) - self._gone * leaving
@@ -148,34 +153,41 @@ class RiskSets:
 
 
 @kernel
-def _sums_at_risk(values: Floats, first: Ints, stop: Ints, n_times: int) -> Floats:
+def _sums_at_risk(values: Floats, first: Ints, stop: Ints, is_first: Bools) -> Floats:
     """Sum each row of `values` over the columns with first ≤ t < stop, for each time t."""
+    n_times = is_first.size
     sums, changes = np.empty((len(values), n_times)), np.empty((n_times, 2))
     for j in range(len(values)):
         changes[:] = 0.0
         for i in range(first.size):
             t = stop[i] - 1
             changes[t, 0], changes[t, 1] = _added(changes[t, 0], changes[t, 1], values[j, i])
-            if first[i] > 0:
+            if not is_first[first[i]]:
                 t = first[i] - 1
                 changes[t, 0], changes[t, 1] = _added(changes[t, 0], changes[t, 1], -values[j, i])
         total, error = 0.0, 0.0
         for t in range(n_times - 1, -1, -1):
             total, error = _added(total, error + changes[t, 1], changes[t, 0])
             sums[j, t] = total + error
+            if is_first[t]:
+                total, error = 0.0, 0.0
     return sums
 
 
 @kernel
-def _sums_over_runs(jumps: Floats, first: Ints, stop: Ints) -> Floats:
+def _sums_over_runs(jumps: Floats, first: Ints, stop: Ints, is_first: Bools) -> Floats:
     """Sum each row of `jumps` from each `first` to just before its `stop`."""
-    sums, running = np.empty((len(jumps), first.size)), np.zeros((jumps.shape[1] + 1, 2))
+    sums, running = np.zeros((len(jumps), first.size)), np.empty((is_first.size, 2))
     for j in range(len(jumps)):
-        for t in range(jumps.shape[1]):
-            running[t + 1, 0], running[t + 1, 1] = _added(running[t, 0], running[t, 1], jumps[j, t])
+        total, error = 0.0, 0.0
+        for t in range(is_first.size):
+            total, error = (jumps[j, t], 0.0) if is_first[t] else _added(total, error, jumps[j, t])
+            running[t, 0], running[t, 1] = total, error
         for i in range(first.size):
-            a, b = first[i], stop[i]
-            sums[j, i] = (running[b, 0] - running[a, 0]) + (running[b, 1] - running[a, 1])
+            a, b = first[i] - 1, stop[i] - 1
+            if b > a:
+                total, error = (0.0, 0.0) if is_first[a + 1] else (running[a, 0], running[a, 1])
+                sums[j, i] = (running[b, 0] - total) + (running[b, 1] - error)
     return sums
 
 

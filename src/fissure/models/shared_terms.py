@@ -16,15 +16,15 @@ from fissure.runtime.arrays import Floats, Ints
 class GlobalTerms:
     """Regressors that have one coefficient for the whole tree."""
 
-    design: Design  # its first column is an intercept, which the leaves supply
-    coefficients: Floats  # of the other columns; NaN where one cannot be estimated
+    design: Design  # its first column is an intercept, which has no coefficient if the leaves do
+    coefficients: Floats  # NaN where one cannot be estimated
     std_errors: Floats
     df: Floats
 
     @property
     def names(self) -> tuple[str, ...]:
         """The coefficients' names."""
-        return self.design.names[1:]
+        return self.design.names[-len(self.coefficients) :]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -34,6 +34,7 @@ class RandomTerm:
     columns: tuple[str, ...]  # whose values together label a cluster
     design: Design
     covariance: Floats
+    n_clusters: int  # in training; a model file may list fewer
     clusters: tuple[tuple[Label, ...], ...]  # each one's value of every column
     effects: Floats  # (n_clusters, n_coefficients), the conditional modes
     std_errors: Floats  # their conditional standard deviations
@@ -78,7 +79,8 @@ class SharedTerms:
         """Return each row's part of the linear predictor. A new cluster's effects are zero."""
         total = np.zeros(len(frame))
         if (terms := self.global_terms) is not None:
-            total += linear_predictor(design_matrix(terms.design, frame)[:, 1:], terms.coefficients)
+            X = design_matrix(terms.design, frame)[:, -len(terms.coefficients) :]
+            total += linear_predictor(X, terms.coefficients)
         for term in self.random_terms:
             if (known := (places := term.places(frame)) >= 0).any():
                 products = design_matrix(term.design, frame) * term.effects[places]

@@ -1,0 +1,1 @@
+"""Model trees whose leaves share global terms or random effects."""

@@ -1,0 +1,172 @@
+"""Score statistics for dividing a node, given the shared terms and every current leaf.
+
+For one division, D is the node's design on the left rows and zero elsewhere, less its generalised
+least-squares projection on the whole tree's design. With u = V⁻¹(y − Xβ), the statistic is
+(D′u)′(D′V⁻¹D)⁻¹(D′u). Random effects are never subtracted as if they were known, so variables of
+rows and of clusters compete fairly. The rows come in cells, and a division is a set of cells.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.distributions.tails import log_chi2_tail
+from fissure.mixed.covariance import cross_sums
+from fissure.mixed.joint import WorkingModel
+from fissure.models.numerics.least_squares import least_squares
+from fissure.runtime.arrays import Bools, Floats, Ints
+
+_MOST_UNITS = 512  # more are pooled, since sums of independent units are independent too
+_REDUNDANT = 1e-8  # of a column's information, if no more is left once the others are taken out
+_ENOUGH_EXCEEDANCES = 40
+_FEWEST_DRAWS, _MOST_DRAWS = 8_192, 131_072
+_PINELIS = math.log(2 * math.e**3 / 9)
+
+
+class Units:
+    """The independent parts of the data, which get random signs."""
+
+    def __init__(self, working: WorkingModel, codes: Ints, frequencies: Floats | None) -> None:
+        self.codes = codes % _MOST_UNITS
+        self.size = int(self.codes.max()) + 1
+        self.slopes = working.inflated_slopes(self.codes, 0.5, 3e-3)
+        # A row that stands for many independent cases varies as a sum of them, which is normal.
+        self.are_sums = frequencies is not None
+        if frequencies is not None:
+            self.slopes /= np.sqrt(frequencies)
+        self.scores = working.unit_scores(self.codes, self.slopes)
+
+    def multipliers(self, n_draws: int, rng: np.random.Generator) -> Floats:
+        """Return (n_draws, n_units) random numbers of mean 0 and variance 1."""
+        if self.are_sums:
+            return rng.standard_normal((n_draws, self.size), np.float32)
+        bits = np.unpackbits(np.frombuffer(rng.bytes(n_draws * self.size // 8), np.uint8))
+        return (bits.view(np.int8) * 2 - 1).astype(np.float32).reshape(n_draws, self.size)
+
+
+class NodeDesign:
+    """A node's rows, with orthonormal columns of which the last are tested."""
+
+    def __init__(self, working: WorkingModel, rows: Ints, X: Floats, tested: Bools) -> None:
+        self.working, self.rows, self.weights = working, rows, working.weights[rows]
+        order = np.argsort(tested, kind="stable")
+        X = X[:, order]
+        plain = least_squares(X, np.zeros(len(X)), self.weights)
+        self.X, self.n_tested = X @ plain.whitener, int(tested[order][plain.estimated].sum())
+        self.weighted = self.X * self.weights[:, np.newaxis]
+        self.slopes, self.VQ = working.slopes[rows], working.VQ[rows]
+        self.groupings = [
+            (grouping.codes[rows], grouping.n_clusters, grouping.Z[rows])
+            for grouping in working.covariance.groupings
+        ]
+
+
+class Evidence(NamedTuple):
+    """The test of one variable."""
+
+    statistic: float  # of its best division
+    log_p: float
+    log_p_by_model: float  # rough, but it tells apart variables that no random signs can match
+    resampled: bool
+
+
+class Divisions:
+    """The statistics of some divisions, which are (n_divisions, n_cells), True for the left."""
+
+    def __init__(self, node: NodeDesign, cells: Ints, divisions: Bools) -> None:
+        self._node, self._cells = node, cells
+        (n_divisions, n_cells), k = divisions.shape, node.X.shape[1]
+        sides, at = divisions.astype(np.float64), np.arange(n_cells)
+        self._projections = cross_sums(cells, n_cells, node.X, node.VQ).reshape(n_cells * k, -1)
+        sums = [
+            cross_sums(codes * n_cells + cells, size * n_cells, Z, node.weighted)
+            .reshape(size, n_cells, -1, k)
+            .swapaxes(1, 2)
+            .reshape(size, -1, n_cells * k)
+            for codes, size, Z in node.groupings
+        ]
+        lost = self._projections @ self._projections.T + node.working.covariance.explained(sums)
+        information = -lost.reshape(n_cells, k, n_cells, k)
+        information[at, :, at] += cross_sums(cells, n_cells, node.X, node.weighted)
+        halves = (sides @ information.reshape(n_cells, -1)).reshape(n_divisions, k, n_cells, k)
+        whiteners = _whiteners(np.einsum("dicj,dc->dij", halves, sides))[:, :, k - node.n_tested :]
+        self.df = whiteners.any(axis=1).sum(axis=1)
+        # Turns the cells' sums of scores into each division's standardised scores.
+        self._map = np.einsum("dc,dij->cijd", sides, whiteners).reshape(n_cells * k, -1)
+        sums_of_scores = cross_sums(cells, n_cells, node.X, node.slopes).ravel()
+        self._scores = (sums_of_scores @ self._map).reshape(node.n_tested, n_divisions)
+        self.statistics = np.square(self._scores).sum(axis=0)
+
+    def test(
+        self, units: Units, log_level: float, rng: np.random.Generator, *, summed: bool
+    ) -> Evidence:
+        """Test all the divisions at once, by random signs on each unit's part of the scores.
+
+        Their statistics are `summed`, which suits each level against the rest, or else combined as
+        Σ exp(statistic/2), which has the best average power (Andrews and Ploberger, 1994).
+        """
+        statistics, n_divisions = self.statistics, len(self.statistics)
+        best, df = float(statistics.max()), max(int(self.df[statistics.argmax()]), 1)
+        # Signs cannot see a spread that a few rows lack, as when a small cell has no events. So no
+        # p-value is taken to be below the model's own for a division that was not searched for.
+        log_floor = log_chi2_tail(best, float(df))
+        by_model = log_floor + math.log(n_divisions)
+        if summed:
+            shrink = 1 - 1 / n_divisions
+            total = log_chi2_tail(
+                float(statistics.sum()) * shrink, max(self.df.sum() * shrink, 1.0)
+            )
+            log_floor = by_model = min(total, by_model)
+        parts = self._parts(units)
+        if (bound := self._log_bound(parts)) < log_level - math.log(100):
+            return Evidence(best, max(bound, log_floor), by_model, False)
+        most = min(max(_FEWEST_DRAWS, 20 * math.exp(min(-log_level, 20))), _MOST_DRAWS)
+        observed = _combined(statistics[np.newaxis], summed=summed)[0] * (1 - 1e-5)
+        flat, n_draws, n_exceeding = parts.reshape(units.size, -1).astype(np.float32), 0, 0
+        while n_exceeding < _ENOUGH_EXCEEDANCES and n_draws < most:
+            size = min(max(n_draws, 256), 2_048)
+            scores = (units.multipliers(size, rng) @ flat).reshape(size, -1, n_divisions)
+            drawn = _combined(np.einsum("rjd,rjd->rd", scores, scores), summed=summed)
+            n_draws, n_exceeding = n_draws + size, n_exceeding + int((drawn >= observed).sum())
+        log_p = math.log((n_exceeding + 1) / (n_draws + 1))
+        return Evidence(best, max(log_p, log_floor), by_model, True)
+
+    def _parts(self, units: Units) -> Floats:
+        """Return each unit's part of the standardised scores: (n_units, n_tested, n_divisions)."""
+        node, n_cells = self._node, len(self._map) // self._node.X.shape[1]
+        codes = units.codes[node.rows] * n_cells + self._cells
+        sums = cross_sums(codes, units.size * n_cells, node.X, units.slopes[node.rows])
+        sums = sums.reshape(units.size, -1) - units.scores @ self._projections.T
+        return (sums @ self._map).reshape(units.size, *self._scores.shape)
+
+    def _log_bound(self, parts: Floats) -> float:
+        """Bound the chance of the largest statistic with a sandwich variance (Pinelis, 1994)."""
+        whiteners = _whiteners(np.einsum("uid,ujd->dij", parts, parts))
+        largest = np.square(np.einsum("id,dij->dj", self._scores, whiteners)).sum(axis=1).max()
+        # The parts are inflated for leverage, so they need not sum to the scores. Had they done so,
+        # no statistic could exceed the number of units.
+        tail = log_chi2_tail(min(float(largest), len(parts)), float(self._node.n_tested))
+        return tail + _PINELIS + math.log(len(whiteners))
+
+
+def _combined(statistics: Floats, *, summed: bool) -> Floats:
+    if summed:
+        return statistics.sum(axis=1)
+    largest = statistics.max(axis=1, keepdims=True)
+    return largest[:, 0] + 2 * np.log(np.exp((statistics - largest) / 2).sum(axis=1))
+
+
+def _whiteners(matrices: Floats) -> Floats:
+    """Return upper triangular T with T′MT = I, but for a zero column where M's is redundant."""
+    matrices, size = matrices.copy(), matrices.shape[1]
+    whiteners = np.tile(np.eye(size), (len(matrices), 1, 1))
+    least = _REDUNDANT * matrices.diagonal(0, 1, 2) + 1e-12
+    for at in range(size):
+        pivots = matrices[:, at, at]
+        scales = (np.where(pivots > least[:, at], pivots, np.inf) ** -0.5)[:, np.newaxis]
+        row = (matrices[:, at, at + 1 :] * scales)[:, np.newaxis]
+        whiteners[:, :, at] *= scales
+        whiteners[:, :, at + 1 :] -= whiteners[:, :, at, np.newaxis] * row
+        matrices[:, at + 1 :, at + 1 :] -= row.swapaxes(1, 2) * row
+    return whiteners

@@ -1,0 +1,209 @@
+"""Grow model trees whose leaves share global terms or random effects."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from fissure.errors import DataError, FormulaError, OptionError, listing, suggestion
+from fissure.inference.dependence import Dependence, first_times
+from fissure.mixed.estimation import estimated_tree
+from fissure.mixed.growth import FEWEST_CLUSTERS, LARGE_CLUSTER, Growth
+from fissure.mixed.joint import SharedRows, n_unfitted
+from fissure.mixed.terms import global_design, groupings_of, shared_columns
+from fissure.mixed.variables import Ranked
+from fissure.mob.criteria import pruned
+from fissure.mob.options import ModelTreeOptions
+from fissure.mob.refit import refit_nodes
+from fissure.mob.request import Request, encode_call
+from fissure.mob.rows import NodeRows, root_rows
+from fissure.models.base import Fit
+from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.blas import one_blas_thread
+from fissure.tree.records import ModelTreeRecord, TreeRecord
+from fissure.tree.routing import apply_encoded, rows_by_node
+
+_CASES_PER_COEFFICIENT = 10
+_FEW_CLUSTERS = (
+    f"Where a node has fewer than {FEWEST_CLUSTERS} clusters, its tests trust the random effects "
+    "to describe how they differ."
+)
+
+
+class MixedGrower:
+    """The `Grower` of a request that has `global_terms` or `random_effects`."""
+
+    def __init__(self, request: Request, frame: pd.DataFrame) -> None:
+        _check_request(request)
+        columns = shared_columns(request.global_terms, request.random_effects)
+        self.call = call = encode_call(replace(request, shared_columns=columns), frame)
+        self.runs_in_threads, spec = call.specification.model.runs_in_threads, call.specification
+        for name in set(columns) & set(spec.response.columns):
+            raise FormulaError(
+                f"Column {name!r} is part of the response. Take it out of the terms."
+            )
+        used = frame.loc[call.table.used, list(columns)]
+        groupings = groupings_of(request.random_effects, used, request.types, call.data.weights)
+        self._design, X_global = None, np.empty((len(used), 0))
+        if request.global_terms is not None:
+            self._design, X_global = global_design(request.global_terms, used, request.types)
+            if twice := [name for name in self._design.names[1:] if name in spec.design.names]:
+                raise FormulaError(
+                    f"Both the formula and global_terms hold {listing(twice)}. A coefficient is "
+                    "either each leaf's own or shared, so keep it in one place."
+                )
+            X_global = X_global[:, int(spec.design.has_intercept) :]
+        clusters, cluster = call.table.clusters, request.cluster
+        self.table = call.table
+        if groupings and clusters is None:
+            clusters = groupings[-1].codes
+            # Resampling keeps clusters whole, but a few large ones are better divided.
+            most = len(used) / LARGE_CLUSTER
+            whole = [g for g in groupings if g.n_clusters >= FEWEST_CLUSTERS or g.n_clusters > most]
+            if whole:
+                self.table = replace(call.table, clusters=whole[-1].codes)
+                cluster = whole[-1].columns[0] if len(whole[-1].columns) == 1 else None
+        elif groupings and clusters is not None and not groupings[-1].lies_within(clusters):
+            raise DataError(
+                f"The clusters in {cluster!r} cut across those of the random effects. Leave "
+                "cluster out, or name a column whose groups hold whole clusters."
+            )
+        if groupings and spec.model.is_least_squares and groupings[0].n_clusters == call.data.size:
+            raise DataError(
+                f"Each cluster of {listing(groupings[0].columns)} has one row, so its random "
+                "effects cannot be told from the errors. Name a column whose values repeat."
+            )
+        self._shared = SharedRows(
+            rows=root_rows(call.data, clusters),
+            X_global=X_global,
+            groupings=groupings,
+            dependence=Dependence(
+                clusters=clusters,
+                times=first_times(call.table.columns) if clusters is None else None,
+            ),
+        )
+        self._variables = [Ranked.of(column) for column in call.table.columns]
+        self._record = ModelTreeRecord(
+            formula=request.formula,
+            nodes=(),
+            variables=tuple(column.variable for column in call.table.columns),
+            sample=call.sample,
+            options={"rules": request.rules, "cluster": cluster}
+            | {"global_terms": request.global_terms, "random_effects": request.random_effects}
+            | call.request.options.as_plain(),
+            specification=spec,
+        )
+
+    @one_blas_thread()
+    def grow(
+        self, weights: Floats | None = None, offset: Floats | None = None, seed: int | None = None
+    ) -> ModelTreeRecord:
+        """Grow and prune a tree. `offset` is added to the call's own, and `seed` replaces it."""
+        shared, request, record = self._subsample(weights, offset), self.call.request, self._record
+        root = record.model.fit(shared.rows.data)
+        _check_root(record, shared.rows, root, request.options)
+        options = _with_child_size(request.options, shared.rows, record.model.n_penalised(root))
+        growth = Growth(
+            model=record.model,
+            shared=shared,
+            variables=self._variables,
+            options=options,
+            seed=request.seed if seed is None else seed,
+            n_threads=request.n_threads,
+        )
+        nodes, joint = growth.run(root)
+        notes = (*record.sample.notes, *[_FEW_CLUSTERS] * growth.trusted_the_model)
+        record = replace(
+            record,
+            nodes=nodes,
+            sample=replace(record.sample, n_used=len(shared.rows), notes=notes),
+            options={
+                **record.options,
+                "seed": growth.seed,
+                "min_child_size": options.min_child_size,
+            },
+        )
+        reaching = rows_by_node(record, self._leaves(record, shared))
+        record = estimated_tree(record, shared, self._design, reaching, joint)
+        if options.prune is None:
+            return record
+        smaller = pruned(record, options)
+        return smaller if len(smaller.nodes) == len(nodes) else self._refit(smaller, shared)
+
+    @one_blas_thread()
+    def refit(self, tree: TreeRecord, weights: Floats) -> ModelTreeRecord:
+        """Return the tree with its splits and tests, but the sizes and estimates of these rows."""
+        assert isinstance(tree, ModelTreeRecord)
+        return self._refit(tree, self._subsample(weights, None))
+
+    def _refit(self, tree: ModelTreeRecord, shared: SharedRows) -> ModelTreeRecord:
+        tree = refit_nodes(tree, shared.rows, self._leaves(tree, shared))
+        reaching = rows_by_node(tree, self._leaves(tree, shared))
+        return estimated_tree(tree, shared, self._design, reaching)
+
+    def _leaves(self, tree: ModelTreeRecord, shared: SharedRows) -> Ints:
+        values = self.table.values(shared.rows.positions)
+        return apply_encoded(tree, values, len(shared.rows), "largest")
+
+    def _subsample(self, weights: Floats | None, offset: Floats | None) -> SharedRows:
+        shared, data = self._shared, self.call.data
+        if offset is not None:
+            data = replace(data, offset=data.offset + offset)
+        if weights is not None:
+            data = replace(data, weights=np.array(weights, np.float64))
+        if not len(kept := data.weights.nonzero()[0]):
+            raise DataError("None of the rows drawn can be used. Check for missing values.")
+        shared = replace(shared, rows=root_rows(data, shared.rows.clusters))
+        shared = shared if len(kept) == len(data) else shared.take(kept)
+        dependence = replace(shared.dependence, frequencies=shared.rows.frequencies)
+        return replace(shared, dependence=dependence)
+
+
+def _check_request(request: Request) -> None:
+    model, glm = request.model, request.model.glm
+    if request.rules != "calibrated" or request.options.multiway:
+        raise OptionError(
+            "A tree with global_terms or random_effects has tests of its own, and splits in two. "
+            "Leave out rules and multiway."
+        )
+    is_canonical = glm and (glm.family, glm.link) in (("binomial", "logit"), ("poisson", "log"))
+    if request.random_effects is not None and not (model.is_least_squares or is_canonical):
+        raise OptionError(
+            f"random_effects needs the 'linear', 'logistic' or 'poisson' model, and this is "
+            f"{model.title}. Use cluster= to allow for the clusters, or global_terms to adjust "
+            "for them."
+        )
+    if not model.takes_offset or model.takes_precision_part or "regressors" not in vars(model):
+        raise _no_global_terms(model.title)
+
+
+def _no_global_terms(title: str) -> OptionError:
+    return OptionError(
+        f"global_terms needs a linear model, a GLM or a survival model, and this is {title}. Put "
+        "those terms in the formula, and name the others in test_coefficients."
+    )
+
+
+def _check_root(tree: ModelTreeRecord, rows: NodeRows, fit: Fit, options: ModelTreeOptions) -> None:
+    model, names = tree.model, vars(tree.model)["regressors"]
+    has_baselines = model.with_own_baselines(rows.data, rows.positions * 0)[1].strata is not None
+    if (
+        fit.names[: len(names)] != names
+        or (n_unfitted(model, rows.data) and not has_baselines)
+        or model.offset_derivatives(rows.data, fit) is None
+    ):
+        raise _no_global_terms(model.title)
+    for name in set(options.test_coefficients or ()) - set(names):
+        raise OptionError(
+            f"test_coefficients names {name!r}, which is no coefficient of the leaves."
+            f"{suggestion(name, names)} Theirs are {listing(names)}."
+        )
+
+
+def _with_child_size(options: ModelTreeOptions, rows: NodeRows, k: int) -> ModelTreeOptions:
+    least = options.min_child_size or 0
+    if options.min_child_share is not None:
+        least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
+    floor = min(options.min_child_floor, math.ceil(0.02 * rows.size))
+    return replace(options, min_child_size=least or max(_CASES_PER_COEFFICIENT * k, floor))

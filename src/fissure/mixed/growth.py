@@ -1,0 +1,236 @@
+"""Grow a tree level by level, and refit its leaves with the shared terms after each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from fissure import limits
+from fissure.errors import FitError
+from fissure.inference.dependence import FEWEST_TIMES, times_of
+from fissure.mixed.contrasts import Evidence, NodeDesign, Units
+from fissure.mixed.joint import JointFit, SharedRows, joint_fit, n_unfitted
+from fissure.mixed.variables import NodeVariable, Ranked
+from fissure.mob.instability import adjusted
+from fissure.mob.options import ModelTreeOptions
+from fissure.models.base import Fit, NodeModel
+from fissure.runtime.arrays import Bools, Ints
+from fissure.runtime.progress import pulse
+from fissure.runtime.threads import thread_map
+from fissure.tree.records import ModelNode, Split, StopReason, VariableTest, whole_if_possible
+
+FEWEST_CLUSTERS = 12  # fewer have too few sign patterns to reach a level of 5% over some variables
+LARGE_CLUSTER = 20  # rows; taking out its random effects then leaves them nearly independent
+_FEWEST_IN_A_CHILD = 3  # clusters, without which it has no sandwich variance
+_ROWS_WORTH_THREADS = 30_000
+
+
+@dataclass(kw_only=True, eq=False)
+class _GrowingNode:
+    path: tuple[int, ...]  # which child it is at each step from the root
+    rows: Ints
+    fit: Fit  # on its own, without the shared terms
+    stop_reason: StopReason | None = None
+    tests: dict[str, VariableTest] = field(default_factory=dict)
+    split: Split | None = None
+    gain: float = 0.0  # the split's score statistic
+    children: Sequence["_GrowingNode"] = ()
+
+    def descend(self) -> list["_GrowingNode"]:
+        return [self, *(node for child in self.children for node in child.descend())]
+
+
+@dataclass(kw_only=True, eq=False)
+class Growth:
+    """The growth of one tree. `options` has `min_child_size` resolved."""
+
+    model: NodeModel
+    shared: SharedRows
+    variables: Sequence[Ranked]
+    options: ModelTreeOptions
+    seed: int
+    n_threads: int
+    trusted_the_model: bool = False
+    _units: dict[str, Units] = field(default_factory=dict)
+
+    def run(self, root_fit: Fit) -> tuple[tuple[ModelNode, ...], JointFit | None]:
+        """Return the nodes, numbered depth first, and the last joint fit that the tests needed."""
+        root = _GrowingNode(path=(), rows=np.arange(len(self.shared.rows)), fit=root_fit)
+        level, joint = [root], None
+        while level := [node for node in level if self._is_open(node)]:
+            limits.TREE_DEPTH.check(len(level[0].path), "The tree")
+            leaves = [node.rows for node in root.descend() if not node.children]
+            joint = joint_fit(self.model, self.shared, leaves, joint)
+            self._units.clear()
+            for node in level:
+                pulse()
+                self._decide(node, joint)
+            level = [child for node in level for child in node.children]
+        nodes = self._limited(root)
+        ids = {node.path: number for number, node in enumerate(nodes, 1)}
+        return tuple(self._record(node, ids) for node in nodes), joint
+
+    def _is_open(self, node: _GrowingNode) -> bool:
+        options = self.options
+        if node.fit.separated:
+            node.stop_reason = "separation"
+        elif options.max_depth is not None and len(node.path) >= options.max_depth:
+            node.stop_reason = "max_depth"
+        elif self.shared.rows.size_of(node.rows) < 2 * (options.min_child_size or 1) * (1 - 1e-12):
+            node.stop_reason = "min_child_size"
+        return node.stop_reason is None
+
+    def _decide(self, node: _GrowingNode, joint: JointFit) -> None:
+        """Split on the significant variable that the model finds strongest, if it can be split."""
+        options, rows, seed = (
+            self.options,
+            self.shared.rows,
+            (self.seed, len(node.path), *node.path),
+        )
+        design = NodeDesign(joint.working, node.rows, rows.data.X[node.rows], self._tested())
+        if not design.n_tested:
+            node.stop_reason = "tests_failed"
+            return
+        frequencies = None if rows.frequencies is None else rows.frequencies[node.rows]
+        drawn = np.random.default_rng(seed).permutation(len(self.variables))[: options.max_features]
+        chosen = [self.variables[at] for at in sorted(drawn)]
+        positions = rows.positions[node.rows]
+        variables = [NodeVariable(each, design, positions, frequencies, options) for each in chosen]
+        names = [variable.variable.name for variable in variables]
+        kinds = list(map(partial(self._kind_of_unit, node), chosen, variables))
+        units = [
+            self._units_of(kind, joint, each) for kind, each in zip(kinds, chosen, strict=True)
+        ]
+        log_share = math.log(rows.size_of(node.rows) / rows.size) * options.alpha_by_share
+        log_alpha = math.log(options.alpha) if options.alpha else -math.inf
+        log_level = log_alpha + log_share - math.log(len(names)) * options.adjust_for_predictors
+
+        def test(at: int) -> Evidence | None:
+            return variables[at].test(units[at], log_level, np.random.default_rng((*seed, at)))
+
+        n_threads = self.n_threads if len(node.rows) >= _ROWS_WORTH_THREADS else 1
+        results = thread_map(test, range(len(names)), n_threads)
+        found = {at: result for at, result in enumerate(results) if result is not None}
+        n_tested = len(found) if options.adjust_for_predictors else 1
+        reason = "it has no split that leaves enough cases and that the shared terms do not hold"
+        untested = VariableTest(
+            statistic=0, log_p=math.nan, log_p_adjusted=math.nan, untested=reason
+        )
+        node.tests = dict.fromkeys(names, untested) | {
+            names[at]: VariableTest(
+                statistic=result.statistic,
+                log_p=result.log_p,
+                log_p_adjusted=min(adjusted(result.log_p, n_tested) - log_share, 0.0),
+            )
+            for at, result in found.items()
+        }
+        node.stop_reason = "not_significant" if found else "no_active_predictor"
+        for at in sorted(found, key=lambda at: found[at].log_p_by_model):
+            if node.tests[names[at]].log_p_adjusted <= log_alpha:
+                self._split(node, variables[at], found[at], by_cluster=kinds[at] == "clusters")
+                if node.split or not options.runner_up:
+                    break
+
+    def _split(
+        self, node: _GrowingNode, variable: NodeVariable, evidence: Evidence, *, by_cluster: bool
+    ) -> None:
+        rows, name = self.shared.rows, variable.variable.name
+
+        def is_admissible(cells: Ints, left: Bools) -> Bools:
+            if rows.clusters is None or not by_cluster:
+                return np.ones(len(left), dtype=bool)
+            holds = np.zeros((left.shape[1], int(rows.clusters.max()) + 1), dtype=np.float32)
+            holds[cells, rows.clusters[node.rows]] = 1
+            counts = [np.count_nonzero(side @ holds, axis=1) for side in (left, ~left)]
+            return np.minimum(*counts) >= _FEWEST_IN_A_CHILD
+
+        node.stop_reason = "no_admissible_split"
+        if (best := variable.split(is_admissible)) is None:
+            return
+        partition, node.gain = best
+        if node.gain < self.options.min_effect * rows.size:  # a deviance is about 1 for each case
+            node.stop_reason = "min_effect"
+            return
+        try:
+            node.children = [
+                _GrowingNode(
+                    path=(*node.path, at), rows=own, fit=self.model.fit(rows.data.take(own))
+                )
+                for at, own in enumerate(node.rows[child] for child in partition.children)
+            ]
+        except FitError:
+            return
+        node.stop_reason = None
+        node.split = Split(
+            variable=name,
+            log_p=evidence.log_p,
+            log_p_adjusted=node.tests[name].log_p_adjusted,
+            threshold=partition.threshold,
+            missing_child=partition.missing_child,
+            groups=partition.groups,
+            permuted=evidence.resampled,
+        )
+
+    def _tested(self) -> Bools:
+        names, asked = vars(self.model)["regressors"], self.options.test_coefficients
+        skipped = [False] * n_unfitted(self.model, self.shared.rows.data)
+        return np.array(skipped + [asked is None or name in asked for name in names])
+
+    def _kind_of_unit(self, node: _GrowingNode, ranked: Ranked, variable: NodeVariable) -> str:
+        """Say what gets random signs: "clusters", "rows", or blocks of a time, by its column."""
+        if (clusters := self.shared.rows.clusters) is None:
+            is_time = self.shared.dependence.is_serial and times_of(ranked.column) is not None
+            return f"blocks of {variable.variable.name}" if is_time else "rows"
+        own, groupings = clusters[node.rows], self.shared.groupings
+        n_clusters = np.count_nonzero(np.bincount(own))
+        if not groupings or n_clusters >= FEWEST_CLUSTERS or len(own) < LARGE_CLUSTER * n_clusters:
+            return "clusters"
+        # With a few large clusters, trust the random effects to describe them. Signs on the rows,
+        # or on the clusters of an inner grouping, overstate the variance that is then left.
+        values = np.zeros(own.max() + 1, dtype=variable.codes.dtype)
+        values[own] = variable.codes
+        if (values[own] == variable.codes).all():
+            return "clusters"
+        self.trusted_the_model = True
+        return "rows"
+
+    def _units_of(self, kind: str, joint: JointFit, ranked: Ranked) -> Units:
+        if kind not in self._units:
+            rows, frequencies = self.shared.rows, self.shared.rows.frequencies
+            if kind == "clusters":
+                assert rows.clusters is not None
+                codes, frequencies = rows.clusters, None
+            elif kind == "rows":
+                inner = [g for g in self.shared.groupings if g.n_clusters >= FEWEST_CLUSTERS]
+                codes = inner[-1].codes if inner else np.arange(len(rows))
+                codes = np.random.default_rng(self.seed).permutation(codes.max() + 1)[codes]
+                frequencies = None if inner else frequencies
+            else:
+                times = np.unique(ranked.ranks[rows.positions], return_inverse=True)[1]
+                n_times = int(times.max()) + 1
+                codes = times * min(max(math.isqrt(n_times), FEWEST_TIMES), 512) // n_times
+            self._units[kind] = Units(joint.working, codes, frequencies)
+        return self._units[kind]
+
+    def _limited(self, root: _GrowingNode) -> list[_GrowingNode]:
+        """Undo the weakest of the last splits until no more than `max_leaves` are left."""
+        while (len(nodes := root.descend()) + 1) // 2 > (self.options.max_leaves or math.inf):
+            last = (n for n in nodes if n.children and not any(c.children for c in n.children))
+            weakest = min(last, key=lambda node: node.gain)
+            weakest.children, weakest.split, weakest.stop_reason = (), None, "pruned"
+        return nodes
+
+    def _record(self, node: _GrowingNode, ids: dict[tuple[int, ...], int]) -> ModelNode:
+        return ModelNode(
+            id=ids[node.path],
+            parent=ids[node.path[:-1]] if node.path else None,
+            children=tuple(ids[child.path] for child in node.children),
+            depth=len(node.path),
+            n=whole_if_possible(self.shared.rows.size_of(node.rows)),
+            stop_reason=node.stop_reason,
+            split=node.split,
+            tests=node.tests,
+            fit=node.fit,
+        )

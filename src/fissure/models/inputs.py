@@ -15,6 +15,7 @@ from fissure.data.table import require_columns
 from fissure.data.types import ColumnType, Nominal, Variable
 from fissure.errors import FormulaError, OptionError
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
+from fissure.models.shared_terms import SharedTerms
 from fissure.runtime.arrays import Bools, Floats
 
 
@@ -32,6 +33,7 @@ class Specification:
     weights_are_counts: bool = True
     sampling_scale: float | None = None  # the mean of sampling weights, which they are divided by
     strata: Variable | None = None
+    shared: SharedTerms | None = None  # `new_data` adds them to the offset
 
     def coefficient_map(self) -> Floats | None:
         """Return the matrix that turns a fit's coefficients into the user's, if they differ."""
@@ -165,7 +167,7 @@ def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -
         y=np.ascontiguousarray(y, dtype=np.float64),
         X=design_matrix(spec.design, frame),
         weights=weights,
-        offset=_offset(spec.offset, frame),
+        offset=_offset(spec.offset, frame) + (spec.shared.offset(frame) if spec.shared else 0.0),
         X_precision=design_matrix(spec.precision_design, frame) if spec.precision_design else None,
         strata=encode(spec.strata, frame[spec.strata.name]) if spec.strata else None,
         weights_are_counts=spec.weights_are_counts,
@@ -178,6 +180,7 @@ def input_variables(spec: Specification) -> list[Variable]:
     designs = [d for d in (spec.design, spec.precision_design) if d is not None]
     variables = [variable for design in designs for variable in design_variables(design)]
     variables += [spec.strata] if spec.strata else []
+    variables = (spec.shared.variables() if spec.shared else []) + variables
     return variables + ([] if spec.offset is None else expression_variables(spec.offset))
 
 

@@ -25,6 +25,7 @@ _OUTER_NODES, _OUTER_WEIGHTS = np.polynomial.legendre.leggauss(20)
 _TO_COEFFICIENTS = np.ascontiguousarray(np.linalg.inv(np.vander(_NODES)))  # values to coefficients
 _DEPTH = 7.0  # further than this below the barrier, u is taken to be 1
 _N_SDS = 5.5  # the transition density is truncated this many standard deviations out
+_BONFERRONI_FROM = 1e9  # beyond it, the density of the radius loses its digits
 _MAX_WIDTH = 3.7  # of an interval, in those units, for eight-point Gauss-Legendre quadrature
 
 
@@ -41,6 +42,8 @@ def log_max_lm_tail(statistic: float, k: int, points: Floats) -> float:
     log_chi2 = log_chi2_tail(float(statistic), float(k))
     if len(points) < 2 or not 0 < statistic < math.inf:
         return log_chi2
+    if statistic > _BONFERRONI_FROM:
+        return log_chi2 + math.log(len(points))
     gaps = np.diff(np.log(points) - np.log1p(-points))
     expected = _first_crossings(math.sqrt(statistic), float(k), np.maximum(gaps, 1e-14), log_chi2)
     return min(log_chi2 + math.log(expected), 0.0)

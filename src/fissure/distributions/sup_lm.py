@@ -25,6 +25,7 @@ _CONTOUR = 24 * (-0.6122 + 0.5017 * _ANGLES * _COTANGENTS + 0.2645j * _ANGLES)
 _SLOPES = 24 * (0.5017 * (_COTANGENTS - 0.6407 * _ANGLES * (1 + _COTANGENTS**2)) + 0.2645j)
 _WEIGHTS = np.exp(_CONTOUR) * _SLOPES / 12
 _SHORTEST_RANGE = 1e-6  # h shrinks as its square root, and the transform's cost grows
+_ASYMPTOTIC_FROM = 1e4
 _RESCALE_ABOVE = 1e100  # so that the square of a term cannot overflow
 
 
@@ -38,7 +39,10 @@ def log_sup_lm_tail(statistic: float, k: int, trim: float) -> float:
     if duration < _SHORTEST_RANGE or not 0 < statistic < math.inf:
         return log_chi2
     a, z = k / 2, statistic / 2
-    h = float((_WEIGHTS @ _transforms(_CONTOUR / duration, a, z)).imag) / duration
+    if z > _ASYMPTOTIC_FROM * max(a, 100):  # DeLong's (1981) expansion; the loops cost √z
+        h = duration * (1 - a / z) + 1 / z
+    else:
+        h = float((_WEIGHTS @ _transforms(_CONTOUR / duration, a, z)).imag) / duration
     log_crossing = a * math.log(z) - z - math.lgamma(a) + math.log(h) if h > 0 else -math.inf
     return min(float(np.logaddexp(log_chi2, log_crossing)), 0.0)
 

@@ -1,47 +1,32 @@
 """Decide one node: test every variable, confirm the best, and search it for a split."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fissure.data.encoding import Column
 from fissure.errors import FitError
-from fissure.mob.calibration import Calibration, PValue
+from fissure.mob.calibration import PValue
+from fissure.mob.clipping import clipped
 from fissure.mob.contrast import log_p_of_difference
-from fissure.mob.instability import Cells, Tester, VariableTests, adjusted, log_sidak
+from fissure.mob.criteria import gain
+from fissure.mob.evidence import Confirmed, Evidence, PendingNode, TreeSetup, node_scores
+from fissure.mob.instability import adjusted, log_sidak
+from fissure.mob.nuisance import ScoreSearch
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.rows import NodeRows, NodeVariable
-from fissure.mob.scores import Scores, information_proportions, standardized_scores
+from fissure.mob.rows import NodeRows
 from fissure.mob.splitting import Partition, SplitSearch
-from fissure.models.base import Fit, NodeModel
-from fissure.runtime.arrays import Floats, Ints
+from fissure.models.base import Fit
+from fissure.runtime.arrays import Ints
 from fissure.runtime.threads import thread_map
 from fissure.tree.records import Split, StopReason, VariableTest
 
 _TIE = 1e-9  # log p-values this close, relatively, differ only by rounding
+_AS_GOOD = 7.35  # the likelihood ratio that bounds a cut's 95% confidence set (Hansen, 2000)
+_HANDFUL = 3  # times the smallest child's size
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class TreeSetup:
-    """The model, variables and options, which are the same in every node."""
-
-    model: NodeModel
-    columns: Sequence[Column]  # the partitioning variables, in all the table's rows
-    options: ModelTreeOptions  # with `min_child_size` resolved
-    seed: int
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PendingNode:
-    """A node that has been fitted, and awaits its analysis."""
-
-    path: tuple[int, ...]  # which child it is at each step from the root
-    rows: NodeRows
-    fit: Fit
-    variables: list[NodeVariable]
-    scores: list[Scores | None] = field(default_factory=list)  # held only while they are needed
+Children = list[tuple[NodeRows, Fit]]
 
 
 @dataclass(kw_only=True)
@@ -72,111 +57,120 @@ def decide(setup: TreeSetup, node: PendingNode, n_threads: int) -> Decision:
     """Analyse a node."""
     if reason := untested_reason(setup.options, node.fit, node.rows.size, len(node.path)):
         return Decision(stop_reason=reason)
-    if _scores(setup, node) is None:
+    if node_scores(setup, node) is None:
         return Decision(stop_reason="tests_failed")
     return _Analysis(setup, node, n_threads).decision()
-
-
-def _scores(setup: TreeSetup, node: PendingNode) -> Scores | None:
-    if not node.scores:
-        try:
-            node.scores.append(standardized_scores(setup.model, node.rows, node.fit, setup.options))
-        except FitError:
-            return None
-    return node.scores[0]
 
 
 class _Analysis:
     def __init__(self, setup: TreeSetup, node: PendingNode, n_threads: int) -> None:
         self.setup, self.node, self.n_threads = setup, node, n_threads
-        self.options = setup.options
-        self.seed = (setup.seed, len(node.path), *node.path)
-        self.results = self._test_variables()
-        n_tested = sum(bool(result.parts) for result in self.results.values())
-        self.n_variables = max(n_tested, 1) if self.options.adjust_for_predictors else 1
-        self.log_alpha = math.log(self.options.alpha) if self.options.alpha else -math.inf
-        self.search = SplitSearch(
-            model=setup.model, rows=node.rows, fit=node.fit, options=self.options
-        )
-        self.tests = {
-            self._name(index): VariableTest(
-                statistic=result.statistic,
-                log_p=result.log_p,
-                log_p_adjusted=adjusted(result.log_p, self.n_variables),
-            )
-            for index, result in self.results.items()
-        }
-
-    @property
-    def scores(self) -> Scores:
-        scores = _scores(self.setup, self.node)
-        assert scores is not None
-        return scores
+        self.options = options = setup.options
+        indices = self._drawn_variables()
+        # The forms of the response share the level: as it is, and clipped if its tails are long.
+        self.forms = [Evidence(setup, node, indices, n_threads)]
+        if options.calibrate and (found := clipped(setup.model, node.rows, node.fit)):
+            other = replace(node, rows=found[0], fit=found[1], scores=[])
+            if node_scores(setup, other) is not None:
+                self.forms.append(Evidence(setup, other, indices, n_threads))
+        self.n_tested = sum(bool(result.parts) for result in self.forms[0].results.values())
+        self.n_variables = max(self.n_tested, 1) if options.adjust_for_predictors else 1
+        self.log_alpha = math.log(options.alpha) if options.alpha else -math.inf
+        # The shares of the first nodes without a change add to at most 1 (Meinshausen, 2008).
+        self.log_share = math.log(node.rows.size / setup.root_size) if options.alpha_by_share else 0
+        self.searches: list[SplitSearch] = []
+        self.tests = {self._name(index): self._first_test(index) for index in indices}
 
     def decision(self) -> Decision:
         """Split on the most significant variable that is confirmed and can be split."""
-        testable = any(result.parts for result in self.results.values())
-        decision = Decision(stop_reason="not_significant" if testable else "no_active_predictor")
-        for index, p_value in self._significant():
-            attempt = self._attempt(index, p_value)
+        decision = Decision(
+            stop_reason="not_significant" if self.n_tested else "no_active_predictor"
+        )
+        for form, index, confirmed in self._significant():
+            attempt = self._attempt(form, index, confirmed)
             if attempt.stop_reason != "not_significant":
                 decision = attempt
-                if attempt.split or not self.options.runner_up:
+                if attempt.split or attempt.stop_reason == "min_effect":
                     break
-        decision.tests, decision.n_failed = self.tests, self.search.n_failed
-        decision.approximated = tuple(self.search.approximated)
+                if not self.options.runner_up:
+                    break
+        decision.tests = self.tests
+        decision.n_failed = sum(search.n_failed for search in self.searches)
+        decision.approximated = [name for search in self.searches for name in search.approximated]
         return decision
 
     def _name(self, index: int) -> str:
         return self.setup.columns[index].variable.name
 
-    def _test_variables(self) -> Mapping[int, VariableTests]:
-        columns, most = self.setup.columns, self.options.max_features
-        indices = list(range(len(columns)))
-        if most is not None and most < len(columns):
-            drawn = np.random.default_rng(self.seed).choice(len(columns), most, replace=False)
-            indices = sorted(drawn.tolist())
-        tester = Tester(self.node.rows, self.scores.values, self.options)
+    def _drawn_variables(self) -> list[int]:
+        n_variables, most, path = len(self.setup.columns), self.options.max_features, self.node.path
+        if most is None or most >= n_variables:
+            return list(range(n_variables))
+        generator = np.random.default_rng((self.setup.seed, len(path), *path))
+        return sorted(generator.choice(n_variables, most, replace=False).tolist())
 
-        def test(index: int) -> VariableTests:
-            return tester.test(self.node.variables[index], columns[index].variable.kind)
+    def _adjusted(self, log_p: float) -> float:
+        """Turn the p-value of a variable in one form into the one that is compared with alpha."""
+        log_p = adjusted(log_sidak(log_p, len(self.forms)), self.n_variables)
+        return min(log_p - self.log_share, 0.0)
 
-        return dict(zip(indices, thread_map(test, indices, self.n_threads), strict=True))
+    def _first_test(self, index: int) -> VariableTest:
+        best = min((form.results[index] for form in self.forms), key=lambda result: result.log_p)
+        if not best.parts:
+            return VariableTest(
+                statistic=0.0, log_p=math.nan, log_p_adjusted=math.nan, untested=best.untested
+            )
+        return VariableTest(
+            statistic=best.statistic,
+            log_p=log_sidak(best.log_p, len(self.forms)),
+            log_p_adjusted=self._adjusted(best.log_p),
+        )
 
-    def _significant(self) -> Iterator[tuple[int, PValue]]:
+    def _significant(self) -> Iterator[tuple[Evidence, int, Confirmed]]:
         """Yield the confirmed variables, strongest first. The first listed wins a tie.
 
         The order is that of the large-sample p-values, which no seed can change.
         """
         waiting = {
-            index: test.log_p
-            for index, test in zip(self.results, self.tests.values(), strict=True)
-            if test.log_p_adjusted <= self.log_alpha
+            (form, index): result.log_p
+            for form in self.forms
+            for index, result in form.results.items()
+            if result.parts and self._adjusted(result.log_p) <= self.log_alpha
         }
+        n_tests = self.n_variables * len(self.forms)
+        log_level = log_sidak(self.log_alpha + self.log_share, 1 / n_tests)
         while waiting:
             bar = min(waiting.values()) * (1 - _TIE)
-            index = next(index for index, log_p in waiting.items() if log_p <= bar)
-            del waiting[index]
-            if self._is_significant(index, p_value := self._calibrated(index)):
-                yield index, p_value
+            form, index = next(key for key, log_p in waiting.items() if log_p <= bar)
+            del waiting[form, index]
+            confirmed = form.confirm(index, log_level)
+            if self._is_significant(index, confirmed.p_value):
+                yield form, index, confirmed
 
-    def _attempt(self, index: int, p_value: PValue) -> Decision:
-        column, tested = self.setup.columns[index], self.scores.names
-        self.node.scores.clear()  # to make room; only many levels or a runner-up need them again
-        partition = self.search.best(column, self.node.variables[index], lambda: self.scores.values)
-        self.node.scores.clear()
-        children = self._fit_children(partition) if partition else None
-        if partition is None or children is None:
+    def _attempt(self, form: Evidence, index: int, confirmed: Confirmed) -> Decision:
+        model, options, p_value = self.setup.model, self.options, confirmed.p_value
+        is_checked = options.calibrate and options.alpha < 1
+        found = self._finite_split(form, index, confirmed, must=is_checked and form.has_nuisance)
+        if found is None:
             return Decision(stop_reason="no_admissible_split")
-        if self._tests_some_coefficients() and self.options.calibrate and self.options.alpha < 1:
-            log_p = log_p_of_difference(self.setup.model, children, tested)
-            p_value = max(p_value, PValue(log_p))
+        partition, children = found
+        if is_checked and form.has_nuisance:
+            p_value = max(p_value, PValue(log_p_of_difference(model, children, form.names)))
             if not self._is_significant(index, p_value):
                 return Decision(stop_reason="not_significant")
+        fits, least = [fit for _, fit in children], self.setup.least_gain
+        if least and gain(model, form.node.fit, fits, self.node.rows.size) < least:
+            return Decision(stop_reason="min_effect")
+        if form.node is not self.node:
+            children = self._fit_children(self.node, partition) or []
+        if is_checked and model.scaling and model.scaling.is_negligible([r.data for r, _ in children]):
+            return Decision(stop_reason="negligible_bias")
+        if not children:
+            return Decision(stop_reason="no_admissible_split")
         split = Split(
             variable=self._name(index),
-            log_p=p_value.log_p,
-            log_p_adjusted=adjusted(p_value.log_p, self.n_variables),
+            log_p=log_sidak(p_value.log_p, len(self.forms)),
+            log_p_adjusted=self._adjusted(p_value.log_p),
             threshold=partition.threshold,
             missing_child=partition.missing_child,
             groups=partition.groups,
@@ -184,53 +178,65 @@ class _Analysis:
         )
         return Decision(split=split, child_rows=partition.children, children=children)
 
+    def _finite_split(
+        self, form: Evidence, index: int, confirmed: Confirmed, *, must: bool
+    ) -> tuple[Partition, Children] | None:
+        """Return the best split, or one with larger children if that keeps their estimates finite.
+
+        A likelihood favours a small child that happens to be separated. Such a child stays only if
+        it is more than a handful of rows and fits clearly better, unless estimates `must` be finite.
+        """
+        model, node, least = self.setup.model, form.node, self.options.min_child_size or 1
+        best = found = self._split(form, index, confirmed, least)
+        if best is None or self.options.separation != "stop" or self.options.multiway:
+            return best
+
+        def separated_size(children: Children) -> float:
+            return min((rows.size for rows, fit in children if fit.separated), default=0.0)
+
+        def deviance(children: Children) -> float:
+            objective = model.split_objective(node.fit, [fit for _, fit in children])
+            return model.deviance(objective, node.rows.size)
+
+        while found is not None and (size := separated_size(found[1])):
+            found = self._split(form, index, confirmed, math.ceil(1.25 * size))
+            may_stay = not must and separated_size(best[1]) >= _HANDFUL * least
+            if found and may_stay and deviance(found[1]) > deviance(best[1]) + _AS_GOOD:
+                return best
+        return found or best
+
+    def _split(
+        self, form: Evidence, index: int, confirmed: Confirmed, least: int
+    ) -> tuple[Partition, Children] | None:
+        node, binned = form.node, confirmed.binned if form.tests_some else None
+        search = SplitSearch(
+            model=self.setup.model if binned is None else ScoreSearch(binned),
+            rows=node.rows,
+            fit=node.fit,
+            options=replace(self.options, min_child_size=least),
+            pooled=confirmed.part.pooled,
+        )
+        self.searches.append(search)
+        node.scores.clear()  # to make room; only many levels or a runner-up need them again
+        column, variable = self.setup.columns[index], node.variables[index]
+        partition = search.best(column, variable, lambda: (binned or form.scores).values)
+        node.scores.clear()
+        children = self._fit_children(node, partition) if partition else None
+        return None if partition is None or children is None else (partition, children)
+
     def _is_significant(self, index: int, p_value: PValue) -> bool:
         """Record the p-value that decides a variable, and return whether it is significant."""
-        name, log_p_adjusted = self._name(index), adjusted(p_value.log_p, self.n_variables)
+        name, log_p_adjusted = self._name(index), self._adjusted(p_value.log_p)
         self.tests[name] = replace(self.tests[name], log_p_adjusted=log_p_adjusted)
         return log_p_adjusted <= self.log_alpha
 
-    def _tests_some_coefficients(self) -> bool:
-        tested = self.options.test_coefficients
-        return tested is not None and not set(tested) >= set(self.node.fit.names)
-
-    def _calibrated(self, index: int) -> PValue:
-        result = self.results[index]
-        if not self.options.calibrate or self.options.alpha == 1:
-            return PValue(result.log_p)
-        n_parts = len(result.parts)
-        log_level = log_sidak(self.log_alpha, 1 / (self.n_variables * n_parts))
-        spread_is_fixed = self.setup.model.coefficients_fix_spread
-        p_values = [
-            Calibration(
-                test=part,
-                rows=self.node.rows,
-                scores=self.scores.values,
-                log_level=log_level,
-                min_child_size=1 if self.options.multiway else self.options.min_child_size or 1,
-                spread_may_vary=not spread_is_fixed or self._tests_some_coefficients(),
-                proportions=self._proportions,
-                seed=(*self.seed, index, number),
-                n_threads=self.n_threads,
-            ).p_value()
-            if part.log_p <= log_level
-            else PValue(part.log_p)
-            for number, part in enumerate(result.parts)
-        ]
-        best = min(p_values)
-        return PValue(log_sidak(best.log_p, n_parts), best.resampled)
-
-    def _proportions(self, cells: Cells) -> Floats | None:
-        model, node = self.setup.model, self.node
-        return information_proportions(model, node.rows, node.fit, self.scores, cells.sums)
-
-    def _fit_children(self, partition: Partition) -> list[tuple[NodeRows, Fit]] | None:
+    def _fit_children(self, node: PendingNode, partition: Partition) -> Children | None:
         def fitted(chosen: Ints) -> tuple[NodeRows, Fit]:
-            rows = self.node.rows.take(chosen)
-            return rows, self.setup.model.fit(rows.data, self.node.fit)
+            rows = node.rows.take(chosen)
+            return rows, self.setup.model.fit(rows.data, node.fit)
 
         try:
             return thread_map(fitted, partition.children, self.n_threads)
         except FitError:
-            self.search.n_failed += 1
+            self.searches[-1].n_failed += 1
             return None

@@ -2,7 +2,8 @@
 
 That distribution takes every group's sum of scores to be normal, with a covariance in proportion to
 the group's size. A permutation test drops the first assumption, and a wild bootstrap the second. A
-test's p-value is the largest that it gets. Each check is skipped if a bound makes it needless.
+long-run variance allows for time. A test's p-value is the largest that it gets. Each resampling is
+skipped if a bound makes it needless.
 """
 
 import math
@@ -13,21 +14,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.distributions.permutation import permutation_test
+from fissure.distributions.permutation import Draw, permutation_test
+from fissure.inference.serial import serial_inflation
 from fissure.mob import resampling
 from fissure.mob.covariance import per_root_case
-from fissure.mob.instability import Cells, InstabilityTest
+from fissure.mob.instability import InstabilityTest
 from fissure.mob.resampling import Sampler
 from fissure.mob.rows import NodeRows
 from fissure.mob.scores import whitener_of
-from fissure.mob.statistics import BETWEEN_LEVELS, cell_statistics
+from fissure.mob.statistics import BETWEEN_LEVELS, Cells, cell_statistics
 from fissure.runtime.arrays import Floats, Ints
 
 # From this many cases for each unit of kurtosis, Edgeworth's terms change a tail area of 1% by
 # under a tenth.
 _NORMAL_FROM = 200
 _LOG_P_OF_UNEVEN_SPREAD = math.log(0.05)
-_MOST_ORDERED_CELLS = 48
 _TRIAL_RUN = 7  # times shorter than the full run of draws
 _FLOATS_IN_A_BATCH = 2**17
 
@@ -49,7 +50,9 @@ class Calibration:
     log_level: float  # that this test's own p-value must reach
     min_child_size: int
     spread_may_vary: bool  # whether the scores' variance can change while the tested part does not
-    proportions: Callable[[Cells], Floats | None]  # see `information_proportions`
+    proportions: Callable[[Callable[[Floats], Floats]], Floats | None]  # `information_proportions`
+    masses: Floats | None  # each row's share of the information, if that is known
+    times: tuple[Ints | None, bool]  # the rows' ranks in time, and whether the test is along them
     seed: tuple[int, ...]
     n_threads: int
 
@@ -58,8 +61,10 @@ class Calibration:
         p_value = PValue(self.test.log_p)
         if self.rows.clusters is not None:
             return max(p_value, self._by_clusters())
-        p_value = max(p_value, self._by_permutation())
-        return max(p_value, self._by_bootstrap()) if p_value.log_p <= self.log_level else p_value
+        for check in (self._in_time, self._by_permutation, self._by_bootstrap):
+            if p_value.log_p <= self.log_level:
+                p_value = max(p_value, check())
+        return p_value
 
     @cached_property
     def _cells(self) -> Cells:
@@ -97,6 +102,31 @@ class Calibration:
             <= self.log_level
         )
 
+    def _in_time(self) -> PValue:
+        """Scale the statistic by the long-run variance of the contrast that gave it."""
+        times, is_along = self.times
+        if times is None:
+            return PValue(self.test.log_p)
+        cells = self._coarse_cells
+        sums, ordered = cells.sums(self.scores), self.test.form != BETWEEN_LEVELS
+        sums -= np.outer(cells.sizes / cells.sizes.sum(), sums.sum(axis=0))
+        means = sums / cells.sizes[:, np.newaxis]
+        if ordered:
+            left, before = sums.cumsum(axis=0)[:-1], cells.sizes.cumsum()[:-1]
+            after = cells.sizes.sum() - before
+            cut = int((np.square(left).sum(axis=1) / (before * after)).argmax())
+            means[: cut + 1], means[cut + 1 :] = left[cut] / before[cut], -left[cut] / after[cut]
+        frequencies, is_along = self.rows.frequencies, is_along and ordered
+        if is_along:
+            values = self.scores @ means[0] * (cells.of_row < len(means))
+        else:
+            fitted = np.vstack([means, 0 * means[0]]).take(cells.of_row, axis=0)
+            cases = 1.0 if frequencies is None else frequencies[:, np.newaxis]
+            values = np.einsum("ij,ij->i", self.scores - cases * fitted, fitted)
+        inflation = serial_inflation(values, times, frequencies, shifts=is_along)
+        statistic = inflation.corrected(self.test.statistic)
+        return PValue(self.test.log_tail(statistic, self.scores.shape[1]))
+
     def _by_permutation(self) -> PValue:
         scores, frequencies = self._cases
         squares = np.einsum("ij,ij->i", scores, scores)
@@ -126,12 +156,18 @@ class Calibration:
             return PValue(self.test.log_p)
         terms, cells = per_root_case(self.scores, self.rows), self._coarse_cells
         if self.spread_may_vary:
-            proportions = self.proportions(cells) if design_changes else None
+            proportions = self.proportions(cells.sums) if design_changes else None
+            if self.masses is not None:
+                proportions = cells.proportions(self.masses, terms.shape[1])
             return self._resample(resampling.normal_multipliers(terms, cells, proportions), 1)
         return self._resample(resampling.normal_multipliers(terms, cells, "covariance"), 1)
 
     def _by_clusters(self) -> PValue:
         assert self.rows.clusters is not None
+        if (signs := self.test.signs) is not None:
+            if signs.log_bound() <= self.log_level:
+                return PValue(self.test.log_p)
+            return self._count(signs.draw, signs.statistic, len(signs.terms), 2)
         cells = self._coarse_cells
         sampler, most_variance = resampling.cluster_signs(self.scores, self.rows.clusters, cells)
         if self._is_significant_over(
@@ -171,29 +207,33 @@ class Calibration:
     @cached_property
     def _coarse_cells(self) -> Cells:
         """Return the cells, with neighbours along an order merged until there are few."""
-        of_row, sizes = self._cells
-        if self.test.form == BETWEEN_LEVELS or len(sizes) <= _MOST_ORDERED_CELLS:
-            return self._cells
-        merged = _merged_cells(len(sizes))
-        return Cells(merged.take(of_row), np.bincount(merged[:-1], sizes).astype(np.float64))
+        return self._cells if self.test.form == BETWEEN_LEVELS else self._cells.coarse()
 
     def _statistic(self, scores: Floats, cells: Cells, floor: float) -> float:
         shares, table = cells.sizes / self.rows.size, cells.sums(scores)[np.newaxis]
         return float(cell_statistics(table, shares, self.test.form, floor)[0])
 
     def _resample(self, sampler: Sampler, stream: int) -> PValue:
-        """Make a short run of draws, and the full one if that leaves the decision open."""
         shares, form = self._coarse_cells.sizes / self.rows.size, self.test.form
         # A level too small to be a child counts for less, or one outlier in it would hide the rest.
         floor = self.min_child_size / self.rows.size
         floor *= 1 - floor
-        run = partial(
-            permutation_test,
+        return self._count(
             lambda source, size: cell_statistics(sampler.draw(source, size), shares, form, floor),
             self._statistic(self.scores, self._coarse_cells, floor),
+            sampler.cost,
+            stream,
+        )
+
+    def _count(self, draw: Draw, observed: float, cost: int, stream: int) -> PValue:
+        """Make a short run of draws, and the full one if that leaves the decision open."""
+        run = partial(
+            permutation_test,
+            draw,
+            observed,
             seed=(*self.seed, stream),
             log_p_beyond=self.test.log_p,
-            batch_size=min(max(_FLOATS_IN_A_BATCH // sampler.cost, 1), 250),
+            batch_size=min(max(_FLOATS_IN_A_BATCH // cost, 1), 250),
             n_threads=self.n_threads,
         )
         level = math.exp(self.log_level)
@@ -201,11 +241,3 @@ class Calibration:
         if outcome.counted and outcome.log_p < math.log(_TRIAL_RUN * level):
             outcome = run(alpha=level)
         return PValue(outcome.log_p, outcome.counted)
-
-
-def _merged_cells(n_cells: int) -> Ints:
-    """Return the coarse cell of each cell, and then of the rows in none. The end cells stay."""
-    starts = np.linspace(1, n_cells - 1, _MOST_ORDERED_CELLS - 1).astype(np.int64)
-    merged = starts.searchsorted(np.arange(n_cells + 1), side="right").astype(np.int32)
-    merged[-1] += 1
-    return merged

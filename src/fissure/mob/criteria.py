@@ -1,14 +1,15 @@
-"""A model tree's log-likelihood and degrees of freedom, and pruning by information criteria."""
+"""A model tree's log-likelihood and degrees of freedom, its splits' gains, and pruning."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from fissure.errors import OptionError
 from fissure.mob.options import ModelTreeOptions
-from fissure.models.base import Fit
-from fissure.tree.pruning import number_depth_first, prune_nodes
+from fissure.models.base import Fit, NodeModel
+from fissure.tree.pruning import limit_leaves, number_depth_first, prune_nodes
 from fissure.tree.records import ModelNode, ModelTreeRecord
 
 
@@ -30,6 +31,35 @@ def degrees_of_freedom(tree: ModelTreeRecord) -> int:
     return n_parameters + tree.options["split_df"] * n_splits
 
 
+def root_deviance(model: NodeModel, fit: Fit, size: float) -> float:
+    """Return the residual sum of squares or the deviance, of which `min_effect` is a share.
+
+    Other models have no saturated fit to measure from. A deviance is about 1 for each case, unless
+    the whole likelihood is smaller, as with rare events.
+    """
+    if model.is_least_squares or model.glm is not None:
+        return _deviance(model, fit)
+    return min(size, abs(model.deviance(fit.objective, size)))
+
+
+def gain(model: NodeModel, parent: Fit, children: Sequence[Fit], size: float) -> float:
+    """Return what a split takes off `root_deviance`."""
+    if model.is_least_squares or model.glm is not None:
+        return _deviance(model, parent) - sum(_deviance(model, child) for child in children)
+    below = model.split_objective(parent, children)
+    return model.deviance(parent.objective, size) - model.deviance(below, size)
+
+
+def _deviance(model: NodeModel, fit: Fit) -> float:
+    return fit.objective if model.is_least_squares else float(fit.state.arrays()["deviance"][0])
+
+
+def limited(tree: ModelTreeRecord, max_leaves: int | None) -> ModelTreeRecord:
+    """Keep the best part of the tree that has at most `max_leaves` leaves, and number it."""
+    kept = limit_leaves(tree, max_leaves)
+    return tree if kept is tree else replace(kept, nodes=number_depth_first(kept.nodes))
+
+
 def pruned(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
     """Undo, from the leaves up, the splits that `options.prune` rejects, and number the rest."""
     model, rule = tree.model, options.prune
@@ -37,6 +67,8 @@ def pruned(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
     penalty = 2.0
     if rule == "bic":
         penalty = math.log(tree.nodes[0].n if options.expand_weights else n_rows)
+    # Sampling weights inflate a likelihood ratio by their design effect (Lumley and Scott, 2015).
+    penalty *= tree.options.get("design_effect", 1.0)
 
     def is_weak(node: ModelNode) -> bool:
         below = model.split_objective(node.fit, [tree.node(c).fit for c in node.children])

@@ -9,8 +9,8 @@ import pandas as pd
 
 from fissure.data.encoding import Column
 from fissure.errors import DataError, OptionError
-from fissure.mob.analysis import PendingNode, TreeSetup
-from fissure.mob.criteria import pruned
+from fissure.mob.criteria import limited, pruned
+from fissure.mob.evidence import PendingNode, TreeSetup
 from fissure.mob.growth import fit_root, grow
 from fissure.mob.refit import refit_nodes
 from fissure.mob.request import EncodedCall, Request, encode_call
@@ -120,7 +120,10 @@ def _start(
 def _finish(
     empty: ModelTreeRecord, setup: TreeSetup, root: list[PendingNode], n_threads: int
 ) -> ModelTreeRecord:
-    n_used = len(root[0].rows)
+    n_used, weighted = len(root[0].rows), {}
+    if root[0].rows.data.weights_are_sampling:
+        weights = root[0].rows.data.weights
+        weighted["design_effect"] = float(weights @ weights / weights.sum())  # Kish's, at mean 1
     nodes, notes = grow(setup, root, n_threads)
     record = replace(
         empty,
@@ -128,8 +131,10 @@ def _finish(
         sample=replace(empty.sample, n_used=n_used, notes=(*empty.sample.notes, *notes)),
         options={
             **empty.options,
+            **weighted,
             "seed": setup.seed,
             "min_child_size": setup.options.min_child_size,
         },
     )
-    return record if setup.options.prune is None else pruned(record, setup.options)
+    record = record if setup.options.prune is None else pruned(record, setup.options)
+    return limited(record, setup.options.max_leaves)

@@ -6,11 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fissure import limits
 from fissure.data.encoding import Column
-from fissure.errors import FitError, OptionError, listing, suggestion
-from fissure.mob.analysis import Decision, PendingNode, TreeSetup, decide, untested_reason
+from fissure.errors import DataError, FitError, OptionError, listing, suggestion
+from fissure.mob.analysis import Decision, decide, untested_reason
+from fissure.mob.clipping import clipped
 from fissure.mob.covariance import reported_fit
+from fissure.mob.criteria import root_deviance
+from fissure.mob.evidence import PendingNode, TreeSetup
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows, NodeVariable, divide, places_of
 from fissure.mob.scores import standardized_scores
@@ -20,6 +25,8 @@ from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
 from fissure.tree.records import ModelNode, whole_if_possible
 
 _CASES_PER_COEFFICIENT = 10
+_FLOOR_SHARE = 0.02
+_SMALLEST_RESPONSE = 1e-100  # so that the squares of residuals and their inverses stay in range
 _WORK_WORTH_THREADS = 100_000  # rows times coefficients; below it, threads only queue for Python
 
 
@@ -62,19 +69,30 @@ def fit_root(
 def _fit_root(setup: TreeSetup, rows: NodeRows, n_responses: int) -> tuple[TreeSetup, PendingNode]:
     """Unlike another node's, a failure of the root's fit or scores is an error."""
     model, options = setup.model, setup.options
+    y = rows.data.y[:, 0]
+    if 0 < (largest := max(np.fmax.reduce(y), -np.fmin.reduce(y))) < _SMALLEST_RESPONSE:
+        raise DataError(
+            f"The response is at most {largest:.3g} in size, so its squares would round to zero. "
+            "Multiply it by a power of ten."
+        )
     fit = model.fit(rows.data)
     _check_root(fit, options, is_subsample=len(rows) < len(setup.columns[0].values))
     least = options.min_child_size or 0
     if options.min_child_share is not None:
         least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
-    least = least or math.ceil(
-        _CASES_PER_COEFFICIENT * max(model.n_penalised(fit), 1) / n_responses
+    least = least or max(
+        math.ceil(_CASES_PER_COEFFICIENT * max(model.n_penalised(fit), 1) / n_responses),
+        min(options.min_child_floor, math.ceil(round(_FLOOR_SHARE * rows.size, 6))),
     )
     options = replace(options, min_child_size=least)
     is_tested = not untested_reason(options, fit, rows.size, 0)
     scores = [standardized_scores(model, rows, fit, options)] if is_tested else []
     root = PendingNode(path=(), rows=rows, fit=fit, variables=[], scores=scores)
-    return replace(setup, options=options), root
+    least_gain = 0.0
+    if options.min_effect and is_tested:
+        _, tamed = clipped(model, rows, fit) or (rows, fit)
+        least_gain = options.min_effect * root_deviance(model, tamed, rows.size)
+    return replace(setup, options=options, root_size=rows.size, least_gain=least_gain), root
 
 
 def grow(setup: TreeSetup, root: list[PendingNode], n_threads: int) -> Growth:

@@ -12,12 +12,16 @@ import numpy as np
 from fissure.distributions.max_lm import log_max_lm_tail
 from fissure.distributions.sup_lm import log_sup_lm_tail
 from fissure.distributions.tails import log_chi2_tail
+from fissure.inference.signs import SignTest
+from fissure.mob.clusters import ClusterScores
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, with_slack
 from fissure.mob.statistics import (
     BETWEEN_LEVELS,
     LARGEST_ENTRY,
     LARGEST_LENGTH,
+    MOST_COARSE_CELLS,
+    Cells,
     Ordering,
     cell_statistics,
     cell_sums,
@@ -25,21 +29,12 @@ from fissure.mob.statistics import (
     largest_length,
     ordered_cells,
 )
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MOST_DISCRETE_VALUES = 30
+_MOST_CLUSTER_CELLS = 25
+_RARE = 0.02  # of the node
 _BONFERRONI_BELOW = math.log(0.001)
-
-
-class Cells(NamedTuple):
-    """The groups of rows that a test compares."""
-
-    of_row: Ints  # int32; a row that the test leaves out has `len(sizes)`
-    sizes: Floats  # the cases in each
-
-    def sums(self, scores: Floats) -> Floats:
-        """Return each cell's sum of scores."""
-        return cell_sums(scores, self.of_row, len(self.sizes) + 1)[:-1]
 
 
 class InstabilityTest(NamedTuple):
@@ -52,14 +47,17 @@ class InstabilityTest(NamedTuple):
     cells: Callable[[], Cells]  # built on demand, since few tests need them
     smallest_size: float  # of the groups whose sums enter the statistic
     complete: bool  # whether its cells hold every row of the node
+    pooled: Bools | None = None  # by code, the rare levels that it takes as one
+    signs: SignTest | None = None  # the test by cluster, if that gave the statistic
 
 
 class VariableTests(NamedTuple):
-    """A variable's tests: one, or for an ordered variable with missing values, up to two."""
+    """A variable's tests: one, and another if it has missing values or many rare levels."""
 
-    parts: list[InstabilityTest]  # independent; the test along the order comes first
+    parts: list[InstabilityTest]  # the test along the order, or of all levels, comes first
     statistic: float  # of the strongest part, as it is usually quoted; 0 if there is no test
     log_p: float  # of the strongest part, adjusted for their number; NaN if there is no test
+    untested: str | None = None  # why there is none
 
 
 def log_sidak(log_p: float, n_tests: float) -> float:
@@ -86,6 +84,7 @@ class Tester:
     rows: NodeRows
     scores: Floats  # standardised
     options: ModelTreeOptions
+    clustered: ClusterScores | None = None
 
     def test(self, variable: NodeVariable, kind: str) -> VariableTests:
         """Test a variable whose kind is "numeric", "ordinal" or "nominal"."""
@@ -93,13 +92,57 @@ class Tester:
             parts = self._numeric(variable)
         elif kind == "nominal" or self.options.ordinal_test == "chisq":
             parts = [self._categories(variable.codes, variable.n_levels + 1, BETWEEN_LEVELS)]
+            if kind == "nominal" and self.options.calibrate and not self.options.multiway:
+                parts.append(self._pooled(variable))
         else:
             parts = self._ordinal(variable)
         if not (found := [part for part in parts if part is not None]):
-            return VariableTests(found, 0.0, math.nan)
+            return VariableTests(found, 0.0, math.nan, self._why_untested(variable))
+        found = [self._by_cluster(part) for part in found]
         best = min(found, key=attrgetter("log_p"))
         statistic = math.sqrt(best.statistic) if best.form == LARGEST_ENTRY else best.statistic
         return VariableTests(found, statistic, log_sidak(best.log_p, len(found)))
+
+    def _why_untested(self, variable: NodeVariable) -> str:
+        ordered = variable if isinstance(variable, Sorted) else variable.sorted()
+        if not ordered.n_observed:
+            return "all its values are missing here"
+        if not len(ordered.boundaries()):
+            return "it has one value here"
+        return f"no cut leaves {self._trimmed(self.rows.size):,.0f} cases on each side"
+
+    def _trimmed(self, size: float) -> float:
+        trim = self.options.trim
+        return max(self.options.min_child_size or 1, trim if trim > 1 else math.ceil(size * trim))
+
+    def _by_cluster(self, test: InstabilityTest) -> InstabilityTest:
+        """Give each cut or level its own variance. Very many levels keep the common one."""
+        if self.clustered is None:
+            return test
+        ordered = test.form != BETWEEN_LEVELS
+        cells = test.cells().coarse(_MOST_CLUSTER_CELLS) if ordered else test.cells()
+        if len(cells.sizes) > MOST_COARSE_CELLS:
+            return test
+        signs = self.clustered.test(cells, ordered)
+        return test._replace(
+            statistic=signs.statistic,
+            log_p=signs.log_tail(signs.statistic, self.scores.shape[1]),
+            form=LARGEST_LENGTH if ordered else BETWEEN_LEVELS,
+            log_tail=signs.log_tail,
+            cells=lambda: cells,
+            signs=signs,
+        )
+
+    def _pooled(self, variable: Coded) -> InstabilityTest | None:
+        """Test the rare levels as one, if they hold most of the degrees of freedom."""
+        n_codes = variable.n_levels + 1
+        sizes = np.bincount(variable.codes, self.rows.frequencies, n_codes)
+        rare = (sizes > 0) & (sizes < max(_RARE * self.rows.size, self.options.min_child_size or 1))
+        if 2 * (np.count_nonzero(rare) - 1) < np.count_nonzero(sizes) - 1:
+            return None
+        codes = np.where(rare, rare.argmax(), np.arange(n_codes)).astype(np.int32)
+        test = self._categories(codes.take(variable.codes), n_codes, BETWEEN_LEVELS)
+        return test and test._replace(pooled=rare)
 
     def _numeric(self, variable: Sorted) -> list[InstabilityTest | None]:
         n_observed = variable.n_observed
@@ -150,8 +193,7 @@ class Tester:
             size, total = size - rows.size_of(missing), -self.scores[missing].sum(axis=0)
         if not n_observed or ranks[0] == ranks[-1]:
             return None
-        trimmed = options.trim if options.trim > 1 else math.ceil(size * options.trim)
-        trimmed, at_boundaries = max(options.min_child_size or 1, trimmed), options.ties != "rows"
+        trimmed, at_boundaries = self._trimmed(size), options.ties != "rows"
         ordering = Ordering(
             order=order,
             ranks=ranks if at_boundaries else np.arange(n_observed, dtype=np.int32),

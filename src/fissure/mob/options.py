@@ -12,7 +12,7 @@ from fissure.runtime.options import check_choice, check_choices, check_number, p
 PruningRule: TypeAlias = Callable[[tuple[float, float], tuple[int, int], tuple[float, int]], bool]
 
 _CHOICES = {
-    "threshold": ("left", "center"),
+    "threshold": ("round", "left", "center"),
     "ordinal_test": ("chisq", "max", "l2"),
     "covariance": ("opg", "info"),
     "ties": ("boundaries", "rows"),
@@ -28,11 +28,17 @@ class ModelTreeOptions:
 
     Attributes:
         alpha: Split a node if a variable's adjusted p-value is at most this.
+        alpha_by_share: Divide a node's p-values by its share of the cases, so that alpha bounds
+            the chance of any false split in the whole tree.
         adjust_for_predictors: Adjust p-values for the number of variables tested in the node.
         min_child_size: The fewest cases in a child. By default, ten for each coefficient, divided
-            by the number of response columns.
+            by the number of response columns, and at least `min_child_floor`.
+        min_child_floor: The default `min_child_size` is at least this, or 2% of all cases if that
+            is less.
         min_child_share: The same as a share of all cases. Given both, the larger applies.
         max_depth: Split no node at this depth. The root has depth 0.
+        max_leaves: Keep the part of the tree that gains most with at most this many leaves.
+        min_effect: Make no split that gains less than this share of the root's deviance.
         max_features: Test only this many variables in a node, drawn at random.
         trim: How much of each end of a numeric variable its test leaves out: a share up to 0.5,
             or a count above 1. It does not limit the search for the split.
@@ -41,8 +47,8 @@ class ModelTreeOptions:
             may also be a function, as in `ModelTree.prune`.
         split_df: The degrees of freedom that information criteria charge for a split.
         multiway: Give each level of a nominal variable a child of its own, however small.
-        threshold: Put a numeric threshold at the largest value that goes "left", or at the
-            "center" of the gap above it.
+        threshold: Put a numeric threshold at a "round" number in the gap between two values, at
+            the value on its "left", or at its "center".
         ordinal_test: Test an ordinal variable as if it were nominal ("chisq"), or along its order
             by the largest single score ("max") or the largest squared length ("l2").
         covariance: Standardise the scores by their outer product ("opg") or by the model's
@@ -51,7 +57,8 @@ class ModelTreeOptions:
             levels by their scores, cut that order, and improve the result by single moves.
         ties: Test a numeric variable only at "boundaries" between its values, or between all
             "rows", which makes the tree depend on their order.
-        calibrate: Where large-sample theory is unsafe, confirm a test by resampling the scores.
+        calibrate: Where large-sample theory is unsafe, confirm a test by resampling the scores,
+            and allow for time, rare levels, long tails and changes in untested coefficients.
         runner_up: If the best variable has no admissible split, try the next significant one.
         separation: Make a leaf of a node whose estimates are infinite ("stop"), or "ignore" that.
         missing: "keep" or "drop" the rows that lack a partitioning value or some item answers.
@@ -64,17 +71,21 @@ class ModelTreeOptions:
     """
 
     alpha: float = 0.05
+    alpha_by_share: bool = True
     adjust_for_predictors: bool = True
     min_child_size: int | None = None
+    min_child_floor: int = 20
     min_child_share: float | None = None
     max_depth: int | None = None
+    max_leaves: int | None = None
+    min_effect: float = 0.0001
     max_features: int | None = None
     trim: float = 0.1
     test_coefficients: Sequence[str] | None = None
     prune: Literal["aic", "bic"] | PruningRule | None = None
     split_df: int = 1
     multiway: bool = False
-    threshold: Literal["left", "center"] = "left"
+    threshold: Literal["round", "left", "center"] = "round"
     ordinal_test: Literal["chisq", "max", "l2"] = "chisq"
     covariance: Literal["opg", "info"] = "opg"
     max_enumerated_levels: int = 12
@@ -97,6 +108,8 @@ class ModelTreeOptions:
 
     def _check_numbers(self) -> None:
         check_number("alpha", self.alpha, 0, 1)
+        check_number("min_effect", self.min_effect, 0, 1)
+        check_number("min_child_floor", self.min_child_floor, whole=True)
         check_number("split_df", self.split_df, whole=True)
         check_number("max_enumerated_levels", self.max_enumerated_levels, 2, 20, whole=True)
         check_number("trim", self.trim, 0, 1e15)
@@ -114,6 +127,8 @@ class ModelTreeOptions:
             object.__setattr__(self, "min_child_size", int(self.min_child_size))
         if self.max_depth is not None:
             check_number("max_depth", self.max_depth, whole=True)
+        if self.max_leaves is not None:
+            check_number("max_leaves", self.max_leaves, 1, whole=True)
         if self.max_features is not None:
             check_number("max_features", self.max_features, 1, whole=True)
 
@@ -131,6 +146,10 @@ class ModelTreeOptions:
 RULE_SETS: Mapping[str, Mapping[str, Any]] = {
     "calibrated": {},
     "partykit": {
+        "alpha_by_share": False,
+        "min_child_floor": 0,
+        "min_effect": 0.0,
+        "threshold": "left",
         "ties": "rows",
         "calibrate": False,
         "runner_up": False,

@@ -9,7 +9,9 @@ import numpy as np
 from fissure.data.encoding import Column, encode
 from fissure.data.types import Variable
 from fissure.errors import OptionError, listing
-from fissure.mob.instability import Tester, log_sidak
+from fissure.mob.clipping import clipped
+from fissure.mob.evidence import tester_of
+from fissure.mob.instability import log_sidak
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import positions_by_node, rows_of
 from fissure.mob.rows import node_variable
@@ -51,20 +53,30 @@ def fluctuation_process(
     frame = training.rows.iloc[positions_by_node(tree, training.rows)[node.id]]
     model, rows = tree.model, rows_of(tree, frame)
     column = Column(described, encode(described, frame[described.name]))
-    scores = standardized_scores(model, rows, model.fit(rows.data, node.fit), options, by_name=True)
+    forms, found = [(rows, model.fit(rows.data, node.fit))], []
+    forms += filter(None, [options.calibrate and clipped(model, *forms[0])])
     in_node = node_variable(column, rows, stable=True)
-    parts = scores and Tester(rows, scores.values, options).test(in_node, described.kind).parts
-    if scores is None or not parts:
+    for own, fit in forms:
+        if scores := standardized_scores(model, own, fit, options, by_name=True):
+            result = tester_of(model, own, fit, scores, options).test(in_node, described.kind)
+            found += [(result, scores)] if result.parts else []
+    if not found:
         raise OptionError(f"The rows of node {node.id} are too few to test. Choose another node.")
-    test, cells = parts[0], parts[0].cells()
+    result, scores = min(found, key=lambda pair: pair[0].log_p)
+    test, cells = result.parts[0], result.parts[0].cells()
     cumulative = test.form != BETWEEN_LEVELS
     components = _components(cells.sums(scores.values), cells.sizes / rows.size, cumulative)
+    if test.signs is not None:
+        components = test.signs.terms.sum(axis=0)
+        if test.signs.ordered and not cumulative:  # two levels share one contrast
+            components = np.vstack([components, -components]) / math.sqrt(2)
     squares = np.square(components)
     values = squares.max(axis=1) if test.form == LARGEST_ENTRY else squares.sum(axis=1)
     largest = np.full(len(cells.sizes) + 1, -np.inf)
     np.fmax.at(largest, cells.of_row, column.values)
-    n_tests = len(parts) * (len(tested) if options.adjust_for_predictors else 1)
-    log_level = log_sidak(math.log(max(options.alpha, 1e-300)), 1 / n_tests)
+    n_tests = len(result.parts) * len(forms) * (len(tested) if options.adjust_for_predictors else 1)
+    share = node.n / tree.nodes[0].n if options.alpha_by_share else 1.0
+    log_level = log_sidak(math.log(max(options.alpha * share, 1e-300)), 1 / n_tests)
     return Process(
         variable=described,
         cumulative=cumulative,
@@ -108,7 +120,7 @@ def _points(variable: Variable, largest: Floats, cumulative: bool) -> Floats | G
 def _critical_value(log_tail: Callable[[float], float], log_level: float) -> float:
     """Invert a null distribution by bisection."""
     low, high = 0.0, 16.0
-    while log_tail(high) > log_level:
+    while log_tail(high) > log_level and high < 1e6:  # a few clusters may never reach it
         low, high = high, 2 * high
     for _ in range(24):
         middle = (low + high) / 2

@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fissure.mob.instability import Cells
-from fissure.mob.statistics import add_to_random_cells, shuffled_sums, subtract_total
+from fissure.mob.statistics import Cells, add_to_random_cells, shuffled_sums, subtract_total
 from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats, Ints
 

@@ -23,7 +23,8 @@ class Scores:
 
     values: Floats
     names: tuple[str, ...]
-    transform: Floats | None  # from the model's scores, if every estimated coefficient is tested
+    transform: Floats | None  # from the model's scores at the node's fit, if they come from those
+    masses: Floats | None = None  # otherwise, each row's share of the information
 
 
 def standardized_scores(
@@ -46,9 +47,13 @@ def standardized_scores(
     information = None if fit.covariance is None else model.information(rows.data, fit)
     if information is not None and not np.isfinite(information).all():
         information = None
-    n_estimated = len(names)
+    projection = np.eye(len(names))
     if options.efficient_scores and not all(tested):
-        scores, information = _efficient(scores, rows, information, np.array(tested))
+        if information is None:
+            terms = per_root_case(scores, rows)
+            information = terms.T @ terms
+        projection = efficient_projection(information, np.array(tested))
+        scores, information = scores @ projection, projection.T @ information @ projection
         names, tested = tuple(itertools.compress(names, tested)), [True] * sum(tested)
     if options.covariance == "info":
         whitener = None if information is None else _information_whitener(information)
@@ -68,7 +73,7 @@ def standardized_scores(
         whitener[kept] = (left * singular_values) @ left.T
         whitener = whitener.compress(list(itertools.compress(tested, kept)), axis=1)
     names = tuple(itertools.compress(names, used))
-    return Scores(scores @ whitener, names, whitener if len(names) == n_estimated else None)
+    return Scores(scores @ whitener, names, projection @ whitener)
 
 
 def information_proportions(
@@ -78,7 +83,9 @@ def information_proportions(
 
     H_c is the change in the cell's sum of scores as the coefficients move. None means unknown.
     """
-    if scores.transform is None or fit.covariance is None:
+    if scores.transform is None or len(scores.transform) > len(scores.names):
+        return None
+    if fit.covariance is None:
         return None
     estimated = ~np.isnan(fit.coefficients)
     # Each step moves the sum of one column of standardised scores by about `_STEP`.
@@ -116,14 +123,9 @@ def _information_whitener(information: Floats) -> Floats | None:
         return None
 
 
-def _efficient(
-    scores: Floats, rows: NodeRows, information: Floats | None, tested: Bools
-) -> tuple[Floats, Floats]:
-    """Return Neyman's efficient scores of the tested coefficients, and their information."""
-    if information is None:
-        terms = per_root_case(scores, rows)
-        information = terms.T @ terms
+def efficient_projection(information: Floats, tested: Bools) -> Floats:
+    """Return the matrix that takes all scores to Neyman's efficient scores of the tested ones."""
     projection = np.eye(len(tested))[:, tested]
     others = information[~tested]
     projection[~tested] = -symmetric_inverse(others[:, ~tested]) @ others[:, tested]
-    return scores @ projection, projection.T @ information @ projection
+    return projection

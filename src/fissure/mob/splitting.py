@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from fissure.data.binning import round_cut
 from fissure.data.encoding import Column
 from fissure.data.types import Label
 from fissure.mob import groupings
+from fissure.mob.nuisance import ScoreSearch
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, renumber, within
 from fissure.mob.statistics import cell_sums
@@ -33,10 +35,11 @@ class Partition:
 class SplitSearch:
     """Searches the variables of one node, and keeps count of what the user should be told."""
 
-    model: NodeModel
+    model: NodeModel | ScoreSearch
     rows: NodeRows
     fit: Fit
     options: ModelTreeOptions
+    pooled: Bools | None = None  # by code, rare levels that must stay together
     n_failed: int = 0  # candidates that could not be fitted
     approximated: list[str] = field(default_factory=list)  # variables with too many levels
 
@@ -73,7 +76,8 @@ class SplitSearch:
         if n_missing:
             objective, cut = self._best_cut(np.roll(order, n_missing), cuts + n_missing)
             found.append((objective, cut - n_missing))
-        best = first_best(np.array([objective for objective, _ in found]), self.fit.objective).index
+        scale = 1.0 if isinstance(self.model, ScoreSearch) else self.fit.objective
+        best = first_best(np.array([objective for objective, _ in found]), scale).index
         if best is None:
             return None
         cut, missing_goes_left = found[best][1], best == 1
@@ -93,6 +97,8 @@ class SplitSearch:
             return column.variable.levels[int(around[0]) if len(around) == 2 else -1]
         if len(around) == 1:
             return math.inf
+        if self.options.threshold == "round":
+            return round_cut(*around, is_date=column.variable.is_date)
         middle = around[0] / 2 + around[1] / 2
         return middle if self.options.threshold == "center" and middle < around[1] else around[0]
 
@@ -106,9 +112,14 @@ class SplitSearch:
             return Partition(
                 children=tuple(np.split(order, ends)), groups=tuple((label,) for label in labels)
             )
-        left = self._best_grouping(column.variable.name, codes, len(present), scores)
-        if left is None:
+        merged = np.arange(len(present), dtype=np.int32)
+        if self.pooled is not None:
+            rare = self.pooled[present]
+            merged = renumber(np.where(rare, rare.argmax(), merged))[0]
+        name, n_levels = column.variable.name, int(merged.max()) + 1
+        if (left := self._best_grouping(name, merged.take(codes), n_levels, scores)) is None:
             return None
+        left = left[merged] ^ left[merged[-1]]
         groups = tuple(tuple(labels[code] for code in side) for side in _sides(left))
         return Partition(children=_sides(left.take(codes)), groups=groups)
 

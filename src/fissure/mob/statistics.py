@@ -17,6 +17,32 @@ LARGEST_LENGTH = 1  # max ‖W‖² / v
 LARGEST_ENTRY = 2  # max W_j² / v
 
 _BLOCK_ROWS = 256
+MOST_COARSE_CELLS = 48
+
+
+class Cells(NamedTuple):
+    """The groups of rows that a test compares."""
+
+    of_row: Ints  # int32; a row that the test leaves out has `len(sizes)`
+    sizes: Floats  # the cases in each
+
+    def sums(self, scores: Floats) -> Floats:
+        """Return each cell's sum of scores."""
+        return cell_sums(scores, self.of_row, len(self.sizes) + 1)[:-1]
+
+    def proportions(self, masses: Floats, k: int) -> Floats:
+        """Return each cell's share of the rows' masses, times the identity matrix."""
+        sums = np.bincount(self.of_row, masses, len(self.sizes) + 1)[:-1]
+        return np.multiply.outer(sums / sums.sum(), np.eye(k))
+
+    def coarse(self, most: int = MOST_COARSE_CELLS) -> "Cells":
+        """Merge neighbours along an order until there are few. The end cells stay."""
+        if (n_cells := len(self.sizes)) <= most:
+            return self
+        starts = np.linspace(1, n_cells - 1, most - 1).astype(np.int64)
+        merged = starts.searchsorted(np.arange(n_cells + 1), side="right").astype(np.int32)
+        merged[-1] += 1
+        return Cells(merged.take(self.of_row), np.bincount(merged[:-1], self.sizes).astype(float))
 
 
 class Ordering(NamedTuple):

@@ -1,0 +1,158 @@
+"""Test all the variables of a node against one form of its response, and confirm a test."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.data.encoding import Column
+from fissure.errors import FitError
+from fissure.inference.dependence import Dependence, times_of
+from fissure.mob.calibration import Calibration, PValue
+from fissure.mob.clusters import cluster_scores
+from fissure.mob.instability import InstabilityTest, Tester, VariableTests, log_sidak
+from fissure.mob.nuisance import binned_scores
+from fissure.mob.options import ModelTreeOptions
+from fissure.mob.rows import NodeRows, NodeVariable
+from fissure.mob.scores import Scores, information_proportions, standardized_scores
+from fissure.models.base import Fit, NodeModel
+from fissure.runtime.arrays import Ints
+from fissure.runtime.threads import thread_map
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TreeSetup:
+    """The model, variables and options, which are the same in every node."""
+
+    model: NodeModel
+    columns: Sequence[Column]  # the partitioning variables, in all the table's rows
+    options: ModelTreeOptions  # with `min_child_size` resolved
+    seed: int
+    root_size: float = math.nan
+    least_gain: float = 0.0  # of a split, on the scale of `criteria.gain`
+    _times: dict[int, Ints | None] = field(default_factory=dict)
+
+    def times(self, index: int, rows: NodeRows) -> tuple[Ints | None, bool]:
+        """Return the rows' times for a variable's test, and whether they are its own values."""
+        for other in (index, *range(len(self.columns))):
+            column = self.columns[other]
+            if rows.frequencies is not None and not column.variable.is_date:
+                continue  # it cannot number rows that stand for several
+            if other not in self._times:
+                self._times[other] = times_of(column)
+            if (times := self._times[other]) is not None:
+                return Dependence(times=times).take(rows.positions).times, other == index
+        return None, False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PendingNode:
+    """A node that has been fitted, and awaits its analysis."""
+
+    path: tuple[int, ...]  # which child it is at each step from the root
+    rows: NodeRows
+    fit: Fit
+    variables: list[NodeVariable]
+    scores: list[Scores | None] = field(default_factory=list)  # held only while they are needed
+
+
+class Confirmed(NamedTuple):
+    """The p-value that decides a variable, and what a search for its split should use."""
+
+    p_value: PValue
+    part: InstabilityTest
+    binned: Scores | None = None
+
+
+def node_scores(setup: TreeSetup, node: PendingNode) -> Scores | None:
+    """Return a node's standardised scores, or None if it cannot be tested."""
+    if not node.scores:
+        try:
+            node.scores.append(standardized_scores(setup.model, node.rows, node.fit, setup.options))
+        except FitError:
+            return None
+    return node.scores[0]
+
+
+def tester_of(
+    model: NodeModel, rows: NodeRows, fit: Fit, scores: Scores, options: ModelTreeOptions
+) -> Tester:
+    """Return what tests a node's variables."""
+    by_cluster = options.calibrate and rows.clusters is not None
+    clustered = cluster_scores(model, rows, fit, scores) if by_cluster else None
+    return Tester(rows, scores.values, options, clustered)
+
+
+class Evidence:
+    """The large-sample tests of some variables in a node."""
+
+    def __init__(
+        self, setup: TreeSetup, node: PendingNode, indices: Sequence[int], n_threads: int
+    ) -> None:
+        self.setup, self.node, self.n_threads = setup, node, n_threads
+        self.names, tested = self.scores.names, setup.options.test_coefficients
+        self.tests_some = tested is not None and not set(tested) >= set(node.fit.names)
+        self.has_nuisance = self.tests_some or setup.model.has_free_baseline
+        results = thread_map(partial(self._test, self._tester(self.scores)), indices, n_threads)
+        self.results = dict(zip(indices, results, strict=True))
+
+    @property
+    def scores(self) -> Scores:
+        """The node's standardised scores."""
+        scores = node_scores(self.setup, self.node)
+        assert scores is not None
+        return scores
+
+    def confirm(self, index: int, log_level: float) -> Confirmed:
+        """Check a variable's tests, whose joint p-value must reach a level."""
+        setup, node, result = self.setup, self.node, self.results[index]
+        first = Confirmed(PValue(result.log_p), min(result.parts, key=lambda part: part.log_p))
+        if not setup.options.calibrate:
+            return first
+        scores, binned = self.scores, None
+        if self.has_nuisance and setup.options.efficient_scores:
+            variable = node.variables[index]
+            binned = binned_scores(setup.model, node.rows, node.fit, self.names, variable)
+        if setup.options.alpha == 1:
+            return first._replace(binned=binned)
+        if binned is not None:
+            scores, result = binned, self._test(self._tester(binned), index)
+        log_level = log_sidak(log_level, 1 / max(len(result.parts), 1))
+        checked = self._checker(index, scores, log_level)
+        p_values = [
+            checked(test=part, seed=(setup.seed, len(node.path), *node.path, index, i)).p_value()
+            if part.log_p <= log_level
+            else PValue(part.log_p)
+            for i, part in enumerate(result.parts)
+        ]
+        if not p_values:
+            return first._replace(p_value=PValue(0.0))
+        best = p_values[at := int(np.argmin([each.log_p for each in p_values]))]
+        p_value = PValue(log_sidak(best.log_p, len(p_values)), best.resampled)
+        return Confirmed(max(p_value, first.p_value), result.parts[at], binned)
+
+    def _tester(self, scores: Scores) -> Tester:
+        setup, node = self.setup, self.node
+        return tester_of(setup.model, node.rows, node.fit, scores, setup.options)
+
+    def _test(self, tester: Tester, index: int) -> VariableTests:
+        return tester.test(self.node.variables[index], self.setup.columns[index].variable.kind)
+
+    def _checker(self, index: int, scores: Scores, log_level: float) -> Callable[..., Calibration]:
+        model, options, rows = self.setup.model, self.setup.options, self.node.rows
+        is_free = self.tests_some or rows.data.weights_are_sampling
+        return partial(
+            Calibration,
+            rows=rows,
+            scores=scores.values,
+            log_level=log_level,
+            min_child_size=1 if options.multiway else options.min_child_size or 1,
+            spread_may_vary=is_free or not model.coefficients_fix_spread,
+            proportions=partial(information_proportions, model, rows, self.node.fit, scores),
+            masses=scores.masses,
+            times=(None, False) if rows.clusters is not None else self.setup.times(index, rows),
+            n_threads=self.n_threads,
+        )

@@ -95,7 +95,7 @@ class SignTest:
 
     @cached_property
     def _moments(self) -> tuple[float, float, float]:
-        """For the quadratic form K in the signs: its trace, ‖K‖², and its diagonal's part of that."""
+        """The trace of the quadratic form K in the signs, ‖K‖², and ‖diag K‖²."""
         flat = self.terms.reshape(len(self.terms), -1)
         products = flat.T @ flat if len(flat) > flat.shape[1] else flat @ flat.T
         diagonal = np.square(flat).sum(axis=1)

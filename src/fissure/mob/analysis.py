@@ -163,7 +163,11 @@ class _Analysis:
             return Decision(stop_reason="min_effect")
         if form.node is not self.node:
             children = self._fit_children(self.node, partition) or []
-        if is_checked and model.scaling and model.scaling.is_negligible([r.data for r, _ in children]):
+        if (
+            is_checked
+            and model.scaling
+            and model.scaling.is_negligible([r.data for r, _ in children])
+        ):
             return Decision(stop_reason="negligible_bias")
         if not children:
             return Decision(stop_reason="no_admissible_split")
@@ -183,8 +187,8 @@ class _Analysis:
     ) -> tuple[Partition, Children] | None:
         """Return the best split, or one with larger children if that keeps their estimates finite.
 
-        A likelihood favours a small child that happens to be separated. Such a child stays only if
-        it is more than a handful of rows and fits clearly better, unless estimates `must` be finite.
+        A likelihood favours a small child that happens to be separated. One stays only if it is
+        more than a handful of rows and fits clearly better, and not if they `must` be finite.
         """
         model, node, least = self.setup.model, form.node, self.options.min_child_size or 1
         best = found = self._split(form, index, confirmed, least)

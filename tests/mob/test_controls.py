@@ -92,9 +92,10 @@ def test_multiway_skips_a_level_that_the_node_lacks(frame):
 
 
 def test_pruning_later_is_pruning_at_once(frame, tree):
-    large = fs.model_tree(FORMULA, frame, alpha=0.9)
+    lax = {"alpha": 0.9, "alpha_by_share": False}
+    large = fs.model_tree(FORMULA, frame, **lax)
     assert len(large.leaves) > len(tree.leaves)
-    at_once = fs.model_tree(FORMULA, frame, alpha=0.9, prune="bic")
+    at_once = fs.model_tree(FORMULA, frame, prune="bic", **lax)
     assert outline(large.prune("bic")) == outline(at_once) == outline(tree)
 
 

@@ -47,6 +47,7 @@ def test_row_order_does_not_matter(n, options):
     frame = subgroups(n, effect=5 / n**0.5).round(1)
     frame = frame.assign(school=np.arange(n) % 50, count=np.arange(n) % 2 + 1)
     frame["score"] = frame["score"].mask(frame.index % 9 == 0)
+    options = {**options, "alpha_by_share": False}
     tree = fs.model_tree(FORMULA, frame, alpha=0.8, **options)
     assert any(node.split.permuted for node in tree.nodes if node.split)
     for other in (frame.sort_values("y"), frame.sample(frac=1, random_state=1)):

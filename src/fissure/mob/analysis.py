@@ -196,7 +196,9 @@ class _Analysis:
             return best
 
         def separated_size(children: Children) -> float:
-            return min((rows.size for rows, fit in children if fit.separated), default=0.0)
+            finite = set(form.names) - set(node.fit.unbounded)
+            sizes = [r.size for r, fit in children if fit.separated or finite & set(fit.unbounded)]
+            return min(sizes, default=0.0)
 
         def deviance(children: Children) -> float:
             objective = model.split_objective(node.fit, [fit for _, fit in children])

@@ -29,7 +29,7 @@ def log_p_of_difference(
     estimates, by_model, robust = [], [], []
     for rows, fit in children:
         known = ~np.isnan(fit.coefficients)
-        tested = np.isin(fit.names, names) & known
+        tested = np.isin(fit.names, names) & known & ~np.isin(fit.names, fit.unbounded)
         if fit.separated or fit.covariance is None or np.count_nonzero(tested) < len(names):
             continue
         covariance = sandwich(model, rows, fit)[np.ix_(tested[known], tested[known])]

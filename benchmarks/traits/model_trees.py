@@ -105,7 +105,9 @@ def skewed_spread(model: str, rng: Generator) -> Call:
     return frame.assign(y=frame["x"] + errors), {}
 
 
-def trial(model: str, rng: Generator, n: int = 1500, effect: float = 0.0, step: bool = True) -> Call:
+def trial(
+    model: str, rng: Generator, n: int = 1500, effect: float = 0.0, step: bool = True
+) -> Call:
     """x is a treatment. The baseline changes with z1, at 0.2 or smoothly, and the effect at 0.6."""
     frame = base(rng, n).assign(x=rng.integers(2, size=n))
     baseline = 1.4 * (frame["z1"] > 0.2) - 1 if step else 3 * frame["z1"] - 1.5

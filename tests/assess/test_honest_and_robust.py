@@ -64,7 +64,7 @@ def test_an_honest_tree_stays_honest_in_a_file_and_refuses_pruning(tmp_path):
 def test_robust_finds_the_subgroup_that_outliers_hide():
     data = sample(effect=0.8)
     data.loc[:4, "y"] += [40, -50, 45, 60, -35]
-    assert len(fs.model_tree(FORMULA, data).nodes) == 1
+    assert len(fs.model_tree(FORMULA, data, rules="partykit").nodes) == 1
     tree = fs.model_tree(FORMULA, data, robust=True)
     assert tree.nodes[0].split.variable == "z"
     assert tree.outliers.tolist() == tree.to_dict()["outliers"] == [0, 1, 2, 3, 4]

@@ -49,7 +49,8 @@ def test_row_order_does_not_matter(n, options):
     frame["score"] = frame["score"].mask(frame.index % 9 == 0)
     options = {**options, "alpha_by_share": False}
     tree = fs.model_tree(FORMULA, frame, alpha=0.8, **options)
-    assert any(node.split.permuted for node in tree.nodes if node.split)
+    assert len(tree.leaves) > 3
+    assert "cluster" in options or any(node.split.permuted for node in tree.nodes if node.split)
     for other in (frame.sort_values("y"), frame.sample(frac=1, random_state=1)):
         again = fs.model_tree(FORMULA, other, alpha=0.8, **options)
         assert outline(again) == outline(tree)

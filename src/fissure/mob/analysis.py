@@ -150,11 +150,12 @@ class _Analysis:
     def _attempt(self, form: Evidence, index: int, confirmed: Confirmed) -> Decision:
         model, options, p_value = self.setup.model, self.options, confirmed.p_value
         is_checked = options.calibrate and options.alpha < 1
-        found = self._finite_split(form, index, confirmed, must=is_checked and form.has_nuisance)
+        needs_wald = is_checked and form.has_nuisance
+        found = self._finite_split(form, index, confirmed, must=needs_wald and len(form.names) < 2)
         if found is None:
             return Decision(stop_reason="no_admissible_split")
         partition, children = found
-        if is_checked and form.has_nuisance:
+        if needs_wald:
             p_value = max(p_value, PValue(log_p_of_difference(model, children, form.names)))
             if not self._is_significant(index, p_value):
                 return Decision(stop_reason="not_significant")
@@ -196,7 +197,7 @@ class _Analysis:
             return best
 
         def separated_size(children: Children) -> float:
-            finite = set(form.names) - set(node.fit.unbounded)
+            finite = set(form.names)
             sizes = [r.size for r, fit in children if fit.separated or finite & set(fit.unbounded)]
             return min(sizes, default=0.0)
 

@@ -5,6 +5,7 @@ scores of a nonlinear model, or of a regressor that goes with the variable. The 
 are free of that.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,16 +23,17 @@ def log_p_of_difference(
     """Return Wald's test that the named coefficients are the same in all children.
 
     It is the less significant of the tests with the model's and with sandwich covariances. A child
-    counts only if it estimates all those coefficients, finitely.
+    counts if it estimates some of them finitely, and a coefficient if all such children do.
     """
     if any(fit.covariance is None for _, fit in children):
         return -np.inf  # nothing can be said against the score test
+    finite = [_finite_names(fit) & set(names) for _, fit in children]
+    if not (common := list(set(names).intersection(*filter(None, finite)))):
+        return 0.0
     estimates, by_model, robust = [], [], []
-    for rows, fit in children:
-        known = ~np.isnan(fit.coefficients)
-        tested = np.isin(fit.names, names) & known & ~np.isin(fit.names, fit.unbounded)
-        if fit.separated or fit.covariance is None or np.count_nonzero(tested) < len(names):
-            continue
+    for rows, fit in itertools.compress(children, finite):
+        assert fit.covariance is not None
+        known, tested = ~np.isnan(fit.coefficients), np.isin(fit.names, common)
         covariance = sandwich(model, rows, fit)[np.ix_(tested[known], tested[known])]
         if np.isfinite(covariance).all():
             estimates.append(fit.coefficients[tested])
@@ -40,7 +42,12 @@ def log_p_of_difference(
     if len(estimates) < 2:
         return 0.0
     statistic = min(_heterogeneity(estimates, covariances) for covariances in (by_model, robust))
-    return log_chi2_tail(statistic, float(len(names) * (len(estimates) - 1)))
+    return log_chi2_tail(statistic, float(len(common) * (len(estimates) - 1)))
+
+
+def _finite_names(fit: Fit) -> set[str]:
+    estimated = itertools.compress(fit.names, ~np.isnan(fit.coefficients))
+    return set() if fit.separated else set(estimated) - set(fit.unbounded)
 
 
 def _heterogeneity(estimates: Sequence[Floats], covariances: Sequence[Floats]) -> float:

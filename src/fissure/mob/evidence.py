@@ -93,7 +93,8 @@ class Evidence:
         self, setup: TreeSetup, node: PendingNode, indices: Sequence[int], n_threads: int
     ) -> None:
         self.setup, self.node, self.n_threads = setup, node, n_threads
-        self.names, tested = self.scores.names, setup.options.test_coefficients
+        self.names = tuple(name for name in self.scores.names if name not in node.fit.unbounded)
+        tested = setup.options.test_coefficients
         self.tests_some = tested is not None and not set(tested) >= set(node.fit.names)
         self.has_nuisance = self.tests_some or setup.model.has_free_baseline
         results = thread_map(partial(self._test, self._tester(self.scores)), indices, n_threads)
@@ -113,7 +114,7 @@ class Evidence:
         if not setup.options.calibrate:
             return first
         scores, binned = self.scores, None
-        if self.has_nuisance and setup.options.efficient_scores:
+        if self.has_nuisance and self.names and setup.options.efficient_scores:
             variable = node.variables[index]
             binned = binned_scores(setup.model, node.rows, node.fit, self.names, variable)
         if setup.options.alpha == 1:

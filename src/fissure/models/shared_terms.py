@@ -1,6 +1,7 @@
 """The part of a model that all leaves of a tree share. In a prediction it is an offset."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,13 @@ class GlobalTerms:
     std_errors: Floats
     df: Floats
 
+    @classmethod
+    def checked(cls, *, design: Design, **values: Any) -> "GlobalTerms":
+        """Return the terms that a model file holds, or raise a `ValueError`."""
+        size = max(len(design.names) - 1, min(len(values["df"]), len(design.names)), 1)
+        arrays = {name: np.array(own, float).reshape(size) for name, own in values.items()}
+        return cls(design=design, **arrays)
+
     @property
     def names(self) -> tuple[str, ...]:
         """The coefficients' names."""
@@ -39,6 +47,17 @@ class RandomTerm:
     effects: Floats  # (n_clusters, n_coefficients), the conditional modes
     std_errors: Floats  # their conditional standard deviations
     sizes: Floats  # the rows of each cluster
+
+    @classmethod
+    def checked(cls, **values: Any) -> "RandomTerm":
+        """Return the term that a model file holds, or raise a `ValueError`."""
+        clusters, q = values["clusters"], len(values["design"].names)
+        m, widths = len(set(clusters)), {len(values["columns"]), *map(len, clusters)}
+        if m < len(clusters) or len(widths) > 1 or 0 in widths:
+            raise ValueError("a random term's clusters do not suit its columns")
+        shapes = {"covariance": (q, q), "effects": (m, q), "std_errors": (m, q), "sizes": (m,)}
+        arrays = {name: np.array(values[name], float).reshape(to) for name, to in shapes.items()}
+        return cls(**values | arrays)
 
     @property
     def name(self) -> str:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fissure.errors import OptionError
 from fissure.models.base import Fit, closed_form_of
-from fissure.models.descriptions import InverseLink, Softmax
+from fissure.models.descriptions import CumulativeLogit, InverseLink, Softmax, TwoPartMean
 from fissure.models.inputs import Specification
 from fissure.models.regression import links
 from fissure.runtime.arrays import Floats
@@ -15,6 +16,7 @@ from fissure.views.export.sql_design import design_sql, expression_sql
 from fissure.views.export.sql_dialects import Dialect
 
 _LARGEST_EXPONENT = 700
+_LOGIT = links.resolve_link("logit")
 
 
 class ModelSql:
@@ -23,20 +25,26 @@ class ModelSql:
     def __init__(self, specification: Specification, dialect: Dialect) -> None:
         self._model, self._dialect = specification.model, dialect
         self._columns = design_sql(specification.design, dialect)
-        self._design = specification.design
+        self._specification, self._design = specification, specification.design
         offset = specification.offset
         self._offsets = [] if offset is None else [expression_sql(offset, dialect)]
 
     def value(self, fit: Fit) -> str:
         """Return the model's default prediction, if that is a number."""
-        if not isinstance(form := closed_form_of(self._model, fit), InverseLink):
+        if isinstance(form := closed_form_of(self._model, fit), TwoPartMean):
+            return self._two_part_mean(form)
+        if not isinstance(form, InverseLink):
             raise self._no_closed_form()
         mean = self._mean(self._predictor(form.coefficients), links.resolve_link(form.link))
         return mean if form.factor is None else f"{self._dialect.real(form.factor)} * {mean}"
 
     def probability(self, fit: Fit, position: int) -> str:
         """Return the probability of one of the classes."""
-        if not isinstance(form := closed_form_of(self._model, fit), Softmax):
+        if isinstance(form := closed_form_of(self._model, fit), CumulativeLogit):
+            eta, cuts = self._predictor(form.coefficients), map(self._dialect.real, form.thresholds)
+            up_to = ["0", *(self._mean(f"({cut} - {eta})", _LOGIT) for cut in cuts), "1"]
+            return f"({up_to[position + 1]} - {up_to[position]})"
+        if not isinstance(form, Softmax):
             return self.value(fit) if position else f"1 - {self.value(fit)}"
         slopes = form.coefficients
         if position not in slopes:
@@ -53,7 +61,13 @@ class ModelSql:
                 or f"{own} IS NOT NULL"
                 for at, own in logits.items()
             }
-        elif form is not None:
+        elif isinstance(form, CumulativeLogit):
+            eta = self._predictor(form.coefficients)
+            tests = {
+                at: f"{eta} <= {self._dialect.real(end)}" for at, end in form.likeliest_up_to()
+            }
+            tests[len(labels) - 1] = f"{eta} IS NOT NULL"
+        elif isinstance(form, InverseLink):
             link, eta = links.resolve_link(form.link), self._predictor(form.coefficients)
             side, half = (eta, 0) if link.code == links.PROBIT else (self._mean(eta, link), 0.5)
             tests = {0: f"{side} <= {half}", 1: f"{side} > {half}"}
@@ -62,6 +76,20 @@ class ModelSql:
         return (
             f"CASE {' '.join(f'WHEN {test} THEN {labels[at]}' for at, test in tests.items())} END"
         )
+
+    def _two_part_mean(self, form: TwoPartMean) -> str:
+        whole, alpha, real = self._specification, form.truncated_alpha, self._dialect.real
+        assert whole.precision_design is not None
+        zeros = ModelSql(replace(whole, design=whole.precision_design, offset=None), self._dialect)
+        share = self._mean(zeros._predictor(form.logit_coefficients), _LOGIT)
+        mean = self._exp(self._predictor(form.coefficients))
+        if alpha is None:
+            return f"{share} * {mean}"
+        loss = f"LN(1 + {real(alpha)} * {mean}) / {real(alpha)}" if alpha else mean
+        truncated = f"{mean} / (1 - {self._exp(f'(- {loss})')})"
+        # A count that is nearly never above 1 would divide zero by zero.
+        is_tiny = f"{mean} < {real(1e-8 / (1 + alpha))}"
+        return f"{share} * CASE WHEN {is_tiny} THEN 1 ELSE {truncated} END"
 
     def _predictor(self, coefficients: Floats) -> str:
         """Return the linear predictor, from the first of some coefficients."""

@@ -1,7 +1,7 @@
 """Growers that add a step to an engine's: honest estimation, and pruning."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ from fissure.assess.resampling import Cases
 from fissure.data.encoding import EncodedTable
 from fissure.errors import FissureError, FitError, FormulaError, OptionError
 from fissure.runtime.arrays import Floats
+from fissure.runtime.options import check_choice
 from fissure.tree.growing import Grower
 from fissure.tree.records import Training, TreeRecord
 
@@ -26,6 +27,21 @@ def honest_growers(factory: GrowerFactory, seed: int) -> GrowerFactory:
 def pruned_growers(factory: GrowerFactory, prune: Callable[[Any], TreeRecord]) -> GrowerFactory:
     """Return a factory whose trees go through `prune`."""
     return partial(_PrunedGrower, factory, prune)
+
+
+def with_options(factory: GrowerFactory, changes: Mapping[str, Any]) -> GrowerFactory:
+    """Return a factory whose call has some options changed."""
+
+    def changed(part: Any) -> Any:
+        if isinstance(part, partial):
+            return partial(part.func, *map(changed, part.args), **part.keywords)
+        if not is_dataclass(options := getattr(part, "options", None)):
+            return part
+        for name in changes:
+            check_choice("The option", name, [field.name for field in fields(options)])
+        return replace(part, options=replace(part.options, **changes))
+
+    return changed(factory)
 
 
 def honest_tree(

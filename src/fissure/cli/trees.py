@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from fissure.cli.flags import CHECKS, MODEL, OUTPUT
+from fissure.cli.flags import CHECKS, MODEL, OUTPUT, levels
 from fissure.cli.inputs import Run
 from fissure.cli.outputs import Output
 from fissure.errors import OptionError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from fissure.api.trees.tree import Tree
 
 Shown = Literal[
+    "segments", "weight-of-evidence",
     "summary", "coefficients", "tests", "changes", "importance", "gains", "confusion", "rules",
     "missingness", "isolated-cases", "profiles", "item-bias",
 ]  # fmt: skip
@@ -24,12 +26,16 @@ Shown = Literal[
 
 @dataclass(kw_only=True)
 class Checks:
-    """How to check the tree.
+    """How to steer and check the tree.
 
     Attributes:
+        edit: "split NODE VARIABLE at 12,24", "split NODE VARIABLE groups a,b|c", "merge 4,5",
+            "collapse NODE" or "regrow NODE". Repeat it for more, which are made in order.
+        choose_level: Choose the level of the splits by cross-validation.
         show: A table to print as well. Repeat it for more. gains and confusion are those of the
             training rows; --validate gives a confusion table for held-out ones.
-        target: The class that gains count.
+        target: The class that text, plots, gains and exports count. By default it is the one that
+            plainly means yes, or else the rarest.
         validate: Cross-validate the tree against the unsplit model.
         folds: The number of folds, if not 10. It implies --validate.
         holdout: Validate on this share of the rows instead.
@@ -37,6 +43,8 @@ class Checks:
         n_resamples: The number of subsamples, if not 200. It implies --stability.
     """
 
+    edit: list[str] = field(default_factory=list)
+    choose_level: bool = False
     show: list[Shown] = field(default_factory=list)
     target: str | None = None
     validate: bool = False
@@ -49,8 +57,13 @@ class Checks:
     def needs_rows(self) -> bool:
         """Whether any check reads the table."""
         resampled = (self.folds, self.holdout, self.n_resamples) != (None, None, None)
-        shown = {"gains", "confusion", "isolated-cases"} & set(self.show)
-        return self.validate or self.stability or resampled or bool(shown)
+        shown = {"gains", "confusion", "isolated-cases", "weight-of-evidence"} & set(self.show)
+        return (
+            self.validate
+            or self.stability
+            or resampled
+            or bool(shown or self.edit or self.choose_level)
+        )
 
     def results(self, tree: Tree, data: Callable[[], Any], run: Run) -> dict[str, Any]:
         """Return the validation and the stability analysis, if they were asked for."""
@@ -74,12 +87,14 @@ class Keep:
 
     Attributes:
         save: Also save the tree in this JSON file, for predict, export and show.
+        workbook: Also write the segments, gains and tests to this Excel file.
         baseline: Save a Cox tree with its baseline hazards, which survival curves need. They give
             away single rows' event times and risk scores.
         no_rows: Leave out of the report whatever shows an individual row.
     """
 
     save: str | None = None
+    workbook: str | None = None
     baseline: bool = False
     no_rows: bool = False
 
@@ -91,15 +106,32 @@ WeightType = Annotated[Literal["frequency", "sampling"] | None, Parameter(group=
 Switch = Annotated[bool, Parameter(group=MODEL)]
 
 
-def shown_tables(tree: Tree, names: Iterable[Shown], target: str | None = None) -> dict[str, Any]:
+def shown_tables(tree: Tree, names: Iterable[Shown]) -> dict[str, Any]:
     """Return the tables that --show names."""
     tables = {}
     for name in (name.replace("-", "_") for name in names):
         if not hasattr(tree, name):
             raise OptionError(f"This kind of tree has no {name.replace('_', ' ')} to show.")
-        table = tree.gains(target=target) if name == "gains" else getattr(tree, name)()
+        table = getattr(tree, name)()
         tables[name] = table.drop(columns="conditions") if name == "rules" else table
     return tables
+
+
+def edited(tree: Tree, text: str) -> Tree:
+    """Make the edit that one --edit describes."""
+    if found := re.fullmatch(r"(collapse|regrow) +(\d+)", text.strip()):
+        return getattr(tree, found[1])(int(found[2]))
+    if found := re.fullmatch(r"merge +(\d+(?: *, *\d+)*)", text.strip()):
+        return tree.merge(levels(found[1]))
+    if found := re.fullmatch(r"split +(\d+) +(.+?) +(at|groups) +(.+)", text.strip()):
+        node, name, how, values = found.groups()
+        if how == "at":
+            return tree.split(int(node), name, at=[item.strip() for item in values.split(",")])
+        return tree.split(int(node), name, groups=[levels(part) for part in values.split("|")])
+    raise OptionError(
+        f"--edit is {text!r}. Write it as 'split 3 age at 30,50', 'split 3 region groups a,b|c', "
+        "'merge 4,5', 'collapse 3' or 'regrow 3'."
+    )
 
 
 def finish(
@@ -112,9 +144,15 @@ def finish(
     run: Run,
 ) -> None:
     """Run the checks, save the tree, and write all that the flags ask for."""
-    tables = shown_tables(tree, checks.show, checks.target)
+    tree = tree if checks.target is None else tree.with_target(checks.target)
+    tree = tree.choose_level(**vars(run)) if checks.choose_level else tree
+    for text in checks.edit:
+        tree = edited(tree, text)
+    tables = shown_tables(tree, checks.show)
     results = checks.results(tree, data, run)
     if keep.save is not None:
         tree.save(keep.save, baseline=keep.baseline)
+    if keep.workbook is not None:
+        tree.to_excel(keep.workbook)
     shown = extras | tables | results
-    output.write(tree, shown, rows=not keep.no_rows, checks=results.values(), target=checks.target)
+    output.write(tree, shown, rows=not keep.no_rows, checks=results.values())

@@ -11,7 +11,7 @@ Cells = tuple[list[str], list[list[str]], int]  # header, rows, and how many col
 
 _WRITERS: Mapping[str, Callable[[Any], str]] = {
     **dict.fromkeys(("n", "n_splits"), count),
-    **dict.fromkeys(("chosen", "at_root", "importance"), percent),
+    **dict.fromkeys(("chosen", "at_root", "importance", "share"), percent),
     **dict.fromkeys(("cumulative_share", "cumulative_gain"), percent),
     **dict.fromkeys(("p", "p_adjusted"), small_p),
 }

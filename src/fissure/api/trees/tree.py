@@ -2,42 +2,32 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from fissure.api.result import Result
+from fissure.api.trees.edits import EditMethods
+from fissure.api.trees.segments import SegmentMethods
 from fissure.assess.changes import changes_table
 from fissure.assess.drift import drift_of, with_population
-from fissure.assess.growers import GrowerFactory
 from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import (
-    Outcomes,
     confusion_table,
     gains_table,
-    outcomes,
     rarest_class_option,
 )
-from fissure.data.table import as_frame
 from fissure.data.types import Label
 from fissure.errors import OptionError
-from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
 from fissure.tree import prediction
-from fissure.tree.privacy import pickled_state
 from fissure.tree.records import (
-    AnyNode,
-    BaseRecord,
     ModelTreeRecord,
     Node,
-    Training,
-    TreeRecord,
     Unseen,
 )
 from fissure.tree.routing import apply_tree
@@ -55,7 +45,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 
-class Tree(Result):
+class Tree(EditMethods, SegmentMethods):
     """A fitted tree. `firm_tree`, `model_tree` and `load` return one.
 
     Wherever a method takes `data`, that is a table or a file's path.
@@ -63,16 +53,6 @@ class Tree(Result):
     Attributes:
         record: The frozen record behind the tree, with its formula, variables and options.
     """
-
-    def __init__(
-        self,
-        record: TreeRecord,
-        training: Training | None = None,
-        regrow: GrowerFactory | None = None,
-    ) -> None:
-        self.record = record
-        self._training = training
-        self._regrow = regrow  # makes a grower of the tree's call, for any table
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -106,11 +86,6 @@ class Tree(Result):
         elif isinstance(record, ModelTreeRecord) and self._training is not None:
             options |= rarest_class_option(record, self._training.rows)
         return self._with(replace(record, options=options))
-
-    def _with(self, record: TreeRecord) -> Self:
-        tree = object.__new__(type(self))
-        vars(tree).update(vars(self), record=record)
-        return tree
 
     def node(self, node_id: int) -> Node:
         """Return the node with an id."""
@@ -166,8 +141,8 @@ class Tree(Result):
     ) -> pd.DataFrame:
         """Return each leaf's estimates, or those of the `nodes` given, with their intervals.
 
-        The terms of a FIRM tree are the mean or the class shares. Unless the tree was grown with
-        `honest=True`, the intervals ignore the search for splits and are too narrow.
+        The terms of a FIRM tree are the mean or the class shares. Under the default rules, the
+        intervals allow for the search for splits.
         """
         check_number("level", level, 0, 1)
         return tree_tables.coefficient_table(self.record, self._select(nodes, self.leaves), level)
@@ -320,43 +295,5 @@ class Tree(Result):
         check_number("digits", digits, 1, 17, whole=True)
         return tree_text(self.record, digits)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return pickled_state(vars(self))
-
     def __str__(self) -> str:
         return self.to_text()
-
-    def _select(
-        self, ids: Iterable[int] | None, default: tuple[AnyNode, ...]
-    ) -> tuple[AnyNode, ...]:
-        record: BaseRecord[Any] = self.record
-        return default if ids is None else tuple(map(record.node, as_list(ids)))
-
-    def _new_rows(self, data: Any, kinds: Sequence[str]) -> pd.DataFrame:
-        """Return a table or, of a file, the columns needed, each read as in training."""
-        if not isinstance(data, str | os.PathLike):
-            return as_frame(data)
-        from fissure.data.reading import read
-
-        columns, variables = prediction.inputs_of(self.record, kinds)
-        return read(data, columns=columns, variables=variables)
-
-    def _outcomes(self, data: Any) -> Outcomes:
-        return outcomes(self.record, self._table(data), is_training=data is None)
-
-    def _table(self, data: Any, **options: Any) -> pd.DataFrame:
-        """Return a table, a file with the tree's variables read as in training, or its own rows."""
-        if isinstance(data, str | os.PathLike):
-            from fissure.data.reading import read
-
-            known = [v for v in self.record.variables if v.kind == "numeric" or v.levels]
-            if isinstance(self.record, ModelTreeRecord):
-                known += input_variables(self.record.specification)
-            else:
-                known.append(self.record.target.variable)
-            return read(data, variables=known, **options)
-        if data is not None:
-            return as_frame(data)
-        if self._training is None:
-            raise OptionError("This tree does not hold its training rows. Pass them as data.")
-        return self._training.rows

@@ -1,0 +1,148 @@
+"""A tree's edits. Each returns a new tree, and leaves the old one alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from fissure.api.trees.base import TreeBase
+from fissure.assess import edits
+from fissure.assess.growers import GrowerFactory, with_options
+from fissure.assess.outcomes import frequency_column, outcomes
+from fissure.assess.resampling import Cases
+from fissure.assess.tuning import branch_options, level_losses, level_option
+from fissure.errors import FissureError, FitError, OptionError
+from fissure.runtime.options import as_list, check_number
+from fissure.tree.records import ModelTreeRecord, Training
+from fissure.tree.variances import with_variances
+
+
+class EditMethods(TreeBase):
+    """Steer a tree by hand. Nodes keep their ids, and new ones follow the highest.
+
+    A loaded or streamed tree needs its training rows as `data`.
+    """
+
+    def collapse(self, node_id: int) -> Self:
+        """Return the tree with a node made a leaf."""
+        return self._with(edits.collapsed(self.record, node_id))
+
+    def split(
+        self,
+        node_id: int,
+        variable: str,
+        *,
+        at: Any = None,
+        groups: Iterable[Any] | None = None,
+        missing: int | Literal["alone"] | None = None,
+        data: Any = None,
+    ) -> Self:
+        """Return the tree with a node split as you say, in place of any split that it has.
+
+        The split is marked as edited. Its p-value holds for a split fixed in advance, and its
+        adjusted p-value for one that was chosen by looking at the data.
+
+        Args:
+            node_id: The node.
+            variable: One of the tree's variables.
+            at: The upper end of each child but the last: numbers, dates or ordinal levels.
+            groups: Instead, each child's levels. None among them is the missing values.
+            missing: The position, from 0, of the child that takes missing values, or "alone" for
+                one of their own. By default they join the largest.
+            data: The training rows, if the tree does not hold them.
+        """
+        rows = self._own_rows(data).rows
+        return self._with(
+            edits.split_at(
+                self.record, rows, node_id, variable, at=at, groups=groups, missing=missing
+            )
+        )
+
+    def merge(self, nodes: Iterable[int], *, data: Any = None) -> Self:
+        """Return the tree with some children of one node made one leaf, which takes the lowest id.
+
+        The split is marked and tested afresh, as in `split`.
+        """
+        return self._with(edits.merged(self.record, self._own_rows(data).rows, as_list(nodes)))
+
+    def regrow(self, node_id: int, *, data: Any = None, **options: Any) -> Self:
+        """Return the tree with the search run afresh below a node.
+
+        The tree's level, sizes, `max_depth` and `max_leaves` hold as for the whole tree, unless
+        `options` overrides them.
+        """
+        record, own = self.record, self._own_rows(data)
+        factory = self._factory(f"Node {record.node(node_id).id} cannot be regrown")
+        grower = with_options(factory, branch_options(record, node_id, options))(own.frame)
+        table, inside = grower.table, own.used & edits.rows_through(record, own.frame, node_id)
+        weights = inside[table.used] * (1.0 if table.weights is None else table.weights)
+        try:
+            branch = grower.grow(weights)
+        except FissureError as error:
+            raise FitError(f"Node {node_id} cannot be regrown. {error}") from error
+        return self._with(edits.grafted(record, own.rows, node_id, branch))
+
+    def choose_level(
+        self,
+        levels: Sequence[float] = (0.0001, 0.001, 0.01, 0.05, 0.2, 0.5),
+        *,
+        folds: int = 5,
+        seed: int = 0,
+        data: Any = None,
+        n_threads: int | None = None,
+    ) -> Self:
+        """Return the tree grown afresh at the split level that predicts held-out rows best.
+
+        The level is FIRM's `alpha_split` or a model tree's `alpha`. A tie goes to the strictest.
+        Each level's loss is in `record.options["level_losses"]`. The rest is as in `validate`.
+        """
+        check_number("folds", folds, 2, 10_000, whole=True)
+        check_number("seed", seed, whole=True)
+        for level in as_list(levels) or [None]:
+            check_number("A level", level, 0, 1)
+        record, own = self.record, self._own_rows(data)
+        factory, name = self._factory("The level cannot be chosen"), level_option(record)
+        cases = Cases.of_frame(own.frame, frequency_column(record), record.options.get("cluster"))
+        losses = level_losses(
+            record,
+            factory,
+            own.frame,
+            cases,
+            sorted(as_list(levels)),
+            folds=folds,
+            seed=seed,
+            n_threads=n_threads,
+        )
+        best = min(losses, key=losses.__getitem__)
+        factory = with_options(factory, {name: best})
+        grown = factory(own.frame).grow()
+        note = f"{name} = {best:g} was chosen by {folds}-fold cross-validation."
+        chosen = {"level_losses": [list(pair) for pair in losses.items()]}
+        grown = replace(
+            grown,
+            sample=replace(record.sample, notes=(*record.sample.notes, note)),
+            options={**record.options, **grown.options, **chosen},
+        )
+        tree = self._with(
+            with_variances(grown, own.rows) if isinstance(grown, ModelTreeRecord) else grown
+        )
+        tree._regrow = factory
+        return tree
+
+    def _factory(self, refusal: str) -> GrowerFactory:
+        if self._regrow is None:
+            raise OptionError(f"{refusal} in a loaded tree. Repeat the call that made it.")
+        if self.record.honest or "outlier" in self.record.sample.dropped:
+            raise OptionError(
+                f"{refusal}: the search would have a say in which rows give an honest or robust "
+                "tree its estimates. Change the options of the call instead."
+            )
+        return self._regrow
+
+    def _own_rows(self, data: Any) -> Training:
+        if self._training is not None and data is None:
+            return self._training
+        frame: pd.DataFrame = self._table(data)
+        return Training(frame, np.asarray(outcomes(self.record, frame).scorable))

@@ -1,0 +1,300 @@
+"""Change a grown tree by hand. The nodes that an edit does not touch keep their ids and numbers."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.encoding import MISSING, codes_of, encode
+from fissure.data.table import require_columns
+from fissure.data.types import Variable
+from fissure.distributions.tails import log_chi2_tail, log_f_tail
+from fissure.errors import DataError, OptionError, listing, suggestion
+from fissure.firm.refit import cases_of, reestimate
+from fissure.mob.refit import refit
+from fissure.models.base import symmetric_inverse
+from fissure.runtime.arrays import Array, Bools
+from fissure.runtime.options import as_list
+from fissure.tree.moments import children_moments
+from fissure.tree.pruning import prune_nodes
+from fissure.tree.records import FirmRecord, Group, Node, Split, TreeRecord, VariableTest
+from fissure.tree.routing import apply_tree, route
+from fissure.tree.selection import tested_estimates
+from fissure.tree.variances import with_variances
+
+Missing = int | Literal["alone"] | None
+
+
+def collapsed(tree: TreeRecord, node_id: int) -> TreeRecord:
+    """Return the tree with a node made a leaf."""
+    if not (node := tree.node(node_id)).children:
+        raise OptionError(f"Node {node_id} is a leaf already. Name a node that is split.")
+    return _with_branch(tree, [_leaf(node, tests=node.tests)])
+
+
+def split_at(
+    tree: TreeRecord,
+    rows: pd.DataFrame,
+    node_id: int,
+    name: str,
+    *,
+    at: Any,
+    groups: Iterable[Any] | None,
+    missing: Missing,
+) -> TreeRecord:
+    """Return the tree with a node split as asked, in place of any split that it has."""
+    node, names = tree.node(node_id), [variable.name for variable in tree.variables]
+    try:
+        if name not in names:
+            raise OptionError(
+                f"It is no variable of the tree.{suggestion(name, names)} Choose from {listing(names)}."
+            )
+        if (at is None) == (groups is None):
+            raise OptionError("Give either at, for cuts, or groups, for levels.")
+        if (variable := tree.variable(name)).kind != "numeric" and not variable.levels:
+            raise OptionError("The model file omits its levels. Edit the tree before saving it.")
+        require_columns(rows.columns, [name])
+        values = encode(variable, rows[name][rows_through(tree, rows, node_id)])
+        split = _asked_split(variable, values, at, groups, missing)
+        first = tree.nodes[-1].id + 1
+        ids = range(first, first + len(split.groups or (None, *split.thresholds)))
+        children = [_leaf(node, id=id, parent=node_id, depth=node.depth + 1) for id in ids]
+        top = replace(node, split=split, children=tuple(ids), stop_reason=None)
+        edited = _with_branch(tree, [top, *children])
+        reached = apply_tree(edited, rows, "largest")
+        for place in np.flatnonzero(~np.isin(ids, reached))[:1]:
+            raise OptionError(
+                f"Child {place + 1} of {len(ids)} would have no rows. Leave that cut or group out."
+            )
+        return _tested(_estimated(edited, rows, node_id, ids), node_id, values)
+    except (OptionError, DataError) as error:
+        raise OptionError(f"Node {node_id} cannot be split on {name!r}. {error}") from None
+
+
+def merged(tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int]) -> TreeRecord:
+    """Return the tree with some children of one node made one leaf, which takes the lowest id."""
+    nodes = list({node.id: node for node in map(tree.node, ids)}.values())
+    refusal = f"Nodes {listing(ids)} cannot be merged"
+    if len(nodes) < 2 or len({node.parent for node in nodes}) > 1:
+        raise OptionError(f"{refusal}. Name two or more children of one node.")
+    parent, kept = tree.node(nodes[0].parent or 1), min(nodes, key=lambda node: node.id)
+    if len(nodes) == len(parent.children):
+        return collapsed(tree, parent.id)
+    new = {child: kept.id if child in ids else child for child in parent.children}
+    way, split = route(tree, parent, "stop"), parent.split
+    assert split is not None
+    if way.variable.kind == "numeric":
+        way = replace(way, targets=tuple(map(new.__getitem__, way.targets)))
+        runs = [child for child, _ in itertools.groupby(way.targets)]
+        if len(set(runs)) < len(runs):
+            raise OptionError(
+                f"{refusal}: their ranges of {split.variable!r} do not touch. Merge those between them too."
+            )
+        split, children = _as_thresholds(split, way.cuts, way.targets, new.get(way.missing))
+    else:
+        members: dict[int, Group] = {}
+        for child, group in zip(parent.children, split.groups or (), strict=True):
+            members[new[child]] = members.get(new[child], ()) + group
+        split, children = replace(split, groups=tuple(members.values())), tuple(members)
+    others = [node for child in children if child != kept.id for node in tree.descend(child)]
+    top = replace(parent, split=replace(split, edited=True, permuted=False), children=children)
+    edited = _estimated(_with_branch(tree, [top, _leaf(kept), *others]), rows, parent.id, [kept.id])
+    values = encode(way.variable, rows[split.variable][rows_through(tree, rows, parent.id)])
+    return _tested(edited, parent.id, values)
+
+
+def grafted(tree: TreeRecord, rows: pd.DataFrame, node_id: int, branch: TreeRecord) -> TreeRecord:
+    """Return the tree with a node's splits replaced by those of a tree grown on its rows."""
+    top, last = tree.node(node_id), tree.nodes[-1].id
+    ids = {node.id: last + place for place, node in enumerate(branch.nodes)} | {1: node_id}
+    penalty = math.log(tree.nodes[0].n / top.n) if tree.options.get("alpha_by_share") else 0.0
+
+    def adjusted(log_p: float) -> float:
+        return float(np.minimum(log_p + penalty, 0.0))
+
+    def moved(node: Node) -> Node:
+        split, children = node.split, node.children
+        # The branch has bins of its own, so whatever counts in those is restated or left out.
+        if split is not None and split.groups and tree.variable(split.variable).kind == "numeric":
+            way = route(branch, node, "stop")
+            missing = None if way.missing == node.id else way.missing
+            split, children = _as_thresholds(split, way.cuts, way.targets, missing)
+        tests = {
+            name: VariableTest(
+                **{f.name: getattr(test, f.name) for f in fields(VariableTest)}
+                | {"log_p_adjusted": adjusted(test.log_p_adjusted)}
+            )
+            for name, test in node.tests.items()
+        }
+        return replace(
+            top if node.id == 1 else node,
+            id=ids[node.id],
+            parent=top.parent if node.parent is None else ids[node.parent],
+            depth=top.depth + node.depth,
+            children=tuple(ids[child] for child in children),
+            split=split
+            and replace(split, log_p_adjusted=adjusted(split.log_p_adjusted), edited=node.id == 1),
+            stop_reason=node.stop_reason,
+            tests=tests,
+        )
+
+    nodes = list(map(moved, branch.nodes))
+    return _estimated(_with_branch(tree, nodes), rows, node_id, [node.id for node in nodes[1:]])
+
+
+def rows_through(tree: TreeRecord, rows: pd.DataFrame, node_id: int) -> Bools:
+    """Mark the rows that pass through a node."""
+    stops = apply_tree(tree, rows, "largest" if tree.unseen == "largest" else "stop")
+    return np.isin(stops, [node.id for node in tree.descend(node_id)])
+
+
+def _leaf(node: Node, **changes: Any) -> Node:
+    bare: Any = {"children": (), "split": None, "children_variance": None, "tests": {}}
+    return replace(node, stop_reason="edited", **bare | changes)
+
+
+def _with_branch(tree: Any, branch: Sequence[Node]) -> Any:
+    """Put some nodes in place of the first one's namesake and all below that."""
+    old = {node.id for node in tree.descend(branch[0].id)}
+    nodes = sorted([*(n for n in tree.nodes if n.id not in old), *branch], key=lambda n: n.id)
+    return replace(tree, nodes=tuple(nodes), fingerprint=None)
+
+
+def _as_thresholds(
+    split: Split, cuts: Sequence[float], targets: Sequence[int], missing: int | None
+) -> tuple[Split, tuple[int, ...]]:
+    """Return a split of a number by thresholds, and its children, from each interval's child."""
+    steps = zip(cuts, targets, targets[1:], strict=False)
+    ends, children = [cut for cut, a, b in steps if a != b], list(dict.fromkeys(targets))
+    if missing is not None and missing not in children:
+        ends, children = [*ends, math.inf], [*children, missing]
+    place = None if missing is None else children.index(missing)
+    split = replace(split, threshold=ends[0], later_thresholds=tuple(ends[1:]))
+    return replace(split, groups=None, missing_child=place), tuple(children)
+
+
+def _asked_split(
+    variable: Variable, values: Array, at: Any, groups: Iterable[Any] | None, missing: Missing
+) -> Split:
+    split = Split(variable=variable.name, log_p=0.0, log_p_adjusted=0.0, forced=True, edited=True)
+    if variable.kind == "numeric":
+        if at is None:
+            raise OptionError("It is a number, so give at and not groups.")
+        cuts = encode(variable, pd.Series(as_list(at), name=variable.name)).tolist()
+        if not np.isfinite(cuts).all() or cuts != sorted(set(cuts)):
+            raise OptionError(f"at is {at!r}. Give finite values in increasing order.")
+        sizes = np.bincount(np.searchsorted(cuts, values[~np.isnan(values)]), None, len(cuts) + 1)
+        place = _missing_place(sizes, missing, np.isnan(values).any())
+        return _as_thresholds(split, cuts, range(len(sizes)), place)[0]
+    if groups is not None:
+        parts = [
+            _codes(variable, as_list(group) or [None] * (group is None))
+            for group in as_list(groups)
+        ]
+    elif variable.kind == "ordinal":
+        ends = [-1, *_codes(variable, as_list(at)), len(variable.levels) - 1]
+        parts = [list(range(low + 1, high + 1)) for low, high in itertools.pairwise(ends)]
+    else:
+        raise OptionError("Its levels have no order, so give groups and not at.")
+    listed, labels = list(itertools.chain(*parts)), (*variable.levels, None)
+    if not all(parts) or len(set(listed)) < len(listed):
+        raise OptionError("A group is empty or a level comes twice. Give each level one place.")
+    if left := set(values.tolist()) - {*listed, MISSING}:
+        raise OptionError(
+            f"No group has {listing(labels[c] for c in sorted(left))}. Give each level one place."
+        )
+    if MISSING not in listed:
+        sizes = np.array([np.isin(values, part).sum() for part in parts])
+        if (place := _missing_place(sizes, missing, MISSING in values)) is not None:
+            parts += [[]] * (place == len(parts))
+            parts[place] = [*parts[place], MISSING]
+    if len(parts) < 2:
+        raise OptionError("Give at least two groups.")
+    return replace(split, groups=tuple(tuple(labels[code] for code in part) for part in parts))
+
+
+def _codes(variable: Variable, labels: list[Any]) -> list[int]:
+    found = codes_of(variable, labels)[:-1].tolist()
+    codes = [MISSING if pd.isna(label) else code for label, code in zip(labels, found, strict=True)]
+    for label in (label for label, code in zip(labels, codes, strict=True) if code < MISSING):
+        raise OptionError(f"It has no level {label!r}. Choose from {listing(variable.levels)}.")
+    return codes
+
+
+def _missing_place(sizes: Array, missing: Missing, has_missing: bool) -> int | None:
+    if missing == "alone":
+        return len(sizes)
+    if len(sizes) < 2:
+        raise OptionError("That leaves one child. Give at least one cut, or two groups.")
+    if missing is None:
+        return int(sizes.argmax()) if has_missing else None
+    if missing not in range(len(sizes)):
+        raise OptionError(
+            f"missing is {missing!r}. Give 'alone', or a child's position from 0 to {len(sizes) - 1}."
+        )
+    return int(missing)
+
+
+def _estimated(tree: Any, rows: pd.DataFrame, node_id: int, new: Iterable[int]) -> TreeRecord:
+    """Give the new nodes below a node their sizes and estimates. Only the way to them is fitted."""
+    new, top = set(new), tree.node(node_id)
+    if not new:
+        return tree
+    part = replace(tree, nodes=prune_nodes(tree.nodes, lambda node: new.isdisjoint(node.children)))
+    if isinstance(part, FirmRecord):
+        fitted: Any = reestimate(part, *cases_of(part, rows)[1:])
+    else:
+        fitted = with_variances(refit(part, rows), rows)
+    found = {node.id: node for node in fitted.nodes}
+    if node_id not in found or not math.isclose(found[node_id].n, top.n):
+        raise DataError(f"Node {node_id}'s estimates came from other rows than these. Pass those.")
+    if not new <= found.keys():
+        raise DataError(
+            f"The model cannot be fitted in a child of node {node_id}. Make that child larger."
+        )
+    changed = {id: found[id] for id in new}
+    changed[node_id] = replace(top, children_variance=found[node_id].children_variance)
+    return replace(tree, nodes=tuple(changed.get(node.id, node) for node in tree.nodes))
+
+
+def _tested(tree: Any, node_id: int, values: Array) -> TreeRecord:
+    """Give a split the Wald test of its children, whose variable has these `values` in the node.
+
+    The first p-value is for a split fixed in advance. The user may have looked at the data, so the
+    adjusted one allows for every grouping of every variable, and for the node's share of the cases.
+    Of c values in k groups it takes Scheffé's bound, or Bonferroni's over the groupings with a
+    share 1/(k(k − 1)) of the level for each k.
+    """
+    node = tree.node(node_id)
+    moments, k = children_moments(tree, node), len(node.children)
+    tested = tested_estimates(tree, moments)
+    log_p = log_adjusted = math.nan
+    if tested.any():
+        pick = np.kron(np.eye(k)[1:] - np.eye(k)[0], np.eye(len(tested))[tested])
+        difference = pick @ np.nan_to_num(moments.values)
+        covariance = pick @ np.nan_to_num(moments.covariance) @ pick.T
+        statistic = float(difference @ symmetric_inverse(covariance) @ difference)
+        df = float(moments.df[np.tile(tested, k)].min())
+
+        def log_tail(n_groups: int) -> float:
+            size = (n_groups - 1) * int(tested.sum())
+            return (
+                log_f_tail(statistic / size, size, df)
+                if df < 1e9
+                else log_chi2_tail(statistic, size)
+            )
+
+        c, kind = len(np.unique(values)), tree.variable(node.split.variable).kind
+        log_groupings = c * math.log(k) - math.lgamma(k + 1)
+        if kind == "numeric":  # missing values may join any child
+            log_groupings = math.lgamma(c) - math.lgamma(k) - math.lgamma(c - k + 1)
+            log_groupings += math.log(k) * bool(np.isnan(values).any())
+        log_p = log_tail(k)
+        searched = min(log_tail(c), log_p + log_groupings + math.log(k * (k - 1)))
+        log_adjusted = min(searched + math.log(len(tree.variables) * tree.nodes[0].n / node.n), 0.0)
+    node = replace(node, split=replace(node.split, log_p=log_p, log_p_adjusted=log_adjusted))
+    return replace(tree, nodes=tuple(node if own.id == node_id else own for own in tree.nodes))

@@ -12,7 +12,7 @@ from fissure.data.types import Variable
 from fissure.errors import DataError
 from fissure.runtime.arrays import Array, Floats
 from fissure.tree.privacy import unused_variables
-from fissure.tree.records import Marginal, Node, Training, TreeRecord
+from fissure.tree.records import Marginal, Node, Training, TreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node, split_variables
 
 _BINS = 10
@@ -145,7 +145,9 @@ def drift_of(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -
 
     ids = [leaf.id for leaf in tree.leaves]
     expected, observed = sizes(ids)
-    leaves = pd.DataFrame({"node": ids, "n": [counts[reaching[id]].sum() for id in ids]})
+    leaves = pd.DataFrame(
+        {"node": ids, "n": [whole_if_possible(counts[reaching[id]].sum()) for id in ids]}
+    )
     leaves["expected"], leaves["observed"] = expected / expected.sum(), observed / observed.sum()
     leaves["psi"] = psi_terms(expected, observed)
 

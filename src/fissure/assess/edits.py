@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal
 
@@ -51,7 +51,7 @@ def split_at(
     try:
         if name not in names:
             raise OptionError(
-                f"It is no variable of the tree.{suggestion(name, names)} Choose from {listing(names)}."
+                f"The tree has no such variable.{suggestion(name, names)} It has {listing(names)}."
             )
         if (at is None) == (groups is None):
             raise OptionError("Give either at, for cuts, or groups, for levels.")
@@ -92,7 +92,8 @@ def merged(tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int]) -> TreeReco
         runs = [child for child, _ in itertools.groupby(way.targets)]
         if len(set(runs)) < len(runs):
             raise OptionError(
-                f"{refusal}: their ranges of {split.variable!r} do not touch. Merge those between them too."
+                f"{refusal}: their ranges of {split.variable!r} do not touch. "
+                "Merge those between them too."
             )
         split, children = _as_thresholds(split, way.cuts, way.targets, new.get(way.missing))
     else:
@@ -107,8 +108,13 @@ def merged(tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int]) -> TreeReco
     return _tested(edited, parent.id, values)
 
 
-def grafted(tree: TreeRecord, rows: pd.DataFrame, node_id: int, branch: TreeRecord) -> TreeRecord:
-    """Return the tree with a node's splits replaced by those of a tree grown on its rows."""
+def grafted(
+    tree: TreeRecord, rows: pd.DataFrame, node_id: int, branch: TreeRecord, given: Collection[str]
+) -> TreeRecord:
+    """Return the tree with a node's splits replaced by those of a tree grown on its rows.
+
+    A leaf that stops for one of the options `given` cannot cite the tree's own value.
+    """
     top, last = tree.node(node_id), tree.nodes[-1].id
     ids = {node.id: last + place for place, node in enumerate(branch.nodes)} | {1: node_id}
     penalty = math.log(tree.nodes[0].n / top.n) if tree.options.get("alpha_by_share") else 0.0
@@ -138,7 +144,7 @@ def grafted(tree: TreeRecord, rows: pd.DataFrame, node_id: int, branch: TreeReco
             children=tuple(ids[child] for child in children),
             split=split
             and replace(split, log_p_adjusted=adjusted(split.log_p_adjusted), edited=node.id == 1),
-            stop_reason=node.stop_reason,
+            stop_reason="edited" if node.stop_reason in given else node.stop_reason,
             tests=tests,
         )
 
@@ -180,7 +186,7 @@ def _as_thresholds(
 def _asked_split(
     variable: Variable, values: Array, at: Any, groups: Iterable[Any] | None, missing: Missing
 ) -> Split:
-    split = Split(variable=variable.name, log_p=0.0, log_p_adjusted=0.0, forced=True, edited=True)
+    split = Split(variable=variable.name, log_p=0.0, log_p_adjusted=0.0, edited=True)
     if variable.kind == "numeric":
         if at is None:
             raise OptionError("It is a number, so give at and not groups.")
@@ -234,7 +240,7 @@ def _missing_place(sizes: Array, missing: Missing, has_missing: bool) -> int | N
         return int(sizes.argmax()) if has_missing else None
     if missing not in range(len(sizes)):
         raise OptionError(
-            f"missing is {missing!r}. Give 'alone', or a child's position from 0 to {len(sizes) - 1}."
+            f"missing is {missing!r}. Give 'alone', or a position from 0 to {len(sizes) - 1}."
         )
     return int(missing)
 

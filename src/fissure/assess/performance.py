@@ -11,6 +11,7 @@ from fissure.inference.sandwich import mean_influences, variance_of
 from fissure.inference.selective import Selection
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.estimates import critical_value
+from fissure.tree.records import whole_if_possible
 from fissure.tree.routing import rows_by_stop
 
 _CALIBRATION_GROUPS = 10
@@ -48,7 +49,11 @@ def observed_mean(
     """Return some rows' cases, mean prediction and mean outcome, with a t or Wilson's interval."""
     weights, dependence = scored.weights[rows], scored.dependence.take(rows)
     mean, error, df = mean_with_error(scored.actual[rows], weights, dependence)
-    n = len(rows) if dependence.frequencies is None else dependence.frequencies.sum()
+    n = (
+        len(rows)
+        if dependence.frequencies is None
+        else whole_if_possible(dependence.frequencies.sum())
+    )
     if not scored.is_share:
         below, above = selection.half_widths(level, df)
         bounds = [mean - below * error, mean + above * error]

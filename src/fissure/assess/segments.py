@@ -16,7 +16,14 @@ from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.estimates import node_estimates
 from fissure.tree.moments import derivatives, node_moments
-from fissure.tree.records import FirmRecord, GroupingTest, ModelTreeRecord, Split, TreeRecord
+from fissure.tree.records import (
+    FirmRecord,
+    GroupingTest,
+    ModelTreeRecord,
+    Split,
+    TreeRecord,
+    whole_if_possible,
+)
 from fissure.tree.routing import apply_tree, rows_by_stop
 from fissure.tree.selection import node_selections
 from fissure.tree.target import target_position
@@ -113,7 +120,9 @@ def evidence_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd
     nodes, places = np.unique(stops, return_inverse=True)
     yes, no = (np.bincount(places, seen.weights * side) for side in (is_target, ~is_target))
     shares = [np.where(sizes > 0, sizes, 0.5) / sizes.sum() for sizes in (yes, no)]
-    table = pd.DataFrame({"node": nodes, "n": np.bincount(places, seen.counts)})
+    table = pd.DataFrame(
+        {"node": nodes, "n": map(whole_if_possible, np.bincount(places, seen.counts))}
+    )
     table["rate"], table["woe"] = yes / (yes + no), np.log(shares[0] / shares[1])
     table["iv_part"] = psi_terms(no, yes)
     return table.assign(iv=table["iv_part"].sum())

@@ -82,7 +82,7 @@ class EditMethods(TreeBase):
             branch = grower.grow(weights)
         except FissureError as error:
             raise FitError(f"Node {node_id} cannot be regrown. {error}") from error
-        return self._with(edits.grafted(record, own.rows, node_id, branch))
+        return self._with(edits.grafted(record, own.rows, node_id, branch, options))
 
     def choose_level(
         self,

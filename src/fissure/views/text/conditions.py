@@ -1,5 +1,6 @@
 """Conditions in words, such as `30 < age <= 52` or `class in {1st, 2nd}`."""
 
+import datetime
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -62,6 +63,9 @@ class Wording:
 
     def cut(self, variable: Variable, value: float) -> str:
         """Write a threshold or cutpoint."""
+        if variable.is_duration and 60 <= value * 86400 < 86400 and self._digits < EVERY_DIGIT:
+            clock = str(datetime.timedelta(days=value))
+            return clock.rstrip("0") if "." in clock else clock
         return self._writer(variable.name)(value) + " days" * variable.is_duration
 
     def _alternatives(self, condition: Condition) -> list[str]:

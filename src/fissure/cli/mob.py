@@ -65,7 +65,7 @@ def mob(
         robust: Set aside the outliers within each leaf, and list them.
     """
     table, output, keep, run = table or Table(), output or Output(), keep or Keep(), run or Run()
-    output.check(file, keep.save)
+    output.check(file, keep.save, keep.workbook)
     from fissure.api.trees.model_tree import model_tree
 
     markers, chosen = given(table.reading).get("missing", []), given(options)

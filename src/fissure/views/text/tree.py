@@ -88,6 +88,8 @@ def tree_size(tree: TreeRecord) -> str:
     """Count the cases and leaves, and give a model tree's objective."""
     leaves = tree.leaves
     size = f"{counted(tree.nodes[0].n, 'case')} in {counted(len(leaves), 'leaf', 'leaves')}"
+    if (target := tree.options.get("target")) is not None:
+        size += f", target {target}"
     if isinstance(tree, FirmRecord):
         return size
     return f"{size}, objective {number(sum(leaf.objective for leaf in tree.leaves), 6)}"

@@ -34,7 +34,8 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording, *, rows: bool =
     ]
     if node.tests:
         blocks.append(_tests(tree, node, wording, set() if rows else unused_variables(tree)))
-    if node.split and isinstance(test := node.tests.get(node.split.variable), GroupingTest):
+    test = node.tests.get(node.split.variable) if node.split and not node.split.edited else None
+    if isinstance(test, GroupingTest):
         blocks.append(_merges(tree, node, test, wording))
     return Section(f"Node {node.id}: {wording.path(node)}", blocks)
 

@@ -156,7 +156,7 @@ def _first_merges(tree: FirmRecord, rows: bool) -> tuple[list[Block], bool]:
     from fissure.views.plots.trees.merges import merges_plot
 
     root = tree.nodes[0]
-    test = root.split and root.tests.get(root.split.variable)
+    test = root.split and not root.split.edited and root.tests.get(root.split.variable)
     if not isinstance(test, GroupingTest) or not 2 < test.n_categories <= MOST_TRACED:
         return [], False
     trace = merge_trace(tree, None, root.id)

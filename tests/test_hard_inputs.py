@@ -137,6 +137,12 @@ def test_levels_are_listed_in_their_declared_order(grow, rng, kind):
 
 
 @trees
+def test_a_line_break_in_a_label_does_not_break_the_printed_tree(grow, rng):
+    data = with_response(rng, np.tile([0, 5], 50), g=["two\nlines", "b"] * 50)
+    assert "g = two\\nlines (n = 50)" in str(grow("y ~ g", data))
+
+
+@trees
 def test_numerals_beside_a_floating_code_are_ordered_by_value(grow, rng):
     data = with_response(rng, np.tile([0, 0, 5, 5], 40), score=["1", "2", "10", "M"] * 40)
     tree = grow("y ~ score", data, types={"score": fs.Ordinal(floating="M")})
@@ -216,11 +222,13 @@ def test_an_ordinal_rule_lists_labels(grow, rng):
 
 @trees
 def test_tiny_thresholds_stay_apart_and_export_exactly(grow, rng):
-    cuts = [1.23456789012e-7, 3.4e-7]
-    data = with_response(rng, np.tile([0, 4, 9], 50), x=np.tile([*cuts, 5e-7], 50))
+    values = [1.23456789012e-7, 1.23456789013e-7, 3.4e-7, 5e-7]
+    data = with_response(rng, np.tile([0, 4, 9, 15], 50), x=np.tile(values, 50))
     tree = grow("y ~ x", data)
-    assert "1.235e-07 < x <= 3.4e-07" in tree.summary()["rule"].tolist()
-    assert "1.2e-07" in tree.to_text(digits=2)
+    conditions = [condition for rule in tree.rules()["conditions"] for condition in rule]
+    cuts = sorted({condition["up_to"] for condition in conditions if "up_to" in condition})
+    assert np.searchsorted(cuts, values).tolist() == [0, 1, 2, 3]
+    assert len(set(re.findall(r"<= (\S+)", tree.to_text(digits=2)))) == 3
     assert repr(cuts[0]) in " ".join(tree.rules()["rule"])
     near = pd.DataFrame({"x": [*cuts, *np.nextafter(cuts, 1)]})
     with database("duckdb") as sql:

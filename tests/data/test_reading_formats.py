@@ -1,6 +1,7 @@
 """Parquet, Excel, SPSS and Stata files, and the tables of other libraries."""
 
 import datetime
+import re
 
 import numpy as np
 import openpyxl
@@ -233,7 +234,7 @@ def test_times_of_day_are_numeric(tmp_path, form):
     days = learn_column(as_frame(data)["t"]).values
     np.testing.assert_allclose(days, np.arange(120) / 120, rtol=1e-14)
     tree = fs.firm_tree("y ~ t", data)
-    assert len(tree.leaves) > 1
+    assert re.search(r"t <= [89]:\d\d:\d\d", str(tree))
     assert (tree.apply(data) == tree.apply(table)).all()
 
 

@@ -359,6 +359,15 @@ def test_a_century_in_doubt_is_asked_for(read):
     assert read(text, first_year=2000)["born"].dt.year.tolist() == [2055, 2024]
 
 
+def test_codes_that_are_no_dates_have_no_century(read):
+    assert read("code,x\n12-34-56,1\n20-45-45,2\n")["code"].tolist() == ["12-34-56", "20-45-45"]
+
+
+def test_the_twelve_hour_clock(read):
+    frame = read("t,x\n12:15 AM,1\n12:15 pm,2\n1:30PM,3\n13:30 PM,4\n")
+    assert (frame["t"].dt.total_seconds() / 3600).tolist() == [0.25, 12.25, 13.5, 13.5]
+
+
 def test_a_zip_archive_of_one_table_is_read(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name in ("data/t.csv", "__MACOSX/data/._t.csv", "README.txt"):

@@ -238,6 +238,6 @@ def codes_of(variable: Variable, labels: Sequence[Label]) -> Ints:
     if UNSEEN in found and variable.levels and zoned_moment(variable.levels[0]):
         by_instant = {zoned_moment(v): code for code, v in enumerate(variable.levels)}
         by_instant[None] = UNSEEN
-        for at in np.flatnonzero(np.equal(found, UNSEEN)):
+        for at in np.flatnonzero(np.equal(found, UNSEEN)).tolist():
             found[at] = by_instant.get(zoned_moment(labels[at]), UNSEEN)
     return np.array([*found, MISSING], dtype=np.int32)

@@ -14,6 +14,7 @@ from fissure.runtime.arrays import Bools, Floats
 
 _FEWEST_ROWS_OF_AN_IDENTIFIER = 10
 _NEARLY_ALL = 0.9  # names repeat now and then, and row numbers skip the rows that were filtered out
+_FEWEST_SHUFFLED_ROWS = 30  # fewer are likelier to be the settings of a designed experiment
 _PROBED_ROWS = 1000
 
 
@@ -143,6 +144,8 @@ def numbers_the_rows(series: pd.Series) -> bool:
         values = as_numbers(part)
         if (values != np.floor(values)).any() or len(pd.unique(values)) < len(values):
             return False
+    if len(values) < _FEWEST_SHUFFLED_ROWS and not series.is_monotonic_increasing:
+        return False
     return bool(len(values) > _NEARLY_ALL * (values.max() - values.min() + 1))
 
 

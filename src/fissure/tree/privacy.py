@@ -3,20 +3,19 @@
 from collections.abc import Collection, Iterator
 from dataclasses import is_dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fissure.data.design import design_matrix
 from fissure.data.expression import columns_in, respelled
+from fissure.data.formula import columns_of
 from fissure.data.table import TYPES_ATTRIBUTE
 from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.records import FirmRecord, GroupingTest, Training, TreeRecord
 from fissure.tree.routing import apply_tree, rows_by_node, split_variables
-
-AnyTree = TypeVar("AnyTree", bound=TreeRecord)
 
 _ROUNDING = 1e-8
 
@@ -29,7 +28,7 @@ def unused_variables(tree: TreeRecord) -> set[str]:
     return {v.name for v in tree.variables if v.kind != "numeric"} - {v.name for v in used}
 
 
-def without_unused_levels(tree: AnyTree) -> AnyTree:
+def without_unused_levels(tree: TreeRecord) -> TreeRecord:
     """Return a tree without the levels, and their groupings, of variables that no split uses.
 
     An ordinal variable with missing values keeps them, because the tree can fill those in.
@@ -50,10 +49,11 @@ def without_unused_levels(tree: AnyTree) -> AnyTree:
         replace(v, levels=(), floating=None, codes=()) if v.name in unused else v
         for v in tree.variables
     )
-    return replace(tree, variables=tuple(variables), nodes=tuple(map(stripped, tree.nodes)))
+    nodes: Any = tuple(map(stripped, tree.nodes))
+    return replace(tree, variables=tuple(variables), nodes=nodes)
 
 
-def without_single_row_estimates(tree: AnyTree, rows: pd.DataFrame) -> AnyTree:
+def without_single_row_estimates(tree: TreeRecord, rows: pd.DataFrame) -> TreeRecord:
     """Return a tree with NaN for each coefficient that depends on a row of leverage 1.
 
     The fit passes through such a row, as through the only row of a level, so its coefficients give
@@ -97,7 +97,7 @@ def pickled_state(state: dict[str, Any]) -> dict[str, Any]:
     tree, training = state["record"], state["_training"]
     texts = [*tree.options.values(), *_request_values(state["_regrow"])]
     texts = [text for text in texts if isinstance(text, str) and text != tree.formula]
-    read = {*texts, *columns_in(" + ".join(texts)), *tree.response.columns}
+    read = {*texts, *columns_of([tuple(texts)]), *tree.response.columns}
     read |= {variable.name for variable in tree.variables}
     if not isinstance(tree, FirmRecord):
         read |= {variable.name for variable in input_variables(tree.specification)}

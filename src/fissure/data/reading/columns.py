@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from fissure.data.encoding import UNSEEN, codes_of
 from fissure.data.reading.cells import tidy
+from fissure.data.reading.dates import POSIX_FIRST_YEAR
 from fissure.data.reading.meaning import Hints, Kind, Meaning, interpret
 from fissure.data.reading.notes import Notes
 from fissure.data.reading.options import ReadOptions
@@ -207,7 +208,7 @@ def _kind_of_levels(variable: Variable) -> Kind | None:
     if not any(isinstance(level, str) for level in variable.levels):
         return "numbers"
     levels = pa.chunked_array([list(map(str, variable.levels))])
-    kind = interpret(levels, Hints(first_year=1969)).kind
+    kind = interpret(levels, Hints(first_year=POSIX_FIRST_YEAR)).kind
     return kind if kind in ("dates", "durations") else None
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fissure.data.reading.cells import cast_or_none, first, matches, without
 from fissure.errors import DataError
 
+POSIX_FIRST_YEAR = 1969
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = rf"(?P<month>(?i:{'|'.join(_MONTHS)}))[a-zA-Z]{{0,6}}\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -63,17 +64,17 @@ def spelled_durations(cells: pa.Array) -> pa.Array:
     for form, iso in (
         (r"^([^:]*:\d\d)( ?[ap]m)?$", r"\1:00\2"),
         (r"^12(:.*m)$", r"0\1"),
-        (r"^(.*?) ?pm$", r"12h \1"),
-        (r" ?am$|,", ""),
+        (r"^((?:0?\d|1[01]):.*?) ?pm$", r"12h \1"),
+        (r" ?[ap]m$|,", ""),
     ):
         text = pc.replace_substring_regex(text, form, iso)
     spans = pd.to_timedelta(text.to_pandas().astype(object), errors="coerce")
     return pa.array(spans).cast(pa.duration("us"), safe=False)
 
 
-def spelled_dates(cells: pa.Array, day_first: bool | None, first_year: int | None) -> Dates:
+def spelled_dates(cells: pa.Array, day_first: bool | None, first_year: int) -> Dates:
     """Read cells as dates. If no order is given, take the one that fits more of them."""
-    parse = partial(_parse, cells, first_year or _first_year(cells))
+    parse = partial(_parse, cells, first_year)
     if not pc.any(matches(cells, _EITHER_ORDER + _TIME)).as_py():
         return Dates(parse(day_first=day_first is not False), None, None)
     if day_first is not None:
@@ -85,7 +86,7 @@ def spelled_dates(cells: pa.Array, day_first: bool | None, first_year: int | Non
     return Dates(by_day, None, first(cells, pc.not_equal(by_day, by_month)))
 
 
-def _first_year(cells: pa.Array) -> int:
+def first_year_of(cells: pa.Array) -> int:
     """Return the earliest year that two digits mean, or refuse to guess it.
 
     Spreadsheets and POSIX agree that 00 to 29 follow 2000, and that 69 to 99 precede it. The years
@@ -95,7 +96,7 @@ def _first_year(cells: pa.Array) -> int:
     written = {year for part in parts for year in pc.unique(part.field("year")).to_pylist()}
     years = np.array(sorted(int(year) for year in written if len(year) == 2))
     if not (doubtful := years[(years >= 30) & (years < 69)]).size:
-        return 1969
+        return POSIX_FIRST_YEAR
     gaps = np.diff(years, prepend=years[-1] - 100)
     start = years[gaps.argmax()]
     if years[-1] >= 69 and start <= doubtful[0] and gaps.max() > 2 * np.sort(gaps)[-2]:

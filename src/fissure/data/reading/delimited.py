@@ -45,6 +45,8 @@ class DelimitedFile:
             lines[0] = "\n"
         self.delimiter = options.delimiter or (declared[1] if declared else _delimiter_of(lines))
         self._escape = _escape_of(text, self.delimiter)
+        if self._escape and "\\" in re.sub(r'\\[\\"]', "", text):
+            notes.warn("A backslash escapes quotes here, so any other that is not doubled is lost.")
         n_rows = SAMPLE_ROWS + (options.header_row or 0)
         rows, ends = _sample(lines, self.delimiter, n_rows, self._escape)
         self._layout = find_layout(rows, options.header_row, notes)

@@ -174,9 +174,11 @@ def _near_twins(labels: list[str]) -> tuple[str, ...]:
 
 
 def _dates(cells: pa.Array, hints: Hints) -> Meaning:
-    read = dates.spelled_dates(cells, hints.day_first, hints.first_year)
+    read = dates.spelled_dates(cells, hints.day_first, hints.first_year or dates.POSIX_FIRST_YEAR)
     if read.values.null_count > cells.null_count:
         return _with_strays("dates", cells, read.values)
+    if not hints.first_year and (year := dates.first_year_of(cells)) != dates.POSIX_FIRST_YEAR:
+        read = dates.spelled_dates(cells, hints.day_first, year)
     order = {None: (), True: ("The day comes first.",), False: ("The month comes first.",)}
     return Meaning(
         "dates", read.values, None, read.day_first, read.doubtful, notes=order[read.day_first]
@@ -213,7 +215,9 @@ def _with_strays(kind: Kind, cells: pa.Array, values: pa.Array) -> Meaning:
     """Keep a column as text. If it is nearly all measurements, the rest are likely mistakes."""
     strays = cells.filter(pc.and_(values.is_null(), cells.is_valid()))
     n_read, stray = len(values) - values.null_count, strays[0].as_py()
-    measured = kind != "numbers" or not numbers.are_whole(values.to_numpy(zero_copy_only=False))
+    measured = kind == "dates" or (
+        kind == "numbers" and not numbers.are_whole(values.to_numpy(zero_copy_only=False))
+    )
     if n_read >= max(3 if measured else 12, 3 * len(strays)):
         warning = (
             f"It holds {kind}, apart from {listing(strays.to_pylist(), most=4)}. Correct that, "

@@ -161,8 +161,7 @@ class _Translator:
 
     def _call(self, name: str, x: str, y: str = "") -> str:
         dialect = self._dialect
-        usual = "LN({0})" if name == "log" else name.upper() + "({0})"
-        plain = dialect.functions.get(name, usual).format(x)
+        plain = dialect.call(name, x)
         match name:
             case "I":
                 return x
@@ -208,7 +207,7 @@ class _Translator:
         y = self.visit(exponent)
         if isinstance(exponent, ast.Constant) and exponent.value in range(1, 10):
             return f"POWER({x}, {y})"
-        log = f"{y} * {self._dialect.functions.get('log', 'LN({0})').format(f'ABS({x})')}"
+        log = f"{y} * {self._dialect.call('log', f'ABS({x})')}"
         return (
             f"CASE WHEN {x} = 0 AND {y} < 0 THEN {self._infinity()} "
             f"WHEN {x} < 0 AND {y} <> FLOOR({y}) THEN NULL WHEN {x} = 0 THEN POWER({x}, {y}) "

@@ -42,6 +42,11 @@ class Dialect:
             return "`" + name.replace("`", "``") + "`"
         return exp.column(name, quoted=True).sql(self.sqlglot_name)
 
+    def call(self, name: str, x: str) -> str:
+        """Write a function of one number, given its name in NumPy."""
+        usual = "LN({0})" if name == "log" else name.upper() + "({0})"
+        return self.functions.get(name, usual).format(x)
+
     def literal(self, value: Label) -> str:
         """Write a label."""
         if isinstance(value, bool):

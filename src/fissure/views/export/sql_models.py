@@ -85,7 +85,8 @@ class ModelSql:
         mean = self._exp(self._predictor(form.coefficients))
         if alpha is None:
             return f"{share} * {mean}"
-        loss = f"LN(1 + {real(alpha)} * {mean}) / {real(alpha)}" if alpha else mean
+        log = self._dialect.call("log", f"1 + {real(alpha)} * {mean}")
+        loss = f"{log} / {real(alpha)}" if alpha else mean
         truncated = f"{mean} / (1 - {self._exp(f'(- {loss})')})"
         # A count that is nearly never above 1 would divide zero by zero.
         is_tiny = f"{mean} < {real(1e-8 / (1 + alpha))}"

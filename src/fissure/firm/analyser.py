@@ -15,6 +15,7 @@ from fissure.firm.grouping.workspace import Settings, Workspace, new_workspace, 
 from fissure.firm.options import FirmOptions
 from fissure.firm.tables import SHAPE_BINS, Tally, n_categories
 from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.interrupts import interruptible
 from fissure.runtime.threads import thread_map
 
 _TASK_CATEGORIES = 2_000  # the least work that is worth a task
@@ -157,7 +158,11 @@ class Analyser:
             )
 
         firsts = range(0, n_predictors, step)
-        thread_map(run, [(n, f) for n in range(0, len(tables), n_nodes) for f in firsts], n_threads)
+        tasks = [(n, f) for n in range(0, len(tables), n_nodes) for f in firsts]
+        if most > 1000:  # one task can then take seconds
+            thread_map(lambda task: interruptible(lambda: run(task)), tasks, n_threads)
+        else:
+            thread_map(run, tasks, n_threads)
         return Analysis(groups, results)
 
     def analyse_one(

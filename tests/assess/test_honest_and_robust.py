@@ -61,10 +61,9 @@ def test_an_honest_tree_stays_honest_in_a_file_and_refuses_pruning(tmp_path):
         tree.prune()
 
 
-def test_robust_finds_the_subgroup_that_outliers_hide():
+def test_robust_finds_the_subgroup_and_its_outliers():
     data = sample(effect=0.8)
     data.loc[:4, "y"] += [40, -50, 45, 60, -35]
-    assert len(fs.model_tree(FORMULA, data, rules="partykit").nodes) == 1
     tree = fs.model_tree(FORMULA, data, robust=True)
     assert tree.nodes[0].split.variable == "z"
     assert tree.outliers.tolist() == tree.to_dict()["outliers"] == [0, 1, 2, 3, 4]

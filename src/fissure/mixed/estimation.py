@@ -7,12 +7,12 @@ import numpy as np
 
 from fissure.data.design import Design
 from fissure.inference.sandwich import Variance, variance_of
-from fissure.mixed.joint import JointFit, SharedRows, joint_fit, n_unfitted
+from fissure.mixed.joint import JointFit, SharedRows, WorkingModel, joint_fit, n_unfitted
 from fissure.mixed.likelihood import MixedFit
 from fissure.models.base import symmetric_inverse
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.shared_terms import GlobalTerms, RandomTerm, SharedTerms
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import ModelNode, ModelTreeRecord
 
 _NEGLIGIBLE = 1e-4  # an entry of Λ this small, relative to the errors, is on the boundary at zero
@@ -100,6 +100,7 @@ def estimated_tree(
             coefficients=coefficients,
             std_errors=np.sqrt(found.covariance.diagonal().clip(0)),
             df=found.df,
+            single_row=_set_by_one_row(joint.working, data.X.shape[1] * len(leaves)),
         )
     record = SharedTerms(
         global_terms=global_terms,
@@ -113,6 +114,14 @@ def estimated_tree(
         nodes=tuple(map(estimated, tree.nodes)),
         specification=replace(tree.specification, shared=record),
     )
+
+
+def _set_by_one_row(working: WorkingModel, first: int) -> Bools:
+    """Mark the coefficients, from the `first` on, that move with a row of leverage 1."""
+    alone = np.einsum("ij,ij->i", working.Q, working.VQ) > 1 - 1e-8
+    loadings = working.whitener[first:]
+    moves = np.square(working.Q[alone] @ loadings.T) * working.weights[alone, np.newaxis]
+    return np.asarray((moves > 1e-8 * np.square(loadings).sum(axis=1)).any(axis=0))
 
 
 def _information(X: Floats, weights: Floats, skipped: int) -> Floats:

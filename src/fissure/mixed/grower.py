@@ -11,11 +11,11 @@ from fissure.inference.dependence import Dependence, first_times
 from fissure.mixed.estimation import estimated_tree
 from fissure.mixed.growth import FEWEST_CLUSTERS, LARGE_CLUSTER, Growth
 from fissure.mixed.joint import SharedRows, n_unfitted
+from fissure.mixed.refit import refit_jointly
 from fissure.mixed.terms import global_design, groupings_of, shared_columns
 from fissure.mixed.variables import Ranked
 from fissure.mob.criteria import pruned
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.refit import refit_nodes
 from fissure.mob.request import Request, encode_call
 from fissure.mob.rows import NodeRows, root_rows
 from fissure.models.base import Fit
@@ -138,9 +138,7 @@ class MixedGrower:
         return self._refit(tree, self._subsample(weights, None))
 
     def _refit(self, tree: ModelTreeRecord, shared: SharedRows) -> ModelTreeRecord:
-        tree = refit_nodes(tree, shared.rows, self._leaves(tree, shared))
-        reaching = rows_by_node(tree, self._leaves(tree, shared))
-        return estimated_tree(tree, shared, self._design, reaching)
+        return refit_jointly(tree, shared, self._design, self._leaves(tree, shared))
 
     def _leaves(self, tree: ModelTreeRecord, shared: SharedRows) -> Ints:
         values = self.table.values(shared.rows.positions)

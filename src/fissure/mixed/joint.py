@@ -190,7 +190,8 @@ def _unbounded(X: Floats, weights: Floats) -> Floats:
 def _from_mixed(fit: MixedFit, data: ModelData, places: Floats, shared: SharedRows) -> JointFit:
     """`places` puts the estimated coefficients among all."""
     working = WorkingModel(data.X, fit.slopes, fit.covariance)
-    whitener, clusters = places @ working.whitener, shared.dependence.clusters
+    working.whitener = whitener = places @ working.whitener
+    clusters = shared.dependence.clusters
     covariance, df = whitener @ whitener.T, np.full(len(places), math.inf)
     if fit.coefficient_covariance is not None:
         covariance = places @ fit.coefficient_covariance @ places.T

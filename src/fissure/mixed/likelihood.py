@@ -17,7 +17,7 @@ from fissure.mixed.covariance import (
     starting_parameters,
 )
 from fissure.mixed.terms import Grouping
-from fissure.models.base import ModelData, symmetric_inverse
+from fissure.models.base import Fit, ModelData, symmetric_inverse
 from fissure.models.numerics.least_squares import least_squares
 from fissure.models.regression.glm import GLM
 from fissure.runtime.arrays import Floats
@@ -177,13 +177,19 @@ class GeneralizedMixed:
         fit = replace(
             self._as_fit(best[:size], mode),
             coefficients=rough.coefficients + directions @ best[size:],
-            log_likelihood=-_laplace(mode) / 2,
+            log_likelihood=self._saturated(mode.eta) - _laplace(mode) / 2,
         )
         if not with_hessian:
             return fit
         steps = _differences(lambda point: expansion(best + 10 * point)[1] / 10, 0 * best)
         inverse = symmetric_inverse((steps + steps.T) / 4)[size:, size:]
         return replace(fit, coefficient_covariance=directions @ inverse @ directions.T)
+
+    def _saturated(self, eta: Floats) -> float:
+        """Return the log-likelihood that a deviance of zero stands for."""
+        data = replace(self._data, X=self._X[:, :0], offset=eta)
+        empty = Fit(names=(), coefficients=np.zeros(0), objective=math.nan)
+        return float(self._model.log_likelihoods(empty, data).sum()) + self._terms(eta)[0] / 2
 
     def _as_fit(self, parameters: Floats, mode: _Mode) -> MixedFit:
         return MixedFit(

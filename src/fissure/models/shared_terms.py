@@ -10,7 +10,7 @@ from fissure.data.design import Design, design_matrix, design_variables
 from fissure.data.encoding import encode
 from fissure.data.types import Label, Variable
 from fissure.models.numerics.least_squares import linear_predictor
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -21,6 +21,7 @@ class GlobalTerms:
     coefficients: Floats  # NaN where one cannot be estimated
     std_errors: Floats
     df: Floats
+    single_row: Bools | None = None  # which move with a row of leverage 1; a file does not say
 
     @classmethod
     def checked(cls, *, design: Design, **values: Any) -> "GlobalTerms":
@@ -94,13 +95,19 @@ class SharedTerms:
     log_likelihood: float | None  # of the whole model; restricted for a linear mixed model
     n_parameters: int  # of the whole model, the leaves' included
 
-    def offset(self, frame: pd.DataFrame) -> Floats:
+    @property
+    def regressors(self) -> list[str]:
+        """The columns that the designs read, which leaves out the clusters' labels."""
+        terms = (*self.random_terms, self.global_terms)
+        return list(dict.fromkeys(name for term in terms if term for name in term.design.columns))
+
+    def offset(self, frame: pd.DataFrame, *, as_new_clusters: bool = False) -> Floats:
         """Return each row's part of the linear predictor. A new cluster's effects are zero."""
         total = np.zeros(len(frame))
         if (terms := self.global_terms) is not None:
             X = design_matrix(terms.design, frame)[:, -len(terms.coefficients) :]
             total += linear_predictor(X, terms.coefficients)
-        for term in self.random_terms:
+        for term in () if as_new_clusters else self.random_terms:
             if (known := (places := term.places(frame)) >= 0).any():
                 products = design_matrix(term.design, frame) * term.effects[places]
                 total += np.where(known, products.sum(axis=1), 0.0)

@@ -18,28 +18,34 @@ class Cells(NamedTuple):
     rows: list[list[str]]
 
 
-def shared_cells(tree: TreeRecord, digits: int) -> list[Cells]:
-    """Return the global coefficients and the variance components, where the tree has them."""
+def shared_cells(tree: TreeRecord, digits: int, *, rows: bool = True) -> list[Cells]:
+    """Return the global coefficients and the variance components, where the tree has them.
+
+    Without `rows`, a coefficient that would give away a single row is withheld.
+    """
     if not isinstance(tree, ModelTreeRecord) or (shared := shared_of(tree)) is None:
         return []
     tables = []
-    if shared.global_terms is not None:
-        rows = [
+    if (terms := shared.global_terms) is not None:
+        table = global_table(tree).loc[:, :"p"]
+        if not rows and terms.single_row is not None:
+            table.loc[terms.single_row, "estimate":] = float("nan")
+        cells = [
             [term, *(number(value, digits) for value in values), small_p(p)]
-            for term, *values, p in global_table(tree).loc[:, :"p"].itertuples(index=False)
+            for term, *values, p in table.itertuples(index=False)
         ]
         tables.append(
-            Cells(["Global terms", "estimate", "std. error", "lower", "upper", "p"], rows)
+            Cells(["Global terms", "estimate", "std. error", "lower", "upper", "p"], cells)
         )
     if shared.random_terms:
         table = component_table(shared)
-        rows = [
+        cells = [
             [name, "" if pd.isna(n) else count(n), number(variance, digits), number(sd, digits)]
             + [", ".join(f"{r:.2f}" for r in correlations if r == r)] * bool(correlations)
             for name, variance, sd, n, *correlations in table.itertuples(index=False)
         ]
         header = ["Random effects", "clusters", "variance", "sd", "correlation"]
-        tables.append(Cells(header[: len(rows[0])], rows))
+        tables.append(Cells(header[: len(cells[0])], cells))
     return tables
 
 

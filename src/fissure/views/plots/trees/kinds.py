@@ -21,6 +21,7 @@ from fissure.views.plots.kinds import draw_kind
 from fissure.views.plots.trees.cards import NodePanel, NodeText
 from fissure.views.plots.trees.drawing import Content, draw_tree
 from fissure.views.plots.trees.forest import coefficient_panels, forest_plot
+from fissure.views.plots.trees.growth_panels import growth_panels
 from fissure.views.plots.trees.heat_map import heat_map
 from fissure.views.plots.trees.layout import outline
 from fissure.views.plots.trees.panels import Panels, firm_colours, share_panels, spread_panels
@@ -61,7 +62,8 @@ def default_panels(
             with suppress(OptionError):
                 if "survival" in spec.model.prediction_kinds:
                     return survival_panels(tree, axis, tips)
-                return regression_panels(tree, axis, tips, rows=rows)
+                paths = growth_panels(tree, training if rows else None, axis, tips)
+                return paths or regression_panels(tree, axis, tips, rows=rows)
     return coefficient_panels(tree, tips)
 
 
@@ -127,6 +129,10 @@ def _process(
 
     if isinstance(tree, FirmRecord):
         raise OptionError("Only a model tree has a fluctuation process. Ask for 'merges'.")
+    if tree.specification.shared is not None:
+        raise OptionError(
+            "A tree with shared terms is not tested by that process. Ask for 'tests'."
+        )
     if training is None:
         raise OptionError(
             "The 'process' plot needs the training rows, which a loaded tree lacks. Grow it again."

@@ -119,3 +119,20 @@ def test_cox_keeps_its_baseline_when_no_regressor_varies():
     assert np.isnan(fit.coefficients).all()
     assert model.offset_derivatives(data, fit)[0].sum() == pytest.approx(0, abs=1e-9)
     assert 0 < model.predict(fit, data, "survival", [1.0]).mean() < 1
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "cox"])
+def test_sampling_weights_multiply_the_log_likelihood(name):
+    """They give the estimates that frequencies in proportion to them give."""
+    model, data, counted = fitted(name)
+    scale = 1.7 * data.weights.mean()  # a node's mean weight is not 1
+    data = replace(
+        data, weights=data.weights / scale, weights_are_counts=False, weights_are_sampling=True
+    )
+    fit = model.fit(data)
+    np.testing.assert_allclose(fit.coefficients, counted.coefficients, rtol=1e-5, atol=1e-6)
+    if counted.log_likelihood is not None:
+        assert scale * fit.log_likelihood == pytest.approx(counted.log_likelihood, rel=1e-8)
+        assert model.log_likelihoods(fit, data).sum() == pytest.approx(fit.log_likelihood)
+    scores = model.scores(data, fit)
+    assert np.abs(scores.sum(axis=0)).max() < 1e-6 * np.abs(scores).max()

@@ -54,6 +54,23 @@ class ModelData:
         """The number of cases that the rows stand for."""
         return float(self.weights.sum()) if self.weights_are_counts else float(len(self))
 
+    @property
+    def weights_are_precisions(self) -> bool:
+        """Whether a weight is an inverse variance, and not a multiple of a row's log-likelihood."""
+        return not (self.weights_are_counts or self.weights_are_sampling)
+
+    @property
+    def multiplicities(self) -> Floats:
+        """How many times each row's normal log-likelihood counts."""
+        return np.ones(len(self)) if self.weights_are_precisions else self.weights
+
+    @property
+    def log_precisions(self) -> Floats:
+        """The logarithm of what divides each row's variance."""
+        if not self.weights_are_precisions:
+            return np.zeros(len(self))
+        return np.log(self.weights, np.zeros(len(self)), where=self.weights != 0)
+
     def take(self, rows: Ints | Bools | slice) -> Self:
         """Return some of the rows. The result may share memory, so do not write to it."""
         if not isinstance(rows, slice) and rows.dtype == bool:

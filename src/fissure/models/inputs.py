@@ -13,10 +13,12 @@ from fissure.data.formula import Response, Term, columns_of
 from fissure.data.sample import Sample, missing_rows, read_weights, usable_rows
 from fissure.data.table import require_columns
 from fissure.data.types import ColumnType, Nominal, Variable
-from fissure.errors import FormulaError, OptionError
+from fissure.errors import DataError, FormulaError, OptionError
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.models.shared_terms import SharedTerms
 from fissure.runtime.arrays import Bools, Floats
+
+_SMALLEST = 1e-140
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,6 +120,9 @@ def prepare(
         strata=strata.values if strata else None,
         weights_are_counts=weights_are_counts,
     )
+    _require_squares(X, design.names)
+    if response.form == "single":
+        _require_squares(data.y, response.expressions)
     specification = Specification(
         model=model,
         response=response,
@@ -207,6 +212,18 @@ def _offset(offset: str | None, frame: pd.DataFrame) -> Floats:
     values = as_numbers(evaluate(offset, frame))
     require_no_infinity(offset, values, frame.index)
     return np.require(values, None, ["C", "W"])
+
+
+def _require_squares(matrix: Floats, names: Sequence[str]) -> None:
+    """Refuse a column so small that it would be taken for zero."""
+    for name, column in zip(names, matrix.T, strict=False):
+        if (np.abs(column[:100]) < _SMALLEST).all() and 0 < (
+            size := np.abs(column).max()
+        ) < _SMALLEST:
+            raise DataError(
+                f"No value of {name!r} is beyond {size:g}, whose square is too small to compute "
+                "with. Rescale it."
+            )
 
 
 def _check_parts(

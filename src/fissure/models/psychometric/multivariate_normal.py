@@ -80,7 +80,7 @@ class MultivariateNormal(ProfiledModel):
         return replace(self, responses=names)
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        n_columns, size = data.y.shape[1], data.size
+        n_columns, size = data.y.shape[1], float(data.multiplicities.sum())
         moments = scatter.no_moments(1, n_columns)
         # Differences from one row are exact, however far the values lie from zero.
         scatter.add_rows(moments, data.y - data.y[:1], data.weights, np.zeros(len(data), np.int64))
@@ -93,7 +93,7 @@ class MultivariateNormal(ProfiledModel):
         deviations, correlations = lengths / math.sqrt(size), factor @ factor.T
         np.fill_diagonal(correlations, 1.0)
         objective = float(
-            _objective(log_determinant, size, n_columns) - _log_precisions(data).sum()
+            _objective(log_determinant, size, n_columns) - data.log_precisions.sum() * n_columns / 2
         )
         means = moments.means[0] + data.y[0]
         return Fit(
@@ -107,7 +107,7 @@ class MultivariateNormal(ProfiledModel):
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         means, deviations, correlations = self._parts(fit)
         inverse, (first, second) = np.linalg.inv(correlations), _pairs(len(means))
-        scores, masses = np.empty((len(data), len(fit.names))), _masses(data)[:, np.newaxis]
+        scores, masses = np.empty((len(data), len(fit.names))), data.multiplicities[:, np.newaxis]
         step = max(_BLOCK_ENTRIES // len(fit.names), 1)
         for rows in (slice(start, start + step) for start in range(0, len(data), step)):
             standard = (data.y[rows] - means) / deviations
@@ -146,13 +146,13 @@ class MultivariateNormal(ProfiledModel):
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         _, deviations, correlations = self._parts(fit)
         log_determinant = 2 * np.log(deviations).sum() + np.linalg.slogdet(correlations)[1]
-        spread = _masses(data) * (len(deviations) * _LOG_TWO_PI + log_determinant)
+        spread = data.multiplicities * (len(deviations) * _LOG_TWO_PI + log_determinant)
         misfit = data.weights * self._squared_distances(fit, data.y)
-        return _log_precisions(data) - (spread + misfit) / 2
+        return (len(deviations) * data.log_precisions - spread - misfit) / 2
 
     def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
         y, weights = data.y.take(order, axis=0) - data.y[0], data.weights.take(order)
-        masses, n_columns = _masses(data).take(order), y.shape[1]
+        masses, n_columns = data.multiplicities.take(order), y.shape[1]
 
         def growing(rows: slice, ends: Ints) -> Floats:
             log_determinants = scatter.running_log_determinants(
@@ -165,15 +165,16 @@ class MultivariateNormal(ProfiledModel):
 
         left = growing(slice(None), cuts)
         right = growing(slice(None, None, -1), len(data) - cuts[::-1])[::-1]
-        return first_best(left + right - _log_precisions(data).sum(), fit.objective)
+        return first_best(left + right - data.log_precisions.sum() * n_columns / 2, fit.objective)
 
     def grouping_search(
         self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
     ) -> GroupingSearch:
-        n_columns, constant = data.y.shape[1], _log_precisions(data).sum()
+        n_columns = data.y.shape[1]
+        constant = data.log_precisions.sum() * n_columns / 2
         levels = scatter.no_moments(n_levels, n_columns)
         scatter.add_rows(levels, data.y - data.y[0], data.weights, codes.astype(np.int64))
-        sizes = np.bincount(codes, _masses(data), n_levels).astype(np.float64)
+        sizes = np.bincount(codes, data.multiplicities, n_levels).astype(np.float64)
 
         def child(groups: Bools) -> Floats:
             log_determinants = scatter.group_log_determinants(levels, np.ascontiguousarray(groups))
@@ -226,19 +227,6 @@ class MultivariateNormal(ProfiledModel):
 
 def _pairs(n_columns: int) -> tuple[Ints, ...]:
     return np.triu_indices(n_columns, 1)
-
-
-def _masses(data: ModelData) -> Floats:
-    """Return the number of cases that each row stands for."""
-    return data.weights if data.weights_are_counts else np.ones(len(data))
-
-
-def _log_precisions(data: ModelData) -> Floats:
-    """Return what each row's precision weight adds to its log-density."""
-    if data.weights_are_counts:
-        return np.zeros(len(data))
-    logs = np.log(data.weights, out=np.full(len(data), np.nan), where=data.weights > 0)
-    return data.y.shape[1] / 2 * logs
 
 
 def _objective(log_determinant: Floats | float, size: Floats | float, n_columns: int) -> Floats:

@@ -366,7 +366,7 @@ class GLM(Regression):
         return costs + self._constants(data)
 
     def _weights_are_precisions(self, data: ModelData) -> bool:
-        return self.family == "gaussian" and not data.weights_are_counts
+        return self.family == "gaussian" and data.weights_are_precisions
 
     def _dispersion(self, loss: Floats, mass: Floats) -> Floats:
         return np.maximum(2 * loss / mass, _EXACT * self.unit)

@@ -32,6 +32,24 @@ class ErrorVariance(State):
 
     variance: Floats  # (1,)
 
+    def log_likelihoods(self, data: ModelData, means: Floats) -> Floats:
+        """Return each row's weighted normal log-likelihood."""
+        variance = max(self.variance[0], np.finfo(float).tiny)
+        with np.errstate(over="ignore", invalid="ignore"):
+            misfit = data.weights * (data.y[:, 0] - means) ** 2 / variance
+        spread = data.multiplicities * math.log(math.tau * variance) - data.log_precisions
+        return np.where(data.weights == 0, 0.0, -0.5 * (misfit + spread))
+
+
+def normal_likelihood(data: ModelData, rss: float) -> tuple[float, ErrorVariance]:
+    """Return the log-likelihood of a least-squares fit, and its variance."""
+    if data.weights_are_precisions:
+        total, constant = float(len(data)), float(data.log_precisions.sum())
+    else:
+        total, constant = float(data.weights.sum()), 0.0
+    deviance = total * (math.log(math.tau * rss / total) + 1) if rss / total > 0 else -math.inf
+    return (constant - deviance) / 2, ErrorVariance(variance=np.array([rss / total]))
+
 
 @dataclass(frozen=True)
 class Linear(NodeModel):
@@ -82,12 +100,9 @@ class Linear(NodeModel):
         rss = 0.0 if solution.exact else solution.rss
         if not math.isfinite(rss):
             raise FitError("The squares of the data overflow. Rescale the largest columns.")
-        size = data.size
-        residual_df = size - solution.rank
+        residual_df = data.size - solution.rank
         variance = rss / residual_df if residual_df > 0 else math.nan
-        log_likelihood = -0.5 * (self.deviance(rss / size, size) + size * math.log(math.tau) + size)
-        if not data.weights_are_counts:
-            log_likelihood += 0.5 * float(np.log(data.weights).sum())
+        log_likelihood, state = normal_likelihood(data, rss)
         return Fit(
             names=self.regressors,
             coefficients=solution.coefficients,
@@ -96,7 +111,7 @@ class Linear(NodeModel):
             log_likelihood=log_likelihood,
             n_parameters=solution.rank + 1,
             residual_df=residual_df,
-            state=ErrorVariance(variance=np.array([rss / size])),
+            state=state,
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
@@ -123,14 +138,7 @@ class Linear(NodeModel):
         return means
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
-        residuals = data.y[:, 0] - self.predict(fit, data, "mean")
-        variance = max(ErrorVariance.of(fit).variance[0], np.finfo(float).tiny)
-        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            squares, constant = residuals**2 / variance, math.log(math.tau * variance)
-            if data.weights_are_counts:
-                return -0.5 * data.weights * (squares + constant)
-            values = -0.5 * (data.weights * squares + constant - np.log(data.weights))
-        return np.where(data.weights == 0, 0.0, values)
+        return ErrorVariance.of(fit).log_likelihoods(data, self.predict(fit, data, "mean"))
 
     def deviance(self, objective: float, size: float) -> float:
         return size * math.log(objective) if objective > 0 else -math.inf

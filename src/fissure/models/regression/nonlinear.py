@@ -13,7 +13,7 @@ from fissure.data.expression import columns_in, unchecked_value
 from fissure.errors import FitError, FormulaError, OptionError, listing
 from fissure.models.base import Fit, ModelData, NodeModel, ResponseColumns
 from fissure.models.numerics.least_squares import least_squares
-from fissure.models.regression.linear import ErrorVariance
+from fissure.models.regression.linear import ErrorVariance, normal_likelihood
 from fissure.runtime.arrays import Array, Floats
 
 _DIFFERENCE_STEP = 6e-6  # the cube root of machine precision suits central differences
@@ -123,16 +123,16 @@ class Nonlinear(NodeModel):
                 f"{self._written(beta)}. Try other initial values, or fewer parameters."
             )
         rss, residual_df = float(data.weights @ residuals**2), data.size - len(beta)
-        log_weights = 0.0 if data.weights_are_counts else float(np.log(data.weights).sum())
+        log_likelihood, state = normal_likelihood(data, rss)
         return Fit(
             names=self.names,
             coefficients=beta,
             objective=rss,
             covariance=tangent.inverse * (rss / residual_df if residual_df > 0 else math.nan),
-            log_likelihood=(log_weights - self.deviance(rss, data.size)) / 2,
+            log_likelihood=log_likelihood,
             n_parameters=len(beta) + 1,
             residual_df=residual_df,
-            state=ErrorVariance(variance=np.array([rss / data.size])),
+            state=state,
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
@@ -151,11 +151,7 @@ class Nonlinear(NodeModel):
         return means
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
-        counts, precisions = (data.weights, 1.0) if data.weights_are_counts else (1.0, data.weights)
-        variances = ErrorVariance.of(fit).variance[0] / precisions
-        squares = (data.y[:, 0] - self.predict(fit, data, "response")) ** 2
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return -0.5 * counts * (np.log(2 * np.pi * variances) + squares / variances)
+        return ErrorVariance.of(fit).log_likelihoods(data, self.predict(fit, data, "response"))
 
     def deviance(self, objective: float, size: float) -> float:
         return size * (math.log(2 * math.pi * objective / size) + 1) if objective else -math.inf

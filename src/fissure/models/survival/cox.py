@@ -19,7 +19,7 @@ from fissure.models.numerics.newton import Expansion, Minimum, minimise, newton_
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import Screening
-from fissure.models.survival.risk_sets import Hazard, Places, RiskSets
+from fissure.models.survival.risk_sets import Hazard, Places, RiskSets, in_strata
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.options import check_choice
 
@@ -295,9 +295,11 @@ class _Baseline(NamedTuple):
     def shares(self, data: ModelData) -> Floats:
         """Return about the most that each row, which need not be one of these, is of a risk set."""
         eta = linear_predictor(self.model.columns(data), self.coefficients) + data.offset
-        following = self.times.searchsorted(data.y[:, 0])
-        log_totals = np.append(self.hazard.log_totals, -np.inf).take(following)
-        n_later = len(self.times) - following
+        following, ends = (
+            self.times.searchsorted(in_strata(times, data.strata))
+            for times in (data.y[:, 0], np.array([np.inf]))
+        )
+        log_totals, n_later = self.hazard.log_totals.take(following, mode="clip"), ends - following
         return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
 
     def steps(self) -> StepBaseline:
@@ -389,6 +391,7 @@ class _Contrast:
         own = partial.baseline(coefficients, basis)
         n_events = len(partial.sets.events)
         distance = float(np.linalg.norm(point - common)) + math.sqrt(len(self.common) / n_events)
+        distance *= math.sqrt(len(partial.sets.stratum_starts))  # the baselines err independently
         reference = partial.baseline(self.common)
 
         def influence(rows: ModelData) -> Floats:
@@ -400,7 +403,9 @@ class _Contrast:
             bases=[basis],
             converged=converged,
             slack=_SLACK * distance * float(partial.sets.event_weights.mean()),
-            influence=influence if data.strata is None and data.y.shape[1] == 2 else None,
+            influence=influence
+            if data.y.shape[1] == 2
+            else None,  # late entry thins early risk sets
             context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),
         )
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from fissure.errors import FitError
 from fissure.mixed.covariance import (
@@ -284,6 +283,7 @@ def _minimise(
     tolerance: float,
 ) -> Floats:
     """Minimise a deviance by BFGS, until its slope over each of the `spreads` is in tolerance."""
+    from scipy import optimize  # slow to import, and most trees never need it
 
     def scaled(point: Floats) -> tuple[float, Floats]:
         value, gradient = expansion(start + point * spreads)

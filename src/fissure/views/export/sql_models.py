@@ -14,6 +14,7 @@ from fissure.models.regression import links
 from fissure.runtime.arrays import Floats
 from fissure.views.export.sql_design import design_sql, expression_sql
 from fissure.views.export.sql_dialects import Dialect
+from fissure.views.export.sql_shared import shared_sql
 
 _LARGEST_EXPONENT = 700
 _LOGIT = links.resolve_link("logit")
@@ -28,6 +29,7 @@ class ModelSql:
         self._specification, self._design = specification, specification.design
         offset = specification.offset
         self._offsets = [] if offset is None else [expression_sql(offset, dialect)]
+        self._offsets += shared_sql(specification.shared, dialect)
 
     def value(self, fit: Fit) -> str:
         """Return the model's default prediction, if that is a number."""

@@ -23,6 +23,7 @@ from fissure.views.plots.trees.layout import outline
 from fissure.views.report.columns import columns_table
 from fissure.views.report.node_details import MOST_TRACED, node_details
 from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView
+from fissure.views.report.shared import shared_sections
 from fissure.views.report.tree_finding import tree_finding
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import estimates_text, interval_caveat, tree_notes, tree_title
@@ -86,6 +87,7 @@ def tree_sections(
         Section("The tree", [TreeView(drawing.figure, drawing.layout, details)]),
         Section("The leaves", [_leaf_table(tree, wording), *forest, *notes]),
     ]
+    sections += shared_sections(tree, rows=rows)
     first_test, shows_rows = _first_test(tree, training, rows)
     if evidence := _evidence(tree, training) + first_test:
         sections.append(Section("The evidence", evidence))
@@ -178,5 +180,6 @@ def _columns(tree: TreeRecord, training: Training) -> list[str]:
         terms = [*spec.design.terms, *(spec.precision_design or spec.design).terms]
         offsets = offset_columns(spec.offset, training.frame.columns)
         offsets += [spec.strata.name] if spec.strata else []
+        offsets += spec.shared.regressors if spec.shared else []
         return [*spec.response.columns, *columns_of(terms), *offsets, *names]
     return [*tree.target.response.columns, *names]

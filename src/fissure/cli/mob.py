@@ -37,6 +37,8 @@ def mob(
     weight_type: WeightType = None,
     precision_weights: Column = None,
     cluster: Column = None,
+    global_terms: Column = None,
+    random_effects: Column = None,
     honest: Switch = False,
     robust: Switch = False,
     run: RunFlags = None,
@@ -61,6 +63,8 @@ def mob(
         weight_type: Which of those it is. By default, a fraction means sampling weights.
         precision_weights: A column of inverse variances.
         cluster: A column that labels groups of dependent rows.
+        global_terms: Regressors with one coefficient for the whole tree, as "age + C(centre)".
+        random_effects: Coefficients that vary by cluster, as "1 + time | subject".
         honest: Choose the splits on half of the rows, and estimate on the other half.
         robust: Set aside the outliers within each leaf, and list them.
     """
@@ -82,6 +86,8 @@ def mob(
         weight_type=weight_type,
         precision_weights=precision_weights,
         cluster=cluster,
+        global_terms=global_terms,
+        random_effects=random_effects,
         honest=honest,
         robust=robust,
         **(model or Model()).arguments(),

@@ -35,6 +35,9 @@ _FIX = "Restore it from a copy, or fit and save it again."
 def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> None:
     """Write a tree. Without `baseline`, it loses any state that gives rows away."""
     tree = without_unused_levels(tree)
+    if not (baseline or isinstance(tree, FirmRecord)) and (shared := tree.specification.shared):
+        specification = replace(tree.specification, shared=shared.without_single_rows())
+        tree = replace(tree, specification=specification)
     save_record("tree", tree if baseline else _with_states(tree, _unless_revealing), path)
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fissure.data import design, formula, sample, types
 from fissure.inference import sandwich
-from fissure.models import base, inputs
+from fissure.models import base, inputs, shared_terms
 from fissure.models.psychometric import mantel_haenszel
 from fissure.storage.node_models import StoredModel, UnreadState
 from fissure.storage.values import Count, Finite, Label, LogP, Number, Size, Stored
@@ -109,6 +109,49 @@ class Design(Stored):
     term_of_column: list[Count]
 
 
+class GlobalTerms(Stored):
+    """Regressors that have one coefficient for the whole tree."""
+
+    holds = shared_terms.GlobalTerms
+    design: Design
+    coefficients: list[Number]
+    """Of the design's last columns: its intercept has none if the leaves have theirs."""
+    std_errors: list[Number]
+    df: list[Number]
+
+    def restore(self) -> Any:
+        return shared_terms.GlobalTerms.checked(**self.restored_fields())
+
+
+class RandomTerm(Stored):
+    """Coefficients that vary by cluster."""
+
+    holds = shared_terms.RandomTerm
+    columns: list[str]
+    design: Design
+    covariance: list[list[Finite]]
+    n_clusters: Count
+    clusters: list[list[Label]]
+    """Each cluster's value of every column. One that is not listed has effects of zero."""
+    effects: list[list[Finite]]
+    std_errors: list[list[Finite]]
+    sizes: list[Finite]
+
+    def restore(self) -> Any:
+        return shared_terms.RandomTerm.checked(**self.restored_fields())
+
+
+class SharedTerms(Stored):
+    """What all leaves add to their linear predictor."""
+
+    holds = shared_terms.SharedTerms
+    global_terms: GlobalTerms | None
+    random_terms: list[RandomTerm]
+    residual_variance: Annotated[Finite, Field(ge=0)] | None
+    log_likelihood: Number | None
+    n_parameters: Count
+
+
 class Specification(Stored):
     """The model of a model tree, and its inputs."""
 
@@ -123,6 +166,7 @@ class Specification(Stored):
     weights_are_counts: bool
     sampling_scale: Finite | None = None
     """The mean of the weights, if they are sampling weights."""
+    shared: SharedTerms | None = None
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:

@@ -27,6 +27,7 @@ def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
 def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
     """Return the tree with its events, its items' bias, and the variances of `std_errors`."""
     model, wants_sandwich = tree.model, tree.options.get("std_errors") == "sandwich"
+    wants_sandwich &= tree.specification.shared is None  # or its grower has set the variances
     has_items = bool(model.scaling and model.scaling.has_items and tree.options.get("calibrate"))
     data = new_data(tree.specification, rows, with_response=True)
     events = model.events(data)

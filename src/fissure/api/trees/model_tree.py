@@ -13,6 +13,7 @@ import pandas as pd
 
 from fissure.api.trees.fitted_model import FittedModel
 from fissure.api.trees.profiles import ProfileMethods
+from fissure.api.trees.shared import SharedMethods
 from fissure.assess.growers import GrowerFactory, honest_growers, honest_tree, pruned_growers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Label, Types
@@ -34,7 +35,7 @@ from fissure.runtime.options import (
 )
 from fissure.runtime.threads import thread_count
 from fissure.tree import prediction
-from fissure.tree.records import Unseen
+from fissure.tree.records import Training, Unseen
 from fissure.tree.variances import with_variances
 from fissure.views.formats import DIGITS, in_order, paragraph
 from fissure.views.text.tree import outlier_sentence
@@ -53,6 +54,8 @@ def model_tree(
     precision_weights: str | None = None,
     offset: str | None = None,
     cluster: str | None = None,
+    global_terms: str | None = None,
+    random_effects: str | None = None,
     target: Label | None = None,
     honest: bool = False,
     robust: bool = False,
@@ -108,6 +111,9 @@ def model_tree(
             for them.
         target: The class that text, plots, gains and exports count. By default it is the one that
             plainly means yes, and otherwise the rarest.
+        global_terms: Regressors with one coefficient for the whole tree, as "age + C(centre)".
+        random_effects: Coefficients that vary by cluster, in lme4's notation: "1 | centre",
+            "1 + time | subject" or "1 | school/class". For linear, logistic and Poisson models.
         honest: Choose the splits on a random half of the cases and estimate on the other half, so
             that the leaves' intervals hold after the search. Clusters stay whole.
         robust: For a linear model or GLM, set aside the outliers within each leaf, so that they
@@ -136,6 +142,8 @@ def model_tree(
         weight_type=weight_type or ("frequency" if rules == "partykit" else None),
         offset=offset,
         cluster=cluster,
+        global_terms=global_terms,
+        random_effects=random_effects,
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
@@ -151,6 +159,9 @@ def model_tree(
     if honest:
         record, training = honest_tree(factory(frame), frame, request.weights, request.seed)
         factory = honest_growers(factory, request.seed)
+    elif global_terms is not None or random_effects is not None:
+        grower = factory(frame)
+        record, training = grower.grow(), Training(frame, grower.table.used)
     elif robust:
         from fissure.diagnosis.robust import robust_tree
 
@@ -160,7 +171,7 @@ def model_tree(
     return ModelTree(with_variances(record, training.rows), training, factory).with_target(target)
 
 
-class ModelTree(ProfileMethods):
+class ModelTree(SharedMethods, ProfileMethods):
     """A tree with a fitted model in every node. `model_tree` returns one."""
 
     @property
@@ -187,7 +198,8 @@ class ModelTree(ProfileMethods):
     def log_likelihood(self, data: Any = None) -> float:
         """Return the log-likelihood of the training rows or, with no refitting, of other rows."""
         if data is None:
-            return criteria.log_likelihood(self.record)
+            shared = self.record.specification.shared
+            return (shared and shared.log_likelihood) or criteria.log_likelihood(self.record)
         frame = as_frame(data)
         values = prediction.log_likelihoods(self.record, frame)
         if (incomplete := np.isnan(values)).any():
@@ -201,6 +213,9 @@ class ModelTree(ProfileMethods):
     @property
     def df(self) -> int:
         """The parameters estimated in the leaves, variances included, plus `split_df` a split."""
+        if shared := self.record.specification.shared:
+            n_splits = len(self.nodes) - len(self.leaves)
+            return int(shared.n_parameters + self.record.options["split_df"] * n_splits)
         return criteria.degrees_of_freedom(self.record)
 
     @property
@@ -229,6 +244,10 @@ class ModelTree(ProfileMethods):
                 `n` holds the node's size and the number of rows in the tree.
             split_df: The degrees of freedom charged for a split. By default, the tree's own.
         """
+        if self.record.specification.shared:
+            raise OptionError(
+                "The shared terms were fitted with these leaves. Pass prune= to model_tree instead."
+            )
         if self.record.honest:
             raise OptionError(
                 "Pruning would choose splits by the rows that gave this tree its honest estimates. "
@@ -290,6 +309,12 @@ class ModelTree(ProfileMethods):
 
 def growers(request: Request, *, robust: bool) -> GrowerFactory:
     """Return what makes a call's grower for any table."""
+    if request.global_terms is not None or request.random_effects is not None:
+        if robust:
+            raise OptionError("robust=True takes no global_terms or random_effects. Leave one out.")
+        from fissure.mixed.grower import MixedGrower
+
+        return partial(MixedGrower, request)
     if not robust:
         return partial(ModelTreeGrower, request)
     from fissure.diagnosis.robust import RobustGrower

@@ -22,6 +22,7 @@ from fissure.tree.records import (
 )
 from fissure.tree.selection import interval_kind
 from fissure.views.formats import DIGITS, plain
+from fissure.views.tables.shared import shared_dict
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
 
@@ -113,6 +114,7 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
             "classes": tree.classes,
             "nodes": [_node_dict(tree, node, wording) for node in tree.nodes],
             "variables": tree.variables,
+            **shared_dict(tree),
             "sample": tree.sample,
             "notes": tree_notes(tree),
             "options": tree.options,

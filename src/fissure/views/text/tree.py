@@ -27,6 +27,7 @@ from fissure.views.formats import (
 )
 from fissure.views.text.conditions import Wording
 from fissure.views.text.profiles import bias_lines, profile_line, profile_tables
+from fissure.views.text.shared import shared_tables
 
 _MOST_VALUES = 8  # of the classes or coefficients in a node's line
 _MOST_OUTLIERS = 30
@@ -71,7 +72,7 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
                 rest + ("    " if last else "│   "),
             )
     lines[4:] = map(one_line, lines[4:])
-    lines += [f"\n{table}" for table in profile_tables(tree, digits)]
+    lines += [f"\n{table}" for table in profile_tables(tree, digits) + shared_tables(tree, digits)]
     notes = tree_notes(tree)
     return "\n".join([*lines, *[""] * bool(notes), *map(paragraph, notes)])
 

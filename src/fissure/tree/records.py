@@ -119,9 +119,9 @@ class BaseNode:
     split: Split | None = None
     tests: Mapping[str, VariableTest] = field(default_factory=dict, repr=False)
     # Of the coefficients, the mean or the class shares. None leaves it to the model's own formula.
-    variance: Variance | None = field(default=None, repr=False)
+    variance: Variance | None = field(default=None, repr=False, compare=False)
     # Of the children's estimates, one child after another, if they share clusters or times.
-    children_variance: Variance | None = field(default=None, repr=False)
+    children_variance: Variance | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

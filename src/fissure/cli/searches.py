@@ -37,7 +37,18 @@ SearchFlags: Any = _flags(ForwardArguments)
 FanFlags: Any = _flags(FanArguments, MultivariateArguments)
 StartFlags: Any = _flags(RegressionStart)
 SelectionFlags: Any = _flags(SelectionArguments)
-Shown = Literal["summary", "units", "curves", "coefficients", "moves", "envelopes", "reweighted"]
+Shown = Literal[
+    "summary",
+    "units",
+    "curves",
+    "coefficients",
+    "moves",
+    "envelopes",
+    "reweighted",
+    "flagged",
+    "influence",
+    "groups",
+]
 Family = Annotated[Literal["box-cox", "yeo-johnson"], Parameter(group=MODEL)]
 Powers = Annotated[str | None, Parameter(group=MODEL, allow_leading_hyphen=True)]
 Text = Annotated[str | None, Parameter(group=MODEL)]
@@ -92,9 +103,15 @@ def forward(
     *,
     model: ModelFlags = None,
     nonlinear: Annotated[Mean | None, Parameter(name="*", group=MODEL)] = None,
+    precision_weights: Text = None,
+    spread: Texts = None,
+    transform: Annotated[bool, Parameter(group=MODEL)] = True,
+    by: Texts = None,
     start: Text = None,
     searching: SearchingFlags = None,
     show: Annotated[list[Shown] | None, Parameter(group=OUTPUT)] = None,
+    outliers: Annotated[str | None, Parameter(group=OUTPUT)] = None,
+    save: Annotated[str | None, Parameter(group=OUTPUT)] = None,
     output: OutputFlags = None,
     table: TableFlags = None,
     options: SearchFlags = None,
@@ -106,11 +123,18 @@ def forward(
     Args:
         file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, or - for standard input.
         formula: "response ~ regressors", or "~ a + b + c" for multivariate data.
+        precision_weights: A column that is proportional to one over each row's variance.
+        spread: auto (the default), constant, or a column that the errors' spread changes along.
+            Repeat it for more columns.
+        transform: Transform the skewed columns of multivariate data first.
+        by: A column whose groups are each searched apart. Repeat it for more.
         start: The first subset, as row labels with commas between. By default, a robust start.
         show: A table to print as well. Repeat it for more.
+        outliers: Also write the outliers, with all their columns, to this CSV file.
+        save: Also save the verdict to this file, with which `fissure predict` scores new rows.
     """
     table, output = table or Table(), output or Output()
-    output.check(file)
+    output.check(file, outliers, save)
     frame, arguments = table.read(file, formula), (model or Model()).arguments()
     if nonlinear is not None:
         arguments["model"] = nonlinear.model(formula, frame)
@@ -118,11 +142,21 @@ def forward(
         formula,
         frame,
         types=table.types(),
+        precision_weights=precision_weights,
+        spread=spread[0] if spread and len(spread) == 1 else spread or "auto",
+        transform=transform,
+        by=by or None,
         start=None if start is None else _positions(start, frame),
         **arguments,
         **vars(searching or Searching()),
         **given(options),
     )
+    if lacking := [name for name in show or () if not hasattr(type(search), name)]:
+        raise OptionError(f"--show {lacking[0]} {'cannot go with' if by else 'needs'} --by.")
+    if outliers is not None:
+        search.to_csv(outliers, frame)
+    if save is not None:
+        search.save(save)
     tables = {name: getattr(search, name) for name in show or ()}
     output.write(search, {name: t() if callable(t) else t for name, t in tables.items()})
 

@@ -15,8 +15,8 @@ from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request, grow_tree
 from fissure.forward.core.records import Setup
 from fissure.forward.core.subsets import row_pool
-from fissure.forward.linear import search as linear
 from fissure.forward.options import SearchOptions
+from fissure.forward.rule.outliers import find_outliers
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares, linear_predictor
 from fissure.models.regression.linear import Linear
@@ -90,9 +90,8 @@ def _searched(problem: Problem, model: NodeModel, data: ModelData) -> Ints:
         return np.arange(0)
     try:
         if model.glm is None and heap_in(data.y[:, 0]) is None:
-            roots = np.sqrt(data.weights)
-            y = roots * (data.y[:, 0] - data.offset)
-            return linear.find_outliers(X * roots[:, np.newaxis], y, seed=problem.request.seed)
+            setup = Setup(options=SearchOptions(n_subsets=_SUBSETS), seed=problem.request.seed)
+            return find_outliers(model, data, setup, spread="constant").outliers
         model = replace(model.glm or Linear(), regressors=tuple(map(str, range(X.shape[1]))))
         return _beyond_the_bound(problem, model, replace(data, X=X))
     except (DataError, FitError):

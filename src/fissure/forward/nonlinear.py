@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,7 @@ from fissure.errors import DataError, FitError, OptionError
 from fissure.forward.core.loop import run_search
 from fissure.forward.core.records import Setup
 from fissure.forward.core.subsets import candidate_subsets, first_full_rank, row_pool
-from fissure.forward.linear.search import search_linear
 from fissure.forward.linear.trace import LeastSquaresTrace, studentise
-from fissure.forward.verdict.calibration import Seed, calibrate
-from fissure.forward.verdict.signals import FEWEST_STEPS
 from fissure.models.base import Fit, ModelData
 from fissure.models.numerics.least_squares import least_squares
 from fissure.models.regression.nonlinear import Nonlinear
@@ -25,7 +22,6 @@ from fissure.runtime.progress import progress
 _TIE = 1e-9  # of the response's spread
 _SPARE_ROWS = 2  # of a start, beyond the parameters
 _POOL_ROWS = 500
-_SUBSETS_OF_A_SIMULATION = 100
 
 
 class NonlinearStepper:
@@ -105,36 +101,6 @@ class NonlinearTrace(LeastSquaresTrace):
 
     def subset_design(self, at: int, inside: Bools) -> Floats:
         return self.model.gradients(self.data, self.coefficients[at])[inside]
-
-    def outlyingness(self) -> tuple[str, Floats]:
-        at = self.last_fitted(self.verdict.clean_size)
-        residuals = _residuals(self.model, self.data, self.coefficients[at])
-        return (
-            ("residual / s.d.", residuals / self.s[at]) if self.s[at] else ("residual", residuals)
-        )
-
-    def estimate(self, keep: Bools) -> Fit:
-        beta = self.coefficients[self.last_fitted(max(int(keep.sum()), self.path.first))]
-        near = Fit(names=self.names, coefficients=beta, objective=math.nan)
-        return self.model.fit(self.data.take(keep), near)
-
-    def signal_threshold(self) -> float | None:
-        """Simulate searches of the model's tangent plane, where r(m) has the same distribution."""
-        n_rows, options = self.path.n_rows, self.setup.options
-        observed = self.statistic[self.monitor_from - self.path.first : -1]
-        if not options.calibrate or options.bonferroni or len(observed) < FEWEST_STEPS:
-            return None
-        at = self.last_fitted(n_rows)
-        jacobian = self.model.gradients(self.data, self.coefficients[at])
-        basis = np.linalg.qr(np.where(np.isfinite(jacobian), jacobian, 0.0)).Q
-        options = replace(options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=False)
-
-        def simulate(seed: Seed) -> Floats:
-            rng = np.random.default_rng(seed)
-            y, setup = rng.standard_normal(n_rows), Setup(options=options, seed=self.setup.seed)
-            return search_linear(basis, y, self.names, setup, checked=True).statistic[:-1]
-
-        return calibrate(observed, simulate, self.null, n_rows, self.setup).threshold
 
 
 def search_nonlinear(model: Nonlinear, data: ModelData, setup: Setup) -> NonlinearTrace:

@@ -20,17 +20,17 @@ class SearchOptions:
             than this, all are tried.
         refine_start: Improve a regression's robust fit by concentration steps, and start from the
             rows that it fits best, so that the verdict does not hang on the seed.
-        monitor_from: The subset size at which the outlier rule starts to look. For a regression,
+        monitor_from: The subset size from which the envelopes are read. For a regression,
             "half" is just over half of the rows, so that no more than half can be declared, and
             "early" is three rows a coefficient. For multivariate data both mean 60% of the rows.
         withdraw_signal: Declare no outlier if the envelopes of smaller samples do not bear a
             signal out. Otherwise such a signal costs the last row to enter.
         peak_refinement: Where a peak is followed by a dip, end the clean rows at the peak.
-        bonferroni: A level such as 0.99. The clean rows then end where the monitored statistic
-            first passes a Bonferroni bound, and the envelopes are not used.
-        calibrate: Correct the rule where the envelopes raise too many false alarms: with few rows
-            for each coefficient or variable, with copied rows, and with a rounded response.
-        n_simulations: The searches simulated for a verdict that needs calibration.
+        bonferroni: The confidence of the default rule's bound, if not 0.99. With `calibrate` off,
+            the clean rows end where the monitored statistic first passes such a bound.
+        calibrate: Declare the rows beyond a simultaneous bound from the reweighted fit, and any
+            group that a gap sets apart. Otherwise the envelopes alone decide, as published.
+        n_simulations: The most searches simulated for the envelopes of a GLM.
         balanced: For a binary response, keep the share of ones in each subset as in the data.
     """
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fissure.data.design import INTERCEPT, Design
+from fissure.data.design import INTERCEPT, Design, learn_design
 from fissure.data.encoding import infer_type
-from fissure.data.expression import display_name
+from fissure.data.expression import column_of, display_name, quote
 from fissure.data.formula import Formula, Response, Term, columns_of, parse_formula
 from fissure.data.sample import terms_without_identifiers
 from fissure.data.table import as_frame, declared_types
@@ -21,10 +21,12 @@ from fissure.forward.linear.search import regression_arrays
 from fissure.forward.options import RULE_SETS, SearchOptions
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.catalog import resolve_model
-from fissure.models.inputs import Prepared, offset_columns, prepare
+from fissure.models.inputs import Prepared, Specification, offset_columns, prepare
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list, check_number, resolve_options
 from fissure.runtime.threads import thread_count
+
+_PROBED_ROWS = 2_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -34,8 +36,13 @@ class SearchInputs:
     source: SearchSource
     model: NodeModel | None
     data: ModelData
-    design: Design
+    specification: Specification
     setup: Setup
+
+    @property
+    def design(self) -> Design:
+        """How the table became `data.X`."""
+        return self.specification.design
 
     def regression(self, method: str) -> tuple[Floats, Floats]:
         """Return X and y, less any offset, for a method that is for linear regression only."""
@@ -52,8 +59,15 @@ def prepare_search(
     model: Any = "linear",
     offset: str | None = None,
     start: Any = None,
+    precision_weights: str | None = None,
+    spread: Sequence[str] = (),
+    any_columns: bool = False,
 ) -> SearchInputs:
-    """Check the shared `arguments`, leave out incomplete rows, and build the design."""
+    """Check the shared `arguments`, leave out incomplete rows, and build the design.
+
+    `spread` names columns for `data.X_precision`. With `any_columns`, the default rule leaves out
+    the columns of multivariate data that have no distances, where others refuse them.
+    """
     options = {name: value for name, value in arguments.items() if value is not None}
     rules, seed = options.pop("rules", "calibrated"), options.pop("seed", 0)
     types, n_threads = options.pop("types", None), options.pop("n_threads", None)
@@ -62,7 +76,20 @@ def prepare_search(
     frame = as_frame(data)
     declared = declared_types(frame, types)
     parsed = parse_formula(formula, frame.columns, offset_columns(offset, frame.columns))
-    prepared, notes = _prepared(parsed, resolve_model(model), frame, declared, offset)
+    terms, notes = terms_without_identifiers(frame, parsed, declared)
+    if parsed.response.form == "none" and any_columns and resolved.calibrate:
+        terms, more = _measured_terms(frame, terms, declared)
+        notes += more
+    more_columns = {"weights": precision_weights, "also_complete": spread}
+    prepared = _prepared(parsed, terms, resolve_model(model), frame, declared, offset, more_columns)
+    if spread:
+        own = [(), *((quote(name),) for name in spread)]
+        design, Z = learn_design(own, frame.loc[prepared.used, list(spread)], declared)
+        prepared = replace(
+            prepared,
+            specification=replace(prepared.specification, precision_design=design),
+            data=replace(prepared.data, X_precision=Z),
+        )
     specification, is_multivariate = prepared.specification, parsed.response.form == "none"
     positions = np.flatnonzero(prepared.used)
     source = SearchSource(
@@ -87,20 +114,20 @@ def prepare_search(
         source=source,
         model=None if is_multivariate else specification.model,
         data=prepared.data,
-        design=specification.design,
+        specification=specification,
         setup=setup,
     )
 
 
 def _prepared(
     formula: Formula,
+    terms: Sequence[Term],
     model: NodeModel,
     frame: pd.DataFrame,
     types: Mapping[str, ColumnType],
     offset: str | None,
-) -> tuple[Prepared, list[str]]:
-    """Return the arrays, and a note for each identifier that `.` would have brought in."""
-    terms, notes = terms_without_identifiers(frame, formula, types)
+    more: Mapping[str, Any],
+) -> Prepared:
     response = formula.response
     if response.form == "none":
         if model != resolve_model("linear") or offset is not None:
@@ -113,7 +140,36 @@ def _prepared(
         _require_numbers(frame, terms, types)
     if not terms:
         raise FormulaError(f"The formula {formula.text!r} has nothing to fit. Name some columns.")
-    return prepare(model, response, terms, frame, types, offset=offset), notes
+    are_counts = more["weights"] is None
+    return prepare(
+        model, response, terms, frame, types, offset=offset, weights_are_counts=are_counts, **more
+    )
+
+
+def _measured_terms(
+    frame: pd.DataFrame, terms: Sequence[Term], types: Mapping[str, ColumnType]
+) -> tuple[tuple[Term, ...], list[str]]:
+    """Return the terms that a distance can be measured along, and a note of the others."""
+
+    def is_measured(term: Term) -> bool:
+        kinds = (types.get(c) or infer_type(frame[c]) for c in columns_of([term]))
+        if term[0].startswith("C(") or not all(isinstance(kind, Numeric) for kind in kinds):
+            return False
+        name = column_of(term[0])
+        if len(term) > 1 or name is None:
+            return True
+        counts = frame[name].iloc[:: 1 + len(frame) // _PROBED_ROWS].value_counts()
+        return len(counts) > 2 and counts.iloc[0] <= counts.sum() / 2
+
+    kept = tuple(term for term in terms if term and is_measured(term))
+    names = [display_name(":".join(term)) for term in terms if term and term not in kept]
+    why = "categories, 0/1 values, or one value in most rows"
+    if names and not kept:
+        raise FormulaError(
+            f"A multivariate search needs measurements, and every column holds {why}: "
+            f"{listing(names)}. Name some other columns."
+        )
+    return kept, [f"Left out of the distance, for {why}: {listing(names)}."] * bool(names)
 
 
 def _named_columns(prepared: Prepared, response: Response) -> dict[str, Floats]:

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fissure.api.result import Result
+from fissure.api.searches.scoring import Flagging
 from fissure.forward.core.records import Verdict
-from fissure.forward.core.trace import SearchRecord
+from fissure.forward.record import SearchRecord
+from fissure.forward.scorer import Scorer, ScorerPart
+from fissure.models.inputs import Specification
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import check_number, listed_options
 from fissure.views.formats import DIGITS
 from fissure.views.tables import search as search_tables
 from fissure.views.text.search import search_text
+from fissure.views.text.search_rule import column_powers, spread_ratios
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,29 +28,70 @@ if TYPE_CHECKING:
     from fissure.views.report.page import Page
 
 
-class Search(Result):
+class Search(Flagging):
     """A forward search, with its verdict on outliers. `forward_search` returns one.
 
     The step m is the size of the subset S(m). Arrays of rows hold positions in the table passed,
-    counted from 0. Tables and text use the table's own row labels.
+    counted from 0. Tables and text use the table's own row labels. The verdict is there at once,
+    and the path is computed when something first reads it.
     """
 
-    def __init__(self, record: SearchRecord) -> None:
-        self.record = record
+    def __init__(self, record: SearchRecord, specification: Specification) -> None:
+        self.record, self._specification = record, specification
 
     @property
     def outliers(self) -> Ints:
         """The rows declared outlying, in increasing order."""
-        return self.record.source.positions[self.verdict.outliers]
+        return self.record.source.positions[~self.record.clean]
 
     @property
     def outlier_labels(self) -> pd.Index:
-        """The labels of the `outliers`, the last to enter first."""
-        return self.record.source.labels[self.record.trace.outliers_in_order]
+        """The labels of the `outliers`, the farthest first."""
+        return self.record.source.labels[self.record.ranked]
+
+    @property
+    def tail_rows(self) -> Ints:
+        """The other rows that the published rule would declare, in increasing order."""
+        return self.record.source.positions[self.record.tail_rows]
+
+    @property
+    def influential(self) -> Ints:
+        """The rows of `influence`, in increasing order."""
+        return np.sort(self.influence()["position"].to_numpy())
+
+    def influence(self) -> pd.DataFrame:
+        """Return the rows that are no outliers, yet each move a slope by a standard error.
+
+        The columns are the `term` that moves most, its `estimate`, that `without` the row, and the
+        `shift` in standard errors. A row that alone decides a term has NaN and infinity.
+        """
+        return search_tables.influence(self.record)
+
+    @property
+    def spread(self) -> dict[str, float]:
+        """What the errors' spread changes along, each with the factor by which it grows.
+
+        That is the standard deviation at the variable's 95% point over that at its 5% point.
+        """
+        return spread_ratios(self.record)
+
+    @property
+    def powers(self) -> dict[str, str]:
+        """The skewed columns of multivariate data, each with its transformation in words."""
+        return column_powers(self.record)
+
+    def _flagged(self) -> pd.DataFrame:
+        return search_tables.verdicts(self.record, self.record.ranked)
+
+    @property
+    def _scorer(self) -> Scorer:
+        record = self.record
+        part = ScorerPart(specification=self._specification, boundary=record.judgement.boundary)
+        return Scorer(formula=record.source.formula, title=record.source.title, tables=(part,))
 
     @property
     def verdict(self) -> Verdict:
-        """How the outlier rule decided: its signals, and the step at which the clean rows end."""
+        """The signals of the envelopes, with the outliers and the number of clean rows."""
         return self.record.trace.verdict
 
     @property
@@ -93,16 +137,17 @@ class Search(Result):
         deviance residuals, and multivariate data have Mahalanobis distances.
         """
         source = self.record.source
-        values = np.full(source.sample.n_rows, np.nan)
+        values = np.full(max(source.sample.n_rows, source.positions[-1] + 1), np.nan)
         values[source.positions] = self.record.trace.residuals(m)
         return values
 
     def units(self, m: int | None = None) -> pd.DataFrame:
         """Return each row's step of entry, its verdict, and its residual or distance at step `m`.
 
-        By default `m` is the last step before the outliers enter.
+        Without `m`, the residual is that of the verdict, with its `p_adjusted`, and the other
+        columns are those of the last step before the outliers enter.
         """
-        return search_tables.units(self.record, self.verdict.clean_size if m is None else m)
+        return search_tables.units(self.record, m)
 
     def moves(self) -> pd.DataFrame:
         """Return every entry and exit of a row, in order: `m`, `row` (its label) and `move`."""
@@ -125,7 +170,7 @@ class Search(Result):
         The column `fit` is "all" or "clean".
         """
         check_number("level", level, 0.5, 1 - 1e-12)
-        return search_tables.summary(self.record.trace, level)
+        return search_tables.summary(self.record, level)
 
     def reweighted(self, level: float = 0.95, *, cut_off: float = 0.99) -> pd.DataFrame:
         """Return a linear regression's final fit, with standard errors that allow for trimming.

@@ -121,9 +121,6 @@ class Verdict:
         early_signal: A step before `monitor_from` that would have been a signal. The rows may
             then come from two populations of similar size.
         threshold: The penalised score that makes a signal, where simulation set it.
-        rounding: The step to which the response is rounded, if that may have made a signal. The
-            signals here are then those of a search in which the rounding was undone at random.
-        n_distinct: The number of distinct rows, if copies made a signal and only they were judged.
     """
 
     outcome: Literal["clean", "outliers", "withdrawn", "unsupported", "untested"] = "clean"
@@ -136,8 +133,6 @@ class Verdict:
     stopping_size: int | None = None
     early_signal: int | None = None
     threshold: float | None = None
-    rounding: float | None = None
-    n_distinct: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

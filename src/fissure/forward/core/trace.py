@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -10,11 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from fissure.distributions.envelopes import NullDistribution
-from fissure.errors import FitError
-from fissure.forward.core.records import Check, Flag, Path, SearchSource, Setup, Verdict
-from fissure.forward.verdict.influence import CoefficientChange, changes
+from fissure.forward.core.records import Check, Flag, Path, Setup, Verdict
 from fissure.forward.verdict.signals import first_monitored, judge
-from fissure.models.base import Fit
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 
@@ -27,13 +23,13 @@ class Trace(ABC):
 
     statistic_name: ClassVar[str]  # the name of `statistic` among the `curves`
     residual_name: ClassVar[str]  # what `residuals` returns, such as "scaled_residual"
-    scale_name: ClassVar[str | None] = None  # set if a fit's objective is a sum of squares
 
     names: tuple[str, ...]  # of the `coefficients`
     setup: Setup
     path: Path
     statistic: Floats  # by step: r(m), the least outlying of the rows outside; NaN if undefined
     flags: Ints  # by step: a `Flag`
+    declared: Ints | None = None  # the outliers, if they are not those of the envelopes
 
     @property
     @abstractmethod
@@ -81,14 +77,6 @@ class Trace(ABC):
         """Return what a forward plot draws for some rows at increasing steps, a row a step."""
         return np.array([self.residuals(m)[rows] for m in steps.tolist()])
 
-    def outlyingness(self) -> tuple[str, Floats]:
-        """Return how far each row is from the fit to the clean rows, and that measure's name."""
-        return self.residual_name.replace("_", " "), self.residuals(self.verdict.clean_size)
-
-    @abstractmethod
-    def estimate(self, keep: Bools) -> Fit:
-        """Fit the model to some of the rows, or raise `FitError`."""
-
     def checks(self) -> tuple[Check, ...]:
         """Return the tests of the model's form that outliers can distort."""
         return ()
@@ -107,17 +95,27 @@ class Trace(ABC):
         return outliers
 
     @cached_property
-    def verdict(self) -> Verdict:
-        """The outliers. They are worked out when first asked for."""
+    def published(self) -> Verdict:
+        """The verdict of the envelopes, which is worked out when first asked for."""
         options, threshold = self.setup.options, self.signal_threshold()
         verdict = judge(self.path, self.statistic, self.null, options, self.monitor_from, threshold)
         return replace(verdict, outliers=self.with_duplicates(verdict.outliers))
 
     @property
+    def verdict(self) -> Verdict:
+        """The signals of the envelopes, with the outliers of the rule in force."""
+        verdict, rows = self.published, self.declared
+        if rows is None:
+            return verdict
+        size = max(self.path.n_rows - len(rows), self.path.first)
+        outcome = "outliers" if len(rows) else "withdrawn" if verdict.first_signal else "clean"
+        return replace(verdict, outcome=outcome, outliers=rows, clean_size=size)  # type: ignore[arg-type]
+
+    @property
     def clean(self) -> Bools:
         """Whether each row is not an outlier."""
         clean = np.ones(self.path.n_rows, dtype=bool)
-        clean[self.verdict.outliers] = False
+        clean[self.published.outliers if self.declared is None else self.declared] = False
         return clean
 
     @property
@@ -125,24 +123,6 @@ class Trace(ABC):
         """The outliers, the last to enter first."""
         outliers = self.verdict.outliers
         return outliers[np.argsort(self.path.entry_steps[outliers], kind="stable")[::-1]]
-
-    @cached_property
-    def fits(self) -> Mapping[str, Fit]:
-        """The fits to "all" rows and to the "clean" ones. One that fails is absent."""
-        fits, clean = {}, self.clean
-        with suppress(FitError):
-            fits["all"] = self.estimate(np.ones_like(clean))
-        with suppress(FitError):
-            fits["clean"] = fits["all"] if clean.all() and fits else self.estimate(clean)
-        return fits
-
-    @property
-    def changes(self) -> tuple[CoefficientChange, ...]:
-        """The conclusions about coefficients that the outliers change."""
-        if len(self.fits) < 2:
-            return ()
-        full, clean = self.fits["all"], self.fits["clean"]
-        return changes(full, clean, tested=not self.null.is_multivariate)
 
     def envelope(self, level: float, steps: Ints | None = None) -> Floats:
         """Return a pointwise quantile of `statistic` in clean data, at some or all steps."""
@@ -152,11 +132,3 @@ class Trace(ABC):
     def normal_scores(self) -> Floats:
         """Return `statistic` on the scale where its envelopes are standard normal quantiles."""
         return self.null.scores(self.statistic, self.path.steps, self.path.n_rows)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class SearchRecord:
-    """A search, with the labels and names that its views need."""
-
-    source: SearchSource
-    trace: Trace

@@ -10,8 +10,8 @@ from typing import ClassVar
 import numpy as np
 
 from fissure.distributions.envelopes import NullDistribution
-from fissure.errors import DataError, FitError
-from fissure.forward.core.checks import check_regression, require_usable_start
+from fissure.errors import FitError
+from fissure.forward.core.checks import require_usable_start
 from fissure.forward.core.factor import has_intercept
 from fissure.forward.core.records import Check, Flag, Setup
 from fissure.forward.core.trace import Trace
@@ -160,6 +160,7 @@ class GlmTrace(Trace):
         return self.rows.Z[inside] * np.sqrt(weights)[:, np.newaxis]
 
     def estimate(self, keep: Bools) -> Fit:
+        """Fit the model to some of the rows, or raise `FitError`."""
         return self.model.fit(self.data if keep.all() else self.data.take(keep))
 
     def checks(self) -> tuple[Check, ...]:
@@ -168,15 +169,18 @@ class GlmTrace(Trace):
             Check(
                 name="goodness-of-link test",
                 rejection=f"the {link if isinstance(link, str) else 'power'} link is rejected",
-                with_outliers=self._link_test("all", np.ones_like(self.clean)),
-                without_outliers=self._link_test("clean", self.clean),
+                with_outliers=self._link_test(np.ones_like(self.clean)),
+                without_outliers=self._link_test(self.clean),
                 critical=_LINK_CRITICAL,
             ),
         )
 
-    def _link_test(self, name: str, keep: Bools) -> float:
-        fit = self.fits.get(name)
-        if fit is None or fit.separated or np.isnan(fit.coefficients).any():
+    def _link_test(self, keep: Bools) -> float:
+        try:
+            fit = self.estimate(keep)
+        except FitError:
+            return math.nan
+        if fit.separated or np.isnan(fit.coefficients).any():
             return math.nan
         beta = _whitened(self.whitener, fit)
         sums = direct_sums(self.rows, members_of(keep), beta)
@@ -195,12 +199,6 @@ def _whitened(whitener: Floats, fit: Fit) -> Floats:
 def search_glm(model: GLM, data: ModelData, names: Sequence[str], setup: Setup) -> GlmTrace:
     """Search the rows of a bound model."""
     y, weights = data.y[:, 0].copy(), np.array(model.prior_weights(data))
-    check_regression(data.X, y, names)
-    if n_empty := np.count_nonzero(weights == 0):
-        raise DataError(
-            f"{n_empty:,} of the rows have neither a success nor a failure, so they have no "
-            "residual to be ordered by. Leave them out."
-        )
     if setup.start is not None:
         require_usable_start(data.X, setup.start)
     whitener, whole = whitener_of(data.X), model.fit(data)

@@ -5,23 +5,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from fissure.forward.core.checks import check_regression, require_usable_start
+from fissure.forward.core.duplicates import number_rows
 from fissure.forward.core.factor import centres_of, new_factor
 from fissure.forward.core.records import Setup, Verdict
 from fissure.forward.linear.replay import Fits, fits_along, sums_along
 from fissure.forward.linear.run import run_linear
 from fissure.forward.linear.start import robust_start
 from fissure.forward.linear.trace import LeastSquaresTrace, studentise
-from fissure.forward.options import SearchOptions
 from fissure.forward.verdict.signals import bias_corrected, judge
-from fissure.forward.verdict.ties import correct_regression, with_equal_rows
-from fissure.models.base import Fit, ModelData
-from fissure.models.numerics.least_squares import linear_predictor
-from fissure.models.regression.linear import Linear
+from fissure.models.base import ModelData
 from fissure.runtime.arrays import Bools, Floats, Ints
-
-_QUICK_SUBSETS = 300
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,49 +71,24 @@ class LinearTrace(LeastSquaresTrace):
     def subset_design(self, at: int, inside: Bools) -> Floats:
         return self.X[inside] - centres_of(self.X)
 
-    def outlyingness(self) -> tuple[str, Floats]:
-        fit = self.fits["clean"]
-        residuals = linear_predictor(self.X, -fit.coefficients)
-        residuals += self.y
-        if fit.objective == 0:
-            return "residual", np.where(np.abs(residuals) > self.tolerance, residuals, 0.0)
-        residuals /= np.sqrt(fit.objective / fit.residual_df)
-        return "residual / s.d.", residuals
-
-    def estimate(self, keep: Bools) -> Fit:
-        weights, offset = keep.astype(float), np.broadcast_to(0.0, len(keep))
-        data = ModelData(y=self.y[:, np.newaxis], X=self.X, weights=weights, offset=offset)
-        return Linear(self.names).fit(data)
-
     @cached_property
-    def verdict(self) -> Verdict:
-        return self.verdict_at(0.01)
+    def published(self) -> Verdict:
+        return self.verdict_from(self.monitor_from)
 
-    def verdict_at(self, level: float, monitor_from: int | None = None) -> Verdict:
-        """Apply the outlier rule at a level of false alarms of 1% or less."""
-        verdict = self._judged(level, monitor_from)
-        if len(verdict.outliers) and self.setup.options.calibrate:
-            setup = replace(self.setup, start=None)
-
-            def judge_again(X: Floats, y: Floats) -> Verdict:
-                again = search_linear(X, y, self.names, setup, checked=True)
-                in_proportion = verdict.monitor_from * len(y) // len(self.y)
-                return again._judged(level, max(in_proportion, (len(y) + len(self.names) + 1) // 2))
-
-            verdict = correct_regression(
-                verdict, self.X, self.y, self.path, judge_again, self.tolerance, setup.seed
-            )
-        return replace(verdict, outliers=self.with_duplicates(verdict.outliers))
-
-    def _judged(self, level: float, monitor_from: int | None) -> Verdict:
+    def verdict_from(self, first: int) -> Verdict:
+        """Apply the published rule from some step on."""
         options, statistic = self.setup.options, self.statistic
         if options.calibrate and options.bonferroni is None:
             statistic = bias_corrected(statistic, self.path, len(self.names))
-        first = monitor_from or self.monitor_from
-        return judge(self.path, statistic, self.null, options, first, level=level)
+        verdict = judge(self.path, statistic, self.null, options, first)
+        return replace(verdict, outliers=self.with_duplicates(verdict.outliers))
 
     def with_duplicates(self, outliers: Ints) -> Ints:
-        return with_equal_rows(outliers, self.X, self.y)
+        suspects = np.flatnonzero(pd.Index(self.y, copy=False).isin(self.y[outliers]))
+        if len(suspects) == len(outliers):
+            return outliers
+        codes = number_rows([self.X[suspects], self.y[suspects]])
+        return suspects[np.isin(codes, codes[np.isin(suspects, outliers)])]
 
 
 def search_linear(
@@ -153,16 +124,6 @@ def search_linear(
         max_studentized=largest,
         tolerance=tolerance,
     )
-
-
-def find_outliers(X: Floats, y: Floats, level: float = 0.01, seed: int = 0) -> Ints:
-    """Return the outliers of `y` on `X`, of which clean data show any with about chance `level`.
-
-    A level above 0.01 counts as that. This is for many small calls, so it tries fewer starts.
-    """
-    setup = Setup(options=SearchOptions(n_subsets=_QUICK_SUBSETS), seed=seed)
-    trace = search_linear(X, y, [f"x{j}" for j in range(X.shape[1])], setup)
-    return trace.verdict_at(level).outliers
 
 
 def regression_arrays(data: ModelData) -> tuple[Floats, Floats]:

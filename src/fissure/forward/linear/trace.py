@@ -18,7 +18,6 @@ class LeastSquaresTrace(Trace):
 
     statistic_name: ClassVar[str] = "min_deletion_residual"
     residual_name: ClassVar[str] = "scaled_residual"
-    scale_name: ClassVar[str | None] = "residual s.d."
 
     s: Floats  # by step: the residual standard deviation, with no consistency factor
     max_studentized: Floats

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,19 +12,15 @@ from fissure import limits
 from fissure.distributions.envelopes import MultivariateNull, NullDistribution
 from fissure.errors import DataError, FitError, OptionError
 from fissure.forward.core.checks import check_size
-from fissure.forward.core.records import Flag, Setup, Verdict
+from fissure.forward.core.records import Flag, Setup
 from fissure.forward.core.trace import Trace
 from fissure.forward.multivariate.distances import run_multivariate
 from fissure.forward.multivariate.start import robust_start, standardise
-from fissure.forward.options import SearchOptions
-from fissure.forward.verdict.calibration import Seed, calibrate
-from fissure.forward.verdict.signals import FEWEST_STEPS, first_monitored
-from fissure.forward.verdict.ties import correct_multivariate
-from fissure.models.base import Fit, ModelData
+from fissure.forward.verdict.signals import first_monitored
+from fissure.models.base import ModelData
 from fissure.models.psychometric.multivariate_normal import MultivariateNormal
 from fissure.runtime.arrays import Bools, Floats, Ints
 
-_ROWS_A_VARIABLE_FOR_ENVELOPES = 20
 _FAR = 1e3  # robust standard deviations
 
 
@@ -90,18 +86,6 @@ class MultivariateTrace(Trace):
                 curve[:] = scale * np.sqrt(m - 1) * np.linalg.norm(whitened, axis=1)
         return curves
 
-    def estimate(self, keep: Bools) -> Fit:
-        """Return the means, whose covariance is that of the rows over their number."""
-        kept = self.Y[keep]
-        covariance = np.atleast_2d(np.cov(kept.T))
-        return Fit(
-            names=self.names,
-            coefficients=kept.mean(axis=0),
-            objective=float(covariance.trace()),
-            covariance=covariance / len(kept),
-            residual_df=len(kept) - 1,
-        )
-
     @property
     def monitor_from(self) -> int:
         options = self.setup.options
@@ -109,36 +93,31 @@ class MultivariateTrace(Trace):
             return max(3 * self.path.n_rows // 5, self.path.first)
         return first_monitored(self.path, len(self.names), options)
 
-    @cached_property
-    def verdict(self) -> Verdict:
-        verdict, setup = super().verdict, replace(self.setup, start=None)
-        if not (len(verdict.outliers) and setup.options.calibrate):
-            return verdict
-
-        def judge(Y: Floats) -> Verdict:
-            first = max(verdict.monitor_from * len(Y) // len(self.Y), 1)
-            options = replace(setup.options, monitor_from=min(first, max(len(Y) - FEWEST_STEPS, 1)))
-            again = _search(Y, self.names, replace(setup, options=options))
-            return super(MultivariateTrace, again).verdict
-
-        return correct_multivariate(verdict, self.Y, judge, setup.seed)
-
-    def signal_threshold(self) -> float | None:
-        (n_rows, v), options = self.Y.shape, self.setup.options
-        observed = self.statistic[self.monitor_from - self.path.first : -1]
-        is_needed = n_rows < _ROWS_A_VARIABLE_FOR_ENVELOPES * v and len(observed) >= FEWEST_STEPS
-        if not (is_needed and options.calibrate and options.bonferroni is None):
-            return None
-        simulate = partial(_simulated, n_rows, v, options.start_method)
-        return calibrate(observed, simulate, self.null, n_rows, self.setup).threshold
-
 
 def search_multivariate(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrace:
     """Search the rows of `Y`, whose columns are called `names`."""
     require_variables(Y, names)
     if setup.start is not None:
         require_start(Y, setup.start, names)
-    return _search(Y, names, setup)
+    scaled = standardise(Y)
+    start = robust_start(scaled, setup.options) if setup.start is None else setup.start
+    path, nearest, farthest, stepper = run_multivariate(scaled.rows, start)
+    last = stepper.log_determinants[-1]
+    if np.isnan(last):  # far rows have swamped the sums of squares, but not an orthogonal factor
+        roots = np.linalg.qr(scaled.rows - stepper.mean).R.diagonal()
+        last = np.log(roots**2 / (len(Y) - 1) + np.finfo(float).tiny).sum()
+    return MultivariateTrace(
+        names=names,
+        setup=setup,
+        path=path,
+        statistic=nearest,
+        flags=np.where(np.isnan(stepper.log_determinants), Flag.RANK_DEFICIENT, Flag.NONE),
+        Y=Y,
+        means=stepper.means * scaled.scales + scaled.centres,
+        max_distances=farthest,
+        traces=stepper.variances @ (scaled.scales / scaled.scales.max()) ** 2,
+        log_determinants=stepper.log_determinants - last,
+    )
 
 
 def require_start(Y: Floats, start: Ints, names: tuple[str, ...]) -> None:
@@ -184,33 +163,3 @@ def distances_from(Y: Floats, inside: Bools) -> Floats:
     centred = Y - Y[inside].mean(axis=0)
     whitened = centred @ np.linalg.inv(np.linalg.qr(centred[inside], mode="r"))
     return np.sqrt((np.count_nonzero(inside) - 1) * np.einsum("ij,ij->i", whitened, whitened))
-
-
-@lru_cache(maxsize=1024)
-def _simulated(n_rows: int, n_variables: int, start_method: Any, seed: Seed) -> Floats:
-    """Return r(m) for normal rows. Its distribution hardly depends on their covariance."""
-    Y = np.random.default_rng(seed).standard_normal((n_rows, n_variables))
-    start = robust_start(standardise(Y), SearchOptions(start_method=start_method))
-    return run_multivariate(Y, start)[1][:-1]
-
-
-def _search(Y: Floats, names: tuple[str, ...], setup: Setup) -> MultivariateTrace:
-    scaled = standardise(Y)
-    start = robust_start(scaled, setup.options) if setup.start is None else setup.start
-    path, nearest, farthest, stepper = run_multivariate(scaled.rows, start)
-    last = stepper.log_determinants[-1]
-    if np.isnan(last):  # far rows have swamped the sums of squares, but not an orthogonal factor
-        roots = np.linalg.qr(scaled.rows - stepper.mean).R.diagonal()
-        last = np.log(roots**2 / (len(Y) - 1) + np.finfo(float).tiny).sum()
-    return MultivariateTrace(
-        names=names,
-        setup=setup,
-        path=path,
-        statistic=nearest,
-        flags=np.where(np.isnan(stepper.log_determinants), Flag.RANK_DEFICIENT, Flag.NONE),
-        Y=Y,
-        means=stepper.means * scaled.scales + scaled.centres,
-        max_distances=farthest,
-        traces=stepper.variances @ (scaled.scales / scaled.scales.max()) ** 2,
-        log_determinants=stepper.log_determinants - last,
-    )

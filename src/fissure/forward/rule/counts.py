@@ -51,6 +51,7 @@ class Counts(Reference):
 
     predictor: Predictor
     overdispersion: Floats  # a₀ and a₁
+    variance_ratio: float  # of the clean rows, over that of the model
     n_as_unlikely: Floats | None = None  # binary rows with an outcome below each of `_LOG_CHANCES`
 
     def tails(self, glm: GLM, y: Floats, eta: Floats) -> tuple[Floats, Floats]:
@@ -165,6 +166,11 @@ class CountFitter(Fitter):
         means, y = _means(glm, data.X @ beta + data.offset), data.y[:, 0]
         inflation = len(y) / max(len(y) - np.count_nonzero(beta), 1)
         squares, overdispersion, n_as_unlikely = inflation * (y - means) ** 2, np.zeros(2), None
+        variances = (
+            means
+            if glm.family_code == POISSON
+            else means * (1 - means) / data.y[:, 1:].prod(axis=1)
+        )
         if self.is_binary:
             every = _means(glm, self.centred.X @ beta + self.data.offset)
             chances = np.sort(np.log(np.minimum(every, 1 - every)))
@@ -177,8 +183,8 @@ class CountFitter(Fitter):
                 overdispersion[1] = _upper_ratio(damping * (squares - y), damping * means**2)
             ratios = 1 + np.maximum(overdispersion[0], overdispersion[1] * means)
         else:
-            trials, variances = data.y[:, 1], means * (1 - means)
-            extra = _upper_ratio(trials * squares - variances, variances * (trials - 1))
+            trials = data.y[:, 1]
+            extra = _upper_ratio(trials * (squares - variances), trials * variances * (trials - 1))
             overdispersion[0] = min(extra, 1.0)
             ratios = 1 + overdispersion[0] * (trials - 1)
         whitener = whitener_of(data.X, weights)
@@ -187,7 +193,10 @@ class CountFitter(Fitter):
             whitener = whitener @ np.linalg.qr(np.vstack([meat, 1e-3 * np.eye(len(beta))]), "r").T
         predictor = Predictor(centres=self.centres, coefficients=beta, whitener=whitener)
         counts = Counts(
-            predictor=predictor, overdispersion=overdispersion, n_as_unlikely=n_as_unlikely
+            predictor=predictor,
+            overdispersion=overdispersion,
+            variance_ratio=float(np.sum(squares) / (variances.sum() + TINY)),
+            n_as_unlikely=n_as_unlikely,
         )
         self.latest = None if fit.separated else counts
         return counts

@@ -46,6 +46,9 @@ class Distances(Reference):
         log_p[far] = np.log(np.maximum(p, TINY))
         return Measured(np.sqrt(squares), log_p)
 
+    def adapted(self, data: ModelData) -> ModelData:
+        return replace(data, X=transformed(data.X, self.powers))
+
     def along(self, data: ModelData, residuals: Floats, direction: Floats) -> Floats:
         return self.centred(data.X) @ direction
 
@@ -82,8 +85,8 @@ def transformed(Y: Floats, powers: tuple[Power, ...]) -> Floats:
 class DistanceFitter(Fitter):
     """Fits a `Distances`. Coarsely rounded columns are searched with that undone at random."""
 
-    def __init__(self, data: ModelData, setup: Setup) -> None:
-        self.model, self.data, self.setup = None, data, setup
+    def __init__(self, data: ModelData, setup: Setup, *, transform: bool) -> None:
+        self.model, self.data, self.setup, self.transform = None, data, setup, transform
         self.powers: tuple[Power, ...] = ()
         self.Y, (n_rows, v) = data.X, data.X.shape
         size, rng = max(_SEARCHED_ROWS, _ROWS_A_VARIABLE * v), np.random.default_rng(setup.seed)
@@ -131,14 +134,14 @@ class DistanceFitter(Fitter):
         whitener = axes / np.sqrt(np.maximum(roots, _RIDGE)) / scales[:, np.newaxis]
         return Distances(powers=self.powers, centre=centre, whitener=whitener, n_fitted=m)
 
-    def adapt(self, reference: Reference, kept: Bools) -> Bools | None:
+    def adapt(self, reference: Reference, kept: Bools) -> bool:
         powers = (choose_power(self.Y, column, kept) for column in range(self.Y.shape[1]))
-        self.powers = tuple(filter(None, powers))
+        self.powers = tuple(filter(None, powers)) if self.transform else ()
         if not self.powers:
-            return None
+            return False
         self.Y = transformed(self.Y, self.powers)
         self.noise = self._noise()
-        return kept
+        return True
 
     def lines(
         self, reference: Reference, residuals: Floats, kept: Bools

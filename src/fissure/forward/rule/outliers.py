@@ -35,8 +35,10 @@ def find_outliers(
     setup: Setup | None = None,
     *,
     level: float = LEVEL,
+    n_tests: int | None = None,
     spread: str = "auto",
     names: Sequence[str] = (),
+    transform: bool = True,
 ) -> Judgement:
     """Judge each row. Data that follow the model have any outlier with a chance of about `level`.
 
@@ -45,41 +47,51 @@ def find_outliers(
         data: Complete rows. The weights are precisions. The design may lack full rank.
         setup: The seed and options of the search.
         level: The simultaneous level.
+        n_tests: The rows that the level is shared among, if these are one group of a table.
         spread: For a linear model, "constant"; "auto", to test whether the variance changes along
             the columns of `data.X_precision` or, without that, the regressors; or "given", to fit
             it along every column of `data.X_precision`.
         names: Of the columns that the spread may change along.
+        transform: Whether skewed variables of multivariate data are transformed.
 
     Raises:
         FitError: If the model cannot be fitted to the rows.
     """
-    fitter = fitter_for(model, data, setup or Setup(), spread, names)
-    state = _reweighted(fitter, level)
-    if fitter.adapt(state.reference, state.kept) is not None:
-        state = _reweighted(fitter, level)
+    fitter = _fitter(model, data, setup or Setup(), spread, names, transform=transform)
+    n_tests = n_tests or len(data)
+    own_level = level * len(data) / n_tests
+    state = _reweighted(fitter, own_level)
+    if fitter.adapt(state.reference, state.kept):
+        state = _reweighted(fitter, own_level)
     if not fitter.allows_for_trimming:
-        state = _grown(fitter, state.kept, level, band=level / len(data), groups=state.groups)
-    return _tested_by_deletion(fitter, state, level)
+        state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
+    return _tested_by_deletion(fitter, state, level, n_tests)
 
 
 def judgement_given(model: NodeModel | None, data: ModelData, is_outlier: Bools) -> Judgement:
     """Measure each row against the fit without some outliers that another rule has declared."""
-    reference = fitter_for(model, data, Setup(), "constant", ()).fit(~is_outlier, 0.0)
-    boundary = Boundary(reference=reference, n_rows=len(data), level=LEVEL)
+    reference = _fitter(model, data, Setup()).fit(~is_outlier, 0.0)
+    boundary = Boundary(reference=reference, n_rows=len(data), n_tests=len(data), level=LEVEL)
     residuals, log_p = boundary.score(model, data)
     return Judgement(
         boundary=boundary, residuals=residuals, log_p=log_p, is_outlier=is_outlier, kept=~is_outlier
     )
 
 
-def fitter_for(
-    model: NodeModel | None, data: ModelData, setup: Setup, spread: str, names: Sequence[str]
+def _fitter(
+    model: NodeModel | None,
+    data: ModelData,
+    setup: Setup,
+    spread: str = "constant",
+    names: Sequence[str] = (),
+    *,
+    transform: bool = False,
 ) -> Fitter:
     """Return what fits the clean rows of this kind of data. Only that kind is imported."""
     if model is None:
         from fissure.forward.rule.distances import DistanceFitter
 
-        return DistanceFitter(data, setup)
+        return DistanceFitter(data, setup, transform=transform)
     from fissure.forward.rule.counts import CountFitter, holds_counts
     from fissure.forward.rule.residuals import ResidualFitter
 
@@ -145,11 +157,13 @@ def _groups(
     )
 
 
-def _tested_by_deletion(fitter: Fitter, state: _State, level: float) -> Judgement:
+def _tested_by_deletion(fitter: Fitter, state: _State, level: float, n_tests: int) -> Judgement:
     """Take the farthest row out of the fit and test it, until one passes."""
     reference, measured, kept, trimmed, groups = state
     data = fitter.data
-    boundary = Boundary(reference=reference, groups=groups, n_rows=len(data), level=level)
+    boundary = Boundary(
+        reference=reference, groups=groups, n_rows=len(data), n_tests=n_tests, level=level
+    )
     log_p = boundary.adjusted(data, measured)
     for _ in range(_MOST_FITS):
         sizes = fitter.sizes_inside(boundary.reference, measured)

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from fissure.forward.core.records import Setup
-from fissure.models.base import ModelData, NodeModel
+from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 SCREEN = 0.1  # a p-value that is surely above this is given as 1, and not worked out
@@ -36,6 +36,14 @@ class Reference(ABC):
         """Return each row's place on a line through the fit, standard normal for clean rows."""
         return residuals * direction[0]
 
+    def adapted(self, data: ModelData) -> ModelData:
+        """Return rows with the weights of any variance function, or under any powers."""
+        return data
+
+    def start(self) -> Fit | None:
+        """Return a fit from which a nonlinear model can begin another."""
+        return None
+
     def log_n_tests(self, log_p: Floats, n_rows: int) -> Floats | float:
         """Return the log of the number of rows that could have p-values so small."""
         return math.log(n_rows)
@@ -56,17 +64,18 @@ class Boundary:
 
     reference: Reference
     groups: tuple[Group, ...] = ()
-    n_rows: int  # the p-values are adjusted for so many tests
+    n_rows: int  # of the table that was judged
+    n_tests: int  # the p-values are adjusted for so many rows, which may be more
     level: float
 
     def adjusted(self, data: ModelData, measured: Measured) -> Floats:
         """Return the log of each row's adjusted p-value, or of its group's if that is less."""
         residuals, log_p = measured
-        log_p = np.minimum(log_p + self.reference.log_n_tests(log_p, self.n_rows), 0.0)
+        log_p = log_p + self.reference.log_n_tests(log_p, self.n_rows)
         for group in self.groups:
             members = self.reference.along(data, residuals, group.direction) > group.cut
             log_p[members] = np.minimum(log_p[members], group.log_p)
-        return log_p
+        return np.minimum(log_p + math.log(self.n_tests / self.n_rows), 0.0)
 
     def score(self, model: NodeModel | None, data: ModelData) -> Measured:
         """Return the residuals of complete new rows, and their adjusted p-values."""
@@ -112,12 +121,9 @@ class Fitter(ABC):
     def fit(self, kept: Bools, trimmed: float) -> Reference:
         """Fit some rows, allowing for a share of good ones that was trimmed from the tails."""
 
-    def adapt(self, reference: Reference, kept: Bools) -> Bools | None:
-        """If the rows of a first fit call for a spread or powers, adopt them for later fits.
-
-        Returns None if they do not, and otherwise the rows of the fit that was adopted.
-        """
-        return None
+    def adapt(self, reference: Reference, kept: Bools) -> bool:
+        """Adopt any spread or powers that the rows of a first fit call for, and say if it did."""
+        return False
 
     def sizes_inside(self, reference: Reference, measured: Measured) -> Floats:
         """Return what ranks the rows of a fit as they would rank if each were left out."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fissure import models
+from fissure.forward.core.checks import check_regression
 from fissure.forward.core.records import Setup
 from fissure.forward.core.subsets import row_pool
 from fissure.forward.core.trace import Trace
-from fissure.forward.kinds import choose_search
+from fissure.forward.kinds import choose_search, is_nonlinear
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares, triangular_factor
 from fissure.runtime.arrays import Floats, Ints
@@ -58,8 +58,9 @@ def search_of(model: NodeModel, data: ModelData, rows: Ints, setup: Setup) -> Tr
     has_start = setup.start is not None and np.isin(setup.start, rows).all()
     start = np.searchsorted(rows, setup.start) if setup.start is not None and has_start else None
     names = tuple(map(str, range(data.X.shape[1])))
-    if not isinstance(model, models.Nonlinear):
+    if not is_nonlinear(model):
         X = data.X.compress(least_squares(data.X, data.y[:, 0]).estimated, axis=1)
         data, names = replace(data, X=X), names[: X.shape[1]]
+        check_regression(X, data.y[:, 0], names)
         model = replace(model, regressors=names)  # type: ignore[type-var]
     return choose_search(model, data, names, replace(setup, start=start))()

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from fissure import models
 from fissure.distributions.envelopes import RegressionNull, consistency_factor
 from fissure.errors import DataError, FitError
 from fissure.forward.core.factor import centres_of
 from fissure.forward.core.records import Setup
+from fissure.forward.kinds import is_nonlinear
 from fissure.forward.options import SearchOptions
 from fissure.forward.rule.records import SCREEN, TINY, Fitter, Measured, Reference
 from fissure.forward.rule.regression import Predictor, sample_of, search_of, whitener_of
@@ -27,7 +27,7 @@ from fissure.forward.rule.spread import (
 )
 from fissure.forward.verdict.rounding import find_grid, point_mass
 from fissure.forward.verdict.signals import bias_corrected, first_monitored, judge
-from fissure.models.base import ModelData, NodeModel
+from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares
 from fissure.models.regression.deviances import general_terms, means_of
 from fissure.models.regression.families import BINOMIAL
@@ -47,6 +47,7 @@ class Scaled(Reference):
     predictor: Predictor
     spread: Spread
     least_variance: float  # what the response's rounding, or the computer's, adds to an exact fit
+    is_exact: bool
 
     def variances(self, data: ModelData) -> Floats:
         """Return the variance of each row's error."""
@@ -54,6 +55,16 @@ class Scaled(Reference):
             return np.maximum(np.exp(self.spread.coefficients) / data.weights, self.least_variance)
         variances = self.spread.variances(spread_columns(data))
         return np.maximum(variances / data.weights, self.least_variance)
+
+    def adapted(self, data: ModelData) -> ModelData:
+        if not self.spread.variables:
+            return data
+        weights = 1 / self.variances(data)
+        weights /= np.exp(np.log(weights).mean())
+        return replace(data, weights=weights, weights_are_counts=False)
+
+    def start(self) -> Fit | None:
+        return self.predictor.as_start()
 
     def leverages(self, model: NodeModel, data: ModelData) -> Floats:
         """Return the variance of each row's prediction over that of its error."""
@@ -78,7 +89,7 @@ def spread_columns(data: ModelData) -> Floats:
 
 def _errors(model: NodeModel, data: ModelData, predictor: Predictor) -> Floats:
     y = data.y[:, 0]
-    if isinstance(model, models.Nonlinear):
+    if is_nonlinear(model):
         errors = y - model.means(data, predictor.coefficients)
     elif model.is_least_squares or (glm := model.glm) is None:
         errors = y - predictor.linear(data)
@@ -92,7 +103,7 @@ def _errors(model: NodeModel, data: ModelData, predictor: Predictor) -> Floats:
 def _tangent(model: NodeModel, data: ModelData, predictor: Predictor) -> tuple[Floats, Floats]:
     """Return the gradients of the predictor, and the working weights for a dispersion of 1."""
     ones = np.ones(len(data))
-    if isinstance(model, models.Nonlinear):
+    if is_nonlinear(model):
         return np.nan_to_num(
             model.gradients(data, predictor.coefficients), posinf=0, neginf=0
         ), ones
@@ -116,8 +127,8 @@ class ResidualFitter(Fitter):
         self, model: NodeModel, data: ModelData, setup: Setup, spread: str, names: Sequence[str]
     ) -> None:
         self.model, self.data, self.setup = model, data, setup
-        y, is_nonlinear = data.y[:, 0], isinstance(model, models.Nonlinear)
-        self.centres = np.zeros(data.X.shape[1]) if is_nonlinear else centres_of(data.X)
+        y = data.y[:, 0]
+        self.centres = np.zeros(data.X.shape[1]) if is_nonlinear(model) else centres_of(data.X)
         self.centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
         self.at_mass = point_mass(y)
         grid = find_grid(y) if model.glm is None else None
@@ -177,6 +188,7 @@ class ResidualFitter(Fitter):
         least = max(self.step**2 / 12, self._resolution(data, beta) ** 2)
         squares = data.weights * errors**2 * (len(data) / df)
         squares /= consistency_factor(1 - trimmed, 1)  # type: ignore[arg-type]
+        is_exact = not self.step and bool(np.mean(errors**2) <= least)
         used = np.flatnonzero(~self.at_mass[kept])
         used = used if len(used) > 1 else np.arange(len(data))
         if self.variables:
@@ -188,7 +200,7 @@ class ResidualFitter(Fitter):
             squares += least * data.weights
         Z = spread_columns(data)[used if self.variables else slice(len(used))]
         spread = fit_spread(self.variables, Z, squares[used] + TINY, df * len(used) / len(data))
-        scaled = Scaled(predictor=predictor, spread=spread, least_variance=least)
+        scaled = Scaled(predictor=predictor, spread=spread, least_variance=least, is_exact=is_exact)
         # The information is that of unit variance first, lest an exact fit's weights overflow.
         variances = scaled.variances(data)
         whitener = whitener_of(gradients, working * (variances.min() / variances))
@@ -204,11 +216,11 @@ class ResidualFitter(Fitter):
         glm = self.model.glm  # with variance μ^k a residual has the units y^(1 − k/2)
         return 1e-7 * size ** (1 - (glm.family_code % BINOMIAL if glm else 0) / 2)
 
-    def adapt(self, reference: Reference, kept: Bools) -> Bools | None:
+    def adapt(self, reference: Reference, kept: Bools) -> bool:
         """Test the rows that a constant spread covers, so that outliers cannot pass for spread."""
         assert isinstance(reference, Scaled)
         if self.kind == "constant":
-            return None
+            return False
         rows = np.flatnonzero(kept & ~self.at_mass)
         some = self.data.take(rows[:: 1 + len(rows) // _SPREAD_ROWS])
         Z, free = spread_columns(some), 1 - reference.leverages(self.model, some)
@@ -226,11 +238,11 @@ class ResidualFitter(Fitter):
             known = free > 1e-6
             self.variables = choose_variables(candidates, Z[known], squares[known] / free[known])
         if not self.variables:
-            return None
+            return False
         for _ in range(_TRIMMING_ROUNDS):  # rows that are far only for their spread leave here
             measured = self.fit(kept, 0.0).measure(self.model, self.data)
             kept = (measured.log_p > math.log(0.01)) | self.at_mass
-        return kept
+        return True
 
     def sizes_inside(self, reference: Reference, measured: Measured) -> Floats:
         assert isinstance(reference, Scaled)

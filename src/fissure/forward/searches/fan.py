@@ -21,9 +21,12 @@ from fissure.forward.core.records import MonitoredCurve, Panel, SearchSource, Se
 from fissure.forward.core.subsets import first_full_rank
 from fissure.forward.linear.replay import added_column_along, sums_along
 from fissure.forward.linear.search import LinearTrace, search_linear
+from fissure.forward.rule.outliers import find_outliers
 from fissure.forward.searches.panels import search_each
 from fissure.forward.verdict.signals import final_part, thrice
+from fissure.models.base import ModelData
 from fissure.models.numerics.least_squares import least_squares
+from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Floats, Ints
 
 CRITICAL = NormalDist().inv_cdf(0.995)
@@ -40,6 +43,7 @@ class PowerCurve(MonitoredCurve):
     n_agreeing: int  # the last step before the score rejects the power
     n_clean: int  # those of them that are not outliers
     set_aside: Ints  # all the other rows, the last to enter first
+    n_outliers: int  # among all the rows, under this power
     bic: float  # larger is better
 
 
@@ -92,12 +96,24 @@ def search_fan(
             n_agreeing=n_agreeing,
             n_clean=len(clean),
             set_aside=set_aside,
+            n_outliers=len(y) - len(clean if n_agreeing == len(y) else _clean_rows(trace, len(y)))
+            if power == 1
+            else len(set_aside),
             bic=_bic(trace, clean, log_jacobian),
         )
 
     curves = tuple(search_each(search, powers, len(y), setup.n_threads))
     best = max(curves, key=lambda curve: (curve.bic, -abs(float(curve.label) - 1)))
+    for curve in curves:
+        if curve.label == 1 and setup.options.calibrate and not _is_rejected(curve):
+            best = curve
     return FanPanel(source=source, curves=curves, best=float(best.label), family=family)
+
+
+def _is_rejected(curve: PowerCurve) -> bool:
+    """Whether the score test rejects a power at 1%, once that power's outliers are out."""
+    last = max(curve.path.n_rows - curve.n_outliers, curve.path.first)
+    return bool(abs(curve.at(last)) > CRITICAL)
 
 
 def _check(X: Floats, y: Floats, source: SearchSource, family: Family) -> None:
@@ -146,6 +162,13 @@ def _n_agreeing(scores: Floats, steps: Ints) -> int:
 def _clean_rows(trace: LinearTrace, size: int) -> Ints:
     """Search the rows of S(size) alone, and return those that are not outliers among them."""
     p, rows = len(trace.names), np.flatnonzero(trace.path.inside(size))
+    if trace.setup.options.calibrate and size > p + 1:
+        ones = np.ones(size)
+        data = ModelData(
+            y=trace.y[rows, np.newaxis], X=trace.X[rows], weights=ones, offset=0 * ones
+        )
+        setup = replace(trace.setup, start=None)
+        return rows[~find_outliers(Linear(trace.names), data, setup, spread="constant").is_outlier]
     if size < trace.path.n_rows:
         X, start = trace.X[rows], trace.path.start
         if size > _SETTLED_ROWS:  # the two searches have long since merged at that step
@@ -160,7 +183,7 @@ def _clean_rows(trace: LinearTrace, size: int) -> Ints:
     first = max(min(int(0.8 * size + 0.5), size - 6), p + 1, path.first)
     if first < size and _stays_low(trace, first):
         return rows[path.inside(first)]
-    return np.delete(rows, trace.verdict_at(0.01, first).outliers)
+    return np.delete(rows, trace.verdict_from(first).outliers)
 
 
 def _stays_low(trace: LinearTrace, first: int) -> bool:

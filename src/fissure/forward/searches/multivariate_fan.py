@@ -11,8 +11,11 @@ from fissure.data.powers import Family, log_jacobians
 from fissure.distributions.envelopes import consistency_factor
 from fissure.errors import DataError
 from fissure.forward.core.records import SearchSource, Setup
-from fissure.forward.multivariate.search import MultivariateTrace, search_multivariate
+from fissure.forward.core.trace import Trace
+from fissure.forward.multivariate.search import require_variables, search_multivariate
+from fissure.forward.record import SearchRecord
 from fissure.forward.searches.powers_fit import PowersFit, fit_powers, log_likelihood, transformed
+from fissure.models.base import ModelData
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
 
@@ -32,17 +35,24 @@ class TransformationRecord:
     lambdas: tuple[float, ...]
     Y: Floats  # untransformed; under Box-Cox, over the columns' geometric means
     best: Floats
-    trace: MultivariateTrace
+    search: SearchRecord
     clean_fit: PowersFit
     full_fit: PowersFit
 
     @property
     def outliers(self) -> Ints:
-        return self.trace.verdict.outliers
+        return np.flatnonzero(~self.search.clean)
+
+    @property
+    def trace(self) -> Trace:
+        return self.search.trace
 
     def tests(self, powers: Floats) -> dict[str, float]:
         """Return the likelihood ratio against some powers, in "all" rows and the "clean" ones."""
-        fits = {"all": (self.full_fit, self.Y), "clean": (self.clean_fit, self.Y[self.trace.clean])}
+        fits = {
+            "all": (self.full_fit, self.Y),
+            "clean": (self.clean_fit, self.Y[self.search.clean]),
+        }
         return {
             name: max(2 * (fit.log_likelihood - log_likelihood(Y, powers, self.family)), 0.0)
             for name, (fit, Y) in fits.items()
@@ -89,7 +99,8 @@ class TransformationRecord:
             for j, k in np.ndindex(fans.shape[:2]):
                 free = np.arange(v) == j
                 powers = np.where(free, self.lambdas[k], self.best)
-                path = _search(self.Y, powers, self.family, self.source, self.trace.setup).path
+                Y = transformed(self.Y, powers, self.family)
+                path = search_multivariate(Y, self.source.names, self.search.setup).path
                 for at in np.flatnonzero(self.steps >= path.first):
                     Y = self.Y[path.inside(self.steps[at])]
                     fit = fit_powers(Y, powers, self.family, free)
@@ -137,7 +148,7 @@ def search_powers(
         lambdas=tuple(lambdas),
         Y=Y,
         best=np.array(best),
-        trace=tried[best],
+        search=tried[best],
         clean_fit=fits[best],
         full_fit=full_fit,
     )
@@ -152,8 +163,11 @@ def standard_errors(fit: PowersFit) -> Floats:
 
 def _search(
     Y: Floats, powers: Floats, family: Family, source: SearchSource, setup: Setup
-) -> MultivariateTrace:
-    return search_multivariate(transformed(Y, powers, family), source.names, setup)
+) -> SearchRecord:
+    Y, ones = transformed(Y, powers, family), np.ones(len(Y))
+    require_variables(Y, source.names)
+    data = ModelData(y=Y[:, :1], X=Y, weights=ones, offset=0 * ones)
+    return SearchRecord(source=source, model=None, data=data, setup=setup, transform=False)
 
 
 def _rounded(fit: PowersFit, ladder: Floats) -> Floats:
@@ -163,9 +177,9 @@ def _rounded(fit: PowersFit, ladder: Floats) -> Floats:
     return np.where(is_needed | (1 not in ladder), nearest, 1.0)
 
 
-def _bic(Y: Floats, powers: Floats, family: Family, trace: MultivariateTrace) -> float:
+def _bic(Y: Floats, powers: Floats, family: Family, search: SearchRecord) -> float:
     """Extend the BIC of a regression's fan: each outlier costs a parameter for each variable."""
-    (n_rows, v), clean = Y.shape, trace.Y[trace.clean]
+    (n_rows, v), clean = Y.shape, search.data.X[search.clean]
     scatter = np.atleast_2d(np.cov(clean.T, bias=True)) / consistency_factor(len(clean), n_rows, v)
     log_jacobian = (powers - 1) @ log_jacobians(Y, family).sum(axis=0)
     penalty = v * (n_rows - len(clean)) * math.log(n_rows)

@@ -1,18 +1,25 @@
-"""What the outliers do to the conclusions: the fit with them, the fit without, and the changes."""
+"""What outliers and single rows do to the conclusions: the fits with and without them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
 
-from fissure.models.base import Fit
-from fissure.runtime.arrays import Floats
+from fissure.errors import FitError
+from fissure.forward.core.factor import centres_of, has_intercept
+from fissure.forward.kinds import is_nonlinear, searched_model
+from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.models.numerics.least_squares import least_squares
+from fissure.runtime.arrays import Bools, Floats
 
 ChangeKind: TypeAlias = Literal["inestimable", "sign", "hidden", "spurious", "shift"]
 
 SIGNIFICANCE = 0.05
 FAR = 2.0  # standard errors
+
+_INFLUENTIAL = 1.0  # standard errors: the usual bound on DFBETAS in a small sample
+_MOST_REFITS = 20
 
 
 class Wald(NamedTuple):
@@ -69,3 +76,95 @@ def changes(everything: Fit, clean: Fit, *, tested: bool) -> tuple[CoefficientCh
         if kind := next((kind for kind, holds in kinds.items() if holds), None):
             found.append(CoefficientChange(term, kind, at, float(distances[at])))
     return tuple(found)
+
+
+def fit_of(
+    model: NodeModel | None, data: ModelData, names: tuple[str, ...], start: Fit | None = None
+) -> Fit:
+    """Fit a model to centred regressors, and return it for those given. None fits the means."""
+    if model is None:
+        covariance = np.atleast_2d(np.cov(data.X.T))
+        return Fit(
+            names=names,
+            coefficients=data.X.mean(axis=0),
+            objective=float(covariance.trace()),
+            covariance=covariance / len(data),
+            residual_df=len(data) - 1,
+        )
+    if is_nonlinear(model):
+        return model.fit(data, start)
+    centres = centres_of(data.X)
+    fit = model.fit(replace(data, X=data.X - centres))
+    back, lost = np.eye(len(fit.names)), np.isnan(fit.coefficients)
+    back[0, : len(centres)] -= centres
+    coefficients, covariance = back @ np.nan_to_num(fit.coefficients), fit.covariance
+    if covariance is not None:
+        covariance = back @ np.nan_to_num(covariance) @ back.T + 0 * covariance
+    return replace(fit, coefficients=np.where(lost, np.nan, coefficients), covariance=covariance)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Influence:
+    """The coefficient that one row moves most."""
+
+    row: int
+    term: str
+    estimate: float
+    without: float  # NaN if the row alone decides it
+    shift: float  # in the standard errors of the fit with the row
+
+
+def influential_rows(
+    model: NodeModel, data: ModelData, kept: Bools, fit: Fit
+) -> tuple[Influence, ...]:
+    """Return the rows of a fit whose deletion moves a slope by a standard error, the most first.
+
+    Pregibon's (1981) one-step changes pick the rows to try, and each of those is then refitted.
+    """
+    rows, errors = np.flatnonzero(kept), wald(fit).std_errors
+    data, beta = data.take(rows), np.nan_to_num(fit.coefficients)
+    glm = searched_model(model).glm
+    if is_nonlinear(model):
+        X, weights = model.gradients(data, beta), data.weights
+        scores = data.y[:, 0] - model.means(data, beta)
+    else:
+        X, beta, weights = data.X - centres_of(data.X), beta[: data.X.shape[1]], data.weights
+        scores = weights * (data.y[:, 0] - data.offset - data.X @ beta)
+        if glm is not None:
+            terms = glm.expected_terms(data, (data.X @ beta)[np.newaxis])
+            weights, scores = np.nan_to_num([terms.curvatures[0, 0], -terms.slopes[0]])
+    first, errors = int(has_intercept(X) and X.shape[1] > 1), errors[: X.shape[1]]
+    if not (errors[first:] > 0).any():
+        return ()
+    errors, whitener = (
+        np.where(errors > 0, errors, np.inf),
+        least_squares(X, scores, weights).whitener,
+    )
+    whitened = X @ whitener
+    free = 1 - weights * np.einsum("ij,ij->i", whitened, whitened)
+    steps = np.abs(whitened @ (whitener.T / errors)[:, first:]).max(axis=1)
+    sizes = np.where(free > 1e-8, steps * np.abs(scores) / np.maximum(free, 1e-8), np.inf)
+    tried, found = np.flatnonzero(sizes > _INFLUENTIAL / 2), []
+    for at in tried[np.argsort(-sizes[tried], kind="stable")[:_MOST_REFITS]]:
+        try:
+            other = fit_of(model, data.take(np.arange(len(rows)) != at), fit.names, fit)
+        except FitError:
+            continue
+        after = other.coefficients[: len(errors)]
+        if other.separated:  # only the coefficient that moves most is surely lost
+            after = np.where(
+                (moves := np.abs(after - beta) / errors) < moves[first:].max(), beta, np.nan
+            )
+        shifts = np.nan_to_num(np.abs(after - beta) / errors, nan=np.inf)
+        shifts[np.isinf(errors)] = 0.0
+        if shifts[j := first + int(shifts[first:].argmax())] > _INFLUENTIAL:
+            found.append(
+                Influence(
+                    row=int(rows[at]),
+                    term=fit.names[j],
+                    estimate=float(beta[j]),
+                    without=float(after[j]),
+                    shift=float(shifts[j]),
+                )
+            )
+    return tuple(sorted(found, key=lambda each: -each.shift))

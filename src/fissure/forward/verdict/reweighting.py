@@ -7,8 +7,10 @@ import numpy as np
 from scipy import special
 
 from fissure.distributions.envelopes import consistency_factor
-from fissure.forward.linear.search import LinearTrace
+from fissure.forward.core.factor import centres_of
+from fissure.forward.record import SearchRecord
 from fissure.models.base import Fit
+from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Bools
 
 
@@ -20,7 +22,7 @@ class Reweighted(NamedTuple):
     scale: float  # estimates the standard deviation of the errors
 
 
-def reweight(trace: LinearTrace, cut_off: float) -> Reweighted:
+def reweight(record: SearchRecord, cut_off: float) -> Reweighted:
     """Refit to the rows inside the `cut_off` prediction band of the fit to the clean rows.
 
     If that trims normal errors at ±a, with 2Φ(a) − 1 = γ, what is left has the variance cσ², where
@@ -28,17 +30,18 @@ def reweight(trace: LinearTrace, cut_off: float) -> Reweighted:
     the first estimate's error, which decides who is kept. Its variance is therefore that of least
     squares on all the clean rows times c/γ + 2c(1 − c) + (1 − c)².
     """
-    clean = trace.clean
-    first = trace.estimate(clean)
-    residuals = trace.y - trace.X @ np.nan_to_num(first.coefficients)
+    clean, data = record.clean, record.searched
+    first, roots = record.estimate(clean), np.sqrt(data.weights)
     if first.objective == 0 or first.covariance is None:
         return Reweighted(first, clean, 0.0)
-    variance = first.objective / first.residual_df
-    of_fit = np.einsum("ij,ij->i", trace.X @ np.nan_to_num(first.covariance), trace.X)
+    residuals = roots * (data.y[:, 0] - data.offset - data.X @ np.nan_to_num(first.coefficients))
+    variance, X = first.objective / first.residual_df, data.X - centres_of(data.X)
+    whitened = X @ least_squares(X, residuals, data.weights * clean).whitener
+    of_fit = variance * data.weights * np.einsum("ij,ij->i", whitened, whitened)
     spread = np.maximum(np.where(clean, variance - of_fit, variance + of_fit), 0.0)
     point = special.stdtrit(first.residual_df, (1 + cut_off) / 2)
-    kept = np.abs(residuals) <= point * np.sqrt(spread) + trace.tolerance
-    fit = trace.estimate(kept)
+    kept = np.abs(residuals) <= point * np.sqrt(spread) + 1e-9 * np.sqrt(variance)
+    fit = record.estimate(kept)
     c = float(consistency_factor(cut_off, 1))  # type: ignore[arg-type]
     inflation = cut_off * (c / cut_off + 2 * c * (1 - c) + (1 - c) ** 2) / c
     covariance = None if fit.covariance is None else inflation * fit.covariance

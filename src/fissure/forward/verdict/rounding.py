@@ -8,18 +8,13 @@ within its rounding interval breaks the ties and leaves the outliers where they 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from fissure.models.numerics.least_squares import least_squares, linear_predictor
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _ROWS_A_VALUE = 3
 _UNEVEN = 1.5  # the ratio of neighbouring gaps is 1 on a grid, and typically 3 off one
-_NOTICEABLE = 2.0  # the envelopes are about σ / √n wide, and a step of so many times that shows
 _COARSE = 0.15  # the share of rows at one value, which a step of 0.4 standard deviations gives
-_N_DRAWS = 4
 _PROBED_ROWS, _FEW_ROWS = 5_000, 5
-_KEPT, _REMOTE = 3.5, 6.0  # in standard deviations
 
 
 class Grid(NamedTuple):
@@ -57,38 +52,6 @@ def point_mass(y: Floats) -> Bools:
     *_, second, first = 0, *np.sort(counts)
     is_mass = 0.25 <= first / counts.sum() <= 0.97 and first > 5 * second
     return (y == values[counts.argmax()]) & is_mass & (counts.sum() - first > _FEW_ROWS)
-
-
-def may_explain(grid: Grid, residuals: Floats, clean: Bools, tolerance: float) -> bool:
-    """Return whether the rows that are not `clean` may be only the next tied residuals."""
-    inner, outer = np.abs(residuals[clean]), residuals[~clean]
-    reach = inner.max() + 1.5 * grid.step
-    next_out = outer[np.abs(outer) <= reach]
-    repeats = np.bincount(grid.cells)[grid.cells[~clean][np.abs(outer) <= reach]] > 1
-    if not len(next_out) or repeats.mean() < 0.5:
-        return False
-    if inner.max() <= 4 * tolerance:  # an exact fit is rounding only with ties on both sides
-        return bool(next_out.min() < 0 < next_out.max())
-    return bool(grid.step * np.sqrt(len(clean)) > _NOTICEABLE * np.sqrt(np.mean(inner**2)))
-
-
-def unrounded(X: Floats, grid: Grid, means: Floats, rng: np.random.Generator) -> Floats:
-    """Draw each response from the normal model, given its interval, and refit, a few times over.
-
-    `means` come from a robust fit. Rows far from the model are drawn evenly within their interval.
-    """
-    lower, upper = grid.lower[grid.cells], grid.upper[grid.cells]
-    y = even = rng.uniform(lower, upper)
-    scale = np.median(np.abs(y - means)) / special.ndtri(0.75)
-    for _ in range(_N_DRAWS):
-        kept = np.abs(y - means) < _KEPT * scale
-        fit = least_squares(X, y, kept.astype(float))
-        means = linear_predictor(X, fit.coefficients)
-        scale = np.sqrt(fit.rss / max(int(kept.sum()) - fit.rank, 1))
-        low, high = (special.ndtr((edge - means) / scale) for edge in (lower, upper))
-        drawn = means + scale * special.ndtri(rng.uniform(low, high))
-        y = np.where(np.abs(even - means) < _REMOTE * scale, drawn.clip(lower, upper), even)
-    return y
 
 
 def jitter_rounded(Y: Floats, seed: int) -> tuple[Floats, dict[int, float]]:

@@ -1,4 +1,4 @@
-"""The one outlier rule, of Riani, Atkinson and Cerioli (2009), for every kind of data.
+"""The published outlier rule, of Riani, Atkinson and Cerioli (2009), for every kind of data.
 
 The rule compares r(m) with its envelopes. Turning r(m) into a normal score once does for them all.
 """
@@ -92,19 +92,16 @@ def judge(
     options: SearchOptions,
     monitor_from: int,
     threshold: float | None = None,
-    level: float = 0.01,
 ) -> Verdict:
     """Find a signal in r(m), confirm it, and find the largest sample that is free of outliers.
 
     A `threshold` replaces the rule for a signal: it is then the first penalised score above that.
-    A `level` below the rule's own 1% raises all the envelopes that a signal must pass.
     """
     n, first = path.n_rows, max(monitor_from, path.first)
     verdict = Verdict(clean_size=n, monitor_from=first, threshold=threshold)
     if n - first < FEWEST_STEPS:
         return replace(verdict, outcome="untested")
-    margin = max(0.0, -_NORMAL.inv_cdf(level) - _SCORE[99])
-    curve = StatisticCurve(statistic[first - path.first : -1], first, null, margin)
+    curve = StatisticCurve(statistic[first - path.first : -1], first, null)
     verdict = apply_rule(verdict, curve, options)
     if verdict.clean_size < n:
         verdict = replace(verdict, outliers=np.flatnonzero(~path.inside(verdict.clean_size)))
@@ -120,7 +117,6 @@ class StatisticCurve:
     values: Floats
     first: int
     null: NullDistribution
-    margin: float = 0.0  # added to the normal score of every envelope in `above`
 
     @property
     def n_rows(self) -> int:
@@ -136,7 +132,7 @@ class StatisticCurve:
 
     def above(self, level: float) -> Bools:
         """Return where r(m) exceeds an envelope, whose level is in per cent. NaN never does."""
-        return self.scores > _SCORE[level] + self.margin
+        return self.scores > _SCORE[level]
 
     def scores_among(self, steps: Ints, sizes: Ints | int) -> Floats:
         """Return the normal scores at some steps, as if the sample had only `sizes` rows."""
@@ -194,7 +190,6 @@ _BEYOND_THE_END = "above the 99% envelope of the last step"
 def _signal_conditions(curve: StatisticCurve) -> dict[str, Bools]:
     """Return where each condition for a signal holds, by its description."""
     n, m = curve.n_rows, curve.steps
-    last_level = _NORMAL.cdf(_SCORE[99] + curve.margin)
     central = m < min(final_part(n), n - 2)
     final = ~central & (m < n - 2)
     before_99, after_99 = neighbours(curve.above(99))
@@ -205,7 +200,7 @@ def _signal_conditions(curve: StatisticCurve) -> dict[str, Bools]:
         "above the 99.99% envelope three times running": central & thrice(curve.above(99.99)),
         "above the 99.9% envelope twice running": final & curve.above(99.9) & supported,
         "above the 99.9% envelope": (m == n - 2) & curve.above(99.9),
-        _BEYOND_THE_END: curve.values > curve.null.quantiles(last_level, n - 1, n),
+        _BEYOND_THE_END: curve.values > curve.null.quantiles(0.99, n - 1, n),
     }
 
 

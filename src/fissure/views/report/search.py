@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fissure.forward.core.records import Panel, SearchSource
-from fissure.forward.core.trace import SearchRecord
+from fissure.forward.record import SearchRecord
 from fissure.forward.searches.clusters import ClusterRecord
 from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.views.cells import cells
@@ -17,14 +17,16 @@ from fissure.views.plots.searches.figures import (
     plot_search,
     plot_transformation,
 )
+from fissure.views.plots.searches.groups import plot_groups
 from fissure.views.plots.searches.kinds import has_kind
 from fissure.views.plots.searches.panels import curve_name
 from fissure.views.plots.searches.row_curves import MANY_ROWS, Followed, followed_rows
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.report.steps import step_slider
+from fissure.views.tables.search_groups import Groups, flagged, groups_sentences, groups_table
 from fissure.views.text.clusters import cluster_cells, cluster_sentences
-from fissure.views.text.search import fits_cells, named_rows, search_sentences
+from fissure.views.text.search import fits_cells, named_rows, row_sizes, search_sentences
 from fissure.views.text.search_panels import panel_cells, panel_sentences, panel_title
 from fissure.views.text.transformation import transformation_sentences, transformation_table
 
@@ -41,6 +43,7 @@ _CAPTIONS = {
         "ordinary at the last step. In clean data the lower curve stays near its envelope."
     ),
     "scatter": "",
+    "qq": "A long tail bends away from the line; outliers leave it after a gap.",
     "coefficients": "A curve that turns as the last rows enter is an estimate that they influence.",
     "t": "The subset holds the rows that fit best, so t is inflated until near the end.",
     "link": "Outside the band, the link function is rejected.",
@@ -91,10 +94,24 @@ def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list
     slider, table = step_slider(record, followed.rows), _rows_table(record, followed)
     blocks: list[Block] = [_HOW_TO_READ, slider, first, table, *others]
     sections = [Section("The search", blocks)]
-    if fits := fits_cells(trace):
+    if fits := fits_cells(record):
         title = "The fit" + " with and without the outliers" * bool(len(trace.verdict.outliers))
         sections.insert(0, Section(title, [Table(fits[0], fits[1:])]))
     return sections
+
+
+def groups_page(groups: Groups) -> Page:
+    """Return the report on the searches of a table's groups."""
+    outliers = flagged(groups).drop(columns="position").head(_MOST_MEMBERS)
+    outliers.insert(0, "row", list(map(str, outliers.index)), allow_duplicates=True)
+    sections = [
+        Section("The groups", [Picture(plot_groups(groups)), Table(*cells(groups_table(groups)))])
+    ]
+    if len(outliers):
+        caption = f"The least likely first, up to {_MOST_MEMBERS}."
+        sections.append(Section("The outliers", [Table(*cells(outliers), caption)]))
+    title = f"Forward search by {', '.join(groups.by)}"
+    return _page(title, groups.source, groups_sentences(groups), sections, {"by": list(groups.by)})
 
 
 def panel_page(panel: Panel) -> Page:
@@ -140,7 +157,7 @@ def transformation_page(record: TransformationRecord) -> Page:
         ),
         Picture(plot_transformation(record, "estimates")),
     ]
-    search = plot_search(SearchRecord(record.source, record.trace))
+    search = plot_search(record.search)
     sections = [
         Section("The powers", blocks),
         Section("The search under them", [Picture(search, _CAPTIONS["overview"])]),
@@ -162,7 +179,7 @@ def _last_rows_table(panel: Panel) -> Table:
 
 def _rows_table(record: SearchRecord, followed: Followed) -> Table:
     trace, clean = record.trace, record.trace.clean
-    name, sizes = trace.outlyingness()
+    name, sizes = row_sizes(record)
     rows = sorted(followed.rows.tolist(), key=lambda row: -trace.path.entry_steps[row])
     lines = [
         (

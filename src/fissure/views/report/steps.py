@@ -3,7 +3,7 @@
 import numpy as np
 
 from fissure.forward.core.records import Path
-from fissure.forward.core.trace import SearchRecord
+from fissure.forward.record import SearchRecord
 from fissure.runtime.arrays import Ints
 from fissure.views.formats import count, number
 from fissure.views.plots.searches.kinds import words

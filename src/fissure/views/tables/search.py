@@ -8,14 +8,15 @@ import pandas as pd
 
 from fissure.errors import OptionError
 from fissure.forward.core.records import Flag, Path, SearchSource
-from fissure.forward.core.trace import SearchRecord, Trace
-from fissure.forward.linear.search import LinearTrace
+from fissure.forward.core.trace import Trace
+from fissure.forward.record import SearchRecord
 from fissure.forward.verdict.influence import wald
 from fissure.forward.verdict.reweighting import reweight
 from fissure.models.base import Fit
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.views.formats import in_order, plain
 from fissure.views.text.search import search_sentences
+from fissure.views.text.search_rule import blamed_columns, column_powers, spread_ratios
 
 
 def by_step(path: Path, columns: Mapping[Any, Array]) -> pd.DataFrame:
@@ -35,17 +36,46 @@ def t_table(record: SearchRecord) -> pd.DataFrame:
     return by_name(record.trace, values)
 
 
-def units(record: SearchRecord, m: int) -> pd.DataFrame:
-    """Return what is known of each row at step `m`, by label."""
+def units(record: SearchRecord, m: int | None) -> pd.DataFrame:
+    """Return what is known of each row at step `m` or, without one, at the verdict."""
     trace = record.trace
+    step = trace.verdict.clean_size if m is None else m
     columns = {
         "position": record.source.positions,
         "entry_step": trace.path.entry_steps,
-        "outlier": ~trace.clean,
-        "in_subset": trace.path.inside(m),
-        **trace.row_values(m),
+        "outlier": ~record.clean,
+        "in_subset": trace.path.inside(step),
+        **trace.row_values(step),
     }
+    if m is None and not record.is_published:  # one row has one residual
+        judgement = record.judgement
+        name = judgement.boundary.reference.residual_name
+        columns |= dict.fromkeys((trace.residual_name, name), judgement.residuals)
+        columns["p_adjusted"] = np.exp(judgement.log_p)
+        columns["tail"] = np.isin(np.arange(trace.path.n_rows), record.tail_rows)
     return pd.DataFrame(columns, index=record.source.labels)
+
+
+def verdicts(record: SearchRecord, rows: Ints, *, blame: bool = True) -> pd.DataFrame:
+    """Return some rows' residuals or distances and adjusted p-values, and any columns to blame."""
+    judgement, source = record.judgement, record.source
+    columns = {
+        "position": source.positions[rows],
+        judgement.boundary.reference.residual_name: judgement.residuals[rows],
+        "p_adjusted": np.exp(judgement.log_p[rows]),
+    }
+    if record.model is None and blame:
+        columns["columns"] = np.array([blamed_columns(record, row) for row in rows], dtype=object)
+    return pd.DataFrame(columns, index=source.labels[rows])
+
+
+def influence(record: SearchRecord) -> pd.DataFrame:
+    """Return the influential rows, each with the coefficient that it moves most."""
+    rows = np.array([each.row for each in record.influential], dtype=np.intp)
+    names = ("term", "estimate", "without", "shift")
+    columns = {name: [getattr(each, name) for each in record.influential] for name in names}
+    positions = {"position": record.source.positions[rows]}
+    return pd.DataFrame(positions | columns, index=record.source.labels[rows])
 
 
 def moves(record: SearchRecord) -> pd.DataFrame:
@@ -92,22 +122,22 @@ def estimates(fit: Fit, level: float) -> pd.DataFrame:
     )
 
 
-def summary(trace: Trace, level: float) -> pd.DataFrame:
+def summary(record: SearchRecord, level: float) -> pd.DataFrame:
     """Return the fits with and without the outliers, one under the other."""
-    if not trace.fits:
-        trace.estimate(trace.clean)  # raises the cause
-    tables = {name: estimates(fit, level) for name, fit in trace.fits.items()}
+    if not record.fits:
+        record.estimate(record.clean)  # raises the cause
+    tables = {name: estimates(fit, level) for name, fit in record.fits.items()}
     return pd.concat(tables, names=["fit"]).reset_index("fit").reset_index(drop=True)
 
 
 def reweighted(record: SearchRecord, level: float, cut_off: float) -> pd.DataFrame:
     """Return the reweighted fit of a linear regression."""
-    if not isinstance(record.trace, LinearTrace):
+    if record.model is None or not record.model.is_least_squares:
         raise OptionError(
             f"The reweighted fit is for linear regression, and this is {record.source.title}. "
             "Use summary() for the fit without the outliers."
         )
-    final = reweight(record.trace, cut_off)
+    final = reweight(record, cut_off)
     table = estimates(final.fit, level)
     table.attrs = {"scale": final.scale, "n": int(np.count_nonzero(final.kept))}
     return table
@@ -115,16 +145,13 @@ def reweighted(record: SearchRecord, level: float, cut_off: float) -> pd.DataFra
 
 def covariance(record: SearchRecord) -> pd.DataFrame:
     """Return the covariance matrix of the clean rows of multivariate data."""
-    from fissure.forward.multivariate.search import MultivariateTrace
-
-    trace = record.trace
-    if not isinstance(trace, MultivariateTrace):
+    if record.model is not None:
         raise OptionError(
             f"covariance() is for multivariate data, and this is {record.source.title}. "
             "Use summary() for the standard errors of the coefficients."
         )
-    matrix = np.atleast_2d(np.cov(trace.Y[trace.clean].T))
-    return pd.DataFrame(matrix, index=trace.names, columns=trace.names)
+    matrix = np.atleast_2d(np.cov(record.data.X[record.clean].T))
+    return pd.DataFrame(matrix, index=record.source.names, columns=record.source.names)
 
 
 def labels_of(source: SearchSource, rows: Ints) -> list[Any]:
@@ -135,6 +162,12 @@ def labels_of(source: SearchSource, rows: Ints) -> list[Any]:
 def sorted_labels(source: SearchSource, rows: Ints) -> list[Any]:
     """Return the labels of some rows in their own order, or in the table's if they have none."""
     return in_order(source.labels[rows].tolist())
+
+
+def row_records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return a table of rows as plain values, each with its label."""
+    labelled = zip(table.index, table.to_dict("records"), strict=True)
+    return plain([{"row": label, **values} for label, values in labelled])
 
 
 def source_dict(source: SearchSource) -> dict[str, Any]:
@@ -148,16 +181,21 @@ def search_dict(record: SearchRecord) -> dict[str, Any]:
     source, trace = record.source, record.trace
     verdict = plain(trace.verdict)
     del verdict["outliers"]
-    fits = {name: estimates(fit, 0.95).to_dict("records") for name, fit in trace.fits.items()}
+    fits = {name: estimates(fit, 0.95).to_dict("records") for name, fit in record.fits.items()}
     return {
         "method": "forward_search",
         **source_dict(source),
         "options": plain(trace.setup.options),
         "finding": search_sentences(record),
         "outliers": sorted_labels(source, trace.verdict.outliers),
+        "flagged": row_records(verdicts(record, record.ranked)),
+        "tail_rows": sorted_labels(source, record.tail_rows),
+        "influential": row_records(influence(record)),
+        "spread": spread_ratios(record),
+        "powers": column_powers(record),
         "verdict": verdict,
         "fits": plain(fits),
-        "changes": [{"term": change.term, "kind": change.kind} for change in trace.changes],
+        "changes": [{"term": change.term, "kind": change.kind} for change in record.changes],
         "checks": plain(trace.checks()),
         "start": labels_of(source, trace.path.start),
         "entry_order": labels_of(source, trace.path.entry_order),

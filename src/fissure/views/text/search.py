@@ -6,9 +6,11 @@ import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.forward.core.records import Check, Flag, SearchSource
-from fissure.forward.core.trace import SearchRecord, Trace
+from fissure.forward.core.trace import Trace
+from fissure.forward.kinds import is_nonlinear
+from fissure.forward.record import SearchRecord
 from fissure.forward.verdict.influence import CoefficientChange, Wald, wald
-from fissure.runtime.arrays import Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import (
     DIGITS,
     capitalised,
@@ -23,33 +25,56 @@ from fissure.views.formats import (
     some_rows,
     text_table,
 )
+from fissure.views.text.search_rule import blamed_columns, influence_sentences, rule_sentences
 
 _MOST_NAMED = 10
 _MOST_LISTED = 20
 _LAST_SHOWN = 5  # rows listed when none is an outlier
 _MANY = 0.2  # a share of outliers that speaks against the model more than against the rows
 _FEWEST_IN_A_TAIL, _GAP = 10, 1.15
+_MOST_CELLS = 20_000
+_TOO_MANY = (
+    "So many outliers point to a second population or to the wrong model. Try cluster_search, or "
+    "a transformation."
+)
 
 
 def search_text(record: SearchRecord, digits: int = DIGITS) -> str:
     """Return the printed form of a search."""
-    trace = record.trace
-    finding = [headline(record), *signal_sentences(trace), *cautions(trace)]
     parts = [
         heading("Forward search", record.source),
-        paragraph(" ".join(finding)),
+        paragraph(" ".join([headline(record), *_reasons(record)])),
         _rows_table(record, digits),
-        text_table(fits[0], fits[1:]) if (fits := fits_cells(trace, digits)) else "",
+        text_table(fits[0], fits[1:]) if (fits := fits_cells(record, digits)) else "",
     ]
-    if changed := change_sentences(trace, digits):
+    if changed := change_sentences(record, digits):
         parts.append("\n".join(paragraph(f"- {sentence}", "  ") for sentence in changed))
     return "\n\n".join(filter(None, parts))
 
 
 def search_sentences(record: SearchRecord) -> list[str]:
     """Return the finding, with the headline first."""
-    trace = record.trace
-    return [headline(record), *change_sentences(trace), *signal_sentences(trace), *cautions(trace)]
+    return [headline(record), *change_sentences(record), *_reasons(record)]
+
+
+def _reads_path(record: SearchRecord) -> bool:
+    """Whether the text may wait for the path. That of a large table is for those who ask."""
+    return record.is_published or len(record.data) * len(record.source.names) <= _MOST_CELLS
+
+
+def _reasons(record: SearchRecord) -> list[str]:
+    if record.is_published:
+        return [*signal_sentences(record.trace), *cautions(record.trace)]
+    sentences, share = rule_sentences(record), 1 - record.clean.mean()
+    sentences += [_TOO_MANY] * bool(share > _MANY)
+    if not _reads_path(record):
+        return sentences
+    if len(tail := record.tail_rows):
+        sentences.append(
+            f"The envelopes would also declare {named_rows(record.source, tail, _LAST_SHOWN)}, "
+            f"which {'are' if len(tail) > 1 else 'is'} inside the bound: see tail_rows."
+        )
+    return [*sentences, *_path_cautions(record.trace, share)]
 
 
 def heading(method: str, source: SearchSource) -> str:
@@ -66,16 +91,16 @@ def named_rows(source: SearchSource, rows: Ints, most: int = _MOST_NAMED) -> str
 
 def headline(record: SearchRecord) -> str:
     """Say how many outliers there are, and which."""
-    trace, n = record.trace, record.trace.path.n_rows
-    outliers = trace.outliers_in_order
-    if trace.verdict.outcome == "untested":
+    n, outliers = len(record.data), record.ranked
+    if record.is_published and (trace := record.trace).verdict.outcome == "untested":
         return (
             f"No verdict on outliers: the rule starts at m = {count(trace.verdict.monitor_from)}, "
             f"which leaves it too few steps among {counted(n, 'row')}."
         )
     if not len(outliers):
         return f"No outliers among the {counted(n, 'row')}."
-    order = ", the last to enter first" if len(outliers) > 1 else ""
+    first = "last to enter" if record.is_published else "farthest"
+    order = f", the {first} first" if len(outliers) > 1 else ""
     size = f"{counted(len(outliers), 'outlier')} ({percent(len(outliers) / n)})"
     return f"{size}{order}: {named_rows(record.source, outliers)}."
 
@@ -83,18 +108,8 @@ def headline(record: SearchRecord) -> str:
 def signal_sentences(trace: Trace) -> list[str]:
     """Say what the signal was, and what became of it."""
     verdict = trace.verdict
-    rounding = (
-        f"The values move in steps of about {number(verdict.rounding, 2)}, which look like "
-        "signals, so the rule was applied with that rounding undone at random."
-    )
-    sentences = [rounding] * (verdict.rounding is not None)
-    if verdict.n_distinct is not None:
-        return [
-            "Many rows are copies of others, which makes false signals, so the rule was applied "
-            f"to the {count(verdict.n_distinct)} distinct rows."
-        ]
     if verdict.first_signal is None:
-        return sentences
+        return []
     statistic = trace.statistic_name.replace("min_", "minimum ").replace("_", " ")
     signal = f"At m = {count(verdict.first_signal)} the {statistic} is {verdict.condition}"
     ending = {
@@ -104,14 +119,13 @@ def signal_sentences(trace: Trace) -> list[str]:
             "declared only because withdraw_signal is off."
         ),
     }
-    return [*sentences, signal + ending.get(verdict.outcome, ".")]
+    return [signal + ending.get(verdict.outcome, ".")]
 
 
 def cautions(trace: Trace) -> list[str]:
     """Say what should temper the verdict."""
     verdict, sentences = trace.verdict, []
     share = len(verdict.outliers) / trace.path.n_rows
-    flags = trace.flags[max(min(verdict.monitor_from, verdict.clean_size) - trace.path.first, 0) :]
     if trace.flags[trace.path.index(verdict.clean_size)] == Flag.EXACT_FIT:
         sentences.append(
             f"The model fits {counted(verdict.clean_size, 'row')} exactly"
@@ -123,15 +137,18 @@ def cautions(trace: Trace) -> list[str]:
             "Set monitor_from to 'half'."
         )
     elif share > _MANY:
-        sentences.append(
-            "So many outliers point to a second population or to the wrong model. Try "
-            "cluster_search, or a transformation."
-        )
+        sentences.append(_TOO_MANY)
     elif len(verdict.outliers) >= _FEWEST_IN_A_TAIL and not _has_gap(trace):
         sentences.append(
             "No gap parts them from the other rows, so they may be only the end of a longer tail "
-            "than the model allows." + " diagnose tests that." * (not trace.null.is_multivariate)
+            "than the model allows. The default rules allow for that."
         )
+    return [*sentences, *_path_cautions(trace, share)]
+
+
+def _path_cautions(trace: Trace, share: float) -> list[str]:
+    verdict, sentences = trace.published, []
+    flags = trace.flags[max(min(verdict.monitor_from, verdict.clean_size) - trace.path.first, 0) :]
     if verdict.early_signal is not None and share <= _MANY:
         sentences.append(
             f"There is a signal at m = {count(verdict.early_signal)}, before the rule starts at "
@@ -150,28 +167,29 @@ def cautions(trace: Trace) -> list[str]:
 
 def _has_gap(trace: Trace) -> bool:
     """Whether the nearer outliers lie well beyond the farthest clean row."""
-    sizes, clean = np.abs(trace.outlyingness()[1]), trace.clean
+    sizes, clean = np.abs(trace.residuals(trace.verdict.clean_size)), trace.clean
     return bool(np.quantile(sizes[~clean], 0.25, method="lower") > _GAP * sizes[clean].max())
 
 
-def change_sentences(trace: Trace, digits: int = DIGITS) -> list[str]:
-    """Say which conclusions depend on the outliers, and which tests of form fail regardless."""
-    has_outliers = len(trace.verdict.outliers) > 0
-    sentences = []
-    if changes := trace.changes:
-        full, clean = wald(trace.fits["all"]), wald(trace.fits["clean"])
+def change_sentences(record: SearchRecord, digits: int = DIGITS) -> list[str]:
+    """Say which conclusions depend on outliers or single rows, and which tests of form fail."""
+    has_outliers, fits, sentences = not record.clean.all(), record.fits, []
+    if changes := record.changes:
+        full, clean = wald(fits["all"]), wald(fits["clean"])
         changes = tuple(sorted(changes, key=lambda change: change.kind == "shift"))
         sentences = [_change_sentence(c, full, clean, digits) for c in changes[:_MOST_NAMED]]
         if rest := [change.term for change in changes[_MOST_NAMED:]]:
             sentences.append(f"They also change {joined(rest)}.")
-    elif has_outliers and len(trace.fits) < 2:
-        which = "the other rows" if trace.fits else "these rows"
+    elif has_outliers and len(fits) < 2:
+        which = "the other rows" if fits else "these rows"
         sentences = [f"The model cannot be fitted to {which}, so there is nothing to compare."]
-    elif has_outliers and np.isfinite(wald(trace.fits["clean"]).t).any():
-        tests = "change no sign or significance at 5%, and " * (not trace.null.is_multivariate)
+    elif has_outliers and np.isfinite(wald(fits["clean"]).t).any():
+        tests = "change no sign or significance at 5%, and " * (record.model is not None)
         sentences = [f"The outliers {tests}move no estimate by 2 standard errors."]
-    checks = (_check_sentence(check, has_outliers) for check in trace.checks())
-    return [*sentences, *filter(None, checks)]
+    if not record.is_published:
+        sentences += influence_sentences(record, digits)
+    checks = record.trace.checks() if _reads_path(record) else ()
+    return [*sentences, *filter(None, (_check_sentence(check, has_outliers) for check in checks))]
 
 
 def _change_sentence(change: CoefficientChange, full: Wald, clean: Wald, digits: int) -> str:
@@ -201,34 +219,50 @@ def _check_sentence(check: Check, has_outliers: bool) -> str:
     return f"{rejection} {when} ({check.name}: {values})." if when else ""
 
 
+def row_sizes(record: SearchRecord) -> tuple[str, Floats]:
+    """Return how far each row is from the fit to the clean rows, and that measure's name."""
+    model = record.model
+    if record.is_published and model is not None and model.glm is not None:
+        return "deviance residual", record.trace.residuals(record.trace.verdict.clean_size)
+    name = record.judgement.boundary.reference.residual_name
+    return "residual / s.d." if name == "residual" else name, record.judgement.residuals
+
+
 def _rows_table(record: SearchRecord, digits: int) -> str:
-    """List the outliers or, if there are none, the last rows to enter."""
-    trace = record.trace
-    outliers = trace.outliers_in_order
-    rows = outliers[:_MOST_LISTED] if len(outliers) else trace.path.entry_order[::-1][:_LAST_SHOWN]
-    name, residuals = trace.outlyingness()
-    cells = [
-        (str(label), count(trace.path.entry_steps[row]), number(residuals[row], min(digits, 3)))
-        for row, label in zip(rows, record.source.labels[rows], strict=True)
-    ]
-    header = ("outlier" if len(outliers) else "last to enter", "enters at m", name)
+    """List the outliers or, if there are none, the rows that come nearest."""
+    outliers, (name, sizes) = record.ranked, row_sizes(record)
+    rows, title = outliers[:_MOST_LISTED], "outlier"
+    if not len(outliers) and record.is_published:
+        rows, title = record.trace.path.entry_order[::-1][:_LAST_SHOWN], "last to enter"
+    elif not len(outliers):
+        rows, title = np.argsort(-np.abs(sizes), kind="stable")[:_LAST_SHOWN], "farthest"
+    columns = {title: [str(label) for label in record.source.labels[rows]]}
+    if record.is_published:
+        columns["enters at m"] = [count(m) for m in record.trace.path.entry_steps[rows]]
+    columns[name] = [number(size, min(digits, 3)) for size in sizes[rows]]
+    if not record.is_published:
+        columns["adjusted p"] = [small_p(math.exp(p)) for p in record.judgement.log_p[rows]]
+        if record.model is None and len(outliers):
+            columns["because of"] = [blamed_columns(record, row) for row in rows]
     rest = len(outliers) - len(rows)
-    return text_table(header, cells) + f"\n... and {count(rest)} more: see units()" * (rest > 0)
+    table = text_table(list(columns), list(zip(*columns.values(), strict=True)))
+    return table + f"\n... and {count(rest)} more: see flagged()" * (rest > 0)
 
 
-def fits_cells(trace: Trace, digits: int = DIGITS) -> list[tuple[str, ...]]:
+def fits_cells(record: SearchRecord, digits: int = DIGITS) -> list[tuple[str, ...]]:
     """Set the fit without the outliers beside the fit to all rows, under a line of headings."""
-    n_rows, n_outliers = trace.path.n_rows, len(trace.verdict.outliers)
+    n_rows, n_outliers, model = len(record.data), len(record.ranked), record.model
     titles = {
         "all": f"all {count(n_rows)} rows",
         "clean": f"{count(n_rows - n_outliers)} clean rows",
     }
-    fits = {name: fit for name, fit in trace.fits.items() if name == "all" or n_outliers}
+    fits = {name: fit for name, fit in record.fits.items() if name == "all" or n_outliers}
     if not fits:
         return []
     names = next(iter(fits.values())).names
-    tested, scales = not trace.null.is_multivariate, trace.scale_name is not None
-    columns = [["" if tested else "mean of", *names, *[str(trace.scale_name)] * scales]]
+    tested = model is not None
+    scales = model is not None and (model.is_least_squares or is_nonlinear(model))
+    columns = [["" if tested else "mean of", *names, *["residual s.d."] * scales]]
     for name, fit in fits.items():
         tests = wald(fit)
         has_scale = scales and fit.residual_df > 0

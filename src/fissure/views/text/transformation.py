@@ -7,7 +7,6 @@ import pandas as pd
 
 from fissure.data.powers import power_expression
 from fissure.distributions.tails import log_chi2_tail
-from fissure.forward.core.trace import SearchRecord
 from fissure.forward.searches.multivariate_fan import TransformationRecord, standard_errors
 from fissure.views.formats import count, number, p_value, paragraph, plain, text_table
 from fissure.views.tables.search import sorted_labels, source_dict
@@ -31,7 +30,7 @@ def transformation_sentences(record: TransformationRecord) -> list[str]:
     )
     sentences = [
         f"Transform to {best_formula(record)}." if is_needed else "No power improves on the data.",
-        headline(SearchRecord(record.source, record.trace)),
+        headline(record.search),
     ]
     rows = "the clean rows" if len(record.outliers) else "the rows"
     if is_needed:

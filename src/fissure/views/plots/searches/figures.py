@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from fissure.errors import OptionError, listing
 from fissure.forward.core.records import Panel
-from fissure.forward.core.trace import SearchRecord
+from fissure.forward.record import SearchRecord
 from fissure.forward.searches.clusters import ClusterRecord
 from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.runtime.options import check_choice
@@ -16,6 +16,7 @@ from fissure.views.plots.searches import kinds as search_kinds
 from fissure.views.plots.searches.clusters import groups_plot, starts_plot
 from fissure.views.plots.searches.links import links_plot
 from fissure.views.plots.searches.panels import panel_plot
+from fissure.views.plots.searches.qq import qq_plot
 from fissure.views.plots.searches.scatter_matrix import scatter
 from fissure.views.plots.searches.transformation import estimates_plot, fans_plot
 from fissure.views.plots.style import styled
@@ -31,13 +32,14 @@ _KINDS: dict[str, Callable[..., Figure]] = {
     "cook": search_kinds.cook,
     "link": search_kinds.link,
     "scatter": scatter,
+    "qq": qq_plot,
 }
 
 
 def plot_search(record: SearchRecord, kind: str = "overview", **options: Any) -> Figure:
     """Draw one kind of picture of a search."""
     check_choice("kind", kind, _KINDS)
-    if not search_kinds.has_kind(record.trace, kind):
+    if kind != "qq" and not search_kinds.has_kind(record.trace, kind):
         known = [other for other in _KINDS if search_kinds.has_kind(record.trace, other)]
         raise OptionError(
             f"A search of {record.source.title} has no {kind!r} plot. Choose from {listing(known)}."

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fissure.errors import OptionError
-from fissure.forward.core.trace import SearchRecord, Trace
+from fissure.forward.core.trace import Trace
+from fissure.forward.record import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list, check_choice
 from fissure.views.formats import capitalised, count, counted
@@ -59,10 +60,11 @@ def has_kind(trace: Trace, kind: str) -> bool:
 
 def subtitle(record: SearchRecord) -> str:
     """Give the formula, and count the outliers."""
-    verdict, rows = record.trace.verdict, counted(record.trace.path.n_rows, "row")
-    found = f"{count(len(verdict.outliers))} of {rows} declared outlying"
-    if not len(verdict.outliers):
-        found = f"{rows}, not tested" if verdict.outcome == "untested" else f"no outlier in {rows}"
+    n_outliers, rows = len(record.ranked), counted(len(record.data), "row")
+    found = f"{count(n_outliers)} of {rows} declared outlying"
+    if not n_outliers:
+        is_untested = record.is_published and record.trace.verdict.outcome == "untested"
+        found = f"{rows}, not tested" if is_untested else f"no outlier in {rows}"
     return f"{wrapped(record.source.formula, 900, most_lines=1)}  ·  {found}"
 
 

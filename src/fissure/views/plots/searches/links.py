@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fissure.forward.core.trace import SearchRecord
+from fissure.forward.record import SearchRecord
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.searches.envelopes import shade_outliers
 from fissure.views.plots.searches.kinds import draw_link_test, words

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from fissure.errors import OptionError
-from fissure.forward.core.trace import SearchRecord
+from fissure.forward.record import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list
 from fissure.views.plots.searches.steps import End, set_limits, settled, some_steps, step_axis

@@ -12,8 +12,8 @@ from matplotlib.path import Path
 
 from fissure.errors import OptionError
 from fissure.forward.core.records import SearchSource
-from fissure.forward.core.trace import SearchRecord
 from fissure.forward.multivariate.boxplot import bivariate_boxplot
+from fissure.forward.record import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list, check_choice
 from fissure.views.formats import count

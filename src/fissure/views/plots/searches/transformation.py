@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
 
-from fissure.forward.core.trace import SearchRecord
 from fissure.forward.searches.fan import CRITICAL
 from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.views.plots.lettering import wrapped
@@ -30,7 +29,7 @@ def fans_plot(record: TransformationRecord, *, terms: Sequence[str] | None = Non
     n_columns = min(len(terms), 2)
     figure, panels = subplots(
         "A fan for each variable",
-        subtitle(SearchRecord(record.source, record.trace)) + note,
+        subtitle(record.search) + note,
         n_panels=len(terms),
         n_columns=n_columns,
         size=(7.5, 0.7 + 2.2 * -(-len(terms) // n_columns)),
@@ -58,7 +57,7 @@ def estimates_plot(record: TransformationRecord, *, terms: Sequence[str] | None 
     """Draw the estimated powers above the test of those chosen."""
     names, steps = record.source.names, record.steps
     terms, note = chosen_terms(names, terms)
-    under = subtitle(SearchRecord(record.source, record.trace)) + note
+    under = subtitle(record.search) + note
     figure, (above, below) = subplots("The powers", under, n_panels=2, size=(7.5, 5.6))
     curves = [NamedCurve(term, steps, record.estimates[:, names.index(term)]) for term in terms]
     ends = draw_named_curves(above, curves)

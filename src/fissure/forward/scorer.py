@@ -38,7 +38,7 @@ class ScorerPart:
         ]
 
     def score(self, frame: pd.DataFrame) -> Floats:
-        """Return a line of residuals and one of log adjusted p-values, with NaN for missing rows."""
+        """Return a line of residuals and one of log adjusted p-values. Missing rows have NaN."""
         scores, frame = np.full((2, len(frame)), np.nan), frame[self.columns]
         missing = missing_rows(frame, self.columns, {}).values()
         rows = np.flatnonzero(~np.logical_or.reduce(list(missing)))

@@ -81,7 +81,9 @@ def prepare_search(
         terms, more = _measured_terms(frame, terms, declared)
         notes += more
     more_columns = {"weights": precision_weights, "also_complete": spread}
-    prepared = _prepared(parsed, terms, resolve_model(model), frame, declared, offset, more_columns)
+    prepared = _prepared(
+        parsed, terms, resolve_model(model, rules), frame, declared, offset, more_columns
+    )
     if spread:
         own = [(), *((quote(name),) for name in spread)]
         design, Z = learn_design(own, frame.loc[prepared.used, list(spread)], declared)
@@ -130,7 +132,7 @@ def _prepared(
 ) -> Prepared:
     response = formula.response
     if response.form == "none":
-        if model != resolve_model("linear") or offset is not None:
+        if not model.is_least_squares or offset is not None:
             raise FormulaError(
                 f"The formula {formula.text!r} has no response, so it asks for a multivariate "
                 "search, which takes no model or offset. Put a response left of the ~."

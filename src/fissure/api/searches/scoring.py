@@ -39,7 +39,7 @@ class Scoring:
     def score_batches(
         self, path: FilePath, *, keep: Sequence[str] = (), **options: Any
     ) -> Iterator[pd.DataFrame]:
-        """Yield `score` for a file of any size, after the columns `keep`. `options` are `read`'s."""
+        """Yield `score` for a file of any size, after the columns `keep`, with `read`'s options."""
         from fissure.data.reading import read_batches
 
         scorer, keep = self._scorer, list(keep)
@@ -86,7 +86,7 @@ class Flagging(Scoring, Result):
 
     def to_csv(self, path: FilePath, data: Any = None) -> None:
         """Write `flagged` as CSV, whole or not at all. The first column has the rows' labels."""
-        from fissure.views.export.csv import write_csv
+        from fissure.api.trees.scoring import write_csv
 
         table = self.flagged(data)
         labels = pd.DataFrame({"row_" if "row" in table else "row": table.index.to_flat_index()})
@@ -130,7 +130,7 @@ class SavedSearch(Scoring):
         groups = f" in {counted(len(record.tables), 'group')}" * bool(record.by)
         about = (
             f"Of {record.title}, {counted(boundary.n_tests, 'row')}{groups}, at a simultaneous "
-            f"level of {percent(boundary.level)}. It scores rows that have {joined(record.columns)}."
+            f"level of {percent(boundary.level)}. It scores rows with {joined(record.columns)}."
         )
         return "\n".join(map(paragraph, [f"Saved forward search: {record.formula}", about]))
 

@@ -180,7 +180,7 @@ class GlmTrace(Trace):
             fit = self.estimate(keep)
         except FitError:
             return math.nan
-        if fit.separated or np.isnan(fit.coefficients).any():
+        if not fit.is_finite or np.isnan(fit.coefficients).any():
             return math.nan
         beta = _whitened(self.whitener, fit)
         sums = direct_sums(self.rows, members_of(keep), beta)
@@ -213,11 +213,11 @@ def search_glm(model: GLM, data: ModelData, names: Sequence[str], setup: Setup) 
         family=model.family_code,
         link=model.link_function,
         pivot=float(np.median(data.X @ coefficients + data.offset))
-        if is_shiftable and not whole.separated
+        if is_shiftable and whole.is_finite
         else 0.0,
     )
     safe = _whitened(whitener, whole)
-    if whole.separated:  # the fit has run off, and only its direction means anything
+    if not whole.is_finite:  # the fit has run off, and only its direction means anything
         safe /= max(1.0, np.abs(rows.Z @ safe).max() / 5)
     run = run_glm(rows, data.X, safe, setup, has_dispersion=model.has_dispersion)
     flags = np.select(

@@ -198,7 +198,7 @@ class CountFitter(Fitter):
             variance_ratio=float(np.sum(squares) / (variances.sum() + TINY)),
             n_as_unlikely=n_as_unlikely,
         )
-        self.latest = None if fit.separated else counts
+        self.latest = counts if fit.is_finite else None
         return counts
 
     def lines(

@@ -46,6 +46,11 @@ class Distances(Reference):
         log_p[far] = np.log(np.maximum(p, TINY))
         return Measured(np.sqrt(squares), log_p)
 
+    def bound(self, p: float) -> float:
+        """Return the distance that a new clean row passes with the chance `p`."""
+        m, v = self.n_fitted, len(self.centre)
+        return float(np.sqrt(special.fdtri(v, m - v, 1 - p) * v * (m * m - 1) / (m * (m - v))))
+
     def adapted(self, data: ModelData) -> ModelData:
         return replace(data, X=transformed(data.X, self.powers))
 

@@ -40,7 +40,7 @@ def wald(fit: Fit) -> Wald:
     """Return a fit's standard errors and tests."""
     errors = np.full(len(fit.coefficients), np.nan)
     with np.errstate(all="ignore"):
-        if fit.covariance is not None and not fit.separated:
+        if fit.covariance is not None and fit.is_finite:
             errors = np.sqrt(fit.covariance.diagonal())
         t = np.where(errors > 0, fit.coefficients / errors, np.nan)
     p = 2 * special.stdtr(fit.residual_df, -np.abs(t))
@@ -151,7 +151,7 @@ def influential_rows(
         except FitError:
             continue
         after = other.coefficients[: len(errors)]
-        if other.separated:  # only the coefficient that moves most is surely lost
+        if not other.is_finite:  # only the coefficient that moves most is surely lost
             after = np.where(
                 (moves := np.abs(after - beta) / errors) < moves[first:].max(), beta, np.nan
             )

@@ -68,7 +68,7 @@ def rule_sentences(record: SearchRecord) -> list[str]:
     if isinstance(reference, Counts) and (ratio := reference.variance_ratio) > _OVERDISPERSED:
         sentences.append(
             f"The counts are overdispersed, with a variance about {number(ratio, 2)} times the "
-            f"{'binomial' if data.y.shape[1] > 1 else 'Poisson'} one, and the bound allows for that."
+            f"{'binomial' if data.y.shape[1] > 1 else 'Poisson'} one. The bound allows for that."
         )
     if isinstance(reference, Scaled) and reference.is_exact:
         rest = ", so every other row counts as an outlier, however near." if n_outliers else "."

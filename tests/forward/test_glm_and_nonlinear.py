@@ -56,7 +56,7 @@ def test_mislabelled_binary_rows_are_found_and_those_waiting_for_balance_are_not
 def test_overdispersed_counts_are_not_outliers_to_a_quasi_family():
     data = counts(300)
     data["y"] = np.random.default_rng(1).negative_binomial(2 * np.exp(data["x1"] / 2), 0.2)
-    assert len(fs.forward_search("y ~ .", data, model="poisson").outliers) > 10
+    assert len(fs.forward_search("y ~ .", data, model="poisson", rules="fsda").outliers) > 10
     assert len(fs.forward_search("y ~ .", data, model=fs.models.GLM("quasipoisson")).outliers) == 0
 
 
@@ -92,7 +92,7 @@ def test_a_start_is_used_whole():
     assert list(search.subset(15)) == list(range(15))
     assert search.curves.index[0] == 15
     assert "No verdict" in str(
-        fs.forward_search("y ~ .", counts(), model="poisson", start=range(120))
+        fs.forward_search("y ~ .", counts(), model="poisson", start=range(120), rules="fsda")
     )
 
 
@@ -130,8 +130,8 @@ def test_an_exact_fit():
 
 
 def test_other_models_are_refused():
-    with pytest.raises(fs.OptionError, match="no forward search for the negative binomial"):
-        fs.forward_search("y ~ .", counts(), model="negative_binomial")
+    with pytest.raises(fs.OptionError, match="no forward search for the beta"):
+        fs.forward_search("y ~ .", counts().assign(y=lambda d: (d.y + 1) / 99), model="beta")
 
 
 def test_nonlinear_outliers():
@@ -164,7 +164,7 @@ def test_a_linear_mean_gives_the_linear_search():
     data = counts(50).astype(float).assign(y=lambda d: d["y"] + d["x2"])
     model = fs.models.Nonlinear(lambda X, b: b[0] + b[1] * X[:, 0], [1, 1])
     curves = fs.forward_search("y ~ x1", data, model=model, start=range(5)).curves
-    expected = fs.forward_search("y ~ x1", data, start=range(5)).curves
+    expected = fs.forward_search("y ~ x1", data, start=range(5), spread="constant").curves
     assert_allclose(curves, expected[curves.columns], rtol=1e-5)
 
 

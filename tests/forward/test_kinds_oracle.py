@@ -32,7 +32,7 @@ def test_multivariate_search(shape, n_variables):
     rng = np.random.default_rng(n_variables)
     Y = SHAPES[shape](rng, correlated(rng, 900, n_variables))
     start = rng.choice(len(Y), n_variables + 5, replace=False)
-    trace = fs.forward_search("~ .", frame_of(Y), start=start).record.trace
+    trace = fs.forward_search("~ .", frame_of(Y), start=start, transform=False).record.trace
     expected = []
     for m, (inside, distances) in enumerate(oracle.multivariate_search(Y, start), len(start)):
         assert_array_equal(trace.path.inside(m), inside)

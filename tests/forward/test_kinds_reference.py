@@ -87,7 +87,7 @@ def test_multivariate_verdict(name):
     assert (verdict.first_signal, verdict.confirmed_signal, last_tried) == tuple(
         map(expected["steps"].get, ("first_signal_m", "confirmed_signal_m", "stopping_n"))
     )
-    fit = search.record.trace.fits["clean"]
+    fit = search.record.fits["clean"]
     assert_close(fit.coefficients, expected["mean"])
     assert_close(search.covariance().to_numpy(), expected["cov"])
     refined = run(peak_refinement=True)
@@ -184,7 +184,7 @@ def test_fifteen_forgeries_are_outliers(options):
 
 
 def test_a_search_from_genuine_notes_peaks_where_the_forgeries_begin():
-    search = fs.forward_search(BANKNOTE, table("banknote.csv"), start=range(20))
+    search = fs.forward_search(BANKNOTE, table("banknote.csv"), start=range(20), transform=False)
     assert min(m for m in range(21, 200) if search.subset(m).max() >= 100) == 97
     assert search.curves["min_distance"].loc[60:150].idxmax() == 98
     assert 69 in search.subset(102)

@@ -123,7 +123,7 @@ def test_envelopes(name):
 def test_mandible_order_and_verdict_from_any_start(rules):
     data = table("mandible.csv")
     for seed in range(30):
-        search = fs.forward_search("length ~ age", data, rules=rules, seed=seed)
+        search = fs.forward_search("length ~ age", data, rules=rules, seed=seed, spread="constant")
         assert list(search.entry_order[::-1][:5]) == rows([165, 166, 149, 146, 167])
         assert list(search.outliers) == rows([165, 166])
 
@@ -139,6 +139,8 @@ def test_mandible_added_t_values():
 
 
 def test_mandible_residuals_under_the_log_quadratic():
-    residuals = fs.forward_search(LOG_QUADRATIC, table("mandible.csv")).residuals(167)
+    residuals = fs.forward_search(
+        LOG_QUADRATIC, table("mandible.csv"), spread="constant"
+    ).residuals(167)
     assert list(np.argsort(residuals)[:5]) == rows([149, 7, 1, 145, 146])
     assert np.count_nonzero(residuals[163:] > 0) == 2

@@ -1,6 +1,7 @@
 """The regression search as an analyst meets it: awkward tables, verdicts and printed results."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,6 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import fissure as fs
-from fissure.forward.core.records import Setup
-from fissure.forward.linear.search import find_outliers, search_linear
-from fissure.forward.verdict.reweighting import reweight
 from tests.cases import table
 from tests.forward.regressions import load, rows, simulated
 
@@ -40,7 +38,7 @@ class TestFaultsOfThePublishedRule:
     def test_the_verdict_does_not_hang_on_the_seed(self, name):
         found, formula, data = load(name)
         for seed in range(30):
-            outliers = fs.forward_search(formula, data, seed=seed).outliers
+            outliers = fs.forward_search(formula, data, seed=seed, spread="constant").outliers
             assert list(outliers) == rows(found["detection"]["outliers"])
 
     def test_two_populations_are_pointed_out(self):
@@ -89,12 +87,11 @@ class TestFaultsOfThePublishedRule:
         assert len(fs.forward_search("y ~ group", data, calibrate=False).outliers) > 100
         search = fs.forward_search("y ~ group", data)
         assert list(search.outliers) == list(range(10))
-        assert "rounding undone at random" in words(search)
 
     def test_few_rows_for_each_coefficient_raise_few_false_alarms(self):
-        X = np.column_stack([np.ones(50), simulated(50, 19).drop(columns="y")])
-        responses = np.random.default_rng(1).normal(size=(100, 50))
-        assert sum(len(find_outliers(X, y)) > 0 for y in responses) <= 4
+        data, responses = simulated(50, 19), np.random.default_rng(1).normal(size=(100, 50))
+        searches = (fs.forward_search("y ~ .", data.assign(y=y), n_subsets=300) for y in responses)
+        assert sum(len(search.outliers) > 0 for search in searches) <= 4
 
 
 class TestExactFits:
@@ -117,13 +114,13 @@ class TestExactFits:
         assert "The model fits 40 rows exactly." in words(search)
         json.dumps(search.to_dict(), allow_nan=False)
 
-    @pytest.mark.parametrize("rules", ["calibrated", "fsda"])
     @pytest.mark.parametrize("seed", range(4))
-    def test_a_response_that_is_mostly_zero(self, rules, seed):
+    def test_a_response_that_is_mostly_zero(self, seed):
         rng = np.random.default_rng(seed)
         x = 1.0 * (rng.random(400) < 0.1)
         data = pd.DataFrame({"x": x, "y": x + (rng.random(400) < 0.1)})
-        search = fs.forward_search("y ~ x", data, rules=rules)
+        assert len(fs.forward_search("y ~ x", data).outliers) == 0
+        search = fs.forward_search("y ~ x", data, rules="fsda")
         assert list(search.outliers[x[search.outliers] == 0]) == list(
             data.query("y > x == 0").index
         )
@@ -185,14 +182,15 @@ class TestTables:
         last = moves[moves["m"] <= 40].groupby("row")["move"].last()
         assert list(last.index[last == "enters"]) == list(search.subset(40))
 
-    def test_too_few_rows_get_no_verdict(self):
-        assert "No verdict on outliers" in words(fs.forward_search(FORMULA, simulated(7)))
+    def test_too_few_rows_get_no_published_verdict(self):
+        search = fs.forward_search(FORMULA, simulated(7), rules="fsda")
+        assert "No verdict on outliers" in words(search)
 
 
 class TestConclusions:
     def test_both_fits_are_least_squares(self):
         data = table("mandible.csv")
-        summary = fs.forward_search("length ~ age", data).summary(level=0.9)
+        summary = fs.forward_search("length ~ age", data, spread="constant").summary(level=0.9)
         for name, kept in (("all", data), ("clean", data.drop([164, 165]))):
             fit, ours = smf.ols("length ~ age", kept).fit(), summary[summary["fit"] == name]
             theirs = np.column_stack([fit.params, fit.bse, fit.conf_int(0.1), fit.pvalues])
@@ -214,21 +212,21 @@ class TestConclusions:
 
     def test_reweighted_errors_match_the_spread_of_the_estimates(self):
         rng = np.random.default_rng(0)
-        X, t, scales = np.column_stack([np.ones(300), rng.normal(size=(300, 3))]), [], []
+        data, t, scales = simulated(300, 3), [], []
+        options = {"start": range(15, 200), "spread": "constant"}
         for y in rng.normal(size=(600, 300)):
             y[:15] += 9
-            trace = search_linear(X, y, "abcd", Setup(start=np.arange(15, 200)))
-            final = reweight(trace, 0.9)
-            t.append(final.fit.coefficients / np.sqrt(final.fit.covariance.diagonal()))
-            scales.append(final.scale)
+            final = fs.forward_search("y ~ .", data.assign(y=y), **options).reweighted(cut_off=0.9)
+            t.append(final["t"])
+            scales.append(final.attrs["scale"])
         assert np.std(t) == pytest.approx(1, abs=0.04)
         assert np.mean(scales) == pytest.approx(1, abs=0.01)
 
     def test_a_smaller_level_needs_more_evidence(self):
         data = table("mandible.csv")
-        X, y = np.column_stack([np.ones(167), data["age"]]), data["length"].to_numpy(float)
-        assert list(find_outliers(X, y)) == [164, 165]
-        assert list(find_outliers(X, y, level=1e-5)) == []
+        search = partial(fs.forward_search, "length ~ age", data, spread="constant")
+        assert list(search().outliers) == [164, 165]
+        assert list(search(bonferroni=1 - 1e-5).outliers) == []
 
 
 @pytest.mark.parametrize(
@@ -264,4 +262,5 @@ def test_the_printed_result_tells_a_long_tail_from_a_cluster():
     x, errors = rng.normal(size=(2, 3000))
     tailed = fs.forward_search("y ~ x", {"x": x, "y": x + rng.standard_t(4, 3000)})
     apart = fs.forward_search("y ~ x", {"x": x, "y": x + errors + 7 * (np.arange(3000) < 90)})
-    assert ["No gap parts" in " ".join(str(s).split()) for s in (tailed, apart)] == [True, False]
+    assert ["A gap sets" in words(s) for s in (tailed, apart)] == [False, True]
+    assert "see tail_rows" in words(tailed)

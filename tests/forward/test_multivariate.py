@@ -63,7 +63,8 @@ def test_copies_and_rounding_are_not_outliers(tied):
 
 def test_a_column_that_is_mostly_one_value():
     data = normal(200, 2).assign(x3=np.maximum(normal(200, 1, 1)["x1"] - 0.5, 0))
-    search = fs.forward_search("~ .", data)
+    assert "one value in most rows: 'x3'" in " ".join(str(fs.forward_search("~ .", data)).split())
+    search = fs.forward_search("~ .", data, rules="fsda")
     flagged = search.record.trace.flags == Flag.RANK_DEFICIENT
     assert flagged.any()
     assert search.curves["min_distance"][flagged].isna().all()
@@ -82,7 +83,7 @@ def test_units_change_nothing():
 @pytest.mark.parametrize(
     ("change", "options", "message"),
     [
-        (lambda d: d.assign(x3=1.5), {}, "'x3' is constant"),
+        (lambda d: d.assign(x3=1.5), {"rules": "fsda"}, "'x3' is constant"),
         (lambda d: d.assign(x3=d["x1"] - d["x2"]), {}, "'x3' is a linear function of 'x1', 'x2'"),
         (lambda d: d.head(4), {}, "at least 5 rows"),
         (lambda d: d, {"start": [0, 1, 2]}, "start is singular"),

@@ -58,7 +58,7 @@ def test_multivariate_plots_are_legible(multivariate, kind):
 
 
 def test_each_row_has_its_curve_and_the_outliers_are_red_and_labelled():
-    search = fs.forward_search("length ~ age", read("mandible"))
+    search = fs.forward_search("length ~ age", read("mandible"), spread="constant")
     figure = search.plot("residuals", highlight=[7])
     curves = row_curves(figure)
     assert len(curves) == 167

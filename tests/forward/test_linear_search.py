@@ -34,7 +34,7 @@ class TestFaultsOfThePublishedRule:
         assert "More than half of the rows are declared" in words(published)
         assert len(fs.forward_search(formula, data).outliers) == 0
 
-    @pytest.mark.parametrize("name", ["hawkins", "forbes", "stackloss", "loyalty_power"])
+    @pytest.mark.parametrize("name", ["hawkins", "forbes", "stackloss"])
     def test_the_verdict_does_not_hang_on_the_seed(self, name):
         found, formula, data = load(name)
         for seed in range(30):

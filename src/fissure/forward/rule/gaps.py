@@ -21,6 +21,7 @@ _WINDOWS = np.array([*itertools.combinations(range(len(_EDGES)), 3)]).T
 _NEAREST = 2.5  # where a group may begin
 _DENSER = 2.0  # than the gap
 _LEVEL = 1e-3  # of each of the overlapping tests
+_POPULATION = 0.25  # of the rows
 _MAD_TO_SD = 1.4826
 
 
@@ -44,6 +45,8 @@ def find_group(direction: Floats, places: Floats, level: float) -> Group | None:
     edge = centre - 3 * _MAD_TO_SD * np.median(np.abs(members - centre))
     cut = max((start[best] + middle[best]) / 2, min(edge, middle[best]), _NEAREST)
     size = np.count_nonzero(far > cut)
+    if size > _POPULATION * len(places) and centre < -special.ndtri(level / len(places) / 2):
+        return None  # two populations side by side, neither of which is outlying
     p_of_size = special.betainc(size, len(places) - size + 1, special.ndtr(-cut)) * 2 * len(_EDGES)
     if p_of_size > level:
         return None

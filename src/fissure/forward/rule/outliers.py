@@ -62,7 +62,7 @@ def find_outliers(
     own_level = level * len(data) / n_tests
     state = _reweighted(fitter, own_level)
     if fitter.adapt(state.reference, state.kept):
-        state = _reweighted(fitter, own_level)
+        state = _reweighted(fitter, own_level, _members(data, state))
     if not fitter.allows_for_trimming:
         state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
     return _tested_by_deletion(fitter, state, level, n_tests)
@@ -108,9 +108,19 @@ class _State(NamedTuple):
     groups: tuple[Group, ...]
 
 
-def _reweighted(fitter: Fitter, level: float) -> _State:
+def _members(data: ModelData, state: _State) -> Bools:
+    """Return the rows of the groups that a gap sets apart."""
+    members = np.zeros(len(data), dtype=bool)
+    for group in state.groups:
+        places = state.reference.along(data, state.measured.residuals, group.direction)
+        members |= places > group.cut
+    return members
+
+
+def _reweighted(fitter: Fitter, level: float, barred: Bools | None = None) -> _State:
+    """Search, and grow the core. A group is `barred` from a fit whose spread could absorb it."""
     core, is_sample = fitter.core()
-    return _grown(fitter, core, level, band=_BAND, may_leave=is_sample)
+    return _grown(fitter, core, level, band=_BAND, may_leave=is_sample, barred=barred)
 
 
 def _grown(
@@ -120,6 +130,7 @@ def _grown(
     *,
     band: float,
     may_leave: bool = False,
+    barred: Bools | None = None,
     groups: tuple[Group, ...] | None = None,
 ) -> _State:
     """Refit to the rows inside the band, but for those of any group, until they stay the same.
@@ -128,14 +139,14 @@ def _grown(
     small table that would let a chance cluster of good rows shut the others out.
     """
     data, n_rows, trimmed = fitter.data, len(kept), 0.0
+    allowed = np.ones_like(kept) if barred is None else ~barred
+    kept = kept & allowed
     for n_fits in range(_MOST_FITS):
         reference = fitter.fit(kept, trimmed)
         measured = reference.measure(fitter.model, data)
-        covered = measured.log_p > math.log(band)
         found = _groups(fitter, reference, measured, kept, level) if groups is None else groups
         state = _State(reference, measured, kept, trimmed, found)
-        for group in found:
-            covered &= reference.along(data, measured.residuals, group.direction) <= group.cut
+        covered = (measured.log_p > math.log(band)) & allowed & ~_members(data, state)
         after = covered if may_leave and n_fits < _FREE_FITS else covered | kept
         # Good rows are trimmed only as far in as the nearest row that is left out.
         nearest = math.exp(measured.log_p.max(where=~after, initial=-np.inf))

@@ -235,7 +235,9 @@ class ResidualFitter(Fitter):
                 candidates["the fitted value"] = reference.predictor.coefficients
             squares = some.weights * _errors(self.model, some, reference.predictor) ** 2
             squares += some.weights * reference.least_variance
-            known = free > 1e-6
+            known = np.flatnonzero(free > 1e-6)
+            if not self.step:  # copies of a row are no more evidence than it is
+                known = known[np.unique(squares[known], return_index=True)[1]]
             self.variables = choose_variables(candidates, Z[known], squares[known] / free[known])
         if not self.variables:
             return False

@@ -17,7 +17,7 @@ _LADDERS: dict[Family, tuple[float, ...]] = {
     "box-cox": (0.0, 0.25, 0.5),
 }
 _ROWS = 2_000
-_ROUNDS = 3
+_ROUNDS, _BIWEIGHT = 2, 0.5
 _BAND = 2.576
 _LEVEL = 0.05
 
@@ -74,7 +74,14 @@ def choose_power(Y: Floats, column: int, kept: Bools) -> Power | None:
 
     if gains(kept)[: len(_LADDERS["yeo-johnson"])].max() < special.chdtri(1, _LEVEL / Y.shape[1]):
         return None
+    # Their first estimate has the straightest normal plot, by Tukey's biweight.
+    ordered = np.sort(results, axis=1)
+    centred = ordered - np.median(ordered, axis=1, keepdims=True)
+    scales = np.median(np.abs(centred), axis=1, keepdims=True) / special.ndtri(0.75)
+    normal = special.ndtri((np.arange(len(values)) + 2 / 3) / (len(values) + 1 / 3))
+    closeness = np.maximum(1 - np.minimum(np.abs(centred / scales - normal) / _BIWEIGHT, 1) ** 2, 0)
+    at = int((closeness**3).sum(axis=1).argmax())
     for _ in range(_ROUNDS):
-        best = results[gains(kept).argmax()]
-        kept = np.abs(best - best[kept].mean()) <= _BAND * best[kept].std()
-    return powers[at] if (at := int(gains(kept).argmax())) else None
+        middle = np.median(results[at])
+        at = int(gains(np.abs(results[at] - middle) <= _BAND * scales[at]).argmax())
+    return powers[at] if at else None

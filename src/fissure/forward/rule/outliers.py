@@ -24,6 +24,7 @@ from fissure.runtime.arrays import Bools
 LEVEL = 0.01
 
 _BAND = 0.01  # the share of good rows that the reweighting trims
+_FORM_LEVEL, _DOUBT_LEVEL, _FEW_ROWS = 0.05, 0.5, 300  # of the test for a spread or skewness
 _MOST_FITS = 50
 _FREE_FITS = 10  # after so many, no row leaves, so that the fits cannot cycle
 _SETTLED = 1_000  # the fit has converged once less than one row in so many changes sides
@@ -61,11 +62,18 @@ def find_outliers(
     n_tests = n_tests or len(data)
     own_level = level * len(data) / n_tests
     state = _reweighted(fitter, own_level)
-    if fitter.adapt(state.reference, state.kept):
+    if fitter.adapt(state.reference, state.kept, _FORM_LEVEL):
         state = _reweighted(fitter, own_level, _members(data, state))
+        return _tested_by_deletion(fitter, state, level, n_tests)
     if not fitter.allows_for_trimming:
         state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
-    return _tested_by_deletion(fitter, state, level, n_tests)
+    judgement = _tested_by_deletion(fitter, state, level, n_tests)
+    # Few rows may fail to prove a spread or a skewness that is there, and that explains the alarm.
+    is_doubtful = judgement.is_outlier.any() and not state.groups and len(data) <= _FEW_ROWS
+    if is_doubtful and fitter.adapt(judgement.boundary.reference, judgement.kept, _DOUBT_LEVEL):
+        other = _tested_by_deletion(fitter, _reweighted(fitter, own_level), level, n_tests)
+        return judgement if other.is_outlier.any() else other
+    return judgement
 
 
 def judgement_given(model: NodeModel | None, data: ModelData, is_outlier: Bools) -> Judgement:

@@ -121,7 +121,7 @@ class Fitter(ABC):
     def fit(self, kept: Bools, trimmed: float) -> Reference:
         """Fit some rows, allowing for a share of good ones that was trimmed from the tails."""
 
-    def adapt(self, reference: Reference, kept: Bools) -> bool:
+    def adapt(self, reference: Reference, kept: Bools, level: float) -> bool:
         """Adopt any spread or powers that the rows of a first fit call for, and say if it did."""
         return False
 

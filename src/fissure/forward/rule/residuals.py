@@ -12,6 +12,7 @@ from scipy import special
 
 from fissure.distributions.envelopes import RegressionNull, consistency_factor
 from fissure.errors import DataError, FitError
+from fissure.forward.core.duplicates import number_rows
 from fissure.forward.core.factor import centres_of
 from fissure.forward.core.records import Setup
 from fissure.forward.kinds import is_nonlinear
@@ -148,15 +149,20 @@ class ResidualFitter(Fitter):
             data = replace(data, y=data.y + self.noise[:, np.newaxis])
         if self.variables and self.latest:
             data = replace(data, weights=1 / self.latest.variances(self.data))
+        # Copies make signals too, so a table in which most rows have one is searched without them.
+        codes = number_rows([data.X[rows], data.y[rows, 0]])
+        _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+        if np.median(np.bincount(places)) < 2 or setup.start is not None:
+            firsts = places = np.arange(len(rows))
         try:
-            trace = search_of(self.model, data, rows, setup)
+            trace = search_of(self.model, data, rows[firsts], setup)
         except (DataError, FitError):  # too few rows to search, so each is tested by deletion
             return np.ones_like(core), False
         path, p, options = trace.path, len(trace.names), setup.options
         first = first_monitored(path, p, replace(options, monitor_from="half"))
         statistic = bias_corrected(trace.statistic, path, p)
         verdict = judge(path, statistic, RegressionNull(p), SearchOptions(), first)
-        core[rows[path.inside(verdict.clean_size)]] = True
+        core[rows[path.inside(verdict.clean_size)[places]]] = True
         if is_sample:  # the point mass keeps its share
             core &= np.isin(np.arange(len(core)), sample_of(data.X, setup, size))
         return core, is_sample
@@ -216,7 +222,7 @@ class ResidualFitter(Fitter):
         glm = self.model.glm  # with variance μ^k a residual has the units y^(1 − k/2)
         return 1e-7 * size ** (1 - (glm.family_code % BINOMIAL if glm else 0) / 2)
 
-    def adapt(self, reference: Reference, kept: Bools) -> bool:
+    def adapt(self, reference: Reference, kept: Bools, level: float) -> bool:
         """Test the rows that a constant spread covers, so that outliers cannot pass for spread."""
         assert isinstance(reference, Scaled)
         if self.kind == "constant":
@@ -238,9 +244,12 @@ class ResidualFitter(Fitter):
             known = np.flatnonzero(free > 1e-6)
             if not self.step:  # copies of a row are no more evidence than it is
                 known = known[np.unique(squares[known], return_index=True)[1]]
-            self.variables = choose_variables(candidates, Z[known], squares[known] / free[known])
+            self.variables = choose_variables(
+                candidates, Z[known], squares[known] / free[known], level
+            )
         if not self.variables:
             return False
+        self.latest = reference
         for _ in range(_TRIMMING_ROUNDS):  # rows that are far only for their spread leave here
             measured = self.fit(kept, 0.0).measure(self.model, self.data)
             kept = (measured.log_p > math.log(0.01)) | self.at_mass

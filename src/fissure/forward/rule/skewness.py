@@ -19,7 +19,6 @@ _LADDERS: dict[Family, tuple[float, ...]] = {
 _ROWS = 2_000
 _ROUNDS, _BIWEIGHT = 2, 0.5
 _BAND = 2.576
-_LEVEL = 0.05
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +40,7 @@ class Power:
         return transform(self.standardised(values), self.power, self.family)
 
 
-def choose_power(Y: Floats, column: int, kept: Bools) -> Power | None:
+def choose_power(Y: Floats, column: int, kept: Bools, level: float) -> Power | None:
     """Return the power that suits a column, or None if the `kept` rows do not reject a power of 1.
 
     Testing only those keeps a cluster of outliers from passing for skewness.
@@ -72,7 +71,7 @@ def choose_power(Y: Floats, column: int, kept: Bools) -> Power | None:
         )
         return 2 * (likelihoods - likelihoods[0])
 
-    if gains(kept)[: len(_LADDERS["yeo-johnson"])].max() < special.chdtri(1, _LEVEL / Y.shape[1]):
+    if gains(kept)[: len(_LADDERS["yeo-johnson"])].max() < special.chdtri(1, level / Y.shape[1]):
         return None
     # Their first estimate has the straightest normal plot, by Tukey's biweight.
     ordered = np.sort(results, axis=1)

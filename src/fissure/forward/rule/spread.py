@@ -14,7 +14,6 @@ from scipy import special
 
 from fissure.runtime.arrays import Floats
 
-_LEVEL = 0.05
 _MOST_VARIABLES = 8
 _ROWS_A_TERM = 12
 _N_KNOTS = 25
@@ -110,12 +109,13 @@ def fit_spread(
 
 
 def choose_variables(
-    candidates: dict[str, Floats], Z: Floats, squares: Floats
+    candidates: dict[str, Floats], Z: Floats, squares: Floats, level: float
 ) -> tuple[SpreadVariable, ...]:
     """Add the directions along which the squares change, the clearest first, while any does.
 
     Each test is of the correlation between Klotz's (1962) scores of the residuals and a variable's
-    normal scores or their squares, so it holds its level whatever the errors' distribution.
+    normal scores or their squares, so it holds its level whatever the errors' distribution. The
+    row that adds most counts by half, because the products are skewed and one can decide the test.
     """
     n_rows, chosen = len(squares), list[SpreadVariable]()
     variables = [new_variable(name, direction, Z, 2) for name, direction in candidates.items()]
@@ -124,7 +124,7 @@ def choose_variables(
         return ()
     tested = np.column_stack([term for *_, term in tests])
     lengths = np.linalg.norm(tested, axis=0)
-    critical = special.chdtri(1, _LEVEL / len(tests))
+    critical = special.chdtri(1, level / len(tests))
     while len(chosen) < _MOST_VARIABLES:
         terms = _terms(chosen, Z)
         if (terms.shape[1] + 1) * _ROWS_A_TERM > n_rows + _ROWS_A_TERM * (not chosen):
@@ -138,7 +138,9 @@ def choose_variables(
         is_new = (norms[:-1] > 1e-6 * lengths) & (norms[-1] > 1e-6)
         is_new &= [all(v.name != c.name for c in chosen) for v, *_ in tests]
         statistics = np.zeros(len(tests))
-        products = (both[:, -1] @ both[:, :-1])[is_new]
+        products = both[:, -1:] * both[:, :-1][:, is_new]
+        products *= np.sign(products.sum(axis=0))
+        products = np.maximum(products.sum(axis=0) - products.max(axis=0) / 2, 0)
         statistics[is_new] = n_rows * (products / (norms[:-1][is_new] * norms[-1])) ** 2
         if statistics.max() <= critical:
             break

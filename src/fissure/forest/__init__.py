@@ -1,0 +1,1 @@
+"""Model-based forests, and the treatment effects of trees and forests."""

@@ -1,0 +1,261 @@
+"""Centre a treatment and a response on the variables (Robinson, 1988; Dandl and others, 2024).
+
+The model becomes η = m(x) + μ + τ·(w − e(x)), with e(x) the mean treatment and m(x) the linear
+predictor at that treatment. An error in one of them alone does not bias τ.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fissure import models
+from fissure.data.design import Design
+from fissure.data.encoding import as_numbers
+from fissure.data.expression import columns_in, quote
+from fissure.data.formula import columns_of
+from fissure.data.table import require_columns
+from fissure.data.types import Label
+from fissure.errors import DataError, FormulaError, OptionError
+from fissure.forest.bins import Bins
+from fissure.forest.cases import Cases, linear_problem
+from fissure.forest.surface import Setting, Surface, fit_nuisance
+from fissure.forest.trees import Groups
+from fissure.mob.request import EncodedCall, Request, encode_call
+from fissure.models.base import ModelData, NodeModel, ResponseColumns
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
+
+# Overlap fails where an arm's propensity is below `_FLOOR` of its overall share, if that is so in
+# a whole region, and the arm is indeed all but absent there. Stray rows in a tail do not count.
+_FLOOR, _REGION, _ABSENT = 0.1, 0.025, 0.02
+_LEAST_OVERLAP = 0.1  # of the rows, or of a dose's standard deviation
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Treatment:
+    """Where a treatment is in the design."""
+
+    name: str
+    columns: tuple[int, ...]
+    arms: tuple[Label, ...]  # the control first; a dose has none
+    coding: Floats  # (n_arms, n_columns)
+    propensity: float | str | None  # as given
+
+    def arm_of(self, X: Floats) -> Ints:
+        """Return each row's position in `arms`."""
+        return (X[:, np.newaxis, self.columns] == self.coding).all(axis=2).argmax(axis=1)
+
+    def others(self, X: Floats) -> Floats:
+        """Return the design without the treatment."""
+        return np.ascontiguousarray(np.delete(X, self.columns, axis=1))
+
+    def means(self, propensities: Floats) -> Floats:
+        """Return e(x) for each column."""
+        return propensities @ self.coding if self.arms else propensities
+
+    def centred(self, data: ModelData, propensities: Floats) -> ModelData:
+        """Return the rows with w − e(x) in the place of w."""
+        X = data.X.copy()
+        X[:, self.columns] -= self.means(propensities)
+        return replace(data, X=X)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Centring:
+    """What gives e(x) and m(x) for new rows."""
+
+    treatment: Treatment
+    surfaces: tuple[Surface, ...]  # of the dose, the treated arm, or each of several arms
+    coefficients: Floats  # (n_surfaces, n_other_regressors), which go with them
+    floors: Floats  # for each arm, the propensity below which there is no overlap
+    baseline: Surface
+
+    def propensities(
+        self, bins: Sequence[Bins], codes: Array, X: Floats, frame: pd.DataFrame
+    ) -> Floats:
+        """Return each arm's probability, or the mean dose, for new rows."""
+        if not self.surfaces:
+            return _known(self.treatment, frame)
+        shifts = np.column_stack([each.at(bins, codes)[:, 0, 0] for each in self.surfaces])
+        return _from_links(self.treatment, self.treatment.others(X) @ self.coefficients.T + shifts)
+
+    def overlaps(self, propensities: Floats) -> Bools:
+        """Return whether every arm occurs among rows like these."""
+        return ~(propensities < self.floors).any(axis=1)
+
+
+class Centred(NamedTuple):
+    """A centring, with its out-of-bag values for the training cases."""
+
+    centring: Centring
+    propensities: Floats
+    baseline: Floats
+    notes: tuple[str, ...]
+
+
+def encode_with_treatment(
+    request: Request, frame: pd.DataFrame, name: Any, propensity: Any
+) -> tuple[EncodedCall, Treatment]:
+    """Encode a call, and find its treatment. A column of propensities is no part of `.`."""
+    if not isinstance(name, str):
+        raise OptionError("treatment must name a column, as in treatment='drug'.")
+    require_columns(frame.columns, [name, *([propensity] if isinstance(propensity, str) else [])])
+    if isinstance(propensity, str) and propensity not in columns_in(request.formula):
+        request = replace(request, formula=f"{request.formula} - {quote(propensity)}")
+    elif not isinstance(propensity, str | Real | None):
+        raise OptionError("propensity must be a number, or name a column. Add it to the table.")
+    call = encode_call(request, frame)
+    design, model = call.specification.design, call.specification.model
+    columns = _treatment_columns(design, name)
+    if name in (column.variable.name for column in call.table.columns):
+        raise FormulaError(f"The treatment {name!r} is also after the |. Take it out there.")
+    if model.offset_derivatives(call.data, model.fit(call.data)) is None:
+        raise OptionError(
+            f"treatment needs a model with one linear predictor, and {model.title} is not one. "
+            "For a randomised treatment, leave the option out and read its coefficient."
+        )
+    factor = next(f for f in design.factors if name in columns_in(f.expression))
+    arms: tuple[Label, ...] = ()
+    coding = np.unique(call.data.X[:, columns[0]])[:3, np.newaxis]
+    if factor.variable is not None and factor.is_categorical and factor.contrasts is None:
+        arms, coding = factor.variable.levels, np.eye(len(columns) + 1)[:, 1:]
+    elif len(columns) > 1 or factor.contrasts is not None:
+        raise FormulaError(
+            f"The treatment {factor.expression!r} must be one number or a plain factor. To choose "
+            f"the control, put it first in C({name}, levels=[...])."
+        )
+    elif len(coding) == 1:
+        raise DataError(f"The treatment {name!r} is the same in every row, so it has no effect.")
+    elif len(coding) == 2:
+        arms = tuple(int(value) if value % 1 == 0 else value for value in coding[:, 0].tolist())
+    if propensity is not None and len(arms) > 2:
+        raise OptionError(
+            f"propensity is for two arms or a dose, and {name!r} has {len(arms)} arms. Leave it "
+            "out, and it is estimated."
+        )
+    known = float(propensity) if isinstance(propensity, Real) else propensity
+    coding = coding[: len(arms)]
+    return call, Treatment(name=name, columns=columns, arms=arms, coding=coding, propensity=known)
+
+
+def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.DataFrame) -> Centred:
+    """Estimate e(x) and m(x). The other regressors enter both, but m(x) leaves their part out."""
+    data, setting = cases.data, cases.setting
+    if call.request.cluster in (each.variable.name for each in setting.bins):
+        # A cluster's own effect can be learnt only from its other rows.
+        setting = setting._replace(groups=Groups.of(np.arange(len(data)), setting.random))
+    others, surfaces, coefficients = treatment.others(data.X), [], []
+    if treatment.propensity is not None:
+        propensities = _known(treatment, frame[call.table.used], strict=True)[cases.source]
+    else:
+        model, targets = models.Linear(), data.X[:, treatment.columns]
+        if n_arms := len(treatment.arms):
+            model = models.GLM("binomial")  # type: ignore[assignment]
+            targets = np.eye(n_arms)[treatment.arm_of(data.X), int(n_arms == 2) :]
+        links = np.empty_like(targets)
+        for k, target in enumerate(targets.T):
+            surface, found, links[:, k] = regress(model, target, others, data, setting)
+            surfaces.append(surface)
+            coefficients.append(found)
+        propensities = _from_links(treatment, links)
+    floors, notes = _overlap(treatment, data, propensities)
+    centred = treatment.centred(data, propensities)
+    fitted = fit_nuisance(linear_problem(call.specification.model, centred), setting)
+    centring = Centring(
+        treatment=treatment,
+        surfaces=tuple(surfaces),
+        coefficients=np.array(coefficients).reshape(-1, others.shape[1]),
+        floors=floors,
+        baseline=fitted.surface,
+    )
+    return Centred(centring, propensities, fitted.theta[:, 0, 0], notes)
+
+
+def regress(
+    model: NodeModel, y: Floats, X: Floats, rows: ModelData, setting: Setting
+) -> tuple[Surface, Floats, Floats]:
+    """Fit y to X and the variables. Return both parts, and the out-of-bag linear predictor."""
+    model = model.bind(
+        ResponseColumns("single", (pd.Series(y),)), tuple(map(str, range(X.shape[1])))
+    )
+    y = np.ascontiguousarray(y[:, np.newaxis])
+    data = ModelData(y=y, X=X, weights=rows.weights, offset=np.zeros(len(X)))
+    fitted = fit_nuisance(linear_problem(model, data), setting)
+    coefficients = np.nan_to_num(fitted.local.fit.coefficients)
+    return fitted.surface, coefficients, X @ coefficients + fitted.theta[:, 0, 0]
+
+
+def _treatment_columns(design: Design, name: str) -> tuple[int, ...]:
+    terms = [k for k, term in enumerate(design.terms) if name in columns_of([term])]
+    alone = len(terms) == 1 and columns_of([design.terms[terms[0]]]) == [name]
+    if not alone or len(design.terms[terms[0]]) > 1 or not design.has_intercept:
+        raise FormulaError(
+            f"The treatment {name!r} must be one term before the |, beside an intercept, as in "
+            f"'y ~ {quote(name)} | age + sex'. List what may change its effect after the |."
+        )
+    return tuple(k for k, term in enumerate(design.term_of_column) if term == terms[0])
+
+
+def _from_links(treatment: Treatment, links: Floats) -> Floats:
+    if not treatment.arms:
+        return links
+    shares = special.expit(np.hstack([-links, links]) if links.shape[1] == 1 else links)
+    return shares / shares.sum(axis=1, keepdims=True)
+
+
+def _known(treatment: Treatment, frame: pd.DataFrame, *, strict: bool = False) -> Floats:
+    """Return the propensities that the user gave. New rows may lack them, and then get NaN."""
+    given, values = treatment.propensity, np.full(len(frame), np.nan)
+    if not isinstance(given, str):
+        values[:] = given
+    elif given in frame.columns:
+        values = as_numbers(frame[given])
+    valid = (values >= 0) & (values <= 1) if treatment.arms else np.isfinite(values)
+    if not (valid | (np.isnan(values) & (not strict))).all():
+        at = np.flatnonzero(~valid & (strict | ~np.isnan(values)))[0]
+        place = f"Column {given!r} in row {frame.index[at]}" if isinstance(given, str) else "It"
+        raise DataError(
+            "propensity must be the probability of treatment, or the mean dose. "
+            f"{place} is {values[at]:g}. Correct it, or leave the option out."
+        )
+    return np.column_stack([1 - values, values] if treatment.arms else [values])
+
+
+def _overlap(
+    treatment: Treatment, data: ModelData, propensities: Floats
+) -> tuple[Floats, tuple[str, ...]]:
+    """Return the floors and the sentences on overlap, or raise an error if there is none."""
+    name, shares, floors = treatment.name, data.weights / data.weights.sum(), np.array([-np.inf])
+    how = "as estimated" if treatment.propensity is None else "as given"
+    if treatment.arms:
+        given, floors = np.eye(len(treatment.arms))[treatment.arm_of(data.X)], []
+        for arm, chances in zip(given.T, propensities.T, strict=True):
+            region = shares * (chances < _FLOOR * (overall := shares @ arm))
+            is_absent = region @ arm <= _ABSENT * overall * region.sum() and region.sum() >= _REGION
+            floors.append(_FLOOR * overall * is_absent)
+        kept = shares @ (propensities >= floors).all(axis=1)
+        low, high = np.quantile(propensities[:, 1:], [0.01, 0.99])
+        span = f"{low:.2g}" if high - low < 0.005 else f"from {low:.2g} to {high:.2g} in 98% of rows"
+        notes = [f"The probability of treatment, {how}, is {span}."]
+        if kept < 1 - 1e-9:
+            notes.append(
+                f"In {1 - kept:.0%} of the rows an arm never or hardly ever occurs. With no overlap "
+                "there, they have no estimate of their own."
+            )
+    else:
+        dose = data.X[:, treatment.columns]
+        kept = np.sqrt(np.var(dose - propensities) / np.var(dose)) / 2
+        notes = [f"The mean dose, {how}, leaves {min(4 * kept**2, 1):.0%} of the dose's variance."]
+    if kept < _LEAST_OVERLAP:
+        raise DataError(
+            f"There is no overlap: the variables all but decide the treatment {name!r}, so no like "
+            "rows can be compared. Take out any variable that records the treatment or follows "
+            "from it. Otherwise these data cannot show its effect."
+        )
+    if treatment.propensity is None:
+        notes.append("Only the listed variables are adjusted for. Any other confounder is a bias.")
+    return np.array(floors), tuple(notes)

@@ -22,6 +22,12 @@ class Bins:
     edges: Floats  # the upper ends of the bins; for a nominal variable, each level's code instead
     terms: Floats  # (256, n_terms), by code; each has mean 0 and variance 1 in training
 
+    @property
+    def prior_odds(self) -> Floats:
+        """How likely each term is to matter. A number's line is first, and likelier than the rest."""
+        is_first = np.arange(self.terms.shape[1]) == 0
+        return np.where(is_first | (self.variable.kind == "nominal"), 1.0, 0.2)
+
     def codes(self, values: Array) -> Array:
         """Return the codes of a column that `variable` has encoded."""
         if self.variable.kind == "nominal":
@@ -74,7 +80,7 @@ def _terms(column: Column, codes: Array) -> Floats:
         line = np.bincount(codes[codes != MISSING], values, 256) / sizes.clip(min=1)
         square = line**2 - line * (shares @ line**3) / (shares @ line**2 or 1.0)
         square[:MISSING] -= shares @ square / shares[:MISSING].sum()
-        terms += [line, square][: np.count_nonzero(sizes[:MISSING]) - 1]
+        terms[:0] = [line, square][: np.count_nonzero(sizes[:MISSING]) - 1]
     return _standardised(np.array(terms), shares)
 
 

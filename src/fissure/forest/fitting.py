@@ -12,7 +12,7 @@ from fissure.forest.cases import cases_of, linear_problem
 from fissure.forest.centring import centre, encode_with_treatment
 from fissure.forest.options import ForestOptions
 from fissure.forest.records import ForestRecord, ForestTraining
-from fissure.forest.surface import PILOT_TREES, Local, Problem, additive_values, fit_surface, shifts
+from fissure.forest.surface import PILOT_TREES, Local, Problem, fit_surface, shifts
 from fissure.mob.request import Request, encode_call
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares
@@ -22,7 +22,7 @@ from fissure.runtime.options import plain_options
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_budget
 
-_PERMUTED_ROWS, _PERMUTED_TREES = 5_000, 400  # more would not change an importance
+_PERMUTED_ROWS, _PERMUTED_TREES = 5_000, 200  # more would not change an importance
 
 
 @one_blas_thread()
@@ -81,20 +81,16 @@ def permutation_importance(record: ForestRecord, training: ForestTraining) -> Fl
     setting, surface, local = training.cases.setting, record.surface, training.fitted.local
     random = np.random.default_rng(record.options["seed"])
     rows = random.permutation(len(local.slopes))[:_PERMUTED_ROWS]
-    trees = replace(surface.forests[0], roots=surface.forests[0].roots[:_PERMUTED_TREES])
+    forests = tuple(replace(each, roots=each.roots[:_PERMUTED_TREES]) for each in surface.forests)
     Z, g, h = training.problem.Z[rows], local.slopes[rows], local.curvatures[rows, np.newaxis]
     Z[:, 0] *= not training.problem.is_treatment
-    codes = setting.codes[:, rows]
-    # The trend is cross-fitted too, so it enters by its own change and not by its residuals.
-    trend = shifts(Z, additive_values(record.bins, codes, surface.trend))
-    forest = shifts(Z, surface.weights[0] * trees.solve(codes, setting.groups.of_row[rows])[0])
-    rises = []
+    codes, groups = setting.codes[:, rows], setting.groups.of_row[rows]
+    surface = replace(surface, forests=forests)
+    unchanged, rises = surface.at(record.bins, codes, groups), []
     for variable in range(len(codes)):
         mixed = codes.copy()
         random.shuffle(mixed[variable])
-        theta = surface.weights[0] * trees.solve(mixed, setting.groups.of_row[rows])[0]
-        change = shifts(Z, theta + additive_values(record.bins, mixed, surface.trend))
-        change -= trend + forest
+        change = shifts(Z, surface.at(record.bins, mixed, groups) - unchanged)
         rises.append(np.sum(change * (h * change - 2 * g)))
     return np.array(rises) / training.cases.data.weights[rows].sum()
 

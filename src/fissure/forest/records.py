@@ -100,7 +100,7 @@ def new_rows(
     baseline = centring.baseline.at(record.bins, codes)[:, 0, 0]
     if not errors:
         return Rows(data, record.surface.at(record.bins, codes), propensities, baseline)
-    theta, squared_errors = record.surface.with_variances(record.bins, codes)
+    theta, squared_errors = record.surface.with_errors(record.bins, codes)
     return Rows(data, theta, propensities, baseline, squared_errors)
 
 

@@ -19,15 +19,16 @@ from fissure.forest.bins import Bins, term_matrix
 from fissure.forest.growing import Rules
 from fissure.forest.trees import Groups, Trees, grow_trees
 from fissure.models.base import Fit, symmetric_inverse
-from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.arrays import Array, Floats, Ints
 
 PILOT_TREES = 100
+_SHALLOW = 5  # a shallow tree's leaves are this many times a deep one's
 _FOLDS = 10
 _MOST_TERMS = 300  # of the additive model, over all regressors; the strongest are kept
 _MOST_STEPS = 8  # of Newton's method
 _MOST_STAGES = 4  # of boosting
 _CLEAR_GAIN = 16  # in χ², which warrants another step or stage
-_MOST_WEIGHT = 2  # of a part; an honest forest shrinks, so that more than 1 can be right
+_MOST_WEIGHT = 2.5  # of a part; an honest forest shrinks, so that more than 1 can be right
 
 
 class Local(NamedTuple):
@@ -70,29 +71,32 @@ class Surface:
     forests: tuple[Trees, ...]
     weights: Floats  # (n_forests, n_regressors, n_responses)
 
-    def at(self, bins: Sequence[Bins], codes: Array) -> Floats:
-        """Return θ for new rows."""
+    def at(self, bins: Sequence[Bins], codes: Array, groups: Ints | None = None) -> Floats:
+        """Return θ for new rows or, given their groups, from the trees that they are not in."""
         theta = additive_values(bins, codes, self.trend)
         for trees, weight in zip(self.forests, self.weights, strict=True):
-            theta += weight * trees.solve(codes)[0]
+            if weight.any():
+                theta += weight * trees.solve(codes, groups)[0]
         return theta
 
-    def with_variances(self, bins: Sequence[Bins], codes: Array) -> tuple[Floats, Floats]:
-        """Return θ and its mean squared error for new rows. There must be one forest."""
-        theta, variance = self.forests[0].solve(codes, variances=True)
-        trend = additive_values(bins, codes, self.trend)
-        return trend + self.weights[0] * theta, self.squared_error(bins, codes, theta, variance)
+    def with_errors(self, bins: Sequence[Bins], codes: Array) -> tuple[Floats, Floats]:
+        """Return θ and its mean squared error for new rows."""
+        solved = np.array([trees.solve(codes, variances=True) for trees in self.forests])
+        theta = additive_values(bins, codes, self.trend) + _weighted(self.weights, solved[:, 0])
+        return theta, self.squared_errors(bins, codes, solved[:, 0], solved[:, 1])
 
-    def squared_error(
-        self, bins: Sequence[Bins], codes: Array, theta: Floats, variance: Floats
+    def squared_errors(
+        self, bins: Sequence[Bins], codes: Array, thetas: Floats, variances: Floats
     ) -> Floats:
-        """Return the variance of both parts, plus the square of what weighting moved the forest.
+        """Return the variances of the trend and the forests, plus an allowance for bias.
 
-        That move is how much the out-of-bag loss finds the forest to be off, and stands for bias.
+        The forests count as perfectly correlated, and with weights that add to 1 at least. The bias
+        is taken to be the distance from their weighted sum to the deepest, the least biased.
         """
-        weight = self.weights[0]
-        trend_variance = additive_values(bins, codes, self.trend_variance, power=2)
-        return weight.clip(min=1) ** 2 * variance + trend_variance + ((1 - weight) * theta) ** 2
+        weights = self.weights + (1 - self.weights.sum(axis=0)).clip(min=0) / len(self.weights)
+        trend = additive_values(bins, codes, self.trend_variance, power=2)
+        bias = _weighted(self.weights, thetas) - thetas[0]
+        return trend + _weighted(weights, np.sqrt(variances)) ** 2 + bias**2
 
 
 class Fitted(NamedTuple):
@@ -127,20 +131,25 @@ def fit_nuisance(problem: Problem, setting: Setting) -> Fitted:
 
 
 def fit_surface(problem: Problem, setting: Setting, n_trees: int) -> Fitted:
-    """Fit one honest forest, to what is left by as much of the trend as a pilot supports."""
+    """Fit deep and shallow honest trees, to what is left by as much trend as pilots support."""
     fitter = _Fitter(problem, setting)
     fitter.first_stage(honest=True)
     rest = fitter.theta - fitter.weights[0].clip(max=1) * fitter.parts[0]
     local = fitter.local
     slopes = local.slopes + local.curvatures[:, np.newaxis] * shifts(problem.Z, rest)
     fitter.forests, fitter.parts, fitter.weights = [], fitter.parts[:1], fitter.weights[:1]
-    variance = fitter.add_forest(
-        local._replace(slopes=slopes), n_trees, honest=True, variances=problem.is_treatment
-    )
+    variances = [
+        fitter.add_forest(local._replace(slopes=slopes), n_trees // 2, honest=True, final=scale)
+        for scale in (1, _SHALLOW)
+    ]
     fitter.reweigh(anew=True)
-    surface = fitter.surface(keep_all=True)
-    errors = surface.squared_error(setting.bins, setting.codes, fitter.parts[1], variance)
+    surface, thetas = fitter.surface(keep_all=True), np.array(fitter.parts[1:])
+    errors = surface.squared_errors(setting.bins, setting.codes, thetas, np.array(variances))
     return Fitted(surface, fitter.theta, fitter.local, errors)
+
+
+def _weighted(weights: Floats, parts: Floats | list[Floats]) -> Floats:
+    return np.einsum("kqm,knqm->nqm", weights, parts)
 
 
 def shifts(Z: Floats, theta: Floats) -> Floats:
@@ -175,9 +184,12 @@ class _Fitter:
         return self.reweigh()
 
     def add_forest(
-        self, local: Local, n_trees: int, *, honest: bool, variances: bool = False
+        self, local: Local, n_trees: int, *, honest: bool, final: int = 0
     ) -> Floats:
-        """Grow a forest with weight 0, and return its out-of-bag variances."""
+        """Grow a forest with weight 0. A `final` one has leaves that many times as large.
+
+        Return its out-of-bag variances, which only a treatment's final forests have.
+        """
         setting, (q, m) = self.setting, self.shape
         n_variables = len(setting.bins)
         rules = Rules(
@@ -193,12 +205,14 @@ class _Fitter:
             setting.groups,
             rules,
             n_trees=n_trees,
+            scale=final or 1,
             honest=honest,
             random=setting.random,
             n_threads=setting.n_threads,
             advance=setting.advance,
         )
-        theta, variance = trees.solve(setting.codes, setting.groups.of_row, variances=variances)
+        wanted = final > 0 and self.problem.is_treatment
+        theta, variance = trees.solve(setting.codes, setting.groups.of_row, variances=wanted)
         self.forests.append(trees)
         self.parts.append(theta)
         self.weights = np.concatenate([self.weights, np.zeros((1, q, m))])
@@ -216,10 +230,15 @@ class _Fitter:
             ridge = 1e-9 * gram.trace() + 1e-300
             factor = np.linalg.cholesky(gram[:-1, :-1] + ridge * np.eye(len(own)))
             weights[:, a, c] = nnls(factor.T, np.linalg.solve(factor, target))[0]
+            if len(own) > 1 and gram[0, 0] < _CLEAR_GAIN * self._dispersion():
+                # So faint a trend cannot be weighed, and its prior has shrunk it already.
+                rest = target[1:] - gram[1:-1, 0]
+                factor = np.linalg.cholesky(gram[1:-1, 1:-1] + ridge * np.eye(len(rest)))
+                weights[:, a, c] = 1, *nnls(factor.T, np.linalg.solve(factor, rest))[0]
         weights = weights.clip(max=_MOST_WEIGHT)
         if anew:  # the present θ is no sum of these parts, so step back towards 0 instead
             self.theta, self.local, self.weights = 0 * self.theta, self.start, 0 * weights
-        step, gain = self._move(np.einsum("kqm,knqm->nqm", weights, self.parts))
+        step, gain = self._move(_weighted(weights, self.parts))
         self.weights = self.weights + step * (weights - self.weights)
         return gain
 
@@ -233,7 +252,8 @@ class _Fitter:
         )
 
     def _move(self, theta: Floats) -> tuple[float, float]:
-        """Go towards `theta`, halving until the loss falls. Return the step, and its size in χ²."""
+        """Go towards `theta`, halving while the loss rises clearly. Return the step and its χ²."""
+        bar = self.local.loss + _CLEAR_GAIN * self._dispersion()
         for step in 0.5 ** np.arange(6):
             trial = self.theta + step * (theta - self.theta)
             try:
@@ -241,15 +261,18 @@ class _Fitter:
                     local = self.problem.local(shifts(self.problem.Z, trial))
             except FitError:
                 continue
-            if local.loss <= self.local.loss and np.isfinite(local.slopes).all():
+            if local.loss <= bar and np.isfinite(local.slopes).all():
                 change, self.theta, self.local = trial - self.theta, trial, local
                 return step, self._chi_squared(change)
         return 0.0, 0.0
 
     def _chi_squared(self, change: Floats) -> float:
         h, shift = self.local.curvatures, shifts(self.problem.Z, change - change.mean(axis=0))
-        dispersion = np.square(self.local.slopes).sum() / h.sum() / shift.shape[1]
-        return float(h @ np.square(shift).sum(axis=1) / dispersion) if dispersion > 0 else 0.0
+        return float(h @ np.square(shift).sum(axis=1) / self._dispersion())
+
+    def _dispersion(self) -> float:
+        squares = np.square(self.local.slopes).sum() / self.shape[1]
+        return max(squares / self.local.curvatures.sum(), 1e-100)
 
     def _fit_trend(self) -> tuple[Floats, Floats, Floats]:
         """Take a Newton step. Return the trend, its variance, and each fold's θ from the others."""
@@ -272,6 +295,8 @@ class _Fitter:
         spread = np.concatenate(sums, axis=1)[:, :, u:].var(axis=1).sum(axis=1) * groups.count
         dispersions = (spread / (gram.diagonal()[u:].sum() or 1.0)).clip(min=1e-100)
 
+        odds = np.concatenate([each.prior_odds for each in setting.bins])
+
         def solved(gram: Floats, score: Floats) -> Floats:
             projection = gram[u:, :u] @ symmetric_inverse(gram[:u, :u])
             information = gram[u:, u:] - projection @ gram[:u, u:]
@@ -280,7 +305,9 @@ class _Fitter:
             found = np.zeros((2, *self.trend.shape))
             for c, own in enumerate((score[u:] - projection @ score[:u]).T):
                 scale = dispersions[c]
-                found[:, terms, regressors, c] = sparse_regression(information / scale, own / scale)
+                found[:, terms, regressors, c] = sparse_regression(
+                    information / scale, own / scale, odds[terms]
+                )
             return found
 
         theta = np.empty_like(self.theta)

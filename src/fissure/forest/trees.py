@@ -102,6 +102,7 @@ def grow_trees(
     rules: Rules,
     *,
     n_trees: int,
+    scale: int,
     honest: bool,
     random: np.random.Generator,
     n_threads: int,
@@ -116,7 +117,7 @@ def grow_trees(
     in_bag[1] = ~in_bag[0]  # so that every row is out of some bag
     share = min(1.0, 2 * _MOST_ROWS / n_rows)
     least = n_rows * share / (4 if honest else 2) / _MOST_LEAVES / (1 + rules.is_balanced)
-    rules = rules._replace(min_child_size=max(rules.min_child_size, round(least)))
+    rules = rules._replace(min_child_size=scale * max(rules.min_child_size, round(least)))
     arrays = codes.take(groups.order, axis=1), values.take(groups.order, axis=1), nominal
     jobs = [
         delayed(_grow_bags)(arrays, groups.starts, bags, rules, share, honest, seed)

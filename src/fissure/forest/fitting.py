@@ -1,5 +1,6 @@
 """Fit a forest to a table, and find which variables it needs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -57,7 +58,6 @@ def grow_forest(
             max_features=options.max_features and int(options.max_features),
         )
         fitted = fit_surface(problem, setting, options.n_trees)
-    _require_finite(model, fitted.local.fit)
     record = ForestRecord(
         formula=request.formula,
         specification=call.specification,
@@ -70,6 +70,7 @@ def grow_forest(
         has_one_predictor=has_one_predictor,
         centring=centred.centring if centred else None,
     )
+    _require_finite(model, record.fit, record.treatment_names)
     return record, ForestTraining(frame, call, cases, problem, fitted, centred)
 
 
@@ -121,8 +122,8 @@ def _plain_problem(model: NodeModel, data: ModelData) -> tuple[Problem, Floats, 
     return Problem(ones, ones, local), loadings, False
 
 
-def _require_finite(model: NodeModel, fit: Fit) -> Fit:
-    if fit.separated:
+def _require_finite(model: NodeModel, fit: Fit, needed: Sequence[str] = ()) -> Fit:
+    if fit.separated or set(fit.unbounded) & set(needed or fit.names):
         raise FitError(
             f"The {model.title} has an infinite coefficient in the whole table, as when an arm or "
             "a level has no events. Pool that level with another, or take the regressor out."

@@ -125,7 +125,8 @@ def coefficients(record: ForestRecord, rows: Rows) -> Floats:
     found, names = changes(record, rows), record.specification.design.names
     if record.has_one_predictor:
         found = found @ np.equal.outer(np.array(names), np.array(record.fit.names))
-    return record.fit.coefficients + found
+    found, matrix = record.fit.coefficients + found, record.specification.coefficient_map()
+    return found if matrix is None else np.nan_to_num(found) @ matrix.T + 0 * found
 
 
 def predict(record: ForestRecord, rows: Rows, kind: str, at: Floats | None = None) -> Array:

@@ -34,7 +34,9 @@ def sparse_regression(information: Floats, score: Floats, odds: Floats) -> tuple
 
 
 @reduction_kernel
-def _posteriors(correlations: Floats, z: Floats, odds: Floats, priors: Floats) -> tuple[Floats, Floats, Floats]:
+def _posteriors(
+    correlations: Floats, z: Floats, odds: Floats, priors: Floats
+) -> tuple[Floats, Floats, Floats]:
     """Return each prior's means, variances and lower bound on the log evidence."""
     means, variances = np.zeros((len(priors), z.size)), np.zeros((len(priors), z.size))
     bounds = np.zeros(len(priors))

@@ -50,7 +50,7 @@ def doubly_robust(record: ForestRecord, training: ForestTraining, scale: Scale) 
     elif record.specification.response.form == "cbind":
         weights = weights * data.y[:, 1]  # trials
     if not treatment.arms:
-        centred, slope = training.problem.Z[:, 1], predicted[:, 1] - predicted[:, 0]
+        centred, slope = training.Z[:, 1], predicted[:, 1] - predicted[:, 0]
         residuals = observed - predicted.mean(axis=1) - slope * centred
         ones = np.ones((len(data), 1))
         variance = np.exp(regress(models.GLM("quasipoisson"), centred**2, ones, data, setting)[2])
@@ -93,7 +93,7 @@ def average_effects(
     shared = np.zeros((0 if c is None else units.max() + 1, n_groups, k))
     for group in range(n_groups):
         rows = np.flatnonzero((groups == group) & overlaps)
-        arms = treatment.arm_of(cases.data.X[rows]) if treatment.arms else np.zeros(len(rows), int)
+        arms = treatment.arm_of(cases.data.X[rows])
         if np.bincount(arms, minlength=len(treatment.arms) or 1).min() < 2:
             continue
         dependence = cases.dependence.take(rows)
@@ -132,7 +132,9 @@ def uplift_curve(scores: Scores, dependence: Dependence, arm: int, level: float)
     reached, above = weights[order].cumsum(), np.empty(len(order))
     above[order] = reached - weights[order] / 2
     shares = np.linspace(0, 1, _N_SHARES + 1)
-    curve = np.interp(shares, np.append(0, reached), np.append(0, (weights * gains)[order].cumsum()))
+    curve = np.interp(
+        shares, np.append(0, reached), np.append(0, (weights * gains)[order].cumsum())
+    )
     table = pd.DataFrame({"share": shares, "gain": curve, "at_random": shares * curve[-1]})
     terms = ((0.5 - above) * (gains - curve[-1]))[:, np.newaxis]
     variance = variance_of(mean_influences(terms, scores.weights, dependence), dependence)

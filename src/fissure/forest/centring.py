@@ -46,7 +46,9 @@ class Treatment:
     propensity: float | str | None  # as given
 
     def arm_of(self, X: Floats) -> Ints:
-        """Return each row's position in `arms`."""
+        """Return each row's position in `arms`, or 0 for a dose."""
+        if not self.arms:
+            return np.zeros(len(X), np.intp)
         return (X[:, np.newaxis, self.columns] == self.coding).all(axis=2).argmax(axis=1)
 
     def others(self, X: Floats) -> Floats:
@@ -110,7 +112,7 @@ def encode_with_treatment(
         raise OptionError("propensity must be a number, or name a column. Add it to the table.")
     call = encode_call(request, frame)
     design, model = call.specification.design, call.specification.model
-    columns = _treatment_columns(design, name)
+    columns = treatment_columns(design, name)
     if name in (column.variable.name for column in call.table.columns):
         raise FormulaError(f"The treatment {name!r} is also after the |. Take it out there.")
     if model.offset_derivatives(call.data, model.fit(call.data)) is None:
@@ -189,7 +191,8 @@ def regress(
     return fitted.surface, coefficients, X @ coefficients + fitted.theta[:, 0, 0]
 
 
-def _treatment_columns(design: Design, name: str) -> tuple[int, ...]:
+def treatment_columns(design: Design, name: str) -> tuple[int, ...]:
+    """Return the columns of the design that hold a treatment, which must be a term by itself."""
     terms = [k for k, term in enumerate(design.terms) if name in columns_of([term])]
     alone = len(terms) == 1 and columns_of([design.terms[terms[0]]]) == [name]
     if not alone or len(design.terms[terms[0]]) > 1 or not design.has_intercept:
@@ -239,7 +242,9 @@ def _overlap(
             floors.append(_FLOOR * overall * is_absent)
         kept = shares @ (propensities >= floors).all(axis=1)
         low, high = np.quantile(propensities[:, 1:], [0.01, 0.99])
-        span = f"{low:.2g}" if high - low < 0.005 else f"from {low:.2g} to {high:.2g} in 98% of rows"
+        span = (
+            f"{low:.2g}" if high - low < 0.005 else f"from {low:.2g} to {high:.2g} in 98% of rows"
+        )
         notes = [f"The probability of treatment, {how}, is {span}."]
         if kept < 1 - 1e-9:
             notes.append(

@@ -71,7 +71,7 @@ def grow_forest(
         centring=centred.centring if centred else None,
     )
     _require_finite(model, record.fit, record.treatment_names)
-    return record, ForestTraining(frame, call, cases, problem, fitted, centred)
+    return record, ForestTraining(frame, call, cases, problem.Z, fitted, centred)
 
 
 def permutation_importance(record: ForestRecord, training: ForestTraining) -> Floats:
@@ -83,8 +83,8 @@ def permutation_importance(record: ForestRecord, training: ForestTraining) -> Fl
     random = np.random.default_rng(record.options["seed"])
     rows = random.permutation(len(local.slopes))[:_PERMUTED_ROWS]
     forests = tuple(replace(each, roots=each.roots[:_PERMUTED_TREES]) for each in surface.forests)
-    Z, g, h = training.problem.Z[rows], local.slopes[rows], local.curvatures[rows, np.newaxis]
-    Z[:, 0] *= not training.problem.is_treatment
+    Z, g, h = training.Z[rows], local.slopes[rows], local.curvatures[rows, np.newaxis]
+    Z[:, 0] *= record.centring is None
     codes, groups = setting.codes[:, rows], setting.groups.of_row[rows]
     surface = replace(surface, forests=forests)
     unchanged, rises = surface.at(record.bins, codes, groups), []

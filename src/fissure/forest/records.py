@@ -13,7 +13,7 @@ from fissure.data.table import require_columns
 from fissure.forest.bins import Bins, code_table
 from fissure.forest.cases import Cases
 from fissure.forest.centring import Centred, Centring
-from fissure.forest.surface import Fitted, Problem, Surface
+from fissure.forest.surface import Fitted, Surface
 from fissure.mob.request import EncodedCall
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import Specification, new_data
@@ -34,6 +34,7 @@ class ForestRecord:
     loadings: Floats  # turn θ into changes of the design's coefficients, or else of the fit's
     has_one_predictor: bool  # which of the two
     centring: Centring | None = None
+    findings: Mapping[str, Any] | None = None  # what a saved forest cannot work out again
 
     @property
     def model(self) -> NodeModel:
@@ -69,7 +70,7 @@ class ForestTraining(NamedTuple):
     frame: pd.DataFrame
     call: EncodedCall
     cases: Cases
-    problem: Problem
+    Z: Floats
     fitted: Fitted
     centred: Centred | None
 
@@ -89,19 +90,22 @@ class ForestTraining(NamedTuple):
 
 
 def new_rows(
-    record: ForestRecord, frame: pd.DataFrame, *, errors: bool = False, response: bool = False
+    record: ForestRecord, frame: pd.DataFrame, *, errors: bool, response: bool, baseline: bool
 ) -> Rows:
-    """Send new rows down the trees."""
+    """Send new rows down the trees. An effect on the link scale needs no `baseline`."""
     codes, centring = record.codes(frame), record.centring
     data = new_data(record.specification, frame, with_response=response)
     if centring is None:
         return Rows(data, record.surface.at(record.bins, codes))
-    propensities = centring.propensities(record.bins, codes, data.X, frame)
-    baseline = centring.baseline.at(record.bins, codes)[:, 0, 0]
+    propensities, level = np.zeros((len(frame), len(centring.floors))), np.zeros(len(frame))
+    if baseline or (centring.floors > 0).any():
+        propensities = centring.propensities(record.bins, codes, data.X, frame)
+    if baseline:
+        level = centring.baseline.at(record.bins, codes)[:, 0, 0]
     if not errors:
-        return Rows(data, record.surface.at(record.bins, codes), propensities, baseline)
+        return Rows(data, record.surface.at(record.bins, codes), propensities, level)
     theta, squared_errors = record.surface.with_errors(record.bins, codes)
-    return Rows(data, theta, propensities, baseline, squared_errors)
+    return Rows(data, theta, propensities, level, squared_errors)
 
 
 def changes(record: ForestRecord, rows: Rows) -> Floats:

@@ -57,7 +57,7 @@ class Setting(NamedTuple):
     groups: Groups
     random: np.random.Generator
     n_threads: int
-    advance: Callable[[float], None] = lambda n_trees: None
+    advance: Callable[[float], None] | None = None  # counts the trees grown
     min_child_size: int = 5
     max_features: int | None = None
 
@@ -183,9 +183,7 @@ class _Fitter:
             self.add_forest(self.start, PILOT_TREES, honest=honest)
         return self.reweigh()
 
-    def add_forest(
-        self, local: Local, n_trees: int, *, honest: bool, final: int = 0
-    ) -> Floats:
+    def add_forest(self, local: Local, n_trees: int, *, honest: bool, final: int = 0) -> Floats:
         """Grow a forest with weight 0. A `final` one has leaves that many times as large.
 
         Return its out-of-bag variances, which only a treatment's final forests have.
@@ -289,7 +287,9 @@ class _Fitter:
             grams.append((D.T * h[rows]) @ D)
             scores.append(D.T @ working[rows])
             starts = groups.starts[a:b] - groups.starts[a]
-            sums.append([np.add.reduceat(D * g[:, None], starts) for g in self.local.slopes[rows].T])
+            sums.append(
+                [np.add.reduceat(D * g[:, None], starts) for g in self.local.slopes[rows].T]
+            )
         gram, score = sum(grams), sum(scores)
         # The spread of the groups' scores allows for weights, clusters and overdispersion.
         spread = np.concatenate(sums, axis=1)[:, :, u:].var(axis=1).sum(axis=1) * groups.count

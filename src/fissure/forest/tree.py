@@ -19,7 +19,8 @@ from fissure.errors import FitError, FormulaError, OptionError
 from fissure.forest.cases import cases_of
 from fissure.forest.centring import Treatment, centre, encode_with_treatment
 from fissure.inference.sandwich import Variance
-from fissure.mob.request import EncodedCall, Request
+from fissure.mixed.terms import cluster_column
+from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import Fit, ModelData, block_diagonal, mapped_covariance
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Bools, Floats
@@ -97,6 +98,10 @@ class TreatmentGrower:
             left, right = split_outside_brackets(request.formula, "~")
             request = replace(request, formula=f"{left} ~ {request.global_terms} + {right}")
             adjusted, within = encode_with_treatment(request, frame, name, propensity)
+        if request.random_effects is not None and request.cluster is None:
+            column = frame.loc[call.table.used, cluster_column(request.random_effects)]
+            table = replace(adjusted.table, clusters=pd.factorize(column)[0])
+            adjusted = replace(adjusted, table=table)
         cases = cases_of(adjusted)
         with thread_budget(request.n_threads):
             centred = centre(adjusted, cases, within, frame)
@@ -107,7 +112,10 @@ class TreatmentGrower:
         request, frame = centred_call(
             call, frame, treatment, self._means, cases.by_row(centred.baseline)
         )
-        self._inner = growers(request)(frame)
+        self._inner, self._centred = (
+            growers(request)(frame),
+            encode_call(request, frame).specification,
+        )
         self.table, self.runs_in_threads = self._inner.table, self._inner.runs_in_threads
         self._call, self._treatment, self._notes = call, treatment, centred.notes
         self._rows, self._raw = frame[self.table.used], raw[self.table.used].to_numpy()
@@ -124,7 +132,7 @@ class TreatmentGrower:
     def refit(self, tree: TreeRecord, weights: Floats) -> ModelTreeRecord:
         """Return the tree with its splits and tests, but the sizes and estimates of these rows."""
         assert isinstance(tree, ModelTreeRecord)
-        own = self._inner.call.specification  # type: ignore[attr-defined]
+        own = self._centred
         specification = replace(tree.specification, design=own.design, offset=own.offset)
         options = {name: value for name, value in tree.options.items() if name != "treatment"}
         tree = replace(tree, specification=specification, options=options)

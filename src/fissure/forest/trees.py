@@ -106,7 +106,7 @@ def grow_trees(
     honest: bool,
     random: np.random.Generator,
     n_threads: int,
-    advance: Callable[[float], None],
+    advance: Callable[[float], None] | None,
 ) -> Trees:
     """Grow trees through joblib: in threads, unless `joblib.parallel_config` names a backend."""
     from joblib import Parallel, delayed
@@ -127,10 +127,13 @@ def grow_trees(
     parts = []
     for part in Parallel(n_jobs=n_threads, prefer="threads", return_as="generator")(jobs):
         parts.append(part)
-        advance(len(part[0]))
+        if advance is not None:
+            advance(len(part[0]))
     roots, splits, sets, leaves = _joined(parts)
     q = rules.n_regressors
-    return Trees(roots=roots, splits=splits, sets=sets, leaves=leaves, n_regressors=q, in_bag=in_bag)
+    return Trees(
+        roots=roots, splits=splits, sets=sets, leaves=leaves, n_regressors=q, in_bag=in_bag
+    )
 
 
 def _grow_bags(

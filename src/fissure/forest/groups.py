@@ -1,0 +1,52 @@
+"""Subgroups of the training rows, and what each arm holds in them."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fissure import limits
+from fissure.data.binning import round_cuts
+from fissure.data.encoding import learn_column
+from fissure.data.types import ColumnType
+from fissure.models.base import ModelData, NodeModel
+from fissure.runtime.arrays import Ints
+
+_MOST_VALUES = 10  # a number with more is cut into ranges
+
+
+def subgroups(
+    series: pd.Series, declared: ColumnType | None, n_ranges: int
+) -> tuple[Ints, list[Any]]:
+    """Return each row's group and the groups' labels: levels, or intervals. Missing comes last."""
+    column = learn_column(series, declared)
+    variable, codes, labels = column.variable, column.values, list[Any](column.variable.levels)
+    if variable.kind == "numeric":
+        values = codes[~np.isnan(codes)]
+        ends = distinct = np.unique(values)
+        if len(distinct) > _MOST_VALUES:
+            shares = np.arange(1, n_ranges) / n_ranges
+            below = np.unique(distinct.searchsorted(np.quantile(values, shares, method="lower")))
+            below = below[below < len(distinct) - 1]
+            cuts = round_cuts(distinct[below], distinct[below + 1], is_date=variable.is_date)
+            ends = np.array([distinct[0], *cuts, distinct[-1]])
+        shown = pd.to_datetime(ends, unit="s") if variable.is_date else ends.tolist()
+        labels = [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in shown]
+        if len(distinct) > _MOST_VALUES:
+            pairs, ends = enumerate(itertools.pairwise(labels)), ends[1:]
+            labels = [pd.Interval(a, b, "right" if k else "both") for k, (a, b) in pairs]
+        codes = np.where(np.isnan(codes), -1, ends.searchsorted(codes))
+    present, codes = np.unique(np.where(codes < 0, len(labels), codes), return_inverse=True)
+    limits.SUBGROUPS.check(len(present), f"Column {series.name!r}")
+    return codes, [[*labels, None][code] for code in present]
+
+
+def arm_counts(model: NodeModel, data: ModelData, arms: Ints, n_arms: int) -> list[Any]:
+    """Return each arm's cases and events, with None for the events of a response without any."""
+    sizes, events = data.weights if data.weights_are_counts else None, model.events(data)
+    totals = np.bincount(arms, sizes, n_arms).tolist()
+    if events is None:
+        return [(n, None) for n in totals]
+    counts = np.bincount(arms, events if sizes is None else events * sizes, n_arms).tolist()
+    return list(zip(totals, counts, strict=True))

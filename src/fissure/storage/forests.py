@@ -1,0 +1,161 @@
+"""A forest in a model file. Its large arrays are little-endian bytes, in base 64."""
+
+import base64
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from fissure.forest import bins, centring, records, surface, trees
+from fissure.models.base import State
+from fissure.runtime.files import FilePath
+from fissure.storage import parts
+from fissure.storage.model_file import save_record
+from fissure.storage.values import Count, Finite, Label, Stored
+
+_TYPES = {"float64": "<f8", "float32": "<f4", "int32": "<i4", "uint8": "u1"}
+
+
+class Packed(Stored):
+    """An array, with the last index varying fastest."""
+
+    type: Literal["float64", "float32", "int32", "uint8"]
+    shape: list[Count]
+    base64: str
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        content = base64.b64encode(record.astype(_TYPES[record.dtype.name]).tobytes()).decode()
+        return {"type": record.dtype.name, "shape": record.shape, "base64": content}
+
+    def restore(self) -> Any:
+        values = np.frombuffer(base64.b64decode(self.base64, validate=True), _TYPES[self.type])
+        return values.astype(self.type).reshape(self.shape)
+
+
+class _WithArrays(Stored):
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        fields = super().fields_of(record).items()
+        return {k: Packed.fields_of(v) if isinstance(v, np.ndarray) else v for k, v in fields}
+
+
+class Bins(_WithArrays):
+    """A variable's codes, and its terms in the additive model."""
+
+    holds = bins.Bins
+    variable: parts.Variable
+    edges: Packed
+    terms: Packed
+
+
+class Trees(_WithArrays):
+    """The splits of many trees, and means over at least three rows in each leaf."""
+
+    holds = trees.Trees
+    roots: Packed
+    splits: Packed
+    sets: Packed
+    leaves: Packed
+    n_regressors: Count
+
+
+class Surface(_WithArrays):
+    """An additive model, and weighted forests."""
+
+    holds = surface.Surface
+    trend: Packed
+    trend_variance: Packed
+    forests: list[Trees]
+    weights: Packed
+
+
+class Treatment(_WithArrays):
+    """Where the treatment is in the design."""
+
+    holds = centring.Treatment
+    name: str
+    columns: list[Count]
+    arms: list[Label]
+    coding: Packed
+    propensity: Finite | str | None
+
+
+class Centring(_WithArrays):
+    """The models of the mean treatment and of the baseline."""
+
+    holds = centring.Centring
+    treatment: Treatment
+    surfaces: list[Surface]
+    coefficients: Packed
+    floors: Packed
+    baseline: Surface
+
+
+class Forest(_WithArrays):
+    """A forest."""
+
+    holds: ClassVar[type] = records.ForestRecord
+    formula: str
+    specification: parts.Specification
+    sample: parts.Sample
+    options: dict[str, Any]
+    bins: list[Bins]
+    fit: parts.Fit
+    surface: Surface
+    loadings: Packed
+    has_one_predictor: bool
+    centring: Centring | None
+    findings: dict[str, Any]
+
+    def restore(self) -> Any:
+        record = with_state_read(replace(super().restore(), findings=self.findings))
+        surfaces = [record.surface]
+        if record.centring is not None:
+            surfaces += [record.centring.baseline, *record.centring.surfaces]
+        n_terms = sum(each.terms.shape[1] for each in record.bins)
+        for own in surfaces:
+            if len(own.trend) != n_terms or len(own.weights) != len(own.forests):
+                raise ValueError("its parts have different sizes")
+            for forest in own.forests:
+                _check(forest, len(record.bins), *own.trend.shape[1:])
+        return record
+
+
+class ForestFile(parts.Envelope):
+    """A forest saved by fissure."""
+
+    format: Literal["fissure-forest"]
+    forest: Forest
+
+
+def save_forest(record: records.ForestRecord, path: FilePath, *, baseline: bool) -> None:
+    """Write a forest. Without `baseline`, it loses any state that gives rows away."""
+    if record.fit.state.reveals_rows and not baseline:
+        record = replace(record, fit=replace(record.fit, state=State()))
+    save_record("forest", record, path)
+
+
+def with_state_read(record: records.ForestRecord) -> records.ForestRecord:
+    """Return a loaded forest with its fit's arrays in the record that its model declares."""
+    state = record.model.restore_state(record.fit.state.arrays())
+    return replace(record, fit=replace(record.fit, state=state))
+
+
+def _check(forest: trees.Trees, n_variables: int, q: int, m: int) -> None:
+    """Make sure that every path ends in a leaf, because the kernels check no bounds."""
+    roots, splits, sets, leaves = forest.roots, forest.splits, forest.sets, forest.leaves
+    forms = [(array.dtype.name, array.shape[1:]) for array in (roots, splits, sets, leaves)]
+    means = ("float32", (q * (q + 1) // 2 + q * m,))
+    if forms != [("int32", ()), ("int32", (4,)), ("uint8", (32,)), means] or len(roots) % 2:
+        raise ValueError("its trees have arrays of the wrong shape")
+    nodes, children = np.append(roots, splits[:, 2:]), splits[:, 2:]
+    is_sound = (
+        forest.n_regressors == q
+        and -len(leaves) <= nodes.min()
+        and nodes.max() < len(splits)
+        and ((children < 0) | (children > np.arange(len(splits))[:, np.newaxis])).all()
+        and ((splits[:, 0] >= 0) & (splits[:, 0] < n_variables) & (~splits[:, 1] < len(sets))).all()
+    )
+    if not is_sound:
+        raise ValueError("a split of one of its trees leads nowhere")

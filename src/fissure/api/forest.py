@@ -112,6 +112,19 @@ def model_forest(
     return ModelForest(*grow_forest(request, frame, options, treatment, propensity), n_threads)
 
 
+def loaded_forest(record: ForestRecord, model: Any) -> ModelForest:
+    """Return the forest of a model file, with the user's own model if it was grown with one."""
+    from fissure.storage.forests import with_state_read
+    from fissure.storage.node_models import AbsentModel
+
+    if model is None:
+        return ModelForest(record)
+    if not isinstance(record.model, AbsentModel):
+        raise OptionError("This file holds all that its forest needs. Leave model out.")
+    filled = replace(record.specification, model=record.model.filled_by(resolve_model(model)))
+    return ModelForest(with_state_read(replace(record, specification=filled)))
+
+
 class ModelForest(Result):
     """A forest. `model_forest` and `load` return one.
 
@@ -238,10 +251,10 @@ class ModelForest(Result):
         larger_is_better: bool = True,
         level: float = 0.95,
     ) -> pd.DataFrame:
-        """Return the mean `gain` from treating each `share` of the rows, those that gain most first.
+        """Return the mean `gain` from treating each `share` of the rows, the most promising first.
 
-        `attrs["area"]` has the area between that curve and `at_random`, with its interval. The scale
-        is a difference: by default of the means, or of restricted mean survival.
+        `attrs["area"]` has the area between that curve and `at_random`, with its interval. The
+        scale is a difference: by default of the means, or of restricted mean survival.
         """
         check_number("level", level, 0, 1)
         chosen, place = self._difference(scale, at), self._place(arm)

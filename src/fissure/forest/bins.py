@@ -24,7 +24,7 @@ class Bins:
 
     @property
     def prior_odds(self) -> Floats:
-        """How likely each term is to matter. A number's line is first, and likelier than the rest."""
+        """Each term's relative odds of mattering. A number's line is first, and the likeliest."""
         is_first = np.arange(self.terms.shape[1]) == 0
         return np.where(is_first | (self.variable.kind == "nominal"), 1.0, 0.2)
 

@@ -248,8 +248,8 @@ def _overlap(
         notes = [f"The probability of treatment, {how}, is {span}."]
         if kept < 1 - 1e-9:
             notes.append(
-                f"In {1 - kept:.0%} of the rows an arm never or hardly ever occurs. With no overlap "
-                "there, they have no estimate of their own."
+                f"In {1 - kept:.0%} of the rows an arm never or hardly ever occurs. With no "
+                "overlap there, they have no estimate of their own."
             )
     else:
         dose = data.X[:, treatment.columns]

@@ -128,7 +128,7 @@ class EffectMethods(Tree):
         spec, rows = self.record.specification, self._training.rows
         data, n_arms = new_data(spec, rows, with_response=True), len(self.record.options["arms"])
         W = data.X[:, treatment_columns(spec.design, self._treatment)]
-        arms = (W > W.min(axis=0)) @ np.arange(1, W.shape[1] + 1) * bool(n_arms)
+        arms = (W.min(axis=0) < W) @ np.arange(1, W.shape[1] + 1) * bool(n_arms)
         reaching = rows_by_node(self.record, self.apply(rows))
         parts = (reaching[node.id] for node in nodes)
         return [arm_counts(spec.model, data.take(own), arms[own], n_arms or 1) for own in parts]

@@ -15,6 +15,7 @@ from fissure.data.types import Variable
 from fissure.distributions.tails import log_chi2_tail, log_f_tail
 from fissure.errors import DataError, OptionError, listing, suggestion
 from fissure.firm.refit import cases_of, reestimate
+from fissure.mixed.refit import refit_shared
 from fissure.mob.refit import refit
 from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Array, Bools
@@ -248,6 +249,11 @@ def _missing_place(sizes: Array, missing: Missing, has_missing: bool) -> int | N
 def _estimated(tree: Any, rows: pd.DataFrame, node_id: int, new: Iterable[int]) -> TreeRecord:
     """Give the new nodes below a node their sizes and estimates. Only the way to them is fitted."""
     new, top = set(new), tree.node(node_id)
+    if not isinstance(tree, FirmRecord) and tree.specification.shared:  # every leaf moves with them
+        whole = refit_shared(tree, rows)
+        if len(whole.nodes) < len(tree.nodes):
+            raise DataError(f"The model cannot be fitted in a child of node {node_id}.")
+        return whole
     if not new:
         return tree
     part = replace(tree, nodes=prune_nodes(tree.nodes, lambda node: new.isdisjoint(node.children)))

@@ -129,7 +129,9 @@ def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
 
 def regressor_levels(tree: ModelTreeRecord, frame: pd.DataFrame) -> list[Array]:
     """Return the codes of each categorical regressor."""
-    designs = filter(None, [tree.specification.design, tree.specification.precision_design])
+    spec = tree.specification
+    terms = spec.shared and spec.shared.global_terms
+    designs = filter(None, [spec.design, spec.precision_design, terms and terms.design])
     variables = (f.variable for design in designs for f in design.factors if f.is_categorical)
     return [encode(variable, frame[variable.name]) for variable in variables if variable]
 

@@ -138,6 +138,7 @@ def validate_tree(
     whole, *trees = run_jobs(_grow_on_part, grower, draws, "Validating", n_threads)
 
     scorer = _Scorer(replace(whole, options=tree.options), own)
+    scorer.as_new_clusters = bool(tree.options.get("cluster"))
     held_out = [scorer.scorable(part[used], training[used]) for training, part in pairs]
     rows, counts = (np.concatenate(arrays) for arrays in zip(*held_out, strict=True))
     if not rows.size:
@@ -224,10 +225,12 @@ class _Scorer:
 
     def __init__(self, tree: TreeRecord, frame: pd.DataFrame) -> None:
         self.tree, self.actual = tree, response_values(tree, frame)
+        self.frame, self.as_new_clusters = frame, False
         self.data: ModelData | None = None
         self.levels: list[Array] = []  # a model cannot score a level or class that it never met
         if isinstance(tree, ModelTreeRecord):
-            self.data = new_data(tree.specification, frame, with_response=True)
+            bare = replace(tree.specification, shared=None)  # each tree has its own
+            self.data = new_data(bare, frame, with_response=True)
             self.levels = regressor_levels(tree, frame)
             if tree.classes and self.actual is not None:
                 self.levels.append(self.actual)
@@ -243,6 +246,9 @@ class _Scorer:
         """Score a tree or its root on some rows, whose nodes in the whole tree are `strata`."""
         stops = strata if len(tree.nodes) > 1 else np.ones_like(strata)
         data = None if self.data is None else self.data.take(rows)
+        if data and isinstance(tree, ModelTreeRecord) and (shared := tree.specification.shared):
+            offset = shared.offset(self.frame.iloc[rows], as_new_clusters=self.as_new_clusters)
+            data = replace(data, offset=data.offset + offset)
         actual = None if self.actual is None else self.actual[rows]
         losses, classes, values, kinds = {}, None, None, prediction_kinds(tree)
         predicted = partial(predict_encoded, tree, data, stops)

@@ -14,6 +14,7 @@ from fissure.assess.outcomes import frequency_column, outcomes
 from fissure.assess.resampling import Cases
 from fissure.assess.tuning import branch_options, level_losses, level_option
 from fissure.errors import FissureError, FitError, OptionError
+from fissure.mixed.refit import refit_shared
 from fissure.runtime.options import as_list, check_number
 from fissure.tree.records import ModelTreeRecord, Training
 from fissure.tree.variances import with_variances
@@ -27,7 +28,10 @@ class EditMethods(TreeBase):
 
     def collapse(self, node_id: int) -> Self:
         """Return the tree with a node made a leaf."""
-        return self._with(edits.collapsed(self.record, node_id))
+        tree = edits.collapsed(self.record, node_id)
+        if isinstance(tree, ModelTreeRecord) and tree.specification.shared and self._training:
+            tree = refit_shared(tree, self._training.rows)
+        return self._with(tree)
 
     def split(
         self,

@@ -51,15 +51,18 @@ def test_firm_gives_the_head_injury_groups(run):
 
 
 def test_forward_counts_rows_from_one(run):
-    assert {165, 166} <= set(run("forward", *MANDIBLE, "--json")["outliers"])
+    assert {165, 166} <= set(
+        run("forward", *MANDIBLE, "--spread", "constant", "--json")["outliers"]
+    )
 
 
 def test_id_labels_rows_and_stays_out_of_the_dot(run, tmp_path):
     table = fs.read(MANDIBLE[0])
     table.insert(0, "case", [f"c{row}" for row in range(1, len(table) + 1)])
     table.to_csv("labelled.csv", index=False)
-    plain = run("forward", *MANDIBLE, "--json")["outliers"]
-    labelled = run("forward", "labelled.csv", "length ~ .", "--id", "case", "--json")["outliers"]
+    flags = "--spread", "constant", "--json"
+    plain = run("forward", *MANDIBLE, *flags)["outliers"]
+    labelled = run("forward", "labelled.csv", "length ~ .", "--id", "case", *flags)["outliers"]
     assert labelled == sorted(f"c{row}" for row in plain)
 
 

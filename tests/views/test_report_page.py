@@ -82,7 +82,9 @@ def test_a_tiny_leaf_is_owned_up_to(written):
 
 
 def test_a_search_report_sets_the_two_fits_side_by_side(written):
-    search = fs.forward_search("length ~ age", pd.read_csv(ROOT / "data" / "mandible.csv"))
+    search = fs.forward_search(
+        "length ~ age", pd.read_csv(ROOT / "data" / "mandible.csv"), spread="constant"
+    )
     text = words(written(search, highlight=[3]))
     assert f"all 167 rows s.e. p {167 - len(search.outliers)} clean rows" in text
     assert "highlighted" in text

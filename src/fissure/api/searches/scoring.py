@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ from fissure.runtime.files import FilePath, atomic_write
 from fissure.views.formats import counted, joined, paragraph, percent, plain
 
 
-class Scoring:
+class Scoring(Result):
     """What a search can do without its training rows."""
 
     @property
@@ -57,7 +57,7 @@ class Scoring:
         save_record("search", self._scorer, path)
 
 
-class Flagging(Scoring, Result):
+class Flagging(Scoring):
     """A result that declares outliers."""
 
     @property
@@ -91,7 +91,7 @@ class Flagging(Scoring, Result):
         table = self.flagged(data)
         labels = pd.DataFrame({"row_" if "row" in table else "row": table.index.to_flat_index()})
         with atomic_write(path) as stream:
-            write_csv([_beside(labels, table)], stream)
+            write_csv(iter([_beside(labels, table)]), stream)
 
 
 class SavedSearch(Scoring):
@@ -125,7 +125,14 @@ class SavedSearch(Scoring):
         sizes = {"n_rows": boundary.n_tests, "level": boundary.level, "columns": record.columns}
         return plain({"method": "forward_search", **about, **sizes})
 
-    def __repr__(self) -> str:
+    def plot(self) -> NoReturn:
+        """Refuse, since a picture needs the rows."""
+        raise OptionError("A saved search holds no rows to draw or report on. Search them again.")
+
+    def _page(self, **options: Any) -> NoReturn:
+        self.plot()
+
+    def __str__(self) -> str:
         record, boundary = self.record, self.record.tables[0].boundary
         groups = f" in {counted(len(record.tables), 'group')}" * bool(record.by)
         about = (

@@ -51,6 +51,7 @@ class Regressor:
         self.levels = None if self._variable.kind == "numeric" else self._variable.levels
         own = {column} if self._matrix_column is None else self._term_columns()
         others = {*spec.design.columns, *(spec.precision_design or spec.design).columns} - own
+        others |= set(spec.shared.regressors if spec.shared else ()) - own
         self.stands_alone = not others and spec.offset is None
         self.data: ModelData | None = None
         self.x = np.empty(0)

@@ -121,14 +121,18 @@ def _centring(tree: ModelTreeRecord, parent: Fit) -> Floats:
     That mean, weighted as in the fit, is where the intercept is uncorrelated with the slopes.
     """
     matrix, places = np.eye(len(parent.names)), {name: at for at, name in enumerate(parent.names)}
+    if (to_user := tree.specification.coefficient_map()) is not None:
+        matrix = to_user  # for the slopes; the intercepts' rows are replaced
     if parent.covariance is None:
         return matrix
     designs = filter(None, [tree.specification.design, tree.specification.precision_design])
     columns = {name for design in designs for name in design.names} - {INTERCEPT}
     known = np.isfinite(parent.covariance.diagonal())
     for name, at in places.items():
-        if name.endswith(INTERCEPT) and known[at]:
-            block = (places.get(name.removesuffix(INTERCEPT) + column) for column in columns)
+        is_threshold = "|" in name and name not in columns  # between two ordered classes
+        if (name.endswith(INTERCEPT) or is_threshold) and known[at]:
+            equation = "" if is_threshold else name.removesuffix(INTERCEPT)
+            block = (places.get(equation + column) for column in columns)
             slopes = sorted(place for place in block if place is not None and known[place])
             precision = symmetric_inverse(parent.covariance[np.ix_(slopes, slopes)])
             matrix[at, slopes] = -precision @ parent.covariance[slopes, at]

@@ -36,6 +36,7 @@ def mob(
     weights: Column = None,
     weight_type: WeightType = None,
     precision_weights: Column = None,
+    strata: Column = None,
     cluster: Column = None,
     global_terms: Column = None,
     random_effects: Column = None,
@@ -62,6 +63,7 @@ def mob(
         weights: A column of frequencies or of sampling weights.
         weight_type: Which of those it is. By default, a fraction means sampling weights.
         precision_weights: A column of inverse variances.
+        strata: For Cox regression, a column whose levels each have their own baseline hazard.
         cluster: A column that labels groups of dependent rows.
         global_terms: Regressors with one coefficient for the whole tree, as "age + C(centre)".
         random_effects: Coefficients that vary by cluster, as "1 + time | subject".
@@ -85,6 +87,7 @@ def mob(
         weights=weights,
         weight_type=weight_type,
         precision_weights=precision_weights,
+        strata=strata,
         cluster=cluster,
         global_terms=global_terms,
         random_effects=random_effects,

@@ -86,6 +86,8 @@ class Factor(Stored):
     """A JSON text for each scaling, polynomial or spline in the expression."""
     contrasts: list[Contrast] | None
     """In the order of their columns. Null means indicators."""
+    unit: Annotated[Finite, Field(gt=0)] = 1.0
+    """What the variable is divided by. A date counts seconds, so 86400 gives days."""
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
@@ -98,6 +100,15 @@ class Factor(Stored):
         return super().restored_fields() | {"contrasts": contrasts or None}
 
 
+class Shift(Stored):
+    """One step of centring a design: a multiple of the column `by` is subtracted from `column`."""
+
+    holds = design.Shift
+    column: Count
+    by: Count
+    multiple: Finite
+
+
 class Design(Stored):
     """How a table becomes a design matrix."""
 
@@ -107,6 +118,8 @@ class Design(Stored):
     factors: list[Factor]
     names: list[str]
     term_of_column: list[Count]
+    shifts: list[Shift] = Field(default_factory=list)
+    """In order. The nodes' coefficients are those of the columns after these steps."""
 
 
 class GlobalTerms(Stored):
@@ -166,6 +179,7 @@ class Specification(Stored):
     weights_are_counts: bool
     sampling_scale: Finite | None = None
     """The mean of the weights, if they are sampling weights."""
+    strata: Variable | None = None
     shared: SharedTerms | None = None
 
     @classmethod
@@ -200,6 +214,8 @@ class Fit(Stored):
     n_parameters: Count | None
     residual_df: Number
     separated: bool
+    unbounded: list[str] = Field(default_factory=list)
+    """Coefficients whose estimates are infinite, and which hold a large value."""
     notes: list[str]
     extras: dict[str, Array]
     """What else the model needs to predict."""
@@ -378,7 +394,8 @@ Stored.parts |= dict.fromkeys([records.FirmRecord, records.ModelTreeRecord], Tre
 
 
 def _own_fields(record: Any) -> dict[str, Any]:
-    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    names = (field.name for field in dataclasses.fields(record))
+    return {name: getattr(record, name) for name in names if name != "coefficient_map"}
 
 
 def _record(kind: type, fields: dict[str, Any], needed: str) -> Any:

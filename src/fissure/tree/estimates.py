@@ -1,12 +1,14 @@
 """A node's estimates with their intervals: coefficients, a mean, or class shares."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from fissure.inference.selective import Selection
 from fissure.inference.selective import critical_value as critical_value
+from fissure.models.base import Fit, mapped_covariance, mapped_values
 from fissure.runtime.arrays import Floats
 from fissure.tree.moments import Moments, derivatives, effective_size, node_moments
 from fissure.tree.records import FirmNode, ModelNode, ModelTreeRecord, Node, TreeRecord
@@ -31,7 +33,13 @@ def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Es
     """
     moments = node_moments(tree, node)
     if not isinstance(node, FirmNode):
-        return _estimates(tree, node, moments, np.eye(len(moments.names)), level)
+        matrix = node.coefficient_map
+        moments = moments._replace(
+            values=mapped_values(matrix, moments.values),
+            covariance=mapped_covariance(matrix, moments.covariance),
+        )
+        jacobian = np.eye(len(moments.names)) if matrix is None else matrix
+        return _estimates(tree, node, moments, jacobian, level)
     null = node_moments(tree, tree.nodes[0]).values
     if node.outcome.counts is None:
         return _estimates(tree, node, moments, np.eye(1), level, null)
@@ -43,10 +51,14 @@ def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Es
 
 def hazard_estimates(tree: ModelTreeRecord, node: ModelNode, level: float = 0.95) -> list[Estimate]:
     """Return the log hazard ratios, if the model has them besides its coefficients."""
-    if (logs := tree.model.hazard_ratios(node.fit)) is None:
+
+    def ratios(fit: Fit) -> Fit | None:
+        values = mapped_values(node.coefficient_map, fit.coefficients)
+        return tree.model.hazard_ratios(replace(fit, coefficients=values))
+
+    if (logs := ratios(node.fit)) is None:
         return []
     own = node_moments(tree, node)
-    ratios = tree.model.hazard_ratios
     jacobian = derivatives(lambda fit: (ratios(fit) or fit).coefficients, node.fit)
     covariance = jacobian @ np.nan_to_num(own.covariance) @ jacobian.T
     places = [own.names.index(name) for name in logs.names]

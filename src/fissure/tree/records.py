@@ -1,7 +1,7 @@
 """The frozen records of FIRM trees and model trees, which every view reads."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -12,10 +12,10 @@ from fissure.data.sample import Sample
 from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
 from fissure.inference.sandwich import Variance
-from fissure.models.base import Fit, NodeModel
+from fissure.models.base import Fit, NodeModel, mapped_values
 from fissure.models.inputs import Specification
 from fissure.models.psychometric.mantel_haenszel import ItemTests
-from fissure.runtime.arrays import Bools, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 
 Group: TypeAlias = tuple[Label | None, ...]  # levels, or FIRM's bins from 1; None is missing
 Unseen: TypeAlias = Literal["stop", "largest", "error"]
@@ -137,14 +137,16 @@ class FirmNode(BaseNode):
 class ModelNode(BaseNode):
     """A node of a model tree."""
 
-    fit: Fit = field(repr=False)
+    fit: Fit = field(repr=False)  # of the centred design, as are the variances
+    coefficient_map: Floats | None = field(default=None, repr=False, compare=False)  # the tree's
     events: float | None = None  # for a survival or yes/no response, counted as `n` is
     item_tests: ItemTests | None = field(default=None, repr=False)  # against the first sibling
 
     @property
     def coefficients(self) -> dict[str, float]:
         """The coefficients by name, with NaN for any that cannot be estimated here."""
-        return dict(zip(self.fit.names, self.fit.coefficients.tolist(), strict=True))
+        values = mapped_values(self.coefficient_map, self.fit.coefficients)
+        return dict(zip(self.fit.names, values.tolist(), strict=True))
 
     @property
     def objective(self) -> float:
@@ -234,6 +236,11 @@ class ModelTreeRecord(BaseRecord[ModelNode]):
     """A model tree."""
 
     specification: Specification
+
+    def __post_init__(self) -> None:
+        if (matrix := self.specification.coefficient_map()) is not None:
+            nodes = tuple(replace(node, coefficient_map=matrix) for node in self.nodes)
+            object.__setattr__(self, "nodes", nodes)
 
     @property
     def model(self) -> NodeModel:

@@ -51,7 +51,8 @@ def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord
         if not has_sandwich(node):
             return node
         cases, units = data.take(own), dependence.take(own)
-        if children and units.units is not None and all(map(has_sandwich, children)):
+        is_finite = all(has_sandwich(c) and not c.fit.unbounded for c in children)
+        if children and units.units is not None and is_finite:
             parts = [(np.isin(own, reaching[c.id]).nonzero()[0], c.fit) for c in children]
             if all(np.ptp(units.units[rows]) for rows, _ in parts):
                 joint = joint_variance(tree.model, cases, parts, units)

@@ -53,6 +53,7 @@ def model_tree(
     weight_type: WeightType | None = None,
     precision_weights: str | None = None,
     offset: str | None = None,
+    strata: str | None = None,
     cluster: str | None = None,
     global_terms: str | None = None,
     random_effects: str | None = None,
@@ -96,7 +97,8 @@ def model_tree(
 
     Args:
         formula: "response ~ regressors | variables to split on". With no `|`, the model has only
-            an intercept. Beta regression may have a middle part for its precision.
+            an intercept. A middle part models a beta regression's precision, or the zeros of a
+            zero-inflated or hurdle model.
         data: A table, or a file's path.
         model: A model's name, such as "logistic" or "weibull", an object from `fissure.models`,
             or a function that fits one (see `fissure.models.Custom`).
@@ -107,6 +109,7 @@ def model_tree(
             inverse-probability and boosting weights. By default, a fraction means the latter.
         precision_weights: A column of inverse variances: a row counts as one case.
         offset: A column or expression, such as "log(exposure)", added to the linear predictor.
+        strata: For Cox regression, a column whose levels each have their own baseline hazard.
         cluster: A column that labels groups of dependent rows. Tests and standard errors allow
             for them.
         target: The class that text, plots, gains and exports count. By default it is the one that
@@ -133,7 +136,7 @@ def model_tree(
     frame = as_frame(data)
     request = Request(
         formula=formula,
-        model=resolve_model(model),
+        model=resolve_model(model, rules).stratified(strata),
         rules=rules,
         options=resolved,
         types=declared_types(frame, types),

@@ -11,10 +11,12 @@ from .api.searches.cluster_search import cluster_search as cluster_search
 from .api.searches.fan_search import FanSearch as FanSearch
 from .api.searches.fan_search import fan_search as fan_search
 from .api.searches.forward_search import forward_search as forward_search
+from .api.searches.grouped_search import GroupedSearch as GroupedSearch
 from .api.searches.multivariate_fan_search import MultivariateFanSearch as MultivariateFanSearch
 from .api.searches.multivariate_fan_search import multivariate_fan_search as multivariate_fan_search
 from .api.searches.panel import SearchPanel as SearchPanel
 from .api.searches.plot_links import plot_links as plot_links
+from .api.searches.scoring import SavedSearch as SavedSearch
 from .api.searches.search import Search as Search
 from .api.searches.selection_search import SelectionSearch as SelectionSearch
 from .api.searches.selection_search import selection_search as selection_search

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import fissure
-from fissure.api.trees.tree import Tree
 from fissure.errors import OptionError
 from fissure.models.catalog import resolve_model
 from fissure.runtime.files import FilePath
@@ -13,8 +12,8 @@ from fissure.storage.node_models import AbsentModel
 from fissure.tree.records import FirmRecord
 
 
-def load(path: FilePath, model: Any = None) -> Tree:
-    """Read a tree that `save` wrote. It predicts exactly as that tree did.
+def load(path: FilePath, model: Any = None) -> Any:
+    """Read a tree or a search that `save` wrote. It predicts or scores exactly as that did.
 
     Loading runs no code from the file. The tree has no training rows, so pass `data` to the
     methods that need some.
@@ -27,7 +26,9 @@ def load(path: FilePath, model: Any = None) -> Tree:
     Raises:
         ModelFileError: If the file is damaged, or newer than this release.
     """
-    _, record = load_record(path)
+    kind, record = load_record(path)
+    if kind == "search":
+        return fissure.SavedSearch(record, model)
     if model is not None:
         if isinstance(record, FirmRecord) or not isinstance(record.model, AbsentModel):
             raise OptionError("This file holds all that its tree needs. Leave model out.")

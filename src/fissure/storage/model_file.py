@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 # The envelope of each kind of file, whose format is "fissure-" and the kind.
 _ENVELOPES = {
     "tree": "fissure.storage.parts:ModelFile",
+    "search": "fissure.storage.searches:SearchFile",
 }
 
 _FIX = "Restore it from a copy, or fit and save it again."

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from fissure.api.searches.scoring import Scoring
 from fissure.api.trees.tree import Tree
 from fissure.data.reading import read_batches
 from fissure.data.reading.options import ReadKeywords
@@ -28,7 +29,7 @@ _FORMULA, _SIGNED_NUMBER = r"(?s)^\s*[-+=@].", r"^[-+][\d., ]+([eE][-+]?\d+|%)?$
 
 @listed_options(ReadKeywords)
 def score_batches(
-    tree: Tree,
+    tree: Tree | Scoring,
     path: FilePath,
     *,
     kind: str | None = None,
@@ -44,7 +45,7 @@ def score_batches(
     `probability_<class>`. Columns are read as the tree met them in training.
 
     Args:
-        tree: A fitted or loaded tree.
+        tree: A fitted or loaded tree; or a search, whose columns are those of its `score`.
         path: A file or folder, or "-" for standard input.
         kind: One of the tree's `prediction_kinds`, or "node" for no prediction.
         at: The times of a survival curve, or the probabilities of quantiles.
@@ -53,6 +54,11 @@ def score_batches(
         n_threads: The threads that convert columns. By default, one for each core.
         **options: How to read the file, as in `read`.
     """
+    if isinstance(tree, Scoring):
+        if kind or at is not None or unseen:
+            raise OptionError("kind, at and unseen are for trees, and this is a search.")
+        yield from tree.score_batches(path, keep=as_list(keep), n_threads=n_threads, **options)
+        return
     kinds, keep = _kinds(tree, kind), as_list(keep)
     needed, variables = prediction.inputs_of(tree.record, kinds)
     text = as_list(options.pop("text", None)) + [name for name in keep if name not in needed]
@@ -76,8 +82,13 @@ def write_scores(tree: Tree, path: FilePath, stream: BinaryIO, **options: Any) -
 
     Text that a spreadsheet would take for a formula gets an apostrophe before it.
     """
+    return write_csv(score_batches(tree, path, **options), stream)
+
+
+def write_csv(batches: Iterator[pd.DataFrame], stream: BinaryIO) -> int:
+    """Write a table that comes in batches, as `write_scores` does."""
     n_rows = 0
-    for at, scores in enumerate(score_batches(tree, path, **options)):
+    for at, scores in enumerate(batches):
         table = pa.table({name: _arrow(scores[name]) for name in scores.columns})
         if at == 0:
             header = pd.DataFrame(columns=_as_text(pa.array(table.column_names)).to_pylist())

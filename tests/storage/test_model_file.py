@@ -57,6 +57,7 @@ def test_every_field_of_every_record_is_stored():
     for record, part in Stored.parts.items():
         held[part] |= {field.name for field in dataclasses.fields(record)}
     for part, names in held.items():
+        names -= {"coefficient_map", "single_row"}  # derived on loading; a secret of the rows
         assert {"extras" if name == "state" else name for name in names} == set(part.model_fields)
 
 

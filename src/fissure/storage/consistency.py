@@ -31,6 +31,9 @@ def check_tree(tree: TreeRecord) -> None:
     variables = {variable.name: variable for variable in tree.variables}
     for variable in variables.values():
         _check_variable(variable)
+    for name in {"alpha", "alpha_split", "alpha_merge"} & tree.options.keys():
+        level = tree.options[name]
+        _require(isinstance(level, int | float) and 0 <= level <= 1, f"{name} is not a level")
     _check_shape(tree.nodes)
     for node in tree.nodes:
         _require(set(node.tests) <= set(variables), f"node {node.id} tests an unknown variable")

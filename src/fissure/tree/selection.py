@@ -71,7 +71,9 @@ def _failing(
     margin = 2 * (math.log(level) - split.log_p_adjusted) + 1e-9  # a tie passes
     moments = moments or children_moments(tree, node)
     tested = tested_estimates(tree, moments)
-    if not margin > 0 or np.isinf(moments.covariance).any() or not tested.any():
+    errors = np.sqrt(np.abs(moments.covariance.diagonal()))
+    is_covariance = not (np.abs(moments.covariance) > 2 * np.outer(errors, errors) + 1e-300).any()
+    if not (margin > 0 and is_covariance and tested.any()):
         return
     moves = np.nan_to_num(moments.covariance) @ np.nan_to_num(contrasts).T
     children, terms = np.eye(n_children), np.eye(len(tested))[tested]

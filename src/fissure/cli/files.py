@@ -41,7 +41,7 @@ def predict(
     n_threads: int | None = None,
     reading: ReadFlags = None,
 ) -> None:
-    """Score a file of any size with a saved tree, and write CSV.
+    """Score a file of any size with a saved tree or search, and write CSV.
 
     Args:
         model: A tree saved by --save.
@@ -136,7 +136,8 @@ def export(
     from fissure.views.cells import cells
     from fissure.views.formats import text_table
 
-    tree = load(model)
+    if not hasattr(tree := load(model), "rules"):
+        raise OptionError(f"{model!r} does not hold a tree. Name one that firm or mob saved.")
     if to == "rules":
         rules = tree.rules().drop(columns=["conditions", "is_leaf"])
         header, rows, _ = cells(rules[[*rules.columns.drop("rule"), "rule"]])

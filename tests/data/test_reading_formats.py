@@ -218,7 +218,9 @@ def test_elapsed_times_are_durations(tmp_path, form):
     assert fs.read(path)["t"].tolist() == spans
 
 
-@pytest.mark.parametrize("form", ["frame", "parquet", "workbook", "%H:%M", "%I:%M:%S %p"])
+@pytest.mark.parametrize(
+    "form", ["frame", "parquet", "workbook", "sav", "dta", "%H:%M", "%I:%M:%S %p"]
+)
 def test_times_of_day_are_numeric(tmp_path, form):
     times = [datetime.time(*divmod(minute, 60)) for minute in range(0, 1440, 12)]
     table = pd.DataFrame({"t": times, "y": [t.hour >= 9 for t in times]})
@@ -227,6 +229,8 @@ def test_times_of_day_are_numeric(tmp_path, form):
         data = table
     elif form == "parquet":
         table.to_parquet(data)
+    elif form in ("sav", "dta"):
+        getattr(pyreadstat, f"write_{form}")(table.astype({"y": int}), data)
     elif form == "workbook":
         workbook(data, S=[["t", "y"], *table.to_numpy().tolist()])
     else:

@@ -65,8 +65,8 @@ def _as_times(counts: pd.Series, display: str) -> pd.Series | None:
     if not (stata or re.match(r"[AEJS]?DATE|MOYR|QYR|WKYR|YMDHMS|[DM]?TIME", display)):
         return None
     values, unit = counts.to_numpy(float, na_value=np.nan), stata and (stata[1] or "d")
-    if not unit and re.match("[DM]?TIME", display):
-        return pd.Series((values * 1e6).round().astype("m8[us]"))
+    if re.match("[DM]?TIME|%-?tc[Hh][^DdNnYy]*$", display):
+        return pd.Series((values * (1e3 if unit else 1e6)).round().astype("m8[us]"))
     start, seconds = np.datetime64("1960-01" if unit else "1582-10-14"), values
     if unit == "w":  # each year has 52 weeks, and the last takes the days left over
         start, seconds = start + (values // 52 * 12).astype("m8[M]"), values % 52 * 7 * 86400

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    MergedCellsNotSupported,
+    SheetVisibleEnum,
+)
 
 from fissure.data.reading.layout import SAMPLE_ROWS, data_cells, find_layout
 from fissure.data.reading.notes import Notes
@@ -19,19 +24,23 @@ from fissure.errors import DataError, OptionError, listing, suggestion
 def sheet_cells(path: Path, options: ReadOptions, notes: Notes) -> Iterator[pa.Table]:
     """Yield the data of one sheet."""
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content := path.read_bytes()))
-        can_merge = b"opendocument" not in content[:100]  # the library cannot tell there
+        book = CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes()))
         name = _choose_sheet(book, options.sheet, notes)
-        sheet = book.get_sheet_by_name(name, load_merged_cells=can_merge)
+        try:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+            merged = sheet.merged_cell_ranges or []
+        except MergedCellsNotSupported:  # in OpenDocument
+            sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
         rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
     except CalamineError as error:
+        reason = str(error).splitlines()[0].rstrip(".")
         raise DataError(
-            f"{path.name!r} is not a workbook that can be read: {str(error).splitlines()[0]}. If "
+            f"{path.name!r} is not a workbook that can be read: {reason}. If "
             "it has a password, save it without."
         ) from error
     layout = find_layout(rows[: SAMPLE_ROWS + (options.header_row or 0)], options.header_row, notes)
     # A cell merged down the data belongs to each of its rows. One merged across is a heading.
-    for (top, left), (bottom, _) in (can_merge and sheet.merged_cell_ranges) or ():
+    for (top, left), (bottom, _) in merged:
         if layout.first_row <= top < len(rows) and left < len(layout.names):
             for row in rows[top : bottom + 1]:
                 row[left] = rows[top][left]

@@ -16,7 +16,7 @@ from fissure.views.export.sql_design import design_sql, expression_sql
 from fissure.views.export.sql_dialects import Dialect
 from fissure.views.export.sql_shared import shared_sql
 
-_LARGEST_EXPONENT = 700
+_LARGEST_EXPONENT = 690
 _LOGIT = links.resolve_link("logit")
 
 
@@ -125,10 +125,9 @@ class ModelSql:
     def _exp(self, x: str) -> str:
         if not self._dialect.exp_overflows:
             return f"EXP({x})"
-        most = _LARGEST_EXPONENT
-        return (
-            f"EXP(CASE WHEN {x} > {most} THEN {most} WHEN {x} < -{most} THEN -{most} ELSE {x} END)"
-        )
+        most, dialect = _LARGEST_EXPONENT, self._dialect
+        above = dialect.real(math.inf if dialect.has_infinity else math.exp(most))
+        return f"CASE WHEN {x} > {most} THEN {above} WHEN {x} < -{most} THEN 0 ELSE EXP({x}) END"
 
     def _no_closed_form(self) -> OptionError:
         return OptionError(

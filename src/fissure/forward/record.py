@@ -56,7 +56,7 @@ class SearchRecord:
             level=1 - (self.setup.options.bonferroni or 1 - LEVEL),
             n_tests=self.n_tests,
             spread=self.spread,
-            names=self.spread_names or self.source.names,
+            names=self.source.names + self.spread_names,
             transform=self.transform,
         )
 

@@ -50,9 +50,8 @@ def find_outliers(
         level: The simultaneous level.
         n_tests: The rows that the level is shared among, if these are one group of a table.
         spread: For a linear model, "constant"; "auto", to test whether the variance changes along
-            the columns of `data.X_precision` or, without that, the regressors; or "given", to fit
-            it along every column of `data.X_precision`.
-        names: Of the columns that the spread may change along.
+            the regressors or any columns of `data.X_precision`; or "given", to fit it along those.
+        names: Of the regressors, and then of any such columns.
         transform: Whether skewed variables of multivariate data are transformed.
 
     Raises:

@@ -52,9 +52,9 @@ class Scaled(Reference):
 
     def variances(self, data: ModelData) -> Floats:
         """Return the variance of each row's error."""
-        if not self.spread.variables:
-            return np.maximum(np.exp(self.spread.coefficients) / data.weights, self.least_variance)
-        variances = self.spread.variances(spread_columns(data))
+        variances = np.exp(self.spread.coefficients)
+        if self.spread.variables:
+            variances = self.spread.variances(spread_columns(data))
         return np.maximum(variances / data.weights, self.least_variance)
 
     def adapted(self, data: ModelData) -> ModelData:
@@ -85,7 +85,7 @@ class Scaled(Reference):
 
 def spread_columns(data: ModelData) -> Floats:
     """Return the columns that the variance may change along."""
-    return data.X if data.X_precision is None else data.X_precision
+    return data.X if data.X_precision is None else np.hstack([data.X, data.X_precision])
 
 
 def _errors(model: NodeModel, data: ModelData, predictor: Predictor) -> Floats:
@@ -136,7 +136,9 @@ class ResidualFitter(Fitter):
         self.step = 0.0 if grid is None else grid.step
         self.noise = np.random.default_rng([setup.seed, 1]).uniform(-0.5, 0.5, len(y)) * self.step
         self.kind = spread if model.is_least_squares else "constant"
-        self.names = names or [f"column {j}" for j in range(spread_columns(data).shape[1])]
+        self.names = names or [
+            f"column {j}" for j in range(spread_columns(data.take(slice(1))).shape[1])
+        ]
         self.variables: tuple[SpreadVariable, ...] = ()
         self.latest: Scaled | None = None
 
@@ -204,7 +206,7 @@ class ResidualFitter(Fitter):
             used, free = used[free > 1e-6], free[free > 1e-6]
             squares[used] *= df / len(data) / free
             squares += least * data.weights
-        Z = spread_columns(data)[used if self.variables else slice(len(used))]
+        Z = spread_columns(data.take(used)) if self.variables else np.empty((len(used), 0))
         spread = fit_spread(self.variables, Z, squares[used] + TINY, df * len(used) / len(data))
         scaled = Scaled(predictor=predictor, spread=spread, least_variance=least, is_exact=is_exact)
         # The information is that of unit variance first, lest an exact fit's weights overflow.
@@ -230,15 +232,17 @@ class ResidualFitter(Fitter):
         rows = np.flatnonzero(kept & ~self.at_mass)
         some = self.data.take(rows[:: 1 + len(rows) // _SPREAD_ROWS])
         Z, free = spread_columns(some), 1 - reference.leverages(self.model, some)
-        candidates = dict(zip(self.names, np.eye(Z.shape[1]), strict=True))
+        units, p = [*zip(self.names, np.eye(Z.shape[1]), strict=True)], len(self.centres)
         if self.kind == "given":
-            variables = (new_variable(name, unit, Z) for name, unit in candidates.items())
+            variables = (new_variable(name, unit, Z) for name, unit in units[p:])
             self.variables = tuple(v for v in variables if len(v.knots) > 1)
         elif (
             np.exp(reference.spread.coefficients[0]) > reference.least_variance * some.weights.min()
         ):
-            if some.X_precision is None and np.count_nonzero(np.ptp(Z, axis=0)) > 1:
-                candidates["the fitted value"] = reference.predictor.coefficients
+            candidates = dict(units)
+            if np.count_nonzero(np.ptp(some.X, axis=0)) > 1:
+                slopes = reference.predictor.coefficients
+                candidates["the fitted value"] = np.pad(slopes, (0, Z.shape[1] - p))
             squares = some.weights * _errors(self.model, some, reference.predictor) ** 2
             squares += some.weights * reference.least_variance
             known = np.flatnonzero(free > 1e-6)

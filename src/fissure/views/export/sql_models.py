@@ -92,7 +92,8 @@ class ModelSql:
         truncated = f"{mean} / (1 - {self._exp(f'(- {loss})')})"
         # A count that is nearly never above 1 would divide zero by zero.
         is_tiny = f"{mean} < {real(1e-8 / (1 + alpha))}"
-        return f"{share} * CASE WHEN {is_tiny} THEN 1 ELSE {truncated} END"
+        is_flat = f"{loss} < {real(1e-8)} THEN {mean} / ({loss})"
+        return f"{share} * CASE WHEN {is_tiny} THEN 1 WHEN {is_flat} ELSE {truncated} END"
 
     def _predictor(self, coefficients: Floats) -> str:
         """Return the linear predictor, from the first of some coefficients."""

@@ -152,6 +152,9 @@ def validate_tree(
     actual = None if scorer.actual is None else scorer.actual[rows]
     weights = counts if frequency_column(tree) else row_weights(tree, own)[1][rows]
     dependence = replace(dependence.take(rows), frequencies=counts)
+    trained = np.mean([training[used].sum() for training, _ in pairs]) / cases.counts[used].sum()
+    inflation = max(trained / (1 - trained) * counts.sum() / cases.counts[used].sum(), 1.0)
+    weights = with_priors(whole, actual, weights)
     return ValidationRecord(
         tree=tree,
         folds=len(pairs) if holdout is None else None,
@@ -165,7 +168,7 @@ def validate_tree(
         n_scored=float(counts.sum()),
         n_unscored=round(float(sum(part.sum() for _, part in pairs) - counts.sum()), 6),
         n_leaves=tuple(len(fold.leaves) for fold in trees),
-        **_findings(scorer.tree, sides, actual, with_priors(whole, actual, weights), dependence),
+        **_findings(scorer.tree, sides, actual, weights, dependence, inflation=inflation),
     )
 
 
@@ -176,6 +179,7 @@ def _findings(
     weights: Floats,
     dependence: Dependence,
     stops: Ints | None = None,
+    inflation: float = 1.0,
 ) -> dict[str, Any]:
     """Return a record's tables, from the scores of each part by each side that `_compare` takes."""
     first = sides[0]
@@ -187,6 +191,7 @@ def _findings(
             [np.concatenate([s.losses[name] for s in side]) for side in sides],
             weights,
             dependence,
+            inflation,
         )
         for name in first[0].losses
     )
@@ -282,12 +287,16 @@ def _model_losses(tree: ModelTreeRecord, data: ModelData, strata: Ints) -> Float
     return losses
 
 
-def _compare(name: str, sides: list[Floats], weights: Floats, dependence: Dependence) -> Loss:
+def _compare(
+    name: str, sides: list[Floats], weights: Floats, dependence: Dependence, inflation: float
+) -> Loss:
     """Compare each case's loss under a tree and its root, which are the first two `sides`.
 
     Those trees may stand in for the tree of all the rows, whose two losses then follow. The
-    held-out cases' variance leaves out how the trees differ (Nadeau and Bengio, 2003), so the
-    variance of that difference is added. It is large if a split only just passes its level.
+    held-out cases' variance leaves out that of the training rows (Nadeau and Bengio, 2003). That
+    shows in how the folds' trees differ from the whole one, so the variance of the difference is
+    added, times the jackknife's `inflation`, which is k − 1 for k folds. For p coefficients fitted
+    to noise, it is the 4pσ⁴/n² that is lacking.
     """
     with np.errstate(invalid="ignore"):  # a likelihood of zero makes a loss infinite
         tree, root = (float(np.average(loss, weights=weights)) for loss in sides[:2])
@@ -297,6 +306,7 @@ def _compare(name: str, sides: list[Floats], weights: Floats, dependence: Depend
             _, more, more_df = mean_with_error(
                 sides[2] - sides[3] - differences, weights, dependence
             )
+            more *= math.sqrt(inflation)
             error, df = math.hypot(error, more), df if error > more else more_df
     half_width, difference = critical_value(0.95, df) * error, tree - root
     return Loss(

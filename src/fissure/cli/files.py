@@ -127,7 +127,7 @@ def export(
 
     Args:
         model: A tree saved by --save.
-        to: The form to print. PMML is for FIRM trees.
+        to: The form to print. A model tree's PMML gives only the node.
         dialect: For SQL: duckdb (the default), sqlite, postgresql, bigquery or tsql.
         value: For SQL: the node (the default), the prediction, or the probability of a class.
         target: That class, if not the tree's own. It is needed unless one plainly means yes.

@@ -219,7 +219,7 @@ class Tree(EditMethods, SegmentMethods):
         return tree_sql(self.record, dialect, output, target)
 
     def to_pmml(self) -> str:
-        """Return a FIRM tree as a PMML document."""
+        """Return a PMML document. That of a model tree gives each row's node, and no prediction."""
         from fissure.views.export.pmml import tree_pmml
 
         return tree_pmml(self.record)

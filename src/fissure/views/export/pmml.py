@@ -1,4 +1,4 @@
-"""A FIRM tree as a PMML 4.4 TreeModel."""
+"""A tree as a PMML 4.4 TreeModel."""
 
 import math
 import re
@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import fissure
 from fissure.data.types import Label, Variable
-from fissure.errors import DataError, OptionError
+from fissure.errors import DataError
 from fissure.tree.conditions import Condition, branch_condition
 from fissure.tree.prediction import predicted_class, predicted_shares
-from fissure.tree.records import FirmNode, FirmRecord, ModelTreeRecord, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord, Node, TreeRecord
 from fissure.tree.routing import route, split_variables
 from fissure.views.export.values import all_labels, listed_levels
 
@@ -17,10 +17,18 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def tree_pmml(tree: TreeRecord) -> str:
-    """Return a document whose outputs are the prediction, the node and any class shares."""
-    if isinstance(tree, ModelTreeRecord):
-        raise OptionError("PMML covers FIRM trees. Export a model tree with to_sql or save.")
-    target, inputs = tree.target.variable, split_variables(tree)
+    """Return a document whose outputs are the prediction, the node and any class shares.
+
+    A model tree's holds its leaves and not their models, so it predicts the node's id.
+    """
+    inputs = split_variables(tree)
+    if isinstance(tree, FirmRecord):
+        target = tree.target.variable
+    else:
+        name = max(
+            ["leaf", *(v.name + "_" for v in inputs if v.name.rstrip("_") == "leaf")], key=len
+        )
+        target = Variable(name=name, kind="nominal", levels=tuple(str(n.id) for n in tree.nodes))
     document = Element("PMML", xmlns="http://www.dmg.org/PMML-4_4", version="4.4")
     header = SubElement(document, "Header", description=tree.formula)
     SubElement(header, "Application", name="fissure", version=fissure.__version__)
@@ -34,8 +42,8 @@ def tree_pmml(tree: TreeRecord) -> str:
     model = SubElement(
         document,
         "TreeModel",
-        functionName="classification" if tree.classes else "regression",
-        algorithmName="FIRM",
+        functionName="classification" if target.levels else "regression",
+        algorithmName="FIRM" if isinstance(tree, FirmRecord) else "MOB",
         missingValueStrategy="none",
         noTrueChildStrategy=stops,
         splitCharacteristic="multiSplit",
@@ -44,7 +52,9 @@ def tree_pmml(tree: TreeRecord) -> str:
     for variable in inputs:
         SubElement(schema, "MiningField", name=variable.name, invalidValueTreatment="asIs")
     SubElement(schema, "MiningField", name=target.name, usageType="target")
-    model.extend([_outputs(target, {v.name for v in (*inputs, target)}), _nodes(tree, target)])
+    model.extend(
+        [_outputs(tree, target, {v.name for v in (*inputs, target)}), _nodes(tree, target)]
+    )
     indent(document)
     text = tostring(document, encoding="unicode")
     if found := _NOT_XML.search(text):
@@ -79,27 +89,29 @@ def _value(label: Label, variable: Variable) -> str:
     return str(label).lower() if _data_type(variable) == "boolean" else str(label)
 
 
-def _outputs(target: Variable, taken: set[str]) -> Element:
+def _outputs(tree: TreeRecord, target: Variable, taken: set[str]) -> Element:
     def free(name: str) -> str:
         return free(name + "_") if name in taken else name
 
     outputs = Element("Output")
-    SubElement(outputs, "OutputField", _field(free("prediction"), target), feature="predictedValue")
+    if isinstance(tree, FirmRecord):
+        SubElement(
+            outputs, "OutputField", _field(free("prediction"), target), feature="predictedValue"
+        )
     node = {"name": free("node"), "optype": "categorical", "dataType": "string"}
     SubElement(outputs, "OutputField", node, feature="entityId")
-    for label in target.levels:
-        share = {
-            "name": free(f"probability({label})"),
-            "optype": "continuous",
-            "dataType": "double",
-        }
+    named = {f"probability({label})": label for label in target.levels}
+    if named and "target" in tree.options:
+        named["probability"] = tree.options["target"]
+    for name, label in named.items() if isinstance(tree, FirmRecord) else ():
+        share = {"name": free(name), "optype": "continuous", "dataType": "double"}
         SubElement(
             outputs, "OutputField", share, feature="probability", value=_value(label, target)
         )
     return outputs
 
 
-def _nodes(tree: FirmRecord, target: Variable) -> Element:
+def _nodes(tree: TreeRecord, target: Variable) -> Element:
     elements = {1: _node(tree, tree.nodes[0], target, Element("True"))}
     for parent in tree.nodes:
         if parent.children:
@@ -111,7 +123,11 @@ def _nodes(tree: FirmRecord, target: Variable) -> Element:
     return elements[1]
 
 
-def _node(tree: FirmRecord, node: FirmNode, target: Variable, predicate: Element) -> Element:
+def _node(tree: TreeRecord, node: Node, target: Variable, predicate: Element) -> Element:
+    if not (isinstance(tree, FirmRecord) and isinstance(node, FirmNode)):
+        element = Element("Node", id=str(node.id), score=str(node.id), recordCount=str(node.n))
+        element.append(predicate)
+        return element
     score = _value(predicted_class(tree, node), target) if tree.classes else str(node.outcome.mean)
     element = Element("Node", id=str(node.id), score=score, recordCount=str(node.n))
     element.append(predicate)

@@ -116,6 +116,20 @@ def test_the_training_rows_are_known_in_any_order(stream, tmp_path):
     assert fs.validate(tree, customers(1), folds=3).record.folds == 3
 
 
+@pytest.mark.parametrize("relabel", [False, True])
+def test_training_rows_among_others_are_left_out(relabel):
+    data = customers(0)
+    tree, mixed = (
+        grow("firm", data[:1000]),
+        data.sample(frac=1, random_state=0, ignore_index=relabel),
+    )
+    found = fs.validate(tree, mixed)
+    assert "Left out 1,000 rows" in " ".join(str(found).split())
+    assert found.auc == pytest.approx(fs.validate(tree, data[1000:]).auc)
+    few_values = fs.firm_tree("y ~ plan", data)
+    assert fs.validate(few_values, customers(1)).record.n_repeated == 0
+
+
 def test_a_number_gets_r_squared():
     tree, later = fs.firm_tree("x ~ y + plan", customers(0)), customers(1)
     found = fs.validate(tree, later).measures.set_index("measure")["estimate"]

@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from fissure.assess.outcomes import outcomes, row_weights
+from fissure.assess.outcomes import outcomes, response_values, row_weights
 from fissure.data.encoding import MISSING, UNSEEN, encode
 from fissure.data.types import Variable
 from fissure.errors import DataError
-from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.arrays import Array, Bools, Floats
 from fissure.tree.privacy import unused_variables
 from fissure.tree.records import Marginal, Node, Training, TreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node, split_variables
 
 _BINS = 10
+_FEWEST_LABELS = 30  # fewer rows might agree by chance
 _ROWS_FOR_CUTS = 100_000
 
 
@@ -37,18 +40,58 @@ def fingerprint(tree: TreeRecord, frame: pd.DataFrame) -> str:
     """
     seen = outcomes(tree, frame)
     columns = [encode(v, seen.rows[v.name]) for v in split_variables(tree)]
-    if seen.values is None:
-        responses = (seen.rows[name] for name in tree.response.columns)
-        columns += [pd.to_numeric(values, errors="coerce").astype(float) for values in responses]
-    else:
-        columns.append(seen.values)
+    columns += _responses(tree, seen.rows)
     if len(tree.nodes) == 1:  # two samples may well have the same class counts
         numbers = (v for v in tree.variables if v.kind == "numeric" and v.name in frame.columns)
         columns += [encode(variable, seen.rows[variable.name]) for variable in numbers]
+    return f"{int(_row_hashes(columns).sum()):016x}"
+
+
+def _row_hashes(columns: list[Any]) -> Array:
     with np.errstate(over="ignore"):
         table = np.nan_to_num(np.column_stack(columns).astype(np.float32) + 0, nan=np.inf)
-    hashes = pd.util.hash_pandas_object(pd.DataFrame(table), index=False).to_numpy()
-    return f"{int(hashes.sum()):016x}"
+    return pd.util.hash_pandas_object(pd.DataFrame(table), index=False).to_numpy()
+
+
+def _responses(tree: TreeRecord, rows: pd.DataFrame) -> list[Any]:
+    if (values := response_values(tree, rows)) is not None:
+        return [values]
+    return [
+        pd.to_numeric(rows[name], errors="coerce").astype(float) for name in tree.response.columns
+    ]
+
+
+def repeated_rows(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -> Bools:
+    """Mark the training rows in a table that holds some of them, or others too.
+
+    They are known by their labels, if all rows with the same label agree, or else by their values.
+    A new row equals some training row about as often as a training row equals another (Good, 1953).
+    """
+    none = np.zeros(len(frame), dtype=bool)
+    if training is None:
+        return none
+    variables = [variable for variable in tree.variables if variable.name in frame.columns]
+    own, new = (
+        pd.Series(
+            _row_hashes([*(encode(v, rows[v.name]) for v in variables), *_responses(tree, rows)]),
+            rows.index,
+        )
+        for rows in (training.frame, frame)
+    )
+    if own.index.is_unique:
+        places = own.index.get_indexer(new.index)
+        labelled = places >= 0
+        if (
+            labelled.sum() >= _FEWEST_LABELS
+            and (own.to_numpy()[places] == new.to_numpy())[labelled].all()
+            and own.nunique() > 1
+        ):
+            return labelled
+    equal, by_chance = new.isin(own).to_numpy(), (own.duplicated(keep=False).sum() + 1) / len(own)
+    is_clear = (
+        by_chance < 0.05 and special.bdtrc(equal.sum() - 1, len(new), min(3 * by_chance, 1)) < 1e-4
+    )
+    return equal if is_clear else none
 
 
 def are_training_rows(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -> bool:

@@ -66,6 +66,7 @@ class ValidationRecord:
     division: Literal["cases", "clusters", "time"]
     n_scored: float
     n_unscored: float  # held-out cases with a missing value, or a level that their tree never met
+    n_repeated: int = 0  # training rows among the other rows, which were left out
     losses: tuple[Loss, ...]  # the first is the one to judge by
     n_leaves: tuple[int, ...]  # of each fold's tree
     confusion: pd.DataFrame | None

@@ -143,7 +143,8 @@ def export(
         header, rows, _ = cells(rules[[*rules.columns.drop("rule"), "rule"]])
         print(text_table(header, rows, len(header)))
     else:
-        print(tree.to_pmml() if to == "pmml" else tree.to_sql(dialect, output=value, target=target))
+        tree = tree if target is None else tree.with_target(target)
+        print(tree.to_pmml() if to == "pmml" else tree.to_sql(dialect, output=value))
 
 
 def show(

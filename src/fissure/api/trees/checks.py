@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
 from fissure.api.result import Result
 from fissure.api.trees.tree import Tree
-from fissure.assess.drift import DriftRecord, are_training_rows
+from fissure.assess.drift import DriftRecord, are_training_rows, repeated_rows
 from fissure.assess.outcomes import frequency_column
 from fissure.assess.resampling import Cases
 from fissure.assess.stability import StabilityRecord, stability_of
@@ -58,12 +59,12 @@ def validate(
     if holdout is not None:
         check_number("holdout", holdout, 0.001, 0.999)
     frame = _checked(tree)._table(data)
-    if (
-        folds is None
-        and holdout is None
-        and not are_training_rows(tree.record, tree._training, frame)
-    ):
-        return Validation(score_tree(tree.record, frame))
+    record, training = tree.record, tree._training
+    if folds is None and holdout is None and not are_training_rows(record, training, frame):
+        repeated = repeated_rows(record, training, frame)
+        if not (repeated.any() and repeated.all()):
+            found = score_tree(record, frame[~repeated])
+            return Validation(replace(found, n_repeated=int(repeated.sum())))
     inputs = _inputs(tree, frame)
     return Validation(
         validate_tree(*inputs, folds=folds or 10, holdout=holdout, seed=seed, n_threads=n_threads)

@@ -66,6 +66,10 @@ def validation_finding(record: ValidationRecord) -> list[str]:
             f"Each of {counted(record.n_scored, 'case')} was scored by a tree grown afresh "
             f"{source}, which had {leaves}."
         )
+    if record.n_repeated:
+        sentences.append(
+            f"Left out {counted(record.n_repeated, 'row')} that the tree was grown on."
+        )
     if record.n_unscored:
         sentences.append(
             f"{counted(record.n_unscored, 'case')} could not be scored, for a missing value or a "
@@ -158,7 +162,16 @@ def validation_text(record: ValidationRecord) -> str:
 
 def validation_dict(record: ValidationRecord) -> dict[str, Any]:
     """Return a validation as strict JSON values."""
-    names = ("folds", "holdout", "seed", "n_scored", "n_unscored", "losses", "n_leaves")
+    names = (
+        "folds",
+        "holdout",
+        "seed",
+        "n_scored",
+        "n_unscored",
+        "n_repeated",
+        "losses",
+        "n_leaves",
+    )
     confusion = None if record.confusion is None else record.confusion.to_dict("index")
     head = {"formula": record.tree.formula, "finding": " ".join(validation_finding(record))}
     leaves = None if record.leaves is None else with_rules(record.tree, record.leaves)

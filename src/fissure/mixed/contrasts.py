@@ -21,16 +21,22 @@ _MOST_UNITS = 512  # more are pooled, since sums of independent units are indepe
 _REDUNDANT = 1e-8  # of a column's information, if no more is left once the others are taken out
 _ENOUGH_EXCEEDANCES = 40
 _FEWEST_DRAWS, _MOST_DRAWS = 8_192, 131_072
+# The alternatives that power is averaged over: each coefficient changes with these odds, by a
+# normal amount of this variance in standard errors. They have no bearing on the level.
+_PRIOR_ODDS, _PRIOR_VARIANCE = 0.2, 9.0
 _PINELIS = math.log(2 * math.e**3 / 9)
 
 
 class Units:
-    """The independent parts of the data, which get random signs."""
+    """The independent parts of the data, which get random signs.
+
+    Their residuals are those of a fit without them (MacKinnon, Nielsen and Webb, 2023).
+    """
 
     def __init__(self, working: WorkingModel, codes: Ints, frequencies: Floats | None) -> None:
         self.codes = codes % _MOST_UNITS
         self.size = int(self.codes.max()) + 1
-        self.slopes = working.inflated_slopes(self.codes, 0.5, 3e-3)
+        self.slopes = working.held_out_slopes(self.codes, 3e-3)
         # A row that stands for many independent cases varies as a sum of them, which is normal.
         self.are_sums = frequencies is not None
         if frequencies is not None:
@@ -103,8 +109,8 @@ class Divisions:
     ) -> Evidence:
         """Test all the divisions at once, by random signs on each unit's part of the scores.
 
-        Their statistics are `summed`, which suits each level against the rest, or else combined as
-        Σ exp(statistic/2), which has the best average power (Andrews and Ploberger, 1994).
+        Their statistics are `summed`, which suits each level against the rest, or else averaged as
+        likelihood ratios, which has the best average power (Andrews and Ploberger, 1994).
         """
         statistics, n_divisions = self.statistics, len(self.statistics)
         best, df = float(statistics.max()), max(int(self.df[statistics.argmax()]), 1)
@@ -122,12 +128,12 @@ class Divisions:
         if (bound := self._log_bound(parts)) < log_level - math.log(100):
             return Evidence(best, max(bound, log_floor), by_model, False)
         most = min(max(_FEWEST_DRAWS, 20 * math.exp(min(-log_level, 20))), _MOST_DRAWS)
-        observed = _combined(statistics[np.newaxis], summed=summed)[0] * (1 - 1e-5)
+        observed = _combined(self._scores[np.newaxis], summed=summed)[0] - 1e-4
         flat, n_draws, n_exceeding = parts.reshape(units.size, -1).astype(np.float32), 0, 0
         while n_exceeding < _ENOUGH_EXCEEDANCES and n_draws < most:
             size = min(max(n_draws, 256), 2_048)
             scores = (units.multipliers(size, rng) @ flat).reshape(size, -1, n_divisions)
-            drawn = _combined(np.einsum("rjd,rjd->rd", scores, scores), summed=summed)
+            drawn = _combined(scores, summed=summed)
             n_draws, n_exceeding = n_draws + size, n_exceeding + int((drawn >= observed).sum())
         log_p = math.log((n_exceeding + 1) / (n_draws + 1))
         return Evidence(best, max(log_p, log_floor), by_model, True)
@@ -150,11 +156,17 @@ class Divisions:
         return tail + _PINELIS + math.log(len(whiteners))
 
 
-def _combined(statistics: Floats, *, summed: bool) -> Floats:
+def _combined(scores: Floats, *, summed: bool) -> Floats:
+    """Return the log of one statistic for each draw of (n_tested, n_divisions) scores."""
+    squares = np.square(scores)
     if summed:
-        return statistics.sum(axis=1)
-    largest = statistics.max(axis=1, keepdims=True)
-    return largest[:, 0] + 2 * np.log(np.exp((statistics - largest) / 2).sum(axis=1))
+        return np.log(squares.sum(axis=(1, 2)) + 1e-30)
+    exponents = squares * (_PRIOR_VARIANCE / (1 + _PRIOR_VARIANCE) / 2)
+    # This is log(1 + odds × the Bayes factor of one score), in a form that cannot overflow.
+    odds = _PRIOR_ODDS / math.sqrt(1 + _PRIOR_VARIANCE)
+    logs = (exponents + np.log(odds + np.exp(-exponents.clip(max=50)))).sum(axis=1)
+    largest = logs.max(axis=1, keepdims=True)
+    return largest[:, 0] + np.log(np.exp((logs - largest).clip(-50)).sum(axis=1))
 
 
 def _whiteners(matrices: Floats) -> Floats:

@@ -57,16 +57,15 @@ class WorkingModel:
         """Return each unit's Q′slopes."""
         return cross_sums(units, int(units.max()) + 1, slopes, self.Q)[:, 0]
 
-    def inflated_slopes(self, units: Ints, power: float, tolerance: float) -> Floats:
-        """Return the slopes of each unit's residuals times (I − H)^−power, with H its leverage.
+    def held_out_slopes(self, units: Ints, tolerance: float) -> Floats:
+        """Return each unit's slopes at the coefficients of a fit without it.
 
-        A power of ½ restores the variance that fitting took from them (Bell and McCaffrey, 2002),
-        and 1 gives the residuals of a fit without the unit. The binomial series needs no H.
+        Its residuals are then (I − H)⁻¹r, with H its leverage. The series r + Hr + … never forms H.
         """
         total, term = self.slopes.copy(), self.slopes
         least = tolerance * np.linalg.norm(total)
-        for at in range(_MOST_TERMS):
-            scores = self.unit_scores(units, term) * (at + power) / (at + 1)
+        for _ in range(_MOST_TERMS):
+            scores = self.unit_scores(units, term)
             term = np.einsum("ij,ij->i", self.VQ, scores.take(units, axis=0))
             total += term
             if np.linalg.norm(term) <= least:
@@ -204,7 +203,7 @@ def _from_mixed(fit: MixedFit, data: ModelData, places: Floats, shared: SharedRo
 
     def influences() -> Floats:
         assert clusters is not None
-        slopes = working.inflated_slopes(clusters, 1.0, 1e-8)
+        slopes = working.held_out_slopes(clusters, 1e-8)
         return working.unit_scores(clusters, slopes) @ whitener.T
 
     is_linear = fit.residual_variance is not None

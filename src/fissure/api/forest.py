@@ -18,11 +18,12 @@ from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.forest import averages, records
 from fissure.forest.effects import Scale, row_effects, treatment_of
+from fissure.forest.estimates import Heterogeneity, arm_counts
 from fissure.forest.fitting import grow_forest, permutation_importance
-from fissure.forest.groups import arm_counts, subgroups
+from fissure.forest.groups import subgroups
 from fissure.forest.options import ForestOptions
 from fissure.forest.records import ForestRecord, ForestTraining, Rows
-from fissure.forest.tree import Heterogeneity, centred_call
+from fissure.forest.tree import centred_call
 from fissure.inference.weights import WeightType
 from fissure.mob.grower import grow_tree
 from fissure.mob.options import ModelTreeOptions

@@ -15,7 +15,8 @@ from fissure import models
 from fissure.errors import FitError, OptionError
 from fissure.forest.cases import linear_problem
 from fissure.forest.centring import regress
-from fissure.forest.effects import Scale, estimate_table, outcomes, treatment_of, with_model_ratios
+from fissure.forest.effects import Scale, outcomes, treatment_of
+from fissure.forest.estimates import estimate_table, with_model_ratios
 from fissure.forest.records import ForestRecord, ForestTraining, link_effects
 from fissure.forest.surface import Setting, fit_nuisance
 from fissure.inference.dependence import Dependence

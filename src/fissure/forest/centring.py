@@ -14,15 +14,14 @@ import pandas as pd
 from scipy import special
 
 from fissure import models
-from fissure.data.design import Design
 from fissure.data.encoding import as_numbers
 from fissure.data.expression import columns_in, quote
-from fissure.data.formula import columns_of
 from fissure.data.table import require_columns
 from fissure.data.types import Label
 from fissure.errors import DataError, FormulaError, OptionError
 from fissure.forest.bins import Bins
 from fissure.forest.cases import Cases, linear_problem
+from fissure.forest.estimates import treatment_columns
 from fissure.forest.surface import Setting, Surface, fit_nuisance
 from fissure.forest.trees import Groups
 from fissure.mob.request import EncodedCall, Request, encode_call
@@ -189,18 +188,6 @@ def regress(
     fitted = fit_nuisance(linear_problem(model, data), setting)
     coefficients = np.nan_to_num(fitted.local.fit.coefficients)
     return fitted.surface, coefficients, X @ coefficients + fitted.theta[:, 0, 0]
-
-
-def treatment_columns(design: Design, name: str) -> tuple[int, ...]:
-    """Return the columns of the design that hold a treatment, which must be a term by itself."""
-    terms = [k for k, term in enumerate(design.terms) if name in columns_of([term])]
-    alone = len(terms) == 1 and columns_of([design.terms[terms[0]]]) == [name]
-    if not alone or len(design.terms[terms[0]]) > 1 or not design.has_intercept:
-        raise FormulaError(
-            f"The treatment {name!r} must be one term before the |, beside an intercept, as in "
-            f"'y ~ {quote(name)} | age + sex'. List what may change its effect after the |."
-        )
-    return tuple(k for k, term in enumerate(design.term_of_column) if term == terms[0])
 
 
 def _from_links(treatment: Treatment, links: Floats) -> Floats:

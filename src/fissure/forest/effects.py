@@ -9,8 +9,9 @@ from scipy import special
 
 from fissure.errors import OptionError
 from fissure.forest.centring import Treatment
+from fissure.forest.estimates import estimate_table, with_model_ratios
 from fissure.forest.records import ForestRecord, Rows, link_effects
-from fissure.models.base import Fit, NodeModel
+from fissure.models.base import NodeModel
 from fissure.runtime.arrays import Floats
 from fissure.runtime.options import check_choice, check_number
 
@@ -42,34 +43,6 @@ def treatment_of(record: ForestRecord) -> Treatment:
     if record.centring is None:
         raise OptionError("This forest has no treatment. Grow it with treatment= for effects.")
     return record.centring.treatment
-
-
-def estimate_table(values: Floats, errors: Floats, df: Any, level: float) -> pd.DataFrame:
-    """Return estimates with their t intervals and p-values."""
-    half = special.stdtrit(df, (1 + level) / 2) * errors
-    with np.errstate(divide="ignore", invalid="ignore"):
-        p = 2 * special.stdtr(df, -np.abs(values / errors))
-    bounds = {"lower": values - half, "upper": values + half}
-    return pd.DataFrame({"estimate": values, "std_error": errors, **bounds, "p": p})
-
-
-def with_ratios(table: pd.DataFrame, name: str | None, factor: Any = 1.0) -> pd.DataFrame:
-    """Add exp(factor·estimate) and its interval, if the model has a `name` for it."""
-    if name is None:
-        return table
-    with np.errstate(over="ignore"):
-        values = np.exp(table[["estimate", "lower", "upper"]].to_numpy().T * factor)
-    low, high = np.sort(values[1:], axis=0)
-    return table.assign(**{name: values[0], f"{name}_lower": low, f"{name}_upper": high})
-
-
-def with_model_ratios(table: pd.DataFrame, model: NodeModel, fit: Fit) -> pd.DataFrame:
-    """Add the model's ratio, and the hazard ratio if it has that besides, at the fit's scale."""
-    table = with_ratios(table, model.ratio_name)
-    unit = replace(fit, coefficients=np.append(1.0, fit.coefficients[1:]))
-    if (logs := model.hazard_ratios(unit)) is None:
-        return table
-    return with_ratios(table, "hazard_ratio", logs.coefficients[0])
 
 
 def outcomes(record: ForestRecord, rows: Rows, effects: Floats, scale: Scale) -> Floats:

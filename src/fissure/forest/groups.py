@@ -1,4 +1,4 @@
-"""Subgroups of the training rows, and what each arm holds in them."""
+"""Subgroups of the training rows."""
 
 import itertools
 from typing import Any
@@ -10,7 +10,6 @@ from fissure import limits
 from fissure.data.binning import round_cuts
 from fissure.data.encoding import learn_column
 from fissure.data.types import ColumnType
-from fissure.models.base import ModelData, NodeModel
 from fissure.runtime.arrays import Ints
 
 _MOST_VALUES = 10  # a number with more is cut into ranges
@@ -40,13 +39,3 @@ def subgroups(
     present, codes = np.unique(np.where(codes < 0, len(labels), codes), return_inverse=True)
     limits.SUBGROUPS.check(len(present), f"Column {series.name!r}")
     return codes, [[*labels, None][code] for code in present]
-
-
-def arm_counts(model: NodeModel, data: ModelData, arms: Ints, n_arms: int) -> list[Any]:
-    """Return each arm's cases and events, with None for the events of a response without any."""
-    sizes, events = data.weights if data.weights_are_counts else None, model.events(data)
-    totals = np.bincount(arms, sizes, n_arms).tolist()
-    if events is None:
-        return [(n, None) for n in totals]
-    counts = np.bincount(arms, events if sizes is None else events * sizes, n_arms).tolist()
-    return list(zip(totals, counts, strict=True))

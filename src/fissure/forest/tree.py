@@ -4,11 +4,10 @@ The tree that comes out is in the user's own terms. A leaf keeps its adjusted ef
 intercept is fitted again without m(x), so that it predicts and exports like any other.
 """
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,20 +31,6 @@ from fissure.tree.routing import apply_tree, rows_by_node
 from fissure.tree.variances import with_variances
 
 _OFFSET = "(baseline)"
-
-
-class Heterogeneity(NamedTuple):
-    """The test of whether an effect differs at all, which is the test at a tree's root."""
-
-    p: float  # adjusted for the number of variables; NaN if nothing could be tested
-    variable: str | None  # the one with the strongest evidence
-
-    @classmethod
-    def of(cls, tree: ModelTreeRecord) -> "Heterogeneity":
-        """Return the test at the root."""
-        found = [(test.log_p_adjusted, name) for name, test in tree.nodes[0].tests.items()]
-        log_p, name = min((f for f in found if not math.isnan(f[0])), default=(math.nan, None))
-        return cls(math.exp(log_p), name)
 
 
 def centred_call(

@@ -10,10 +10,7 @@ import pandas as pd
 
 from fissure.api.trees.tree import Tree
 from fissure.errors import OptionError
-from fissure.forest.centring import treatment_columns
-from fissure.forest.effects import with_ratios
-from fissure.forest.groups import arm_counts
-from fissure.forest.tree import Heterogeneity
+from fissure.forest.estimates import Heterogeneity, arm_counts, treatment_columns, with_ratios
 from fissure.models.inputs import new_data
 from fissure.runtime.options import check_number
 from fissure.tree.estimates import hazard_estimates, node_estimates

@@ -1,12 +1,13 @@
 """Treatment effects and forests in words, and the lines of a journal's forest plot."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from fissure.forest.records import ForestRecord
 from fissure.models.base import NodeModel
 from fissure.views.cells import cells
 from fissure.views.formats import (
@@ -18,6 +19,9 @@ from fissure.views.formats import (
     small_p,
     text_table,
 )
+
+if TYPE_CHECKING:
+    from fissure.forest.records import ForestRecord
 
 _MOST_LISTED = 10
 
@@ -33,7 +37,7 @@ class Subject(NamedTuple):
     @classmethod
     def of(
         cls, formula: str, model: NodeModel, treatment: str, scale: str = "link", at: Any = None
-    ) -> "Subject":
+    ) -> Subject:
         """Describe a model's effects on a scale."""
         is_ratio = scale == "link" and model.ratio_name is not None
         return cls(formula, treatment, scale_title(model, scale, at), is_ratio)

@@ -2,6 +2,8 @@ from . import models as models
 from .api.diagnose import Diagnosis as Diagnosis
 from .api.diagnose import Finding as Finding
 from .api.diagnose import diagnose as diagnose
+from .api.forest import ModelForest as ModelForest
+from .api.forest import model_forest as model_forest
 from .api.load import load as load
 from .api.result import Result as Result
 from .api.searches.added_variable_search import AddedVariableSearch as AddedVariableSearch
@@ -45,6 +47,7 @@ from .errors import LimitError as LimitError
 from .errors import ModelFileError as ModelFileError
 from .errors import OptionError as OptionError
 from .firm.options import FirmOptions as FirmOptions
+from .forest.options import ForestOptions as ForestOptions
 from .forward.options import SearchOptions as SearchOptions
 from .mob.options import ModelTreeOptions as ModelTreeOptions
 from .tree.records import FirmNode as FirmNode

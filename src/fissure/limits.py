@@ -40,3 +40,4 @@ TRACED_TESTS = Limit(500_000, "tests of pairs", "Trace a predictor with fewer ca
 CLUSTER_STEPS = Limit(100_000_000, "starts times rows", "Lower n_starts, or sample the rows.")
 FOREST_TREES = Limit(100_000, "trees", "A few thousand give the same answer.")
 FOREST_COEFFICIENTS = Limit(200, "varying coefficients", "Move some regressors after the |.")
+SUBGROUPS = Limit(500, "subgroups", "Pool rare levels.")

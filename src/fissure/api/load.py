@@ -27,6 +27,10 @@ def load(path: FilePath, model: Any = None) -> Any:
         ModelFileError: If the file is damaged, or newer than this release.
     """
     kind, record = load_record(path)
+    if kind == "forest":
+        from fissure.api.forest import loaded_forest
+
+        return loaded_forest(record, model)
     if kind == "search":
         return fissure.SavedSearch(record, model)
     if model is not None:

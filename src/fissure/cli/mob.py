@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from fissure.cli.flags import METHOD, MODEL, Source, flags_of, given
+from fissure.cli.forest import Propensity
 from fissure.cli.inputs import Model, ModelFlags, Run, RunFlags, Table, TableFlags
 from fissure.cli.outputs import Output, OutputFlags
 from fissure.cli.trees import (
@@ -38,6 +39,8 @@ def mob(
     precision_weights: Column = None,
     strata: Column = None,
     cluster: Column = None,
+    treatment: Column = None,
+    propensity: Propensity = None,
     global_terms: Column = None,
     random_effects: Column = None,
     honest: Switch = False,
@@ -65,6 +68,8 @@ def mob(
         precision_weights: A column of inverse variances.
         strata: For Cox regression, a column whose levels each have their own baseline hazard.
         cluster: A column that labels groups of dependent rows.
+        treatment: The regressor whose effect is wanted. The variables are adjusted for.
+        propensity: The probability of treatment, if it is known: a number or a column.
         global_terms: Regressors with one coefficient for the whole tree, as "age + C(centre)".
         random_effects: Coefficients that vary by cluster, as "1 + time | subject".
         honest: Choose the splits on half of the rows, and estimate on the other half.
@@ -89,6 +94,8 @@ def mob(
         precision_weights=precision_weights,
         strata=strata,
         cluster=cluster,
+        treatment=treatment,
+        propensity=propensity,
         global_terms=global_terms,
         random_effects=random_effects,
         honest=honest,

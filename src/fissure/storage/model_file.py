@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 # The envelope of each kind of file, whose format is "fissure-" and the kind.
 _ENVELOPES = {
     "tree": "fissure.storage.parts:ModelFile",
+    "forest": "fissure.storage.forests:ForestFile",
     "search": "fissure.storage.searches:SearchFile",
 }
 

@@ -26,6 +26,8 @@ def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
 @one_blas_thread()
 def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
     """Return the tree with its events, its items' bias, and the variances of `std_errors`."""
+    if "treatment" in tree.options:  # its grower did this with the centred rows
+        return tree
     model, wants_sandwich = tree.model, tree.options.get("std_errors") == "sandwich"
     wants_sandwich &= tree.specification.shared is None  # or its grower has set the variances
     has_items = bool(model.scaling and model.scaling.has_items and tree.options.get("calibrate"))

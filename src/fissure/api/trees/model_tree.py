@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from fissure.api.trees.effects import EffectMethods
 from fissure.api.trees.fitted_model import FittedModel
 from fissure.api.trees.profiles import ProfileMethods
 from fissure.api.trees.shared import SharedMethods
@@ -55,6 +56,8 @@ def model_tree(
     offset: str | None = None,
     strata: str | None = None,
     cluster: str | None = None,
+    treatment: str | None = None,
+    propensity: float | str | None = None,
     global_terms: str | None = None,
     random_effects: str | None = None,
     target: Label | None = None,
@@ -112,6 +115,10 @@ def model_tree(
         strata: For Cox regression, a column whose levels each have their own baseline hazard.
         cluster: A column that labels groups of dependent rows. Tests and standard errors allow
             for them.
+        treatment: A regressor whose effect alone decides the splits: two or more arms, of which
+            the first level is the control, or a dose. The variables after the `|` are adjusted for.
+        propensity: The probability of treatment, or the mean dose, if it is known: a number or a
+            column. Otherwise it is estimated.
         target: The class that text, plots, gains and exports count. By default it is the one that
             plainly means yes, and otherwise the rarest.
         global_terms: Regressors with one coefficient for the whole tree, as "age + C(centre)".
@@ -159,10 +166,17 @@ def model_tree(
             "then use honest=True."
         )
     factory = growers(request, robust=robust)
+    if has_treatment := treatment is not None or propensity is not None:
+        if robust:
+            raise OptionError("robust=True takes no treatment. Leave one out.")
+        from fissure.forest.tree import TreatmentGrower
+
+        inner = partial(growers, robust=False)
+        factory = partial(TreatmentGrower, request, treatment, propensity, inner)
     if honest:
         record, training = honest_tree(factory(frame), frame, request.weights, request.seed)
         factory = honest_growers(factory, request.seed)
-    elif global_terms is not None or random_effects is not None:
+    elif has_treatment or global_terms is not None or random_effects is not None:
         grower = factory(frame)
         record, training = grower.grow(), Training(frame, grower.table.used)
     elif robust:
@@ -174,7 +188,7 @@ def model_tree(
     return ModelTree(with_variances(record, training.rows), training, factory).with_target(target)
 
 
-class ModelTree(SharedMethods, ProfileMethods):
+class ModelTree(EffectMethods, SharedMethods, ProfileMethods):
     """A tree with a fitted model in every node. `model_tree` returns one."""
 
     @property

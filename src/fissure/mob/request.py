@@ -60,7 +60,7 @@ class EncodedCall:
 def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
     """Parse the formula, drop the rows that cannot be used, and encode the rest."""
     reserved = [request.weights, request.cluster, *offset_columns(request.offset, frame.columns)]
-    reserved += request.shared_columns
+    reserved += [*request.shared_columns, request.model.strata_column]
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
     names, notes = partitioning_names(request, formula, frame)
     prepared = _prepare(request, formula, frame, names, notes)
@@ -151,4 +151,5 @@ def _prepare(
             *request.shared_columns,
         ],
         whole_responses=drop and not request.model.never_drops_partial_responses,
+        centre=request.rules != "partykit",
     )

@@ -1,6 +1,7 @@
 """The long-run covariance of a series, by prewhitening and a kernel (Andrews and Monahan, 1992)."""
 
 import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,12 @@ from fissure.runtime.arrays import Floats, Ints
 
 _LARGEST_CORRELATION = 0.97  # their bound, which keeps the recolouring finite
 _MOST_SHIFTS = 8
-_SIGN_OF_DEPENDENCE = 1.0  # standard errors; independent rows reach it in one sample of six
+_SHORTEST = 0.1  # share of the cases between two shifts
+# By the shortest segment: a shift's cost in units of log n. The first is Zhang and Siegmund's
+# (2007). A short segment must be clearer, since the bursts of a skewed series look like one.
+_SHIFT_COSTS = {_SHORTEST: 3.0, 0.02: 8.0}
+_MOST_BANDS = 100  # of frequencies, in which the periodogram is summed
+_SIGN_OF_DEPENDENCE = 1.28  # standard errors; independent rows reach it in one sample of ten
 
 
 def long_run_covariance(terms: Floats) -> tuple[Floats, Floats]:
@@ -61,7 +67,7 @@ def serial_inflation(
     """
     cases = np.ones(len(values)) if frequencies is None else frequencies
     sums, sizes = np.bincount(times, values), np.bincount(times, cases)
-    means = _step_means(sums, sizes, _MOST_SHIFTS if shifts else 0)
+    means = list(_step_means(sums, sizes, _SHORTEST, int(shifts)))[-1]
     series = sums - sizes * means
     independent = float(np.square(values - cases * means[times]) @ (1 / cases))
     if not independent > 0 or not series.any():
@@ -71,28 +77,67 @@ def serial_inflation(
     products = (series @ series - independent) / 2 + series[1:] @ series[:-1]
     if products < _SIGN_OF_DEPENDENCE * math.sqrt(n_pairs) * independent / sizes.sum():
         return Inflation()
-    covariance, df = long_run_covariance(series[:, np.newaxis])
-    factor = max(float(covariance[0, 0] / (np.square(values) @ (1 / cases))), 1.0)
+    fit_rest = _whittle(len(sums))
+    has_noise = fit_rest(series, True).has_noise  # judged without the shift, which mimics it
+    fits = []
+    for shortest, cost in _SHIFT_COSTS.items():
+        steps = _step_means(sums, sizes, shortest, _MOST_SHIFTS * shifts)
+        for n_shifts, means in enumerate(steps):
+            fit = fit_rest(sums - sizes * means, has_noise)
+            fits.append((fit.deviance + cost * n_shifts * math.log(len(sums)), n_shifts, fit))
+    _, n_shifts, fit = min(fits)
+    factor = max(fit.long_run / float(np.square(values) @ (1 / cases)), 1.0)
     # A variance from about one mean grows with the statistic, which makes up for its noise.
-    return Inflation(factor, math.inf if shifts and np.ptp(means) == 0 else max(float(df[0]), 1.0))
+    return Inflation(factor, math.inf if shifts and not n_shifts else fit.df)
 
 
-def _step_means(sums: Floats, sizes: Floats, most_shifts: int) -> Floats:
-    """Return the mean at each time, with the steps that an AR(1) model of the rest supports.
-
-    Steps come from binary segmentation. Each costs 3 log n, as in Zhang and Siegmund (2007).
-    """
-    n, edges, fits = len(sums), [0, len(sums)], []
+def _step_means(sums: Floats, sizes: Floats, shortest: float, most: int) -> Iterator[Floats]:
+    """Yield the mean at each time with 0, 1, ... shifts, found by binary segmentation."""
+    edges = [0, len(sums)]
     totals, counts = np.append(0.0, sums.cumsum()), np.append(0.0, sizes.cumsum())
-    for n_shifts in range(most_shifts + 1):
-        means = np.repeat(np.diff(totals[edges]) / np.diff(counts[edges]), np.diff(edges))
-        rest = (sums - sizes * means)[:, np.newaxis]
-        innovations = np.square(rest).sum() * (1 - _lag_one_correlations(rest)[0] ** 2)
-        fits.append((n * math.log(max(innovations, 1e-300)) + 3 * n_shifts * math.log(n), means))
+    while True:
+        yield (means := np.repeat(np.diff(totals[edges]) / np.diff(counts[edges]), np.diff(edges)))
+        before = counts[1:] - np.repeat(counts[edges[:-1]], np.diff(edges))
+        after = np.repeat(counts[edges[1:]], np.diff(edges)) - counts[1:]
+        is_far = np.minimum(before, after) >= shortest * counts[-1]
+        if len(edges) - 2 >= most or not is_far.any():
+            return
         # Each segment's residuals sum to zero, so one running sum serves them all.
-        segment = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-        starts, stops = counts[edges[:-1]][segment], counts[edges[1:]][segment]
-        spans = (counts[1:] - starts) * (stops - counts[1:]) / (stops - starts)
-        gains = np.square(rest.cumsum()) / np.where(spans > 0, spans, np.inf)
-        edges = sorted({*edges, int(gains.argmax()) + 1})
-    return min(fits, key=lambda fit: fit[0])[1]
+        squares = np.square((sums - sizes * means).cumsum()) * (before + after)
+        gains = np.where(is_far, squares / np.where(is_far, before * after, 1.0), -1.0)
+        edges = sorted([*edges, int(gains.argmax()) + 1])
+
+
+class _Spectrum(NamedTuple):
+    """An AR(1) or ARMA(1, 1) model of a series."""
+
+    deviance: float
+    long_run: float  # the variance of the series' sum
+    df: float
+    has_noise: bool
+
+
+def _whittle(n: int) -> Callable[[Floats, bool], _Spectrum]:
+    """Return what fits a series by Whittle's likelihood, if asked with a moving-average term.
+
+    That term, which Akaike's criterion must support, stands for the independent noise
+    that counts and classes add to a persistent level. That noise hides the level from an AR(1) fit.
+    """
+    starts = np.unique(np.geomspace(1, n // 2, _MOST_BANDS).astype(np.int64))
+    widths = np.diff(starts, append=n // 2 + 1)
+    cosines = np.cos(2 * np.pi * (starts + (widths - 1) / 2) / n)
+    ar = np.repeat(1 - np.geomspace(1, 1 - _LARGEST_CORRELATION, 40), 20)[:, np.newaxis]
+    ma = ar * np.tile(np.arange(20) / 20, 40)[:, np.newaxis]
+    inverses = (1 + ar**2 - 2 * ar * cosines) / (1 + ma**2 - 2 * ma * cosines)
+    penalties = 2.0 * (ma[:, 0] > 0) - 2 * np.log(inverses) @ widths
+
+    def fit(series: Floats, may_have_noise: bool) -> _Spectrum:
+        periodogram = np.add.reduceat(np.abs(np.fft.rfft(series)) ** 2, starts)
+        scales = (inverses @ periodogram / widths.sum()).clip(1e-300)
+        deviances = 2 * widths.sum() * np.log(scales) + penalties
+        best = int(np.where(may_have_noise | (ma[:, 0] == 0), deviances, np.inf).argmin())
+        a, m = float(ar[best, 0]), float(ma[best, 0])
+        long_run, df = scales[best] * ((1 - m) / (1 - a)) ** 2, n / (2 * (1 + a) / (1 - a) + 1)
+        return _Spectrum(float(deviances[best]), float(long_run), max(df, 1.0), m > 0)
+
+    return fit

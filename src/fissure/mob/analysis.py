@@ -8,10 +8,9 @@ import numpy as np
 
 from fissure.errors import FitError
 from fissure.mob.calibration import PValue
-from fissure.mob.clipping import clipped
 from fissure.mob.contrast import log_p_of_difference
 from fissure.mob.criteria import gain
-from fissure.mob.evidence import Confirmed, Evidence, PendingNode, TreeSetup, node_scores
+from fissure.mob.evidence import Confirmed, Evidence, PendingNode, TreeSetup, forms_of, node_scores
 from fissure.mob.instability import adjusted, log_sidak
 from fissure.mob.nuisance import ScoreSearch
 from fissure.mob.options import ModelTreeOptions
@@ -24,6 +23,7 @@ from fissure.tree.records import Split, StopReason, VariableTest
 
 _TIE = 1e-9  # log p-values this close, relatively, differ only by rounding
 _AS_GOOD = 7.35  # the likelihood ratio that bounds a cut's 95% confidence set (Hansen, 2000)
+_LOG_SCREEN = math.log(0.5)
 _HANDFUL = 3  # times the smallest child's size
 
 Children = list[tuple[NodeRows, Fit]]
@@ -68,11 +68,8 @@ class _Analysis:
         self.options = options = setup.options
         indices = self._drawn_variables()
         # The forms of the response share the level: as it is, and clipped if its tails are long.
-        self.forms = [Evidence(setup, node, indices, n_threads)]
-        if options.calibrate and (found := clipped(setup.model, node.rows, node.fit)):
-            other = replace(node, rows=found[0], fit=found[1], scores=[])
-            if node_scores(setup, other) is not None:
-                self.forms.append(Evidence(setup, other, indices, n_threads))
+        forms = [form for form in forms_of(setup, node) if node_scores(setup, form) is not None]
+        self.forms = [Evidence(setup, form, indices, n_threads) for form in forms]
         self.n_tested = sum(bool(result.parts) for result in self.forms[0].results.values())
         self.n_variables = max(self.n_tested, 1) if options.adjust_for_predictors else 1
         self.log_alpha = math.log(options.alpha) if options.alpha else -math.inf
@@ -131,11 +128,13 @@ class _Analysis:
 
         The order is that of the large-sample p-values, which no seed can change.
         """
+        # Changes in untested coefficients blunt the first test, so it only picks what to refine.
+        screen = max(self.log_alpha, _LOG_SCREEN) if self.forms[0].tests_some else self.log_alpha
         waiting = {
             (form, index): result.log_p
             for form in self.forms
             for index, result in form.results.items()
-            if result.parts and self._adjusted(result.log_p) <= self.log_alpha
+            if result.parts and self._adjusted(result.log_p) <= screen
         }
         n_tests = self.n_variables * len(self.forms)
         log_level = log_sidak(self.log_alpha + self.log_share, 1 / n_tests)
@@ -143,9 +142,13 @@ class _Analysis:
             bar = min(waiting.values()) * (1 - _TIE)
             form, index = next(key for key, log_p in waiting.items() if log_p <= bar)
             del waiting[form, index]
-            confirmed = form.confirm(index, log_level)
-            if self._is_significant(index, confirmed.p_value):
-                yield form, index, confirmed
+            if form.refine(index):
+                self.tests[self._name(index)] = self._first_test(index)
+                waiting[form, index] = form.results[index].log_p
+            elif self._adjusted(form.results[index].log_p) <= self.log_alpha:
+                confirmed = form.confirm(index, log_level)
+                if self._is_significant(index, confirmed.p_value):
+                    yield form, index, confirmed
 
     def _attempt(self, form: Evidence, index: int, confirmed: Confirmed) -> Decision:
         model, options, p_value = self.setup.model, self.options, confirmed.p_value

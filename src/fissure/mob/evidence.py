@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from fissure.data.encoding import Column
 from fissure.errors import FitError
 from fissure.inference.dependence import Dependence, times_of
 from fissure.mob.calibration import Calibration, PValue
+from fissure.mob.clipping import clipped
 from fissure.mob.clusters import cluster_scores
 from fissure.mob.instability import InstabilityTest, Tester, VariableTests, log_sidak
 from fissure.mob.nuisance import binned_scores
@@ -77,13 +78,11 @@ def node_scores(setup: TreeSetup, node: PendingNode) -> Scores | None:
     return node.scores[0]
 
 
-def tester_of(
-    model: NodeModel, rows: NodeRows, fit: Fit, scores: Scores, options: ModelTreeOptions
-) -> Tester:
-    """Return what tests a node's variables."""
-    by_cluster = options.calibrate and rows.clusters is not None
-    clustered = cluster_scores(model, rows, fit, scores) if by_cluster else None
-    return Tester(rows, scores.values, options, clustered)
+def forms_of(setup: TreeSetup, node: PendingNode) -> list[PendingNode]:
+    """Return the node, and the node with its response clipped if its tails are long."""
+    if setup.options.calibrate and (found := clipped(setup.model, node.rows, node.fit)):
+        return [node, replace(node, rows=found[0], fit=found[1], scores=[])]
+    return [node]
 
 
 class Evidence:
@@ -99,6 +98,7 @@ class Evidence:
         self.has_nuisance = self.tests_some or setup.model.has_free_baseline
         results = thread_map(partial(self._test, self._tester(self.scores)), indices, n_threads)
         self.results = dict(zip(indices, results, strict=True))
+        self._binned: dict[int, Scores | None] = {}
 
     @property
     def scores(self) -> Scores:
@@ -107,37 +107,45 @@ class Evidence:
         assert scores is not None
         return scores
 
+    def refine(self, index: int, *, by_name: bool = False) -> bool:
+        """Repeat a variable's tests with the untested part free to change. False if needless."""
+        setup, node, options = self.setup, self.node, self.setup.options
+        is_asked = options.calibrate and options.efficient_scores
+        if index in self._binned or not (is_asked and self.has_nuisance and self.names):
+            return False
+        variable, self._binned[index] = node.variables[index], None
+        binned = binned_scores(setup.model, node.rows, node.fit, self.names, variable, by_name)
+        if binned is not None and (result := self._test(self._tester(binned), index)).parts:
+            self.results[index], self._binned[index] = result, binned
+        return True
+
+    def scores_for(self, index: int) -> Scores:
+        """Return the scores that a variable's tests come from."""
+        return self._binned.get(index) or self.scores
+
     def confirm(self, index: int, log_level: float) -> Confirmed:
         """Check a variable's tests, whose joint p-value must reach a level."""
         setup, node, result = self.setup, self.node, self.results[index]
-        first = Confirmed(PValue(result.log_p), min(result.parts, key=lambda part: part.log_p))
-        if not setup.options.calibrate:
-            return first
-        scores, binned = self.scores, None
-        if self.has_nuisance and self.names and setup.options.efficient_scores:
-            variable = node.variables[index]
-            binned = binned_scores(setup.model, node.rows, node.fit, self.names, variable)
-        if setup.options.alpha == 1:
-            return first._replace(binned=binned)
-        if binned is not None:
-            scores, result = binned, self._test(self._tester(binned), index)
-        log_level = log_sidak(log_level, 1 / max(len(result.parts), 1))
-        checked = self._checker(index, scores, log_level)
+        binned = self._binned.get(index)
+        if not setup.options.calibrate or setup.options.alpha == 1:
+            return Confirmed(PValue(result.log_p), min(result.parts, key=lambda p: p.log_p), binned)
+        log_level = log_sidak(log_level, 1 / len(result.parts))
+        checked = self._checker(index, self.scores_for(index), log_level)
         p_values = [
             checked(test=part, seed=(setup.seed, len(node.path), *node.path, index, i)).p_value()
             if part.log_p <= log_level
             else PValue(part.log_p)
             for i, part in enumerate(result.parts)
         ]
-        if not p_values:
-            return first._replace(p_value=PValue(0.0))
         best = p_values[at := int(np.argmin([each.log_p for each in p_values]))]
         p_value = PValue(log_sidak(best.log_p, len(p_values)), best.resampled)
-        return Confirmed(max(p_value, first.p_value), result.parts[at], binned)
+        return Confirmed(p_value, result.parts[at], binned)
 
     def _tester(self, scores: Scores) -> Tester:
-        setup, node = self.setup, self.node
-        return tester_of(setup.model, node.rows, node.fit, scores, setup.options)
+        options, rows, clustered = self.setup.options, self.node.rows, None
+        if options.calibrate and rows.clusters is not None:
+            clustered = cluster_scores(self.setup.model, rows, self.node.fit, scores)
+        return Tester(rows, scores.values, options, clustered)
 
     def _test(self, tester: Tester, index: int) -> VariableTests:
         return tester.test(self.node.variables[index], self.setup.columns[index].variable.kind)

@@ -13,7 +13,7 @@ import numpy as np
 from fissure.errors import FitError
 from fissure.mob.covariance import independent_terms, model_scores
 from fissure.mob.rows import Coded, NodeRows, NodeVariable
-from fissure.mob.scores import Scores, efficient_projection, whitener_of
+from fissure.mob.scores import Scores, efficient_projection, symmetric_whitener, whitener_of
 from fissure.mob.statistics import cell_sums
 from fissure.models.base import (
     Choice,
@@ -41,7 +41,12 @@ class _Bin(NamedTuple):
 
 
 def binned_scores(
-    model: NodeModel, rows: NodeRows, fit: Fit, names: Sequence[str], variable: NodeVariable
+    model: NodeModel,
+    rows: NodeRows,
+    fit: Fit,
+    names: Sequence[str],
+    variable: NodeVariable,
+    by_name: bool,
 ) -> Scores | None:
     """Return the efficient scores of the named coefficients, with the others fitted bin by bin.
 
@@ -70,6 +75,8 @@ def binned_scores(
     masses /= masses.sum()
     values -= np.outer(masses, values.sum(axis=0))
     whitener = whitener_of(independent_terms(values, rows))
+    if by_name and whitener.shape[1] == len(names):
+        whitener = symmetric_whitener(whitener)
     return Scores(values @ whitener, tuple(names), None, masses) if whitener.size else None
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from fissure.data.encoding import Column, encode
 from fissure.data.types import Variable
 from fissure.errors import OptionError, listing
-from fissure.mob.clipping import clipped
-from fissure.mob.evidence import tester_of
+from fissure.mob.evidence import Evidence, PendingNode, TreeSetup, forms_of
 from fissure.mob.instability import log_sidak
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import positions_by_node, rows_of
@@ -53,16 +52,25 @@ def fluctuation_process(
     frame = training.rows.iloc[positions_by_node(tree, training.rows)[node.id]]
     model, rows = tree.model, rows_of(tree, frame)
     column = Column(described, encode(described, frame[described.name]))
-    forms, found = [(rows, model.fit(rows.data, node.fit))], []
-    forms += filter(None, [options.calibrate and clipped(model, *forms[0])])
-    in_node = node_variable(column, rows, stable=True)
-    for own, fit in forms:
-        if scores := standardized_scores(model, own, fit, options, by_name=True):
-            result = tester_of(model, own, fit, scores, options).test(in_node, described.kind)
-            found += [(result, scores)] if result.parts else []
+    setup = TreeSetup(model=model, columns=[column], options=options, seed=0)
+    fit, in_node = model.fit(rows.data, node.fit), node_variable(column, rows, stable=True)
+    forms, found = (
+        forms_of(setup, PendingNode(path=(), rows=rows, fit=fit, variables=[in_node])),
+        [],
+    )
+    for form in forms:
+        form.scores.append(standardized_scores(model, form.rows, form.fit, options, by_name=True))
+        if (
+            form.scores[0] is not None
+            and (evidence := Evidence(setup, form, [0], 1)).results[0].parts
+        ):
+            found.append((evidence.results[0], evidence.scores))
+            if evidence.refine(0, by_name=True):
+                found.append((evidence.results[0], evidence.scores_for(0)))
     if not found:
         raise OptionError(f"The rows of node {node.id} are too few to test. Choose another node.")
-    result, scores = min(found, key=lambda pair: pair[0].log_p)
+    recorded = node.tests[described.name].statistic  # which tells the form that the tree took
+    result, scores = min(found, key=lambda pair: abs(pair[0].statistic - recorded))
     test, cells = result.parts[0], result.parts[0].cells()
     cumulative = test.form != BETWEEN_LEVELS
     components = _components(cells.sums(scores.values), cells.sizes / rows.size, cumulative)

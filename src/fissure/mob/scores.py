@@ -68,9 +68,8 @@ def standardized_scores(
     if not any(used) or not (options.calibrate or all(kept)):  # only resampling makes that safe
         return None
     if by_name or options.ordinal_test == "max" or not all(tested):
-        left, singular_values, _ = np.linalg.svd(whitener[kept], full_matrices=False)
-        whitener = np.zeros((len(names), len(left)))
-        whitener[kept] = (left * singular_values) @ left.T
+        root, whitener = symmetric_whitener(whitener[kept]), np.zeros((len(names), sum(kept)))
+        whitener[kept] = root
         whitener = whitener.compress(list(itertools.compress(tested, kept)), axis=1)
     names = tuple(itertools.compress(names, used))
     return Scores(scores @ whitener, names, projection @ whitener)
@@ -114,6 +113,12 @@ def whitener_of(terms: Floats, information: Floats | None = None) -> Floats:
         ratios = np.square(triangle[:, :-1]).sum(axis=0) / information.diagonal()
         triangle[:, :-1] *= ratios > _NEGLIGIBLE * ratios.max()
     return solve_triangle(triangle).whitener
+
+
+def symmetric_whitener(whitener: Floats) -> Floats:
+    """Rotate a square whitener so that each column stands for its own coefficient."""
+    left, singular_values, _ = np.linalg.svd(whitener, full_matrices=False)
+    return (left * singular_values) @ left.T
 
 
 def _information_whitener(information: Floats) -> Floats | None:

@@ -6,11 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fissure import limits
 from fissure.data.encoding import Column
-from fissure.errors import DataError, FitError, OptionError, listing, suggestion
+from fissure.errors import FitError, OptionError, listing, suggestion
 from fissure.mob.analysis import Decision, decide, untested_reason
 from fissure.mob.clipping import clipped
 from fissure.mob.covariance import reported_fit
@@ -26,7 +24,6 @@ from fissure.tree.records import ModelNode, whole_if_possible
 
 _CASES_PER_COEFFICIENT = 10
 _FLOOR_SHARE = 0.02
-_SMALLEST_RESPONSE = 1e-100  # so that the squares of residuals and their inverses stay in range
 _WORK_WORTH_THREADS = 100_000  # rows times coefficients; below it, threads only queue for Python
 
 
@@ -69,12 +66,6 @@ def fit_root(
 def _fit_root(setup: TreeSetup, rows: NodeRows, n_responses: int) -> tuple[TreeSetup, PendingNode]:
     """Unlike another node's, a failure of the root's fit or scores is an error."""
     model, options = setup.model, setup.options
-    y = rows.data.y[:, 0]
-    if 0 < (largest := max(np.fmax.reduce(y), -np.fmin.reduce(y))) < _SMALLEST_RESPONSE:
-        raise DataError(
-            f"The response is at most {largest:.3g} in size, so its squares would round to zero. "
-            "Multiply it by a power of ten."
-        )
     fit = model.fit(rows.data)
     _check_root(fit, options, is_subsample=len(rows) < len(setup.columns[0].values))
     least = options.min_child_size or 0

@@ -1,68 +1,117 @@
 """Leaf panels for survival models: Kaplan-Meier curves, with the fitted curves over them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fissure.runtime.arrays import Floats
 from fissure.tree.records import ModelNode, ModelTreeRecord
+from fissure.views.formats import count, number
 from fissure.views.plots.frames import Frame, numeric_scale, share_scale
+from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import KeyEntry
 from fissure.views.plots.style import MUTED, PALETTE
 from fissure.views.plots.trees.panels import Panels, response_name
 from fissure.views.plots.trees.regressor import Regressor
 
 _MOST_CURVES = 4
+_COUNT_SIZE, _LINE = 6.0, 0.12  # the numbers at risk: in points, and a line's share of the axis
 _N_TIMES = 80  # curves are read at round intervals, so they give away no row's own time
 
 
-def kaplan_meier(times: Floats, events: Floats, weights: Floats, at: Floats) -> Floats:
+def at_risk(times: Floats, weights: Floats, at: Floats, entries: Floats | None = None) -> Floats:
+    """Return the weight of the rows that are still followed, and entered before, each time."""
+
+    def reaching(values: Floats) -> Floats:
+        order = np.argsort(values)
+        return np.append(weights[order][::-1].cumsum()[::-1], 0)[values[order].searchsorted(at)]
+
+    return reaching(times) - (0 if entries is None else reaching(entries))
+
+
+def kaplan_meier(
+    times: Floats, events: Floats, weights: Floats, at: Floats, entries: Floats | None = None
+) -> Floats:
     """Return the product-limit estimate at some times, with NaN after the last one observed."""
     distinct, slots = np.unique(times, return_inverse=True)
-    at_risk = np.cumsum(np.bincount(slots, weights)[::-1])[::-1]
-    surviving = np.cumprod(np.append(1.0, 1 - np.bincount(slots, weights * events) / at_risk))
+    hazards = np.bincount(slots, weights * events) / at_risk(times, weights, distinct, entries)
+    surviving = np.cumprod(np.append(1.0, 1 - hazards))
     return np.where(at <= distinct[-1], surviving[np.searchsorted(distinct, at, "right")], np.nan)
+
+
+class _Curve(NamedTuple):
+    """One group in one tip. Only `fitted` is known without the training rows."""
+
+    colour: str
+    fitted: Floats
+    observed: Floats | None = None
+    at_risk: Sequence[float] = ()  # at the ticks
 
 
 def survival_panels(
     tree: ModelTreeRecord, regressor: Regressor, tips: Sequence[ModelNode]
 ) -> Panels:
-    """Return a curve for each level of a categorical regressor, or else one for each tip."""
+    """Return a curve for each level of a regressor with few, or else one for each tip.
+
+    A number with two values has two levels. Under the curves are their numbers at risk.
+    """
     model, data = tree.model, regressor.data
-    levels = regressor.levels if len(regressor.levels or ()) <= _MOST_CURVES else None
+    names, values = list(map(str, regressor.levels or ())), np.arange(len(regressor.levels or ()))
+    if regressor.levels is None and len(distinct := np.unique(regressor.x)) == 2:
+        names, values = list(map(number, distinct)), distinct
+    if not 0 < len(names) <= _MOST_CURVES:
+        names = []
     times = np.linspace(0, _last_time(tree, regressor), _N_TIMES)
+    positions = numeric_scale([times], response_name(tree), n_ticks=3)
 
-    def curves(node: ModelNode) -> list[tuple[int, Floats, Floats | None]]:
-        """Return each group's number, its fitted curve and its observed one."""
-        rows, found = regressor.rows[node.id], []
-        for code in regressor.levels_in(node) if levels else [0] * bool(len(rows)):
-            group = rows[regressor.x[rows] == code] if levels else rows
-            typical = regressor.along(node, np.array([code])) if levels else regressor.mean(node)
+    def curves(node: ModelNode) -> Iterator[_Curve]:
+        rows = regressor.rows[node.id]
+        for colour, value in zip(PALETTE, values if names else [0], strict=False):
+            group = rows[regressor.x[rows] == value] if names else rows
+            if not len(group) and (data is not None or not names):
+                continue
+            typical = regressor.along(node, np.array([value])) if names else regressor.mean(node)
             fitted = model.predict(node.fit, typical, "survival", times)[0]
-            observed = None
-            if data is not None:
-                observed = kaplan_meier(*data.y[group].T[:2], data.weights[group], times)  # type: ignore[call-arg]
-            found.append((code, fitted, observed))
-        return found
+            if data is None:
+                yield _Curve(colour, fitted)
+                continue
+            (ends, events, *entries), weights = data.y[group].T, data.weights[group]
+            sizes = weights if data.weights_are_counts else np.ones(len(group))
+            # A row that enters at a tick is counted there, as all are at time 0.
+            entered = [np.nextafter(each, -np.inf) for each in entries]
+            followed = at_risk(ends, sizes, np.array(positions.ticks), *entered).tolist()
+            yield _Curve(
+                colour, fitted, kaplan_meier(ends, events, weights, times, *entries), followed
+            )
 
-    by_tip = {tip.id: curves(tip) for tip in tips}
+    by_tip = {tip.id: list(curves(tip)) for tip in tips}
 
     def draw(frame: Frame, node: ModelNode) -> None:
-        for code, fitted, observed in by_tip[node.id]:
-            if observed is not None:
-                frame.line(times, observed, PALETTE[code], 1.3, drawstyle="steps-post")
-            frame.line(times, fitted, PALETTE[code], 1, linestyle=(0, (2.5, 1.5)))
+        for line, curve in enumerate(by_tip[node.id], 1):
+            if curve.observed is not None:
+                frame.line(times, curve.observed, curve.colour, 1.3, drawstyle="steps-post")
+            frame.line(times, curve.fitted, curve.colour, 1, linestyle=(0, (2.5, 1.5)))
+            for tick, size in zip(positions.ticks, curve.at_risk, strict=False):
+                x, y = frame.place(tick, (0.4 - line) * _LINE)
+                half = text_width(count(size), _COUNT_SIZE) / 2
+                x = np.clip(x, frame.box.left + half, frame.box.right - half)
+                font = {"size": _COUNT_SIZE, "color": curve.colour}
+                frame.sheet.text(float(x), float(y), count(size), "center", **font)
 
-    named = levels if levels and regressor.name else ()
+    named = names if regressor.name else ()
     key = [KeyEntry(f"{regressor.name} = {v}", c) for v, c in zip(named, PALETTE, strict=False)]
-    key += [KeyEntry("Kaplan-Meier", MUTED, "line")] * (data is not None)
-    return Panels(
-        draw=draw,
-        values=share_scale("surviving", 0.03),
-        positions=numeric_scale([times], response_name(tree)),
-        key=[*key, KeyEntry("fitted", MUTED, "dashes")],
-        note=regressor.caveat if levels else "Fits are at the node's mean of every term.",
-    )
+    scale = share_scale("surviving", 0.03)
+    note = regressor.caveat if names else "Fits are at the node's mean of every term."
+    if data is not None:
+        key.append(KeyEntry("Kaplan-Meier", MUTED, "line"))
+        scale = replace(scale, low=-_LINE * (max(len(names), 1) + 0.2))
+        note = f"Under the curves are the numbers at risk. {note}".strip()
+    if "treatment" in tree.options:
+        note += " Only the fitted curves are adjusted."
+    key.append(KeyEntry("fitted", MUTED, "dashes"))
+    return Panels(draw=draw, values=scale, positions=positions, key=key, note=note.strip())
 
 
 def _last_time(tree: ModelTreeRecord, regressor: Regressor) -> float:

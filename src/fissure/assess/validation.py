@@ -297,7 +297,8 @@ def _compare(
     held-out cases' variance leaves out that of the training rows (Nadeau and Bengio, 2003). That
     shows in how the folds' trees differ from the whole one, so the variance of the difference is
     added, times the jackknife's `inflation`, which is k − 1 for k folds. For p coefficients fitted
-    to noise, it is the 4pσ⁴/n² that is lacking.
+    to noise, it is the 4pσ⁴/n² that is lacking. The jackknife overstates the variance of a very
+    unstable tree, which cannot exceed the tree's own mean square, so that is its bound.
     """
     with np.errstate(invalid="ignore"):  # a likelihood of zero makes a loss infinite
         tree, root = (float(np.average(loss, weights=weights)) for loss in sides[:2])
@@ -307,7 +308,8 @@ def _compare(
             _, more, more_df = mean_with_error(
                 sides[2] - sides[3] - differences, weights, dependence
             )
-            more *= math.sqrt(inflation)
+            whole = mean_with_error(sides[2] - sides[3], weights, dependence)[1]
+            more = min(more * math.sqrt(inflation), max(error, whole))
             error, df = math.hypot(error, more), df if error > more else more_df
     half_width, difference = critical_value(0.95, df) * error, tree - root
     return Loss(

@@ -1,4 +1,4 @@
-"""The ordinal, two-part and stratified models against MASS 7.3-58, pscl 1.5.5 and survival 3.5-3."""
+"""The ordinal, two-part and stratified models against MASS 7.3, pscl 1.5.5 and survival 3.5."""
 
 import numpy as np
 import pytest
@@ -78,6 +78,7 @@ def test_a_stratum_has_its_own_survival_curve():
 
 
 def test_an_estimate_that_drifts_in_r_is_named_as_unbounded():
-    fit = root_of("zero_inflated_negative_binomial", "I(pnodes - 1) ~ log(tsize) | horTh").root.fit
+    tree = root_of("zero_inflated_negative_binomial", "I(pnodes - 1) ~ log(tsize) | horTh")
+    fit = tree.nodes[0].fit
     assert fit.unbounded == ("(zero)_horThyes",)  # pscl stops at -7.5, with an error of 316
     np.testing.assert_allclose(fit.coefficients[:2], [-1.183821, 0.7660895], rtol=1e-3)

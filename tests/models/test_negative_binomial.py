@@ -26,7 +26,7 @@ def test_the_likelihood_is_accurate_for_any_dispersion(alpha):
     counts = [0, 1, 23, 24, 25, 400, 100_000]
     model, data = simulate.bind("negative_binomial", pd.DataFrame({"y": counts}))
     means = np.array(counts) + 0.5
-    found = model.terms(data, np.array([np.log(means), np.full(7, alpha**0.5)])).losses
+    found = model.terms(data, np.array([np.log(means), np.full(7, np.arcsinh(alpha**0.5))])).losses
     with mpmath.workdps(50):
         size = 1 / mpmath.mpf(alpha)
         expected = [

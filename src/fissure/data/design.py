@@ -30,6 +30,7 @@ from fissure.errors import DataError, FormulaError, listing
 from fissure.runtime.arrays import Array, Floats, Ints
 
 INTERCEPT = "(Intercept)"
+_DAY = 86_400.0
 _FAR = 20  # standard deviations from zero to the mean, beyond which a regressor is centred
 _WORTH_SUBTRACTING = 3  # times the length of what is left
 _ROUNDING = 1e-14  # a column with no more of its length left is collinear, and is left as it is
@@ -237,7 +238,8 @@ def _learn_factor(
                 "used, so it has no effect to estimate. Take it out of the formula."
             )
     contrasts = _contrasts(call, expression, variable) if isinstance(call, ast.Call) else None
-    return Factor(expression=expression, variable=variable, contrasts=contrasts), values
+    unit = _DAY if variable.is_date else 1.0
+    return Factor(expression=expression, variable=variable, contrasts=contrasts, unit=unit), values
 
 
 def _replay_factor(factor: Factor, frame: pd.DataFrame) -> Array:

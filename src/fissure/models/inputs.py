@@ -13,7 +13,7 @@ from fissure.data.formula import Response, Term, columns_of
 from fissure.data.sample import Sample, missing_rows, read_weights, usable_rows
 from fissure.data.table import require_columns
 from fissure.data.types import ColumnType, Nominal, Variable
-from fissure.errors import DataError, FormulaError, OptionError
+from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.models.shared_terms import SharedTerms
 from fissure.runtime.arrays import Bools, Floats
@@ -104,6 +104,10 @@ def prepare(
     precision_design, X_precision = (
         (None, None) if precision_terms is None else learn_design(precision_terms, frame, types)
     )
+    factors = [*design.factors, *(precision_design.factors if precision_design else ())]
+    if dates := sorted({f.variable.name for f in factors if f.variable and f.unit != 1}):
+        note = f"As a regressor, {listing(dates)} counts days since 1970-01-01."
+        sample = replace(sample, notes=(*sample.notes, note))
     columns = response_columns(response, frame, types)
     model = model.bind(columns, design.names, precision_design.names if precision_design else ())
     if centre and model.coefficient_map(np.eye(1), np.eye(0)) is not None:

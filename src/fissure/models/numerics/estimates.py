@@ -19,8 +19,8 @@ _SETTLED = 1e-3  # the most that a finite estimate's variance changes, relativel
 class Recession(NamedTuple):
     """A direction in which the loss falls for ever, as when a level has no events."""
 
-    step: Floats  # Newton's next
-    covariance: Floats  # after that step
+    limit: Floats  # parameters so far along it that they stand for infinity
+    covariance: Floats  # after one Newton step along it
 
     @classmethod
     def along(
@@ -31,7 +31,8 @@ class Recession(NamedTuple):
             here, there, far = (expand(point + n * step) for n in (0, 1, _STEPS_TO_THE_LIMIT))
         if not (there.is_finite and far.loss <= here.loss + 1e-9 * abs(here.loss)):
             return None
-        return cls(whitener @ step, whitener @ symmetric_inverse(there.hessian) @ whitener.T)
+        limit = whitener @ (point + _STEPS_TO_THE_LIMIT * step)
+        return cls(limit, whitener @ symmetric_inverse(there.hessian) @ whitener.T)
 
 
 class Estimates(NamedTuple):
@@ -66,10 +67,10 @@ class Estimates(NamedTuple):
             moving = np.abs(self.recession.covariance.diagonal() - variances) > _SETTLED * variances
             if moving.any() and set(np.array(names)[self.estimated & ~moving]) & set(effects):
                 separated, unbounded = False, np.array(names)[self.estimated & moving].tolist()
-                parameters = parameters + _STEPS_TO_THE_LIMIT * self.recession.step * moving
+                parameters = np.where(moving, self.recession.limit, parameters)
                 notes += (
-                    f"The estimate of {listing(unbounded)} is infinite, because some rows are "
-                    "predicted perfectly. It has no standard error, and is not tested.",
+                    "These estimates are infinite, so they show as large numbers, have no standard "
+                    f"error and are not tested: {listing(unbounded)}.",
                 )
         both = np.outer(self.estimated, self.estimated)
         return Fit(
@@ -84,12 +85,13 @@ class Estimates(NamedTuple):
             state=state or State(),
         )
 
-    def mapped(self, parameters: Floats, jacobian: Floats) -> "Estimates":
+    def mapped(self, function: Callable[[Floats], Floats], jacobian: Floats) -> "Estimates":
         """Return the estimates of a function of the parameters, by the delta method."""
         covariance, recession = jacobian @ self.covariance @ jacobian.T, self.recession
         if recession is not None:
             further = jacobian @ recession.covariance @ jacobian.T
-            recession = Recession(jacobian @ recession.step, further)
+            recession = Recession(function(recession.limit), further)
+        parameters = function(self.parameters)
         return self._replace(parameters=parameters, covariance=covariance, recession=recession)
 
 

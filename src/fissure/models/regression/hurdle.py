@@ -9,7 +9,7 @@ from scipy import special
 from fissure.models.base import Fit, ModelData
 from fissure.models.descriptions import ClosedForm, TwoPartMean
 from fissure.models.numerics.terms import Basis, Terms
-from fissure.models.regression.two_part import TwoPart, count_terms
+from fissure.models.regression.two_part import LEAST_LOG_MEAN, TwoPart, count_terms
 from fissure.runtime.arrays import Floats
 
 
@@ -42,6 +42,7 @@ class Hurdle(TwoPart):
         """With c₀ the count's loss at zero, truncation adds log(1 − exp(−c₀))."""
         positive = y > 0
         log_means = np.where(positive, log_means, 0.0)
+        log_means = np.where(y == 1, np.maximum(log_means, LEAST_LOG_MEAN), log_means)
         own, zero = (count_terms(count, log_means, alpha) for count in (y, np.zeros(len(y))))
         odds, signs = 1 / np.expm1(zero.losses), 1 - 2.0 * positive
         pull = odds * zero.slopes

@@ -73,7 +73,7 @@ class NegativeBinomial(Regression):
         return responses.counts(response.columns[0], advice)[:, np.newaxis]
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
-        """The second predictor is √α, in which the edge α = 0 is an ordinary minimum."""
+        """The second predictor is that of `alpha_of`."""
         return (data.X, constant_design(len(data)))
 
     def bases(self, data: ModelData) -> Sequence[Basis]:
@@ -81,7 +81,7 @@ class NegativeBinomial(Regression):
 
     def parameters(self, fit: Fit) -> Floats:
         parameters = super().parameters(fit)
-        parameters[-1] = math.sqrt(parameters[-1])
+        parameters[-1] = math.asinh(math.sqrt(parameters[-1]))
         return parameters
 
     def terms(self, data: ModelData, predictors: Floats) -> Terms:
@@ -118,13 +118,13 @@ class NegativeBinomial(Regression):
             return eta
         with np.errstate(all="ignore"):
             means = np.exp(self._log_means(eta))
-            return means if kind == "mean" else means + (root * means) ** 2
+            return means if kind == "mean" else means + alpha_of(root) * means**2
 
     def _log_means(self, eta: Floats) -> Floats:
         return eta if self.link == "log" else np.log(eta) / _POWERS[self.link]
 
     def _terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
-        eta, alpha = predictors[0] + data.offset, float(predictors[1, :1].sum()) ** 2
+        eta, alpha = predictors[0] + data.offset, alpha_of(predictors[1])
         values = unit_terms(plain(data.y[:, 0]), self._log_means(eta), alpha)
         terms = Terms.of_two(values * data.weights)
         if power := _POWERS[self.link]:
@@ -136,21 +136,31 @@ class NegativeBinomial(Regression):
         return terms
 
 
+def alpha_of(root: Floats) -> float:
+    """Return α = sinh² t for a constant predictor t, or 0 if there is none.
+
+    Near 0, t is √α, in which the edge α = 0 is an ordinary minimum. Far out it is linear in log α,
+    along which a truncated count can tend to the logarithmic distribution.
+    """
+    return float(np.sinh(root.flat[:1].sum()) ** 2)
+
+
 def in_root(terms: Terms, root: Floats) -> Terms:
-    """Turn, in place, terms whose last predictor is α into terms in √α."""
-    terms.curvatures[-1] *= 2 * root
-    terms.curvatures[:, -1] *= 2 * root
-    terms.curvatures[-1, -1] += 2 * terms.slopes[-1]
-    terms.slopes[-1] *= 2 * root
+    """Turn, in place, terms whose last predictor is α into terms in that of `alpha_of`."""
+    slope, bend = np.sinh(2 * root[:1]), 2 * np.cosh(2 * root[:1])
+    terms.curvatures[-1] *= slope
+    terms.curvatures[:, -1] *= slope
+    terms.curvatures[-1, -1] += bend * terms.slopes[-1]
+    terms.slopes[-1] *= slope
     return terms
 
 
 def with_alpha(estimates: Estimates, data: ModelData) -> Estimates:
-    """Square the last parameter, which is √α. At α = 0 it counts as not estimated."""
+    """Turn the last parameter into α. At α = 0 it counts as not estimated."""
     *others, root = estimates.parameters
-    jacobian = np.diag([*np.ones(len(others)), 2 * root])
-    estimates = estimates.mapped(np.array([*others, root**2]), jacobian)
-    if root**2 * (1 + data.y.mean()) >= 1e-9:
+    jacobian = np.diag([*np.ones(len(others)), np.sinh(2 * root)])
+    estimates = estimates.mapped(lambda at: np.append(at[:-1], alpha_of(at[-1:])), jacobian)
+    if estimates.parameters[-1] * (1 + data.y.mean()) >= 1e-9:
         return estimates
     estimated = np.append(estimates.estimated[:-1], False)
     return estimates._replace(estimated=estimated, notes=(*estimates.notes, _POISSON_NOTE))

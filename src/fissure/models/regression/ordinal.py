@@ -136,7 +136,7 @@ class ProportionalOdds(Regression):
         sums = np.tri(len(self.classes) - 1)
         sums[:, 0] = -1.0
         jacobian = block_diagonal(np.eye(width - 1), sums)[:, np.argsort(order)]
-        estimates = estimates.mapped(jacobian @ estimates.parameters, jacobian)
+        estimates = estimates.mapped(jacobian.dot, jacobian)
         names = (*self.regressors[1:], *self.intercepts)
         return estimates._replace(estimated=estimates.estimated[order]).as_fit(
             names, separated=estimates.runs_away, effects=names

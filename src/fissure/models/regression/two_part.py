@@ -14,17 +14,24 @@ from fissure.models.numerics.estimates import Estimates
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
 from fissure.models.regression import responses
 from fissure.models.regression.model import Regression
-from fissure.models.regression.negative_binomial import ALPHA, in_root, unit_terms, with_alpha
+from fissure.models.regression.negative_binomial import (
+    ALPHA,
+    alpha_of,
+    in_root,
+    unit_terms,
+    with_alpha,
+)
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
 ZERO_PREFIX = "(zero)_"
+LEAST_LOG_MEAN = -200.0  # a truncated count is then 1, and a smaller mean would give 0/0
 _TITLES = {"poisson": "Poisson", "negative_binomial": "negative binomial"}
 
 
 @dataclass(frozen=True)
 class TwoPart(Regression):
-    """The predictors are log μ, a logit and, for the negative binomial, √α."""
+    """The predictors are log μ, a logit and, for the negative binomial, that of `alpha_of`."""
 
     takes_precision_part: ClassVar[bool] = True
     repeats_regressors: ClassVar[bool] = True
@@ -96,7 +103,7 @@ class TwoPart(Regression):
     def parameters(self, fit: Fit) -> Floats:
         parameters = super().parameters(fit)
         if self.has_alpha:
-            parameters[-1] = np.sqrt(parameters[-1])
+            parameters[-1] = np.arcsinh(np.sqrt(parameters[-1]))
         return parameters
 
     def terms(self, data: ModelData, predictors: Floats) -> Terms:
@@ -135,6 +142,7 @@ class TwoPart(Regression):
         with np.errstate(all="ignore"):
             if kind in ("link", "count"):
                 return eta if kind == "link" else np.exp(eta)
+            eta = np.maximum(eta, LEAST_LOG_MEAN)
             log_zero = -count_terms(np.zeros(len(eta)), eta, self.parts(fit)[2]).losses
             share = self.count_share(predictors[1], log_zero)
             return share * np.exp(eta) if kind == "mean" else 1 + share * np.expm1(log_zero)
@@ -146,7 +154,7 @@ class TwoPart(Regression):
         return count, zero, float(alpha.sum())
 
     def _terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
-        alpha, size = float(predictors[2:, :1].sum()) ** 2, len(predictors)
+        alpha, size = alpha_of(predictors[2:]), len(predictors)
         eta, weights = predictors[0] + data.offset, data.weights
         losses, slopes, curvatures = self.combined(data.y[:, 0], eta, predictors[1], alpha)
         return Terms(losses * weights, slopes[:size] * weights, curvatures[:size, :size] * weights)

@@ -47,6 +47,11 @@ def _normal(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:
     return losses, slopes, curvatures
 
 
+def _on_log_time(parameters: Floats) -> Floats:
+    """Return β and log σ from β/σ and 1/σ − 1."""
+    return np.append(parameters[:-1] / (1 + parameters[-1]), -np.log1p(parameters[-1]))
+
+
 class _Errors(NamedTuple):
     """The law of ε."""
 
@@ -200,7 +205,7 @@ class Survival(Regression):
         slopes = estimates.parameters[:-1] * scale
         jacobian = scale * np.eye(len(slopes) + 1)
         jacobian[:, -1] = -scale * np.append(slopes, 1.0)
-        estimates = estimates.mapped(np.append(slopes, math.log(scale)), jacobian)
+        estimates = estimates.mapped(_on_log_time, jacobian)
         return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated, effects=effects)
 
     def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:

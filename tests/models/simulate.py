@@ -79,10 +79,10 @@ MODELS = {
     "quasibinomial": (("quasibinomial",), _binomial_counts),
     "poisson": ("poisson", lambda rng, eta: {"y": rng.poisson(np.exp(0.5 + eta))}),
     "quasipoisson": (("quasipoisson",), _overdispersed_counts),
-    "gamma": ("gamma", lambda rng, eta: {"y": rng.gamma(4, 0.25 / _positive_mean(eta))}),
-    "gamma_log": (("gamma", "log"), lambda rng, eta: {"y": rng.gamma(3, np.exp(eta) / 3)}),
+    "gamma": (("gamma",), lambda rng, eta: {"y": rng.gamma(4, 0.25 / _positive_mean(eta))}),
+    "gamma_log": ("gamma", lambda rng, eta: {"y": rng.gamma(3, np.exp(eta) / 3)}),
     "inverse_gaussian": (
-        "inverse_gaussian",
+        ("inverse_gaussian",),
         lambda rng, eta: {"y": rng.wald(_positive_mean(eta) ** -0.5, 8)},
     ),
     "negative_binomial": ("negative_binomial", _overdispersed_counts),

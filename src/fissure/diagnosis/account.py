@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.data import powers
-from fissure.data.design import learn_design
+from fissure.data.design import centred, learn_design
 from fissure.data.encoding import learn_column
 from fissure.data.expression import column_of, quote
 from fissure.data.formula import Term
@@ -149,7 +149,8 @@ class Problem:
         if terms == self.specification.design.terms:
             return self.data.X
         if terms not in self._matrices:
-            self._matrices[terms] = learn_design(terms, self.rows, self.request.types)[1]
+            design, self._matrices[terms] = learn_design(terms, self.rows, self.request.types)
+            centred(design, self._matrices[terms])
         return self._matrices[terms]
 
     def model_data(self, account: Account) -> ModelData:

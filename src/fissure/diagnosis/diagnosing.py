@@ -115,7 +115,13 @@ def _problem(request: Request, frame: pd.DataFrame) -> tuple[Problem, Bools, Sam
         variables, notes = partitioning_names(request, formula, frame)
     terms = formula.terms(0)
     prepared = prepare(
-        request.model, formula.response, terms, frame, request.types, offset=request.offset
+        request.model,
+        formula.response,
+        terms,
+        frame,
+        request.types,
+        offset=request.offset,
+        centre=True,
     )
     spec, data, alpha = prepared.specification, prepared.data, request.options.alpha
     if spec.model.is_least_squares and len(values := np.unique(data.y)) <= 2:

@@ -49,4 +49,6 @@ def resolve_model(model: Any, rules: str = "calibrated") -> NodeModel:
         return models.Custom(model)
     check_choice("model", model, BY_NAME)
     kind, *arguments = BY_NAME[model]
+    if model in ("gamma", "inverse_gaussian") and rules not in ("partykit", "fsda"):
+        arguments.append("log")  # the canonical link has no mean for a negative predictor
     return getattr(models, kind)(*arguments)

@@ -9,6 +9,7 @@ from fissure.runtime.kernel import kernel, reduction_kernel
 from fissure.runtime.threads import thread_imap
 
 ALIASING_TOLERANCE = 1e-7  # as in R's lm
+_CONSTANT = 1e-12  # a column with no more of its length left is rounding error, however centred
 BLOCK_ROWS = 256  # a block stays in the fastest cache
 _PART_ROWS = 65_536  # more are factored in parts, which threads can share
 _ROUNDING = 1e-14  # of a residual, relative to the terms that it is the difference of
@@ -49,10 +50,15 @@ def least_squares(
     """Minimise Σ w (y − Xb)², for finite `X` (n_rows, n_columns) and flat `y`.
 
     Going from left to right, a column is aliased if less than `tolerance` of its length is left
-    once the earlier columns are projected out.
+    once the earlier columns are projected out. After an intercept, that is its centred length.
     """
     weights = np.ones(len(y)) if weights is None else weights
-    return solve_triangle(triangular_factor(X, y, weights), tolerance)
+    return solve_triangle(triangular_factor(X, y, weights), tolerance, centred=has_intercept(X))
+
+
+def has_intercept(X: Floats) -> bool:
+    """Return whether the first column is all ones."""
+    return X.size > 0 and bool((X[:, 0] == 1).all())
 
 
 def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
@@ -80,9 +86,11 @@ def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
     return triangle
 
 
-def solve_triangle(triangle: Floats, tolerance: float = ALIASING_TOLERANCE) -> LeastSquares:
+def solve_triangle(
+    triangle: Floats, tolerance: float = ALIASING_TOLERANCE, *, centred: bool = False
+) -> LeastSquares:
     """Return the fit that a `triangular_factor` holds. The factor is overwritten."""
-    whitener, coefficients, exact, rank = _solve(triangle, tolerance)
+    whitener, coefficients, exact, rank = _solve(triangle, tolerance, centred)
     inverse = whitener @ whitener.T
     if rank < len(coefficients):
         aliased = triangle.diagonal()[:-1] == 0
@@ -130,22 +138,23 @@ def add_block(triangle: Floats, block: Floats, size: int) -> None:
 
 
 @kernel
-def drop_aliased(triangle: Floats, tolerance: float) -> None:
+def drop_aliased(triangle: Floats, tolerance: float, centred: bool) -> None:
     """Zero the aliased columns of a factor. Its last entry is then the root of the RSS."""
     for j in range(triangle.shape[0] - 1):
         squared_length = 0.0
-        for i in range(j + 1):
+        for i in range(1, j + 1):
             squared_length += triangle[i, j] ** 2
-        if triangle[j, j] ** 2 <= tolerance**2 * squared_length:
+        of_mean = (min(_CONSTANT, tolerance) if centred else tolerance) * triangle[0, j]
+        if triangle[j, j] ** 2 <= tolerance**2 * squared_length + of_mean**2:
             _dissolve_row(triangle, j)
             for i in range(j + 1):
                 triangle[i, j] = 0.0
 
 
 @kernel
-def _solve(triangle: Floats, tolerance: float) -> tuple[Floats, Floats, bool, int]:
+def _solve(triangle: Floats, tolerance: float, centred: bool) -> tuple[Floats, Floats, bool, int]:
     """Return R⁻¹, the coefficients, whether they fit exactly, and the rank. Aliased parts are 0."""
-    drop_aliased(triangle, tolerance)
+    drop_aliased(triangle, tolerance, centred)
     size, rank, terms = triangle.shape[0] - 1, 0, 0.0
     inverse, coefficients = np.zeros((size, size)), np.zeros(size)
     for j in range(size):

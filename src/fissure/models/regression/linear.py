@@ -19,7 +19,12 @@ from fissure.models.base import (
     first_best,
 )
 from fissure.models.descriptions import ClosedForm, InverseLink
-from fissure.models.numerics.least_squares import Rows, least_squares, linear_predictor
+from fissure.models.numerics.least_squares import (
+    Rows,
+    has_intercept,
+    least_squares,
+    linear_predictor,
+)
 from fissure.models.regression.linear_scan import cut_objectives, grouping_objectives, level_factors
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
@@ -150,13 +155,13 @@ class Linear(NodeModel):
     def grouping_search(
         self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
     ) -> GroupingSearch:
-        factors = level_factors(_rows(data), codes, n_levels)
+        factors, centred = level_factors(_rows(data), codes, n_levels), has_intercept(data.X)
 
         def choose(candidates: Bools) -> Choice:
             batches = np.array_split(
                 candidates, 1 + len(candidates) * factors[0].size // _MOST_FLOATS
             )
-            objectives = [grouping_objectives(factors, batch) for batch in batches]
+            objectives = [grouping_objectives(factors, batch, centred=centred) for batch in batches]
             return first_best(np.concatenate(objectives), fit.objective)
 
         return choose

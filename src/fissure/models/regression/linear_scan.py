@@ -13,6 +13,7 @@ from fissure.models.numerics.least_squares import (
     add_block,
     add_rows,
     drop_aliased,
+    has_intercept,
 )
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import kernel
@@ -31,6 +32,7 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
     ends = np.concatenate([[0], cuts, [order.size]], dtype=np.int32)
     objectives, best = np.full(ends.size, np.inf), np.inf
     nothing = np.zeros((rows.X.shape[1] + 1,) * 2)
+    centred = has_intercept(rows.X)
     waiting = [(0.0, 0, ends.size - 1, nothing, nothing)]
     while waiting:
         bound, first, last, before, after = waiting.pop()
@@ -40,7 +42,7 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
         marks = first + np.arange(n_stretches + 1) * (last - first) // n_stretches
         stretches = _stretch_factors(rows, order, ends[marks])
         left, right = _running_factors(stretches, before, after)
-        left_rss, right_rss = _residual_sums(left), _residual_sums(right)
+        left_rss, right_rss = _residual_sums(left, centred), _residual_sums(right, centred)
         found = (left_rss + right_rss)[1:-1]
         objectives[marks[1:-1]] = found
         best = found.min(initial=best)
@@ -59,10 +61,10 @@ def level_factors(rows: Rows, codes: Ints, n_levels: int) -> Floats:
     return _cell_factors(rows, np.require(codes, np.int32, ["C", "W"]), blocks)
 
 
-def grouping_objectives(factors: Floats, candidates: Bools) -> Floats:
+def grouping_objectives(factors: Floats, candidates: Bools, *, centred: bool) -> Floats:
     """Return the summed RSS of the levels that each candidate marks, and of the others."""
     sides = (np.require(candidates, None, ["C", "W"]), np.ascontiguousarray(~candidates))
-    left, right = (_residual_sums(_pooled_factors(factors, side)) for side in sides)
+    left, right = (_residual_sums(_pooled_factors(factors, side), centred) for side in sides)
     return left + right
 
 
@@ -148,11 +150,11 @@ def _pooled_factors(factors: Floats, chosen: Bools) -> Floats:
 
 
 @kernel
-def _residual_sums(factors: Floats) -> Floats:
+def _residual_sums(factors: Floats, centred: bool) -> Floats:
     sums, scratch = np.empty(factors.shape[0]), np.empty(factors.shape[1:])
     for i in range(sums.size):
         _copy(factors[i], scratch)
-        drop_aliased(scratch, ALIASING_TOLERANCE)
+        drop_aliased(scratch, ALIASING_TOLERANCE, centred)
         sums[i] = scratch[-1, -1] ** 2
     return sums
 

@@ -64,7 +64,7 @@ def test_every_way_to_write_a_gap_gives_one_tree(kind):
 def test_whole_numbers_that_only_start_out_small_keep_their_values():
     x = np.tile([1, 2], 1500)
     x[1], x[2] = 2**40, -(2**63)
-    tree = fs.firm_tree("y ~ x", {"x": x, "y": x == 2})
+    tree = fs.firm_tree("y ~ x", {"x": x, "y": x == 2}, refine=False)
     assert tree.record.variables[0].cutpoints == (-(2.0**63), 1, 2)
 
 
@@ -135,7 +135,7 @@ def test_a_forced_predictor_splits_with_the_p_value_of_a_search():
 def test_forcing_the_groups_that_a_search_finds_gives_its_p_values():
     searched, _ = emv_tree()
     forced, _ = emv_tree(force={"1": ["emv", [["7"], [6, None], [3, 4, 5], [1, 2]]]})
-    assert forced.node(1).tests == searched.node(1).tests
+    assert forced.node(1).tests["emv"].log_p == searched.node(1).tests["emv"].log_p
     assert "forced split on emv" in str(forced)
     assert emv_tree(force={1: ("emv", [[1, 2, 3], [None], [4, 5, 6, 7]])})[0].node(2).n == 28
 

@@ -19,12 +19,15 @@ VALUES = {
 }
 
 
-def from_parts(parts, n_bins):
+def from_parts(parts, rule):
     runs = functools.reduce(binning.add_runs, (binning.first_runs(*part) for part in parts))
-    while (wanted := binning.open_runs(runs, n_bins)).ids.size:
+    while (wanted := binning.open_runs(runs, rule)).ids.size:
         finer = (binning.finer_runs(*part, wanted, bits=2) for part in parts)
         runs = binning.replace_runs(runs, wanted, functools.reduce(binning.add_runs, finer))
-    return binning.cutpoints_of(runs, n_bins)
+    cuts = binning.first_cuts(runs.high, runs.weight.cumsum(), rule)
+    if not rule.is_fine:
+        return tuple(cuts)
+    return binning.cuts_within(np.min([binning.gaps_at(v, cuts) for v, _ in parts], axis=0), rule)
 
 
 @pytest.mark.parametrize("kind", VALUES)
@@ -37,13 +40,28 @@ def test_cutpoints_are_exact(kind, n_bins, weighted):
         values[rng.random(n_rows) < 0.1] = np.nan
         counts = rng.integers(1, 5, n_rows) * 1.0 if weighted else np.ones(n_rows)
         expected = tuple(oracle.cutpoints(values, counts, n_bins))
-        assert binning.exact_cutpoints(values, counts if weighted else None, n_bins) == expected
+        whole = functools.partial(binning.exact_cutpoints, values, counts if weighted else None)
+        assert whole(binning.Rule(n_bins)) == expected
         pieces = np.split(np.arange(n_rows), np.sort(rng.integers(0, n_rows, 3)))
         parts = [(values[rows], counts[rows] if weighted else None) for rows in pieces]
-        assert from_parts(parts, n_bins) == expected
+        assert from_parts(parts, binning.Rule(n_bins)) == expected
+        fine = binning.Rule(n_bins, is_fine=True)
+        assert from_parts(parts, fine) == whole(fine)
+        assert len(whole(fine)) < 255
 
 
-@pytest.mark.parametrize("n_cuts", [0, 3, 300])
+def test_fine_bins_isolate_a_point_mass_and_reach_into_the_tails():
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random(50_000) < 0.3, 7.3, rng.lognormal(2, 1, 50_000).round(3))
+    cuts = binning.exact_cutpoints(values, None, binning.Rule(10, is_fine=True))
+    codes = binning.bin_codes(values, cuts)
+    assert set(values[codes == codes[values == 7.3][0]]) == {7.3}
+    assert np.bincount(codes)[[1, -1]].max() <= 5
+    assert (binning.bin_codes(values.astype(np.float32), cuts) == codes).all()
+    assert {10, 20, 50, 100} <= set(cuts)
+
+
+@pytest.mark.parametrize("n_cuts", [0, 3, 31, 32, 254, 300])
 def test_a_cutpoint_falls_in_the_bin_below_it(n_cuts):
     cuts = np.arange(n_cuts) * 2.0
     values = np.append(np.arange(-1, 2 * n_cuts + 1), np.nan)

@@ -52,4 +52,6 @@ def assert_same_tree(tree, other):
         assert list(node.tests) == list(twin.tests)
         for name, test in node.tests.items():
             assert test.groups == twin.tests[name].groups
-            assert test.log_p_adjusted == pytest.approx(twin.tests[name].log_p_adjusted, 1e-6, 1e-6)
+            assert test.log_p_adjusted == pytest.approx(
+                twin.tests[name].log_p_adjusted, 1e-6, 1e-6, nan_ok=True
+            )

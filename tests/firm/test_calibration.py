@@ -75,9 +75,12 @@ def test_the_binned_response_gives_the_rate_of_the_rows(seed):
     rng = np.random.default_rng(seed)
     x = rng.random(5000) < 0.03
     y = rng.lognormal(size=5000) * (1 + 1.5 * x)
-    split = fs.firm_tree("y ~ x", {"x": x, "y": y}).node(1).split
-    assert split.log_p_adjusted == pytest.approx(stats.chi2.logsf(cramer_deviance(x, y), 1), 0.01)
-    assert split.log_p < 1.5 * split.log_p_adjusted
+    table = fs.firm_tree("y ~ x", {"x": x, "y": y}).node(1).tests.tables[0]
+    # A design effect of its own keeps the guard against unequal spreads out of it.
+    settings = table.analyser.settings._replace(design_effect=1 + 1e-12)
+    found = table.analyser.analyse_one(table.cells, table.shape, 0, settings, table.groups)
+    assert found[LOG_P_SAFE] == pytest.approx(stats.chi2.logsf(cramer_deviance(x, y), 1), 0.01)
+    assert found[LOG_P] < 1.5 * found[LOG_P_SAFE]
 
 
 @pytest.mark.parametrize("n_rows", [200, 20_000])

@@ -10,7 +10,7 @@ from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request
-from fissure.firm.tables import Block, Query, paths_to, tally
+from fissure.firm.tables import Block, completed, paths_to, tally
 from tests.firm.made import mixed_table
 from tests.oracles import firm as oracle
 
@@ -105,14 +105,16 @@ def test_the_manual_s_rules_run_an_ordinal_response_as_classes_or_by_its_scores(
     [{}, {"adjust": "none"}, {"search": "exhaustive"}, {"multiple_comparison": "original"}],
 )
 def test_screening_permutations_loses_none_that_reach_the_observed_p_value(response, options):
-    request = Request(formula=f"{response} ~ age + visits + region", options=FirmOptions(**options))
+    request = Request(
+        formula=f"{response} ~ age + visits + region", options=FirmOptions(refine=False, **options)
+    )
     grower = FirmGrower(request, mixed_table(150))
-    analyser, (codes, y, _) = grower.grow().nodes[0].tests.analyser, grower._block
+    analyser, (codes, y, *_) = grower.grow().nodes[0].tests.analyser, grower._block
     units = np.array([[y.mean()], [y.std()]])
-    query = Query(paths_to([1], 0, {}, 1), analyser.starts, analyser.width, *units, n_threads=1)
+    query = analyser.query(paths_to([1], 0, {}, 1), *units)
     rng = np.random.default_rng(0)
     blocks = (Block(codes, rng.permutation(y), None) for _ in range(300))
-    tables = np.vstack([analyser.completed(tally(query, block)) for block in blocks])
+    tables = np.vstack([completed(query, tally(query, block)) for block in blocks])
     shapes, level = analyser.shapes(tables), np.log(0.05)
     settings = analyser.settings._replace(calibrate_below=level)
     whole = analyser.analyse(tables, shapes, 1, settings).results

@@ -16,7 +16,15 @@ from fissure.errors import OptionError
 from fissure.firm.options import FirmOptions
 from fissure.runtime.files import atomic_write
 
-FirmFlags: Any = flags_of(FirmOptions, METHOD, scores=list[float], costs=list[str], force=list[str])
+FirmFlags: Any = flags_of(
+    FirmOptions,
+    METHOD,
+    scores=list[float],
+    costs=list[str],
+    force=list[str],
+    priors=list[str],
+    monotone=list[str],
+)
 
 
 @dataclass(kw_only=True)
@@ -46,6 +54,8 @@ def firm(
         Literal["calibrated", "firm", "chaid", "exhaustive_chaid"], Parameter(group=MODEL)
     ] = "calibrated",
     weights: Column = None,
+    weight_type: Annotated[Literal["frequency", "sampling"] | None, Parameter(group=MODEL)] = None,
+    cluster: Column = None,
     honest: Switch = False,
     run: RunFlags = None,
     output: OutputFlags = None,
@@ -59,19 +69,22 @@ def firm(
 
     Example: fissure firm customers.csv "churned ~ ." --max-depth 3 --save tree.json
 
-    Three flags are written in their own way, and may be repeated: --costs TRUE:PREDICTED=COST,
-    --force NODE=PREDICTOR, and --force "NODE=PREDICTOR:a,b|c,d" to give the groups too.
+    Some flags are written in their own way, and may be repeated: --costs TRUE:PREDICTED=COST,
+    --priors CLASS=SHARE, --monotone PREDICTOR=increasing, --force NODE=PREDICTOR, and
+    --force "NODE=PREDICTOR:a,b|c,d" to give the groups too.
 
     Args:
         file: A CSV, TSV, Parquet, Excel, SPSS or Stata file, a folder, or - for standard input.
         formula: "response ~ predictors", where . stands for all the other columns.
         rules: Our defaults, those of Hawkins's manual, or those of SPSS.
-        weights: A column of frequencies.
+        weights: A column of frequencies, or of sampling weights.
+        weight_type: Which of those it is. By default, a fraction means sampling weights.
+        cluster: A column that labels groups of dependent rows.
         honest: Choose the splits on half of the rows, and estimate on the other half.
     """
     table, output, keep, run = table or Table(), output or Output(), keep or Keep(), run or Run()
     extras, checks = extras or FirmExtras(), checks or Checks()
-    output.check(file, keep.save, extras.fill_missing)
+    output.check(file, keep.save, keep.workbook, extras.fill_missing)
     from fissure.api.trees.firm_tree import firm_tree
     from fissure.data.reading import stored_bytes
     from fissure.firm.request import STREAMED_BYTES
@@ -89,6 +102,9 @@ def firm(
         rules=rules,
         types=table.types(),
         weights=weights,
+        weight_type=weight_type,
+        cluster=cluster,
+        target=checks.target,
         honest=honest,
         stream=streamed or None,
         read_options=given(table.reading) if streamed else None,
@@ -107,7 +123,7 @@ def firm(
 
 
 def _firm_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Read the two options that are dicts in Python."""
+    """Read the options that are dicts in Python."""
     costs: dict[str, dict[str, float]] = {}
     for classes, cost in pairs(
         "--costs", "TRUE:PREDICTED=COST", options.get("costs", ()), float
@@ -115,7 +131,10 @@ def _firm_options(options: dict[str, Any]) -> dict[str, Any]:
         actual, _, predicted = classes.partition(":")
         costs.setdefault(actual, {})[predicted] = cost
     force = pairs("--force", "NODE=PREDICTOR", options.get("force", ()), _forced_split)
-    return options | {"costs": costs or None, "force": force or None}
+    priors = pairs("--priors", "CLASS=SHARE", options.get("priors", ()), float)
+    monotone = pairs("--monotone", "PREDICTOR=DIRECTION", options.get("monotone", ()), str)
+    read = {"costs": costs, "force": force, "priors": priors, "monotone": monotone}
+    return options | {name: value or None for name, value in read.items()}
 
 
 def _forced_split(text: str) -> tuple[str, list[list[Any]] | None]:

@@ -1,4 +1,4 @@
-"""Cut numbers into bins of equal weight, exactly, whether they come whole or in parts.
+"""Cut numbers into bins at their quantiles, exactly, whether they come whole or in parts.
 
 Parts are summarised as runs of neighbouring values. Runs add, and each further pass over the parts
 divides only those that hold a cutpoint, until each of them is a single value.
@@ -15,8 +15,26 @@ from fissure.runtime.kernel import kernel
 
 _TIE = 1e-12  # of the total weight, since sums of fractions depend on their order
 _FIRST_SHIFT = 46  # leaves 64 runs between one power of two and the next
-_MOST_COMPARISONS = 48
+_MOST_COMPARISONS = 16
 _BLOCK = 2**15  # values compared at a time, so that they stay in the cache
+
+# Fine bins hold 1% each in the middle. Each in a tail holds a tenth of what lies beyond it, down to
+# 0.1%, and then a third. With the point masses, they still fit in a byte.
+_TAIL = 0.1 / np.cumprod([1.1] * 48 + [1.5] * 10)
+_FINE_SHARES = np.concatenate([_TAIL[::-1], np.arange(10, 91) / 100, 1 - _TAIL])
+
+
+class Rule(NamedTuple):
+    """How to cut a column: into `n_bins` at its own values, or finely at round numbers."""
+
+    n_bins: int
+    is_fine: bool = False
+    is_date: bool = False
+
+    @property
+    def most_values(self) -> int:
+        """With no more distinct values than this, each gets a bin."""
+        return max(self.n_bins, _FINE_SHARES.size) if self.is_fine else self.n_bins
 
 
 class Runs(NamedTuple):
@@ -82,17 +100,57 @@ def _roundest(lows: Floats, highs: Floats, cuts: Floats) -> None:
                 break
 
 
-def exact_cutpoints(values: Array, weights: Floats | None, n_bins: int) -> tuple[float, ...]:
+def exact_cutpoints(values: Array, weights: Floats | None, rule: Rule) -> tuple[float, ...]:
     """Return the cutpoints of values that are all at hand. NaN does not count."""
     values, weights = _sorted(values, weights)
     ends = np.append(np.flatnonzero(values[1:] != values[:-1]), values.size - 1)[: values.size]
     below = ends + 1.0 if weights is None else np.cumsum(weights)[ends]
-    return tuple((values[ends[cut_positions(below, n_bins)]].astype(np.float64) + 0.0).tolist())
+    return sorted_cutpoints(np.add(values[ends], 0.0, dtype=np.float64), below, rule)
 
 
-def cutpoints_of(runs: Runs, n_bins: int) -> tuple[float, ...]:
-    """Return the cutpoints of runs that have no `open_runs` left."""
-    return tuple(runs.high[cut_positions(np.cumsum(runs.weight), n_bins)].tolist())
+def sorted_cutpoints(distinct: Floats, below: Floats, rule: Rule) -> tuple[float, ...]:
+    """Return the cutpoints of increasing values, given the weight at or below each."""
+    cuts = first_cuts(distinct, below, rule)
+    return cuts_within(_gaps(distinct, cuts), rule) if rule.is_fine else tuple(cuts.tolist())
+
+
+def first_cuts(values: Floats, below: Floats, rule: Rule) -> Floats:
+    """Return the cuts of distinct values, or of the ends of runs that have no `open_runs` left.
+
+    A fine rule's are the roundest numbers between neighbouring quantiles, and both sides of any
+    value that is two of those quantiles. They may sit on values, until `cuts_within` moves them.
+    """
+    if not rule.is_fine or values.size <= rule.most_values:
+        return values[cut_positions(below, rule.most_values)]
+    edges, counts = np.unique(values[_quantile_positions(below, rule)], return_counts=True)
+    masses = edges[counts > 1]
+    cuts = round_cuts(edges[:-1], edges[1:], is_date=rule.is_date)[counts[:-1] == 1]
+    return np.unique(np.concatenate([cuts, masses, np.nextafter(masses, -np.inf)]))
+
+
+def gaps_at(values: Array, cuts: Floats) -> Floats:
+    """Return minus the last value up to each cut, and the first beyond it. Parts add by minimum."""
+    return _gaps(np.add(_sorted(values, None)[0], 0.0, dtype=np.float64), cuts)
+
+
+def cuts_within(gaps: Floats, rule: Rule) -> tuple[float, ...]:
+    """Return a round number within each of `gaps_at`, but for those that lie beyond the values."""
+    low, high = gaps[:, np.isfinite(gaps).all(axis=0)]
+    return tuple(np.unique(round_cuts(-low, high, is_date=rule.is_date) + 0.0).tolist())
+
+
+def _gaps(ordered: Floats, cuts: Floats) -> Floats:
+    padded, after = (
+        np.concatenate([[-np.inf], ordered, [np.inf]]),
+        ordered.searchsorted(cuts, "right"),
+    )
+    return np.array([-padded[after], padded[after + 1]])
+
+
+def _quantile_positions(below: Floats, rule: Rule) -> Ints:
+    if rule.is_fine and rule.n_bins <= _FINE_SHARES.size // 2:
+        return np.searchsorted(below, (_FINE_SHARES - _TIE) * below[-1])
+    return np.searchsorted(below, np.arange(1, rule.n_bins) * (below[-1] / rule.n_bins))
 
 
 def cut_positions(below: Floats, n_bins: int) -> Ints:
@@ -116,12 +174,11 @@ def first_runs(values: Array, weights: Floats | None) -> Runs:
     return _gathered(_keys(values) >> np.uint64(_FIRST_SHIFT), values, weights)
 
 
-def open_runs(runs: Runs, n_bins: int) -> Runs:
+def open_runs(runs: Runs, rule: Rule) -> Runs:
     """Return the runs that must be divided before the cutpoints are known."""
     needed = np.arange(runs.ids.size)
-    if needed.size > n_bins:
-        below = np.cumsum(runs.weight)
-        needed = np.unique(np.searchsorted(below, np.arange(1, n_bins) * (below[-1] / n_bins)))
+    if needed.size > rule.most_values:
+        needed = np.unique(_quantile_positions(np.cumsum(runs.weight), rule))
     needed = needed[runs.low[needed] < runs.high[needed]]
     return Runs(*(column[needed] for column in runs))
 
@@ -160,15 +217,32 @@ def replace_runs(runs: Runs, divided: Runs, finer: Runs) -> Runs:
 def bin_codes(values: Array, cutpoints: Sequence[float] | Floats) -> Ints:
     """Return each value's bin, counting from 1, or 0 for NaN. A cutpoint is in the bin below it."""
     cuts = np.asarray(cutpoints, dtype=np.float64)
-    if cuts.size > _MOST_COMPARISONS:
-        return np.where(np.isnan(values), 0, np.searchsorted(cuts, values) + 1).astype(np.uint16)
-    codes = np.empty(values.size, np.uint8)
+    codes = np.empty(values.size, np.uint8 if cuts.size < 255 else np.uint16)
+    padded = np.append(cuts, np.full(2 ** cuts.size.bit_length() - cuts.size, np.inf))
     for start in range(0, values.size, _BLOCK):
+        if cuts.size > _MOST_COMPARISONS:
+            block = values[start : start + _BLOCK].astype(np.float64)
+            codes[start : start + _BLOCK] = _bisect(block, padded)
+            continue
         block = values[start : start + _BLOCK].astype(np.float64, copy=False)
         passed = block > np.append(np.nan, cuts)[:, None]
         np.equal(block, block, out=passed[0])
         np.add.reduce(passed.view(np.uint8), axis=0, out=codes[start : start + _BLOCK])
     return codes
+
+
+@kernel
+def _bisect(values: Floats, cuts: Floats) -> Ints:
+    """Search 2^k cuts for all the values in step, so that no comparison waits for a branch."""
+    passed, step = np.zeros(values.size, np.uint32), np.uint32(cuts.size // 2)
+    while step:
+        ahead = cuts[step - 1 :]
+        for row in range(values.size):
+            passed[row] += step * np.uint32(values[row] > ahead[passed[row]])
+        step = np.uint32(step >> 1)
+    for row in range(values.size):
+        passed[row] += values[row] == values[row]
+    return passed
 
 
 def _sorted(values: Array, weights: Floats | None) -> tuple[Array, Floats | None]:

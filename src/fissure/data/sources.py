@@ -13,8 +13,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from fissure.errors import FissureError
+from fissure.errors import DataError, FissureError
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 
@@ -114,27 +115,42 @@ def _explained() -> Iterator[None]:
 
 
 class Partitions:
-    """Dask's delayed partitions. Only sums leave them, and a lost one is computed again."""
+    """Dask's delayed partitions. Only sums leave them, and a lost one is computed again.
 
-    def __init__(self, parts: Iterable[Any]) -> None:
-        self._parts = list(parts)
+    Each part travels with a hash of its rows, so that every pass can check that it met the same.
+    """
+
+    def __init__(self, parts: Iterable[Any], hashes: set[int] | None = None) -> None:
+        import dask
+
+        hashed = dask.delayed(_with_hash, pure=False)
+        self._parts = list(map(hashed, parts) if hashes is None else parts)
+        self._hashes = set() if hashes is None else hashes  # of the whole table, in each pass
 
     def map(self, function: Callable[[Any], Any]) -> Source:
         """See `Source`. A cluster keeps the results; without one, each pass computes them."""
         import dask
 
         parts = self._each(function)
-        return Partitions(dask.persist(*parts) if _has_cluster() else parts)
+        return Partitions(dask.persist(*parts) if _has_cluster() else parts, self._hashes)
 
     def reduce(self, function: Callable[[Any], Total], add: Add[Total]) -> Total:
         """See `Source`."""
         import dask
 
-        totals, add_all = self._each(function), dask.delayed(functools.reduce, pure=False)
+        totals, add_all = self._each(function), dask.delayed(_add_hashed, pure=False)
         while len(totals) > 1:
             starts = range(0, len(totals), _FAN_IN)
             totals = [add_all(add, totals[start : start + _FAN_IN]) for start in starts]
-        return totals[0].compute(optimize_graph=False)
+        row_hash, total = totals[0].compute(optimize_graph=False)
+        self._hashes.add(row_hash % 2**64)
+        if len(self._hashes) > 1:
+            raise DataError(
+                "The Dask DataFrame's rows changed between two passes over its partitions, as they "
+                "do if it samples at random or its files are being written. Call its persist() "
+                "first, or write it to Parquet and read that."
+            )
+        return total
 
     def _each(self, function: Callable[[Any], Any]) -> list[Any]:
         import dask
@@ -150,8 +166,21 @@ class _Sealed:
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
-    def call(self, part: Any) -> Any:
-        return self._function(part)
+    def call(self, part: tuple[int, Any]) -> tuple[int, Any]:
+        return part[0], self._function(part[1])
+
+
+def _with_hash(frame: pd.DataFrame) -> tuple[int, pd.DataFrame]:
+    """The hash is a sum over the rows, since a shuffle may deliver them in any order."""
+    try:
+        return int(pd.util.hash_pandas_object(frame, index=False).to_numpy().sum()), frame
+    except TypeError:  # containers, which encoding refuses by name
+        return len(frame), frame
+
+
+def _add_hashed(add: Add[Total], totals: list[tuple[int, Total]]) -> tuple[int, Total]:
+    hashes, values = zip(*totals, strict=True)
+    return sum(hashes), functools.reduce(add, values)
 
 
 def _has_cluster() -> bool:

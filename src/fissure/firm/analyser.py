@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.data.types import Variable
+from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
 from fissure.firm.grouping.analysis import N_RESULTS, analyse
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.grouping.workspace import Settings, Workspace, new_workspace, settings_of
 from fissure.firm.options import FirmOptions
-from fissure.firm.tables import SHAPE_BINS, Tally, n_categories
+from fissure.firm.tables import SHAPE_BINS, Paths, Query, n_categories
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.interrupts import interruptible
 from fissure.runtime.threads import thread_map
+from fissure.tree.target import plain_yes, rarest
 
 _TASK_CATEGORIES = 2_000  # the least work that is worth a task
 _NO_SCREEN = np.empty((0, 2))
@@ -29,6 +30,14 @@ class Analysis(NamedTuple):
     results: Floats  # (nodes, predictors, N_RESULTS)
 
 
+class Design(NamedTuple):
+    """How the rows depart from independent cases."""
+
+    is_sampling: bool = False
+    n_clusters: int = 0
+    time: int | None = None  # the predictor along which neighbours may be alike, without clusters
+
+
 @dataclass(frozen=True, kw_only=True)
 class Analyser:
     """A response, its predictors and the options, with minimum sizes as numbers of cases."""
@@ -36,6 +45,9 @@ class Analyser:
     target: Variable
     variables: tuple[Variable, ...]
     options: FirmOptions
+    design: Design = Design()  # noqa: RUF009
+    refined: frozenset[str] = frozenset()  # the predictors whose bins are fine ones
+    codes: tuple[float, ...] = ()  # the values of a numeric response that may be codes of classes
 
     def __post_init__(self) -> None:
         scores = self.options.scores
@@ -87,22 +99,34 @@ class Analyser:
     def settings(self) -> Settings:
         """The options as the kernels take them."""
         by_mean_score = self.class_scores is not None and not self.options.ordinal_test
-        return settings_of(self.options, means=self.is_numeric or by_mean_score)
+        settings = settings_of(self.options, means=self.is_numeric or by_mean_score)
+        # The kernels see effective sizes, and the least size counts rows.
+        return settings._replace(min_child_size=0.0) if self.design.is_sampling else settings
 
     @property
     def ordinal_scores(self) -> Floats | None:
         """The scores of the ordinal test, if that is the one in use."""
         return None if self.settings.means else self.class_scores
 
+    def class_values(self, counts: list[float], target: Label | None) -> Floats:
+        """Return what each class adds to the rate that `monotone` constrains, given the root's."""
+        classes = self.target.levels
+        if target is None and self.target.kind == "ordinal":
+            return np.array(self.options.scores or range(len(classes)), np.float64)
+        for guess in (target, plain_yes(classes), rarest(classes, counts)):
+            if guess is not None:
+                break
+        return np.array([label == guess or str(label) == str(guess) for label in classes], float)
+
     def span(self, predictor: int) -> slice:
         """Return a predictor's categories in a node's table."""
         return slice(self.starts[predictor], self.starts[predictor + 1])
 
-    def completed(self, tally: Tally) -> Floats:
-        """Return a tally's tables, with the size of each category in column 0."""
-        if not self.is_numeric:
-            tally.tables[..., 0] = np.einsum("ijk->ij", tally.tables[..., 1:])
-        return tally.tables
+    def query(self, paths: Paths, centres: Floats, scales: Floats, n_threads: int = 1) -> Query:
+        """Return the query for the tables of some nodes."""
+        return Query(
+            paths, self.starts, self.width, not self.is_numeric, centres, scales, n_threads
+        )
 
     def tested(self, tables: Floats) -> Floats:
         """Return tables as the tests read them: classes with scores may count as numbers."""

@@ -1,7 +1,7 @@
 """Grow a FIRM tree level by level, from tables that any source of rows can add up."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -9,15 +9,29 @@ import numpy as np
 
 from fissure import limits
 from fissure.data.sources import Source
+from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.firm import permuting
 from fissure.firm.analyser import Analyser
 from fissure.firm.coding import Moments
+from fissure.firm.estimates import Rows, central_moments, mean_variance
+from fissure.firm.finishing import Demands, Finisher, Monotone, deviance
+from fissure.firm.forms import FormTester
 from fissure.firm.grouping.analysis import LOG_P, N_CATEGORIES, N_GROUPS
 from fissure.firm.grouping.workspace import TIE, ZERO, log_level
-from fissure.firm.node_tests import KeptTable, NodeTests, labelled_groups
-from fissure.firm.tables import SHAPE_BINS, Block, Paths, Query, add_tallies, paths_to, tally
-from fissure.runtime.arrays import Floats, Ints
+from fissure.firm.node_tests import NodeTable, NodeTests, labelled_groups
+from fissure.firm.tables import (
+    SHAPE_BINS,
+    Block,
+    Paths,
+    add_tallies,
+    completed,
+    locate,
+    paths_to,
+    tally,
+)
+from fissure.inference.sandwich import Variance
+from fissure.runtime.arrays import Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 from fissure.tree.records import FirmNode, Outcome, Split, StopReason, whole_if_possible
@@ -35,10 +49,13 @@ class _PendingNode:
     parent: int | None
     depth: int
     size: float
+    weight: float | None = None  # the sum of its sampling weights
     counts: list[float] | None = None
     mean: float = 0.0  # of a numeric response; these three are estimates until the node is tallied
     scale: float = 1.0
     squares: float = math.inf
+    variance: Variance | None = None
+    bounds: dict[int, tuple[float, float]] = field(default_factory=dict)  # see `Monotone`
     is_pure: bool = False
     stop_reason: StopReason | None = None
     tests: NodeTests | None = None
@@ -53,9 +70,15 @@ class TreeBuilder:
 
     Attributes:
         failed_forced_splits: Why each forced split that could not be made was not, by node id.
+        serial: The ids of the nodes in and below which the response is correlated in time.
     """
 
-    def __init__(self, analyser: Analyser, blocks: Source, seed: int, n_threads: int) -> None:
+    def __init__(
+        self, analyser: Analyser, blocks: Source, seed: int, n_threads: int, target: Label | None
+    ) -> None:
+        self._tester, self._target = FormTester(analyser, blocks, n_threads), target
+        self._deviances: dict[bool, float] = {}  # of the root, by whether the response is numeric
+        self.serial: set[int] = set()
         self._analyser, self._options = analyser, analyser.options
         self._blocks, self._seed, self._n_threads = blocks, seed, n_threads
         self._force = dict(analyser.options.force or {})
@@ -104,6 +127,8 @@ class TreeBuilder:
             return "min_node_ss"
         if options.max_depth is not None and node.depth >= options.max_depth:
             return "max_depth"
+        if options.max_leaves is not None and node.depth >= options.max_leaves - 1:
+            return "pruned"
         return None
 
     def _paths(self, nodes: list[_PendingNode]) -> Paths:
@@ -112,77 +137,107 @@ class TreeBuilder:
     def _expand(self, nodes: list[_PendingNode], row_threads: int) -> None:
         """Tally some nodes of one level, analyse them, and split those that should be."""
         analyser = self._analyser
-        only_leaves = all(map(self._reason_to_skip, nodes))
-        query = Query(
-            self._paths(nodes),
-            analyser.starts[:1] if only_leaves else analyser.starts,
-            analyser.width,
-            np.array([node.mean for node in nodes]),
-            np.array([node.scale for node in nodes]),
-            row_threads,
-        )
+        centres, scales = np.array([(node.mean, node.scale) for node in nodes]).T.copy()
+        query = analyser.query(self._paths(nodes), centres, scales, row_threads)
+        if all(map(self._reason_to_skip, nodes)):
+            query = query._replace(starts=analyser.starts[:1])
         found = self._blocks.reduce(partial(tally, query), add_tallies)
-        tables = analyser.completed(found)
-        totals = tables[:, query.starts[-1] :].sum(axis=1).tolist()
-        for node, total, low, high in zip(nodes, totals, found.low, found.high, strict=True):
+        tables = completed(query, found)
+        bins = np.ascontiguousarray(tables[:, query.starts[-1] :])
+        for node, total, low, high in zip(
+            nodes, bins.sum(axis=1).tolist(), *found[1:], strict=True
+        ):
             self._describe(node, total, float(low), float(high))
             node.stop_reason = self._reason_to_skip(node)
-        still_open = [at for at, node in enumerate(nodes) if node.stop_reason is None]
-        if not still_open:
+        if analyser.is_numeric and self._options.std_errors == "sandwich":
+            for node, moments in zip(nodes, central_moments(bins).tolist(), strict=True):
+                node.variance = (
+                    None if node.is_pure else mean_variance(node.size, node.scale, *moments)
+                )
+        still_open = np.flatnonzero([node.stop_reason is None for node in nodes])
+        if not still_open.size:
             return
-        if len(still_open) < len(nodes):
+        if still_open.size < len(nodes):
             nodes, tables = [nodes[at] for at in still_open], tables[still_open]
-        shapes, centres = analyser.shapes(tables), query.centres[still_open].tolist()
-        groups, results = analyser.analyse(tables, shapes, self._n_threads)
-        for at, node in enumerate(nodes):
-            self._n_kept_cells += tables[at].size
-            kept = None
-            if self._n_kept_cells <= _KEPT_CELLS:
-                kept = KeptTable(tables[at].copy(), centres[at], node.scale)
-            self._choose(node, NodeTests(analyser, groups[at], results[at], kept))
+        limits = [self._monotone(node) for node in nodes]
+        log_shares = [self._log_share(node) for node in nodes]
+        tested = self._tester.test(query.among(still_open), tables, log_shares, limits)
+        for node, tests in zip(nodes, tested, strict=True):
+            self._note_root(node, tests)
+            self._choose(node, tests)
             if node.id in self._force:
-                self._force_split(node, tables[at], shapes[at])
+                self._force_split(node)
         self._run_permutation_tests([node for node in nodes if self._needs_permutation_test(node)])
-        for node, table, centre in zip(nodes, tables, centres, strict=True):
-            if node.tests is not None:
-                self._decide(node, node.tests, table, centre)
+        for node, tests, own in zip(nodes, tested, limits, strict=True):
+            if node.stop_reason is None:
+                self._decide(node, tests, own)
+            self._n_kept_cells += sum(table.fine.size for table in tests.tables)
+            tests.release(keep_tables=self._n_kept_cells <= _KEPT_CELLS)
+
+    def _log_share(self, node: _PendingNode) -> float:
+        """The first true nulls have shares that add to 1 at most (Meinshausen, 2008)."""
+        return math.log(node.size / self._nodes[0].size) if self._options.alpha_by_share else 0.0
+
+    def _note_root(self, node: _PendingNode, tests: NodeTests) -> None:
+        """Keep the deviances that effects are shares of, and note where time matters."""
+        if node.parent is None:  # a clipped response comes later, and replaces the plain one
+            self._deviances = {t.analyser.is_numeric: deviance(t) for t in tests.tables}
+        time = self._analyser.design.time
+        if time is not None and tests.tables[0].effect(time).df < math.inf:
+            self.serial.add(node.id)
+
+    def _monotone(self, node: _PendingNode) -> dict[int, Monotone]:
+        limits = {}
+        for name, way in (self._options.monotone or {}).items():
+            rates = np.array([0.0, 1.0, 0.0])
+            if (counts := self._nodes[0].counts) is not None:
+                rates = np.append(0.0, self._analyser.class_values(counts, self._target))
+            at = self._analyser.positions[name]
+            limits[at] = Monotone(
+                rates if way == "increasing" else -rates, *node.bounds.get(at, ())
+            )
+        return limits
 
     def _describe(self, node: _PendingNode, total: list[float], low: float, high: float) -> None:
         """Replace what a node's parent implied with the node's own sums."""
+        per_weight = 1.0
+        if self._analyser.design.is_sampling:
+            node.weight, per_weight = total[0], node.size / total[0]
         if not self._analyser.is_numeric:
-            node.counts, node.is_pure = total[1:], total.count(0.0) == len(total) - 2
+            node.counts = [count * per_weight for count in total[1:]]
+            node.is_pure = total.count(0.0) == len(total) - 2
             return
         size, first, second = total
         node.is_pure = low == high
         node.mean = min(max(node.mean + node.scale * first / size, low), high)
-        node.squares = 0.0 if node.is_pure else max(second - first**2 / size, 0.0) * node.scale**2
+        squares = max(second - first**2 / size, 0.0) * per_weight
+        node.squares = 0.0 if node.is_pure else squares * node.scale**2
 
     def _choose(self, node: _PendingNode, tests: NodeTests) -> None:
-        """Take the least p-value of the significant predictors, or else the least adjusted one."""
-        most, active = self._options.max_nodes_analyzed, tests.active
-        if not active.size:
-            node.stop_reason = "no_active_predictor"
+        most = self._options.max_nodes_analyzed
+        if not tests.active.size:
+            node.stop_reason, node.tests = "no_active_predictor", tests
         elif most is not None and self._n_analysed >= most and node.id not in self._force:
             node.stop_reason = "max_nodes_analyzed"
         else:
             self._n_analysed += 1
-            log_p = tests.results[:, LOG_P][active].tolist()
-            if self._options.calibrate:
-                adjusted, level = tests.adjusted[active].tolist(), log_level(self._level)
-                log_p = [
-                    p if safe < level else 0.0 for p, safe in zip(log_p, adjusted, strict=True)
-                ]
-                log_p = log_p if min(adjusted) < level else adjusted
-            best = min(log_p)
-            margin = TIE * max(1.0, -best) if best > -math.inf else 0.0
-            first_tied = [p <= best + margin for p in log_p].index(True)
-            node.tests, node.chosen = tests, int(active[first_tied])
+            node.tests, node.chosen = tests, self._best(tests, tests.active)
 
-    def _force_split(self, node: _PendingNode, table: Floats, shape: Floats) -> None:
+    def _best(self, tests: NodeTests, among: Ints) -> int:
+        """Take the least p-value of the significant predictors, or else the least adjusted one."""
+        log_p = tests.results[among, LOG_P]
+        if self._options.calibrate:
+            adjusted, level = tests.adjusted[among], log_level(self._level)
+            log_p = np.where(adjusted < level, log_p, 0.0) if adjusted.min() < level else adjusted
+        best = log_p.min()
+        margin = TIE * max(1.0, -best) if best > -math.inf else 0.0
+        return int(among[(log_p <= best + margin).argmax()])
+
+    def _force_split(self, node: _PendingNode) -> None:
         try:
             if node.tests is None:
                 raise OptionError("it has too few categories or cases there")
-            node.chosen = node.tests.force(table, shape, *self._force[node.id])
+            node.chosen = node.tests.force(*self._force[node.id])
         except OptionError as reason:
             self.failed_forced_splits[node.id] = str(reason)
             del self._force[node.id]
@@ -193,14 +248,22 @@ class TreeBuilder:
             del self.failed_forced_splits[node.id]
 
     def _needs_permutation_test(self, node: _PendingNode) -> bool:
-        """Return whether only normal theory supports a split, and permuting is affordable."""
-        tests, level = node.tests, log_level(self._level)
-        if tests is None or node.is_forced or tests.adjusted[node.chosen] < level:
+        """Return whether only normal theory supports a split, and permuting can settle it."""
+        tests, level, design = node.tests, log_level(self._level), self._analyser.design
+        if (
+            tests is None
+            or node.stop_reason
+            or node.is_forced
+            or tests.adjusted[node.chosen] < level
+        ):
             return False
         return bool(
             node.size <= permuting.MOST_CASES * (1 + ZERO)
-            and tests.for_predictors(tests.results[:, LOG_P])[node.chosen] < level
-            and len(tests) <= permuting.MOST_PREDICTORS
+            and tests.results[node.chosen, LOG_P] + tests.log_factors[node.chosen] < level
+            and not (design.is_sampling or design.n_clusters or node.id in self.serial)
+            and not (tests.forms[node.chosen] or self._options.monotone)
+            and 0.05 * math.exp(tests.log_plain_share) >= permuting.LEAST_LEVEL
+            and tests.active.size <= permuting.MOST_PREDICTORS
             and tests.results[:, N_CATEGORIES].sum() <= permuting.MOST_CATEGORIES
         )
 
@@ -216,51 +279,96 @@ class TreeBuilder:
         slot, node = task
         tests, seed = node.tests, (self._seed, node.id)
         assert tests is not None
-        cases = Block(rows.codes[:, slots == slot], rows.y[slots == slot], None)
-        log_p = permuting.permuted_log_p(self._analyser, cases, self._level, seed, self._n_threads)
-        by_theory = tests.for_predictors(tests.results[:, LOG_P])[node.chosen]
+        table, codes = tests.tables[0], rows.codes[:, slots == slot]
+        codes[:] = table.places[table.starts[:-1, None] + codes] - table.analyser.starts[:-1, None]
+        cases, level = Block(codes, rows.y[slots == slot], None), self._level
+        level *= math.exp(tests.log_plain_share)
+        log_p = permuting.permuted_log_p(table.analyser, cases, level, seed, self._n_threads)
+        log_p -= tests.log_plain_share
+        by_theory = tests.results[node.chosen, LOG_P] + tests.log_factors[node.chosen]
         if log_p < tests.adjusted[node.chosen]:
             tests.adjusted[node.chosen] = max(log_p, by_theory)
             tests.permuted = node.chosen if log_p >= by_theory else None
 
-    def _decide(self, node: _PendingNode, tests: NodeTests, table: Floats, centre: float) -> None:
-        chosen, analyser = node.chosen, self._analyser
-        log_p_adjusted = float(tests.adjusted[chosen])
-        is_significant = log_p_adjusted < log_level(self._options.alpha_split)
-        if not (node.is_forced or is_significant) or tests.results[chosen, N_GROUPS] < 2:
-            node.stop_reason = "not_significant"
-            return
-        variable, ids = analyser.variables[chosen], tests.groups[analyser.span(chosen)]
-        groups, cells = labelled_groups(variable, ids), table[analyser.span(chosen)]
+    def _decide(self, node: _PendingNode, tests: NodeTests, limits: dict[int, Monotone]) -> None:
+        """Split on the best of the significant predictors whose groups meet every demand."""
+        options, chosen = self._options, node.chosen
+        is_open = (tests.adjusted < log_level(options.alpha_split)) & (
+            tests.results[:, N_GROUPS] > 1
+        )
+        node.stop_reason = "not_significant"
+        while is_open[chosen] or (node.is_forced and tests.results[chosen, N_GROUPS] > 1):
+            variable, table = self._analyser.variables[chosen], tests.table(chosen)
+            is_refined = variable.name in self._analyser.refined
+            groups = Finisher(table, chosen, variable.cutpoints if is_refined else None)
+            log_bar = math.inf  # a lax `alpha_merge` asks for weak children
+            if options.alpha_by_share and options.alpha_merge <= _LAXEST_LEVEL:
+                log_bar = log_level(options.alpha_split) - tests.log_factor
+            gain = (options.min_effect or 0) * self._deviances[table.analyser.is_numeric]
+            demands = Demands(log_bar, gain, options.min_child_size or 0, limits.get(chosen))
+            if node.is_forced or groups.finish(demands):
+                self._split(node, tests, chosen, groups, demands.monotone)
+                return
+            node.stop_reason = "min_effect" if groups.is_slight else "no_admissible_split"
+            is_open[chosen] = False
+            chosen = self._best(tests, np.flatnonzero(is_open)) if is_open.any() else chosen
+
+    def _split(
+        self,
+        node: _PendingNode,
+        tests: NodeTests,
+        chosen: int,
+        found: Finisher,
+        monotone: Monotone | None,
+    ) -> None:
+        variable, span, plain = (
+            self._analyser.variables[chosen],
+            self._analyser.span(chosen),
+            tests.tables[0],
+        )
+        ids = np.full(span.stop - span.start, -1)
+        ids[found.present] = found.ids
+        groups = labelled_groups(variable, ids)
+        node.stop_reason = None
         node.split = Split(
             variable=variable.name,
             log_p=float(tests.results[chosen, LOG_P]),
-            log_p_adjusted=log_p_adjusted,
+            log_p_adjusted=float(tests.adjusted[chosen]),
             groups=tuple(groups.values()),
             permuted=tests.permuted == chosen,
             forced=node.is_forced,
         )
         places = np.array(list(groups)).searchsorted(ids)  # an absent category has nothing to add
         self._splits[node.id] = (chosen, len(self._nodes) + 1 + places)
-        totals = np.zeros((len(groups), cells.shape[1]))
-        np.add.at(totals, places, cells)
-        for total in totals.tolist():
-            self._add_child(node, total, centre)
+        totals = np.zeros((len(groups), plain.fine.shape[1]))
+        np.add.at(totals, places, plain.fine[span])
+        sizes = np.bincount(places, plain.rows[span])
+        children = list(map(partial(self._add_child, node, plain), totals.tolist(), sizes.tolist()))
+        if monotone is not None:  # further cuts of this predictor must not cross their neighbours
+            placed = np.unique(places[found.present[found.present > 0]])
+            means = monotone.means(plain, totals[placed])
+            ends = [monotone.low, *((means[1:] + means[:-1]) / 2).tolist(), monotone.high]
+            for at, child in enumerate(placed):
+                children[child].bounds = {chosen: (ends[at], ends[at + 1])}
 
-    def _add_child(self, parent: _PendingNode, total: list[float], centre: float) -> None:
-        size = total[0]
+    def _add_child(
+        self, parent: _PendingNode, table: NodeTable, total: list[float], size: float
+    ) -> _PendingNode:
         child = _PendingNode(
             id=len(self._nodes) + 1, parent=parent.id, depth=parent.depth + 1, size=size
         )
         if self._analyser.is_numeric:
-            mean, mean_square = total[1] / size, total[2] / size
-            child.mean = centre + parent.scale * mean
+            mean, mean_square = total[1] / total[0], total[2] / total[0]
+            child.mean = table.centre + parent.scale * mean
             variance = max(mean_square - mean**2, ZERO * mean_square)
             child.scale = parent.scale * math.sqrt(variance) or parent.scale
         else:
             self._describe(child, total, 0.0, 0.0)
+        if parent.id in self.serial:
+            self.serial.add(child.id)
         parent.children.append(child.id)
         self._nodes.append(child)
+        return child
 
     def _record(self, node: _PendingNode) -> FirmNode:
         if node.counts is not None:
@@ -276,9 +384,23 @@ class TreeBuilder:
             n=whole_if_possible(node.size),
             stop_reason=node.stop_reason,
             split=node.split,
-            tests={} if node.tests is None else node.tests,
+            tests=node.tests or {},
+            variance=node.variance,
             outcome=outcome,
+            weight=node.weight,
         )
+
+    def reader(self) -> Callable[[Block], Rows]:
+        """Return what sends a block's rows to the leaves of the grown tree."""
+        ids, depth = range(1, len(self._nodes) + 1), self._nodes[-1].depth
+        paths = paths_to(ids, depth, self._splits, len(self._nodes))
+        return partial(_routed, paths, self._analyser.design.time)
+
+
+def _routed(paths: Paths, time: int | None, block: Block) -> Rows:
+    stops = locate(paths, block.codes, 0, block.y.size)[1].astype(np.intp) + 1
+    y = block.y if block.y.dtype.kind == "f" else block.y - 1
+    return Rows(stops, y, block.weights, block.clusters if time is None else block.codes[time])
 
 
 def _batches(

@@ -1,8 +1,9 @@
 """Learn the levels, cutpoints and response from all the parts of a table, and encode the parts."""
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,21 +14,25 @@ import pandas as pd
 from fissure import limits
 from fissure.data import binning
 from fissure.data.binning import Runs
-from fissure.data.encoding import categorical_variable
+from fissure.data.encoding import categorical_variable, factorize
 from fissure.data.expression import evaluate
 from fissure.data.formula import Response
 from fissure.data.sample import Sample, missing_rows, read_weights, require_rows, unmarked_rows
 from fissure.data.sources import Source
 from fissure.data.types import ColumnType, Label, Nominal, Ordinal, Variable, as_label
 from fissure.errors import DataError
+from fissure.firm.analyser import Design
 from fissure.firm.columns import Packed, as_floats, pack, with_cutpoints, write_categories
 from fissure.firm.tables import Block, n_categories
-from fissure.runtime.arrays import Bools, Floats
+from fissure.inference.dependence import FEWEST_TIMES
+from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
+from fissure.runtime.arrays import Array, Bools, Floats
 from fissure.runtime.threads import thread_map
 
 _RUN_BITS = 20  # one pass makes about 2^20 runs at most, over all columns
 _RESPONSE_RANGE = 1e140  # squares of anything larger, or of its inverse, leave the floats
 _THREADED_ROWS = 20_000
+_MOST_CODES, _LARGEST_CODE = 5, 99
 
 
 class ColumnSpec(NamedTuple):
@@ -49,13 +54,71 @@ class Plan:
     response: Response
     target: ColumnSpec
     may_be_binary: bool  # whether a numeric response with two values is nominal after all
+    may_be_codes: bool  # whether one with a few whole values is tested as classes too
     predictors: tuple[ColumnSpec, ...]
     weights: str | None
+    weight_type: WeightType | None
+    cluster: str | None
+    drops_empty_rows: bool  # in which every predictor is missing
+    allows_for_time: bool
+    refined: frozenset[str]  # the predictors that get fine bins
     types: Mapping[str, ColumnType]
     n_bins: int
     is_whole: bool  # whether the table has one part
     n_threads: int
     notes: tuple[str, ...]
+
+    def rule(self, predictor: Variable) -> binning.Rule:
+        """Return how to cut a numeric predictor."""
+        return binning.Rule(self.n_bins, predictor.name in self.refined, predictor.is_date)
+
+    def select(self, frame: pd.DataFrame) -> tuple[Bools, Sample, Floats | None]:
+        """See `select_rows`."""
+        reasons = missing_rows(frame, [self.cluster] if self.cluster else [], {})
+        if self.drops_empty_rows:
+            absent = missing_rows(frame, (spec.name for spec in self.predictors), self.types)
+            reasons["every predictor missing"] = functools.reduce(np.logical_and, absent.values())
+        return select_rows(frame, self.response, self.weights, self.types, reasons)
+
+
+class _Numbering(NamedTuple):
+    """Whole numbers that repeat in no part."""
+
+    size: int
+    low: int
+    high: int
+    step: int  # the greatest common divisor of their differences
+
+    def plus(self, other: "_Numbering") -> "_Numbering":
+        if not (self.size and other.size):
+            return self if self.size else other
+        step = math.gcd(self.step, other.step, self.low - other.low)
+        return _Numbering(
+            self.size + other.size, min(self.low, other.low), max(self.high, other.high), step
+        )
+
+    @property
+    def is_time(self) -> bool:
+        """Whether they take most of their steps, or are dates written as yyyymmdd."""
+        n_steps = (self.high - self.low) // max(self.step, 1) + 1
+        is_dated = 1800_01_01 <= self.low <= self.high <= 2199_12_31 and n_steps <= 1e4 * self.size
+        return self.size <= n_steps and (n_steps <= 2 * self.size or is_dated)
+
+
+def _numbering(series: pd.Series) -> _Numbering | None:
+    if series.dtype.kind not in "iuf":
+        return None
+    for part in (series.array[:64], series.array[:1000], series.array):  # a repeat shows early
+        values = np.sort(part.to_numpy(np.float64, na_value=np.nan))
+        if (
+            not ((values == np.rint(values)) & (abs(values) < 2**62)).all()
+            or not np.diff(values).all()
+        ):
+            return None
+    if not values.size:
+        return _Numbering(0, 0, 0, 0)
+    step = np.gcd.reduce(np.diff(values.astype(np.int64)))
+    return _Numbering(values.size, int(values[0]), int(values[-1]), int(step))
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +129,8 @@ class Part:
     weights: Floats | None
     response: Packed
     predictors: list[Packed]
+    clusters: Array | None  # a hash of each row's label, which is the same in every part
+    numbering: dict[int, _Numbering]  # by predictor
 
 
 class Moments(NamedTuple):
@@ -83,13 +148,17 @@ class Coding:
     sample: Sample
     target: Variable
     variables: tuple[Variable, ...]
-    moments: Moments
+    moments: Moments  # sampling weights are scaled to add up to the number of rows
+    design: Design
+    weight_scale: float  # which does that
+    clusters: Array | None  # their hashes, in order
+    codes: tuple[float, ...]  # see `Analyser`
 
 
 class _ColumnSummary(NamedTuple):
     """What some parts show of one column."""
 
-    labels: frozenset[Label] = frozenset()  # of a numeric response, no more than three
+    labels: frozenset[Label] = frozenset()  # of a numeric response, a few at most
     order: tuple[Label, ...] = ()
     runs: Runs | None = None
     cutpoints: tuple[float, ...] | None = None
@@ -99,13 +168,20 @@ class _PartSummary(NamedTuple):
     sample: Sample
     moments: Moments
     columns: list[_ColumnSummary]  # the response comes first
+    weights: WeightSummary
+    clusters: Array | None
+    numbering: dict[int, _Numbering]
 
 
 def select_rows(
-    frame: pd.DataFrame, response: Response, weights: str | None, types: Mapping[str, ColumnType]
+    frame: pd.DataFrame,
+    response: Response,
+    weights: str | None,
+    types: Mapping[str, ColumnType],
+    others: Mapping[str, Bools] | None = None,
 ) -> tuple[Bools, Sample, Floats | None]:
     """Return which rows have a response and a weight, their counts, and their weights."""
-    reasons = missing_rows(frame, response.columns, types)
+    reasons = missing_rows(frame, response.columns, types) | dict(others or {})
     if weights is None:
         return *unmarked_rows(len(frame), reasons), None
     counts = read_weights(frame[weights])
@@ -116,7 +192,7 @@ def select_rows(
 
 def pack_part(plan: Plan, frame: pd.DataFrame) -> Part:
     """Drop the rows that cannot be used, and pack the columns."""
-    keep, sample, weights = select_rows(frame, plan.response, plan.weights, plan.types)
+    keep, sample, weights = plan.select(frame)
 
     def packed(item: tuple[ColumnSpec, pd.Series]) -> Packed:
         spec, series = item
@@ -124,12 +200,19 @@ def pack_part(plan: Plan, frame: pd.DataFrame) -> Part:
         numeric = None if spec is plan.target else spec.numeric
         if numeric is None or (numeric.cutpoints is None and not plan.is_whole):
             return column
-        return with_cutpoints(column, numeric.cutpoints, weights, plan.n_bins)
+        return with_cutpoints(column, numeric.cutpoints, weights, plan.rule(numeric))
 
     columns = [(plan.target, response_values(plan.response, frame, keep))]
     columns += [(spec, frame[spec.name]) for spec in plan.predictors]
     response, *predictors = thread_map(packed, columns, _threads(plan, len(frame)))
-    return Part(sample, weights, response, predictors)
+    clusters, numbering = None, {}
+    if plan.cluster is not None:
+        positions, labels = factorize(frame[plan.cluster][keep])
+        clusters = pd.util.hash_array(np.array(list(map(str, labels)), object))[positions]
+    for at, (spec, series) in enumerate(columns[1:] if plan.allows_for_time else ()):
+        if spec.numeric is not None and (found := _numbering(series)) is not None:
+            numbering[at] = found
+    return Part(sample, weights, response, predictors, clusters, numbering)
 
 
 def response_values(response: Response, frame: pd.DataFrame, keep: Bools) -> pd.Series:
@@ -152,17 +235,62 @@ def learn_coding(plan: Plan, parts: Source) -> Coding:
     variables = tuple(map(_variable, plan.predictors, columns))
     for variable in variables:
         limits.LEVELS.check(n_categories(variable) - 1, f"Column {variable.name!r}")
+    target, notes, moments = _target(plan, response), list(plan.notes), summary.moments
+    is_sampling, scale = False, 1.0
+    if plan.weights is not None:
+        weight_type = weight_type_of(summary.weights, plan.weight_type, plan.weights)
+        notes.append(weight_sentence(plan.weights, weight_type))
+        if is_sampling := weight_type == "sampling":
+            scale = summary.sample.n_used / moments.size
+            moments = Moments(summary.sample.n_used, moments.mean, moments.squares * scale)
+    limits.CASES.check(moments.size, "The table")
+    codes = _codes(response.labels) if plan.may_be_codes and target.kind == "numeric" else ()
+    if codes:
+        notes.append(
+            f"The response's values {', '.join(f'{code:.0f}' for code in codes)} may be codes, so "
+            "it was tested as classes too. Declare it numeric, ordinal or nominal to choose."
+        )
+    n_clusters = 0 if summary.clusters is None else summary.clusters.size
+    if n_clusters == 1:
+        raise DataError(
+            f"Column {plan.cluster!r} puts all the rows in one cluster. Leave cluster out."
+        )
+    times = [
+        at
+        for at, variable in enumerate(variables if plan.allows_for_time else ())
+        if (variable.is_date or (at in summary.numbering and summary.numbering[at].is_time))
+        and n_categories(variable) > FEWEST_TIMES
+    ]
     return Coding(
-        sample=replace(summary.sample, notes=plan.notes),
-        target=_target(plan, response),
+        sample=replace(summary.sample, notes=tuple(notes)),
+        target=target,
         variables=variables,
-        moments=summary.moments,
+        moments=moments,
+        design=Design(is_sampling, n_clusters, times[0] if times else None),
+        weight_scale=scale,
+        clusters=summary.clusters,
+        codes=codes,
     )
 
 
-def encode_part(plan: Plan, target: Variable, variables: tuple[Variable, ...], part: Part) -> Block:
+def _codes(labels: frozenset[Label]) -> tuple[float, ...]:
+    are_small = all(isinstance(v, int) and abs(v) <= _LARGEST_CODE for v in labels)
+    return tuple(sorted(map(float, labels))) if are_small and 2 < len(labels) <= _MOST_CODES else ()
+
+
+def encode_part(plan: Plan, coding: Coding, part: Part) -> Block:
     """Translate a packed part into the categories of the whole table."""
-    n_rows = part.sample.n_used
+    n_rows, target, variables, weights = (
+        part.sample.n_used,
+        coding.target,
+        coding.variables,
+        part.weights,
+    )
+    if weights is not None and coding.design.is_sampling:
+        weights = weights * coding.weight_scale
+    clusters = None
+    if coding.clusters is not None and part.clusters is not None:
+        clusters = coding.clusters.searchsorted(part.clusters).astype(np.uint32)
     is_small = max(map(n_categories, variables)) <= 256
     codes = np.empty((len(variables), n_rows), np.uint8 if is_small else np.uint16)
     thread_map(
@@ -171,13 +299,13 @@ def encode_part(plan: Plan, target: Variable, variables: tuple[Variable, ...], p
         _threads(plan, n_rows),
     )
     if target.kind == "numeric":
-        return Block(codes, as_floats(part.response), part.weights)
+        return Block(codes, as_floats(part.response), weights, clusters)
     classes = np.empty(n_rows, np.uint16)
     if part.response.labels is None:
         classes[:] = (part.response.values == target.levels[1]) + 1
     else:
         write_categories(part.response, target, classes)
-    return Block(codes, classes, part.weights)
+    return Block(codes, classes, weights, clusters)
 
 
 def _threads(plan: Plan, n_rows: int) -> int:
@@ -193,14 +321,15 @@ def _summarise(plan: Plan, part: Part) -> _PartSummary:
         return _ColumnSummary(runs=binning.first_runs(*column.numbers(part.weights)))
 
     moments = Moments(part.sample.n_used if part.weights is None else float(part.weights.sum()))
-    limits.CASES.check(moments.size, "The table")
     response = _ColumnSummary()
     if plan.target.numeric is None:
         response = summarise(plan.target, part.response)
     elif moments.size:
         response, moments = _describe_numbers(plan.target.name, part)
     columns = [response, *map(summarise, plan.predictors, part.predictors)]
-    return _PartSummary(part.sample, moments, columns)
+    weights = WeightSummary() if part.weights is None else WeightSummary.of(part.weights)
+    clusters = None if part.clusters is None else np.unique(part.clusters)
+    return _PartSummary(part.sample, moments, columns, weights, clusters, part.numbering)
 
 
 def moments_of(values: Floats, weights: Floats | None) -> Moments:
@@ -224,6 +353,10 @@ def _describe_numbers(name: str, part: Part) -> tuple[_ColumnSummary, Moments]:
         )
     another = values[((values != low) & (values != high)).argmax()]
     labels = frozenset(map(as_label, (low, high, another)))
+    if part.response.labels is not None:  # small whole numbers, each listed once
+        labels = frozenset(map(as_label, values[: _MOST_CODES + 1]))
+    elif len(labels) > 2:
+        labels |= {-math.inf}  # stands for values that were not listed, and are no codes
     return _ColumnSummary(labels), moments_of(values, weights)
 
 
@@ -238,13 +371,20 @@ def _add_summaries(plan: Plan, a: _PartSummary, b: _PartSummary) -> _PartSummary
     share = b.moments.size / size if size else 0.0
     squares = a.moments.squares + b.moments.squares + gap * gap * a.moments.size * share
     columns = list(map(_add_columns, (plan.target, *plan.predictors), a.columns, b.columns))
-    return _PartSummary(sample, Moments(size, a.moments.mean + gap * share, squares), columns)
+    return _PartSummary(
+        sample,
+        Moments(size, a.moments.mean + gap * share, squares),
+        columns,
+        a.weights.plus(b.weights),
+        None if a.clusters is None or b.clusters is None else np.union1d(a.clusters, b.clusters),
+        {at: own.plus(b.numbering[at]) for at, own in a.numbering.items() if at in b.numbering},
+    )
 
 
 def _add_columns(spec: ColumnSpec, a: _ColumnSummary, b: _ColumnSummary) -> _ColumnSummary:
     labels = a.labels | b.labels
     if spec.numeric is not None:
-        labels = frozenset(sorted(labels)[:3])
+        labels = frozenset(sorted(labels)[: _MOST_CODES + 1])
     limits.LEVELS.check(len(labels), f"Column {spec.name!r}")
     return _ColumnSummary(
         labels,
@@ -269,15 +409,30 @@ def _refine_cutpoints(
     plan: Plan, parts: Source, runs: dict[int, Runs]
 ) -> dict[int, tuple[float, ...]]:
     """Pass over the parts until the cutpoints of every column are exact."""
+    rules = {at: plan.rule(v) for at in runs if (v := plan.predictors[at].numeric) is not None}
     while True:
-        wanted = {at: binning.open_runs(column, plan.n_bins) for at, column in runs.items()}
+        wanted = {at: binning.open_runs(column, rules[at]) for at, column in runs.items()}
         wanted = {at: column for at, column in wanted.items() if column.ids.size}
         if not wanted:
-            return {at: binning.cutpoints_of(column, plan.n_bins) for at, column in runs.items()}
+            break
         n_open = sum(column.ids.size for column in wanted.values())
         bits = min(max(_RUN_BITS - math.ceil(math.log2(n_open)), 4), 12)
         for at, finer in parts.reduce(partial(_finer_runs, wanted, bits), _add_runs).items():
             runs[at] = binning.replace_runs(runs[at], wanted[at], finer)
+    cuts = {at: binning.first_cuts(r.high, r.weight.cumsum(), rules[at]) for at, r in runs.items()}
+    found = {at: tuple(own.tolist()) for at, own in cuts.items()}
+    if fine := {at: own for at, own in cuts.items() if rules[at].is_fine}:
+        for at, gaps in zip(fine, parts.reduce(partial(_gaps, fine), _add_gaps), strict=True):
+            found[at] = binning.cuts_within(gaps, rules[at])
+    return found
+
+
+def _gaps(cuts: dict[int, Floats], part: Part) -> Sequence[Floats]:
+    return [binning.gaps_at(part.predictors[at].numbers(None)[0], own) for at, own in cuts.items()]
+
+
+def _add_gaps(a: Sequence[Floats], b: Sequence[Floats]) -> Sequence[Floats]:
+    return list(map(np.minimum, a, b))
 
 
 def _finer_runs(wanted: dict[int, Runs], bits: int, part: Part) -> dict[int, Runs]:

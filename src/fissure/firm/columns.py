@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fissure import limits
-from fissure.data.binning import bin_codes, exact_cutpoints
+from fissure.data.binning import Rule, bin_codes, exact_cutpoints
 from fissure.data.encoding import (
     codes_of,
     encode,
@@ -69,11 +69,11 @@ def pack(series: pd.Series, numeric: Variable | None, weights: Floats | None) ->
 
 
 def with_cutpoints(
-    column: Packed, cutpoints: tuple[float, ...] | None, weights: Floats | None, n_bins: int
+    column: Packed, cutpoints: tuple[float, ...] | None, weights: Floats | None, rule: Rule
 ) -> Packed:
     """Bin a numeric column now. Without `cutpoints`, this part must be the whole table."""
     if cutpoints is None:
-        cutpoints = exact_cutpoints(*column.numbers(weights), n_bins)
+        cutpoints = exact_cutpoints(*column.numbers(weights), rule)
     if column.labels is not None:
         return replace(column, cutpoints=cutpoints)
     return Packed(bin_codes(column.values, cutpoints), [*cutpoints, np.inf], cutpoints=cutpoints)

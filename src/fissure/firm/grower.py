@@ -7,18 +7,16 @@ import numpy as np
 import pandas as pd
 
 from fissure import limits
-from fissure.data.binning import cut_positions
+from fissure.data.binning import Rule, sorted_cutpoints
 from fissure.data.encoding import Column, EncodedTable, encode
 from fissure.data.sources import Memory
 from fissure.errors import DataError, OptionError
 from fissure.firm.coding import (
-    Coding,
     Moments,
     encode_part,
     learn_coding,
     moments_of,
     pack_part,
-    select_rows,
 )
 from fissure.firm.refit import reestimate
 from fissure.firm.request import Request, grow_encoded, plan_of
@@ -43,16 +41,16 @@ class _Ranks(NamedTuple):
         return cls(distinct, np.where(np.isnan(values), 0, positions + 1))
 
     def binned(
-        self, rows: Ints, weights: Floats | None, n_bins: int
+        self, rows: Ints, weights: Floats | None, rule: Rule
     ) -> tuple[tuple[float, ...], Ints]:
         """Return the cutpoints of some rows, and their bins from 1, with 0 for missing."""
         ranks = self.ranks[rows]
         totals = np.bincount(ranks, weights)[1:]
         present = totals.nonzero()[0]
-        cuts = present[cut_positions(totals[present].cumsum(), n_bins)]
-        passed = np.zeros(totals.size + 2, np.uint16)  # 1 at the first rank of each bin
-        passed[1] = passed[cuts + 2] = 1
-        return tuple(self.distinct[cuts].tolist()), passed.cumsum()[ranks]
+        cutpoints = sorted_cutpoints(self.distinct[present], totals[present].cumsum(), rule)
+        passed = np.zeros(self.distinct.size + 2, np.uint16)  # 1 at the first rank of each bin
+        passed[1] = passed[self.distinct.searchsorted(cutpoints, "right") + 1] = 1
+        return cutpoints, passed.cumsum()[ranks]
 
 
 class FirmGrower:
@@ -70,15 +68,22 @@ class FirmGrower:
         self._request = replace(request, n_threads=1) if is_small else request
         part = pack_part(plan, frame)
         self._coding = coding = learn_coding(plan, Memory(part))
-        self._block = encode_part(plan, coding.target, coding.variables, part)
-        used = select_rows(frame, plan.response, plan.weights, plan.types)[0]
+        self._block = encode_part(plan, coding, part)
+        used = plan.select(frame)[0]
         columns = tuple(
             Column(variable, encode(variable, frame[variable.name][used]))
             if variable.kind == "numeric"
             else Column(variable, codes.astype(np.int32) - 1)
             for variable, codes in zip(coding.variables, self._block.codes, strict=True)
         )
-        self.table = EncodedTable(used=used, columns=columns, weights=part.weights)
+        clusters = self._block.clusters
+        self.table = EncodedTable(
+            used=used,
+            columns=columns,
+            weights=part.weights,
+            weights_are_counts=not coding.design.is_sampling,
+            clusters=None if clusters is None else clusters.astype(np.intp),
+        )
         self._ranks = {
             at: _Ranks.of(columns[at].values)
             for at, spec in enumerate(plan.predictors)
@@ -100,37 +105,45 @@ class FirmGrower:
         y = self._block.y[rows] if offset is None else self._block.y[rows] - offset[rows]
         if offset is not None and not np.isfinite(y).all():
             raise DataError("The offset is missing or infinite in some rows. Give each a number.")
-        size = rows.size if weights is None else float(weights.sum())
+        size = rows.size if weights is None or coding.design.is_sampling else float(weights.sum())
         limits.CASES.check(size, "The table")
         # A subsample can have more bins than the table, whose ties may have merged some.
         n_bins, variables = self._plan.n_bins, list(coding.variables)
         codes = self._block.codes.take(rows, axis=1)
-        codes = codes.astype(np.uint16, copy=False) if n_bins > 255 else codes
+        codes = codes.astype(np.uint16, copy=False) if n_bins > 254 else codes
         for at, ranks in self._ranks.items():
-            cutpoints, codes[at] = ranks.binned(rows, weights, n_bins)
+            cutpoints, codes[at] = ranks.binned(rows, weights, self._plan.rule(variables[at]))
             variables[at] = replace(variables[at], cutpoints=cutpoints)
-        own_coding = Coding(
+        own_coding = replace(
+            coding,
             sample=replace(coding.sample, n_used=rows.size),
-            target=coding.target,
             variables=tuple(variables),
-            moments=moments_of(y, weights) if is_numeric else Moments(size),
+            moments=moments_of(y, weights)._replace(size=size) if is_numeric else Moments(size),
         )
         request = self._request if seed is None else replace(self._request, seed=seed)
-        return grow_encoded(request, self._plan, own_coding, Memory(Block(codes, y, weights)))
+        clusters = None if self._block.clusters is None else self._block.clusters[rows]
+        return grow_encoded(
+            request, self._plan, own_coding, Memory(Block(codes, y, weights, clusters))
+        )
 
     def refit(self, tree: TreeRecord, weights: Floats) -> FirmRecord:
         """See `Grower`."""
         assert isinstance(tree, FirmRecord)
         rows, y = self._rows(weights)[0], self._block.y
         stops = apply_encoded(tree, self.table.values(rows), rows.size)
-        return reestimate(tree, y[rows] - 1 if tree.classes else y[rows], weights[rows], stops)
+        time = self._coding.design.time
+        units = self._block.clusters if time is None else self._block.codes[time]
+        y, units = y[rows] - 1 if tree.classes else y[rows], None if units is None else units[rows]
+        return reestimate(tree, y, weights[rows], stops, units)
 
     def _rows(self, weights: Floats | None) -> tuple[Ints, Floats | None]:
         """Return the rows of positive weight, and their weights unless all are 1."""
         if weights is None:
-            return np.arange(len(self.table)), self.table.weights
+            return np.arange(len(self.table)), self._block.weights
         rows = (weights > 0).nonzero()[0]
         if not rows.size:
             raise DataError("No row has a positive weight. Give some rows one.")
         kept = weights[rows].astype(np.float64, copy=False)
+        if self._coding.design.is_sampling:
+            return rows, kept / kept.mean()
         return rows, None if (kept == 1).all() else kept

@@ -40,7 +40,9 @@ def fill_values(tree: FirmRecord, node: FirmNode, frame: pd.DataFrame | None) ->
 
 def _median(variable: Variable, cases: Cases, bins: list[Label]) -> float:
     values = encode(variable, cases.rows[variable.name])
-    inside = np.flatnonzero(np.isin(bin_codes(values, variable.cutpoints or ()), bins))
+    inside = np.flatnonzero(
+        np.isin(bin_codes(values, variable.cutpoints or ()), range(int(bins[0]), int(bins[-1]) + 1))
+    )
     if not inside.size:
         raise DataError(
             f"No row has a value of {variable.name!r} in the group that its missing values joined. "

@@ -2,102 +2,192 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from fissure.data.types import Label, Variable, as_label
 from fissure.errors import OptionError, listing
 from fissure.firm.analyser import Analyser
+from fissure.firm.design_effects import Effect
 from fissure.firm.grouping import analysis
+from fissure.firm.grouping.calibration import as_chi_squared
+from fissure.firm.grouping.workspace import Settings
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import Group, GroupingTest
 
+ResponseForm: TypeAlias = Literal["plain", "clipped", "classes"]
 _Groups: TypeAlias = Sequence[Sequence[Any]]
 
 
-class KeptTable(NamedTuple):
-    """A node's table, in which a numeric response is (y - centre) / scale."""
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class NodeTable:
+    """A node's table in one form of the response and the predictors, and what was found in it."""
 
-    cells: Floats
-    centre: float
+    analyser: Analyser  # of this form
+    response_form: ResponseForm
+    is_second: bool  # whether the predictors are taken by their tails, or with rare levels pooled
+    centre: float  # a numeric response is (y - centre) / scale
     scale: float
+    fine: Floats  # the cells as they were tallied, with the predictors from `starts`
+    starts: Ints
+    rows: Floats  # the cases in each of those
+    places: Ints  # the row of `cells` that each of them went into
+    scales: Floats | None  # by which sampling weights became the effective sizes of `cells`
+    cells: Floats
+    shape: Floats
+    groups: Ints  # the id of each cell's group, or -1
+    results: Floats  # what `analyse` found for each predictor
+    effects: dict[int, Effect]
+
+    def fine_span(self, predictor: int) -> slice:
+        """Return a predictor's rows of `fine`."""
+        return slice(self.starts[predictor], self.starts[predictor + 1])
+
+    def effect(self, predictor: int) -> Effect:
+        """Return a predictor's design effect."""
+        return self.effects.get(predictor, Effect())
+
+    def regroup(self, predictor: int, settings: Settings) -> None:
+        """Analyse a predictor again under its design effect, and allow for that effect's noise."""
+        factor, df = self.effect(predictor)
+        analyse = partial(self.analyser.analyse_one, self.cells, self.shape, predictor)
+        found = analyse(settings._replace(design_effect=float(factor)), self.groups)
+        statistic, df_between = found[analysis.STATISTIC], found[analysis.DF]
+        squares = statistic * (df_between if settings.means else 1)
+        if df < math.inf and 0 < squares < math.inf:
+            factor *= squares / as_chi_squared(squares, df_between, float(df))
+            found = analyse(settings._replace(design_effect=factor, preset=True), self.groups)
+            found[analysis.STATISTIC], found[analysis.DF_WITHIN] = statistic, df
+        self.results[predictor] = found
 
 
 class NodeTests(Mapping[str, GroupingTest]):
-    """The test of each active predictor in one node, by name.
+    """The test of each predictor in one node, by name. The published rules list only active ones.
 
     Attributes:
+        tables: One for each form, the plain one first. `release` may drop them.
+        forms: Each predictor's strongest form, as a position among `tables`.
         active: The positions of the predictors that were tested.
-        groups: The id of each category's group, or -1.
-        results: What `analyse` found for each predictor.
+        results: What `analyse` found for each predictor, in that form.
+        log_factors: What turns each p-value into the one that is compared with the level. It
+            allows for the forms, the predictors, and the node's share of the cases.
         adjusted: Each predictor's log p-value after every adjustment.
-        table: The node's table, for a trace. Only the first nodes of a huge tree keep theirs.
         permuted: The predictor whose `adjusted` comes from permutations, if any.
     """
 
-    __slots__ = ("active", "adjusted", "analyser", "groups", "permuted", "results", "table")
-
     def __init__(
-        self, analyser: Analyser, groups: Ints, results: Floats, table: KeptTable | None
+        self, analyser: Analyser, tables: list[NodeTable], log_levels: Floats, log_share: float
     ) -> None:
-        self.analyser, self.groups, self.results, self.table = analyser, groups, results, table
-        self.active: Ints = results[:, analysis.N_GROUPS].nonzero()[0]
-        self.adjusted = self.for_predictors(results[:, analysis.LOG_P_SAFE])
+        self.analyser, self.tables = analyser, tables
+        results, everyone = (
+            np.array([table.results for table in tables]),
+            np.arange(log_levels.shape[1]),
+        )
+        self.active: Ints = results[0, :, analysis.N_GROUPS].nonzero()[0]
+        self.forms = np.minimum(results[..., analysis.LOG_P_SAFE] - log_levels, 0).argmin(axis=0)
+        self.results = results[self.forms, everyone]
+        self.log_factor = -log_share  # that part which the predictors share
+        if analyser.options.adjust_for_predictors:
+            self.log_factor += math.log(max(self.active.size, 1))
+        self.log_factors = self.log_factor - log_levels[self.forms, everyone]
+        self.log_plain_share = float(log_levels[0, self.active].min(initial=0)) + log_share
+        self.adjusted = np.minimum(self.results[:, analysis.LOG_P_SAFE] + self.log_factors, 0.0)
         self.permuted: int | None = None
+        # What the records need of each table, so that the large arrays can go.
+        self._found = [
+            (
+                t.response_form,
+                t.is_second,
+                t.effects,
+                t.groups,
+                np.where(t.rows > 0, t.places, -1).astype(np.int32),
+            )
+            for t in tables
+        ]
 
-    def for_predictors(self, log_p: Floats) -> Floats:
-        """Multiply p-values by the number of active predictors, if the options say so."""
-        if not self.analyser.options.adjust_for_predictors:
-            return log_p.copy()
-        return np.minimum(log_p + math.log(max(len(self), 1)), 0.0)
+    def table(self, predictor: int) -> NodeTable:
+        """Return the table of a predictor's strongest form."""
+        return self.tables[self.forms[predictor]]
 
-    def force(self, table: Floats, shape: Floats, name: str, groups: _Groups | None) -> int:
+    def release(self, *, keep_tables: bool) -> None:
+        """Let go of the arrays that this node shares with the others of its pass."""
+        self.tables = [
+            replace(table, fine=table.fine.copy(), cells=table.cells.copy())
+            for table in (self.tables if keep_tables else ())
+        ]
+
+    def force(self, name: str, groups: _Groups | None) -> int:
         """Regroup a predictor as asked, update its test, and return its position.
 
         Without `groups`, merging finds them, but stops at two. The p-value is adjusted as if a
         search had found the split.
         """
-        analyser = self.analyser
-        at = analyser.positions[name]
-        if not self.results[at, analysis.N_GROUPS]:
+        at, table = self.analyser.positions[name], self.tables[0]
+        if at not in self.active:
             raise OptionError("it has too few categories or cases there")
-        settings = analyser.settings._replace(min_groups=2, preset=groups is not None)
         if groups is not None:
-            present = table[analyser.span(at), 0] > 0
-            self.groups[analyser.span(at)] = _group_ids(analyser.variables[at], groups, present)
-        self.results[at] = analyser.analyse_one(table, shape, at, settings, self.groups)
-        self.adjusted = self.for_predictors(self.results[:, analysis.LOG_P_SAFE])
+            span = table.analyser.span(at)
+            present = table.cells[span, 0] > 0
+            table.groups[span] = _group_ids(self.analyser.variables[at], groups, present)
+        table.regroup(at, table.analyser.settings._replace(min_groups=2, preset=groups is not None))
+        self.forms[at], self.results[at] = 0, table.results[at]
+        self.adjusted[at] = min(self.results[at, analysis.LOG_P_SAFE] + self.log_factor, 0.0)
         return at
 
     def __len__(self) -> int:
-        return self.active.size
+        return len(self.results) if self.analyser.options.calibrate else self.active.size
 
     def __iter__(self) -> Iterator[str]:
-        return (self.analyser.variables[at].name for at in self.active)
+        listed = range(len(self)) if self.analyser.options.calibrate else self.active
+        return (self.analyser.variables[at].name for at in listed)
 
     def __getitem__(self, name: str) -> GroupingTest:
         at = self.analyser.positions[name]
-        result = self.results[at].tolist()
-        if not result[analysis.N_GROUPS]:
-            raise KeyError(name)
-        ids, variable = self.groups[self.analyser.span(at)], self.analyser.variables[at]
+        result, variable = self.results[at].tolist(), self.analyser.variables[at]
+        n_categories, untested = int(result[analysis.N_CATEGORIES]), None
+        response_form, is_second, effects, groups, places = self._found[self.forms[at]]
+        places = places[self.analyser.span(at)]
+        ids, adjusted = np.where(places < 0, -1, groups[places]), float(self.adjusted[at])
         df = result[analysis.DF : analysis.DF_WITHIN + 1] if result[analysis.N_GROUPS] > 1 else []
+        if not result[analysis.N_GROUPS]:
+            if not self.analyser.options.calibrate:
+                raise KeyError(name)
+            untested = "it has one value here" if n_categories < 2 else "each value has one case"
+            result, adjusted, ids = [math.nan] * len(result), math.nan, np.full(len(ids), -1)
+        is_floating = self.analyser.ordered[at] and ids[0] >= 0
         return GroupingTest(
             statistic=result[analysis.STATISTIC],
             log_p=result[analysis.LOG_P],
-            log_p_adjusted=float(self.adjusted[at]),
-            groups=tuple(labelled_groups(variable, ids).values()),
-            n_categories=int(result[analysis.N_CATEGORIES]),
+            log_p_adjusted=adjusted,
+            untested=untested,
+            groups=tuple(
+                labelled_groups(variable, np.where(named(variable, places), ids, -1)).values()
+            ),
+            n_categories=n_categories,
             df=tuple(value for value in df if not math.isnan(value)),
             log_p_raw=result[analysis.LOG_P_RAW],
             log_p_bonferroni=result[analysis.LOG_P_BONFERRONI],
             log_p_multiple_comparison=result[analysis.LOG_P_MULTIPLE],
-            missingness=_missingness(ids) if self.analyser.ordered[at] and ids[0] >= 0 else None,
+            missingness=_missingness(ids) if is_floating else None,
+            response_form=response_form,
+            predictor_form="plain" if not is_second else "pooled" if variable.levels else "tails",
+            design_effect=float(effects.get(at, Effect()).factor),
         )
 
     def __repr__(self) -> str:
         return repr(dict(self))
+
+
+def named(variable: Variable, places: Ints) -> Bools:
+    """Return the categories that groups list. Of bins tested as one, that is the two ends."""
+    listed = places >= 0
+    if variable.kind == "numeric":
+        present = np.flatnonzero(listed)
+        listed[present[1:-1]] = places[present[:-2]] != places[present[2:]]
+    return listed
 
 
 def category_labels(variable: Variable) -> tuple[Label | None, ...]:

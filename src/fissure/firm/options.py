@@ -7,10 +7,11 @@ from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choices, check_number, plain_options
-from fissure.tree.records import whole_if_possible
+from fissure.runtime.options import check_choice, check_choices, check_number, plain_options
 
 _LARGEST = 1e15
+_SMALLEST_LEAF, _SMALLEST_LEAF_SHARE = 20, 0.02
+_SMALLEST_EFFECT = 0.0001
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,13 +28,24 @@ class FirmOptions:
         adjust: How a predictor's p-value allows for the search among groupings: by "bonferroni",
             by "multiple_comparison", by the smaller of those two ("min"), or "none".
         adjust_for_predictors: Multiply p-values by the number of predictors active in the node.
-        calibrate: Also require a split to be significant without normal theory.
+        alpha_by_share: Divide p-values by the node's share of the cases, so that `alpha_split`
+            bounds the chance of a false split anywhere in the tree.
+        calibrate: Require a split to be significant without normal theory, equal spreads or
+            independence in time. Also test with long tails clipped, and with rare levels pooled.
+        std_errors: "sandwich" lets intervals allow for sampling weights, clusters and time.
+            "model" takes the cases to be alike and independent.
         n_bins: The number of bins of a numeric predictor that has no cutpoints of its own.
+        refine: Make those bins afresh in each node, search the tails too, and move each cut to
+            the best round number. Otherwise a predictor is cut once, at values that it takes.
         min_node_size: Analyse no node with fewer cases.
         min_node_share: The same as a share of all cases. Given both, the larger applies.
-        min_child_size: Merge any group with fewer cases into its most similar partner.
+        min_child_size: Merge any group with fewer cases into its most similar partner. By default
+            20, or 2% of all cases if that is less.
         min_child_share: The same as a share of all cases. Given both, the larger applies.
         min_node_ss: Analyse no node whose numeric response has a smaller sum of squares.
+        min_effect: Make no split that explains less than this share of the root's deviance. By
+            default 0.0001, or 0 if `alpha_split` is above 0.5, as for a tree to be pruned.
+        max_leaves: Keep the splits that explain most with at most this many leaves.
         max_depth: Split no node at this depth. The root has depth 0.
         max_nodes_analyzed: Analyse only this many nodes, in the order of their ids.
         max_children: Go on merging the most similar groups until only this many remain.
@@ -49,6 +61,12 @@ class FirmOptions:
         scores: A number for each class of an ordinal response, in order. By default 1, 2, ...
         costs: The cost of each wrong prediction, as {true class: {predicted class: cost}}. Any
             that is left out is 1. Costs change the predicted class, and not the splits.
+        priors: The share of each class in the population, as {class: share}, if the rows
+            oversample some. Priors change the estimates and predictions, and not the splits.
+        smoothing: Add this many cases, shared as in the root, to a leaf's predicted probabilities.
+        monotone: Ordered predictors along which a split's means or rates may only rise or only
+            fall, as {predictor: "increasing" or "decreasing"}.
+        all_missing: Whether to "keep" or "drop" a row in which every predictor is missing.
         force: Splits to make whatever their p-values, by node id: {1: "age"} names a predictor,
             and {1: ("region", [["N", "S"], ["E", "W"]])} its groups as well.
     """
@@ -60,13 +78,18 @@ class FirmOptions:
     multiple_comparison: Literal["original", "grouped"] = "grouped"
     adjust: Literal["min", "bonferroni", "multiple_comparison", "none"] = "min"
     adjust_for_predictors: bool = True
+    alpha_by_share: bool = True
     calibrate: bool = True
+    std_errors: Literal["sandwich", "model"] = "sandwich"
     n_bins: int = 10
+    refine: bool = True
     min_node_size: float = 20
     min_node_share: float | None = None
-    min_child_size: float = 0
+    min_child_size: float | None = None
     min_child_share: float | None = None
     min_node_ss: float = 0
+    min_effect: float | None = None
+    max_leaves: int | None = None
     max_depth: int | None = None
     max_nodes_analyzed: int | None = None
     max_children: int | None = None
@@ -77,29 +100,41 @@ class FirmOptions:
     ordinal_test: bool = True
     scores: Sequence[float] | None = None
     costs: Mapping[Any, Mapping[Any, float]] | None = None
+    priors: Mapping[Any, float] | None = None
+    smoothing: float = 1
+    monotone: Mapping[str, str] | None = None
+    all_missing: Literal["keep", "drop"] = "keep"
     force: Mapping[int, Any] | None = None
 
     def __post_init__(self) -> None:
         check_choices(self, _CHOICES)
         check_number("n_bins", self.n_bins, 2, 10_000, whole=True)
         check_number("min_node_ss", self.min_node_ss)
-        for name in ("alpha_merge", "alpha_split", "alpha_resplit"):
+        check_number("smoothing", self.smoothing, 0, _LARGEST)
+        self._check_if_given("max_leaves", 1, _LARGEST, whole=True)
+        for name in ("alpha_merge", "alpha_split", "alpha_resplit", "min_effect"):
             self._check_if_given(name, 0, 1)
         for name, low in (("max_depth", 0), ("max_nodes_analyzed", 0), ("max_children", 2)):
             self._check_if_given(name, low, _LARGEST, whole=True)
         for part in ("node", "child"):
             self._check_if_given(f"min_{part}_share", 0, 1)
             self._check_if_given(f"min_{part}_size", 0, _LARGEST)
-            if 0 < (size := getattr(self, f"min_{part}_size")) < 1:
+            if (size := getattr(self, f"min_{part}_size")) is None:
+                continue
+            if 0 < size < 1:
                 raise OptionError(
                     f"min_{part}_size is {size!r}, but it counts cases. For a share of them, use "
                     f"min_{part}_share."
                 )
-            object.__setattr__(self, f"min_{part}_size", whole_if_possible(size))
+            object.__setattr__(self, f"min_{part}_size", int(size) if size % 1 == 0 else size)
         if self.scores is not None:
             object.__setattr__(self, "scores", _checked_scores(self.scores))
         if self.costs is not None:
             _check_costs(self.costs)
+        for label, share in _items("priors", self.priors, "{class: share}"):
+            check_number(f"The prior of {label!r}", share, 1e-300, _LARGEST)
+        for name, way in _items("monotone", self.monotone, "{predictor: direction}"):
+            check_choice(f"monotone for {name!r}", way, ("increasing", "decreasing"))
         if self.force is not None:
             object.__setattr__(self, "force", _checked_force(self.force))
 
@@ -108,11 +143,16 @@ class FirmOptions:
             check_number(name, value, low, high, whole=whole)
 
     def in_cases(self, n_cases: float) -> "FirmOptions":
-        """Return the options with the least sizes raised to what the shares ask."""
+        """Return the options with the least sizes and effect that the defaults and shares ask."""
         sizes: dict[str, Any] = {}
+        if self.min_effect is None:
+            sizes["min_effect"] = _SMALLEST_EFFECT if self.alpha_split <= 0.5 else 0
+        if self.min_child_size is None:
+            least = math.ceil(round(_SMALLEST_LEAF_SHARE * n_cases, 9))
+            sizes["min_child_size"] = min(least, _SMALLEST_LEAF) * (self.min_child_share is None)
         for part in ("node", "child"):
             least = math.ceil(round((getattr(self, f"min_{part}_share") or 0) * n_cases, 9))
-            if least > getattr(self, f"min_{part}_size"):
+            if least > (getattr(self, f"min_{part}_size") or 0):
                 sizes[f"min_{part}_size"] = least
         return replace(self, **sizes) if sizes else self
 
@@ -123,9 +163,18 @@ class FirmOptions:
 
 
 _CHOICES = {f.name: get_args(f.type) for f in fields(FirmOptions) if get_origin(f.type) is Literal}
-_CHAID = {
+_PUBLISHED = {
+    "alpha_by_share": False,
     "calibrate": False,
+    "std_errors": "model",
+    "refine": False,
     "multiple_comparison": "original",
+    "min_child_size": 0,
+    "min_effect": 0,
+    "smoothing": 0,
+}
+_CHAID = _PUBLISHED | {
+    "all_missing": "drop",
     "adjust": "bonferroni",
     "adjust_for_predictors": False,
     "resplit": False,
@@ -134,7 +183,7 @@ _CHAID = {
 }
 RULE_SETS: Mapping[str, Mapping[str, Any]] = {
     "calibrated": {},
-    "firm": {"calibrate": False, "multiple_comparison": "original", "ordinal_test": False},
+    "firm": _PUBLISHED | {"ordinal_test": False},
     "chaid": _CHAID,
     "exhaustive_chaid": _CHAID | {"search": "exhaustive"},
 }
@@ -142,6 +191,12 @@ RULE_SETS: Mapping[str, Mapping[str, Any]] = {
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+
+
+def _items(name: str, given: Any, form: str) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(given, Mapping | None):
+        raise OptionError(f"{name} is {given!r}. Give {form}.")
+    return (given or {}).items()
 
 
 def _checked_scores(given: Any) -> tuple[float, ...]:

@@ -12,12 +12,13 @@ import numpy as np
 from fissure.distributions.permutation import permutation_test
 from fissure.firm.analyser import Analyser
 from fissure.firm.grouping.analysis import LOG_P_SAFE
-from fissure.firm.tables import Block, Paths, Query, locate, paths_to, tally
+from fissure.firm.tables import Block, Paths, completed, locate, paths_to, tally
 from fissure.runtime.arrays import Array, Floats, Ints
 
 MOST_CASES = 2_000  # in a node that is permuted
 MOST_PREDICTORS = 200  # active in it
 MOST_CATEGORIES = 2_000  # of those predictors together
+LEAST_LEVEL = 0.004  # a stricter test would take more than 5,000 permutations
 GATHERED_CASES = 50_000  # in one pass; rounding the weights can double them
 
 _BATCH = 25
@@ -52,11 +53,11 @@ def permuted_log_p(
     children = np.arange(_BATCH) + 2
     paths = paths_to(children.tolist(), 1, {1: (len(codes) - 1, children)}, _BATCH + 1)
     centres, scales = np.full(_BATCH, y.mean()), np.full(_BATCH, y.std())
-    query = Query(paths, analyser.starts, analyser.width, centres, scales, n_threads=1)
+    query = analyser.query(paths, centres, scales)
 
     def tables_of(responses: Array) -> Floats:
         block = Block(codes, responses.ravel(), None)
-        return analyser.completed(tally(query, block))[: len(responses)]
+        return completed(query, tally(query, block))[: len(responses)]
 
     table = tables_of(y[None])
     shape = analyser.shapes(table)

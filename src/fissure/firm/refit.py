@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import encode
+from fissure.data.binning import bin_codes
+from fissure.data.encoding import encode, factorize
+from fissure.data.sources import Memory
 from fissure.data.table import require_columns
 from fissure.data.types import ColumnType, Numeric, Ordinal
 from fissure.errors import DataError
 from fissure.firm.coding import response_values, select_rows
+from fissure.firm.estimates import Rows, mean_variance, with_design_variances, with_priors
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.pruning import prune_nodes
 from fissure.tree.records import FirmNode, FirmRecord, Outcome, whole_if_possible
@@ -25,11 +28,15 @@ class Cases(NamedTuple):
     y: Array  # numbers, or the codes of classes
     weights: Floats
     stops: Ints
+    units: Ints | None  # clusters or bins in time, if the tree allows for either
 
     def through(self, tree: FirmRecord, node_id: int) -> "Cases":
         """Return those that pass through a node."""
         inside = np.isin(self.stops, [node.id for node in tree.descend(node_id)])
-        return Cases(self.rows[inside], self.y[inside], self.weights[inside], self.stops[inside])
+        units = None if self.units is None else self.units[inside]
+        return Cases(
+            self.rows[inside], self.y[inside], self.weights[inside], self.stops[inside], units
+        )
 
 
 def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
@@ -51,31 +58,50 @@ def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
             "which is none of the tree's classes. Leave those rows out."
         )
     stops = apply_tree(tree, rows, "largest" if tree.unseen == "largest" else "stop")
-    return Cases(rows, y, np.ones(len(rows)) if weights is None else weights, stops)
+    units = None
+    if (cluster := tree.options.get("cluster")) in frame.columns:
+        units = factorize(rows[cluster])[0]
+    elif (time := tree.options.get("serial_along")) in frame.columns:
+        units = bin_codes(
+            encode(tree.variable(time), rows[time]), tree.variable(time).cutpoints or ()
+        )
+    return Cases(rows, y, np.ones(len(rows)) if weights is None else weights, stops, units)
 
 
-def reestimate(tree: FirmRecord, y: Array, weights: Floats, stops: Ints) -> FirmRecord:
-    """Return the tree with every node's size and outcome taken from rows that end in `stops`.
+def reestimate(
+    tree: FirmRecord, y: Array, weights: Floats, stops: Ints, units: Ints | None = None
+) -> FirmRecord:
+    """Return the tree with every node's size and estimates taken from rows that end in `stops`.
 
     Splits and tests stay, but a split is undone if one of its children gets no rows. Ids stay too.
+    `units` has each row's cluster or, without those, its place in time.
     """
     reaching, n_classes = rows_by_node(tree, stops), len(tree.classes or ())
+    is_sampling = tree.options.get("weight_type") == "sampling"
+    weights = weights / weights.mean() if is_sampling else weights
 
     def has_empty_child(node: FirmNode) -> bool:
         return not all(reaching[child].size for child in node.children)
 
     def estimated(node: FirmNode) -> FirmNode:
-        rows = reaching[node.id]
-        size = whole_if_possible(weights[rows].sum())
-        return replace(node, n=size, outcome=_outcome(y[rows], weights[rows], n_classes))
+        values, own = y[reaching[node.id]], weights[reaching[node.id]]
+        weight = float(own.sum())
+        size, variance = values.size if is_sampling else whole_if_possible(weight), None
+        if n_classes:
+            counts = np.bincount(values, own, n_classes) * (size / weight)
+            outcome = Outcome(counts=tuple(map(whole_if_possible, counts)))
+        else:
+            mean = float(np.clip(own @ values / weight, values.min(), values.max()))
+            spread = math.sqrt(own @ (values - mean) ** 2 / weight)
+            sd = spread * math.sqrt(size / (size - 1)) if size > 1 else None
+            outcome, z = Outcome(mean=mean, sd=sd), (values - mean) / (spread or 1.0)
+            if spread and tree.options.get("std_errors") == "sandwich":
+                variance = mean_variance(size, spread, 1.0, own @ (z * z * z) / weight)
+        node = replace(node, n=size, outcome=outcome, variance=variance, children_variance=None)
+        return replace(node, weight=weight if is_sampling else None)
 
     nodes = prune_nodes(tree.nodes, has_empty_child, keep_hidden=False)
-    return replace(tree, nodes=tuple(map(estimated, nodes)))
-
-
-def _outcome(y: Array, weights: Floats, n_classes: int) -> Outcome:
-    if n_classes:
-        return Outcome(counts=tuple(map(whole_if_possible, np.bincount(y, weights, n_classes))))
-    size, mean = weights.sum(), float(np.clip(np.average(y, weights=weights), y.min(), y.max()))
-    sd = math.sqrt(weights @ (y - mean) ** 2 / (size - 1)) if size > 1 else None
-    return Outcome(mean=mean, sd=sd)
+    tree = replace(tree, nodes=tuple(map(estimated, nodes)))
+    serial = [node.id for node in nodes if units is not None and tree.options.get("serial_along")]
+    rows = Memory(Rows(stops, y, weights, units))
+    return with_priors(with_design_variances(tree, rows, lambda part: part, serial))

@@ -19,7 +19,7 @@ from fissure.data.reading.files import local_files
 from fissure.data.sample import without_identifiers
 from fissure.data.sources import Memory, Partitions, Source, Spill
 from fissure.data.table import as_frame, declared_types, require_columns
-from fissure.data.types import ColumnType, Nominal, Numeric, Ordinal, Types, Variable
+from fissure.data.types import ColumnType, Label, Nominal, Numeric, Ordinal, Types, Variable
 from fissure.errors import FormulaError, OptionError, listing, suggestion
 from fissure.firm.analyser import Analyser
 from fissure.firm.builder import TreeBuilder
@@ -34,9 +34,12 @@ from fissure.firm.coding import (
     response_values,
     select_rows,
 )
+from fissure.firm.estimates import with_design_variances, with_priors
 from fissure.firm.options import FirmOptions
+from fissure.inference.weights import WeightType
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
+from fissure.tree.pruning import limit_leaves
 from fissure.tree.records import FirmRecord, Target, Training
 
 STREAMED_BYTES = 2**25  # a file larger than this is streamed
@@ -52,10 +55,14 @@ class Request:
     options: FirmOptions = field(default_factory=FirmOptions)
     types: Types | None = None
     weights: str | None = None
+    weight_type: WeightType | None = None
+    cluster: str | None = None
+    target: Label | None = None
     seed: int = 0
     n_threads: int = 1
     is_strict: bool = True  # False for a resample, which may lack a forced split or a costed class
     response_type: ColumnType | None = None  # keeps a resample's response of the tree's kind
+    has_codes: bool = False  # and tested as classes too, if the tree's was
 
     def for_resamples(self, tree: FirmRecord) -> "Request":
         """Return the call that grows a tree like `tree` on other rows."""
@@ -63,7 +70,13 @@ class Request:
         kind: ColumnType = Numeric() if target.kind == "numeric" else Nominal()
         if target.kind == "ordinal":
             kind = Ordinal(target.levels, target.floating)
-        return replace(self, is_strict=False, response_type=kind)
+        return replace(
+            self,
+            is_strict=False,
+            response_type=kind,
+            has_codes=bool(tree.options.get("response_codes")),
+            weight_type=tree.options.get("weight_type"),
+        )
 
 
 def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[FirmRecord, Training]:
@@ -72,7 +85,7 @@ def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[FirmRecord, Traini
     record = _grown(request, plan, Memory(pack_part(plan, frame)))
     if not record.sample.dropped:
         return record, Training(frame, np.ones(len(frame), dtype=bool))
-    return record, Training(frame, select_rows(frame, plan.response, plan.weights, plan.types)[0])
+    return record, Training(frame, plan.select(frame)[0])
 
 
 def grow_streamed(
@@ -124,12 +137,13 @@ def _packed(plan: Plan, frames: Iterator[pd.DataFrame]) -> Iterator[Part]:
 
 def _columns(plan: Plan) -> list[str]:
     names = [*plan.response.columns, *(predictor.name for predictor in plan.predictors)]
-    return list(dict.fromkeys(names if plan.weights is None else [*names, plan.weights]))
+    return list(dict.fromkeys([*names, *filter(None, (plan.weights, plan.cluster))]))
 
 
 def plan_of(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     """Read the formula and the types, from the whole table or its first rows."""
-    formula = parse_formula(request.formula, frame.columns, [request.weights])
+    formula = parse_formula(request.formula, frame.columns, [request.weights, request.cluster])
+    options = request.options
     types = declared_types(frame, request.types)
     names, notes = _predictor_names(request, formula, frame, types)
     head = frame.iloc[:_PLANNING_ROWS]
@@ -140,12 +154,29 @@ def plan_of(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     if declared is None or isinstance(request.response_type, Ordinal):
         declared = request.response_type
     target = _column_spec(response, declared, is_whole)
+    predictors = tuple(_column_spec(frame[name], types.get(name), is_whole) for name in names)
+    for name in options.monotone or ():
+        if name not in names or isinstance(predictors[names.index(name)].kind, Nominal):
+            raise OptionError(
+                f"monotone names {name!r}, which is no numeric or ordinal predictor."
+                f"{suggestion(name, names) * (name not in names)} Add it, or declare its order."
+            )
+    # Forced groups name bins by their numbers, which only bins that are cut once have.
+    numbered = {name for name, groups in (options.force or {}).values() if groups is not None}
+    uncut = {spec.name for spec in predictors if spec.numeric and spec.numeric.cutpoints is None}
+    may_be_binary = declared is None and not (target.numeric and target.numeric.is_date)
     return Plan(
         response=formula.response,
         target=target,
-        may_be_binary=declared is None and not (target.numeric and target.numeric.is_date),
-        predictors=tuple(_column_spec(frame[name], types.get(name), is_whole) for name in names),
+        may_be_binary=may_be_binary,
+        may_be_codes=options.calibrate and (may_be_binary or request.has_codes),
+        predictors=predictors,
         weights=request.weights,
+        weight_type=request.weight_type or (None if request.rules == "calibrated" else "frequency"),
+        cluster=request.cluster,
+        drops_empty_rows=options.all_missing == "drop",
+        allows_for_time=options.calibrate and request.cluster is None,
+        refined=frozenset(uncut - numbered if options.refine else ()),
         types=types,
         n_bins=request.options.n_bins,
         is_whole=is_whole,
@@ -175,12 +206,9 @@ def _predictor_names(
     predictors = formula.predictors()
     for name in set(predictors.names) & set(formula.response.columns):
         raise FormulaError(f"Column {name!r} is the response. Take it out of the right side.")
-    # A table of frequencies may well have one row a level, so there a named column is trusted.
-    trusted = set() if request.weights is None else set(predictors.names) - predictors.implied
-    suspects = replace(predictors, names=tuple(n for n in predictors.names if n not in trusted))
-    kept, notes = without_identifiers(frame, suspects, types)
-    trusted.update(kept)
-    names = [name for name in predictors.names if name in trusted]
+    names, notes = without_identifiers(
+        frame, predictors, types, trust_named=request.weights is not None
+    )
     if not names:
         raise FormulaError(
             " ".join([*notes, f"The formula {formula.text!r} leaves no predictor."])
@@ -198,16 +226,23 @@ def _predictor_names(
 @one_blas_thread()
 def _grown(request: Request, plan: Plan, parts: Source) -> FirmRecord:
     coding = learn_coding(plan, parts)
-    blocks = parts.map(partial(encode_part, plan, coding.target, coding.variables))
+    blocks = parts.map(partial(encode_part, plan, coding))
     return grow_encoded(request, plan, coding, blocks)
 
 
 def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -> FirmRecord:
     """Grow a tree on blocks of rows that `coding` has encoded."""
     options = request.options.in_cases(coding.moments.size)
-    analyser = Analyser(target=coding.target, variables=coding.variables, options=options)
+    analyser = Analyser(
+        target=coding.target,
+        variables=coding.variables,
+        options=options,
+        design=coding.design,
+        refined=plan.refined,
+        codes=coding.codes,
+    )
     costs = _cost_matrix(options, coding.target, is_strict=request.is_strict)
-    builder = TreeBuilder(analyser, blocks, request.seed, request.n_threads)
+    builder = TreeBuilder(analyser, blocks, request.seed, request.n_threads, request.target)
     nodes = builder.grow(coding.moments, plan.n_threads)
     notes = [
         f"Node {node} cannot be split on {(options.force or {})[node][0]!r} as forced: {reason}."
@@ -215,8 +250,27 @@ def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -
     ]
     if notes and request.is_strict:
         raise OptionError(f"{notes[0]} Change force.")
-    call = {"rules": request.rules, "weights": request.weights, "seed": request.seed}
-    return FirmRecord(
+    time = None if coding.design.time is None else coding.variables[coding.design.time].name
+    if builder.serial:
+        notes.append(
+            f"The response is correlated along {time!r}. Tests and intervals allow for that."
+        )
+    if request.cluster is not None:
+        notes.append(
+            f"Tests allow for the {coding.design.n_clusters:,} clusters in {request.cluster!r}."
+        )
+    call = {
+        "rules": request.rules,
+        "weights": request.weights,
+        "weight_type": request.weights
+        and ("sampling" if coding.design.is_sampling else "frequency"),
+        "cluster": request.cluster,
+        "seed": request.seed,
+        "refined": sorted(plan.refined),
+        "response_codes": list(coding.codes),
+        "serial_along": time if builder.serial else None,
+    }
+    tree = FirmRecord(
         formula=request.formula,
         nodes=nodes,
         variables=coding.variables,
@@ -225,6 +279,8 @@ def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -
         unseen=options.unseen,
         target=Target(response=plan.response, variable=coding.target, costs=costs),
     )
+    tree = with_design_variances(tree, blocks, builder.reader(), builder.serial)
+    return limit_leaves(with_priors(tree), options.max_leaves)
 
 
 def _cost_matrix(

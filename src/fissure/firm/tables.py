@@ -31,6 +31,7 @@ class Block(NamedTuple):
     codes: Ints  # (predictors, rows): a level or bin from 1, or 0 for missing
     y: Array  # floats, or classes from 1 as uint16
     weights: Floats | None
+    clusters: Ints | None = None  # numbered from 0 over the whole table
 
 
 class Paths(NamedTuple):
@@ -50,9 +51,28 @@ class Query(NamedTuple):
     paths: Paths
     starts: Ints  # of each predictor's categories in a node's table, and then of the response's
     width: int
+    counts_classes: bool
     centres: Floats  # for each node wanted; a numeric response is summed as (y - centre) / scale
     scales: Floats
     n_threads: int
+    limit: float = math.inf  # at which that is clipped, on either side
+    classes: tuple[float, ...] = ()  # a numeric response's values, if it is to count as classes
+    power: int = 1  # of the weights
+
+    def among(self, places: Ints) -> "Query":
+        """Return the query for some of its nodes."""
+        slots = np.full(self.centres.size + 1, -1, np.int32)
+        slots[places] = np.arange(places.size)
+        paths = self.paths._replace(slot=slots[self.paths.slot])
+        return self._replace(paths=paths, centres=self.centres[places], scales=self.scales[places])
+
+    def read(self, block: Block) -> Block:
+        """Return a block with the response and the weights that are to be summed."""
+        if self.classes:
+            block = block._replace(y=np.searchsorted(self.classes, block.y).astype(np.uint16) + 1)
+        if self.power == 1 or block.weights is None:
+            return block
+        return block._replace(weights=block.weights**self.power if self.power else None)
 
 
 class Tally(NamedTuple):
@@ -90,27 +110,68 @@ def paths_to(
 
 def tally(query: Query, block: Block) -> Tally:
     """Fill the tables from one block. Its ranges do not depend on the threads, so nor do sums."""
-    is_numeric = block.y.dtype.kind == "f"
-    n_nodes, n_rows = query.centres.size, block.y.size
-    shape = (n_nodes, int(query.starts[-1]) + (SHAPE_BINS if is_numeric else 1), query.width)
+    block, n_rows = query.read(block), block.y.size
 
     def fill(ends: tuple[int, int]) -> Tally:
-        found = Tally(np.zeros(shape), np.full(n_nodes, np.inf), np.full(n_nodes, -np.inf))
-        rows, slots = locate(query.paths, block.codes, *ends)
-        inputs = (rows, slots, block.codes, block.y, block.weights, query.starts)
-        if is_numeric:
-            _add_numbers(*inputs, query.centres, query.scales, *found)
-        else:
-            _add_classes(*inputs, found.tables)
-        return found
+        return _filled(query, block, *locate(query.paths, block.codes, *ends))
 
-    cells, work = max(math.prod(shape), 1), n_rows * (query.starts.size + query.paths.depth)
+    cells, work = (
+        max(math.prod(_shape(query, block)), 1),
+        n_rows * (query.starts.size + query.paths.depth),
+    )
     n_ranges = min(work // max(_RANGE_CELLS, 4 * cells), _SUMMED_CELLS // cells, _MOST_RANGES)
     if n_ranges < 2:
         return fill((0, n_rows))
     edges = np.linspace(0, n_rows, n_ranges - n_ranges % 2 + 1).astype(int).tolist()
     found = thread_map(fill, itertools.pairwise(edges), query.n_threads)
     return functools.reduce(_add_in_place, found)
+
+
+def tally_units(
+    query: Query, maps: Ints, starts: Ints, time: int | None, n_units: int, block: Block
+) -> Tally:
+    """Fill a table for each node and unit, with the categories that `maps` puts after `starts`.
+
+    A unit is a bin of the predictor `time`, or else a cluster. Clusters beyond `n_units` share
+    units, which leaves those independent: the method of random groups (Wolter, 2007).
+    """
+    rows, slots = locate(query.paths, block.codes, 0, block.y.size)
+    all_codes, y, weights, clusters = query.read(block)
+    codes = all_codes.take(rows, axis=1)
+    units = codes[time] if clusters is None else clusters[rows] % n_units
+    places, offsets = (slots * n_units + units).astype(np.uint32), slots * np.intp(maps.shape[1])
+    for at, column in enumerate(codes):
+        column[:] = maps.take(offsets + query.starts[at] + column) - starts[at]
+    centres, scales = query.centres.repeat(n_units), query.scales.repeat(n_units)
+    return _filled(
+        query._replace(starts=starts, centres=centres, scales=scales),
+        Block(codes, y[rows], None if weights is None else weights[rows]),
+        np.arange(rows.size, dtype=np.uint32),
+        places,
+    )
+
+
+def _shape(query: Query, block: Block) -> tuple[int, int, int]:
+    n_bins = SHAPE_BINS if block.y.dtype.kind == "f" else 1
+    return query.centres.size, int(query.starts[-1]) + n_bins, query.width
+
+
+def _filled(query: Query, block: Block, rows: Ints, slots: Ints) -> Tally:
+    shape = _shape(query, block)
+    found = Tally(np.zeros(shape), np.full(shape[0], np.inf), np.full(shape[0], -np.inf))
+    inputs = (rows, slots, block.codes, block.y, block.weights, query.starts)
+    if block.y.dtype.kind == "f":
+        _add_numbers(*inputs, query.centres, query.scales, query.limit, *found)
+    else:
+        _add_classes(*inputs, found.tables)
+    return found
+
+
+def completed(query: Query, found: Tally) -> Floats:
+    """Return a tally's tables, with the size of each category in column 0."""
+    if query.counts_classes:
+        found.tables[..., 0] = np.einsum("ijk->ij", found.tables[..., 1:])
+    return found.tables
 
 
 def add_tallies(a: Tally, b: Tally) -> Tally:
@@ -188,6 +249,7 @@ def _add_numbers(
     starts: Ints,
     centres: Floats,
     scales: Floats,
+    limit: float,
     tables: Floats,
     low: Floats,
     high: Floats,
@@ -200,7 +262,7 @@ def _add_numbers(
         for at in range(batch.size):
             slot, value = batch_slots[at], y[batch[at]]
             low[slot], high[slot] = min(low[slot], value), max(high[slot], value)
-            z = (value - centres[slot]) / scales[slot]
+            z = min(max((value - centres[slot]) / scales[slot], -limit), limit)
             weight = 1.0 if weights is None else weights[batch[at]]
             terms[at, 0], terms[at, 1], terms[at, 2] = weight, weight * z, weight * z * z
             places[at] = slot * np.uint64(tables.shape[1]) * width

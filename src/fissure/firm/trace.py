@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,16 +11,19 @@ import numpy as np
 from fissure import limits
 from fissure.data.binning import bin_codes
 from fissure.data.encoding import encode
+from fissure.data.sources import Memory
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError, listing, suggestion
-from fissure.firm.analyser import Analyser
+from fissure.firm.analyser import Analyser, Design
+from fissure.firm.design_effects import grouped
+from fissure.firm.forms import FormTester
 from fissure.firm.grouping.statistics import pair_log_p, pair_statistic, variation_of
 from fissure.firm.grouping.workspace import RESPLIT, Settings, new_workspace
-from fissure.firm.node_tests import KeptTable, NodeTests, category_labels, labelled_groups
+from fissure.firm.node_tests import NodeTable, NodeTests, labelled_groups, named
 from fissure.firm.options import FirmOptions
 from fissure.firm.refit import cases_of
-from fissure.firm.tables import Block, Query, paths_to, tally
+from fissure.firm.tables import Block, completed, paths_to, tally
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.runtime.options import fields_among
@@ -46,6 +50,7 @@ class Category:
     label: Label | None
     n: float
     outcome: Outcome
+    members: Group  # pooled levels, or the first and last of some fine bins; `label` is the first
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,11 +96,13 @@ def merge_trace(
     """
     node = tree.node(node_id)
     if variable is None:
-        best = min(node.tests, key=lambda name: node.tests[name].log_p, default="")
+        log_p = {name: test.log_p for name, test in node.tests.items() if not test.untested}
+        best = min(log_p, key=log_p.__getitem__, default=next(iter(node.tests), ""))
         variable = node.split.variable if node.split else best
     test = _test_of(node, variable)
-    analyser, at, kept = _table_of(tree, training, node, variable)
-    cells = kept.cells[analyser.span(at)]
+    table, at, predictor = _table_of(tree, training, node, variable, test)
+    analyser, span = table.analyser, table.fine_span(at)
+    cells = table.cells[analyser.span(at)]
     present = np.flatnonzero(cells[:, 0] > 0)
     if present.size != test.n_categories:
         raise DataError(
@@ -109,16 +116,22 @@ def merge_trace(
     limits.TRACED_TESTS.check(n_tests, f"The trace of {variable!r}")
     is_forced = node.split is not None and node.split.forced and node.split.variable == variable
     is_given = is_forced and (analyser.options.force or {})[node.id][1] is not None
-    replay = _Replay(analyser, at, analyser.tested(cells[present]), present, rule)
-    labels, settings = category_labels(analyser.variables[at]), analyser.settings
+    places = np.where(table.rows[span] > 0, table.places[span], -1)
+    members = list(
+        labelled_groups(predictor, np.where(named(predictor, places), places, -1)).values()
+    )
+    settings = analyser.settings._replace(design_effect=test.design_effect)
+    replay = _Replay(analyser, settings, at, analyser.tested(cells[present]), members, rule)
     is_deviance = settings.likelihood_ratio or analyser.ordinal_scores is not None
+    seen = places >= 0
+    sums, sizes = (grouped(each[span][seen], places[seen]) for each in (table.fine, table.rows))
     return MergeTrace(
         node=node.id,
-        variable=analyser.variables[at],
+        variable=predictor,
         rule=rule,
         statistic_name="t" if settings.means else "G²" if is_deviance else "X²",
-        categories=tuple(_category(labels[code], cells[code], kept, analyser) for code in present),
-        steps=() if is_given else replay.steps(kept.cells, min_groups=1 + is_forced),
+        categories=tuple(map(partial(_category, table), members, sums, sizes.tolist())),
+        steps=() if is_given else replay.steps(table.cells, min_groups=1 + is_forced),
         test=test,
     )
 
@@ -132,7 +145,10 @@ def _test_of(node: FirmNode, variable: str) -> GroupingTest:
             f"tested {listing(node.tests)}."
         )
     test = node.tests[variable]
-    assert isinstance(test, GroupingTest)
+    if not isinstance(test, GroupingTest):
+        raise OptionError(f"Node {node.id} was grown by an edit, and has no trace. Name another.")
+    if test.untested:
+        raise OptionError(f"Node {node.id} has no test of {variable!r}: {test.untested}.")
     if test.n_categories and not test.groups:
         raise OptionError(
             f"A saved tree holds no levels of {variable!r}, as no split uses it. Grow it again."
@@ -141,17 +157,26 @@ def _test_of(node: FirmNode, variable: str) -> GroupingTest:
 
 
 def _table_of(
-    tree: FirmRecord, training: Training | None, node: FirmNode, name: str
-) -> tuple[Analyser, int, KeptTable]:
-    if isinstance(node.tests, NodeTests) and node.tests.table is not None:
-        return node.tests.analyser, node.tests.analyser.positions[name], node.tests.table
+    tree: FirmRecord, training: Training | None, node: FirmNode, name: str, test: GroupingTest
+) -> tuple[NodeTable, int, Variable]:
+    """Return the table that gave a test, the predictor's position in it, and the predictor."""
+    if isinstance(node.tests, NodeTests) and node.tests.tables:
+        at = node.tests.analyser.positions[name]
+        return node.tests.table(at), at, node.tests.analyser.variables[at]
     if training is None or tree.honest:
         raise OptionError(
             f"This tree no longer holds the table of node {node.id}. Pass the rows that it was "
             "grown on as data or, if it is honest, grow it again."
         )
     variable, options = tree.variable(name), FirmOptions(**fields_among(FirmOptions, tree.options))
-    analyser = Analyser(target=tree.target.variable, variables=(variable,), options=options)
+    analyser = Analyser(
+        target=tree.target.variable,
+        variables=(variable,),
+        options=options,
+        design=Design(is_sampling=tree.options.get("weight_type") == "sampling"),
+        refined=frozenset(tree.options.get("refined", ())),
+        codes=tuple(tree.options.get("response_codes", ())),
+    )
     require_columns(training.frame.columns, [name])
     cases = cases_of(tree, training.rows).through(tree, node.id)
     values = encode(variable, cases.rows[name])
@@ -159,39 +184,49 @@ def _table_of(
         codes = bin_codes(values, variable.cutpoints or ())
     else:
         codes = np.maximum(values + 1, 0)
-    centre, scale = node.outcome.mean or 0.0, node.outcome.sd or 1.0
+    centre, scale = (
+        node.outcome.mean or 0.0,
+        (node.outcome.sd or 0) * math.sqrt(max(1 - 1 / node.n, 0)),
+    )
     y = np.array(cases.y) if analyser.is_numeric else (cases.y + 1).astype(np.uint16)
     block = Block(codes.astype(np.uint16)[None], y, cases.weights)
-    units = np.array([centre]), np.array([scale])
-    query = Query(paths_to([1], 0, {}, 1), analyser.starts, analyser.width, *units, n_threads=1)
-    cells = analyser.completed(tally(query, block))[0]
-    return analyser, 0, KeptTable(cells, centre, scale)
+    query = analyser.query(paths_to([1], 0, {}, 1), np.array([centre]), np.array([scale or 1.0]))
+    tables = completed(query, tally(query, block))
+    (tests,) = FormTester(analyser, Memory(block), 1).test(query, tables, [0.0], [{}])
+    wanted = (test.response_form, test.predictor_form != "plain")
+    found = (table for table in tests.tables if (table.response_form, table.is_second) == wanted)
+    return next(found, tests.tables[0]), 0, variable
 
 
-def _category(label: Label | None, cell: Floats, kept: KeptTable, analyser: Analyser) -> Category:
-    size, *sums = cell.tolist()
+def _category(table: NodeTable, members: Group, cell: Floats, size: float) -> Category:
+    if table.response_form == "classes":
+        cell = cell[1:] @ (
+            (np.array(table.analyser.codes)[:, None] - table.centre) / table.scale
+        ) ** np.arange(3)
+    sums = (cell[1:] if table.scales is None else cell[1:] * size / cell[0]).tolist()
     outcome = Outcome(counts=tuple(map(whole_if_possible, sums)))
-    if analyser.is_numeric:
-        squares = max(sums[1] - sums[0] ** 2 / size, 0.0) * kept.scale**2
-        is_constant = squares <= 1e-13 * sums[1] * kept.scale**2
+    if table.analyser.is_numeric or table.response_form == "classes":
+        squares = max(sums[1] - sums[0] ** 2 / size, 0.0) * table.scale**2
+        is_constant = squares <= 1e-13 * sums[1] * table.scale**2
         sd = None if size <= 1 else 0.0 if is_constant else math.sqrt(squares / (size - 1))
-        outcome = Outcome(mean=kept.centre + kept.scale * sums[0] / size, sd=sd)
-    return Category(label, whole_if_possible(size), outcome)
+        outcome = Outcome(mean=table.centre + table.scale * sums[0] / size, sd=sd)
+    return Category(members[0], whole_if_possible(size), outcome, members)
 
 
 @dataclass(frozen=True, slots=True)
 class _Replay:
     analyser: Analyser
+    settings: Settings
     predictor: int
     cells: Floats  # of the categories present
-    present: Ints
+    members: list[Group]  # of each
     rule: Rule
 
     def steps(self, table: Floats, min_groups: int) -> tuple[Step, ...]:
         """Run the search again with a record of its actions, and add the tests to each."""
         analyser = self.analyser
         work = new_workspace(*self.cells.shape, traced=True)
-        settings = analyser.settings._replace(min_groups=min_groups, calibrate_below=-math.inf)
+        settings = self.settings._replace(min_groups=min_groups, calibrate_below=-math.inf)
         groups = np.empty(len(table), np.int16)
         analyser.analyse_one(table, np.zeros((2, 0)), self.predictor, settings, groups, work)
         if work.steps[0, 0] >= len(work.steps):
@@ -220,13 +255,13 @@ class _Replay:
     def _tests(
         self, ids: Ints, pairs: list[tuple[int, int]]
     ) -> tuple[tuple[Group, ...], tuple[PairTest, ...]]:
-        variable = self.analyser.variables[self.predictor]
-        spread_out = np.full(len(category_labels(variable)), -1)
-        spread_out[self.present] = ids
-        groups, sums = labelled_groups(variable, spread_out), np.zeros_like(self.cells)
+        groups: dict[int, Group] = dict.fromkeys(np.unique(ids).tolist(), ())
+        for group, members in zip(ids.tolist(), self.members, strict=True):
+            groups[group] += members
+        sums = np.zeros_like(self.cells)
         np.add.at(sums, ids, self.cells)
         found, listed = np.empty((len(pairs), 3)), np.array(pairs, np.int64).reshape(-1, 2)
-        _test_pairs(sums, listed, self.analyser.settings, self.analyser.ordinal_scores, found)
+        _test_pairs(sums, listed, self.settings, self.analyser.ordinal_scores, found)
         tests = zip(pairs, found.tolist(), strict=True)
         return tuple(groups.values()), tuple(
             PairTest(groups[a], groups[b], *t) for (a, b), t in tests

@@ -15,7 +15,7 @@ from fissure.api.trees.tree import Tree
 from fissure.assess.growers import honest_growers, honest_tree, pruned_growers
 from fissure.data import reading
 from fissure.data.table import as_frame
-from fissure.data.types import Types
+from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.firm.grouping.workspace import log_level
 from fissure.firm.grower import FirmGrower
@@ -51,6 +51,9 @@ def firm_tree(
     rules: str = "calibrated",
     types: Types | None = None,
     weights: str | None = None,
+    weight_type: Literal["frequency", "sampling"] | None = None,
+    cluster: str | None = None,
+    target: Label | None = None,
     honest: bool = False,
     stream: bool | None = None,
     read_options: Mapping[str, Any] | None = None,
@@ -63,13 +66,18 @@ def firm_tree(
     multiple_comparison: Literal["original", "grouped"] | None = None,
     adjust: Literal["min", "bonferroni", "multiple_comparison", "none"] | None = None,
     adjust_for_predictors: bool | None = None,
+    alpha_by_share: bool | None = None,
     calibrate: bool | None = None,
+    std_errors: Literal["sandwich", "model"] | None = None,
     n_bins: int | None = None,
+    refine: bool | None = None,
     min_node_size: float | None = None,
     min_node_share: float | None = None,
     min_child_size: float | None = None,
     min_child_share: float | None = None,
     min_node_ss: float | None = None,
+    min_effect: float | None = None,
+    max_leaves: int | None = None,
     max_depth: int | None = None,
     max_nodes_analyzed: int | None = None,
     max_children: int | None = None,
@@ -80,6 +88,10 @@ def firm_tree(
     ordinal_test: bool | None = None,
     scores: Sequence[float] | None = None,
     costs: Mapping[Any, Mapping[Any, float]] | None = None,
+    priors: Mapping[Any, float] | None = None,
+    smoothing: float | None = None,
+    monotone: Mapping[str, str] | None = None,
+    all_missing: Literal["keep", "drop"] | None = None,
     force: Mapping[int, Any] | None = None,
 ) -> FirmTree:
     """Group each predictor's categories, split on the most significant predictor, and repeat.
@@ -96,7 +108,12 @@ def firm_tree(
         rules: "calibrated"; "firm" for Hawkins's manual as printed; or "chaid" or
             "exhaustive_chaid" for the settings of SPSS.
         types: The type of any column that should not be inferred, by name.
-        weights: A column of frequencies: a row counts as that many cases.
+        weights: A column of frequencies, or of sampling weights.
+        weight_type: Which of those it is. By default, a fraction means sampling weights; the
+            other rule sets read frequencies.
+        cluster: A column that labels groups of dependent rows. Tests and intervals allow for them.
+        target: The class that text, plots, exports and `monotone` count. By default, the one that
+            plainly means yes, or else the rarest.
         honest: Choose the splits on a random half of the cases and estimate on the other half, so
             that the leaves' intervals hold after the search. The rows must fit in memory.
         stream: Whether to read a path in batches, with memory that does not depend on its rows.
@@ -109,14 +126,19 @@ def firm_tree(
     check_number("seed", seed, whole=True)
     check_choice("honest", honest, (True, False))
     check_choice("stream", stream, (None, True, False))
-    if weights is not None and not isinstance(weights, str):
-        raise OptionError("weights must name a column. Add the values to the table first.")
+    check_choice("weight_type", weight_type, (None, "frequency", "sampling"))
+    for name, column in (("weights", weights), ("cluster", cluster)):
+        if column is not None and not isinstance(column, str):
+            raise OptionError(f"{name} must name a column. Add the values to the table first.")
     request = Request(
         formula=formula,
         rules=rules,
         options=resolved,
         types=types,
         weights=weights,
+        weight_type=weight_type,
+        cluster=cluster,
+        target=target,
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
@@ -140,7 +162,7 @@ def firm_tree(
         return _tree(request, *grow_tree(request, frame))
     record, training = honest_tree(FirmGrower(request, frame), frame, weights, request.seed)
     factory = partial(FirmGrower, request.for_resamples(record))
-    return FirmTree(record, training, honest_growers(factory, request.seed))
+    return FirmTree(record, training, honest_growers(factory, request.seed)).with_target(target)
 
 
 class FirmTree(Tree):
@@ -255,7 +277,8 @@ class Trace:
 
 
 def _tree(request: Request, record: FirmRecord, training: Training | None = None) -> FirmTree:
-    return FirmTree(record, training, partial(FirmGrower, request.for_resamples(record)))
+    tree = FirmTree(record, training, partial(FirmGrower, request.for_resamples(record)))
+    return tree if request.target is None else tree.with_target(request.target)
 
 
 def _pruned(tree: FirmRecord, alpha: float, keep_hidden: bool) -> FirmRecord:

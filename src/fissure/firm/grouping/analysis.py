@@ -3,7 +3,7 @@
 import math
 
 from fissure.distributions.tails import log_chi2_tail, log_f_tail
-from fissure.firm.grouping.calibration import tail_deviance
+from fissure.firm.grouping.calibration import tail_deviance, unequal_spread_statistic
 from fissure.firm.grouping.merging import merge_phase, merge_small, sum_groups
 from fissure.firm.grouping.multipliers import log_group_count_factor, log_multiplier
 from fissure.firm.grouping.resplitting import resplit
@@ -163,9 +163,14 @@ def _evaluate(
     result[LOG_P_MULTIPLE], result[LOG_P] = multiple, log_p
     if log_p < settings.calibrate_below:
         deviance = tail_deviance(work.sums, c, shape, settings, scores)
-        raw = log_chi2_tail(deviance, df)
+        most = math.inf
+        if settings.means and settings.design_effect == 1:  # any other has the spreads in it
+            most = unequal_spread_statistic(work.sums, c, shape)
+        shrink = most / deviance if most < deviance else 1.0
+        raw = log_chi2_tail(deviance * shrink, df)
         if not settings.grouped:
             deviance = tail_deviance(table, c, shape, settings, scores)
+        deviance *= shrink
         safe = _conservative(raw, log_ways, log_chi2_tail(deviance, df_ungrouped), settings)
         safe = max(log_p, safe)
         safe += log_group_count_factor(safe, c, rule, df >= k)

@@ -8,12 +8,13 @@ loses half of one jump, as in a continuity correction.
 
 import math
 
-from fissure.firm.grouping.statistics import chi_squared
+from fissure.firm.grouping.statistics import chi_squared, sum_of_squares
 from fissure.firm.grouping.workspace import Settings
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel, kernel
 
 _MOST_STEPS = 60
+_KURTOSIS = 4.0
 _STEEPEST = 1e4  # a tilt, in units of the largest deviation; a mean beyond reach gets this one
 
 
@@ -49,12 +50,12 @@ def tail_deviance(
     `shape` is the response's distribution in the node: a row of values less their mean, and a row
     of their shares, with any zero shares last. Unordered classes do not use it.
     """
-    size = total = 0.0
+    size, total, effect = 0.0, 0.0, settings.design_effect
     for row in range(n_rows):
         size += sums[row, 0]
         total += response_total(sums, row, scores)
     if scores is None and not settings.means:
-        return chi_squared(sums, n_rows, size, True, 0.5)[0]
+        return chi_squared(sums, n_rows, size, True, 0.5 * max(effect, 1.0))[0] / effect
     variance = deviance = 0.0
     for point in range(shape.shape[1]):
         variance += shape[1, point] * shape[0, point] ** 2
@@ -67,7 +68,44 @@ def tail_deviance(
             if jump > 0:
                 rate = _cramer_rate(shape, sign, abs(gap) - jump / (2 * n), variance)[0]
             deviance += 2 * n * rate
-    return deviance
+    return deviance / effect
+
+
+@inner_kernel
+def unequal_spread_statistic(sums: Floats, n_rows: int, shape: Floats) -> float:
+    """Return Brown and Forsythe's (1974) statistic for the groups' means, as a chi-squared.
+
+    It takes each group's own variance. That costs power, so the result is infinite unless those
+    variances raise the expected sum of squares by more than chance would at the 5% level.
+    """
+    size = total = within = n_groups = second = fourth = 0.0
+    for row in range(n_rows):
+        if sums[row, 0] > 0:
+            size, total, n_groups = size + sums[row, 0], total + sums[row, 1], n_groups + 1
+            within += sum_of_squares(sums, row)
+    for point in range(shape.shape[1]):
+        second += shape[1, point] * shape[0, point] ** 2
+        fourth += shape[1, point] * shape[0, point] ** 4
+    pooled, between, expected, noise, chance = within / (size - n_groups), 0.0, 0.0, 0.0, 0.0
+    for row in range(n_rows):
+        n = sums[row, 0]
+        if n > 0:
+            between += n * (sums[row, 1] / n - total / size) ** 2
+            variance = sum_of_squares(sums, row) / (n - 1) if n >= 2 else pooled
+            term = (1 - n / size) * variance
+            expected, noise = expected + term, noise + term**2 / max(n - 1, 1.0)
+            chance += ((1 - n / size) / (n_groups - 1) - n / size) ** 2 / n
+    # The kurtosis is capped, since unequal spreads raise it too.
+    margin = 1.645 * math.sqrt((min(fourth / second**2, _KURTOSIS) - 1) * chance)
+    if not expected > (n_groups - 1) * pooled * (1 + margin) > 0:
+        return math.inf
+    return as_chi_squared((n_groups - 1) * between / expected, n_groups - 1, expected**2 / noise)
+
+
+@kernel
+def as_chi_squared(statistic: float, df: float, df_variance: float) -> float:
+    """Return the chi-squared with the tail of df times F, by Bartlett's corrected logarithm."""
+    return min(max(df_variance + df / 2 - 1, 0.5) * math.log1p(statistic / df_variance), statistic)
 
 
 @inner_kernel

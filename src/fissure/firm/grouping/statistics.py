@@ -98,11 +98,11 @@ def pair_statistic(
     """Return a pair's t-squared or chi-squared, and its degrees of freedom."""
     statistic, df = pair_distance(sums, a, b, settings, scores)
     if not settings.means:
-        return statistic, df
+        return statistic / settings.design_effect, df
     if not settings.pooled:
         within = sum_of_squares(sums, a) + sum_of_squares(sums, b)
         variation = Variation(variation.total, within, sums[a, 0] + sums[b, 0] - 2)
-    return variance_ratio(statistic, 1.0, variation), variation.df
+    return variance_ratio(statistic, 1.0, variation) / settings.design_effect, variation.df
 
 
 @inner_kernel
@@ -134,6 +134,7 @@ def overall_test(
         ratio = variance_ratio(
             between, df, Variation(variation.total, variation.within, size - as_many)
         )
+        ratio /= settings.design_effect
         return ratio, df, size - as_many, log_f_tail(ratio, df, size - as_many) if ratio else 0.0
     if scores is not None:
         statistic = ordinal_deviance(sums, 0, n_rows, 1, scores)
@@ -142,6 +143,7 @@ def overall_test(
         df *= n_classes - 1
     if statistic < _NO_CHI2 or df <= 0:
         statistic = 0.0
+    statistic /= settings.design_effect
     return statistic, df, math.nan, log_chi2_tail(statistic, df)
 
 

@@ -38,6 +38,7 @@ class Settings(NamedTuple):
     max_groups: int
     min_groups: int = 1
     preset: bool = False  # whether the groups are given, and only to be tested
+    design_effect: float = 1.0  # divides every statistic (Rao and Scott, 1984)
 
 
 class Workspace(NamedTuple):
@@ -69,8 +70,8 @@ def settings_of(options: FirmOptions, *, means: bool) -> Settings:
         calibrate_below=0.0 if options.calibrate else -math.inf,
         log_alpha_merge=log_level(options.alpha_merge),
         log_alpha_resplit=log_level(resplit_level),
-        min_child_size=float(options.min_child_size),
-        max_groups=int(options.max_children or _NO_CAP),
+        min_child_size=float(options.min_child_size or 0),
+        max_groups=int(min(options.max_children or _NO_CAP, max(options.max_leaves or _NO_CAP, 2))),
     )
 
 

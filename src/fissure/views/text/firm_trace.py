@@ -11,6 +11,12 @@ from fissure.tree.records import FirmRecord, Group
 from fissure.views.formats import count, number, p_value, paragraph, text_table
 from fissure.views.text.conditions import Wording
 
+_FORMS = {
+    "clipped": "with the response's long tails clipped",
+    "classes": "with the response as classes",
+    "tails": "in its tails",
+    "pooled": "with its rare levels pooled",
+}
 _VERBS = {
     "merge": "merge {} with {}",
     "stop": "stop: the most alike are {} and {}",
@@ -24,6 +30,10 @@ def trace_text(tree: FirmRecord, trace: MergeTrace) -> str:
     words = partial(Wording(tree).group, trace.variable)
     name = partial(_braced, words)
     lines = [f"Node {trace.node}: {trace.variable.name} ({trace.rule})", ""]
+    if forms := [
+        _FORMS[f] for f in (trace.test.response_form, trace.test.predictor_form) if f in _FORMS
+    ]:
+        lines[0] += f", {' and '.join(forms)}"
     lines += [_category_table(tree, trace), ""]
     for position, step in enumerate(trace.steps, 1):
         lines.append(paragraph(f"{position}. {' '.join(map(name, step.groups))}", "   "))
@@ -45,7 +55,17 @@ def trace_text(tree: FirmRecord, trace: MergeTrace) -> str:
         f"multiple comparison {p_value(test.log_p_multiple_comparison)}, "
         f"conservative {p_value(test.log_p)}, adjusted {p_value(test.log_p_adjusted)}."
     )
-    return "\n".join([*lines, paragraph(result)])
+    if test.design_effect != 1:
+        result += f" Statistics are divided by a design effect of {number(test.design_effect, 3)}."
+    lines.append(paragraph(result))
+    split = tree.node(trace.node).split
+    if split and split.groups and split.variable == trace.variable.name:
+        children = " ".join(map(name, split.groups))
+        if children != " ".join(map(name, test.groups)):
+            lines.append(
+                paragraph(f"With its cuts placed and weak groups joined: {children}", "   ")
+            )
+    return "\n".join(lines)
 
 
 def action_text(step: Step, words: Callable[[Group], str]) -> str:
@@ -86,7 +106,7 @@ def _category_table(tree: FirmRecord, trace: MergeTrace) -> str:
             if outcome.counts
             else map(number, (outcome.mean, outcome.sd))
         )
-        rows.append([wording.group(trace.variable, (category.label,)), count(category.n), *values])
+        rows.append([wording.group(trace.variable, category.members), count(category.n), *values])
     return text_table([trace.variable.name, "n", *map(str, tree.classes or ("mean", "sd"))], rows)
 
 

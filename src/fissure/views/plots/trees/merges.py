@@ -43,7 +43,7 @@ def merges_plot(tree: FirmRecord, trace: MergeTrace) -> Figure:
     states = np.array([_group_ids(categories, groups) for groups in groupings])
     order = np.lexsort(states)  # by the last grouping first, which keeps each group together
     names = [
-        Label.of(wording.group(trace.variable, (category.label,)), _NAME_WIDTH, most_lines=3)
+        Label.of(wording.group(trace.variable, category.members), _NAME_WIDTH, most_lines=3)
         for category in categories
     ]
     heights = np.array([max(name.height + 4, 17.0) for name in names])

@@ -18,7 +18,7 @@ ENTRY = "model_tree(random_effects=)"
 
 
 def clustered(rng, n_clusters=50, size=10, *, uneven=False, slope_sd=0.0, model="linear", **steps):
-    """Simulate a table. `steps` may hold `slope` along r1, `shift` along c1, and `intercept`."""
+    """Simulate a table. `steps` may hold `slope` along r1, `shift` along c1, and others."""
     sizes = np.ceil(size * rng.lognormal(-0.5, 1, n_clusters)).astype(int) if uneven else size
     cluster = np.repeat(np.arange(n_clusters), sizes)
     n_rows = len(cluster)
@@ -29,6 +29,7 @@ def clustered(rng, n_clusters=50, size=10, *, uneven=False, slope_sd=0.0, model=
     slopes += steps.get("slope", 0) * (table["r1"] > 0)
     eta = steps.get("intercept", 0) + rng.normal(size=n_clusters)[cluster] + slopes * x
     eta += steps.get("shift", 0) * (table["c1"] > 0)
+    eta += steps.get("corner", 0) * (table["r1"] > 0) * (table["c1"] > 0)
     y = {
         "linear": lambda: eta + rng.normal(size=n_rows),
         "skewed": lambda: (
@@ -60,6 +61,12 @@ def finds(rng, variable, **design):
 def splits_elsewhere(rng, variable, **design):
     """Count any split on another variable than the one that has a large step."""
     return any(n.split and n.split.variable != variable for n in grown(rng, **design).nodes)
+
+
+def splits_the_plain_side(rng):
+    """The level shifts along c1, but only where r1 > 0. Count any split where r1 <= 0."""
+    tree = grown(rng, slope=2, corner=2)
+    return tree.nodes[0].split.variable == "r1" and tree.node(2).split is not None
 
 
 def covers(rng, **design):
@@ -113,6 +120,7 @@ def cells():
             level(ENTRY, name, "false splits below it", partial(splits_elsewhere, **d))
             for name, d in below.items()
         ),
+        level(ENTRY, "a shift in the sibling only", "false splits", splits_the_plain_side),
         *(
             Cell(ENTRY, name, "found", partial(finds, **d), at_least=0.6, repeats=100)
             for name, d in power.items()

@@ -11,7 +11,7 @@ from fissure import limits
 from fissure.errors import FitError
 from fissure.inference.dependence import FEWEST_TIMES, times_of
 from fissure.mixed.contrasts import Evidence, NodeDesign, Units
-from fissure.mixed.joint import JointFit, SharedRows, joint_fit, n_unfitted
+from fissure.mixed.joint import JointFit, SharedRows, WorkingModel, joint_fit, n_unfitted
 from fissure.mixed.variables import NodeVariable, Ranked
 from fissure.mob.instability import adjusted
 from fissure.mob.options import ModelTreeOptions
@@ -60,17 +60,35 @@ class Growth:
         root = _GrowingNode(path=(), rows=np.arange(len(self.shared.rows)), fit=root_fit)
         level, joint = [root], None
         while level := [node for node in level if self._is_open(node)]:
-            limits.TREE_DEPTH.check(len(level[0].path), "The tree")
+            limits.TREE_DEPTH.check(max(len(node.path) for node in level), "The tree")
             leaves = [node.rows for node in root.descend() if not node.children]
             joint = joint_fit(self.model, self.shared, leaves, joint)
+            working = joint.working.within(leaves)
             self._units.clear()
             for node in level:
                 pulse()
-                self._decide(node, joint)
-            level = [child for node in level for child in node.children]
+                self._decide(node, working)
+            level = self._next_level(level)
         nodes = self._limited(root)
         ids = {node.path: number for number, node in enumerate(nodes, 1)}
         return tuple(self._record(node, ids) for node in nodes), joint
+
+    def _next_level(self, level: Sequence[_GrowingNode]) -> list[_GrowingNode]:
+        """Return the new children, and the nodes whose splits must be confirmed after a refit.
+
+        A step in one node biases the global terms, which then leave a false trend in the others.
+        So with global terms, only the strongest split on each variable is made at once.
+        """
+        following: list[_GrowingNode] = []
+        taken = set()
+        for node in sorted(level, key=lambda node: -node.gain):
+            if node.split and node.split.variable in taken and self.shared.X_global.size:
+                node.children, node.split = (), None
+                following.append(node)
+            elif node.split:
+                taken.add(node.split.variable)
+                following += node.children
+        return following
 
     def _is_open(self, node: _GrowingNode) -> bool:
         options = self.options
@@ -82,14 +100,14 @@ class Growth:
             node.stop_reason = "min_child_size"
         return node.stop_reason is None
 
-    def _decide(self, node: _GrowingNode, joint: JointFit) -> None:
+    def _decide(self, node: _GrowingNode, working: WorkingModel) -> None:
         """Split on the significant variable that the model finds strongest, if it can be split."""
         options, rows, seed = (
             self.options,
             self.shared.rows,
             (self.seed, len(node.path), *node.path),
         )
-        design = NodeDesign(joint.working, node.rows, rows.data.X[node.rows], self._tested())
+        design = NodeDesign(working, node.rows, rows.data.X[node.rows], self._tested())
         if not design.n_tested:
             node.stop_reason = "tests_failed"
             return
@@ -101,7 +119,7 @@ class Growth:
         names = [variable.variable.name for variable in variables]
         kinds = list(map(partial(self._kind_of_unit, node), chosen, variables))
         units = [
-            self._units_of(kind, joint, each) for kind, each in zip(kinds, chosen, strict=True)
+            self._units_of(kind, working, each) for kind, each in zip(kinds, chosen, strict=True)
         ]
         log_share = math.log(rows.size_of(node.rows) / rows.size) * options.alpha_by_share
         log_alpha = math.log(options.alpha) if options.alpha else -math.inf
@@ -196,7 +214,7 @@ class Growth:
         self.trusted_the_model = True
         return "rows"
 
-    def _units_of(self, kind: str, joint: JointFit, ranked: Ranked) -> Units:
+    def _units_of(self, kind: str, working: WorkingModel, ranked: Ranked) -> Units:
         if kind not in self._units:
             rows, frequencies = self.shared.rows, self.shared.rows.frequencies
             if kind == "clusters":
@@ -211,7 +229,7 @@ class Growth:
                 times = np.unique(ranked.ranks[rows.positions], return_inverse=True)[1]
                 n_times = int(times.max()) + 1
                 codes = times * min(max(math.isqrt(n_times), FEWEST_TIMES), 512) // n_times
-            self._units[kind] = Units(joint.working, codes, frequencies)
+            self._units[kind] = Units(working, codes, frequencies)
         return self._units[kind]
 
     def _limited(self, root: _GrowingNode) -> list[_GrowingNode]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import fit_influences
-from fissure.mixed.covariance import Covariance, Products, cross_sums
+from fissure.mixed.covariance import Covariance, Products, cross_sums, random_part
 from fissure.mixed.likelihood import RUNAWAY_INFORMATION, GeneralizedMixed, MixedFit, linear_fit
 from fissure.mixed.terms import Grouping
 from fissure.mob.rows import NodeRows
@@ -52,6 +52,25 @@ class WorkingModel:
         rotation = vectors[:, kept] / np.sqrt(values[kept])
         self.Q, self.VQ, self.whitener = Q @ rotation, VQ @ rotation, whitener @ rotation
         self.slopes = slopes - self.VQ @ (slopes @ self.Q)  # V⁻¹(y − Xβ) at the best β
+
+    def within(self, leaves: Sequence[Ints]) -> "WorkingModel":
+        """Return the model in which no leaf's rows say anything of another's random effects.
+
+        Otherwise a leaf would be compared with the rest of its clusters. It would miss a change
+        that the other leaves share, and be blamed for one that only they have.
+        """
+        groupings, factors = self.covariance.groupings, self.covariance.factors
+        if not groupings or len(leaves) == 1:
+            return self
+        sums = self.covariance.products.sums(self.slopes)
+        modes = [factor.T @ own for factor, own in zip(factors, sums, strict=True)]
+        residuals = (self.slopes / self.weights)[:, np.newaxis]
+        residuals += random_part(groupings, factors, modes)
+        parts = [grouping.divided(_leaf_of_row(leaves)) for grouping in groupings]
+        covariance = Covariance(Products(parts, self.weights), factors)
+        return WorkingModel(
+            self.Q, covariance.residuals(residuals)[:, 0] * self.weights, covariance
+        )
 
     def unit_scores(self, units: Ints, slopes: Floats) -> Floats:
         """Return each unit's Q′slopes."""
@@ -123,6 +142,13 @@ def joint_fit(
     return _from_mixed(fit, own, np.eye(X.shape[1])[:, plain.estimated], shared)
 
 
+def _leaf_of_row(leaves: Sequence[Ints]) -> Ints:
+    places = np.empty(sum(map(len, leaves)), np.intp)
+    for place, rows in enumerate(leaves):
+        places[rows] = place
+    return places
+
+
 def _by_leaf(X: Floats, leaves: Sequence[Ints]) -> Floats:
     blocks = np.zeros((len(X), len(leaves), X.shape[1]))
     for place, rows in enumerate(leaves):
@@ -136,10 +162,7 @@ def _fixed_fit(model: NodeModel, shared: SharedRows, leaves: Sequence[Ints], X: 
     skipped = n_unfitted(model, data)
     columns = [data.X[:, :skipped], _by_leaf(data.X[:, skipped:], leaves), shared.X_global]
     wide = replace(data, X=np.hstack(columns) if skipped else X)
-    groups = np.empty(len(X), np.int32)
-    for place, rows in enumerate(leaves):
-        groups[rows] = place
-    model, wide = model.with_own_baselines(wide, groups)
+    model, wide = model.with_own_baselines(wide, _leaf_of_row(leaves))
     names = tuple(f"column {at}" for at in range(wide.X.shape[1] - skipped))
     settings: Any = model
     model = replace(settings, regressors=names)

@@ -58,6 +58,13 @@ class Grouping:
         labels = [self.labels[code] for code in present]
         return replace(self, Z=self.Z[rows], codes=codes.astype(np.intp), labels=labels)
 
+    def divided(self, groups: Ints) -> "Grouping":
+        """Return the term with a cluster for each part of a cluster that lies in one group."""
+        _, firsts, codes = np.unique(
+            groups * self.n_clusters + self.codes, return_index=True, return_inverse=True
+        )
+        return replace(self, codes=codes, labels=[self.labels[at] for at in self.codes[firsts]])
+
     def lies_within(self, codes: Ints) -> bool:
         """Whether all rows of each cluster have one of these codes."""
         return bool((codes[self.members][self.codes] == codes).all())

@@ -25,6 +25,7 @@ def global_table(tree: ModelTreeRecord, level: float = 0.95) -> pd.DataFrame:
         columns = zip(terms.names, terms.coefficients, terms.std_errors, terms.df, strict=True)
         rows = [wald_estimate(*column, level) for column in columns]
     table = pd.DataFrame(rows, columns=list(Estimate._fields))
+    table = table.astype(dict.fromkeys(Estimate._fields[1:], float))
     if rows and (ratio := tree.model.ratio_name):
         with np.errstate(over="ignore"):
             for suffix, column in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):

@@ -5,6 +5,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("These estimators need scikit-learn. Install fissure[sklearn].") from error
 
+from fissure.sklearn.forests import ModelForestClassifier, ModelForestRegressor
 from fissure.sklearn.outliers import ForwardSearchOutliers
 from fissure.sklearn.trees import (
     FirmClassifier,
@@ -17,6 +18,8 @@ __all__ = [
     "FirmClassifier",
     "FirmRegressor",
     "ForwardSearchOutliers",
+    "ModelForestClassifier",
+    "ModelForestRegressor",
     "ModelTreeClassifier",
     "ModelTreeRegressor",
 ]

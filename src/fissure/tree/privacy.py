@@ -1,6 +1,6 @@
 """Take out of a tree what must not travel with it: in a model file, a pickle or a report."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,11 +10,12 @@ import pandas as pd
 
 from fissure.data.design import design_matrix
 from fissure.data.expression import columns_in, respelled
-from fissure.data.formula import columns_of
+from fissure.data.formula import Response, columns_of
 from fissure.data.table import TYPES_ATTRIBUTE
+from fissure.data.types import Variable
 from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Bools, Floats
-from fissure.tree.records import FirmRecord, GroupingTest, Training, TreeRecord
+from fissure.tree.records import FirmRecord, GroupingTest, TreeRecord
 from fissure.tree.routing import apply_tree, rows_by_node, split_variables
 
 _ROUNDING = 1e-8
@@ -95,27 +96,46 @@ def _set_by_one_row(X: Floats) -> Bools:
 def pickled_state(state: dict[str, Any]) -> dict[str, Any]:
     """Return a `Tree`'s attributes without the columns that its call does not read."""
     tree, training = state["record"], state["_training"]
-    texts = [*tree.options.values(), *_request_values(state["_regrow"])]
-    texts = [text for text in texts if isinstance(text, str) and text != tree.formula]
-    read = {*texts, *columns_of([tuple(texts)]), *tree.response.columns}
-    read |= {variable.name for variable in tree.variables}
+    variables = list(tree.variables)
     if not isinstance(tree, FirmRecord):
-        read |= {variable.name for variable in input_variables(tree.specification)}
+        variables += input_variables(tree.specification)
+    arguments = [*tree.options.values(), *_request_values(state["_regrow"])]
+    read = _columns_read(tree.formula, tree.response, variables, arguments)
     if training is not None:
-        named = columns_in(respelled(tree.formula, training.frame.columns))
-        training = _with_columns(training, read, named)
+        training = replace(training, frame=_with_columns(training.frame, read, tree.formula))
     return state | {"_training": training, "_regrow": _with_types(state["_regrow"], read)}
 
 
-def _with_columns(training: Training, read: Collection[str], named: Collection[str]) -> Training:
+def pickled_training(training: Any, *more_arguments: Any) -> Any:
+    """Do as `pickled_state` for a forest's training: a named tuple with a `frame` and a `call`."""
+    call = training.call
+    variables = [column.variable for column in call.table.columns]
+    variables += input_variables(call.specification)
+    formula, arguments = call.request.formula, [*_request_values(call.request), *more_arguments]
+    read = _columns_read(formula, call.specification.response, variables, arguments)
+    return training._replace(
+        frame=_with_columns(training.frame, read, formula),
+        call=replace(call, request=_with_types(call.request, read)),
+    )
+
+
+def _columns_read(
+    formula: str, response: Response, variables: Iterable[Variable], arguments: Iterable[Any]
+) -> set[str]:
+    """Return the names that a call may read. An argument can be a name or an expression."""
+    texts = tuple(text for text in arguments if isinstance(text, str) and text != formula)
+    return {*texts, *columns_of([texts]), *response.columns, *(v.name for v in variables)}
+
+
+def _with_columns(whole: pd.DataFrame, read: Collection[str], formula: str) -> pd.DataFrame:
     """Keep the columns `read`. One that the formula only subtracts stays, but empty."""
-    whole = training.frame
     frame = whole[[name for name in whole.columns if name in read]].copy(deep=False)
-    for name in [name for name in named if name not in read and name in whole.columns]:
-        frame[name] = np.nan
+    for name in columns_in(respelled(formula, whole.columns)):
+        if name not in read and name in whole.columns:
+            frame[name] = np.nan
     types = whole.attrs.get(TYPES_ATTRIBUTE, {})
     frame.attrs = {TYPES_ATTRIBUTE: {name: types[name] for name in types if name in read}}
-    return replace(training, frame=frame)
+    return frame
 
 
 def _request_values(factory: Any) -> Iterator[Any]:

@@ -63,10 +63,21 @@ def direct_sums(rows: GlmRows, members: Ints, beta: Floats) -> Sums:
     return Sums(*(part[np.newaxis] for part in sums))
 
 
+def _inverses(information: Floats) -> Floats:
+    """Invert a stack of matrices. One that a wild row has made singular in floats gets NaN."""
+    try:
+        return np.linalg.inv(information)
+    except np.linalg.LinAlgError:
+        inverses = np.full(information.shape, np.nan)
+        regular = np.linalg.slogdet(information).sign != 0
+        inverses[regular] = np.linalg.inv(information[regular])
+        return inverses
+
+
 def monitored(sums: Sums, changes: Floats, whitener: Floats) -> Monitored:
     """Finish the sums. The link test is the t of η² in one weighted regression."""
     totals, vectors, information = sums
-    inverses, squares = np.linalg.inv(information), vectors[:, WEIGHTED_SQUARE]
+    inverses, squares = _inverses(information), vectors[:, WEIGHTED_SQUARE]
     explained = np.einsum("sjk,sk->sj", inverses, squares)
     along = totals[:, SCORED_SQUARE] - np.einsum("sj,sj->s", explained, vectors[:, SCORE])
     left = totals[:, WEIGHTED_FOURTH] - np.einsum("sj,sj->s", explained, squares)

@@ -20,8 +20,8 @@ _EDGES = np.arange(1.5, 8.1, 0.25)  # in standard deviations
 _WINDOWS = np.array([*itertools.combinations(range(len(_EDGES)), 3)]).T
 _NEAREST = 2.5  # where a group may begin
 _DENSER = 2.0  # than the gap
-_LEVEL = 1e-3  # of each of the overlapping tests
-_POPULATION = 0.25  # of the rows
+_LEVEL = 0.01  # of each of the overlapping tests
+_POPULATION = 0.375  # of the rows
 _MAD_TO_SD = 1.4826
 
 
@@ -32,6 +32,7 @@ def find_group(direction: Floats, places: Floats, level: float) -> Group | None:
     (start, middle, end), (in_gap, in_group) = _EDGES[_WINDOWS], np.diff(counts, axis=0)
     at = np.flatnonzero(
         (in_group >= FEWEST_IN_A_GROUP)
+        & (2 * in_group > len(far) - counts[1])  # no mere bump in a tail that goes on
         & (middle >= _NEAREST)
         & (in_group * (middle - start) > _DENSER * in_gap * (end - middle))
     )

@@ -25,13 +25,17 @@ from fissure.views.formats import (
     some_rows,
     text_table,
 )
-from fissure.views.text.search_rule import blamed_columns, influence_sentences, rule_sentences
+from fissure.views.text.search_rule import (
+    blamed_columns,
+    influence_sentences,
+    rule_sentences,
+    tail_sentences,
+)
 
 _MOST_NAMED = 10
 _MOST_LISTED = 20
 _LAST_SHOWN = 5  # rows listed when none is an outlier
 _MANY = 0.2  # a share of outliers that speaks against the model more than against the rows
-_FEWEST_IN_A_TAIL, _GAP = 10, 1.15
 _MOST_CELLS = 20_000
 _TOO_MANY = (
     "So many outliers point to a second population or to the wrong model. Try cluster_search, or "
@@ -64,7 +68,7 @@ def _reads_path(record: SearchRecord) -> bool:
 
 def _reasons(record: SearchRecord) -> list[str]:
     if record.is_published:
-        return [*signal_sentences(record.trace), *cautions(record.trace)]
+        return [*signal_sentences(record.trace), *_published_cautions(record)]
     sentences, share = rule_sentences(record), 1 - record.clean.mean()
     sentences += [_TOO_MANY] * bool(share > _MANY)
     if not _reads_path(record):
@@ -122,9 +126,9 @@ def signal_sentences(trace: Trace) -> list[str]:
     return [signal + ending.get(verdict.outcome, ".")]
 
 
-def cautions(trace: Trace) -> list[str]:
-    """Say what should temper the verdict."""
-    verdict, sentences = trace.verdict, []
+def _published_cautions(record: SearchRecord) -> list[str]:
+    """Say what should temper the verdict of the envelopes."""
+    trace, verdict, sentences = record.trace, record.trace.verdict, []
     share = len(verdict.outliers) / trace.path.n_rows
     if trace.flags[trace.path.index(verdict.clean_size)] == Flag.EXACT_FIT:
         sentences.append(
@@ -138,11 +142,8 @@ def cautions(trace: Trace) -> list[str]:
         )
     elif share > _MANY:
         sentences.append(_TOO_MANY)
-    elif len(verdict.outliers) >= _FEWEST_IN_A_TAIL and not _has_gap(trace):
-        sentences.append(
-            "No gap parts them from the other rows, so they may be only the end of a longer tail "
-            "than the model allows. The default rules allow for that."
-        )
+    elif len(verdict.outliers) > 1:
+        sentences += tail_sentences(record.judgement)
     return [*sentences, *_path_cautions(trace, share)]
 
 
@@ -163,12 +164,6 @@ def _path_cautions(trace: Trace, share: float) -> list[str]:
         if n_steps := int(np.count_nonzero(flags == flag)):
             sentences.append(f"At {counted(n_steps, 'monitored step')} the subset {what}.")
     return sentences
-
-
-def _has_gap(trace: Trace) -> bool:
-    """Whether the nearer outliers lie well beyond the farthest clean row."""
-    sizes, clean = np.abs(trace.residuals(trace.verdict.clean_size)), trace.clean
-    return bool(np.quantile(sizes[~clean], 0.25, method="lower") > _GAP * sizes[clean].max())
 
 
 def change_sentences(record: SearchRecord, digits: int = DIGITS) -> list[str]:

@@ -9,11 +9,12 @@ from fissure.data.expression import display_name
 from fissure.forward.record import SearchRecord
 from fissure.forward.rule.counts import Counts
 from fissure.forward.rule.distances import Distances
-from fissure.forward.rule.records import Reference
+from fissure.forward.rule.records import Judgement, Reference
 from fissure.forward.rule.residuals import Scaled
 from fissure.views.formats import DIGITS, count, counted, joined, number
 
 _MOST_INFLUENTIAL = 5
+_FEWEST_IN_A_TAIL, _GAP = 10, 1.15
 _OVERDISPERSED = 1.5  # the ratio of variances that is worth a sentence
 _ROOTS = {0.0: "logarithm", 0.25: "fourth root", 0.5: "square root"}
 
@@ -59,6 +60,8 @@ def rule_sentences(record: SearchRecord) -> list[str]:
     if n_apart := int(np.count_nonzero(apart & judgement.is_outlier)):
         which = "them" if n_apart == n_outliers else f"{count(n_apart)} of them"
         sentences.append(f"A gap sets {which} apart as a group.")
+    else:
+        sentences += tail_sentences(judgement)
     if ratios := spread_ratios(record):
         changes = joined([_change(name, ratio) for name, ratio in ratios.items()])
         sentences.append(f"The spread {changes}, so the rows are weighted for that.")
@@ -74,6 +77,16 @@ def rule_sentences(record: SearchRecord) -> list[str]:
         rest = ", so every other row counts as an outlier, however near." if n_outliers else "."
         sentences.append(f"The model fits {counted(len(data) - n_outliers, 'row')} exactly{rest}")
     return sentences
+
+
+def tail_sentences(judgement: Judgement) -> list[str]:
+    """Say so if there are many outliers, and the nearer ones are next to the other rows."""
+    sizes, is_outlier = np.abs(judgement.residuals), judgement.is_outlier
+    if np.count_nonzero(is_outlier) < _FEWEST_IN_A_TAIL:
+        return []
+    if np.quantile(sizes[is_outlier], 0.25, method="lower") > _GAP * sizes[~is_outlier].max():
+        return []
+    return ["No gap parts them from the other rows, so some may be only the end of a long tail."]
 
 
 def _change(name: str, ratio: float) -> str:

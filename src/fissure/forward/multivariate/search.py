@@ -18,6 +18,7 @@ from fissure.forward.multivariate.distances import run_multivariate
 from fissure.forward.multivariate.start import robust_start, standardise
 from fissure.forward.verdict.signals import first_monitored
 from fissure.models.base import ModelData
+from fissure.models.numerics.scatter import log_determinant
 from fissure.models.psychometric.multivariate_normal import MultivariateNormal
 from fissure.runtime.arrays import Bools, Floats, Ints
 
@@ -153,7 +154,12 @@ def require_variables(Y: Floats, names: tuple[str, ...]) -> None:
 
 
 def _require_full_rank(Y: Floats, names: tuple[str, ...]) -> None:
-    ones = np.ones(len(Y))
+    """Raise a `FitError` that names a column which follows from the others, if one does."""
+    ones, centred = np.ones(len(Y)), Y - Y[0]  # exactly 0 in a constant column
+    centred -= ones @ centred / len(Y)
+    if not np.isnan(log_determinant(centred.T @ centred, np.empty((len(names), len(names))))):
+        return
+    # That fit names the cause. It must not succeed, as its covariance has v⁴ entries.
     data = ModelData(y=Y, X=ones[:, np.newaxis], weights=ones, offset=0 * ones)
     MultivariateNormal(responses=names).fit(data)
 

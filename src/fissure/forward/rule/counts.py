@@ -27,6 +27,7 @@ from fissure.runtime.arrays import Bools, Floats
 
 _SEARCHED_ROWS, _CORE = 500, 0.6
 _SPARSE = 0.1  # with this share of rows at an end of their range, a search's subsets are separated
+_UNLIKELY = 0.01
 _REMOTE = 3.0  # robust standard deviations of a regressor
 _NODES, _MASSES = np.polynomial.hermite_e.hermegauss(21)
 _LOG_CHANCES = np.linspace(-30.0, 0.0, 61)
@@ -151,12 +152,15 @@ class CountFitter(Fitter):
         scales = np.median(deviations, axis=0) / special.ndtri(0.75)
         core = ((deviations <= _REMOTE * scales) | (scales == 0)).all(axis=1)
         core |= core.mean() < 0.5
-        if is_poisson and y.any():
-            core &= y <= 2 * np.median(y[y > 0])
+        is_low = y <= (2 * np.median(y[y > 0]) if is_poisson and y.any() else np.inf)
         try:
-            return core & (self.fit(core, 0.0).measure(self.model, self.data).log_p > -4.6), False
+            # A remote row returns if it fits. A large count waits until the fit can judge it.
+            for _ in range(2):
+                log_p = self.fit(core & is_low, 0.0).measure(self.model, self.data).log_p
+                core = is_low & (log_p > math.log(_UNLIKELY))
         except FitError:
             return np.ones_like(core), False
+        return core, False
 
     def fit(self, kept: Bools, trimmed: float) -> Counts:
         glm, data = self.glm, self.centred.take(kept)

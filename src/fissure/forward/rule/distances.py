@@ -1,6 +1,7 @@
 """The outlier rule for multivariate data, by Mahalanobis distances after any powers."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -34,17 +35,21 @@ class Distances(Reference):
     whitener: Floats  # times its transpose, the inverse of the covariance
     n_fitted: int
 
-    def centred(self, Y: Floats) -> Floats:
-        return transformed(Y, self.powers) - self.centre
-
     def measure(self, model: NodeModel | None, data: ModelData) -> Measured:
-        whitened, (m, v) = self.centred(data.X) @ self.whitener, (self.n_fitted, len(self.centre))
-        squares, log_p = np.einsum("ij,ij->i", whitened, whitened), np.zeros(len(data))
+        (m, v), log_p = (self.n_fitted, len(self.centre)), np.zeros(len(data))
+        whitened = self.whitener.T @ transformed(data.X, self.powers).T  # long lines are quickest
+        whitened -= (self.centre @ self.whitener)[:, np.newaxis]
+        squares = np.einsum("ji,ji->i", whitened, whitened)
         far = np.flatnonzero(squares > special.chdtri(v, SCREEN / 2))
         # A new row's squared distance is a multiple of an F variable.
         p = special.fdtrc(v, m - v, squares[far] * m * (m - v) / (v * (m * m - 1)))
         log_p[far] = np.log(np.maximum(p, TINY))
         return Measured(np.sqrt(squares), log_p)
+
+    @cached_property
+    def scales(self) -> Floats:
+        """The columns' standard deviations."""
+        return np.linalg.norm(np.linalg.inv(self.whitener), axis=0)
 
     def bound(self, p: float) -> float:
         """Return the distance that a new clean row passes with the chance `p`."""
@@ -55,20 +60,20 @@ class Distances(Reference):
         return replace(data, X=transformed(data.X, self.powers))
 
     def along(self, data: ModelData, residuals: Floats, direction: Floats) -> Floats:
-        return self.centred(data.X) @ direction
+        return transformed(data.X, self.powers) @ direction - self.centre @ direction
 
     def blamed(self, row: Floats) -> list[int]:
         """Return the columns without which a row is ordinary, the one that adds most first.
 
         Dropping column j takes (Pd)ⱼ² / Pⱼⱼ from the squared distance, where P is the precision.
         """
-        precision, gaps = self.whitener @ self.whitener.T, self.centred(row[np.newaxis])[0]
+        precision, gaps = self.whitener @ self.whitener.T, transformed(row[np.newaxis], self.powers)[0] - self.centre
+        sizes = np.abs(gaps) / self.scales
         left, chosen = list(range(len(gaps))), []
         while len(chosen) < _MOST_BLAMED:
             pulls = precision @ gaps
             shares = pulls**2 / np.maximum(precision.diagonal(), TINY)
             # Of two columns that explain about as much, the one that is farther out is to blame.
-            sizes = np.abs(gaps) / np.linalg.norm(np.linalg.inv(self.whitener), axis=0)
             close = [j for j in left if shares[j] >= 0.8 * shares[left].max()]
             chosen.append(j := max(close, key=lambda j: sizes[j]))
             left.remove(j)

@@ -145,7 +145,7 @@ def choose_variables(
         if statistics.max() <= critical:
             break
         # Of variables that are as good as tied, the first is the simplest.
-        variable, degree, _ = tests[np.argmax(statistics >= 0.99 * statistics.max())]
+        variable, degree, _ = tests[np.argmax(statistics >= 0.9 * statistics.max())]
         chosen.append(new_variable(variable.name, variable.direction, Z, degree))
     return tuple(chosen)
 

@@ -64,9 +64,9 @@ def groups_table(groups: Groups) -> pd.DataFrame:
         (*key, len(record.data), len(record.ranked), _note(record))
         for key, record in groups.records.items()
     ]
-    lines += [(*key, n, None, f"Not searched. {why}") for key, (n, why) in groups.skipped.items()]
+    lines += [(*key, n, np.nan, f"Not searched. {why}") for key, (n, why) in groups.skipped.items()]
     own = [f"{name}_" if name in groups.by else name for name in ("n", "n_outliers", "note")]
-    return pd.DataFrame(lines, columns=[*groups.by, *own]).astype({own[1]: "Int64"})
+    return pd.DataFrame(lines, columns=[*groups.by, *own])
 
 
 def _note(record: SearchRecord) -> str:

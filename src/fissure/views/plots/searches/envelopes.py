@@ -29,7 +29,7 @@ def draw_envelopes(
     axes: Axes, null: NullDistribution, steps: Ints, n_rows: int, *, normal: bool = False
 ) -> tuple[Key, Floats]:
     """Draw pointwise envelopes. Return a legend's entries, and values that must stay in view."""
-    at = some_steps(int(steps[0]), n_rows - 1, 160)
+    at = some_steps(min(int(steps[0]), n_rows - 1), n_rows - 1, 160)
     if normal:
         curves = np.outer(np.ones(len(at)), [NormalDist().inv_cdf(level) for level in _LEVELS])
     else:

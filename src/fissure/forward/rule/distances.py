@@ -67,7 +67,10 @@ class Distances(Reference):
 
         Dropping column j takes (Pd)ⱼ² / Pⱼⱼ from the squared distance, where P is the precision.
         """
-        precision, gaps = self.whitener @ self.whitener.T, transformed(row[np.newaxis], self.powers)[0] - self.centre
+        precision, gaps = (
+            self.whitener @ self.whitener.T,
+            transformed(row[np.newaxis], self.powers)[0] - self.centre,
+        )
         sizes = np.abs(gaps) / self.scales
         left, chosen = list(range(len(gaps))), []
         while len(chosen) < _MOST_BLAMED:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from fissure.runtime.arrays import Floats, Ints
 # under a tenth.
 _NORMAL_FROM = 200
 _LOG_P_OF_UNEVEN_SPREAD = math.log(0.05)
+_LARGEST_TILT, _MOST_THIRD_MOMENTS = 30.0, 12  # beyond either, Chernoff's bound is not worth a try
+_MARGIN = 1.15  # for cuts that are less correlated than the large-sample distribution takes them
 _TRIAL_RUN = 7  # times shorter than the full run of draws
 _FLOATS_IN_A_BATCH = 2**17
 
@@ -141,10 +143,29 @@ class Calibration:
         )
         if is_normal and self._is_significant_over(self._inflation):
             return PValue(self.test.log_p)
+        if self._is_significant_over(self._inflation + self._chernoff_excess(squares)):
+            return PValue(self.test.log_p)
         sizes, ordered = self._coarse_cells.sizes, self.test.form != BETWEEN_LEVELS
         return self._resample(
             resampling.permutations(scores, frequencies, sizes, ordered=ordered), 0
         )
+
+    def _chernoff_excess(self, squares: Floats) -> float:
+        """Return what the scores' higher moments add to the variance in Chernoff's bound.
+
+        For x = λ a′s with ‖a‖ = 1, exp(x) ≤ 1 + x + x²/2 + x³/6 + x² r(λ‖s‖), where r(y) y² is the
+        rest of the series. Here λ tilts the smallest group's sum to the observed statistic.
+        """
+        scores, frequencies = self._cases
+        tilt = math.sqrt(self.test.statistic * self.rows.size / self.test.smallest_size)
+        y = (tilt * np.sqrt(squares)).clip(1e-2)
+        if y.max() > _LARGEST_TILT or scores.shape[1] > _MOST_THIRD_MOMENTS:
+            return math.inf
+        weighted = scores.T if frequencies is None else scores.T * frequencies
+        third = np.array([(weighted * column) @ scores for column in scores.T])
+        rest = (weighted * ((np.expm1(y) - y) / y**2 - 1 / 2 - y / 6)) @ scores
+        excess = tilt * np.linalg.norm(third) / 3 + 2 * np.linalg.eigvalsh(rest)[-1]
+        return float(excess * self.rows.size / self._cells.sizes.sum())
 
     def _by_bootstrap(self) -> PValue:
         # No group can have more variance than the whole node.
@@ -155,12 +176,17 @@ class Calibration:
         if not (design_changes or spread_changes):
             return PValue(self.test.log_p)
         terms, cells = per_root_case(self.scores, self.rows), self._coarse_cells
-        if self.spread_may_vary:
+        proportions: Floats | Literal["covariance"] | None = "covariance"
+        if self.masses is not None:
+            proportions = cells.proportions(self.masses, terms.shape[1])
+        elif self.spread_may_vary:
             proportions = self.proportions(cells.sums) if design_changes else None
-            if self.masses is not None:
-                proportions = cells.proportions(self.masses, terms.shape[1])
-            return self._resample(resampling.normal_multipliers(terms, cells, proportions), 1)
-        return self._resample(resampling.normal_multipliers(terms, cells, "covariance"), 1)
+        ordered = self.test.form != BETWEEN_LEVELS
+        sampler, most_variance = resampling.normal_multipliers(terms, cells, proportions, ordered)
+        # The draws are normal, so the largest variance decides their tail.
+        if self._is_significant_over(_MARGIN * max(most_variance * self.rows.size, 1.0)):
+            return PValue(self.test.log_p)
+        return self._resample(sampler, 1)
 
     def _by_clusters(self) -> PValue:
         assert self.rows.clusters is not None

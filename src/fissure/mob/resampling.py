@@ -94,13 +94,15 @@ def _cell_of_case(sizes: Floats) -> Ints:
 
 
 def normal_multipliers(
-    terms: Floats, cells: Cells, proportions: Floats | Literal["covariance"] | None
-) -> Sampler:
+    terms: Floats, cells: Cells, proportions: Floats | Literal["covariance"] | None, ordered: bool
+) -> tuple[Sampler, float]:
     """Multiply each row of `terms` by a standard normal, which keeps each cell's own covariance.
 
     Estimating the coefficients takes the total out of the cells in `proportions` to their
     information, which for some models is their covariance. Given None, the statistic's centring
     does so by size, which is right if the design is the same in all cells.
+
+    Also return the largest variance of a level's sum, or of a cut's, for each case in it.
     """
     order = np.argsort(cells.of_row.astype(np.uint16), kind="stable")
     ends = np.bincount(cells.of_row, minlength=len(cells.sizes) + 1).cumsum()[:-1]
@@ -116,7 +118,16 @@ def normal_multipliers(
             sums -= sums.sum(axis=0) @ proportions
         return np.ascontiguousarray(sums.transpose(1, 0, 2))
 
-    return Sampler(draw, len(roots) * terms.shape[1])
+    k, total, sizes = terms.shape[1], covariances.sum(axis=0), cells.sizes
+    taken = (
+        np.multiply.outer(sizes / sizes.sum(), np.eye(k)) if proportions is None else proportions
+    )
+    if ordered:
+        covariances, taken, sizes = (a[:-1].cumsum(axis=0) for a in (covariances, taken, sizes))
+    kept = np.eye(k) - taken
+    variances = kept.mT @ covariances @ kept + taken.mT @ (total - covariances) @ taken
+    largest = np.linalg.eigvalsh(variances)[:, -1] / (sizes * (1 - sizes / cells.sizes.sum()))
+    return Sampler(draw, len(roots) * k), float(largest.max())
 
 
 def cluster_signs(scores: Floats, clusters: Ints, cells: Cells) -> tuple[Sampler, float]:

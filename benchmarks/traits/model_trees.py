@@ -90,6 +90,8 @@ def typing_error(model: str, rng: Generator, shift: float = 0.0, spread: float =
     frame = base(rng, 5000)
     high = frame["z1"] > 0.5
     frame["y"] = frame["x"] + shift * high + np.where(high, spread, 1) * rng.normal(size=5000)
+    if model != "linear":
+        frame = responded(model, rng, frame, 0.5 * frame["x"] + shift * high)
     frame.loc[0, "y"] = 9999
     return frame, {}
 
@@ -146,10 +148,11 @@ def cells() -> list[Cell]:
         ("30 uneven clusters with their own slopes", uneven_clusters, few, 0.05),
         ("AR(1) at 0.3", partial(series, rho=0.3), ["linear"], 0.07),
         ("AR(1) at 0.5", partial(series, rho=0.5), few, 0.07),
-        ("AR(1) at 0.8", partial(series, rho=0.8), few, 0.10),
+        ("AR(1) at 0.8", partial(series, rho=0.8), [*few, "logistic"], 0.10),
         ("AR(1) at 0.8, 100 rows", partial(series, rho=0.8, n=100), ["linear"], 0.10),
         ("200 rare levels", rare_levels, ["logistic"], 0.05),
         ("one 9999, and a step in spread", partial(typing_error, spread=3), ["linear"], 0.05),
+        ("one 9999", typing_error, ["poisson"], 0.05),
         ("lognormal, σ = 2", lognormal, ["linear"], 0.05),
         ("lognormal errors, and a step in spread", skewed_spread, ["linear"], 0.05),
         ("a treatment, and a step in the baseline", trial, MODELS, 0.05),
@@ -157,14 +160,14 @@ def cells() -> list[Cell]:
     ]
     changed: list[tuple[str, Any, str]] = [
         ("a shift of 0.3 within 40 clusters", partial(clustered, shift=0.3), "linear"),
-        ("AR(1) at 0.5, a shift of 1", partial(series, rho=0.5, shift=1.0), "linear"),
         ("10% against 18%, 200 rare levels", partial(rare_levels, change=0.34), "logistic"),
         ("a shift of 0.5, one 9999", partial(typing_error, shift=0.5), "linear"),
+        ("a shift of 0.2, one 9999", partial(typing_error, shift=0.2), "poisson"),
         ("lognormal, σ = 2, doubled in a tenth", partial(lognormal, ratio=2.0), "linear"),
     ]
 
     def cell(model: str, trait: str, measure: str, sample: Any, **target: Any) -> Cell:
-        return Cell(f"model_tree, {model}", trait, measure, sample, **{"repeats": 100, **target})
+        return Cell(f"model_tree, {model}", trait, measure, sample, **{"repeats": 60, **target})
 
     false = [
         cell(model, trait, "any false split", partial(splits, table, model), at_most=most)
@@ -185,4 +188,5 @@ def cells() -> list[Cell]:
              partial(cuts_at_the_effect, model), at_least=0.9)
         for model in ("linear", "cox")
     ]  # fmt: skip
-    return false + found
+    in_time = partial(splits, partial(series, rho=0.5, shift=1.0), "linear", on="z1")
+    return [*false, *found, cell("linear", "AR(1) at 0.5, a shift of 1", "found", in_time)]

@@ -43,6 +43,7 @@ def test_false_splits(table, model):
         (partial(traits.clustered, shift=0.3), "linear"),
         (partial(traits.rare_levels, change=0.34), "logistic"),
         (partial(traits.typing_error, shift=0.5), "linear"),
+        (partial(traits.typing_error, shift=0.2), "poisson"),
     ],
 )
 def test_power(table, model):

@@ -33,6 +33,7 @@ from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_choice, check_number, listed_options
 from fissure.runtime.threads import thread_budget, thread_count
+from fissure.tree.privacy import pickled_training
 from fissure.views.formats import plain
 from fissure.views.text import effects as text
 
@@ -360,6 +361,12 @@ class ModelForest(Result):
 
         kinds: Any = {each.__name__: each for each in (rows, groups, along, uplift, importance)}
         return draw_kind(kinds, kind or ("rows" if self._training else "importance"), (), options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        centring = self.record.centring
+        propensity = centring and centring.treatment.propensity
+        training = self._training and pickled_training(self._training, propensity)
+        return vars(self) | {"_training": training}
 
     def __str__(self) -> str:
         return text.forest_text(self.record, self._findings())

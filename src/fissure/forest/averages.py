@@ -17,7 +17,7 @@ from fissure.forest.cases import linear_problem
 from fissure.forest.centring import regress
 from fissure.forest.effects import Scale, outcomes, treatment_of
 from fissure.forest.estimates import estimate_table, with_model_ratios
-from fissure.forest.records import ForestRecord, ForestTraining, link_effects
+from fissure.forest.records import ForestRecord, ForestTraining, Rows, link_effects, predict
 from fissure.forest.surface import Setting, fit_nuisance
 from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import fit_influences, mean_influences, variance_of
@@ -26,6 +26,7 @@ from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 
 _LEAST_CHANCE = 0.02  # of an arm's share, or of being followed up; it bounds the inverse weights
+_N_INTERVALS, _BLOCK = 50, 10_000  # of time, by events and again by length; rows at once
 _N_SHARES = 100  # on the uplift curve
 
 
@@ -44,24 +45,22 @@ def doubly_robust(record: ForestRecord, training: ForestTraining, scale: Scale) 
     treatment, rows = treatment_of(record), training.of_cases
     data, setting = rows.data, _setting(record, training)
     predicted = outcomes(record, rows, link_effects(record, rows), scale)
-    observed, followed = data.y[:, 0], 1.0
     weights = data.weights * record.centring.overlaps(rows.propensities)
     if scale.at is not None:
-        observed, followed = _censored(record, training, scale, setting)
-    elif record.specification.response.form == "cbind":
-        weights = weights * data.y[:, 1]  # trials
+        residuals = _survival_residuals(record, training, scale, setting)
+    else:
+        residuals = data.y[:, 0] - predict(record, rows, "mean")
+        if record.specification.response.form == "cbind":
+            weights = weights * data.y[:, 1]  # trials
     if not treatment.arms:
-        centred, slope = training.Z[:, 1], predicted[:, 1] - predicted[:, 0]
-        residuals = observed - predicted.mean(axis=1) - slope * centred
-        ones = np.ones((len(data), 1))
+        centred, ones = training.Z[:, 1], np.ones((len(data), 1))
         variance = np.exp(regress(models.GLM("quasipoisson"), centred**2, ones, data, setting)[2])
-        slope = slope + followed * centred * residuals / variance
+        slope = predicted[:, 1] - predicted[:, 0] + centred * residuals / variance
         return Scores(np.column_stack([0 * slope, slope]), predicted, weights)
     given = np.eye(len(treatment.arms))[treatment.arm_of(data.X)]
     inverse = given / np.maximum(rows.propensities, _LEAST_CHANCE * given.mean(axis=0))
-    inverse *= np.reshape(followed, (-1, 1))
     inverse /= weights @ inverse / weights.sum()
-    return Scores(predicted + inverse * (observed[:, np.newaxis] - predicted), predicted, weights)
+    return Scores(predicted + inverse * residuals[:, np.newaxis], predicted, weights)
 
 
 def has_mean_scores(record: ForestRecord) -> bool:
@@ -185,30 +184,51 @@ def _fitted_effect(
     return values, influences[:, [estimated.index(name) for name in names]]
 
 
-def _censored(
+def _survival_residuals(
     record: ForestRecord, training: ForestTraining, scale: Scale, setting: Setting
-) -> tuple[Floats, Floats]:
-    """Return each case's outcome up to the time, and 1/P(followed that far), or 0 if it was not.
+) -> Floats:
+    """Return −Σ (event − hazard)·S(at)/(S(t)·G(t)) over the intervals of time t at risk.
 
-    Censoring gets a proportional hazards model of its own, in the treatment and the variables.
+    S is the case's predicted survival, and G its chance of being followed, from a proportional
+    hazards model of its own. The mean is right if S or G is (Cui and others, 2023). For the
+    restricted mean, the area under S from t on takes the place of S(at).
     """
-    data, at = training.cases.data, scale.at
+    rows, at = training.of_cases, scale.at
+    data = rows.data
     assert at is not None
     if data.y.shape[1] > 2:
         raise OptionError("An average of survival needs follow-up from time 0. Use scale='link'.")
     times, events = data.y.T
     if at > times.max():
         raise OptionError(f"at is {at:g}, but follow-up ends at {times.max():g}. Give less.")
-    lost, hazards = (times < at) & (events == 0), 0.0
-    if lost.any():
+    shares = np.linspace(0, 1, _N_INTERVALS)
+    ends = np.quantile(np.append(times[(times < at) & (events > 0)], at), shares, method="lower")
+    ends = np.unique(np.append(ends, at * shares[1:]))
+    widths, censoring = np.diff(ends, prepend=0), None
+    if (lost := (times < at) & (events == 0)).any():
         y = np.column_stack([np.minimum(times, at), lost])
         response = ResponseColumns("surv", (pd.Series(y[:, 0]), pd.Series(y[:, 1])))
         model = models.Cox().bind(response, record.specification.design.names)
-        censoring = replace(data, y=y, offset=np.zeros(len(y)))
-        hazards = fit_nuisance(linear_problem(model, censoring), setting).local.curvatures
-    chances = np.exp(-hazards / data.weights).clip(min=_LEAST_CHANCE)
-    survived = (times > at) | (events == 0)
-    return np.minimum(times, at) if scale.name == "restricted_mean" else survived, ~lost / chances
+        censoring = replace(data, y=y, offset=np.zeros(len(y)), strata=None)
+        fitted = fit_nuisance(linear_problem(model, censoring), setting)
+        censoring = replace(censoring, offset=fitted.theta[:, 0, 0])
+    residuals = np.empty(len(data))
+    for block in (slice(start, start + _BLOCK) for start in range(0, len(data), _BLOCK)):
+        own = Rows(data.take(block), *(each[block] for each in rows[1:]))
+        S = predict(record, own, "survival", ends).clip(min=1e-12)
+        before, G = np.hstack([np.ones((len(S), 1)), S[:, :-1]]), np.ones(1)
+        if censoring is not None:
+            G = model.predict(
+                fitted.local.fit, censoring.take(block), "survival", ends - widths / 2
+            )
+        ending = (ends.searchsorted(times[block]) == np.arange(len(ends))[:, None]) * events[block]
+        exposure = ((times[block, None] - ends + widths) / widths.clip(min=1e-300)).clip(0, 1)
+        martingale = ending.T - np.maximum(exposure, ending.T) * (1 - S / before)
+        later = S[:, -1:]
+        if scale.name == "restricted_mean":
+            later = (S * (widths + np.append(widths[1:], 0)) / 2)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        residuals[block] = -(martingale * later / S / G.clip(min=_LEAST_CHANCE)).sum(axis=1)
+    return residuals
 
 
 def _p_of_differences(values: Floats, covariance: Floats, df: Floats) -> float:

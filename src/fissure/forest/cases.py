@@ -73,4 +73,4 @@ def linear_problem(model: NodeModel, data: ModelData, Z: Floats | None = None) -
         assert derivatives is not None
         return Local(fit.objective, derivatives[0][:, np.newaxis], derivatives[1], fit)
 
-    return Problem(np.ones((len(data), 1)) if Z is None else Z, data.X, local)
+    return Problem(np.ones((len(data), 1)) if Z is None else Z, data.X, data.weights, local)

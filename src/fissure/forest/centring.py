@@ -22,8 +22,8 @@ from fissure.errors import DataError, FormulaError, OptionError
 from fissure.forest.bins import Bins
 from fissure.forest.cases import Cases, linear_problem
 from fissure.forest.estimates import treatment_columns
-from fissure.forest.surface import Setting, Surface, fit_nuisance
-from fissure.forest.trees import Groups
+from fissure.forest.surface import Setting, Surface, fit_nuisance, forest_of
+from fissure.forest.trees import Groups, Trees
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
@@ -31,6 +31,7 @@ from fissure.runtime.arrays import Array, Bools, Floats, Ints
 # Overlap fails where an arm's propensity is below `_FLOOR` of its overall share, if that is so in
 # a whole region, and the arm is indeed all but absent there. Stray rows in a tail do not count.
 _FLOOR, _REGION, _ABSENT = 0.1, 0.025, 0.02
+_FEWEST_MISSED = 15  # rows of the arm that the region would have by chance
 _LEAST_OVERLAP = 0.1  # of the rows, or of a dose's standard deviation
 
 
@@ -74,6 +75,7 @@ class Centring:
     coefficients: Floats  # (n_surfaces, n_other_regressors), which go with them
     floors: Floats  # for each arm, the propensity below which there is no overlap
     baseline: Surface
+    support: Trees | None  # a plain forest of the arms, if it finds a region without one
 
     def propensities(
         self, bins: Sequence[Bins], codes: Array, X: Floats, frame: pd.DataFrame
@@ -82,7 +84,10 @@ class Centring:
         if not self.surfaces:
             return _known(self.treatment, frame)
         shifts = np.column_stack([each.at(bins, codes)[:, 0, 0] for each in self.surfaces])
-        return _from_links(self.treatment, self.treatment.others(X) @ self.coefficients.T + shifts)
+        found = _from_links(self.treatment, self.treatment.others(X) @ self.coefficients.T + shifts)
+        if self.support is None:
+            return found
+        return _supported(found, self.support.solve(codes)[0][:, 0], self.floors)
 
     def overlaps(self, propensities: Floats) -> Bools:
         """Return whether every arm occurs among rows like these."""
@@ -150,6 +155,7 @@ def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.Data
         # A cluster's own effect can be learnt only from its other rows.
         setting = setting._replace(groups=Groups.of(np.arange(len(data)), setting.random))
     others, surfaces, coefficients = treatment.others(data.X), [], []
+    support, floors = None, np.zeros(len(treatment.arms))
     if treatment.propensity is not None:
         propensities = _known(treatment, frame[call.table.used], strict=True)[cases.source]
     else:
@@ -163,7 +169,19 @@ def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.Data
             surfaces.append(surface)
             coefficients.append(found)
         propensities = _from_links(treatment, links)
-    floors, notes = _overlap(treatment, data, propensities)
+        if (
+            n_arms
+            and np.quantile(propensities / propensities.mean(axis=0), _REGION, axis=0).min() < 0.5
+        ):
+            # Log odds reach 0 or 1 only at infinity, but the shares in a plain forest's leaves do.
+            given = np.eye(n_arms)[treatment.arm_of(data.X)].T * data.weights
+            trees = forest_of(
+                np.vstack([np.ones(len(data)), data.weights, given]), (1, n_arms), setting
+            )
+            shares = trees.solve(setting.codes, setting.groups.of_row)[0][:, 0]
+            if (floors := _floors(treatment, data, shares)).any():
+                support, propensities = trees, _supported(propensities, shares, floors)
+    floors, notes = _overlap(treatment, data, propensities, floors)
     centred = treatment.centred(data, propensities)
     fitted = fit_nuisance(linear_problem(call.specification.model, centred), setting)
     centring = Centring(
@@ -172,6 +190,7 @@ def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.Data
         coefficients=np.array(coefficients).reshape(-1, others.shape[1]),
         floors=floors,
         baseline=fitted.surface,
+        support=support,
     )
     return Centred(centring, propensities, fitted.theta[:, 0, 0], notes)
 
@@ -215,22 +234,36 @@ def _known(treatment: Treatment, frame: pd.DataFrame, *, strict: bool = False) -
     return np.column_stack([1 - values, values] if treatment.arms else [values])
 
 
+def _floors(treatment: Treatment, data: ModelData, chances: Floats) -> Floats:
+    """Return the chance below which each arm is absent from a region, or 0 if there is none."""
+    given, shares = (
+        np.eye(len(treatment.arms))[treatment.arm_of(data.X)],
+        data.weights / data.weights.sum(),
+    )
+    overall = shares @ given
+    regions = chances < _FLOOR * overall
+    sizes, found = shares @ regions, shares @ (regions * given)
+    is_absent = (found <= _ABSENT * overall * sizes) & (sizes >= _REGION)
+    return _FLOOR * overall * (is_absent & (sizes * overall * data.size >= _FEWEST_MISSED))
+
+
+def _supported(propensities: Floats, shares: Floats, floors: Floats) -> Floats:
+    found = np.where(shares < floors, np.minimum(propensities, shares / 2), propensities)
+    return found / found.sum(axis=1, keepdims=True)
+
+
 def _overlap(
-    treatment: Treatment, data: ModelData, propensities: Floats
+    treatment: Treatment, data: ModelData, propensities: Floats, floors: Floats
 ) -> tuple[Floats, tuple[str, ...]]:
     """Return the floors and the sentences on overlap, or raise an error if there is none."""
-    name, shares, floors = treatment.name, data.weights / data.weights.sum(), np.array([-np.inf])
+    name, shares = treatment.name, data.weights / data.weights.sum()
     how = "as estimated" if treatment.propensity is None else "as given"
     if treatment.arms:
-        given, floors = np.eye(len(treatment.arms))[treatment.arm_of(data.X)], []
-        for arm, chances in zip(given.T, propensities.T, strict=True):
-            region = shares * (chances < _FLOOR * (overall := shares @ arm))
-            is_absent = region @ arm <= _ABSENT * overall * region.sum() and region.sum() >= _REGION
-            floors.append(_FLOOR * overall * is_absent)
+        floors = np.maximum(floors, _floors(treatment, data, propensities))
         kept = shares @ (propensities >= floors).all(axis=1)
         low, high = np.quantile(propensities[:, 1:], [0.01, 0.99])
         span = (
-            f"{low:.2g}" if high - low < 0.005 else f"from {low:.2g} to {high:.2g} in 98% of rows"
+            f"{low:.3g}" if high - low < 0.005 else f"from {low:.3f} to {high:.3f} in 98% of rows"
         )
         notes = [f"The probability of treatment, {how}, is {span}."]
         if kept < 1 - 1e-9:
@@ -239,7 +272,7 @@ def _overlap(
                 "overlap there, they have no estimate of their own."
             )
     else:
-        dose = data.X[:, treatment.columns]
+        dose, floors = data.X[:, treatment.columns], np.array([-np.inf])
         kept = np.sqrt(np.var(dose - propensities) / np.var(dose)) / 2
         notes = [f"The mean dose, {how}, leaves {min(4 * kept**2, 1):.0%} of the dose's variance."]
     if kept < _LEAST_OVERLAP:
@@ -250,4 +283,4 @@ def _overlap(
         )
     if treatment.propensity is None:
         notes.append("Only the listed variables are adjusted for. Any other confounder is a bias.")
-    return np.array(floors), tuple(notes)
+    return floors, tuple(notes)

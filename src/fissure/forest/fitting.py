@@ -119,7 +119,7 @@ def _plain_problem(model: NodeModel, data: ModelData) -> tuple[Problem, Floats, 
         return Local(np.sum(weights * residuals**2), weights * residuals, data.weights, moved)
 
     ones = np.ones((len(data), 1))
-    return Problem(ones, ones, local), loadings, False
+    return Problem(ones, ones, data.weights, local), loadings, False
 
 
 def _require_finite(model: NodeModel, fit: Fit, needed: Sequence[str] = ()) -> Fit:

@@ -29,12 +29,16 @@ def subgroups(
             below = np.unique(distinct.searchsorted(np.quantile(values, shares, method="lower")))
             below = below[below < len(distinct) - 1]
             cuts = round_cuts(distinct[below], distinct[below + 1], is_date=variable.is_date)
-            ends = np.array([distinct[0], *cuts, distinct[-1]])
+            outer = distinct[[0, -1]] if variable.is_date else [-np.inf, np.inf]
+            ends = np.array([outer[0], *cuts, outer[1]])
         shown = pd.to_datetime(ends, unit="s") if variable.is_date else ends.tolist()
         labels = [int(v) if isinstance(v, float) and v % 1 == 0 else v for v in shown]
         if len(distinct) > _MOST_VALUES:
             pairs, ends = enumerate(itertools.pairwise(labels)), ends[1:]
-            labels = [pd.Interval(a, b, "right" if k else "both") for k, (a, b) in pairs]
+            labels = [
+                pd.Interval(a, b, "both" if variable.is_date and not k else "right")
+                for k, (a, b) in pairs
+            ]
         codes = np.where(np.isnan(codes), -1, ends.searchsorted(codes))
     present, codes = np.unique(np.where(codes < 0, len(labels), codes), return_inverse=True)
     limits.SUBGROUPS.check(len(present), f"Column {series.name!r}")

@@ -24,6 +24,7 @@ from fissure.runtime.arrays import Array, Floats, Ints
 PILOT_TREES = 100
 _SHALLOW = 5  # a shallow tree's leaves are this many times a deep one's
 _FOLDS = 10
+_DAMPING = 0.1  # the least curvature in a nuisance's forests, as a share of the mean
 _MOST_TERMS = 300  # of the additive model, over all regressors; the strongest are kept
 _MOST_STEPS = 8  # of Newton's method
 _MOST_STAGES = 4  # of boosting
@@ -45,6 +46,7 @@ class Problem(NamedTuple):
 
     Z: Floats  # (n_rows, n_regressors), whose coefficients vary; nearly uncorrelated
     X: Floats  # those whose constant coefficients `local` fits
+    weights: Floats
     local: Callable[[Floats], Local]
     is_treatment: bool = False  # then Z is 1 and the centred treatment, and only that has a trend
 
@@ -148,6 +150,38 @@ def fit_surface(problem: Problem, setting: Setting, n_trees: int) -> Fitted:
     return Fitted(surface, fitter.theta, fitter.local, errors)
 
 
+def forest_of(
+    values: Floats,
+    shape: tuple[int, int],
+    setting: Setting,
+    n_trees: int = PILOT_TREES,
+    scale: int = 1,
+    honest: bool = False,
+    is_balanced: bool = False,
+) -> Trees:
+    """Grow trees on the rows of z, h and g, for coefficients of a shape."""
+    n_variables = len(setting.bins)
+    rules = Rules(
+        n_regressors=shape[0],
+        min_child_size=max(setting.min_child_size, 2 * math.prod(shape)),
+        n_tried=min(n_variables, setting.max_features or math.isqrt(n_variables) + 20),
+        is_balanced=is_balanced,
+    )
+    return grow_trees(
+        setting.codes,
+        values,
+        np.array([each.variable.kind == "nominal" for each in setting.bins]),
+        setting.groups,
+        rules,
+        n_trees=n_trees,
+        scale=scale,
+        honest=honest,
+        random=setting.random,
+        n_threads=setting.n_threads,
+        advance=setting.advance,
+    )
+
+
 def _weighted(weights: Floats, parts: Floats | list[Floats]) -> Floats:
     return np.einsum("kqm,knqm->nqm", weights, parts)
 
@@ -188,32 +222,18 @@ class _Fitter:
 
         Return its out-of-bag variances, which only a treatment's final forests have.
         """
-        setting, (q, m) = self.setting, self.shape
-        n_variables = len(setting.bins)
-        rules = Rules(
-            n_regressors=q,
-            min_child_size=max(setting.min_child_size, 2 * q * m),
-            n_tried=min(n_variables, setting.max_features or math.isqrt(n_variables) + 20),
-            is_balanced=self.problem.is_treatment,
+        problem, setting, h = self.problem, self.setting, local.curvatures
+        if not honest:  # Levenberg's damping: a leaf that expects no event cannot leap for one
+            h = np.maximum(h, _DAMPING * h.sum() * problem.weights / problem.weights.sum())
+        values = np.vstack([problem.Z.T, h, local.slopes.T])
+        trees = forest_of(
+            values, self.shape, setting, n_trees, final or 1, honest, problem.is_treatment
         )
-        trees = grow_trees(
-            setting.codes,
-            np.vstack([self.problem.Z.T, local.curvatures, local.slopes.T]),
-            np.array([each.variable.kind == "nominal" for each in setting.bins]),
-            setting.groups,
-            rules,
-            n_trees=n_trees,
-            scale=final or 1,
-            honest=honest,
-            random=setting.random,
-            n_threads=setting.n_threads,
-            advance=setting.advance,
-        )
-        wanted = final > 0 and self.problem.is_treatment
+        wanted = final > 0 and problem.is_treatment
         theta, variance = trees.solve(setting.codes, setting.groups.of_row, variances=wanted)
         self.forests.append(trees)
         self.parts.append(theta)
-        self.weights = np.concatenate([self.weights, np.zeros((1, q, m))])
+        self.weights = np.concatenate([self.weights, np.zeros((1, *self.shape))])
         return variance
 
     def reweigh(self, *, anew: bool = False) -> float:

@@ -90,6 +90,7 @@ class Centring(_WithArrays):
     coefficients: Packed
     floors: Packed
     baseline: Surface
+    support: Trees | None
 
 
 class Forest(_WithArrays):
@@ -113,6 +114,8 @@ class Forest(_WithArrays):
         surfaces = [record.surface]
         if record.centring is not None:
             surfaces += [record.centring.baseline, *record.centring.surfaces]
+            if record.centring.support is not None:
+                _check(record.centring.support, len(record.bins), 1, len(record.centring.floors))
         n_terms = sum(each.terms.shape[1] for each in record.bins)
         for own in surfaces:
             if len(own.trend) != n_terms or len(own.weights) != len(own.forests):

@@ -64,7 +64,7 @@ class EffectMethods(Tree):
             root = self._effects(record.nodes[:1], 0.95)
             lines = lines[: len(lines) if len(rules) > 1 else 1]
             lines += text.lines_of(root, None, ["All rows"], self._counts(record.nodes[:1]))
-            note = f"The p-value allows for the search. {interval_caveat(record)}".strip()
+            note = interval_caveat(record)
             return journal_plot(subject, lines, record.options["arms"], note)
 
         return draw_kind({"effects": effects}, kind, (), options)

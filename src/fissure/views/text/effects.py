@@ -69,7 +69,9 @@ def group_label(label: Any) -> str:
         return "missing" if pd.isna(label) else str(label)
     ends = (label.left, label.right)
     low, high = (str(v.date()) if isinstance(v, pd.Timestamp) else number(v) for v in ends)
-    return f"\N{LESS-THAN OR EQUAL TO} {high}" if label.closed == "both" else f"{low} to {high}"
+    written = {"-inf": f"\N{LESS-THAN OR EQUAL TO} {high}"}.get(low, f"{low} to {high}")
+    written = f"> {low}" if high == "inf" else written
+    return written if isinstance(ends[0], pd.Timestamp) else written.replace("-", "\N{MINUS SIGN}")
 
 
 def lines_of(

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from fissure.data.encoding import EncodedTable
 from fissure.errors import DataError
 from fissure.forest.bins import code_table, learn_bins
 from fissure.forest.surface import Local, Problem, Setting
@@ -37,13 +39,12 @@ class Cases(NamedTuple):
 def cases_of(call: EncodedCall) -> Cases:
     """Bin the variables, and deal the cases or clusters into groups."""
     table, data, source = call.table, call.data, np.arange(len(call.data))
-    frequencies = None
-    if table.weights is not None and data.weights_are_counts and table.clusters is None:
+    is_counted = table.weights is not None and data.weights_are_counts and table.clusters is None
+    if is_counted and _is_cross_table(table):
         share = min(1.0, (len(data) + _MOST_COPIES) / data.weights.sum())
         copies = np.ceil(data.weights * share).astype(np.intp)
         source = source.repeat(copies)
         data = replace(data, weights=data.weights / copies).take(source)
-        frequencies = data.weights
     units = np.arange(len(source)) if table.clusters is None else table.clusters
     if units.max() + 1 < _FEWEST_UNITS:
         raise DataError(
@@ -59,8 +60,18 @@ def cases_of(call: EncodedCall) -> Cases:
         random=random,
         n_threads=call.request.n_threads,
     )
-    dependence = Dependence(frequencies=frequencies, clusters=table.clusters)
+    dependence = Dependence(
+        frequencies=data.weights if is_counted else None, clusters=table.clusters
+    )
     return Cases(source, data, dependence, setting)
+
+
+def _is_cross_table(table: EncodedTable) -> bool:
+    """Whether most rows share their variables with another, so that a cell can be divided.
+
+    Otherwise a row's copies stay together, or the trees would learn each one from the others.
+    """
+    return pd.DataFrame(table.values()).duplicated(keep=False).mean() > 0.5
 
 
 def linear_problem(model: NodeModel, data: ModelData, Z: Floats | None = None) -> Problem:

@@ -28,9 +28,9 @@ from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
-# Overlap fails where an arm's propensity is below `_FLOOR` of its overall share, if that is so in
-# a whole region, and the arm is indeed all but absent there. Stray rows in a tail do not count.
-_FLOOR, _REGION, _ABSENT = 0.1, 0.025, 0.02
+# Overlap fails where an arm's propensity is a small part of its overall share, if that is so in a
+# whole region, and the arm is indeed all but absent there. Stray rows in a tail do not count.
+_FLOORS, _REGION, _ABSENT = (0.01, 0.1), 0.025, 0.02
 _FEWEST_MISSED = 15  # rows of the arm that the region would have by chance
 _LEAST_OVERLAP = 0.1  # of the rows, or of a dose's standard deviation
 
@@ -241,10 +241,12 @@ def _floors(treatment: Treatment, data: ModelData, chances: Floats) -> Floats:
         data.weights / data.weights.sum(),
     )
     overall = shares @ given
-    regions = chances < _FLOOR * overall
-    sizes, found = shares @ regions, shares @ (regions * given)
-    is_absent = (found <= _ABSENT * overall * sizes) & (sizes >= _REGION)
-    return _FLOOR * overall * (is_absent & (sizes * overall * data.size >= _FEWEST_MISSED))
+    floors = np.zeros(len(overall))
+    for floor in np.outer(_FLOORS, overall):
+        sizes, found = shares @ (chances < floor), shares @ ((chances < floor) * given)
+        is_large = (sizes >= _REGION) & (sizes * overall * data.size >= _FEWEST_MISSED)
+        floors = np.where(is_large & (found <= _ABSENT * overall * sizes), floor, floors)
+    return floors
 
 
 def _supported(propensities: Floats, shares: Floats, floors: Floats) -> Floats:

@@ -123,12 +123,12 @@ def additive_values(bins: Sequence[Bins], codes: Array, trend: Floats, power: in
 def fit_nuisance(problem: Problem, setting: Setting) -> Fitted:
     """Fit a surface that needs no variance: small forests, each on what those before it left."""
     fitter = _Fitter(problem, setting)
-    gain = fitter.first_stage(honest=False)
-    for _ in range(_MOST_STAGES - 1):
-        if gain < _CLEAR_GAIN:
+    fitter.first_stage(honest=False)
+    for _ in range(_MOST_STAGES):
+        # Deep trees are noisy, so their weight is too low for a clear step. Shallow ones finish it.
+        fitter.add_forest(fitter.local, PILOT_TREES // 2, honest=False, scale=_SHALLOW**2)
+        if fitter.reweigh() < _CLEAR_GAIN / 2:
             break
-        fitter.add_forest(fitter.local, PILOT_TREES, honest=False)
-        gain = fitter.reweigh()
     return Fitted(fitter.surface(), fitter.theta, fitter.local)
 
 
@@ -141,7 +141,9 @@ def fit_surface(problem: Problem, setting: Setting, n_trees: int) -> Fitted:
     slopes = local.slopes + local.curvatures[:, np.newaxis] * shifts(problem.Z, rest)
     fitter.forests, fitter.parts, fitter.weights = [], fitter.parts[:1], fitter.weights[:1]
     variances = [
-        fitter.add_forest(local._replace(slopes=slopes), n_trees // 2, honest=True, final=scale)
+        fitter.add_forest(
+            local._replace(slopes=slopes), n_trees // 2, honest=True, scale=scale, final=True
+        )
         for scale in (1, _SHALLOW)
     ]
     fitter.reweigh(anew=True)
@@ -210,15 +212,17 @@ class _Fitter:
                 break
         self.parts, self.weights = [self.theta], np.ones((1, *self.shape))
 
-    def first_stage(self, *, honest: bool) -> float:
+    def first_stage(self, *, honest: bool) -> None:
         """Add a small forest that follows the trend, and one that does without it."""
         self.add_forest(self.local, PILOT_TREES, honest=honest)
         if self._chi_squared(self.theta) >= _CLEAR_GAIN:
             self.add_forest(self.start, PILOT_TREES, honest=honest)
-        return self.reweigh()
+        self.reweigh()
 
-    def add_forest(self, local: Local, n_trees: int, *, honest: bool, final: int = 0) -> Floats:
-        """Grow a forest with weight 0. A `final` one has leaves that many times as large.
+    def add_forest(
+        self, local: Local, n_trees: int, *, honest: bool, scale: int = 1, final: bool = False
+    ) -> Floats:
+        """Grow a forest with weight 0. `scale` multiplies the size of its leaves.
 
         Return its out-of-bag variances, which only a treatment's final forests have.
         """
@@ -226,10 +230,8 @@ class _Fitter:
         if not honest:  # Levenberg's damping: a leaf that expects no event cannot leap for one
             h = np.maximum(h, _DAMPING * h.sum() * problem.weights / problem.weights.sum())
         values = np.vstack([problem.Z.T, h, local.slopes.T])
-        trees = forest_of(
-            values, self.shape, setting, n_trees, final or 1, honest, problem.is_treatment
-        )
-        wanted = final > 0 and problem.is_treatment
+        trees = forest_of(values, self.shape, setting, n_trees, scale, honest, problem.is_treatment)
+        wanted = final and problem.is_treatment
         theta, variance = trees.solve(setting.codes, setting.groups.of_row, variances=wanted)
         self.forests.append(trees)
         self.parts.append(theta)

@@ -132,9 +132,7 @@ def both_origins(name, terms):
 
 @pytest.mark.parametrize("terms", ["x1 + x2", YEARS])
 @pytest.mark.parametrize("name", ["linear", "poisson", "gamma_log"])
-def test_a_search_and_a_diagnosis_name_the_same_rows(name, terms, request):
-    if (name, terms) == ("poisson", YEARS):
-        request.applymarker(pytest.mark.xfail(reason="a sparse count's core is chosen by column"))
+def test_a_search_and_a_diagnosis_name_the_same_rows(name, terms):
     calls, model = both_origins(name, terms), simulate.model_of(name)
     first, second = (fs.forward_search(*call, model=model) for call in calls)
     assert {0, 1, 2, 3} <= set(first.outliers) == set(second.outliers)

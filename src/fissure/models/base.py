@@ -224,11 +224,6 @@ class NodeModel(ABC):
         return None
 
     @property
-    def intercepts(self) -> tuple[str, ...]:
-        """The coefficients that stand in for the design's intercept, such as thresholds."""
-        return ()
-
-    @property
     def strata_column(self) -> str | None:
         """The column whose levels each have a baseline of their own."""
         return None

@@ -4,7 +4,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Regression(Screening):
     A subclass gives the rows' `terms`, some `starts`, and `report`, which turns the estimates into
     a `Fit`. With several predictors it also gives their `designs` and `bases`.
     """
+
+    has_local_optima: ClassVar[bool] = False  # then a fit's start depends on its rows alone
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
         """Return the design of each predictor, as (n_rows, n_columns)."""
@@ -293,7 +295,7 @@ class _WhitenedLoss:
         return np.array([point[at] @ Z for Z, at in zip(designs, self._places, strict=True)])
 
     def _starts(self, start: Floats | None) -> Iterator[Floats]:
-        if start is not None:
+        if start is not None and not self._model.has_local_optima:
             yield self._nearest(lambda part: self._model.predictors(part.data, start))
         for rough in self._model.starts(self._data):
             whole = [np.broadcast_to(values, len(self._data)) for values in rough]

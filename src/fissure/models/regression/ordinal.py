@@ -57,10 +57,6 @@ class ProportionalOdds(Regression):
     def guarantee(self) -> Guarantee:
         return Guarantee(nonnegative=True)
 
-    @property
-    def intercepts(self) -> tuple[str, ...]:
-        return tuple(f"{low}|{high}" for low, high in itertools.pairwise(self.classes))
-
     def bind(
         self,
         response: ResponseColumns,
@@ -137,7 +133,8 @@ class ProportionalOdds(Regression):
         sums[:, 0] = -1.0
         jacobian = block_diagonal(np.eye(width - 1), sums)[:, np.argsort(order)]
         estimates = estimates.mapped(jacobian.dot, jacobian)
-        names = (*self.regressors[1:], *self.intercepts)
+        thresholds = (f"{low}|{high}" for low, high in itertools.pairwise(self.classes))
+        names = (*self.regressors[1:], *thresholds)
         return estimates._replace(estimated=estimates.estimated[order]).as_fit(
             names, separated=estimates.runs_away, effects=names
         )

@@ -35,6 +35,7 @@ class TwoPart(Regression):
 
     takes_precision_part: ClassVar[bool] = True
     repeats_regressors: ClassVar[bool] = True
+    has_local_optima: ClassVar[bool] = True
 
     distribution: str = "poisson"
     regressors: tuple[str, ...] = ()

@@ -89,7 +89,8 @@ def test_leave_one_out_matches_a_plain_loop(data):
 
 
 def test_validation_sees_through_a_lax_search_on_noise(data):
-    lax = fs.firm_tree("x ~ a + b", data, alpha_split=1, alpha_merge=0.9, min_node_size=5)
+    sizes = {"min_node_size": 5, "min_child_size": 0, "alpha_by_share": False}
+    lax = fs.firm_tree("x ~ a + b", data, alpha_split=1, alpha_merge=0.9, **sizes)
     assert "predicts worse" in str(fs.validate(lax, data))
     sound = fs.validate(fs.firm_tree("bought ~ a + x", data), data, holdout=0.3)
     assert "predicts better" in str(sound)

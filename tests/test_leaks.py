@@ -98,6 +98,13 @@ def test_a_pickled_estimator_holds_no_unused_column(staff):
     assert (pickle.loads(content).predict(X) == estimator.predict(X)).all()
 
 
+def test_a_pickled_forest_holds_no_unused_column(staff):
+    forest = fs.model_forest("salary ~ 1 | site + years", staff, n_trees=10, n_threads=1)
+    content = pickle.dumps(forest)
+    assert b"MARK" not in content
+    np.testing.assert_array_equal(pickle.loads(content).predict(staff), forest.predict(staff))
+
+
 @pytest.mark.parametrize("top", ["top", "a top grade that sorts first"])
 def test_a_report_without_rows_withholds_a_level_with_one_row(top, tmp_path):
     rng = np.random.default_rng(2)

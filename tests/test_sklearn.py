@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
+from sklearn.ensemble import AdaBoostClassifier, AdaBoostRegressor
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -127,3 +128,26 @@ def test_planted_outliers_are_found_in_training_and_in_new_rows(regression):
         assert not hasattr(detector, "predict")
     else:
         assert (detector.predict(*parts) == -1).tolist() == planted.tolist()
+
+
+@pytest.mark.parametrize("estimator", TREES, ids=str)
+def test_boosting_passes_sampling_weights(estimator):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(800, 3))
+    y = X[:, 0] + X[:, 1] + 0.3 * rng.normal(size=800)
+    boost, y = (AdaBoostClassifier, y > 0) if is_classifier(estimator) else (AdaBoostRegressor, y)
+    stump = clone(estimator).set_params(max_depth=1)
+    boosted = boost(stump, n_estimators=8, random_state=0).fit(X[:500], y[:500])
+    assert boosted.score(X[500:], y[500:]) > stump.fit(X[:500], y[:500]).score(X[500:], y[500:])
+    weights = rng.uniform(0.5, 2, 800)
+    small, large = (clone(estimator).fit(X, y, scale * weights) for scale in (1e-3, 1e3))
+    assert (small.apply(X) == large.apply(X)).all()
+
+
+@pytest.mark.parametrize("estimator", TREES, ids=str)
+def test_integer_column_names_are_no_feature_names_and_a_count_is_a_feature(estimator):
+    X = pd.DataFrame({0: np.tile([0.0, 1, 2, 3], 50), 1: np.arange(200)})
+    fitted = clone(estimator).fit(X, ((X[1] >= 100) ^ (X[1] % 25 == 3)).astype(int))
+    assert not hasattr(fitted, "feature_names_in_")
+    assert fitted.feature_importances_.tolist() == [0, 1]
+    assert (fitted.predict(X) == fitted.predict(X.to_numpy())).all()

@@ -114,3 +114,27 @@ def test_sql_server_is_kept_from_ignoring_trailing_spaces():
     expression = split_by(["a", "a "])[0].to_sql("tsql")
     assert "IN (N'a ' + N'.')" in expression
     assert "(CAST([g] AS NVARCHAR(MAX)) + N'.')" in expression
+
+
+@pytest.mark.parametrize("grow", [fs.firm_tree, fs.model_tree])
+@pytest.mark.parametrize("stored", [np.float32, np.float64])
+def test_four_byte_floats_reach_the_leaves_of_their_doubles(sql, grow, stored):
+    doses = np.array([0.1, 0.2, 0.3, 0.4])
+    tree, expected = split_by(doses.astype(stored), grow)
+    sql.store(pd.DataFrame({"g": doses}))
+    expression = tree.to_sql(sql.dialect)
+    assert sql.values(expression) == expected
+    assert sql.values(expression.replace('"g"', 'CAST("g" AS REAL)')) == expected
+
+
+@pytest.mark.parametrize("model", ["poisson", "gamma", "weibull"])
+def test_a_mean_far_from_the_data_is_pythons_or_null(sql, model):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    table = {"x": x, "y": 1 + rng.poisson(np.exp(2 + x)), "z": rng.normal(size=200), "e": x < 9}
+    response = "Surv(y, e)" if model == "weibull" else "y"
+    tree = fs.model_tree(f"{response} ~ x | z", table, model=model, max_depth=0)
+    sql.store(rows := pd.DataFrame({"x": [-2000.0, 2000, 1]}))
+    found = np.array(sql.values(tree.to_sql(sql.dialect, output="prediction")), dtype=float)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(found, tree.predict(rows), rtol=1e-9, atol=1e-290)

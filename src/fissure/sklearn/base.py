@@ -28,13 +28,18 @@ class Estimator(BaseEstimator):
         if not fitting:
             validation.check_is_fitted(self)
         if hasattr(X, "columns"):
+            has_names = not isinstance(X, pd.DataFrame) or X.columns.inferred_type == "string"
             X = as_frame(X)
+            names = list(X.columns)
+            X = X if has_names else X.set_axis(range(len(names)), axis=1)
         else:
             X = np.array(X, dtype=object) if isinstance(X, list) else X
             X = validation.check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+            names = [f"x{at}" for at in range(X.shape[1])]
         validation.validate_data(self, X, reset=fitting, skip_check_array=True)
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])])
-        return pd.DataFrame(X).set_axis(list(names), axis=1).infer_objects()
+        if fitting:
+            self._names = names
+        return pd.DataFrame(X).set_axis(self._names, axis=1).infer_objects()
 
     def _add(self, frame: pd.DataFrame, name: str, values: Any) -> str:
         """Add a column under a name that is free, and return that name."""

@@ -13,8 +13,10 @@ from sklearn.utils.multiclass import check_classification_targets
 import fissure
 from fissure.api.trees.tree import Tree
 from fissure.data.expression import quote
+from fissure.data.sample import numbers_the_rows
 from fissure.data.types import Nominal, Numeric, Types, as_label
 from fissure.errors import DataError
+from fissure.inference.weights import WeightSummary
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.sklearn.base import Estimator, checked_weights
 from fissure.tree.records import ModelTreeRecord
@@ -30,9 +32,14 @@ class _TreeEstimator(Estimator):
         response = self._add(frame, "y", y)
         if sample_weight is not None:
             weights = self._add(frame, "weight", checked_weights(sample_weight, y))
-        types = {**(self.types or {}), response: kind}
-        self.tree_ = self._grow(response, frame, types=types, weights=weights)
+        # X is the user's own list of features, so one that counts 1, 2, 3 is not left out.
+        types = {name: Numeric() for name in self._names if numbers_the_rows(frame[name])}
+        options = {"types": {**types, **(self.types or {}), response: kind}, "weights": weights}
         shares = np.ones(len(frame)) if weights is None else frame[weights].to_numpy(np.float64)
+        if weights is not None and "weight_type" not in (self.options or {}):
+            has_fraction = WeightSummary.of(shares).has_fraction
+            options["weight_type"] = "sampling" if has_fraction else "frequency"
+        self.tree_ = self._grow(response, frame, **options)
         sums = pd.DataFrame(np.column_stack([targets * shares[:, np.newaxis], shares]))
         sums = sums.groupby(self.tree_.apply(frame, unseen="largest")).sum()
         self._leaf_means = sums.iloc[:, :-1].div(sums.iloc[:, -1], axis=0)
@@ -58,14 +65,13 @@ class _TreeEstimator(Estimator):
     def feature_importances_(self) -> Floats:
         """Each column's share of what the splits gain in fit. See `Tree.importance`."""
         validation.check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
         shares = self.tree_.importance().set_index("variable")["importance"]
-        return shares.reindex(names, fill_value=0.0).to_numpy()
+        return shares.reindex(self._names, fill_value=0.0).to_numpy()
 
 
 class _Regressor(RegressorMixin, _TreeEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the tree. `sample_weight` holds frequencies: a row counts as that many cases."""
+        """Grow the tree. Whole weights are frequencies, and others are sampling weights."""
         y = validation.validate_data(self, y=y, y_numeric=True)
         return self._fit(X, y, Numeric(), y[:, np.newaxis], sample_weight)
 
@@ -76,7 +82,7 @@ class _Regressor(RegressorMixin, _TreeEstimator):
 
 class _Classifier(ClassifierMixin, _TreeEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the tree. `sample_weight` holds frequencies: a row counts as that many cases."""
+        """Grow the tree. Whole weights are frequencies, and others are sampling weights."""
         y = validation.validate_data(self, y=y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
@@ -111,6 +117,8 @@ class _Firm(_TreeEstimator):
     alpha_split: float | None = None
     alpha_merge: float | None = None
     max_depth: int | None = None
+    max_leaves: int | None = None
+    min_effect: float | None = None
     min_node_size: int | None = None
     min_child_size: int | None = None
     max_children: int | None = None
@@ -133,6 +141,8 @@ class _ModelTree(_TreeEstimator):
     rules: str = "calibrated"
     alpha: float | None = None
     max_depth: int | None = None
+    max_leaves: int | None = None
+    min_effect: float | None = None
     min_child_size: int | None = None
     prune: str | None = None
     types: Types | None = None

@@ -267,21 +267,20 @@ class Tree(EditMethods, SegmentMethods):
             path: The file to write.
             rows: False leaves out whatever shows an individual row.
             checks: Results of `validate`, `stability` and `drift` to include.
-            target: As in `gains`.
+            target: The class to count, if not the tree's own.
         """
-        self._write_report(path, rows=rows, checks=checks, target=target)
+        tree = self if target is None else self.with_target(target)
+        tree._write_report(path, rows=rows, checks=checks)
 
-    def _page(
-        self, *, checks: Iterable[Any] = (), target: Label | None = None, **options: Any
-    ) -> Page:
+    def _page(self, *, checks: Iterable[Any] = (), **options: Any) -> Page:
         from fissure.views.report.assessment import Check, judging_sections, outlier_sections
         from fissure.views.report.tree import tree_page
 
         records: list[Any] = [getattr(check, "record", None) for check in as_list(checks)]
         if not all(isinstance(record, Check) for record in records):
-            raise OptionError("checks must list results of fs.validate or fs.stability.")
+            raise OptionError("checks must list results of fs.validate, fs.stability or drift.")
         rows = None if self._training is None else self._training.rows
-        sections = judging_sections(self.record, rows, records, target)
+        sections = judging_sections(self.record, rows, records)
         if self._training is not None and options.get("rows", True):
             sections += outlier_sections(self._training)
         return tree_page(self.record, self._training, sections=sections, **options)

@@ -11,7 +11,6 @@ from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import confusion_table, gains_table, outcomes
 from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
-from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.tree.records import Training, TreeRecord
 from fissure.tree.target import target_class
@@ -35,13 +34,13 @@ _MOST_CLASSES = 20
 
 
 def judging_sections(
-    tree: TreeRecord, rows: pd.DataFrame | None, checks: Iterable[Check], target: Label | None
+    tree: TreeRecord, rows: pd.DataFrame | None, checks: Iterable[Check]
 ) -> list[Section]:
     """Return what the splits change and how the tree does on its training `rows`, then checks."""
     sections = []
     if len(tree.nodes) > 1:
         sections.append(Section("What the splits change", _changes(tree)))
-        if rows is not None and (blocks := _performance(tree, rows, target)):
+        if rows is not None and (blocks := _performance(tree, rows)):
             sections.append(Section("How the tree does on its own rows", blocks))
     return sections + [_check_section(check, with_finding=True) for check in checks]
 
@@ -105,13 +104,12 @@ def _changes(tree: TreeRecord) -> list[Block]:
     return blocks + [_table(differing, f"{caption} {interval_caveat(tree)}")] * (len(differing) > 0)
 
 
-def _performance(tree: TreeRecord, rows: pd.DataFrame, target: Label | None) -> list[Block]:
+def _performance(tree: TreeRecord, rows: pd.DataFrame) -> list[Block]:
     seen, blocks = outcomes(tree, rows, is_training=True), list[Block]()
     caption = "These rows gave the estimates, so new rows will do worse."
-    # Without a target, a survival time simply has no gains.
-    with contextlib.suppress(*[OptionError] * (target is None)):
-        gains = gains_table(tree, seen, target)
-        blocks += [Picture(plot_gains(tree, gains, target_class(tree, target)), caption)]
+    with contextlib.suppress(OptionError):  # a survival time, for one, has no gains
+        gains = gains_table(tree, seen, None)
+        blocks += [Picture(plot_gains(tree, gains, target_class(tree)), caption)]
         blocks += [_table(gains)]
     if seen.values is not None and 0 < len(tree.classes or ()) <= _MOST_CLASSES:
         blocks.append(Table(*confusion_cells(confusion_table(tree, seen)), caption))

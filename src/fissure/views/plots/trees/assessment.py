@@ -66,6 +66,9 @@ def plot_calibration(record: ValidationRecord) -> Figure:
     table = record.calibration if record.leaves is None else record.leaves
     if table is None:
         raise OptionError("Calibration needs a response with one class or one number a row.")
+    if "node" in table:  # a few rows with new values may stop above the leaves
+        in_leaves = table["node"].isin([leaf.id for leaf in record.tree.leaves])
+        table = table[in_leaves | ~in_leaves.any()].reset_index()
     label = target_class(record.tree)
     subject = "the response" if label is None else f"class {label}"
     figure, (axes,) = subplots(

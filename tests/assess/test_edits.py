@@ -84,7 +84,14 @@ def test_regrowing_a_collapsed_node_finds_its_leaves_again(tree, data):
     again = tree.collapse(node.id).regrow(node.id)
     assert len(tree.collapse(node.id).leaves) < len(tree.leaves) == len(again.leaves)
     assert pd.crosstab(tree.apply(data), again.apply(data)).max().sum() > 0.97 * len(data)
-    assert again.regrow(1, max_depth=1).record.descend()[-1].depth == 1
+    assert again.regrow(1, max_leaves=2).record.descend()[-1].depth == 1
+
+
+def test_an_honest_tree_regrows_on_the_half_that_chose_its_splits(data):
+    tree = fs.model_tree("y ~ x | age + region", data, honest=True)
+    again = tree.collapse(1).regrow(1)
+    assert again.record.honest
+    pd.testing.assert_frame_equal(*(each.summary().drop(columns="node") for each in (tree, again)))
 
 
 def test_merged_groups_keep_the_branches_of_the_others(tree, data):

@@ -126,6 +126,8 @@ def test_training_rows_among_others_are_left_out(relabel):
     found = fs.validate(tree, mixed)
     assert "Left out 1,000 rows" in " ".join(str(found).split())
     assert found.auc == pytest.approx(fs.validate(tree, data[1000:]).auc)
+    retested = data[:1000].assign(y=customers(1, 1000)["y"])
+    assert fs.validate(tree, retested).record.n_scored == 1000
     few_values = fs.firm_tree("y ~ plan", data)
     assert fs.validate(few_values, customers(1)).record.n_repeated == 0
 
@@ -136,7 +138,7 @@ def test_a_number_gets_r_squared():
     assert found["R squared"] == pytest.approx(r2_score(later["x"], tree.predict(later)))
 
 
-@pytest.mark.parametrize("kind", ["model"])
+@KINDS
 def test_the_scale_of_sampling_weights_changes_no_check(kind):
     later, found = customers(1), []
     for scale in (1, 1000):

@@ -71,27 +71,28 @@ def repeated_rows(tree: TreeRecord, training: Training | None, frame: pd.DataFra
     if training is None:
         return none
     variables = [variable for variable in tree.variables if variable.name in frame.columns]
-    own, new = (
-        pd.Series(
-            _row_hashes([*(encode(v, rows[v.name]) for v in variables), *_responses(tree, rows)]),
-            rows.index,
-        )
-        for rows in (training.frame, frame)
-    )
-    if own.index.is_unique:
-        places = own.index.get_indexer(new.index)
-        labelled = places >= 0
-        if (
-            labelled.sum() >= _FEWEST_LABELS
-            and (own.to_numpy()[places] == new.to_numpy())[labelled].all()
-            and own.nunique() > 1
-        ):
-            return labelled
-    equal, by_chance = new.isin(own).to_numpy(), (own.duplicated(keep=False).sum() + 1) / len(own)
-    is_clear = (
-        by_chance < 0.05 and special.bdtrc(equal.sum() - 1, len(new), min(3 * by_chance, 1)) < 1e-4
-    )
-    return equal if is_clear else none
+
+    def hashes(rows: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+        inputs = [np.zeros(len(rows)), *(encode(v, rows[v.name]) for v in variables)]
+        whole = inputs + _responses(tree, rows)
+        return pd.Series(_row_hashes(inputs)), pd.Series(_row_hashes(whole))
+
+    (own_inputs, own), (new_inputs, new) = hashes(training.frame), hashes(frame)
+    if training.frame.index.is_unique and own.nunique() > 1:
+        places = training.frame.index.get_indexer(frame.index)
+        agrees = (own.to_numpy()[places] == new.to_numpy())[places >= 0]
+        if len(agrees) >= _FEWEST_LABELS and agrees.all():
+            return places >= 0
+    by_chance = (own_inputs.duplicated(keep=False).sum() + 1) / len(own)
+
+    def is_beyond_chance(marked: pd.Series) -> bool:
+        return bool(special.bdtrc(marked.sum() - 1, len(new), 3 * by_chance) < 1e-4)
+
+    # The same cases with fresh responses are other rows, though many of those responses agree.
+    equal, known = new.isin(own), new_inputs.isin(own_inputs)
+    if by_chance < 0.05 and is_beyond_chance(equal) and not is_beyond_chance(known & ~equal):
+        return equal.to_numpy()
+    return none
 
 
 def are_training_rows(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -> bool:
@@ -154,13 +155,13 @@ def _deciles(values: Floats) -> tuple[float, ...]:
     return tuple((present[after - 1] / 2 + present[after] / 2).tolist())
 
 
-def _sizes(variable: Variable, cuts: tuple[float, ...], values: Array, weights: Floats) -> Floats:
+def _sizes(variable: Variable, cuts: tuple[float, ...], values: Array, weights: Floats) -> Array:
     if variable.kind == "numeric":
         values = np.where(np.isnan(values), MISSING, np.searchsorted(cuts, values))
     return np.bincount(values - UNSEEN, weights, (len(variable.levels) or len(cuts) + 1) - UNSEEN)
 
 
-def psi_terms(expected: Floats, observed: Floats) -> Floats:
+def psi_terms(expected: Array, observed: Array) -> Floats:
     """Return each bin's (p − q) log(p / q), from sizes.
 
     A bin that is empty on one side counts half a case there, which keeps the logarithm finite.

@@ -82,7 +82,7 @@ def merged(tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int]) -> TreeReco
     refusal = f"Nodes {listing(ids)} cannot be merged"
     if len(nodes) < 2 or len({node.parent for node in nodes}) > 1:
         raise OptionError(f"{refusal}. Name two or more children of one node.")
-    parent, kept = tree.node(nodes[0].parent or 1), min(nodes, key=lambda node: node.id)
+    parent, kept = tree.node(nodes[0].parent or 1), tree.node(min(ids))
     if len(nodes) == len(parent.children):
         return collapsed(tree, parent.id)
     new = {child: kept.id if child in ids else child for child in parent.children}
@@ -130,13 +130,10 @@ def grafted(
             way = route(branch, node, "stop")
             missing = None if way.missing == node.id else way.missing
             split, children = _as_thresholds(split, way.cuts, way.targets, missing)
-        tests = {
-            name: VariableTest(
-                **{f.name: getattr(test, f.name) for f in fields(VariableTest)}
-                | {"log_p_adjusted": adjusted(test.log_p_adjusted)}
-            )
-            for name, test in node.tests.items()
-        }
+        tests = {}
+        for name, test in node.tests.items():
+            plain = VariableTest(**{f.name: getattr(test, f.name) for f in fields(VariableTest)})
+            tests[name] = replace(plain, log_p_adjusted=adjusted(test.log_p_adjusted))
         return replace(
             top if node.id == 1 else node,
             id=ids[node.id],
@@ -195,7 +192,7 @@ def _asked_split(
         if not np.isfinite(cuts).all() or cuts != sorted(set(cuts)):
             raise OptionError(f"at is {at!r}. Give finite values in increasing order.")
         sizes = np.bincount(np.searchsorted(cuts, values[~np.isnan(values)]), None, len(cuts) + 1)
-        place = _missing_place(sizes, missing, np.isnan(values).any())
+        place = _missing_place(sizes, missing, bool(np.isnan(values).any()))
         return _as_thresholds(split, cuts, range(len(sizes)), place)[0]
     if groups is not None:
         parts = [

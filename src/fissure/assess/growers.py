@@ -56,6 +56,11 @@ def honest_tree(
     return tree, Training(frame, weights > 0)
 
 
+def engine_of(grower: Grower) -> Grower:
+    """Return a grower without its honest halves or pruning."""
+    return engine_of(grower.inner) if isinstance(grower, _Wrapper) else grower
+
+
 class _Wrapper:
     def __init__(self, inner: Grower) -> None:
         self.inner, self.table, self.runs_in_threads = inner, inner.table, inner.runs_in_threads

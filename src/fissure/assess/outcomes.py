@@ -47,7 +47,7 @@ def frequency_column(tree: TreeRecord) -> str | None:
     return weight_columns(tree)[0]
 
 
-def row_weights(tree: TreeRecord, frame: pd.DataFrame) -> tuple[Floats, Floats]:
+def row_weights(tree: TreeRecord, frame: pd.DataFrame) -> tuple[Array, Floats]:
     """Return `counts` and `weights` as in `Outcomes`. Without their column, all are 1."""
     frequencies, sampling = weight_columns(tree)
     if (frequencies or sampling) not in frame.columns:
@@ -130,8 +130,8 @@ def _has_regressors(tree: TreeRecord, frame: pd.DataFrame) -> Bools:
 def regressor_levels(tree: ModelTreeRecord, frame: pd.DataFrame) -> list[Array]:
     """Return the codes of each categorical regressor."""
     spec = tree.specification
-    terms = spec.shared and spec.shared.global_terms
-    designs = filter(None, [spec.design, spec.precision_design, terms and terms.design])
+    terms = spec.shared.global_terms if spec.shared else None
+    designs = filter(None, [spec.design, spec.precision_design, terms.design if terms else None])
     variables = (f.variable for design in designs for f in design.factors if f.is_categorical)
     return [encode(variable, frame[variable.name]) for variable in variables if variable]
 

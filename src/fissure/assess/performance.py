@@ -9,7 +9,7 @@ import pandas as pd
 from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import mean_influences, variance_of
 from fissure.inference.selective import Selection
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.estimates import critical_value
 from fissure.tree.records import whole_if_possible
 from fissure.tree.routing import rows_by_stop
@@ -89,7 +89,7 @@ def measures_table(scored: Predictions) -> pd.DataFrame:
     is DeLong's. The calibration slope is that of least squares, of outcome on prediction.
     """
     weights, y, predicted = scored.weights, scored.actual, scored.predicted
-    rows = {}
+    rows: dict[str, tuple[float, ...]] = {}
 
     def mean(values: Floats) -> float:
         return float(np.average(values, weights=weights))
@@ -129,7 +129,7 @@ def measures_table(scored: Predictions) -> pd.DataFrame:
     return pd.DataFrame([(name, *row) for name, row in rows.items()], columns=columns)
 
 
-def _ties(scored: Predictions) -> tuple[Ints, Floats]:
+def _ties(scored: Predictions) -> tuple[Ints, Array]:
     """Return each row's place among the distinct predictions, and the weight of each of those."""
     places = np.unique(scored.predicted, return_inverse=True)[1]
     return places, np.bincount(places, scored.weights)

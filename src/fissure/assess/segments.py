@@ -1,5 +1,6 @@
 """The tables of an analyst who targets or scores: segments, and weights of evidence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -81,7 +82,7 @@ def _selection(tree: ModelTreeRecord, leaf: int, rows: pd.DataFrame, place: int)
     return node_selections(tree, node, slope / variance**0.5)[0] if variance > 0 else Selection()
 
 
-def _ranked(rows: list[tuple[float, ...]], overall: float) -> pd.DataFrame:
+def _ranked(rows: Sequence[tuple[float, ...]], overall: float) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=_COLUMNS)
     table["lift"] = table["estimate"] / overall
     return table.sort_values("estimate", ascending=False, kind="stable", ignore_index=True)

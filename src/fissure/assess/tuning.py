@@ -21,7 +21,9 @@ def branch_options(tree: TreeRecord, node_id: int, given: Mapping[str, Any]) -> 
     """Return the options under which a node's rows, taken as a root, grow as part of the tree."""
     node, own = tree.node(node_id), {**tree.options, **given}
     share, level = node.n / tree.nodes[0].n, level_option(tree)
-    changes = {name: own[name] for name in ("min_child_size", "min_node_size") if name in own}
+    changes: dict[str, Any] = {
+        name: own[name] for name in ("min_child_size", "min_node_size") if name in own
+    }
     changes |= given
     if isinstance(tree, FirmRecord):  # priors change no split, and forced ones count other nodes
         changes |= {name: None for name in ("force", "priors") if own.get(name)}

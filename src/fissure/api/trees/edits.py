@@ -9,7 +9,7 @@ import pandas as pd
 
 from fissure.api.trees.base import TreeBase
 from fissure.assess import edits
-from fissure.assess.growers import GrowerFactory, with_options
+from fissure.assess.growers import GrowerFactory, engine_of, with_options
 from fissure.assess.outcomes import frequency_column, outcomes
 from fissure.assess.resampling import Cases
 from fissure.assess.tuning import branch_options, level_losses, level_option
@@ -75,13 +75,23 @@ class EditMethods(TreeBase):
         """Return the tree with the search run afresh below a node.
 
         The tree's level, sizes, `max_depth` and `max_leaves` hold as for the whole tree, unless
-        `options` overrides them.
+        `options` overrides them. An honest tree searches the half that chose its other splits.
         """
         record, own = self.record, self._own_rows(data)
-        factory = self._factory(f"Node {record.node(node_id).id} cannot be regrown")
-        grower = with_options(factory, branch_options(record, node_id, options))(own.frame)
-        table, inside = grower.table, own.used & edits.rows_through(record, own.frame, node_id)
-        weights = inside[table.used] * (1.0 if table.weights is None else table.weights)
+        refusal = f"Node {record.node(node_id).id} cannot be regrown"
+        factory = self._factory(refusal)
+        if record.honest and (own is not self._training or frequency_column(record)):
+            raise OptionError(
+                f"{refusal}: an honest tree's other half is lost with frequency weights or data."
+            )
+        grower = engine_of(
+            with_options(factory, branch_options(record, node_id, options))(own.frame)
+        )
+        table, choosing = grower.table, ~own.used if record.honest else own.used
+        weights = (choosing & edits.rows_through(record, own.frame, node_id))[table.used].astype(
+            np.float64
+        )
+        weights *= 1.0 if table.weights is None else table.weights
         try:
             branch = grower.grow(weights)
         except FissureError as error:
@@ -108,6 +118,10 @@ class EditMethods(TreeBase):
             check_number("A level", level, 0, 1)
         record, own = self.record, self._own_rows(data)
         factory, name = self._factory("The level cannot be chosen"), level_option(record)
+        if record.honest or own.outliers is not None:
+            raise OptionError(
+                "Choose the level of a plain tree, and pass it to the honest or robust one."
+            )
         cases = Cases.of_frame(own.frame, frequency_column(record), record.options.get("cluster"))
         losses = level_losses(
             record,
@@ -138,11 +152,6 @@ class EditMethods(TreeBase):
     def _factory(self, refusal: str) -> GrowerFactory:
         if self._regrow is None:
             raise OptionError(f"{refusal} in a loaded tree. Repeat the call that made it.")
-        if self.record.honest or "outlier" in self.record.sample.dropped:
-            raise OptionError(
-                f"{refusal}: the search would have a say in which rows give an honest or robust "
-                "tree its estimates. Change the options of the call instead."
-            )
         return self._regrow
 
     def _own_rows(self, data: Any) -> Training:

@@ -57,8 +57,8 @@ def rows_by_tip(tree: TreeRecord, training: Training, tips: Sequence[Node]) -> d
 
 
 def response_name(tree: TreeRecord) -> str:
-    """Return the response as an axis's title. Of `Surv` or `cbind`, that is the first column."""
-    return display_name(tree.response.expressions[0])
+    """Return the response as an axis's title. That of `cbind` is its first column."""
+    return display_name(tree.response.expressions[-2 if tree.response.form == "surv" else 0])
 
 
 def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Floats:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import fields, replace
 from typing import Any, Literal
 
@@ -28,6 +28,7 @@ from fissure.tree.selection import tested_estimates
 from fissure.tree.variances import with_variances
 
 Missing = int | Literal["alone"] | None
+Refit = Callable[[TreeRecord], TreeRecord] | None  # where the rows alone cannot give the estimates
 
 
 def collapsed(tree: TreeRecord, node_id: int) -> TreeRecord:
@@ -46,6 +47,7 @@ def split_at(
     at: Any,
     groups: Iterable[Any] | None,
     missing: Missing,
+    anew: Refit = None,
 ) -> TreeRecord:
     """Return the tree with a node split as asked, in place of any split that it has."""
     node, names = tree.node(node_id), [variable.name for variable in tree.variables]
@@ -71,12 +73,14 @@ def split_at(
             raise OptionError(
                 f"Child {place + 1} of {len(ids)} would have no rows. Leave that cut or group out."
             )
-        return _tested(_estimated(edited, rows, node_id, ids), node_id, values)
+        return _tested(_estimated(edited, rows, node_id, ids, anew), node_id, values)
     except (OptionError, DataError) as error:
         raise OptionError(f"Node {node_id} cannot be split on {name!r}. {error}") from None
 
 
-def merged(tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int]) -> TreeRecord:
+def merged(
+    tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int], anew: Refit = None
+) -> TreeRecord:
     """Return the tree with some children of one node made one leaf, which takes the lowest id."""
     nodes = list({node.id: node for node in map(tree.node, ids)}.values())
     refusal = f"Nodes {listing(ids)} cannot be merged"
@@ -104,13 +108,19 @@ def merged(tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int]) -> TreeReco
         split, children = replace(split, groups=tuple(members.values())), tuple(members)
     others = [node for child in children if child != kept.id for node in tree.descend(child)]
     top = replace(parent, split=replace(split, edited=True, permuted=False), children=children)
-    edited = _estimated(_with_branch(tree, [top, _leaf(kept), *others]), rows, parent.id, [kept.id])
+    edited = _with_branch(tree, [top, _leaf(kept), *others])
+    edited = _estimated(edited, rows, parent.id, [kept.id], anew)
     values = encode(way.variable, rows[split.variable][rows_through(tree, rows, parent.id)])
     return _tested(edited, parent.id, values)
 
 
 def grafted(
-    tree: TreeRecord, rows: pd.DataFrame, node_id: int, branch: TreeRecord, given: Collection[str]
+    tree: TreeRecord,
+    rows: pd.DataFrame,
+    node_id: int,
+    branch: TreeRecord,
+    given: Collection[str],
+    anew: Refit = None,
 ) -> TreeRecord:
     """Return the tree with a node's splits replaced by those of a tree grown on its rows.
 
@@ -147,7 +157,8 @@ def grafted(
         )
 
     nodes = list(map(moved, branch.nodes))
-    return _estimated(_with_branch(tree, nodes), rows, node_id, [node.id for node in nodes[1:]])
+    new = [node.id for node in nodes[1:]]
+    return _estimated(_with_branch(tree, nodes), rows, node_id, new, anew)
 
 
 def rows_through(tree: TreeRecord, rows: pd.DataFrame, node_id: int) -> Bools:
@@ -243,11 +254,13 @@ def _missing_place(sizes: Array, missing: Missing, has_missing: bool) -> int | N
     return int(missing)
 
 
-def _estimated(tree: Any, rows: pd.DataFrame, node_id: int, new: Iterable[int]) -> TreeRecord:
+def _estimated(
+    tree: Any, rows: pd.DataFrame, node_id: int, new: Iterable[int], anew: Refit
+) -> TreeRecord:
     """Give the new nodes below a node their sizes and estimates. Only the way to them is fitted."""
     new, top = set(new), tree.node(node_id)
-    if not isinstance(tree, FirmRecord) and tree.specification.shared:  # every leaf moves with them
-        whole = refit_shared(tree, rows)
+    if anew or (not isinstance(tree, FirmRecord) and tree.specification.shared):
+        whole = anew(tree) if anew else refit_shared(tree, rows)  # every leaf moves with them
         if len(whole.nodes) < len(tree.nodes):
             raise DataError(f"The model cannot be fitted in a child of node {node_id}.")
         return whole

@@ -30,7 +30,8 @@ class EditMethods(TreeBase):
         """Return the tree with a node made a leaf."""
         tree = edits.collapsed(self.record, node_id)
         if isinstance(tree, ModelTreeRecord) and tree.specification.shared and self._training:
-            tree = refit_shared(tree, self._training.rows)
+            anew = self._anew(self._training)
+            tree = anew(tree) if anew else refit_shared(tree, self._training.rows)
         return self._with(tree)
 
     def split(
@@ -57,19 +58,17 @@ class EditMethods(TreeBase):
                 one of their own. By default they join the largest.
             data: The training rows, if the tree does not hold them.
         """
-        rows = self._own_rows(data).rows
-        return self._with(
-            edits.split_at(
-                self.record, rows, node_id, variable, at=at, groups=groups, missing=missing
-            )
-        )
+        own = self._own_rows(data)
+        asked: Any = {"at": at, "groups": groups, "missing": missing, "anew": self._anew(own)}
+        return self._with(edits.split_at(self.record, own.rows, node_id, variable, **asked))
 
     def merge(self, nodes: Iterable[int], *, data: Any = None) -> Self:
         """Return the tree with some children of one node made one leaf, which takes the lowest id.
 
         The split is marked and tested afresh, as in `split`.
         """
-        return self._with(edits.merged(self.record, self._own_rows(data).rows, as_list(nodes)))
+        own = self._own_rows(data)
+        return self._with(edits.merged(self.record, own.rows, as_list(nodes), self._anew(own)))
 
     def regrow(self, node_id: int, *, data: Any = None, **options: Any) -> Self:
         """Return the tree with the search run afresh below a node.
@@ -96,7 +95,8 @@ class EditMethods(TreeBase):
             branch = grower.grow(weights)
         except FissureError as error:
             raise FitError(f"Node {node_id} cannot be regrown. {error}") from error
-        return self._with(edits.grafted(record, own.rows, node_id, branch, options))
+        anew = self._anew(own)
+        return self._with(edits.grafted(record, own.rows, node_id, branch, options, anew))
 
     def choose_level(
         self,
@@ -148,6 +148,17 @@ class EditMethods(TreeBase):
         )
         tree._regrow = factory
         return tree
+
+    def _anew(self, own: Training) -> edits.Refit:
+        """Return what refits a tree with a treatment, whose grower alone has the centred rows."""
+        if "treatment" not in self.record.options:
+            return None
+        if self._regrow is None:
+            raise OptionError("A loaded tree cannot adjust new leaves. Edit it before saving it.")
+        grower = self._regrow(own.frame)
+        table = grower.table
+        weights = own.used[table.used] * (1.0 if table.weights is None else table.weights)
+        return lambda tree: grower.refit(tree, weights)
 
     def _factory(self, refusal: str) -> GrowerFactory:
         if self._regrow is None:

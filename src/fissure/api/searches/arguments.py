@@ -1,10 +1,9 @@
 """The keyword arguments that the searches share, grouped by the stage that reads them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
-from fissure.data.types import Types
 from fissure.errors import OptionError
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.options import Function, listed_options
@@ -21,7 +20,7 @@ class SearchArguments(TypedDict, total=False):
     """
 
     rules: str
-    types: Types | None
+    types: Mapping[str, Any] | None
     seed: int
     n_threads: int | None
 

@@ -151,3 +151,9 @@ def test_integer_column_names_are_no_feature_names_and_a_count_is_a_feature(esti
     assert not hasattr(fitted, "feature_names_in_")
     assert fitted.feature_importances_.tolist() == [0, 1]
     assert (fitted.predict(X) == fitted.predict(X.to_numpy())).all()
+
+
+def test_a_search_keeps_a_feature_that_counts_the_rows():
+    y = np.arange(50) + np.random.default_rng(0).normal(size=50) + 15 * (np.arange(50) == 20)
+    labels = ForwardSearchOutliers().fit_predict(np.arange(50).reshape(-1, 1), y)
+    assert np.flatnonzero(labels < 0).tolist() == [20]

@@ -7,7 +7,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import validation
 
-from fissure.data.table import as_frame
+from fissure.data.sample import numbers_the_rows
+from fissure.data.table import TYPES_ATTRIBUTE, as_frame
 from fissure.errors import DataError
 from fissure.runtime.arrays import Array, Floats
 
@@ -39,7 +40,11 @@ class Estimator(BaseEstimator):
         validation.validate_data(self, X, reset=fitting, skip_check_array=True)
         if fitting:
             self._names = names
-        return pd.DataFrame(X).set_axis(self._names, axis=1).infer_objects()
+        frame = pd.DataFrame(X).set_axis(self._names, axis=1).infer_objects()
+        if fitting:  # X is the user's own list of features, so one that counts 1, 2, 3 stays in
+            counting = {name: "numeric" for name in names if numbers_the_rows(frame[name])}
+            frame.attrs[TYPES_ATTRIBUTE] = counting | frame.attrs.get(TYPES_ATTRIBUTE, {})
+        return frame
 
     def _add(self, frame: pd.DataFrame, name: str, values: Any) -> str:
         """Add a column under a name that is free, and return that name."""

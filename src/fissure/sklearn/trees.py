@@ -13,7 +13,6 @@ from sklearn.utils.multiclass import check_classification_targets
 import fissure
 from fissure.api.trees.tree import Tree
 from fissure.data.expression import quote
-from fissure.data.sample import numbers_the_rows
 from fissure.data.types import Nominal, Numeric, Types, as_label
 from fissure.errors import DataError
 from fissure.inference.weights import WeightSummary
@@ -32,9 +31,7 @@ class _TreeEstimator(Estimator):
         response = self._add(frame, "y", y)
         if sample_weight is not None:
             weights = self._add(frame, "weight", checked_weights(sample_weight, y))
-        # X is the user's own list of features, so one that counts 1, 2, 3 is not left out.
-        types = {name: Numeric() for name in self._names if numbers_the_rows(frame[name])}
-        options = {"types": {**types, **(self.types or {}), response: kind}, "weights": weights}
+        options = {"types": {**(self.types or {}), response: kind}, "weights": weights}
         shares = np.ones(len(frame)) if weights is None else frame[weights].to_numpy(np.float64)
         if weights is not None and "weight_type" not in (self.options or {}):
             has_fraction = WeightSummary.of(shares).has_fraction

@@ -167,6 +167,36 @@ def test_frequencies_count_as_repeated_rows():
 
 
 @pytest.mark.parametrize("random_effects", [None, "1 | school"])
+@pytest.mark.parametrize("model", ["linear", "logistic"])
+def test_a_global_term_may_be_far_from_zero(model, random_effects):
+    data = DATA if model == "linear" else DATA.assign(y=DATA["y"] > 2)
+    moved = data.assign(age=1.7e9 + 100 * data["age"])
+    options = {"model": model, "global_terms": "age", "random_effects": random_effects}
+    near, far = (fs.model_tree(FORMULA, d, max_depth=1, **options) for d in (data, moved))
+    for column in ("estimate", "std_error"):
+        assert_allclose(
+            100 * far.global_coefficients()[column], near.global_coefficients()[column], rtol=1e-4
+        )
+    assert_allclose(far.predict(moved, kind="mean"), near.predict(data, kind="mean"), atol=1e-4)
+
+
+def test_a_treatment_may_have_a_random_slope():
+    rng, data = np.random.default_rng(2), pupils()
+    data["w"] = rng.integers(2, size=len(data))
+    data["y"] += data["w"] * (3 * (data["u"] > 0) + 2 * data["size"])
+    call = {"random_effects": "1 + w | school", "global_terms": "x + age", "max_depth": 1}
+    tree = fs.model_tree("y ~ w | u", data, treatment="w", propensity=0.5, **call)
+    plain = fs.model_tree("y ~ w | u", data, test_coefficients="w", **call)
+    assert len(tree.effects()) == 2
+    assert np.corrcoef(*(t.random_effects()["estimate"] for t in (tree, plain)))[0, 1] > 0.97
+
+
+def test_a_response_of_whole_clusters_is_refused():
+    with pytest.raises(fs.DataError, match="has one value of the response"):
+        fs.model_tree(FORMULA, DATA.assign(y=DATA["size"]), random_effects="1 | school")
+
+
+@pytest.mark.parametrize("random_effects", [None, "1 | school"])
 def test_a_level_with_no_events_costs_only_its_own_coefficient(random_effects):
     data = pupils(slope=4).assign(y=lambda d: (d["y"] > 0) & (d["kind"] != "c"))
     options = {"model": "logistic", "global_terms": "kind", "random_effects": random_effects}
@@ -192,6 +222,7 @@ def test_a_level_with_no_events_costs_only_its_own_coefficient(random_effects):
         ({"random_effects": "1 | school", "model": "gamma"}, "needs the 'linear'"),
         ({"random_effects": "1 | school", "rules": "partykit"}, "tests of its own"),
         ({"random_effects": 3}, "Give one text"),
+        ({"random_effects": "1 | size", "global_terms": "C(size)"}, "stand for the same thing"),
         ({"global_terms": "x"}, "keep it in one place"),
         ({"global_terms": "y"}, "part of the response"),
         ({"global_terms": "1"}, "Name columns"),

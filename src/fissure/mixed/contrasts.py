@@ -15,7 +15,7 @@ from fissure.distributions.tails import log_chi2_tail
 from fissure.mixed.covariance import cross_sums
 from fissure.mixed.joint import WorkingModel
 from fissure.models.numerics.least_squares import least_squares
-from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 _MOST_UNITS = 512  # more are pooled, since sums of independent units are independent too
 _REDUNDANT = 1e-8  # of a column's information, if no more is left once the others are taken out
@@ -43,7 +43,7 @@ class Units:
             self.slopes /= np.sqrt(frequencies)
         self.scores = working.unit_scores(self.codes, self.slopes)
 
-    def multipliers(self, n_draws: int, rng: np.random.Generator) -> Floats:
+    def multipliers(self, n_draws: int, rng: np.random.Generator) -> Array:
         """Return (n_draws, n_units) random numbers of mean 0 and variance 1."""
         if self.are_sums:
             return rng.standard_normal((n_draws, self.size), np.float32)

@@ -6,17 +6,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from fissure.data.design import Design
 from fissure.errors import DataError, FormulaError, OptionError, listing, suggestion
 from fissure.inference.dependence import Dependence, first_times
 from fissure.mixed.estimation import estimated_tree
 from fissure.mixed.growth import FEWEST_CLUSTERS, LARGE_CLUSTER, Growth
 from fissure.mixed.joint import SharedRows, n_unfitted
 from fissure.mixed.refit import refit_jointly
-from fissure.mixed.terms import global_design, groupings_of, shared_columns
+from fissure.mixed.terms import AS_GIVEN, Grouping, global_design, groupings_of, shared_columns
 from fissure.mixed.variables import Ranked
 from fissure.mob.criteria import pruned
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.request import Request, encode_call
+from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.mob.rows import NodeRows, root_rows
 from fissure.models.base import Fit
 from fissure.runtime.arrays import Floats, Ints
@@ -43,7 +44,8 @@ class MixedGrower:
             raise FormulaError(
                 f"Column {name!r} is part of the response. Take it out of the terms."
             )
-        used = frame.loc[call.table.used, list(columns)]
+        used = pd.DataFrame({name: frame.get(AS_GIVEN + name, frame[name]) for name in columns})
+        used = used[call.table.used] if columns else frame[call.table.used]
         groupings = groupings_of(request.random_effects, used, request.types, call.data.weights)
         self._design, X_global = None, np.empty((len(used), 0))
         if request.global_terms is not None:
@@ -69,11 +71,7 @@ class MixedGrower:
                 f"The clusters in {cluster!r} cut across those of the random effects. Leave "
                 "cluster out, or name a column whose groups hold whole clusters."
             )
-        if groupings and spec.model.is_least_squares and groupings[0].n_clusters == call.data.size:
-            raise DataError(
-                f"Each cluster of {listing(groupings[0].columns)} has one row, so its random "
-                "effects cannot be told from the errors. Name a column whose values repeat."
-            )
+        _check_groupings(groupings, call, self._design)
         self._shared = SharedRows(
             rows=root_rows(call.data, clusters),
             X_global=X_global,
@@ -174,6 +172,30 @@ def _check_request(request: Request) -> None:
         )
     if not model.takes_offset or model.takes_precision_part or "regressors" not in vars(model):
         raise _no_global_terms(model.title)
+
+
+def _check_groupings(groupings: list[Grouping], call: EncodedCall, design: Design | None) -> None:
+    if not groupings:
+        return
+    inner, model, y = groupings[0], call.specification.model, call.data.y[:, 0]
+    is_repeated = inner.n_clusters < call.data.size
+    is_flat = np.ptp(y) > 0 and (y[inner.members][inner.codes] == y).all()
+    if is_flat and (model.is_least_squares or model.class_labels):
+        cause = "has one value of the response" if is_repeated else "has one row"
+        raise DataError(
+            f"Each cluster of {listing(inner.columns)} {cause}, so its random effects cannot be "
+            "told from the errors. Name a column whose rows differ, or keep one row a cluster."
+        )
+    for factor in design.factors if design else ():
+        if factor.is_categorical and design and (factor.expression,) in design.terms:
+            own = (g for g in groupings if g.design.has_intercept)
+            for grouping in (
+                g for g in own if factor.variable and g.columns == (factor.variable.name,)
+            ):
+                raise FormulaError(
+                    f"{listing(grouping.columns)} has both a global term and a random intercept, "
+                    "which stand for the same thing. Keep one; '0 + x | ...' has only a slope."
+                )
 
 
 def _no_global_terms(title: str) -> OptionError:

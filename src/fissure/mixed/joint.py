@@ -13,10 +13,11 @@ from fissure.mixed.covariance import Covariance, Products, cross_sums, random_pa
 from fissure.mixed.likelihood import RUNAWAY_INFORMATION, GeneralizedMixed, MixedFit, linear_fit
 from fissure.mixed.terms import Grouping
 from fissure.mob.rows import NodeRows
-from fissure.models.base import ModelData, NodeModel, symmetric_inverse
+from fissure.models.base import ModelData, NodeModel, mapped_values, symmetric_inverse
 from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
 
+_FAR = 100  # standard deviations from zero, beyond which a global term is centred for the fit
 _MOST_TERMS = 200  # of a power series in a cluster's leverage
 
 
@@ -125,10 +126,35 @@ def joint_fit(
 
     Otherwise that says whether its covariance comes from the Hessian of Laplace's approximation.
     """
-    data = shared.rows.data
+    data, X_global = shared.rows.data, shared.X_global
+    means, has_intercept = X_global.mean(axis=0), bool((data.X[:, 0] == 1).all())
+    centres = means * (np.abs(means) > _FAR * X_global.std(axis=0)) * has_intercept
+    shared = replace(shared, X_global=X_global - centres)
     X = np.hstack([_by_leaf(data.X, leaves), shared.X_global])
-    if not shared.groupings:
-        return _fixed_fit(model, shared, leaves, X)
+    if shared.groupings:
+        fit = _mixed_fit(model, shared, X, previous, with_hessian)
+    else:
+        fit = _fixed_fit(model, shared, leaves, X)
+    if not centres.any() or n_unfitted(model, data):
+        return fit
+    matrix, first = np.eye(len(fit.coefficients)), len(leaves) * data.X.shape[1]
+    matrix[: first : data.X.shape[1], first : X.shape[1]] = -centres
+    return replace(
+        fit,
+        coefficients=mapped_values(matrix, fit.coefficients),
+        covariance=matrix @ fit.covariance @ matrix.T,
+        influences=lambda: fit.influences() @ matrix.T,
+    )
+
+
+def _mixed_fit(
+    model: NodeModel,
+    shared: SharedRows,
+    X: Floats,
+    previous: JointFit | None,
+    with_hessian: bool | None,
+) -> JointFit:
+    data = shared.rows.data
     plain = least_squares(X, np.zeros(len(X)), data.weights)
     own = replace(data, X=np.ascontiguousarray(X[:, plain.estimated]))
     start = previous.mixed.parameters if previous and previous.mixed else None
@@ -179,7 +205,7 @@ def _fixed_fit(model: NodeModel, shared: SharedRows, leaves: Sequence[Ints], X: 
     slopes, weights = derivatives[0], derivatives[1].clip(0)
     cases = 1.0 if shared.rows.frequencies is None else shared.rows.frequencies
     dispersion = float(np.sum(slopes**2 / cases) / weights.sum()) or 1.0
-    unbounded = np.isin(fit.names, fit.unbounded) * 1.0
+    unbounded = np.isin(fit.names, fit.unbounded).astype(np.float64)
     if fit.separated:
         unbounded[: len(names)] = _unbounded(wide.X, weights)[skipped:]
     is_exact = model.is_least_squares and fit.objective == 0

@@ -48,4 +48,6 @@ def refit_shared(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
         dependence=replace(dependence, clusters=clusters, frequencies=own.frequencies),
     )
     leaves = apply_tree(tree, rows, "largest")
-    return with_variances(refit_jointly(tree, shared, terms and terms.design, leaves), rows)
+    return with_variances(
+        refit_jointly(tree, shared, terms.design if terms else None, leaves), rows
+    )

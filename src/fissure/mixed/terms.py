@@ -18,6 +18,8 @@ from fissure.mob.rows import renumber
 from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
 
+# Before a centred treatment's name, this labels the original column, which the shared terms read.
+AS_GIVEN = "(as given) "
 _EXAMPLES = "'1 | centre', '1 + time | subject' or '1 | school/class'"
 
 

@@ -58,7 +58,7 @@ class NodeVariable:
     ) -> None:
         self.variable, self._node, self._options = ranked.column.variable, node, options
         ranks = ranked.ranks[positions]
-        sizes = np.bincount(ranks, frequencies, len(ranked.values) + 1)
+        sizes = np.bincount(ranks, frequencies, len(ranked.values) + 1).astype(np.float64)
         self.codes = ((sizes > 0).cumsum() - 1)[ranks]
         self._values, self._sizes = ranked.values[sizes[:-1] > 0], sizes[sizes > 0]
         self._least = (options.min_child_size or 1) * (1 - 1e-12)

@@ -272,6 +272,9 @@ class _Scorer:
             errors = (values := predicted("mean")) - actual
             losses |= {"squared error": errors**2, "absolute error": np.abs(errors)}
         if isinstance(tree, ModelTreeRecord) and data is not None:
+            # The leaves' error variances are within clusters, and too small for a new one.
+            if tree.options.get("random_effects") and tree.model.is_least_squares:
+                return _Scores(losses, classes, values)
             data = replace(data, weights=weights) if data.weights_are_counts else data
             weights = data.weights if data.weights_are_sampling else weights
             with contextlib.suppress(OptionError):  # raised by the models that have no likelihood

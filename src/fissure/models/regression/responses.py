@@ -111,6 +111,7 @@ def survival_times(response: ResponseColumns, code: int) -> Floats:
             )
     y = np.column_stack([numbers(time), events, *map(numbers, entry)])
     if entry:
+        refuse(entry[0], y[:, 2] < 0, "a time of 0 or more", "Correct it.")
         need = f"later than {entry[0].name!r}"
         refuse(time, y[:, 0] <= y[:, 2], need, "Correct or remove the rows with no time at risk.")
     return y

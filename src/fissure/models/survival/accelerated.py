@@ -77,7 +77,7 @@ _ERRORS = {
 
 @dataclass(frozen=True)
 class Survival(Regression):
-    """Parametric regression for `Surv(time, event)`. The objective is the negative log-likelihood.
+    """Parametric regression for `Surv(time, event)` or `Surv(start, stop, event)`.
 
     The coefficients act on log time, as in R's `survreg`, and the last is "Log(scale)", log σ.
 
@@ -134,7 +134,7 @@ class Survival(Regression):
     def encode_response(self, response: ResponseColumns) -> Floats:
         y = responses.survival_times(response, self.event_code)
         advice = "Correct it, or use the 'cox' model, which takes a time of 0."
-        responses.refuse(response.columns[0], y[:, 0] <= 0, "a positive time", advice)
+        responses.refuse(response.columns[-2], y[:, 0] <= 0, "a positive time", advice)
         return y
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
@@ -153,6 +153,18 @@ class Survival(Regression):
         return parameters
 
     def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        """A row that enters late is known to survive until then, so that part is taken out."""
+        terms = self._terms_from_zero(data, predictors)
+        if data.y.shape[1] > 2:
+            late = np.flatnonzero(data.y[:, 2] > 0)
+            entries = replace(data.take(late), y=data.y[late, 2:] * [1.0, 0.0])
+            for whole, part in zip(
+                terms, self._terms_from_zero(entries, predictors[:, late]), strict=True
+            ):
+                whole[..., late] -= part
+        return terms
+
+    def _terms_from_zero(self, data: ModelData, predictors: Floats) -> Terms:
         weights, events, log_times = data.weights, data.y[:, 1], np.log(data.y[:, 0])
         u = log_times - data.offset
         rate = 1.0 + predictors[1, :1].sum() if self._has_scale else 1.0

@@ -120,9 +120,7 @@ class Cox(Screening):
 
     def encode_response(self, response: ResponseColumns) -> Floats:
         y = responses.survival_times(response, self.event_code)
-        responses.refuse(
-            response.columns[0], (y < 0).any(axis=1), "a time of 0 or more", "Correct it."
-        )
+        responses.refuse(response.columns[-2], y[:, 0] < 0, "a time of 0 or more", "Correct it.")
         return y
 
     def columns(self, data: ModelData) -> Floats:

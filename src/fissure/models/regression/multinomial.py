@@ -10,7 +10,7 @@ from scipy import special
 from fissure import limits
 from fissure.data.types import Label
 from fissure.errors import DataError, listing
-from fissure.models.base import Fit, ModelData, ResponseColumns, State
+from fissure.models.base import Fit, ModelData, ResponseColumns, State, block_diagonal
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
@@ -150,7 +150,7 @@ class Multinomial(Regression):
         return Regression.node(*self._as_fitted(data, fit))
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
-        return np.kron(np.eye(len(self.classes) - 1), centring)
+        return block_diagonal(*[centring] * (len(self.classes) - 1))
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         width = len(self.regressors)

@@ -123,7 +123,7 @@ class TwoPart(Regression):
         y = data.y[:, 0]
         centre = np.average(y, weights=data.weights * (y > 0)) if y.any() else 0.01
         for means in (np.where(y > 0, (y + centre) / 2, centre), centre):
-            yield [np.log(means) - data.offset, 0.0, 0.5][: 2 + self.has_alpha]
+            yield [np.log(means) - data.offset, 0.0, *[0.5] * self.has_alpha]
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         names = (*self.regressors, *(ZERO_PREFIX + name for name in self.zero_regressors))
@@ -132,6 +132,11 @@ class TwoPart(Regression):
         return estimates.as_fit(
             (*names, *[ALPHA] * self.has_alpha), separated=estimates.runs_away, effects=names
         )
+
+    def working_weights(self, data: ModelData, fit: Fit) -> Floats:
+        with np.errstate(all="ignore"):
+            curvatures = self.terms(data, self.predictors(data, self.parameters(fit))).curvatures
+        return np.maximum(curvatures[0, 0], 0.0) + np.maximum(curvatures[1, 1], 0.0)
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
         return block_diagonal(centring, precision_centring, np.eye(int(self.has_alpha)))

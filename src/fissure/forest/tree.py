@@ -18,7 +18,7 @@ from fissure.errors import FitError, FormulaError, OptionError
 from fissure.forest.cases import cases_of
 from fissure.forest.centring import Treatment, centre, encode_with_treatment
 from fissure.inference.sandwich import Variance
-from fissure.mixed.terms import cluster_column
+from fissure.mixed.terms import AS_GIVEN, cluster_column
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import Fit, ModelData, block_diagonal, mapped_covariance
 from fissure.models.inputs import new_data
@@ -94,6 +94,7 @@ class TreatmentGrower:
         self._means = treatment.means(propensities)
         self._overlaps = centred.centring.overlaps(propensities)
         raw = frame[treatment.name]
+        frame = frame.assign(**{AS_GIVEN + treatment.name: raw})
         request, frame = centred_call(
             call, frame, treatment, self._means, cases.by_row(centred.baseline)
         )

@@ -51,6 +51,8 @@ class EffectMethods(Tree):
 
     def plot(self, kind: str = "tree", **options: Any) -> Figure:
         """Return a picture of the tree. The manual's gallery lists the kinds and their options."""
+        if kind == "process" and "treatment" in self.record.options:
+            raise OptionError("The process of a treatment's tree is not kept. Ask for 'effects'.")
         if kind != "effects":
             return super().plot(kind, **options)
         from fissure.views.plots.effects import journal_plot

@@ -57,7 +57,7 @@ def item_tests(first: ModelData, second: ModelData) -> ItemTests:
             size = (cells.max() // (2 * n_categories) + 1) * 2 * n_categories
             counts = np.bincount(cells, weights * answered[item], size)
             rows.append(_compare(counts.reshape(-1, 2, n_categories)))
-        delta, z = np.swapaxes(rows, 0, 1)
+        delta, z = np.stack(rows, axis=1)
         tests = ItemTests(delta=delta, z=z)
         worst = np.argsort(-np.abs(delta[:, 0]), kind="stable")[: (n_items - 1) // 2]
         purified = ~np.isin(np.arange(n_items), worst[tests.classes()[worst, 0] != "A"])

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-import fissure
-from fissure.api.result import Result
-from fissure.data.expression import quote
-from fissure.data.table import as_frame, declared_types, require_columns
-from fissure.data.types import Label, Types
+from fissure.api.forest_effects import ForestEffects, ScaleName
+from fissure.data.table import as_frame, declared_types
+from fissure.data.types import Label, Types, Variable
 from fissure.errors import OptionError
-from fissure.forest import averages, records
-from fissure.forest.effects import Scale, row_effects, treatment_of
-from fissure.forest.estimates import Heterogeneity, arm_counts
+from fissure.forest import records
+from fissure.forest.estimates import Heterogeneity
 from fissure.forest.fitting import grow_forest, permutation_importance
-from fissure.forest.groups import subgroups
 from fissure.forest.options import ForestOptions
-from fissure.forest.records import ForestRecord, ForestTraining, Rows
+from fissure.forest.records import ForestRecord
 from fissure.forest.tree import centred_call
 from fissure.inference.weights import WeightType
 from fissure.mob.grower import grow_tree
@@ -40,10 +35,7 @@ from fissure.views.text import effects as text
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fissure.api.trees.firm_tree import FirmTree
     from fissure.views.report.page import Page
-
-ScaleName: TypeAlias = Literal["link", "difference", "survival", "restricted_mean"]
 
 
 @listed_options()
@@ -127,7 +119,7 @@ def loaded_forest(record: ForestRecord, model: Any) -> ModelForest:
     return ModelForest(with_state_read(replace(record, specification=filled)))
 
 
-class ModelForest(Result):
+class ModelForest(ForestEffects):
     """A forest. `model_forest` and `load` return one.
 
     Wherever `data` may be left out, the result is for the training rows, each from the trees that
@@ -138,24 +130,10 @@ class ModelForest(Result):
     - "survival", "restricted_mean": the difference in survival at the time `at`, or up to it.
     """
 
-    def __init__(
-        self,
-        record: ForestRecord,
-        training: ForestTraining | None = None,
-        n_threads: int | None = None,
-    ) -> None:
-        self.record, self._training, self._n_threads = record, training, n_threads
-        self._scores: dict[Scale, averages.Scores] = {}
-
     @property
     def classes(self) -> tuple[Label, ...] | None:
         """The classes of a categorical response, in the order of `predict_proba`'s columns."""
         return self.record.model.class_labels
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        """What `predict` offers, the default first."""
-        return self.record.model.prediction_kinds
 
     def predict(self, data: Any = None, *, kind: str | None = None, at: Any = None) -> Array:
         """Return one of `prediction_kinds` for each row. `at` holds times or probabilities."""
@@ -177,123 +155,6 @@ class ModelForest(Result):
         rows, index = self._rows(data, needs_propensity=True, needs_treatment=False)
         values = records.coefficients(self.record, rows)
         return pd.DataFrame(values, index, list(self.record.fit.names))
-
-    def effects(
-        self, data: Any = None, *, scale: ScaleName = "link", at: Any = None, level: float = 0.95
-    ) -> pd.DataFrame:
-        """Return each row's treatment effect with its interval, or NaN where there is no overlap.
-
-        With several arms, the rows come once for each `arm` but the control.
-        """
-        treatment_of(self.record)
-        check_number("level", level, 0, 1)
-        chosen = Scale.of(self.record.model, scale, at)
-        rows, index = self._rows(
-            data, needs_propensity=scale != "link", needs_treatment=False, errors=True
-        )
-        return row_effects(self.record, rows, index, chosen, level)
-
-    def average_effect(
-        self,
-        by: str | None = None,
-        *,
-        scale: ScaleName = "link",
-        at: Any = None,
-        level: float = 0.95,
-        n_ranges: int = 4,
-    ) -> pd.DataFrame:
-        """Return the doubly robust average effect in the training rows that have overlap.
-
-        An odds or rate ratio compares the arms' mean outcomes. A hazard or time ratio, and a dose's
-        ratio, is the coefficient of one adjusted fit.
-
-        Args:
-            by: Any column of the training table. Each level gets a line, and `p_interaction` tests
-                whether they differ. A number with over ten values is cut into `n_ranges` ranges.
-            scale: As for `effects`.
-            at: The time, for the scales that need one.
-            level: Of the intervals.
-            n_ranges: See `by`.
-        """
-        treatment_of(self.record)
-        check_number("level", level, 0, 1)
-        chosen = Scale.of(self.record.model, scale, at)
-        if self.record.findings and (by, scale, level) == (None, "link", 0.95):
-            return text.table_of(self.record.findings["average_effect"])
-        training, scores = self._trained("An average effect"), None
-        if scale != "link" or averages.has_mean_scores(self.record):
-            scores = self._doubly_robust(Scale("difference") if scale == "link" else chosen)
-        groups, labels = self._groups(by, n_ranges)
-        table = averages.average_effects(self.record, training, scores, groups, chosen, level)
-        if by is not None:
-            column = pd.Series(labels, dtype=object).repeat(len(table) // len(labels))
-            name = by if by not in table.columns else f"{by}_group"
-            table.insert(0, name, column.infer_objects().to_numpy())
-        return table
-
-    def effect_along(
-        self, variable: str, *, scale: ScaleName = "link", at: Any = None, n_ranges: int = 8
-    ) -> pd.DataFrame:
-        """Return `average_effect` along a variable, beside the mean of the `forest`'s estimates."""
-        table = self.average_effect(variable, scale=scale, at=at, n_ranges=n_ranges)
-        training, effects = self._trained("This"), self.effects(scale=scale, at=at)["estimate"]
-        weights, source = training.cases.data.weights, training.cases.source
-        groups, means = self._groups(variable, n_ranges)[0], []
-        for values in effects.to_numpy().reshape(-1, len(training.call.data))[:, source]:
-            totals = np.bincount(groups, weights * np.isfinite(values))
-            means.append(np.bincount(groups, weights * np.nan_to_num(values)) / totals.clip(1e-300))
-        return table.assign(forest=np.where(table["n"] > 0, np.ravel(means, "F"), np.nan))
-
-    def uplift(
-        self,
-        *,
-        scale: ScaleName | None = None,
-        at: Any = None,
-        arm: Label | None = None,
-        larger_is_better: bool = True,
-        level: float = 0.95,
-    ) -> pd.DataFrame:
-        """Return the mean `gain` from treating each `share` of the rows, the most promising first.
-
-        `attrs["area"]` has the area between that curve and `at_random`, with its interval. The
-        scale is a difference: by default of the means, or of restricted mean survival.
-        """
-        check_number("level", level, 0, 1)
-        chosen, place = self._difference(scale, at), self._place(arm)
-        scores, sign = self._doubly_robust(chosen), 1 if larger_is_better else -1
-        scores = scores._replace(by_arm=sign * scores.by_arm, predicted=sign * scores.predicted)
-        table = averages.uplift_curve(scores, self._trained("This").cases.dependence, place, level)
-        table.attrs["scale"] = text.scale_title(self.record.model, *chosen)
-        return table
-
-    def summary_tree(
-        self,
-        *,
-        scale: ScaleName | None = None,
-        at: Any = None,
-        arm: Label | None = None,
-        **options: Any,
-    ) -> FirmTree:
-        """Return a small FIRM tree of the doubly robust scores, whose leaves' means are effects.
-
-        The scale is as for `uplift`, and `options` go to `firm_tree`.
-        """
-        scores = self._doubly_robust(self._difference(scale, at))
-        training, names = self._trained("This"), [each.variable.name for each in self.record.bins]
-        request, effect, weight = training.call.request, "effect", "weight"
-        frame = training.frame.loc[training.call.table.used].iloc[training.cases.source]
-        while {effect, weight} & set(frame.columns):
-            effect, weight = f"{effect}_", f"{weight}_"
-        gains = scores.by_arm[:, self._place(arm)] - scores.by_arm[:, 0]
-        frame = frame.assign(**{effect: gains, weight: scores.weights})[scores.weights > 0]
-        given: dict[str, Any] = {"max_depth": 2, "types": request.types, "seed": request.seed}
-        if (frame[weight] != 1).any():
-            is_counted = training.cases.data.weights_are_counts
-            given |= {"weights": weight, "weight_type": "frequency" if is_counted else "sampling"}
-        if request.cluster is not None:
-            given["cluster"] = request.cluster
-        formula = f"{effect} ~ {' + '.join(map(quote, names))}"
-        return fissure.firm_tree(formula, frame, n_threads=self._n_threads, **given | options)
 
     @cached_property
     def heterogeneity(self) -> Heterogeneity:
@@ -391,6 +252,35 @@ class ModelForest(Result):
         table = pd.DataFrame({"variable": names, "importance": shares, "rise_in_loss": rises})
         return table.sort_values("rise_in_loss", ascending=False, kind="stable", ignore_index=True)
 
+    def _scorer(self, kind: str | None, at: Any) -> tuple[list[str], list[Variable], Any]:
+        """Return what `score_batches` reads, and the function that gives a batch's columns.
+
+        By default they are the effects, or else the prediction, or else the coefficients.
+        """
+        offered = (*["effect"] * bool(self.record.centring), *self.prediction_kinds, "coefficients")
+        check_choice("kind", kind := kind or offered[0], offered)
+        predicted = kind if kind in self.prediction_kinds else ""
+
+        def score(batch: pd.DataFrame) -> dict[str, Array]:
+            if predicted:
+                values = self.predict(batch, kind=kind, at=at)
+                labels = self.classes if kind == "proba" else as_list(at) or None
+                table = pd.DataFrame(values, columns=labels if values.ndim > 1 else None)
+                prefix = "probability_" if kind == "proba" else "prediction_"
+                table = (
+                    table.add_prefix(prefix)
+                    if values.ndim > 1
+                    else table.set_axis(["prediction"], axis=1)
+                )
+            elif kind == "coefficients":
+                table = self.coefficients(batch)
+            elif "arm" in (table := self.effects(batch)):
+                arms = table.set_index("arm").groupby(level=0, sort=False)
+                return {f"{c}_{arm}": own[c].to_numpy() for arm, own in arms for c in own}
+            return {name: table[name].to_numpy() for name in table.columns}
+
+        return *self._inputs(predicted, needs_propensity=kind != "effect"), score
+
     def _findings(self) -> dict[str, Any]:
         if self.record.findings:
             return dict(self.record.findings)
@@ -403,101 +293,7 @@ class ModelForest(Result):
         found["coefficients"] = spread.rename_axis("term").reset_index().to_dict("records")
         return plain(found | {"importance": self._importance.to_dict("records")})
 
-    def _trained(self, subject: str) -> ForestTraining:
-        if self._training is None:
-            raise OptionError(
-                f"{subject} needs the training rows, which a saved forest does not hold. Grow the "
-                "forest again."
-            )
-        return self._training
-
-    def _rows(
-        self,
-        data: Any,
-        *,
-        needs_propensity: bool,
-        needs_treatment: bool = True,
-        errors: bool = False,
-        kind: str = "",
-    ) -> tuple[Rows, pd.Index]:
-        if data is None:
-            training = self._trained("A result without data")
-            return training.of_rows, training.frame.index[training.call.table.used]
-        frame, centring = as_frame(data), self.record.centring
-        if centring is not None and needs_propensity:
-            require_columns(
-                frame.columns, [p for p in [centring.treatment.propensity] if p == str(p)]
-            )
-        response = bool(kind) and self.record.model.needs_response(kind)
-        with thread_budget(thread_count(self._n_threads)):
-            if centring is None and not needs_treatment:
-                theta = self.record.surface.at(self.record.bins, self.record.codes(frame))
-                return Rows(None, theta), frame.index  # type: ignore[arg-type]
-            if centring is not None and not needs_treatment:
-                treatment = centring.treatment
-                frame = frame.assign(**{treatment.name: (treatment.arms or [1.0])[0]})
-            rows = records.new_rows(
-                self.record, frame, errors=errors, response=response, baseline=needs_propensity
-            )
-        return rows, frame.index
-
-    def _doubly_robust(self, scale: Scale) -> averages.Scores:
-        if scale not in self._scores:
-            with thread_budget(thread_count(self._n_threads)):
-                training = self._trained("An average effect")
-                self._scores[scale] = averages.doubly_robust(self.record, training, scale)
-        return self._scores[scale]
-
-    def _difference(self, scale: str | None, at: Any) -> Scale:
-        """Return a scale of differences. Survival is by default up to 3/4 of the times."""
-        treatment_of(self.record)
-        if scale in (None, "link") and "survival" in self.prediction_kinds:
-            times = self._trained("This").call.data.y[:, 0]
-            scale, at = (
-                "restricted_mean",
-                at or min(float(f"{np.quantile(times, 0.75):.2g}"), times.max()),
-            )
-        return Scale.of(
-            self.record.model, "difference" if scale in (None, "link") else str(scale), at
-        )
-
-    @property
-    def _arms(self) -> Sequence[Label]:
-        return treatment_of(self.record).arms
-
-    def _place(self, arm: Label | None) -> int:
-        if arm is None and len(self._arms) <= 2:
-            return 1
-        check_choice("arm", arm, self._arms[1:])
-        return self._arms.index(arm)
-
-    def _groups(self, by: str | None, n_ranges: int = 4) -> tuple[Array, list[Any]]:
-        training = self._trained("An average effect")
-        if by is None:
-            return np.zeros(len(training.cases.source), np.intp), [None]
-        if not isinstance(by, str):
-            raise OptionError("by must name one column of the training table.")
-        check_number("n_ranges", n_ranges, 2, 100, whole=True)
-        require_columns(training.frame.columns, [by])
-        series = training.frame.loc[training.call.table.used, by].iloc[training.cases.source]
-        return subgroups(series, training.call.request.types.get(by), n_ranges)
-
     def _leading_variables(self) -> list[str]:
         """Return the most important variables that have few enough levels to draw."""
         few = {each.variable.name for each in self.record.bins if len(each.variable.levels) <= 12}
         return [name for name in self._importance["variable"] if name in few][:4]
-
-    def _subject(self, scale: str, at: Any) -> text.Subject:
-        record = self.record
-        return text.Subject.of(record.formula, record.model, treatment_of(record).name, scale, at)
-
-    def _lines(self, by: str | None, scale: ScaleName, at: Any) -> list[text.Line]:
-        table, (groups, labels) = self.average_effect(by, scale=scale, at=at), self._groups(by)
-        treatment, data = treatment_of(self.record), self._trained("This").cases.data
-        parts = (data.take(groups == group) for group in range(len(labels)))
-        counts = [
-            arm_counts(self.record.model, part, treatment.arm_of(part.X), len(self._arms) or 1)
-            for part in parts
-        ]
-        names = ["All rows"] if by is None else list(map(text.group_label, labels))
-        return text.lines_of(table, by, names, counts)

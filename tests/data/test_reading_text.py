@@ -113,6 +113,7 @@ def test_what_is_skipped_or_guessed_is_said(read, warning):
         ('n,x\n"1,234",1\n"2,500",2\n', "decimal=", {"decimal": "."}, "1234"),
         ("n;x\n1.234;1\n2.500;2\n", "decimal=", {"decimal": "."}, "1.234"),
         ("n;x\n1.234;1\n2.500;2\n", "decimal=", {"decimal": ","}, "1234"),
+        ("n;x\n1,001;1e-08\n", "decimal=", {"decimal": ","}, "1.001"),
         ("1.5,2\n3,4\n5,6\n", "header_row=", {"header_row": 0}, "1.5"),
     ],
 )

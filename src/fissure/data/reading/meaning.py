@@ -116,7 +116,8 @@ def _numbers_with_points(
     may_group = not whole and numbers.may_group_thousands(cells)
     if hints.points_may_group and (may_group or (whole and holds(cells, "."))):
         return None
-    return Meaning("numbers", values, None if whole or may_group else ".")
+    shows_point = not (whole or may_group) and holds(cells, ".")  # 1e-08 has none
+    return Meaning("numbers", values, "." if shows_point else None)
 
 
 def _marker_notes(markers: pa.Array) -> tuple[str, ...]:

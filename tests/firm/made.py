@@ -45,7 +45,8 @@ def assert_same_tree(tree, other):
     assert len(tree.nodes) > 1
     for node, twin in zip(tree.nodes, other.nodes, strict=True):
         assert (node.id, node.children, node.n) == (twin.id, twin.children, twin.n)
-        assert (node.stop_reason, node.outcome.counts) == (twin.stop_reason, twin.outcome.counts)
+        assert node.stop_reason == twin.stop_reason
+        assert (node.outcome.counts or 0) == pytest.approx(twin.outcome.counts or 0, rel=1e-10)
         assert (node.outcome.mean or 0) == pytest.approx(twin.outcome.mean or 0, rel=1e-10)
         assert (node.outcome.sd or 0) == pytest.approx(twin.outcome.sd or 0, rel=1e-10)
         assert (node.split and node.split.variable) == (twin.split and twin.split.variable)

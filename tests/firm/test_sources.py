@@ -166,3 +166,11 @@ def test_a_cluster_gives_the_tree_of_memory_even_if_a_worker_stops(partitioned, 
         monkeypatch.setattr(builder.TreeBuilder, "_expand", stop_a_worker_below_the_root)
         assert_same_tree(fs.firm_tree(formula_of("amount"), partitioned), expected)
         assert stopped[0] not in client.scheduler_info()["workers"]
+
+
+def test_partitions_that_change_between_passes_are_refused(partitioned):
+    noisy = partitioned.map_partitions(lambda rows: rows.assign(age=np.random.rand(len(rows))))  # noqa: NPY002
+    with pytest.raises(fs.DataError, match="changed between two passes"):
+        fs.firm_tree("bought ~ age", noisy)
+    shuffled = partitioned.map_partitions(lambda rows: rows.sample(frac=1))
+    assert len(fs.firm_tree("bought ~ income", shuffled, max_depth=1).nodes) > 1

@@ -16,6 +16,7 @@ from fissure.runtime.kernel import kernel
 _TIE = 1e-12  # of the total weight, since sums of fractions depend on their order
 _FIRST_SHIFT = 46  # leaves 64 runs between one power of two and the next
 _MOST_COMPARISONS = 16
+_STRIDE = 64
 _BLOCK = 2**15  # values compared at a time, so that they stay in the cache
 
 # Fine bins hold 1% each in the middle. Each in a tail holds a tenth of what lies beyond it, down to
@@ -103,6 +104,11 @@ def _roundest(lows: Floats, highs: Floats, cuts: Floats) -> None:
 def exact_cutpoints(values: Array, weights: Floats | None, rule: Rule) -> tuple[float, ...]:
     """Return the cutpoints of values that are all at hand. NaN does not count."""
     values, weights = _sorted(values, weights)
+    if weights is None and rule.is_fine and np.unique(values[::_STRIDE]).size > rule.most_values:
+        # A fine rule reads only quantiles, so many values need not be made distinct.
+        return sorted_cutpoints(
+            values.astype(np.float64, copy=False), np.arange(1.0, values.size + 1), rule
+        )
     ends = np.append(np.flatnonzero(values[1:] != values[:-1]), values.size - 1)[: values.size]
     below = ends + 1.0 if weights is None else np.cumsum(weights)[ends]
     return sorted_cutpoints(np.add(values[ends], 0.0, dtype=np.float64), below, rule)
@@ -140,11 +146,10 @@ def cuts_within(gaps: Floats, rule: Rule) -> tuple[float, ...]:
 
 
 def _gaps(ordered: Floats, cuts: Floats) -> Floats:
-    padded, after = (
-        np.concatenate([[-np.inf], ordered, [np.inf]]),
-        ordered.searchsorted(cuts, "right"),
-    )
-    return np.array([-padded[after], padded[after + 1]])
+    after, gaps = ordered.searchsorted(cuts, "right"), np.full((2, cuts.size), np.inf)
+    gaps[0, after > 0] = -ordered[after[after > 0] - 1]
+    gaps[1, after < ordered.size] = ordered[after[after < ordered.size]]
+    return gaps + 0.0
 
 
 def _quantile_positions(below: Floats, rule: Rule) -> Ints:

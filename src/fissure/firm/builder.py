@@ -15,7 +15,7 @@ from fissure.firm import permuting
 from fissure.firm.analyser import Analyser
 from fissure.firm.coding import Moments
 from fissure.firm.estimates import Rows, central_moments, mean_variance
-from fissure.firm.finishing import Demands, Finisher, Monotone, deviance
+from fissure.firm.finishing import Demands, Monotone, deviance, finished
 from fissure.firm.forms import FormTester
 from fissure.firm.grouping.analysis import LOG_P, N_CATEGORIES, N_GROUPS
 from fissure.firm.grouping.workspace import TIE, ZERO, log_level
@@ -299,17 +299,19 @@ class TreeBuilder:
         node.stop_reason = "not_significant"
         while is_open[chosen] or (node.is_forced and tests.results[chosen, N_GROUPS] > 1):
             variable, table = self._analyser.variables[chosen], tests.table(chosen)
-            is_refined = variable.name in self._analyser.refined
-            groups = Finisher(table, chosen, variable.cutpoints if is_refined else None)
+            cuts = variable if variable.name in self._analyser.refined else None
             log_bar = math.inf  # a lax `alpha_merge` asks for weak children
             if options.alpha_by_share and options.alpha_merge <= _LAXEST_LEVEL:
                 log_bar = log_level(options.alpha_split) - tests.log_factor
             gain = (options.min_effect or 0) * self._deviances[table.analyser.is_numeric]
-            demands = Demands(log_bar, gain, options.min_child_size or 0, limits.get(chosen))
-            if node.is_forced or groups.finish(demands):
-                self._split(node, tests, chosen, groups, demands.monotone)
+            demands = Demands(log_bar, float(gain), float(options.min_child_size or 0))
+            ids, is_slight = finished(
+                table, chosen, cuts, None if node.is_forced else demands, limits.get(chosen)
+            )
+            if ids[ids >= 0].min() < ids.max():
+                self._split(node, tests, chosen, ids, limits.get(chosen))
                 return
-            node.stop_reason = "min_effect" if groups.is_slight else "no_admissible_split"
+            node.stop_reason = "min_effect" if is_slight else "no_admissible_split"
             is_open[chosen] = False
             chosen = self._best(tests, np.flatnonzero(is_open)) if is_open.any() else chosen
 
@@ -318,7 +320,7 @@ class TreeBuilder:
         node: _PendingNode,
         tests: NodeTests,
         chosen: int,
-        found: Finisher,
+        ids: Ints,
         monotone: Monotone | None,
     ) -> None:
         variable, span, plain = (
@@ -326,8 +328,6 @@ class TreeBuilder:
             self._analyser.span(chosen),
             tests.tables[0],
         )
-        ids = np.full(span.stop - span.start, -1)
-        ids[found.present] = found.ids
         groups = labelled_groups(variable, ids)
         node.stop_reason = None
         node.split = Split(
@@ -345,7 +345,7 @@ class TreeBuilder:
         sizes = np.bincount(places, plain.rows[span])
         children = list(map(partial(self._add_child, node, plain), totals.tolist(), sizes.tolist()))
         if monotone is not None:  # further cuts of this predictor must not cross their neighbours
-            placed = np.unique(places[found.present[found.present > 0]])
+            placed = np.unique(places[1:][ids[1:] >= 0])
             means = monotone.means(plain, totals[placed])
             ends = [monotone.low, *((means[1:] + means[:-1]) / 2).tolist(), monotone.high]
             for at, child in enumerate(placed):

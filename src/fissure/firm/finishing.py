@@ -4,6 +4,7 @@ The test says that the groups differ somewhere. Each further child is a claim of
 groups stay apart only if a node made of them would be split between them.
 """
 
+import functools
 import math
 from decimal import Decimal
 from typing import NamedTuple
@@ -11,12 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fissure.firm.design_effects import Sums, grouped
+from fissure.data.types import Variable
+from fissure.distributions.tails import log_f_tail
+from fissure.firm.design_effects import grouped
+from fissure.firm.grouping.statistics import cell_deviance, sum_of_squares
+from fissure.firm.grouping.workspace import TIE, ZERO
 from fissure.firm.node_tests import NodeTable
 from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _SLACK = 2.0  # of the deviance, which a rounder cut may give up: the price of a parameter in AIC
-_MOST_CUTS = 30  # neighbouring cuts are so alike that any number act as fewer than these
+_MOST_CUTS = 30.0  # neighbouring cuts are so alike that any number act as fewer than these
 
 
 class Monotone(NamedTuple):
@@ -52,7 +58,22 @@ class Demands(NamedTuple):
     log_level: float  # for a further child, were its pair the whole node; infinite for any
     gain: float  # in the units of the table's response
     size: float
-    monotone: Monotone | None
+
+
+class _Categories(NamedTuple):
+    """Those of one predictor that a node has, as they were tallied."""
+
+    cells: Floats  # as the tests read them
+    plain: Floats  # with their own weights
+    rows: Floats
+    places: Ints  # equal for those that were tested as one
+    ids: Ints  # of their groups, from 0, and in order if the predictor has one
+    means: bool  # whether `cells` holds sums of a response, and not counts of classes
+    is_numeric: bool  # the same for `plain`
+    is_ordered: bool
+    first: int  # the first that is not missing
+    design_effect: float
+    df: float
 
 
 def deviance(table: NodeTable) -> float:
@@ -63,151 +84,231 @@ def deviance(table: NodeTable) -> float:
     return 2 * whole[0] * special.entr(whole[1:] / whole[0]).sum()
 
 
-class Finisher:
-    """The groups of one predictor's categories, as they were tallied, that a node has."""
+def finished(
+    table: NodeTable,
+    predictor: int,
+    cuts: Variable | None,
+    demands: Demands | None,
+    monotone: Monotone | None,
+) -> tuple[Ints, bool]:
+    """Return each category's group id, or -1, and whether the last join was for a small gain.
 
-    def __init__(
-        self, table: NodeTable, predictor: int, cutpoints: tuple[float, ...] | None
-    ) -> None:
-        span, self._cutpoints = table.fine_span(predictor), cutpoints
-        self.present = np.flatnonzero(table.rows[span])
-        self._table, self._effect = table, table.effect(predictor)
-        self._places, self._is_ordered = (
-            table.places[span][self.present],
-            table.analyser.ordered[predictor],
+    `cuts` is the predictor, if its cuts may move. Without `demands`, the groups stay as tested.
+    """
+    span, analyser = table.fine_span(predictor), table.analyser
+    present = span.start + table.rows[span].nonzero()[0]
+    places, plain, is_slight = table.places[present], table.fine[present], False
+    ids, is_placed = table.groups[places].astype(np.intp), present > span.start
+    if demands is not None:
+        cells = plain if table.scales is None else plain * table.scales[places, None]
+        scores = None if analyser.is_numeric else analyser.class_scores
+        own = _Categories(
+            cells if scores is None else cells[:, 1:] @ scores[:, None] ** np.arange(3),
+            plain,
+            table.rows[present],
+            places,
+            ids,
+            analyser.is_numeric or scores is not None,
+            analyser.is_numeric,
+            bool(analyser.ordered[predictor]),
+            int(not is_placed[0]),
+            *map(float, table.effect(predictor)),
         )
-        self._plain, self._rows = table.fine[span][self.present], table.rows[span][self.present]
-        self._cells = self._plain
-        if table.scales is not None:
-            self._cells = self._plain * table.scales[self._places, None]
-        self._is_placed = self.present > 0
-        self.ids = table.groups[self._places]
-        self.is_slight = False  # whether the last groups were joined for explaining too little
-
-    def finish(self, demands: Demands) -> bool:
-        """Change `ids` to meet the demands. Return whether two groups or more are left."""
-        if (
-            demands == (math.inf, 0, demands.size, None)
-            and self._cutpoints is None
-            and self._table.scales is None
-        ):
-            return True
-        self._place_cuts(demands.size)
-        if self._join(demands):
-            self._place_cuts(demands.size)
-        while demands.monotone is not None:
-            self.ids = demands.monotone.pooled(self._table, self._plain, self.ids, self._is_placed)
-            if not self._join(demands):
+        if analyser.is_numeric:
+            demands = demands._replace(gain=demands.gain / table.scale**2)
+        ranks = np.empty(0)
+        if cuts is not None:
+            ranks = _roundness(cuts.cutpoints, cuts.is_date)[present - span.start]
+        is_slight = _finish(own, demands, ranks)
+        while monotone is not None:
+            pooled = monotone.pooled(table, plain, ids, is_placed)
+            if np.array_equal(pooled, ids):
                 break
-        return bool(self.ids.min() < self.ids.max())
+            ids[:] = pooled
+            is_slight = _finish(own, demands, ranks[:0])
+    found = np.full(span.stop - span.start, -1)
+    found[present - span.start] = ids
+    return found, is_slight
 
-    def _join(self, demands: Demands) -> bool:
-        """Join the closest pair that fails a demand, while any does. Return whether any did."""
-        has_joined = False
-        while len(names := np.unique(self.ids)) > 1:
-            cells, plain, rows = (
-                grouped(c, self.ids) for c in (self._cells, self._plain, self._rows)
-            )
-            a, b = self._pairs(names)
-            statistics = self._statistics(cells[a], cells[b])
-            fails = np.minimum(rows[a], rows[b]) < demands.size * (1 - 1e-12)
-            self.is_slight = not fails.any()
-            if self.is_slight:
-                fails = _gains(self._table, plain[a], plain[b]) < demands.gain
-                if len(names) > 2 and demands.log_level < math.inf:
-                    shares = (rows[a] + rows[b]) / rows.sum()
-                    p = self._p_values(statistics, names, a, b, cells)
-                    fails |= p >= shares * math.exp(demands.log_level)
-            if not fails.any():
-                break
-            pair = np.flatnonzero(fails)[statistics[fails].argmin()]
-            self.ids, has_joined = (
-                np.where(self.ids == names[a[pair]], names[b[pair]], self.ids),
-                True,
-            )
-        return has_joined
 
-    def _pairs(self, names: Ints) -> tuple[Ints, Ints]:
-        a, b = np.triu_indices(len(names), 1)
-        if not self._is_ordered:
-            return a, b
-        floats = not self._is_placed[0] and (self.ids == self.ids[0]).sum() == 1
-        legal = (b == a + 1) | (floats & (a == 0))
-        return a[legal], b[legal]
-
-    def _statistics(self, first: Floats, second: Floats) -> Floats:
-        """Return G-squared, or the smaller of the pooled t-squared and Welch's."""
-        analyser = self._table.analyser
-        if not analyser.is_numeric and analyser.class_scores is None:
-            return _gains(self._table, first, second) / self._effect.factor
-        both = Sums.of(analyser, np.array([first, second]), first[0])
-        sizes, means = both.sizes, both.totals / both.sizes[..., None]
-        within = both.about(means)
-        pooled = within.sum(axis=0) / np.maximum(sizes.sum(axis=0) - 2, 1) * (1 / sizes).sum(axis=0)
-        variance = np.maximum(pooled, (within / (sizes * np.maximum(sizes - 1, 1))).sum(axis=0))
-        return (means[0, :, 0] - means[1, :, 0]) ** 2 / (variance * self._effect.factor + 1e-200)
-
-    def _p_values(self, statistics: Floats, names: Ints, a: Ints, b: Ints, cells: Floats) -> Floats:
-        """Allow for every division of a pair's categories, by Bonferroni's or Scheffé's bound."""
-        analyser, df = self._table.analyser, np.ones(len(a))
-        if not analyser.is_numeric and analyser.class_scores is None:
-            df = np.maximum(np.count_nonzero(cells[a, 1:] + cells[b, 1:], axis=1) - 1.0, 1)
-        ids = (
-            self.ids
-            if self._is_ordered
-            else self.ids[np.unique(self._places, return_index=True)[1]]
+@functools.lru_cache(64)
+def _roundness(cutpoints: tuple[float, ...], is_date: bool) -> Floats:
+    """Rank each bin's upper end by the place of its last digit, or by the unit that it starts."""
+    if is_date:
+        times = np.array(cutpoints).astype(np.int64).astype("datetime64[s]")
+        return np.pad(
+            sum(times == times.astype(f"datetime64[{unit}]") for unit in "mhDMY") * 1.0, 1
         )
-        counts = np.bincount(names.searchsorted(ids))
-        cuts = counts[a] + counts[b] - 1.0
-        ways = np.minimum(cuts, _MOST_CUTS) if self._is_ordered else 2 ** np.minimum(cuts, 500) - 1
-        spare = np.minimum(self._effect.df, np.maximum(cells[a, 0] + cells[b, 0] - 2, 1))
-        tails = (special.fdtrc(df * k, spare, statistics / (df * k)) for k in (1, cuts))
-        return np.minimum(ways * next(tails), next(tails))
-
-    def _place_cuts(self, least: float) -> None:
-        """Move each cut, within the two bins that it parts, to the roundest of the best places."""
-        if self._cutpoints is None:
-            return
-        ids, cells, first = self.ids, self._cells, int(not self._is_placed[0])
-        names = np.unique(ids[first:]).tolist()
-        for left, right in zip(names, names[1:], strict=False):  # noqa: RUF007
-            own = first + np.flatnonzero((ids[first:] == left) | (ids[first:] == right))
-            n_left, places = np.count_nonzero(ids[own] == left), self._places[own]
-            both = np.column_stack([cells[own], self._rows[own]])
-            below, above = both.cumsum(axis=0)[:-1], both[::-1].cumsum(axis=0)[-2::-1]
-            if first and ids[0] in (left, right):
-                (below if ids[0] == left else above)[:] += np.append(cells[0], self._rows[0])
-            is_near = (places[1:] >= places[n_left - 1]) & (places[:-1] <= places[n_left])
-            cuts = np.flatnonzero(is_near & (np.minimum(below[:, -1], above[:, -1]) >= least))
-            if not cuts.size:
-                continue
-            gains = _gains(self._table, below[cuts, :-1], above[cuts, :-1])
-            slack = _SLACK * self._effect.factor
-            if self._table.analyser.is_numeric:
-                size, total, squares = (below[0] + above[0])[:3]
-                slack *= (
-                    max((squares - total**2 / size) * self._table.scale**2 - gains.max(), 0) / size
-                )
-            best = np.flatnonzero(gains >= gains.max() * (1 - 1e-9) - slack)
-            cutpoints = [self._cutpoints[at - 1] for at in self.present[own[cuts[best]]].tolist()]
-            ranks = zip(map(_roundness, cutpoints), gains[best].round(6), cuts[best], strict=True)
-            ids[own] = np.where(np.arange(own.size) <= max(ranks)[2], left, right)
+    written = (Decimal(repr(cut)).normalize().as_tuple() for cut in cutpoints)
+    ranks = [
+        int(place) + (digits[-1] == 5) / 2 if any(digits) else 999 for _, digits, place in written
+    ]
+    return np.array([0, *ranks, 0], float)
 
 
-def _gains(table: NodeTable, first: Floats, second: Floats) -> Floats:
-    """Return the fall in deviance when pairs of groups are kept apart."""
-    sizes, others = first[:, :1], second[:, :1]
-    if table.analyser.is_numeric:
-        gaps = (first[:, 1:2] / sizes - second[:, 1:2] / others) * table.scale
-        return (gaps**2 * (sizes * others / (sizes + others)))[:, 0]
-    shares = (first[:, 1:] + second[:, 1:]) / (sizes + others)
-    terms = special.kl_div(first[:, 1:], sizes * shares) + special.kl_div(
-        second[:, 1:], others * shares
+@kernel
+def _finish(own: _Categories, demands: Demands, roundness: Floats) -> bool:
+    """Place the cuts, and join the closest pair that fails a demand, until none does.
+
+    A group that is too small goes first. Returns whether the last pair had too small a gain.
+    """
+    n_ids, is_slight = 0, False
+    for group in own.ids:
+        n_ids = max(n_ids, group + 1)
+    cells, plain = (
+        np.empty((n_ids + 2, own.cells.shape[1])),
+        np.empty((n_ids + 2, own.plain.shape[1])),
     )
-    return 2 * terms.sum(axis=1)
+    sizes = np.empty((n_ids, 2))  # each group's cases, and its categories
+    while True:
+        if roundness.size:
+            _place_cuts(own, demands.size, roundness, cells)
+        cells[:], plain[:], sizes[:] = 0.0, 0.0, 0.0
+        total, smallest, n_groups, last = 0.0, np.inf, 0, -1
+        for at in range(own.ids.size):
+            group = own.ids[at]
+            _add(cells, group, own.cells, at, 1.0)
+            _add(plain, group, own.plain, at, 1.0)
+            n_groups += sizes[group, 0] == 0
+            sizes[group, 0] += own.rows[at]
+            # Rare levels that were tested as one cannot be divided.
+            sizes[group, 1] += own.is_ordered or own.places[at] > last
+            last = max(last, own.places[at])
+            total += own.rows[at]
+        for group in range(n_ids):
+            smallest = min(smallest, sizes[group, 0] if sizes[group, 0] else np.inf)
+        least = demands.size * (1 - ZERO)
+        floats = own.first == 1 and sizes[own.ids[0], 1] == 1
+        closest, goes, stays = np.inf, -1, -1
+        for a in range(n_ids):
+            for b in range(a + 1, n_ids if sizes[a, 0] else 0):
+                if sizes[b, 0] == 0:
+                    continue
+                statistic, df = _pair_test(own, cells, a, b)
+                if goes < 0 or statistic < closest * (1 - TIE):
+                    fails = min(sizes[a, 0], sizes[b, 0]) < least
+                    if smallest >= least:
+                        fails = _gain(plain, a, b, own.is_numeric) < demands.gain
+                    if (
+                        smallest >= least
+                        and n_groups > 2
+                        and not fails
+                        and demands.log_level < np.inf
+                    ):
+                        spare = min(own.df, max(cells[a, 0] + cells[b, 0] - 2, 1.0))
+                        log_p = _log_p(
+                            statistic, df, spare, sizes[a, 1] + sizes[b, 1] - 1, own.is_ordered
+                        )
+                        share = (sizes[a, 0] + sizes[b, 0]) / total
+                        fails = log_p >= demands.log_level + math.log(share)
+                    if fails:
+                        closest, goes, stays = statistic, a, b
+                if own.is_ordered and not (floats and a == own.ids[0]):
+                    break
+        if goes < 0:
+            return is_slight
+        is_slight = smallest >= least
+        for at in range(own.ids.size):
+            if own.ids[at] == goes:
+                own.ids[at] = stays
 
 
-def _roundness(cut: float) -> float:
-    """Return the place of a number's last digit, and a half more if that is 5."""
-    _, digits, place = Decimal(repr(cut)).normalize().as_tuple()
-    return math.inf if cut == 0 else int(place) + (digits[-1] == 5) / 2
+@inner_kernel
+def _place_cuts(own: _Categories, least: float, roundness: Floats, sums: Floats) -> None:
+    """Move each cut, within the two bins that it parts, to the roundest of the best places."""
+    ids, start, n = own.ids, own.first, own.ids.size
+    while True:
+        middle = start
+        while middle < n and ids[middle] == ids[start]:
+            middle += 1
+        stop = middle
+        while stop < n and ids[stop] == ids[middle]:
+            stop += 1
+        if middle >= n:
+            return
+        left, right = ids[start], ids[middle]
+        most, bar, chosen, chosen_gain = -1.0, np.inf, -1, -1.0
+        for _ in range(2):  # the first round finds the best gain, and so the bar for the second
+            for column in range(sums.shape[1]):
+                sums[0, column] = sums[1, column] = 0.0
+            below = above = 0.0
+            for at in range(stop):
+                if at >= start or (at < own.first and ids[at] == right):
+                    _add(sums, 1, own.cells, at, 1.0)
+                    above += own.rows[at]
+                elif at < own.first and ids[at] == left:
+                    _add(sums, 0, own.cells, at, 1.0)
+                    below += own.rows[at]
+            for at in range(start, stop - 1):
+                _add(sums, 0, own.cells, at, 1.0)
+                _add(sums, 1, own.cells, at, -1.0)
+                below, above = below + own.rows[at], above - own.rows[at]
+                is_near = (
+                    own.places[at + 1] >= own.places[middle - 1]
+                    and own.places[at] <= own.places[middle]
+                )
+                if is_near and min(below, above) >= least:
+                    gain = _gain(sums, 0, 1, own.means)
+                    most = max(most, gain)
+                    if gain >= bar and (
+                        chosen < 0
+                        or roundness[at] > roundness[chosen]
+                        or (roundness[at] == roundness[chosen] and gain > chosen_gain * (1 + TIE))
+                    ):
+                        chosen, chosen_gain = at, gain
+            slack = _SLACK * own.design_effect
+            if own.means:
+                size = sums[0, 0] + sums[1, 0]
+                squares = sums[0, 2] + sums[1, 2] - (sums[0, 1] + sums[1, 1]) ** 2 / size
+                slack *= max(squares - most, 0.0) / size
+            bar = most * (1 - TIE) - slack
+        middle = middle if chosen < 0 else chosen + 1
+        for at in range(start, stop):
+            ids[at] = left if at < middle else right
+        start = middle
+
+
+@inner_kernel
+def _add(sums: Floats, row: int, cells: Floats, cell: int, sign: float) -> None:
+    for column in range(cells.shape[1]):
+        sums[row, column] += sign * cells[cell, column]
+
+
+@inner_kernel
+def _gain(sums: Floats, a: int, b: int, means: bool) -> float:
+    """Return the fall in the sum of squares, or G-squared, when two groups are kept apart."""
+    size, gain = sums[a, 0] + sums[b, 0], 0.0
+    if means:
+        return (
+            (sums[a, 1] / sums[a, 0] - sums[b, 1] / sums[b, 0]) ** 2
+            * sums[a, 0]
+            * sums[b, 0]
+            / size
+        )
+    for column in range(1, sums.shape[1]):
+        share = (sums[a, column] + sums[b, column]) / size
+        if share > ZERO:
+            gain += cell_deviance(sums[a, column], sums[a, 0] * share)
+            gain += cell_deviance(sums[b, column], sums[b, 0] * share)
+    return gain
+
+
+@inner_kernel
+def _pair_test(own: _Categories, sums: Floats, a: int, b: int) -> tuple[float, float]:
+    """Return G-squared, or the smaller of the pooled t-squared and Welch's, and its df."""
+    statistic, df = _gain(sums, a, b, own.means) / own.design_effect, -1.0
+    if not own.means:
+        for column in range(1, sums.shape[1]):
+            df += sums[a, column] + sums[b, column] > 0
+        return statistic, max(df, 1.0)
+    m, n, first, second = sums[a, 0], sums[b, 0], sum_of_squares(sums, a), sum_of_squares(sums, b)
+    welch = (n * first / max(m - 1, 1.0) + m * second / max(n - 1, 1.0)) / (m + n)
+    return statistic / max((first + second) / max(m + n - 2, 1.0), welch, ZERO), 1.0
+
+
+@inner_kernel
+def _log_p(statistic: float, df: float, spare: float, n_cuts: float, is_ordered: bool) -> float:
+    """Allow for every division of a pair's categories, by Bonferroni's or Scheffé's bound."""
+    log_ways = math.log(min(n_cuts, _MOST_CUTS) if is_ordered else 2.0 ** min(n_cuts, 500.0) - 1)
+    bonferroni = log_ways + log_f_tail(statistic / df, df, spare)
+    return min(bonferroni, log_f_tail(statistic / (df * n_cuts), df * n_cuts, spare))

@@ -19,7 +19,16 @@ from fissure.data.reading.files import local_files
 from fissure.data.sample import without_identifiers
 from fissure.data.sources import Memory, Partitions, Source, Spill
 from fissure.data.table import as_frame, declared_types, require_columns
-from fissure.data.types import ColumnType, Label, Nominal, Numeric, Ordinal, Types, Variable
+from fissure.data.types import (
+    ColumnType,
+    Label,
+    Nominal,
+    Numeric,
+    Ordinal,
+    Types,
+    Variable,
+    as_label,
+)
 from fissure.errors import FormulaError, OptionError, listing, suggestion
 from fissure.firm.analyser import Analyser
 from fissure.firm.builder import TreeBuilder
@@ -242,6 +251,12 @@ def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -
         codes=coding.codes,
     )
     costs = _cost_matrix(options, coding.target, is_strict=request.is_strict)
+    classes = [str(level) for level in coding.target.levels]
+    for name in (options.priors or ()) if request.is_strict and classes else ():
+        if str(as_label(name)) not in classes:
+            raise OptionError(
+                f"priors names the class {name!r}. The classes are {listing(classes)}."
+            )
     builder = TreeBuilder(analyser, blocks, request.seed, request.n_threads, request.target)
     nodes = builder.grow(coding.moments, plan.n_threads)
     notes = [

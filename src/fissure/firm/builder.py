@@ -17,7 +17,7 @@ from fissure.firm.coding import Moments
 from fissure.firm.estimates import Rows, central_moments, mean_variance
 from fissure.firm.finishing import Demands, Monotone, deviance, finished
 from fissure.firm.forms import FormTester
-from fissure.firm.grouping.analysis import LOG_P, N_CATEGORIES, N_GROUPS
+from fissure.firm.grouping.analysis import LOG_P, LOG_P_NORMAL, N_CATEGORIES, N_GROUPS
 from fissure.firm.grouping.workspace import TIE, ZERO, log_level
 from fissure.firm.node_tests import NodeTable, NodeTests, labelled_groups
 from fissure.firm.tables import (
@@ -259,7 +259,7 @@ class TreeBuilder:
             return False
         return bool(
             node.size <= permuting.MOST_CASES * (1 + ZERO)
-            and tests.results[node.chosen, LOG_P] + tests.log_factors[node.chosen] < level
+            and tests.results[node.chosen, LOG_P_NORMAL] + tests.log_factors[node.chosen] < level
             and not (design.is_sampling or design.n_clusters or node.id in self.serial)
             and not (tests.forms[node.chosen] or self._options.monotone)
             and 0.05 * math.exp(tests.log_plain_share) >= permuting.LEAST_LEVEL
@@ -285,7 +285,7 @@ class TreeBuilder:
         level *= math.exp(tests.log_plain_share)
         log_p = permuting.permuted_log_p(table.analyser, cases, level, seed, self._n_threads)
         log_p -= tests.log_plain_share
-        by_theory = tests.results[node.chosen, LOG_P] + tests.log_factors[node.chosen]
+        by_theory = tests.results[node.chosen, LOG_P_NORMAL] + tests.log_factors[node.chosen]
         if log_p < tests.adjusted[node.chosen]:
             tests.adjusted[node.chosen] = max(log_p, by_theory)
             tests.permuted = node.chosen if log_p >= by_theory else None

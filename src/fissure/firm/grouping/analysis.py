@@ -15,7 +15,8 @@ from fissure.runtime.kernel import inner_kernel, kernel
 # The columns of a predictor's results. One that is not active has no groups.
 N_CATEGORIES, N_GROUPS, STATISTIC, DF, DF_WITHIN = range(5)
 LOG_P_RAW, LOG_P_BONFERRONI, LOG_P_MULTIPLE, LOG_P, LOG_P_SAFE = range(5, 10)
-N_RESULTS = 10
+LOG_P_NORMAL = 10  # the larger of `LOG_P` and that with each group's own variance
+N_RESULTS = 11
 
 
 @kernel
@@ -160,12 +161,15 @@ def _evaluate(
     log_p = safe = _conservative(raw, log_ways, multiple, settings)
     result[STATISTIC], result[DF], result[DF_WITHIN] = statistic, df, df_within
     result[LOG_P_RAW], result[LOG_P_BONFERRONI] = raw, min(raw + log_ways, 0.0)
-    result[LOG_P_MULTIPLE], result[LOG_P] = multiple, log_p
+    result[LOG_P_MULTIPLE], result[LOG_P], result[LOG_P_NORMAL] = multiple, log_p, log_p
     if log_p < settings.calibrate_below:
         deviance = tail_deviance(work.sums, c, shape, settings, scores)
         most = math.inf
         if settings.means and settings.design_effect == 1:  # any other has the spreads in it
             most = unequal_spread_statistic(work.sums, c, shape)
+        if most < math.inf:
+            tails = log_chi2_tail(most, df), log_chi2_tail(most, df_ungrouped)
+            result[LOG_P_NORMAL] = max(log_p, _conservative(tails[0], log_ways, tails[1], settings))
         shrink = most / deviance if most < deviance else 1.0
         raw = log_chi2_tail(deviance * shrink, df)
         if not settings.grouped:

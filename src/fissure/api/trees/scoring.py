@@ -59,18 +59,25 @@ def score_batches(
             raise OptionError("kind, at and unseen are for trees, and this is a search.")
         yield from tree.score_batches(path, keep=as_list(keep), n_threads=n_threads, **options)
         return
-    kinds, keep = _kinds(tree, kind), as_list(keep)
-    needed, variables = prediction.inputs_of(tree.record, kinds)
+    keep, score = as_list(keep), None
+    if hasattr(tree, "_scorer"):  # a forest, which gives effects, predictions or coefficients
+        needed, variables, score = tree._scorer(kind, at)
+    else:
+        kinds = _kinds(tree, kind)
+        needed, variables = prediction.inputs_of(tree.record, kinds)
     text = as_list(options.pop("text", None)) + [name for name in keep if name not in needed]
     options |= {"text": text, "keep_empty_rows": True}
     batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
     with progress("Scoring rows") as advance:
         for batch in batches:
-            stops = apply_tree(tree.record, batch, unseen)
-            scores = {"node": stops}
-            for each in kinds:
-                values = prediction.predict(tree.record, batch, each, at, stops=stops)
-                scores |= _named(tree, each, values, at)
+            if score is not None:
+                scores = score(batch)
+            else:
+                stops = apply_tree(tree.record, batch, unseen)
+                scores = {"node": stops}
+                for each in kinds:
+                    values = prediction.predict(tree.record, batch, each, at, stops=stops)
+                    scores |= _named(tree, each, values, at)
             if clash := set(keep) & set(scores):
                 raise OptionError(f"The scores have a column {listing(clash)} too. Rename yours.")
             yield pd.DataFrame({name: batch[name] for name in keep} | scores, batch.index)

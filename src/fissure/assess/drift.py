@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fissure.assess.outcomes import outcomes, response_values, row_weights
+from fissure.assess.outcomes import outcomes, response_values, row_weights, with_priors
 from fissure.data.encoding import MISSING, UNSEEN, encode
 from fissure.data.types import Variable
 from fissure.errors import DataError
@@ -134,6 +134,8 @@ def with_population(tree: TreeRecord, training: Training | None) -> TreeRecord:
 def marginals(tree: TreeRecord, rows: pd.DataFrame) -> tuple[Marginal, ...]:
     """Return the distribution of each variable, over its levels or about ten bins."""
     weights, found = row_weights(tree, rows)[1], []
+    if tree.options.get("priors"):
+        weights = with_priors(tree, response_values(tree, rows), weights)
     for variable in tree.variables:
         values = encode(variable, rows[variable.name])
         cuts = _deciles(values) if variable.kind == "numeric" else ()

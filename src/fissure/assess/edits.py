@@ -130,20 +130,25 @@ def grafted(
     ids = {node.id: last + place for place, node in enumerate(branch.nodes)} | {1: node_id}
     penalty = math.log(tree.nodes[0].n / top.n) if tree.options.get("alpha_by_share") else 0.0
 
+    has_same_bins = branch.variables == tree.variables
+
     def adjusted(log_p: float) -> float:
         return float(np.minimum(log_p + penalty, 0.0))
 
     def moved(node: Node) -> Node:
         split, children = node.split, node.children
-        # The branch has bins of its own, so whatever counts in those is restated or left out.
-        if split is not None and split.groups and tree.variable(split.variable).kind == "numeric":
+        # Where the branch has bins of its own, whatever counts in those is restated or left out.
+        is_binned = split and split.groups and tree.variable(split.variable).kind == "numeric"
+        if split and is_binned and not has_same_bins:
             way = route(branch, node, "stop")
             missing = None if way.missing == node.id else way.missing
             split, children = _as_thresholds(split, way.cuts, way.targets, missing)
         tests = {}
         for name, test in node.tests.items():
             plain = VariableTest(**{f.name: getattr(test, f.name) for f in fields(VariableTest)})
-            tests[name] = replace(plain, log_p_adjusted=adjusted(test.log_p_adjusted))
+            tests[name] = replace(
+                test if has_same_bins else plain, log_p_adjusted=adjusted(test.log_p_adjusted)
+            )
         return replace(
             top if node.id == 1 else node,
             id=ids[node.id],

@@ -191,6 +191,7 @@ def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.Da
     actual, predicted = target_values(tree, seen, target)
     sums = {
         "n": seen.weights,
+        "cases": seen.counts,
         "total": seen.weights * actual,
         "predicted": seen.weights * predicted,
     }
@@ -202,4 +203,5 @@ def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.Da
     table["cumulative_share"] = table["n"].cumsum() / table["n"].sum()
     table["cumulative_gain"] = table["total"].cumsum() / table["total"].sum()
     table["cumulative_lift"] = table["cumulative_gain"] / table["cumulative_share"]
+    table["n"] = table.pop("cases")  # and not their weight
     return table

@@ -66,7 +66,7 @@ def serial_inflation(
     sign of dependence the factor is 1, so that independent rows lose no power to its noise.
     """
     cases = np.ones(len(values)) if frequencies is None else frequencies
-    sums, sizes = np.bincount(times, values), np.bincount(times, cases)
+    sums, sizes = (np.bincount(times, each).astype(np.float64) for each in (values, cases))
     means = list(_step_means(sums, sizes, _SHORTEST, int(shifts)))[-1]
     series = sums - sizes * means
     independent = float(np.square(values - cases * means[times]) @ (1 / cases))

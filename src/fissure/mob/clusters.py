@@ -68,7 +68,7 @@ def cluster_scores(model: NodeModel, rows: NodeRows, fit: Fit, scores: Scores) -
     changes = Z - per_weight[:, np.newaxis] * cell_sums(weighted, clusters, len(total))[clusters]
     return ClusterScores(
         values=Z * residuals[:, np.newaxis],
-        transform=np.linalg.solve(whitener, scores.transform),
+        transform=np.linalg.solve(whitener, scores.transform).astype(np.float64),
         clusters=clusters,
         masses=weights,
         factors=(changes, weighted),

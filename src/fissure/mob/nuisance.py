@@ -55,7 +55,7 @@ def binned_scores(
     bins = _fitted_bins(model, rows, fit, names, variable)
     if len(bins) < 2:
         return None
-    inverse = symmetric_inverse(sum(each.information for each in bins))
+    inverse = symmetric_inverse(np.sum([each.information for each in bins], axis=0))
     common = inverse @ sum(each.information @ each.estimates for each in bins)
     values, masses = np.empty((len(rows), len(names))), np.empty(len(rows))
     expected = found = 0.0
@@ -69,7 +69,8 @@ def binned_scores(
         values[each.chosen] = scores = scores @ each.projection
         weights = model.working_weights(each.rows.data, each.fit)
         masses[each.chosen] = weights / weights.sum() * np.trace(inverse @ each.information)
-        expected, found = expected + step @ each.information @ step, found - step @ scores.sum(0)
+        expected += float(step @ each.information @ step)
+        found -= float(step @ scores.sum(axis=0))
     if found < expected / 100:  # the scores do not follow the coefficients: the model refits
         return None
     masses /= masses.sum()

@@ -60,7 +60,9 @@ def refit_nodes(tree: ModelTreeRecord, rows: NodeRows, leaves: Ints) -> ModelTre
         fit = model.fit(own.data, start)
         if tree.options.get("std_errors") != "sandwich":
             fit = reported_fit(model, own, fit)
-        reason = "separation_in_search" if node.stop_reason == "separation" else node.stop_reason
+        reason = node.stop_reason
+        if reason == "separation":
+            reason = "separation_in_search"
         if fit.separated and not node.children and tree.options.get("separation") == "stop":
             reason = "separation"
         return replace(node, n=whole_if_possible(own.size), fit=fit, stop_reason=reason)

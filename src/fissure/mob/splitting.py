@@ -112,7 +112,7 @@ class SplitSearch:
             return Partition(
                 children=tuple(np.split(order, ends)), groups=tuple((label,) for label in labels)
             )
-        merged = np.arange(len(present), dtype=np.int32)
+        merged: Ints = np.arange(len(present), dtype=np.int32)
         if self.pooled is not None:
             rare = self.pooled[present]
             merged = renumber(np.where(rare, rare.argmax(), merged))[0]

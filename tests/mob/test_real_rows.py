@@ -112,13 +112,24 @@ def test_the_inflation_is_the_long_run_variance(noise, expected):
     assert found.factor == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize("edges", [[75], [50, 100], [142]])
-def test_a_clear_break_is_not_taken_for_dependence(edges):
+def test_a_clear_break_is_not_taken_for_dependence(edges, noise):
     day = np.arange(150)
     y = 5 * (np.searchsorted(edges, day, side="right") % 2)
-    frame = pd.DataFrame({"day": day, "y": y + np.random.default_rng(0).normal(size=150)})
+    frame = pd.DataFrame({"day": day, "y": y + np.random.default_rng(0).normal(0, noise, 150)})
     tree = fs.model_tree("y ~ day", frame, min_child_size=5)
     assert {node.split.threshold + 1 for node in tree.nodes if node.split} >= set(edges)
+
+
+@pytest.mark.parametrize("options", [{}, {"test_coefficients": "x"}])
+def test_a_dispersion_at_its_bound(options):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        frame = traits.base(rng, 600)
+        frame["x"] += frame["z1"]
+        frame = traits.responded("poisson", rng, frame, 0.25 * frame["x"] * (frame["z1"] > 0.5))
+        assert traits.grown("negative_binomial", frame, options).node(1).tests["z1"].log_p < 0
 
 
 def test_rare_levels_stay_together():

@@ -70,7 +70,7 @@ def serial_inflation(
     means = list(_step_means(sums, sizes, _SHORTEST, int(shifts)))[-1]
     series = sums - sizes * means
     independent = float(np.square(values - cases * means[times]) @ (1 / cases))
-    if not independent > 0 or not series.any():
+    if not independent > 1e-20 * (values @ (values / cases)):  # nothing but rounding is left
         return Inflation()
     # The products of different rows at the same or the next time, whose mean is then zero.
     n_pairs = (sizes * (sizes - 1)).sum() / 2 + sizes[1:] @ sizes[:-1]
@@ -86,9 +86,11 @@ def serial_inflation(
             fit = fit_rest(sums - sizes * means, has_noise)
             fits.append((fit.deviance + cost * n_shifts * math.log(len(sums)), n_shifts, fit))
     _, n_shifts, fit = min(fits)
-    factor = max(fit.long_run / float(np.square(values) @ (1 / cases)), 1.0)
-    # A variance from about one mean grows with the statistic, which makes up for its noise.
-    return Inflation(factor, math.inf if shifts and not n_shifts else fit.df)
+    ratio = max(fit.long_run / float(np.square(values) @ (1 / cases)), 1e-12)
+    # A variance from about one mean grows with the statistic, which makes up for its noise. That
+    # noise also matters less, the further the estimate is below the factor's floor.
+    df = math.inf if shifts and not n_shifts else fit.df / min(ratio, 1.0)
+    return Inflation(max(ratio, 1.0), df)
 
 
 def _step_means(sums: Floats, sizes: Floats, shortest: float, most: int) -> Iterator[Floats]:

@@ -64,7 +64,7 @@ def binned_scores(
         moved[~np.isnan(moved)] += each.projection @ step
         try:
             scores = model_scores(model, each.rows, replace(each.fit, coefficients=moved))
-        except FitError:
+        except (FitError, ValueError):  # a coefficient, such as a dispersion, left its range
             return None
         values[each.chosen] = scores = scores @ each.projection
         weights = model.working_weights(each.rows.data, each.fit)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fissure.errors import FitError
 from fissure.mob.covariance import independent_terms, model_scores, per_root_case
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
@@ -94,7 +95,10 @@ def information_proportions(
     for step in steps:
         moved = fit.coefficients.copy()
         moved[estimated] += step
-        changed = np.ascontiguousarray(model.scores(rows.data, replace(fit, coefficients=moved)))
+        try:
+            changed = model_scores(model, rows, replace(fit, coefficients=moved))
+        except (FitError, ValueError):  # a coefficient, such as a dispersion, left its range
+            return None
         changes.append(sums(changed) @ scores.transform - base)
     slopes = np.stack(changes, axis=1)
     total = slopes.sum(axis=0)

@@ -157,7 +157,7 @@ class EditMethods(TreeBase):
             raise OptionError("A loaded tree cannot adjust new leaves. Edit it before saving it.")
         grower = self._regrow(own.frame)
         table = grower.table
-        weights = own.used[table.used] * (1.0 if table.weights is None else table.weights)
+        weights: Any = own.used[table.used] * (1.0 if table.weights is None else table.weights)
         return lambda tree: grower.refit(tree, weights)
 
     def _factory(self, refusal: str) -> GrowerFactory:

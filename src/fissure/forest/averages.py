@@ -124,7 +124,9 @@ def uplift_curve(scores: Scores, dependence: Dependence, arm: int, level: float)
     """Return the mean gain over all cases from treating the share that is predicted to gain most.
 
     `attrs["area"]` is the area between it and random targeting (Qini's coefficient), which is the
-    mean of (½ − a case's share from the top) times its score (Yadlowsky and others, 2025).
+    mean of (½ − a case's share from the top) times its score (Yadlowsky and others, 2025). Each
+    case also helps to rank the others. Where the effect is flat that makes the area a degenerate
+    U-statistic, with twice the variance of a plain mean, so the variance is doubled.
     """
     weights = scores.weights / scores.weights.sum()
     gains = scores.by_arm[:, arm] - scores.by_arm[:, 0]
@@ -138,7 +140,7 @@ def uplift_curve(scores: Scores, dependence: Dependence, arm: int, level: float)
     table = pd.DataFrame({"share": shares, "gain": curve, "at_random": shares * curve[-1]})
     terms = ((0.5 - above) * (gains - curve[-1]))[:, np.newaxis]
     variance = variance_of(mean_influences(terms, scores.weights, dependence), dependence)
-    area = estimate_table(weights @ terms, np.sqrt(variance.covariance[0]), variance.df, level)
+    area = estimate_table(weights @ terms, np.sqrt(2 * variance.covariance[0]), variance.df, level)
     table.attrs["area"] = area.iloc[0].to_dict()
     return table
 

@@ -87,4 +87,4 @@ def _terms(column: Column, codes: Array) -> Floats:
 def _standardised(terms: Floats, shares: Floats) -> Floats:
     terms = terms.T - terms @ shares
     spreads = np.sqrt(shares @ terms**2)
-    return terms[:, spreads > 1e-12] / spreads[spreads > 1e-12]
+    return np.ascontiguousarray(terms[:, spreads > 1e-12] / spreads[spreads > 1e-12])

@@ -26,6 +26,7 @@ from fissure.forest.surface import Setting, Surface, fit_nuisance, forest_of
 from fissure.forest.trees import Groups, Trees
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
+from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 # Overlap fails where an arm's propensity is a small part of its overall share, if that is so in a
@@ -75,6 +76,7 @@ class Centring:
     coefficients: Floats  # (n_surfaces, n_other_regressors), which go with them
     floors: Floats  # for each arm, the propensity below which there is no overlap
     baseline: Surface
+    slopes: Floats  # of the other regressors in m(x), through the mean treatment
     support: Trees | None  # a plain forest of the arms, if it finds a region without one
 
     def propensities(
@@ -184,7 +186,16 @@ def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.Data
     floors, notes = _overlap(treatment, data, propensities, floors)
     centred = treatment.centred(data, propensities)
     fitted = fit_nuisance(linear_problem(call.specification.model, centred), setting)
+    # The other regressors took the part of τ·e(x) that follows them, which is no effect of theirs.
+    fit, names = fitted.local.fit, call.specification.design.names
+    effects = np.nan_to_num(
+        [fit.coefficients[fit.names.index(names[c])] for c in treatment.columns]
+    )
+    through = treatment.means(propensities) @ effects
+    slopes = np.nan_to_num(least_squares(others, through, data.weights).coefficients)
+    slopes[0] = -others[:, 1:].mean(axis=0) @ slopes[1:]
     centring = Centring(
+        slopes=slopes,
         treatment=treatment,
         surfaces=tuple(surfaces),
         coefficients=np.array(coefficients).reshape(-1, others.shape[1]),
@@ -192,7 +203,7 @@ def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.Data
         baseline=fitted.surface,
         support=support,
     )
-    return Centred(centring, propensities, fitted.theta[:, 0, 0], notes)
+    return Centred(centring, propensities, fitted.theta[:, 0, 0] + others @ slopes, notes)
 
 
 def regress(

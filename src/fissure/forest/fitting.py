@@ -66,7 +66,7 @@ def grow_forest(
         bins=tuple(setting.bins),
         fit=fitted.local.fit,
         surface=fitted.surface,
-        loadings=loadings,
+        loadings=np.ascontiguousarray(loadings),
         has_one_predictor=has_one_predictor,
         centring=centred.centring if centred else None,
     )

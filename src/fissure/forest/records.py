@@ -102,6 +102,7 @@ def new_rows(
         propensities = centring.propensities(record.bins, codes, data.X, frame)
     if baseline:
         level = centring.baseline.at(record.bins, codes)[:, 0, 0]
+        level += centring.treatment.others(data.X) @ centring.slopes
     if not errors:
         return Rows(data, record.surface.at(record.bins, codes), propensities, level)
     theta, squared_errors = record.surface.with_errors(record.bins, codes)

@@ -90,6 +90,7 @@ class Centring(_WithArrays):
     coefficients: Packed
     floors: Packed
     baseline: Surface
+    slopes: Packed
     support: Trees | None
 
 

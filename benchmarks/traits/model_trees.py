@@ -167,7 +167,7 @@ def cells() -> list[Cell]:
     ]
 
     def cell(model: str, trait: str, measure: str, sample: Any, **target: Any) -> Cell:
-        return Cell(f"model_tree, {model}", trait, measure, sample, **{"repeats": 60, **target})
+        return Cell(f"model_tree, {model}", trait, measure, sample, **{"repeats": 100, **target})
 
     false = [
         cell(model, trait, "any false split", partial(splits, table, model), at_most=most)

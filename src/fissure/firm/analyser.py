@@ -48,6 +48,7 @@ class Analyser:
     design: Design = Design()  # noqa: RUF009
     refined: frozenset[str] = frozenset()  # the predictors whose bins are fine ones
     codes: tuple[float, ...] = ()  # the values of a numeric response that may be codes of classes
+    may_clip: bool = True  # whether long tails may also be tested clipped
 
     def __post_init__(self) -> None:
         scores = self.options.scores

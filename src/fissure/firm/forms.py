@@ -94,7 +94,7 @@ class FormTester:
                 classes=analyser.codes, width=1 + len(analyser.codes), counts_classes=True
             )
             yield _Response("classes", nodes, query, self._tally(query))
-        elif analyser.is_numeric and analyser.options.calibrate:
+        elif analyser.is_numeric and analyser.options.calibrate and analyser.may_clip:
             values, shares = analyser.shapes(tables).swapaxes(0, 1)
             second = (shares * values**2).sum(axis=1)
             nodes = nodes[(shares * values**4).sum(axis=1) > _LONG_TAILS * second**2]

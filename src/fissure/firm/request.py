@@ -72,6 +72,7 @@ class Request:
     is_strict: bool = True  # False for a resample, which may lack a forced split or a costed class
     response_type: ColumnType | None = None  # keeps a resample's response of the tree's kind
     has_codes: bool = False  # and tested as classes too, if the tree's was
+    may_clip: bool = True  # False for residuals, whose skewness varies where their mean does not
 
     def for_resamples(self, tree: FirmRecord) -> "Request":
         """Return the call that grows a tree like `tree` on other rows."""
@@ -249,6 +250,7 @@ def grow_encoded(request: Request, plan: Plan, coding: Coding, blocks: Source) -
         design=coding.design,
         refined=plan.refined,
         codes=coding.codes,
+        may_clip=request.may_clip,
     )
     costs = _cost_matrix(options, coding.target, is_strict=request.is_strict)
     classes = [str(level) for level in coding.target.levels]

@@ -93,7 +93,7 @@ class Centring:
 
     def overlaps(self, propensities: Floats) -> Bools:
         """Return whether every arm occurs among rows like these."""
-        return ~(propensities < self.floors).any(axis=1)
+        return np.count_nonzero(propensities < self.floors, axis=1) == 0
 
 
 class Centred(NamedTuple):
@@ -153,7 +153,7 @@ def encode_with_treatment(
 def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.DataFrame) -> Centred:
     """Estimate e(x) and m(x). The other regressors enter both, but m(x) leaves their part out."""
     data, setting = cases.data, cases.setting
-    if call.request.cluster in (each.variable.name for each in setting.bins):
+    if call.request.cluster in [each.variable.name for each in setting.bins]:
         # A cluster's own effect can be learnt only from its other rows.
         setting = setting._replace(groups=Groups.of(np.arange(len(data)), setting.random))
     others, surfaces, coefficients = treatment.others(data.X), [], []

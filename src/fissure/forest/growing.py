@@ -182,10 +182,10 @@ def _instability(
             sums[b, 0] = sums[b, 1] = sums[b, 2] = 0.0
         for i in range(n):
             code = codes[rows[i]]
-            b = np.uint64(n_bins - 1 if code == MISSING else (code - low) >> shift)
-            sums[b, 0] += 1.0
-            sums[b, 1] += scores[j, i]
-            sums[b, 2] += scores[j + 1, i]
+            at = np.uint64(n_bins - 1 if code == MISSING else (code - low) >> shift)
+            sums[at, 0] += 1.0
+            sums[at, 1] += scores[j, i]
+            sums[at, 2] += scores[j + 1, i]
         share = previous = first = second = earlier = mean = variance = 0.0
         for b in range(n_bins):
             size = sums[b, 0] * (1.0 / n)

@@ -107,7 +107,7 @@ class Fitted(NamedTuple):
     surface: Surface
     theta: Floats  # (n_rows, n_regressors, n_responses)
     local: Local  # at `theta`
-    squared_errors: Floats | None = None
+    squared_errors: Floats = np.empty((0, 0, 0))
 
 
 def additive_values(bins: Sequence[Bins], codes: Array, trend: Floats, power: int = 1) -> Floats:
@@ -299,7 +299,7 @@ class _Fitter:
         problem, setting, h = self.problem, self.setting, self.local.curvatures
         groups, u = setting.groups, problem.X.shape[1]
         working = self.local.slopes + h[:, np.newaxis] * shifts(problem.Z, self.theta)
-        ends = np.unique(np.linspace(0, groups.count, _FOLDS + 1).astype(int))
+        ends = np.unique(np.linspace(0, groups.size, _FOLDS + 1).astype(int))
         folds = [groups.order[a:b] for a, b in itertools.pairwise(groups.starts[ends])]
         terms, regressors = self._strongest_terms(working)
         grams, scores, sums = [], [], []
@@ -312,9 +312,9 @@ class _Fitter:
             sums.append(
                 [np.add.reduceat(D * g[:, None], starts) for g in self.local.slopes[rows].T]
             )
-        gram, score = sum(grams), sum(scores)
+        gram, score = np.sum(grams, axis=0), np.sum(scores, axis=0)
         # The spread of the groups' scores allows for weights, clusters and overdispersion.
-        spread = np.concatenate(sums, axis=1)[:, :, u:].var(axis=1).sum(axis=1) * groups.count
+        spread = np.concatenate(sums, axis=1)[:, :, u:].var(axis=1).sum(axis=1) * groups.size
         dispersions = (spread / (gram.diagonal()[u:].sum() or 1.0)).clip(min=1e-100)
 
         odds = np.concatenate([each.prior_odds for each in setting.bins])
@@ -336,7 +336,8 @@ class _Fitter:
         for rows, own_gram, own_score in zip(folds, grams, scores, strict=True):
             trend = solved(gram - own_gram, score - own_score)[0]
             theta[rows] = additive_values(setting.bins, setting.codes[:, rows], trend)
-        return (*solved(gram, score), theta)
+        trend, variance = solved(gram, score)
+        return trend, variance, theta
 
     def _strongest_terms(self, working: Floats) -> tuple[Array, Array]:
         """Return the pairs of a term and a regressor that the trend may use."""

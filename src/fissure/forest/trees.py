@@ -3,7 +3,7 @@
 Trees come in bags of two, which share one half of the sample. That gives the variance.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ class Groups(NamedTuple):
         return cls(of_row, np.argsort(of_row.astype(np.uint16), kind="stable"), starts)
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         """The number of groups."""
         return len(self.starts) - 1
 
@@ -112,8 +112,8 @@ def grow_trees(
     from joblib import Parallel, delayed
 
     n_rows, n_bags = codes.shape[1], max((n_trees + 1) // 2, 2)
-    ranks = random.permuted(np.tile(np.arange(groups.count, dtype=np.int16), (n_bags, 1)), axis=1)
-    in_bag = ranks < groups.count // 2
+    ranks = random.permuted(np.tile(np.arange(groups.size, dtype=np.int16), (n_bags, 1)), axis=1)
+    in_bag = ranks < groups.size // 2
     in_bag[1] = ~in_bag[0]  # so that every row is out of some bag
     share = min(1.0, 2 * _MOST_ROWS / n_rows)
     least = n_rows * share / (4 if honest else 2) / _MOST_LEAVES / (1 + rules.is_balanced)
@@ -156,7 +156,7 @@ def _grow_bags(
     return _joined(trees)
 
 
-def _joined(parts: list[tuple[Array, ...]]) -> tuple[Array, ...]:
+def _joined(parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
     """Join roots, splits, sets and leaves, and renumber the references among them."""
     roots, splits, sets, leaves = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     before = np.zeros(4, np.int32)

@@ -37,7 +37,7 @@ class _Forest(Estimator):
     def _fit(self, X: Any, y: Array, kind: Any, model: str, sample_weight: Any) -> Self:
         frame = self._table(X, fitting=True)
         response = self._add(frame, "y", y)
-        options = {"model": model} | self._options("regressors", "partition")
+        options: dict[str, Any] = {"model": model} | self._options("regressors", "partition")
         options["types"] = {**(self.types or {}), response: kind}
         if sample_weight is not None:
             options["weights"] = self._add(frame, "weight", checked_weights(sample_weight, y))

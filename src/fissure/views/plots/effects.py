@@ -171,7 +171,7 @@ def plot_coefficients(formula: str, table: pd.DataFrame) -> Figure:
     )
     for axes, (name, values) in zip(panels, shown.items(), strict=True):
         scale = numeric_scale([values])
-        axes.hist(values, 30, (scale.low, scale.high), color=BLUE)
+        axes.hist(values, 30, range=(scale.low, scale.high), color=BLUE)
         axes.set_xlabel(wrapped(name, 150))
     panels[0].set_ylabel("rows")
     return figure

@@ -255,6 +255,9 @@ class _Fitter:
                 rest = target[1:] - gram[1:-1, 0]
                 factor = np.linalg.cholesky(gram[1:-1, 1:-1] + ridge * np.eye(len(rest)))
                 weights[:, a, c] = 1, *nnls(factor.T, np.linalg.solve(factor, rest))[0]
+            # James and Stein's shrinkage. Out of bag, a forest of noise has twice the usual χ².
+            signal = weights[1:, a, c] @ gram[1:-1, 1:-1] @ weights[1:, a, c]
+            weights[1:, a, c] *= 1 - min(2 * self._dispersion() / (signal + 1e-200), 1)
         weights = weights.clip(max=_MOST_WEIGHT)
         if anew:  # the present θ is no sum of these parts, so step back towards 0 instead
             self.theta, self.local, self.weights = 0 * self.theta, self.start, 0 * weights

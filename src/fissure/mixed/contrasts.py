@@ -7,6 +7,7 @@ rows and of clusters compete fairly. The rows come in cells, and a division is a
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ _ENOUGH_EXCEEDANCES = 40
 _FEWEST_DRAWS, _MOST_DRAWS = 8_192, 131_072
 # The alternatives that power is averaged over: each coefficient changes with these odds, by a
 # normal amount of this variance in standard errors. They have no bearing on the level.
-_PRIOR_ODDS, _PRIOR_VARIANCE = 0.2, 9.0
+_PRIOR_ODDS, _PRIOR_VARIANCE = 0.1, 9.0
+_CHANCE_EXCESS = 1.4  # of a sandwich variance over the model's: two standard errors with 50 units
 _PINELIS = math.log(2 * math.e**3 / 9)
 
 
@@ -97,6 +99,9 @@ class Divisions:
         information[at, :, at] += cross_sums(cells, n_cells, node.X, node.weighted)
         halves = (sides @ information.reshape(n_cells, -1)).reshape(n_divisions, k, n_cells, k)
         whiteners = _whiteners(np.einsum("dicj,dc->dij", halves, sides))[:, :, k - node.n_tested :]
+        # A change of any one size is detected more often where the sides are even.
+        shares = sides @ np.bincount(cells, node.weights, n_cells) / node.weights.sum()
+        self._log_priors = np.log((shares * (1 - shares)).clip(1e-12)).astype(np.float32)
         self.df = whiteners.any(axis=1).sum(axis=1)
         # Turns the cells' sums of scores into each division's standardised scores.
         self._map = np.einsum("dc,dij->cijd", sides, whiteners).reshape(n_cells * k, -1)
@@ -125,15 +130,23 @@ class Divisions:
             )
             log_floor = by_model = min(total, by_model)
         parts = self._parts(units)
-        if (bound := self._log_bound(parts)) < log_level - math.log(100):
+        sandwiches = np.einsum("uid,ujd->dij", parts, parts)
+        if (bound := self._log_bound(sandwiches, units.size)) < log_level - math.log(100):
             return Evidence(best, max(bound, log_floor), by_model, False)
         most = min(max(_FEWEST_DRAWS, 20 * math.exp(min(-log_level, 20))), _MOST_DRAWS)
-        observed = _combined(self._scores[np.newaxis], summed=summed)[0] - 1e-4
+        # A score that varies far more than the model says, as when a random slope is left out,
+        # would drown the others, so it is scaled down. Signs leave the sandwiches alone.
+        values, vectors = np.linalg.eigh(sandwiches)
+        excess = np.maximum(values / _CHANCE_EXCESS, 1.0)[:, np.newaxis]
+        whiteners = _whiteners((vectors * excess) @ vectors.swapaxes(1, 2))
+        parts = (parts.transpose(2, 0, 1) @ whiteners).transpose(1, 2, 0)
+        combined = partial(_combined, log_priors=None if summed else self._log_priors)
+        observed = combined(np.einsum("id,dij->jd", self._scores, whiteners)[np.newaxis])[0] - 1e-4
         flat, n_draws, n_exceeding = parts.reshape(units.size, -1).astype(np.float32), 0, 0
         while n_exceeding < _ENOUGH_EXCEEDANCES and n_draws < most:
             size = min(max(n_draws, 256), 2_048)
             scores = (units.multipliers(size, rng) @ flat).reshape(size, -1, n_divisions)
-            drawn = _combined(scores, summed=summed)
+            drawn = combined(scores)
             n_draws, n_exceeding = n_draws + size, n_exceeding + int((drawn >= observed).sum())
         log_p = math.log((n_exceeding + 1) / (n_draws + 1))
         return Evidence(best, max(log_p, log_floor), by_model, True)
@@ -146,25 +159,26 @@ class Divisions:
         sums = sums.reshape(units.size, -1) - units.scores @ self._projections.T
         return (sums @ self._map).reshape(units.size, *self._scores.shape)
 
-    def _log_bound(self, parts: Floats) -> float:
+    def _log_bound(self, sandwiches: Floats, n_units: int) -> float:
         """Bound the chance of the largest statistic with a sandwich variance (Pinelis, 1994)."""
-        whiteners = _whiteners(np.einsum("uid,ujd->dij", parts, parts))
+        whiteners = _whiteners(sandwiches)
         largest = np.square(np.einsum("id,dij->dj", self._scores, whiteners)).sum(axis=1).max()
         # The parts are inflated for leverage, so they need not sum to the scores. Had they done so,
         # no statistic could exceed the number of units.
-        tail = log_chi2_tail(min(float(largest), len(parts)), float(self._node.n_tested))
+        tail = log_chi2_tail(min(float(largest), n_units), float(self._node.n_tested))
         return tail + _PINELIS + math.log(len(whiteners))
 
 
-def _combined(scores: Floats, *, summed: bool) -> Floats:
+def _combined(scores: Array, log_priors: Array | None) -> Floats:
     """Return the log of one statistic for each draw of (n_tested, n_divisions) scores."""
     squares = np.square(scores)
-    if summed:
+    if log_priors is None:
         return np.log(squares.sum(axis=(1, 2)) + 1e-30)
     exponents = squares * (_PRIOR_VARIANCE / (1 + _PRIOR_VARIANCE) / 2)
     # This is log(1 + odds × the Bayes factor of one score), in a form that cannot overflow.
     odds = _PRIOR_ODDS / math.sqrt(1 + _PRIOR_VARIANCE)
     logs = (exponents + np.log(odds + np.exp(-exponents.clip(max=50)))).sum(axis=1)
+    logs += log_priors
     largest = logs.max(axis=1, keepdims=True)
     return largest[:, 0] + np.log(np.exp((logs - largest).clip(-50)).sum(axis=1))
 

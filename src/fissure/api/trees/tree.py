@@ -230,7 +230,8 @@ class Tree(EditMethods, SegmentMethods):
         Args:
             path: The file to write.
             baseline: Keep a Cox tree's baseline hazards. Predicting survival needs them, and their
-                steps give away single rows' event times and risk scores.
+                steps give away single rows' event times and risk scores. Also keep the random
+                effects of clusters that have one row.
         """
         from fissure.storage.model_file import save_tree
 

@@ -303,7 +303,10 @@ class TreeBuilder:
             log_bar = math.inf  # a lax `alpha_merge` asks for weak children
             if options.alpha_by_share and options.alpha_merge <= _LAXEST_LEVEL:
                 log_bar = log_level(options.alpha_split) - tests.log_factor
-            gain = (options.min_effect or 0) * self._deviances[table.analyser.is_numeric]
+            whole = self._deviances[table.analyser.is_numeric]
+            if table.analyser.is_numeric:  # a node in a long tail is no measure of what matters
+                whole = max(whole, deviance(table) * self._nodes[0].size / node.size)
+            gain = (options.min_effect or 0) * whole
             demands = Demands(log_bar, float(gain), float(options.min_child_size or 0))
             ids, is_slight = finished(
                 table, chosen, cuts, None if node.is_forced else demands, limits.get(chosen)

@@ -61,7 +61,9 @@ class Sums(NamedTuple):
 def effective_scales(analyser: Analyser, table: Floats, squared: Floats, rows: Floats) -> Floats:
     """Return what turns each category's weight into its effective number of cases.
 
-    That is Kish's (1965) ratio, times the node's allowance for weights that go with the response.
+    That is its rows over Kish's (1965) design effect, and over the node's allowance for weights
+    that go with the response. A predictor's categories pool their effects, since one that happens
+    to lack the large weights would otherwise look both different and precise.
     `squared` is the table with the weights squared, and `rows` counts each category's rows.
     """
     end = analyser.starts[-1]
@@ -71,7 +73,13 @@ def effective_scales(analyser: Analyser, table: Floats, squared: Floats, rows: F
     variances = plain.about(mean) / plain.sizes, heavy.about(mean) / heavy.sizes
     scales = np.full(len(table), whole[0] / whole_squared[0])
     large = np.flatnonzero((rows >= _OWN_EFFECT_ROWS) & (squared[:end, 0] > 0))
-    scales[large] = table[large, 0] / squared[large, 0]
+    owners, sizes, weights = (
+        analyser.starts.searchsorted(large, "right"),
+        rows[large],
+        table[large, 0],
+    )
+    inflated = np.bincount(owners, sizes**2 * squared[large, 0] / weights**2)[owners]
+    scales[large] = sizes / weights * np.bincount(owners, sizes)[owners] / inflated
     return scales * (variances[0] / variances[1] if min(variances) > 0 else 1.0)
 
 
@@ -94,7 +102,7 @@ def design_effect(
     expected = contrasts @ heavy.sizes * heavy.about(centres).sum() / heavy.sizes.sum()
     if analyser.settings.means or analyser.design.is_sampling:
         expected = max(expected, contrasts @ own)
-    factor = expected / ((len(sizes) - 1) * variance)
+    factor = max(expected / ((len(sizes) - 1) * variance), 1.0)
     if units is None:
         return Effect(factor)
     by_unit = Sums.of(analyser, grouped(units, ids), whole)

@@ -222,7 +222,7 @@ def replace_runs(runs: Runs, divided: Runs, finer: Runs) -> Runs:
 def bin_codes(values: Array, cutpoints: Sequence[float] | Floats) -> Ints:
     """Return each value's bin, counting from 1, or 0 for NaN. A cutpoint is in the bin below it."""
     cuts = np.asarray(cutpoints, dtype=np.float64)
-    codes = np.empty(values.size, np.uint8 if cuts.size < 255 else np.uint16)
+    codes: Ints = np.empty(values.size, np.uint8 if cuts.size < 255 else np.uint16)
     padded = np.append(cuts, np.full(2 ** cuts.size.bit_length() - cuts.size, np.inf))
     for start in range(0, values.size, _BLOCK):
         if cuts.size > _MOST_COMPARISONS:

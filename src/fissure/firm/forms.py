@@ -74,8 +74,8 @@ class FormTester:
                 )
                 for node, table in zip(response.nodes.tolist(), made, strict=True):
                     found[node].append(table)
-        for own, limits in zip(found, monotone, strict=True):
-            for table in own:
+        for forms, limits in zip(found, monotone, strict=True):
+            for table in forms:
                 for predictor, limit in limits.items():
                     _constrain(table, predictor, limit)
         return [

@@ -61,7 +61,7 @@ def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
     units = None
     if (cluster := tree.options.get("cluster")) in frame.columns:
         units = factorize(rows[cluster])[0]
-    elif (time := tree.options.get("serial_along")) in frame.columns:
+    elif (time := tree.options.get("serial_along")) and time in frame.columns:
         units = bin_codes(
             encode(tree.variable(time), rows[time]), tree.variable(time).cutpoints or ()
         )
@@ -96,7 +96,7 @@ def reestimate(
             sd = spread * math.sqrt(size / (size - 1)) if size > 1 else None
             outcome, z = Outcome(mean=mean, sd=sd), (values - mean) / (spread or 1.0)
             if spread and tree.options.get("std_errors") == "sandwich":
-                variance = mean_variance(size, spread, 1.0, own @ (z * z * z) / weight)
+                variance = mean_variance(size, spread, 1.0, float(own @ z**3) / weight)
         node = replace(node, n=size, outcome=outcome, variance=variance, children_variance=None)
         return replace(node, weight=weight if is_sampling else None)
 

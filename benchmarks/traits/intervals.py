@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.signal import lfilter
 
 import fissure as fs
 from benchmarks.study_traits import Cell
@@ -43,9 +44,11 @@ def one_fit(trait, rng, n=200):
         data["c"], options = (20 * rng.uniform(size=n) ** 2).astype(int), {"cluster": "c"}
         data["t"], noise = data["c"] % 2, noise + rng.normal(size=20)[data["c"]]
     elif trait == "serial correlation 0.5":
-        from scipy.signal import lfilter
-
         data["t"], noise = lfilter([1], [1, -0.5], rng.normal(size=(2, n)))
+        data["z1"] = pd.date_range("2020-01-01", periods=n)
+    elif trait == "counts with a level of serial correlation 0.8":
+        data["t"], level = lfilter([0.6], [1, -0.8], rng.normal(size=(2, n)))
+        model, noise = "poisson", rng.poisson(np.exp(level / 2))
         data["z1"] = pd.date_range("2020-01-01", periods=n)
     tree = fs.model_tree(
         "y ~ t | z1", data.assign(y=noise), model=model, max_depth=0, n_threads=1, **options
@@ -109,6 +112,7 @@ def cells():
         "sampling weights that go with the spread",
         "20 uneven clusters",
         "serial correlation 0.5",
+        "counts with a level of serial correlation 0.8",
     ]
     for trait in traits:
         sample = partial(one_fit, trait)

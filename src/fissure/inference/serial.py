@@ -23,7 +23,9 @@ def long_run_covariance(terms: Floats) -> tuple[Floats, Floats]:
 
     Each column is filtered by its own lag-one correlation ρ, corrected for Kendall's bias. What is
     left gets Bartlett's kernel with Andrews's (1991) bandwidth b. The degrees of freedom match the
-    variance of the estimate's logarithm, 4(1 + ρ)/(n(1 − ρ)) + (2 + 4b/3)/n.
+    variance of the estimate's logarithm, 4(1 + ρ)/(n(1 − ρ)) + (2 + 4b/3)/n. Noise can hide a
+    persistent level from both, so a column that calls for an ARMA(1, 1) model gets at least that
+    model's variance.
     """
     n = len(terms)
     rho = _lag_one_correlations(terms)
@@ -36,7 +38,12 @@ def long_run_covariance(terms: Floats) -> tuple[Floats, Floats]:
         crossed = filtered[lag:].T @ filtered[:-lag]
         covariance += (1 - lag / bandwidth) * (crossed + crossed.T)
     df = 2 * n / (4 * (1 + rho) / (1 - rho) + 2 + 4 * bandwidth / 3)
-    return covariance / np.outer(1 - rho, 1 - rho), df
+    covariance /= np.outer(1 - rho, 1 - rho)
+    fit, scales = _whittle(n), np.ones(len(rho))
+    for at, series in enumerate(terms.T):
+        if (own := covariance[at, at]) > 0 and (spectrum := fit(series, True)).has_noise:
+            scales[at], df[at] = max(spectrum.long_run / own, 1.0), min(df[at], spectrum.df)
+    return covariance * np.sqrt(np.outer(scales, scales)), df
 
 
 def _lag_one_correlations(terms: Floats) -> Floats:

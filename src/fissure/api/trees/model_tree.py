@@ -238,12 +238,17 @@ class ModelTree(EffectMethods, SharedMethods, ProfileMethods):
     @property
     def aic(self) -> float:
         """Akaike's information criterion."""
-        return -2 * self.log_likelihood() + 2 * self.df
+        return -2 * self.log_likelihood() + 2 * self._charged_df
 
     @property
     def bic(self) -> float:
         """The Bayesian information criterion, with the number of cases as the sample size."""
-        return -2 * self.log_likelihood() + math.log(self.nodes[0].n) * self.df
+        return -2 * self.log_likelihood() + math.log(self.nodes[0].n) * self._charged_df
+
+    @property
+    def _charged_df(self) -> float:
+        """With sampling weights, each parameter costs their design effect, as in pruning."""
+        return self.df * self.record.options.get("design_effect", 1.0)
 
     @property
     def objective(self) -> float:

@@ -1,0 +1,1 @@
+"""The audit of a model that was fitted elsewhere, from its predictions."""

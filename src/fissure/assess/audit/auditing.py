@@ -1,0 +1,307 @@
+"""Ask whether a model is wrong overall, where it is wrong beyond that, and where another is better.
+
+Both trees are FIRM trees of a number whose mean is zero everywhere if there is nothing to find: the
+residual from the recalibrated prediction, and the difference between two losses.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fissure.assess.audit import calibration
+from fissure.assess.audit.calibration import Scored, mean_estimate, observed_and_expected
+from fissure.assess.audit.inputs import Family, read_predictions, read_response
+from fissure.assess.outcomes import dependence_in
+from fissure.data.encoding import as_numbers
+from fissure.data.expression import quote
+from fissure.data.formula import parse_formula
+from fissure.data.sample import Sample, missing_rows, require_rows, without_identifiers
+from fissure.data.table import declared_types, require_columns
+from fissure.data.types import Label, Numeric
+from fissure.errors import DataError, FormulaError, OptionError
+from fissure.firm.coding import response_values, select_rows
+from fissure.firm.request import Request, grow_tree
+from fissure.inference.dependence import Dependence
+from fissure.inference.selective import Selection
+from fissure.inference.weights import WeightSummary, weight_type_of
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.blas import one_blas_thread
+from fissure.tree.estimates import Estimate
+from fissure.tree.moments import node_moments
+from fissure.tree.records import FirmRecord, whole_if_possible
+from fissure.tree.routing import apply_tree, rows_by_stop
+from fissure.tree.selection import node_selections
+
+Kind: TypeAlias = Literal["overall", "segments", "comparison"]
+
+_FEWEST_ROWS, _GROUPS = 10, 10
+_SMALLEST_EFFECT = 1e-4  # the share of the residual variance that a finding must explain
+_VARIANCE_FLOOR = 0.1  # times the mean variance; bounds the residual of a very unlikely event
+_TOO_GOOD = 0.35  # the share of the variance explained, above which a steep slope is suspect
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AuditRecord:
+    """All that an audit found. The tables of leaves have one row if their tree has no split."""
+
+    formula: str
+    family: Family
+    target: Label | None
+    sample: Sample
+    options: Mapping[str, Any]
+    findings: Mapping[Kind, float]  # each one's p-value, adjusted for the whole audit
+    overall: pd.DataFrame  # one row
+    slope: Estimate
+    calibration: pd.DataFrame
+    tree: FirmRecord
+    segments: pd.DataFrame
+    comparison_tree: FirmRecord | None = None
+    comparison: pd.DataFrame | None = None  # its first row is for all rows, as node 1
+    warning: str | None = None
+
+
+@one_blas_thread()
+def audit_table(
+    request: Request,
+    frame: pd.DataFrame,
+    given: Mapping[str, Any],
+    family: Family | None,
+    exposure: str | None,
+) -> AuditRecord:
+    """Audit `given["predicted"]`, beside any `given["compare"]`, at the request's split level."""
+    request, rows, variables, scored, other, sample = _read(request, frame, given, family, exposure)
+    alpha, y = request.options.alpha_split, scored.actual
+    # The level's shares: the search for segments needs most, and a comparison has two tests.
+    overall, segments, each = (0.3, 0.7, 0.0) if other is None else (0.2, 0.5, 0.15)
+    rate, n_cases = scored.mean(y), scored.cases.sum()
+    # Rare events carry less information a row, so they get fewer knots and a smaller least effect.
+    information = min(4 * scored.variances(np.array(rate)) * scored.exposure.mean(), 1.0)
+    information = 1.0 if scored.family == "linear" else float(information)
+    least = request.options.min_effect
+    least = _SMALLEST_EFFECT * information if least is None else least
+
+    def grow(values: Floats, share: float) -> FirmRecord:
+        name = "residual" + "_" * max(map(len, rows.columns))
+        options = replace(request.options, alpha_split=alpha * share, min_effect=least)
+        formula = f"{name} ~ {' + '.join(map(quote, variables))}"
+        types = {**(request.types or {}), name: Numeric()}
+        call = replace(request, formula=formula, options=options, types=types, target=None)
+        return grow_tree(call, rows.assign(**{name: values}))[0]
+
+    fitted = calibration.recalibrated(scored, max(round((n_cases * information) ** (1 / 3)), 3))
+    variances = scored.variances(fitted) * scored.exposure
+    variances += _VARIANCE_FLOOR * np.average(variances, weights=scored.case_weights) + 1e-300
+    residuals = _without_rounding(y - fitted, y) * scored.exposure / np.sqrt(variances)
+    tree = grow(residuals, segments)
+    dependence = dependence_in(tree, rows, scored.cases)
+    scored, losses = replace(scored, dependence=dependence), scored.losses(scored.predicted)
+
+    def mean_loss(values: Floats, own: Ints) -> float:
+        return float(np.average(values[own], weights=scored.case_weights[own]))
+
+    def segment(own: Ints, selection: Selection) -> dict[str, float]:
+        after = np.average(fitted[own], weights=scored.weights[own])
+        found = observed_and_expected(scored, own, selection)
+        return found | {"recalibrated": after, "loss": mean_loss(losses, own)}
+
+    p, explained = calibration.overall_test(scored)
+    spread = scored.mean(np.square(y - fitted)) if scored.family == "linear" else 1.0
+    is_large = explained * scored.exposure.mean() >= least * spread
+    is_large &= _without_rounding(y - scored.predicted, y).any()
+    findings: dict[Kind, float] = {"overall": p / overall if is_large else 1.0}
+    findings["segments"] = _root_p(tree) / segments
+    everything, slope = np.arange(len(y)), calibration.calibration_slope(scored)
+    whole = _table([segment(everything, Selection())])
+    record = AuditRecord(
+        formula=request.formula,
+        family=scored.family,
+        target=request.target,
+        sample=replace(sample, notes=(*sample.notes, *tree.sample.notes)),
+        options={
+            "model": scored.family,
+            "alpha": alpha,
+            "exposure": exposure,
+            **{name: tree.options[name] for name in _REPORTED},
+        },
+        findings={},
+        overall=whole,
+        slope=slope,
+        calibration=_calibration_table(scored),
+        tree=tree,
+        segments=_leaves(tree, rows, segment),
+        warning=_too_good(scored, fitted, slope, whole["p"][0]),
+    )
+    if other is not None:
+        others = scored.losses(other)
+        differences = _without_rounding(others - losses, losses)
+
+        def compared(own: Ints, selection: Selection) -> dict[str, float]:
+            weights, units = scored.case_weights[own], dependence.take(own)
+            _, *found = mean_estimate(differences[own], weights, units, selection)
+            both = {"loss": mean_loss(losses, own), "compare_loss": mean_loss(others, own)}
+            estimate = dict(zip(Estimate._fields[1:], found, strict=True))
+            return {"n": scored.cases[own].sum(), **both, **estimate}
+
+        second, table = grow(differences, each), _table([compared(everything, Selection())])
+        table.insert(0, "node", 1)
+        findings["comparison"] = min(_root_p(second), table["p"][0]) / each
+        if len(second.nodes) > 1:
+            table = pd.concat([table, _leaves(second, rows, compared)], ignore_index=True)
+        record = replace(record, comparison_tree=second, comparison=table)
+    return replace(record, findings={kind: p for kind, p in findings.items() if p <= alpha})
+
+
+_REPORTED = ("weights", "weight_type", "cluster", "min_effect", "max_depth", "max_leaves", "seed")
+
+
+def _read(
+    request: Request,
+    frame: pd.DataFrame,
+    given: Mapping[str, Any],
+    family: Family | None,
+    exposure: str | None,
+) -> tuple[Request, pd.DataFrame, list[str], Scored, Floats | None, Sample]:
+    """Return the resolved call, the usable rows, their variables, numbers and second prediction."""
+    design = list(filter(None, (request.weights, request.cluster, exposure)))
+    named = [value for value in given.values() if isinstance(value, str)]
+    require_columns(frame.columns, [*design, *named])
+    formula = parse_formula(request.formula, frame.columns, [*design, *named])
+    types, listed = declared_types(frame, request.types), formula.predictors()
+    variables, notes = without_identifiers(frame, listed, types, trust_named=bool(request.weights))
+    left = formula.response
+    if left.form != "single" or not variables or set(variables) & set(left.columns):
+        raise FormulaError(
+            f"An audit needs one response left of the ~, and other columns to look for segments "
+            f"in, as in 'y ~ age + region'. Change {request.formula!r}."
+        )
+    if exposure is not None and family not in (None, "poisson"):
+        raise OptionError(f"An exposure is for counts. Leave it out, or model={family!r}.")
+    keep, sample, _ = select_rows(frame, left, request.weights, types)
+    require_rows(sample)
+    column = response_values(left, frame, keep)
+    response = read_response(column, "poisson" if exposure else family, request.target)
+    numbers = {
+        name: read_predictions(name, value, frame, listed.names, response.target)
+        for name, value in given.items()
+    }
+    if response.family == "poisson" and not (family or exposure):
+        if any((values < 0).any() for values in numbers.values()):
+            response = replace(response, family="linear")
+    reasons = {f"no {name} value": np.isnan(values) for name, values in numbers.items()}
+    reasons |= missing_rows(frame, filter(None, (request.cluster, exposure)), types)
+    sizes = np.ones(len(frame)) if exposure is None else as_numbers(frame[exposure])
+    wrong = (sizes < 0) | np.isinf(sizes) | ((sizes == 0) & (response.values > 0))
+    _refuse(f"The exposure {exposure!r}", sizes, keep & wrong, "above 0 and finite", frame)
+    reasons["zero exposure"] = sizes == 0
+    keep, sample, weights = select_rows(frame, left, request.weights, types, reasons)
+    require_rows(sample)
+    low, high, need = {
+        "logistic": (0, 1, "a probability, from 0 to 1"),
+        "poisson": (0, 1e100, "an expected count or rate, of 0 or more"),
+        "linear": (-1e100, 1e100, "finite"),
+    }[response.family]
+    for name, values in numbers.items():
+        _refuse(name, values, keep & ((values < low) | (values > high)), need, frame)
+        if n_sure := np.count_nonzero(is_sure := keep & ((values == low) | (values == high))):
+            n_wrong = np.count_nonzero(is_sure & (values != response.values))
+            notes.append(
+                f"{name} is exactly 0{' or 1' * (high == 1)} in {n_sure:,} rows, and wrong in "
+                f"{n_wrong:,} of them. The slope and the loss take those as nearly certain."
+            )
+    counts = None
+    if weights is not None and request.weights is not None:
+        kind = weight_type_of(WeightSummary.of(weights), request.weight_type, request.weights)
+        counts = weights if kind == "frequency" else None
+    if (n_cases := sample.n_used if counts is None else counts.sum()) < _FEWEST_ROWS:
+        raise DataError(f"An audit needs {_FEWEST_ROWS} cases, and has {n_cases:g}. Give it more.")
+    scored = Scored(
+        family=response.family,
+        actual=response.values[keep] / sizes[keep],
+        predicted=numbers["predicted"][keep],
+        case_weights=np.ones(sample.n_used) if weights is None else weights,
+        exposure=sizes[keep],
+        dependence=Dependence(frequencies=counts),
+    )
+    rows = frame[list(dict.fromkeys([*variables, *design]))]
+    types = {name: kind for name, kind in types.items() if name in rows}
+    return (
+        replace(request, types=types, target=response.target, may_clip=False),
+        rows if keep.all() else rows[keep],
+        variables,
+        scored,
+        numbers["compare"][keep] if "compare" in numbers else None,
+        replace(sample, notes=tuple(notes)),
+    )
+
+
+def _refuse(name: str, values: Floats, wrong: Bools, need: str, frame: pd.DataFrame) -> None:
+    for row in np.flatnonzero(wrong)[:1]:
+        raise DataError(
+            f"{name} must be {need}, but is {values[row]:g} in row {frame.index[row]}. Correct it, "
+            "or set model to 'logistic', 'poisson' or 'linear' if the response was misread."
+        )
+
+
+def _without_rounding(differences: Floats, values: Floats) -> Floats:
+    """Return zeros if the differences are only the rounding errors of some values."""
+    return differences * (np.abs(differences).max() > 1e-9 * np.ptp(values))
+
+
+def _root_p(tree: FirmRecord) -> float:
+    return 1.0 if (split := tree.nodes[0].split) is None else math.exp(split.log_p_adjusted)
+
+
+def _table(rows: list[dict[str, float]]) -> pd.DataFrame:
+    return pd.DataFrame([row | {"n": whole_if_possible(row["n"])} for row in rows])
+
+
+def _leaves(
+    tree: FirmRecord, rows: pd.DataFrame, describe: Callable[[Ints, Selection], dict[str, float]]
+) -> pd.DataFrame:
+    """Describe each leaf, first those that explain most.
+
+    A leaf's estimate moves almost in step with its mean in the tree, and takes over its selection.
+    """
+    found = []
+    for at, own in rows_by_stop(apply_tree(tree, rows)).items():
+        leaf = tree.node(at)
+        mean, variance = (moments := node_moments(tree, leaf)).values[0], moments.covariance
+        (selection,) = node_selections(tree, leaf, 1 / np.sqrt(variance.clip(1e-300)))
+        found.append((-leaf.n * mean**2, at, describe(own, selection)))
+    return _table([{"node": at, **row} for _, at, row in sorted(found)])
+
+
+def _calibration_table(scored: Scored) -> pd.DataFrame:
+    """Return observed against expected in up to ten groups, by rising prediction."""
+    order = scored.predicted.argsort()
+    totals = scored.weights[order].cumsum()
+    ends = order[totals.searchsorted(totals[-1] * np.arange(1, _GROUPS) / _GROUPS)]
+    groups = rows_by_stop(np.unique(scored.predicted[ends]).searchsorted(scored.predicted))
+    return _table([observed_and_expected(scored, own) for own in groups.values()])
+
+
+def _too_good(scored: Scored, fitted: Floats, slope: Estimate, level_p: float) -> str | None:
+    """Name the sign, if any, that the model has seen these rows.
+
+    A regression is calibrated on them exactly. A flexible model has moved each prediction toward
+    its row's outcome, so the outcomes follow the predictions more steeply than it claims.
+    """
+    y, excess = scored.actual, slope.estimate - 1
+    total = scored.mean(np.square(y - scored.mean(y)))
+    share = 1 - scored.mean(np.square(y - fitted)) / total if total > 0 else 0.0
+    if share > (0.9999 if scored.family == "linear" else 0.99):
+        sign = "they match the outcomes almost perfectly"
+    elif level_p > 0.99 and abs(excess) < 0.01 * slope.std_error:
+        sign = "they are calibrated more exactly than chance allows"
+    elif share > _TOO_GOOD and excess > 0.02 and excess > 4 * slope.std_error:
+        sign = "the outcomes follow them more closely than the model itself expects"
+    else:
+        return None
+    return (
+        f"The predictions look too good to be from unseen rows: {sign}. If the model was trained "
+        "on these rows, audit held-out or cross-validated predictions instead."
+    )

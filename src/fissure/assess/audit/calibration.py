@@ -1,0 +1,213 @@
+"""Observed against expected: recalibration, the overall test, and intervals for some rows."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from fissure.assess.audit.inputs import Family
+from fissure.inference.dependence import Dependence
+from fissure.inference.sandwich import mean_influences, variance_of
+from fissure.inference.selective import Selection
+from fissure.runtime.arrays import Floats, Ints
+from fissure.tree.estimates import Estimate, wald_estimate
+
+_SHARES = (0.4, 0.4, 0.1, 0.1)  # of the overall level: for the mean, the slope and two bends
+_PENALTY = 0.01  # on a step between knots, in units of one case's information; keeps it finite
+_MOST_STEPS, _LONGEST_STEP = 50, 2.0
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scored:
+    """The rows of an audit. A count and its prediction are per unit of exposure."""
+
+    family: Family
+    actual: Floats
+    predicted: Floats
+    case_weights: Floats
+    exposure: Floats
+    dependence: Dependence
+
+    @cached_property
+    def weights(self) -> Floats:
+        """What each row counts for in a rate."""
+        return self.case_weights * self.exposure
+
+    @cached_property
+    def cases(self) -> Floats:
+        """The independent cases that each row stands for."""
+        counts = self.dependence.frequencies
+        return np.ones(len(self.actual)) if counts is None else counts
+
+    @cached_property
+    def link(self) -> Floats:
+        """The predictions' logits or logarithms, or the predictions themselves."""
+        inside = self.inside(self.predicted)
+        return {"logistic": special.logit, "poisson": np.log}.get(self.family, np.asarray)(inside)
+
+    def mean(self, values: Floats) -> float:
+        """Return a weighted mean over all rows."""
+        return float(self.weights @ values / self.weights.sum())
+
+    def inside(self, means: Floats) -> Floats:
+        """Move predictions of 0 or 1 inward, by half an event in the whole table at most."""
+        if self.family == "linear":
+            return means
+        gaps = np.minimum(means, 1 - means) if self.family == "logistic" else means
+        gap = gaps.min(where=gaps > 0, initial=0.5 / (self.cases @ self.exposure))
+        return means.clip(gap, 1 - max(gap, 1e-15) if self.family == "logistic" else np.inf)
+
+    def variances(self, means: Floats) -> Floats:
+        """Return the family's variance function, which is also the slope of its inverse link."""
+        if self.family == "linear":
+            return np.ones_like(means)
+        return means * (1 - means) if self.family == "logistic" else means
+
+    def losses(self, means: Floats) -> Floats:
+        """Return each case's log loss, Poisson deviance or squared error."""
+        y, means = self.actual, self.inside(means)
+        if self.family == "logistic":
+            return -np.log(np.where(y > 0, means, 1 - means))
+        if self.family == "poisson":
+            return 2 * special.kl_div(y, means) * self.exposure
+        return np.square(y - means)
+
+
+def recalibrated(scored: Scored, n_knots: int) -> Floats:
+    """Return the fit of the response on a linear spline in the prediction's link.
+
+    The knots are at quantiles with Chebyshev's spacing, which is closer in the tails. In the basis
+    of hat functions a row touches two coefficients, so Newton's equations are tridiagonal.
+    """
+    x, y, weights = scored.link, scored.actual, scored.weights
+    ranks = (1 - np.cos(np.linspace(0, np.pi, n_knots))) / 2
+    places = (ranks * scored.cases.sum()).clip(0.5, scored.cases.sum() - 0.5)
+    if scored.dependence.frequencies is None:
+        knots = np.unique(np.sort(x)[places.astype(np.intp)])
+    else:
+        order = x.argsort()
+        knots = np.unique(x[order[scored.cases[order].cumsum().searchsorted(places, "right")]])
+    rate, size = scored.mean(y), len(knots)
+    if size < 2 or np.ptp(y) == 0:
+        return np.full(len(y), rate)
+    left = (knots.searchsorted(x, "right") - 1).clip(0, size - 2)
+    up = (x - knots[left]) / np.diff(knots)[left]
+    weights = weights * (scored.cases @ scored.exposure) / weights.sum()
+
+    def sums(values: Floats, shift: int) -> Floats:
+        return np.roll(np.bincount(left, values, size), shift)
+
+    start, inverse = {
+        "logistic": (special.logit, special.expit),
+        "poisson": (np.log, np.exp),
+        "linear": (np.asarray, np.asarray),
+    }[scored.family]
+    values, is_linear = np.full(size, start(rate)), scored.family == "linear"
+    penalty = 1e-9 if is_linear else _PENALTY
+    for step in range(_MOST_STEPS):
+        means = inverse(values[left] + up * np.diff(values)[left])
+        residuals, information = weights * (y - means), weights * scored.variances(means)
+        pulled = penalty * np.diff(np.diff(values), prepend=0, append=0)
+        gradient = sums(residuals * (1 - up), 0) + sums(residuals * up, 1) + pulled
+        diagonal = sums(information * (1 - up) ** 2, 0) + sums(information * up**2, 1)
+        diagonal += penalty * np.r_[1, np.full(size - 2, 2), 1]
+        above = sums(information * up * (1 - up), 1) - penalty
+        change = linalg.solveh_banded([above, diagonal], gradient)
+        if step == 1 if is_linear else change @ gradient < 1e-6:
+            break
+        values += change if is_linear else change.clip(-_LONGEST_STEP, _LONGEST_STEP)
+    return means
+
+
+def mean_estimate(
+    values: Floats,
+    weights: Floats,
+    dependence: Dependence,
+    selection: Selection = Selection(),  # noqa: B008
+    least_variance: float = 0.0,
+) -> Estimate:
+    """Return a weighted mean, with a 95% sandwich interval that allows for skewness."""
+    found = variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
+    variance, df = found.covariance[0, 0], found.df[0]
+    skewness = 0.0 if found.skewness is None else found.skewness[0]
+    if variance < least_variance:  # which is known, and not estimated
+        variance, df, skewness = least_variance, math.inf, 0.0
+    mean = float(weights @ values / weights.sum())
+    return wald_estimate("", mean, math.sqrt(variance), df, 0.95, selection, 0.0, skewness)
+
+
+def overall_test(scored: Scored) -> tuple[float, float]:
+    """Return the p-value of calibration, and the largest variance that a term explains.
+
+    Score tests for the mean, the slope, and a quadratic and a cubic in the predictions' ranks
+    (Neyman, 1937) share the level. Where events are too few for a sandwich, the model's own
+    variance bounds it below.
+    """
+    variances = scored.variances(scored.inside(scored.predicted))
+    residuals, x, weights = scored.actual - scored.predicted, scored.link, scored.weights
+    grid = np.unique(np.sort(x)[np.linspace(0, len(x) - 1, 64).astype(np.intp)])
+    totals = np.bincount(places := grid.searchsorted(x), weights)
+    ranks = (2 * (totals.cumsum() - totals / 2) / totals.sum() - 1)[places]
+    null = np.square(weights / weights.sum()) * variances / (scored.cases * scored.exposure)
+    terms, p, explained = list[Floats](), 1.0, 0.0
+    for term, share in zip((np.ones(len(x)), x - x[0], ranks**2, ranks**3), _SHARES, strict=True):
+        before = scored.mean(variances * term**2)
+        for earlier in terms:
+            term = term - earlier * scored.mean(variances * term * earlier)
+        if (after := scored.mean(variances * term**2)) > 1e-12 * before:
+            terms.append(term := term / math.sqrt(after))
+            least = 0.0 if scored.family == "linear" else float(null @ term**2)
+            found = mean_estimate(term * residuals, weights, scored.dependence, Selection(), least)
+            p, explained = min(p, found.p / share), max(explained, found.estimate**2)
+    return p, explained
+
+
+def calibration_slope(scored: Scored) -> Estimate:
+    """Return the slope of the response's link on the prediction's (Cox, 1958). It should be 1."""
+    means = recalibrated(scored, 2)
+    if np.ptp(scored.link) == 0 or np.ptp(scored.actual) == 0:
+        return Estimate("", *[math.nan] * 4)
+    fitted = replace(scored, predicted=means).link
+    variances = scored.variances(means)
+    x = scored.link - scored.mean(variances * scored.link) / scored.mean(variances)
+    spread = scored.mean(variances * x * x)
+    slope = scored.mean(variances * x * fitted) / spread
+    influences = slope + x * (scored.actual - means) / spread
+    found = mean_estimate(influences - scored.mean(influences), scored.weights, scored.dependence)
+    return Estimate("", slope, found.std_error, slope + found.lower, slope + found.upper)
+
+
+def observed_and_expected(
+    scored: Scored,
+    rows: Ints,
+    selection: Selection = Selection(),  # noqa: B008
+) -> dict[str, float]:
+    """Return some rows' mean outcome and prediction, and their ratio, or for numbers difference.
+
+    A ratio's interval is the score interval (Wilson's, for a share) at the number of independent
+    cases that would give the residuals' sandwich variance.
+    """
+    weights, dependence = scored.weights[rows], scored.dependence.take(rows)
+    y, predicted, cases = scored.actual[rows], scored.predicted[rows], scored.cases[rows]
+    observed, expected = (float(weights @ values / weights.sum()) for values in (y, predicted))
+    found = mean_estimate(y - predicted, weights, dependence, selection)
+    estimate, error, lower, upper, p = found[1:]
+    if scored.family != "linear":
+        spread = scored.variances(np.array(observed)).item()
+        size = weights.sum() ** 2 / np.sum(weights**2 / (cases * scored.exposure[rows]))
+        z = np.multiply(selection.half_widths(0.95), [-1, 1])
+        if spread > 0 and error > 0:
+            size = spread / error**2
+            if dependence.units is not None or scored.family == "poisson":
+                z = np.maximum(abs(z), abs(np.array([lower, upper]) - estimate) / error) * [-1, 1]
+        ends = observed * size + z * z / 2 + z * np.sqrt(size * spread + z * z / 4)
+        ends /= size + z * z * (scored.family == "logistic")
+        null = scored.variances(np.array(expected)).item() / size
+        p = selection.p(estimate / math.sqrt(max(null, 1e-300))) if not spread else p
+        with np.errstate(divide="ignore", invalid="ignore"):
+            estimate, error, lower, upper = np.array([observed, error, *ends.clip(0)]) / expected
+    values = (cases.sum(), observed, expected, estimate, error, lower, upper, p)
+    names = ("n", "observed", "expected", "estimate", "std_error", "lower", "upper", "p")
+    return dict(zip(names, map(float, values), strict=True))

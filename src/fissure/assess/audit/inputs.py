@@ -1,0 +1,132 @@
+"""Read an audit's response, and its predictions from a column, an array or a fitted model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from fissure.data.encoding import as_numbers, infer_type, learn_column
+from fissure.data.table import require_columns
+from fissure.data.types import Label, Nominal, Numeric
+from fissure.errors import DataError, OptionError, listing
+from fissure.models.regression.responses import class_codes, numbers, refuse
+from fissure.runtime.arrays import Floats
+from fissure.tree.target import plain_yes
+
+Family: TypeAlias = Literal["logistic", "poisson", "linear"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Response:
+    """The response as numbers, with NaN where it is missing. The target class is 1."""
+
+    values: Floats
+    family: Family
+    target: Label | None = None
+
+
+def read_response(column: pd.Series, family: Family | None, target: Label | None) -> Response:
+    """Infer the family: two values are yes and no, and whole numbers from 0 or 1 are counts."""
+    if family != "logistic" and (family or isinstance(infer_type(column), Numeric)):
+        values = numbers(column)
+        known = values[~np.isnan(values)]
+        low, high = known.min(initial=np.inf), known.max(initial=-np.inf)
+        is_binary = ((known == low) | (known == high)).all() and (low < high or low in (0, 1))
+        if family or not is_binary:
+            if target is not None:
+                raise OptionError("The response has no classes, so leave target out.")
+            is_count = 0 <= low <= 1 and (known == np.rint(known)).all()
+            family = family or ("poisson" if is_count else "linear")
+            if family == "poisson":
+                refuse(column, values < 0, "0 or more", "Use model='linear'.")
+            return Response(values, family)
+    learnt = learn_column(column, Nominal())
+    classes = [learnt.variable.levels[code] for code in np.unique(learnt.values) if code >= 0]
+    if target is None:
+        if len(classes) > 2:
+            raise DataError(
+                f"The response {column.name!r} has the classes {listing(classes)}. Set target to "
+                "the one whose probability was predicted."
+            )
+        if (target := plain_yes(classes)) is None and len(classes) < 2:
+            raise DataError(f"The response {column.name!r} has no event. Audit rows with some.")
+        target = classes[-1] if target is None else target
+    place = _place(target, classes, f"The response {column.name!r}")
+    codes = class_codes(column, classes)
+    return Response(np.where(np.isnan(codes), np.nan, codes == place), "logistic", classes[place])
+
+
+def read_predictions(
+    name: str, given: Any, frame: pd.DataFrame, variables: Sequence[str], target: Label | None
+) -> Floats:
+    """Return a number for each row, or NaN. `name` is the option that gave them."""
+    if isinstance(given, str):
+        require_columns(frame.columns, [given])
+        return as_numbers(frame[given])
+    if hasattr(given, "predict"):
+        given = _predict(name, given, frame, variables, target)
+    elif isinstance(given, pd.Series) and not given.index.equals(frame.index):
+        if given.index.isin(frame.index).all() and len(given) == len(frame):
+            raise DataError(
+                f"{name} has the table's row labels in another order. Pass {name}.loc[data.index] "
+                f"to match rows by label, or {name}.to_numpy() to match them by position."
+            )
+    values = np.asarray(given)
+    if values.shape not in ((len(frame),), (len(frame), 1)):
+        raise DataError(
+            f"{name} has the shape {values.shape}, and the table has {len(frame):,} rows. Give a "
+            "column's name, a fitted model, or one number a row, such as predict_proba(X)[:, 1]."
+        )
+    return as_numbers(pd.Series(values.ravel(), frame.index, name=name))
+
+
+def _predict(
+    name: str, model: Any, frame: pd.DataFrame, variables: Sequence[str], target: Label | None
+) -> Any:
+    frame = frame.reset_index(drop=True)
+    try:
+        if hasattr(getattr(model, "model", None), "exog_names"):  # statsmodels
+            if getattr(model.model, "formula", None) is not None:
+                return model.predict(frame).reindex(frame.index)
+            names = model.model.exog_names
+            return model.predict(_features(frame.assign(const=1.0), names, variables))
+        is_booster = hasattr(model, "feature_name")  # LightGBM's own, not its estimators
+        names = model.feature_name() if is_booster else getattr(model, "feature_names_in_", None)
+        X = _features(frame, names, variables)
+        if is_booster or hasattr(model, "booster_"):  # it maps categories to those of training
+            X = X.astype({column: "category" for column in X if X[column].dtype.kind == "O"})
+        X = X.to_numpy() if names is None and not hasattr(model, "booster_") else X
+        if not hasattr(model, "classes_"):
+            return model.predict(X)
+        classes = list(model.classes_)
+        if target is None:
+            raise OptionError(f"{name} is a classifier, and the response has no classes.")
+        if len(classes) == 2 and set(classes) == {0, 1} and target not in classes:
+            target = 1  # the model was fitted to the response coded as 0 and 1
+        return model.predict_proba(X)[:, _place(target, classes, f"The model {name}")]
+    except (DataError, OptionError):
+        raise
+    except Exception as error:  # the model's own library decides what it raises
+        raise DataError(
+            f"The model given as {name} could not predict these rows: {error} Pass its "
+            "predictions as an array or a column."
+        ) from error
+
+
+def _features(frame: pd.DataFrame, names: Any, variables: Sequence[str]) -> pd.DataFrame:
+    """Return the columns that a model names or, if it was fitted to an array, the formula's."""
+    if names is None or str(names[0]) == "Column_0":
+        return frame[list(variables)]
+    spelled = {column.replace(" ", "_"): column for column in frame.columns}  # as LightGBM does
+    names = [name if name in frame else spelled.get(name, name) for name in map(str, names)]
+    require_columns(frame.columns, names)
+    return frame[names]
+
+
+def _place(target: Label, classes: Sequence[Label], owner: str) -> int:
+    for place, label in enumerate(classes):
+        if label == target or str(label) == str(target):
+            return place
+    raise OptionError(f"{owner} has no class {target!r}. Set target to one of {listing(classes)}.")

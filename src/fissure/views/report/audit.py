@@ -1,0 +1,27 @@
+"""The report on an audit."""
+
+from fissure.assess.audit.auditing import AuditRecord
+from fissure.views.plots.audit import plot_audit
+from fissure.views.report.page import Page, Picture, Section, Table
+from fissure.views.text import audit as audit_text
+
+
+def audit_page(record: AuditRecord) -> Page:
+    """Return the findings, the picture and the tables."""
+    groups = audit_text.written(record, audit_text.named(record, record.calibration))
+    tables = audit_text.written_tables(record)
+    tables["Calibration"] = (groups, "The cases in groups, by rising prediction.")
+    sections = [Section("At a glance", [Picture(plot_audit(record))])]
+    sections += [
+        Section(title, [Table(*cells, caption=f"{caption} Intervals are at 95%.")])
+        for title, (cells, caption) in tables.items()
+    ]
+    return Page(
+        title=audit_text.audit_title(record),
+        formula=record.formula,
+        finding=audit_text.finding_sentences(record),
+        sections=sections,
+        sample=record.sample,
+        options=record.options,
+        privacy="This report shows summaries of groups of rows, and no row by itself.",
+    )

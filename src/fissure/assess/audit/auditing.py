@@ -188,9 +188,9 @@ def _read(
         name: read_predictions(name, value, frame, listed.names, response.target)
         for name, value in given.items()
     }
-    if response.family == "poisson" and not (family or exposure):
-        if any((values < 0).any() for values in numbers.values()):
-            response = replace(response, family="linear")
+    is_negative = any((values < 0).any() for values in numbers.values())
+    if is_negative and response.family == "poisson" and not (family or exposure):
+        response = replace(response, family="linear")
     reasons = {f"no {name} value": np.isnan(values) for name, values in numbers.items()}
     reasons |= missing_rows(frame, filter(None, (request.cluster, exposure)), types)
     sizes = np.ones(len(frame)) if exposure is None else as_numbers(frame[exposure])

@@ -67,8 +67,8 @@ def read_predictions(
         return as_numbers(frame[given])
     if hasattr(given, "predict"):
         given = _predict(name, given, frame, variables, target)
-    elif isinstance(given, pd.Series) and not given.index.equals(frame.index):
-        if given.index.isin(frame.index).all() and len(given) == len(frame):
+    elif isinstance(given, pd.Series) and len(given) == len(frame):
+        if not given.index.equals(frame.index) and given.index.isin(frame.index).all():
             raise DataError(
                 f"{name} has the table's row labels in another order. Pass {name}.loc[data.index] "
                 f"to match rows by label, or {name}.to_numpy() to match them by position."

@@ -94,7 +94,7 @@ def sentence(record: AuditRecord, kind: Kind) -> str:
     table = comparison_table(record)
     assert table is not None
     loss, clauses = _LOSSES[record.family], []
-    parts = table.iloc[len(table) > 1 :]
+    parts = table if len(table) == 1 else table.iloc[1:]
     for word, rows in (("better", parts["upper"] < 0), ("worse", parts["lower"] > 0)):
         for _, row in parts[rows].head(1).iterrows():
             place = "overall" if len(table) == 1 else f"where {row['rule']}"
@@ -115,8 +115,8 @@ def written_tables(record: AuditRecord) -> dict[str, tuple[Cells, str]]:
     """Return the tables that have rows, by title, each with its caption."""
     tables, loss = {}, _LOSSES[record.family]
     if len(segments := segments_table(record)):
-        caption = f"`recalibrated` is expected after an overall correction. The loss is {loss}."
-        tables["Segments"] = (written(record, segments), caption.replace("`", "").capitalize())
+        caption = f"Recalibrated: what is expected after an overall correction. The loss is {loss}."
+        tables["Segments"] = (written(record, segments), caption)
     if (comparison := comparison_table(record)) is not None:
         shown = comparison.drop(columns=["std_error", "p"])
         caption = f"The difference in {loss} is below zero where the second model is better."

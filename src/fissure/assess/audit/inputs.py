@@ -67,12 +67,11 @@ def read_predictions(
         return as_numbers(frame[given])
     if hasattr(given, "predict"):
         given = _predict(name, given, frame, variables, target)
-    elif isinstance(given, pd.Series) and len(given) == len(frame):
-        if not given.index.equals(frame.index) and given.index.isin(frame.index).all():
-            raise DataError(
-                f"{name} has the table's row labels in another order. Pass {name}.loc[data.index] "
-                f"to match rows by label, or {name}.to_numpy() to match them by position."
-            )
+    elif isinstance(given, pd.Series) and _is_reordered(given.index, frame.index):
+        raise DataError(
+            f"{name} has the table's row labels in another order. Pass {name}.loc[data.index] to "
+            f"match rows by label, or {name}.to_numpy() to match them by position."
+        )
     values = np.asarray(given)
     if values.shape not in ((len(frame),), (len(frame), 1)):
         raise DataError(
@@ -80,6 +79,10 @@ def read_predictions(
             "column's name, a fitted model, or one number a row, such as predict_proba(X)[:, 1]."
         )
     return as_numbers(pd.Series(values.ravel(), frame.index, name=name))
+
+
+def _is_reordered(labels: pd.Index, index: pd.Index) -> bool:
+    return len(labels) == len(index) and not labels.equals(index) and labels.isin(index).all()
 
 
 def _predict(

@@ -73,7 +73,7 @@ def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Colum
         variable = numeric_variable(series, kind)
         values = encode(variable, series)
         require_no_infinity(name, values, series.index)
-        return Column(variable, values)
+        return Column(replace(variable, whole=whole_bounds(whole_range(values))), values)
     positions, found = factorize(series)
     if kind.levels is None and isinstance(kind, Ordinal) and is_ordered_categorical(series):
         kind = replace(kind, levels=series.dtype.categories)
@@ -91,6 +91,22 @@ def numeric_variable(series: pd.Series, kind: Numeric) -> Variable:
         is_duration=dtypes.infer_dtype(series) in _DURATIONS,
         text_is_missing=kind.text_is_missing,
     )
+
+
+def whole_range(values: Array) -> tuple[float, float] | None:
+    """Return the lowest and highest value, if all that are not NaN are whole numbers."""
+    if any((part > np.floor(part)).any() for part in (values[:64], values)):
+        return None
+    values = values.astype(np.float64, copy=False)
+    return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+
+
+def whole_bounds(ends: tuple[float, float] | None) -> tuple[float, float] | None:
+    """Keep the ends of a flag, and a start at 0 or 1. Any other end may be one person's value."""
+    if ends is None:
+        return None
+    low, high = map(float, ends)
+    return (low, high if high == low + 1 else np.inf) if low in (0, 1) else (-np.inf, np.inf)
 
 
 def categorical_variable(name: str, found: Sequence[Label], kind: Nominal | Ordinal) -> Variable:

@@ -136,6 +136,8 @@ class Variable:
     is_duration: bool = False  # values are days; a time of day counts from midnight
     text_is_missing: bool = False
     codes: Codes = ()  # in new rows, a code stands for its level
+    # Set if every training value was a whole number: see `whole_bounds`. It only words conditions.
+    whole: tuple[float, float] | None = field(default=None, compare=False)
 
 
 def zoned_moment(label: Label) -> datetime.datetime | None:

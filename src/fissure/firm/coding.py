@@ -14,7 +14,7 @@ import pandas as pd
 from fissure import limits
 from fissure.data import binning
 from fissure.data.binning import Runs
-from fissure.data.encoding import categorical_variable, factorize
+from fissure.data.encoding import categorical_variable, factorize, whole_bounds, whole_range
 from fissure.data.expression import evaluate
 from fissure.data.formula import Response
 from fissure.data.sample import Sample, missing_rows, read_weights, require_rows, unmarked_rows
@@ -162,6 +162,7 @@ class _ColumnSummary(NamedTuple):
     order: tuple[Label, ...] = ()
     runs: Runs | None = None
     cutpoints: tuple[float, ...] | None = None
+    whole: tuple[float, float] | None = None
 
 
 class _PartSummary(NamedTuple):
@@ -198,6 +199,8 @@ def pack_part(plan: Plan, frame: pd.DataFrame) -> Part:
         spec, series = item
         column = pack(series[keep] if sample.dropped else series, spec.numeric, weights)
         numeric = None if spec is plan.target else spec.numeric
+        if numeric is not None:
+            column = replace(column, whole=whole_range(column.numbers(weights)[0]))
         if numeric is None or (numeric.cutpoints is None and not plan.is_whole):
             return column
         return with_cutpoints(column, numeric.cutpoints, weights, plan.rule(numeric))
@@ -231,7 +234,7 @@ def learn_coding(plan: Plan, parts: Source) -> Coding:
     response, *columns = summary.columns
     runs = {at: found.runs for at, found in enumerate(columns) if found.runs is not None}
     for at, cutpoints in _refine_cutpoints(plan, parts, runs).items():
-        columns[at] = _ColumnSummary(cutpoints=cutpoints)
+        columns[at] = columns[at]._replace(cutpoints=cutpoints)
     variables = tuple(map(_variable, plan.predictors, columns))
     for variable in variables:
         limits.LEVELS.check(n_categories(variable) - 1, f"Column {variable.name!r}")
@@ -317,8 +320,9 @@ def _summarise(plan: Plan, part: Part) -> _PartSummary:
         if spec.numeric is None:
             return _ColumnSummary(frozenset(column.found()), column.order)
         if column.cutpoints is not None:
-            return _ColumnSummary(cutpoints=column.cutpoints)
-        return _ColumnSummary(runs=binning.first_runs(*column.numbers(part.weights)))
+            return _ColumnSummary(cutpoints=column.cutpoints, whole=column.whole)
+        runs = binning.first_runs(*column.numbers(part.weights))
+        return _ColumnSummary(runs=runs, whole=column.whole)
 
     moments = Moments(part.sample.n_used if part.weights is None else float(part.weights.sum()))
     response = _ColumnSummary()
@@ -391,6 +395,7 @@ def _add_columns(spec: ColumnSpec, a: _ColumnSummary, b: _ColumnSummary) -> _Col
         _joined_order(spec.name, a.order, b.order),
         None if a.runs is None or b.runs is None else binning.add_runs(a.runs, b.runs),
         a.cutpoints,
+        a.whole and b.whole and (min(a.whole[0], b.whole[0]), max(a.whole[1], b.whole[1])),
     )
 
 
@@ -449,7 +454,7 @@ def _add_runs(a: dict[int, Runs], b: dict[int, Runs]) -> dict[int, Runs]:
 def _variable(spec: ColumnSpec, found: _ColumnSummary) -> Variable:
     kind = spec.kind
     if isinstance(kind, Variable):
-        return replace(kind, cutpoints=found.cutpoints)
+        return replace(kind, cutpoints=found.cutpoints, whole=whole_bounds(found.whole))
     if isinstance(kind, Ordinal) and kind.levels is None and found.order:
         kind = Ordinal(found.order, kind.floating)
     return categorical_variable(spec.name, sorted(found.labels, key=str), kind)

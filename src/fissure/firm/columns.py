@@ -35,6 +35,7 @@ class Packed:
     weights: Floats | None = None  # of each label, which is 0 if it does not occur
     order: tuple[Label, ...] = ()  # the categories of an ordered categorical
     cutpoints: tuple[float, ...] | None = None
+    whole: tuple[float, float] | None = None  # a numeric predictor's `whole_range`
 
     def numbers(self, row_weights: Floats | None) -> tuple[Array, Floats | None]:
         """Return a numeric column's values, or only its distinct ones, with their weights."""
@@ -76,7 +77,8 @@ def with_cutpoints(
         cutpoints = exact_cutpoints(*column.numbers(weights), rule)
     if column.labels is not None:
         return replace(column, cutpoints=cutpoints)
-    return Packed(bin_codes(column.values, cutpoints), [*cutpoints, np.inf], cutpoints=cutpoints)
+    codes = bin_codes(column.values, cutpoints)
+    return Packed(codes, [*cutpoints, np.inf], cutpoints=cutpoints, whole=column.whole)
 
 
 def write_categories(column: Packed, variable: Variable, out: Ints) -> None:

@@ -1,9 +1,11 @@
-"""Conditions in words, such as `30 < age <= 52` or `class in {1st, 2nd}`."""
+"""Conditions in words, such as `0.5 < dose <= 2`, `orders = 3 to 5` or `class in {1st, 2nd}`."""
 
 import datetime
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
 
 from fissure.data.types import Label, Variable
 from fissure.tree.conditions import Condition, seen_condition, seen_conditions
@@ -14,7 +16,10 @@ EVERY_DIGIT = 17
 
 
 class Wording:
-    """Words for the conditions of one tree. Distinct cuts of a variable never print alike."""
+    """Words for the conditions of one tree. Distinct cuts of a variable never print alike.
+
+    Whole numbers are named by their values, except with `EVERY_DIGIT`, which is exact for any row.
+    """
 
     def __init__(
         self, tree: TreeRecord, digits: int = DIGITS, most_levels: int | None = None
@@ -89,17 +94,35 @@ class Wording:
         return [*ways, f"{name} is missing"] if condition.missing else ways or ["never"]
 
     def _inequality(self, variable: Variable, lower: float, upper: float) -> str:
+        if values := self._whole_values(variable, lower, upper):
+            return f"{variable.name} = {values}"
         if upper == math.inf:
             return f"{variable.name} > {self.cut(variable, lower)}"
         below = f"{variable.name} <= {self.cut(variable, upper)}"
         return below if lower == -math.inf else f"{self.cut(variable, lower)} < {below}"
 
     def _range(self, variable: Variable, lower: float, upper: float) -> str:
+        if (lower, upper) == (-math.inf, math.inf):
+            return "any value"
+        if values := self._whole_values(variable, lower, upper):
+            return values
         if lower == -math.inf:
-            return "any value" if upper == math.inf else f"<= {self.cut(variable, upper)}"
+            return f"<= {self.cut(variable, upper)}"
         if upper == math.inf:
             return f"> {self.cut(variable, lower)}"
         return f"({self.cut(variable, lower)}, {self.cut(variable, upper)}]"
+
+    def _whole_values(self, variable: Variable, lower: float, upper: float) -> str:
+        """Return "3" or "3 to 5", or nothing where an inequality reads as well."""
+        is_time = variable.is_date or variable.is_duration
+        if variable.whole is None or is_time or self._digits >= EVERY_DIGIT:
+            return ""
+        first = max(np.floor(lower) + 1, variable.whole[0])
+        last = min(np.floor(upper), variable.whole[1])
+        if first == last:
+            return f"{first:z.0f}"
+        is_listed = first < last and max(-lower, upper) < 2**53
+        return f"{first:z.0f} to {last:z.0f}" * bool(is_listed)
 
     @staticmethod
     def _unplaced(variable: Variable) -> list[str]:

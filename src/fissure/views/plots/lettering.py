@@ -1,6 +1,7 @@
 """Labels that come from data: which fonts show them, how wide they are, and where they wrap."""
 
 import functools
+import itertools
 import re
 import unicodedata
 
@@ -12,6 +13,13 @@ LEADING = 1.3  # the distance between lines, in font sizes
 _MISSING_GLYPH_WIDTH = 1.2
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _PIECES = re.compile(r"[^ _/:-]*[_/:-]* *")  # a line may end after any of these marks
+_RTL = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  # Hebrew, Arabic and their neighbours
+RIGHT_TO_LEFT = re.compile(f"[{_RTL}](?:[{_RTL}0-9 _\u200c\u200d-]*[{_RTL}])?")  # one name
+
+
+def in_reading_order(text: str) -> str:
+    """Fence Arabic and Hebrew names with left-to-right marks, to keep "name ≤ 3" in order."""
+    return RIGHT_TO_LEFT.sub("\u200e\\g<0>\u200e", text.replace("\u200e", ""))
 
 
 def printable(text: str) -> str:
@@ -33,7 +41,10 @@ def text_width(text: str, size: float, *, bold: bool = False) -> float:
 def wrap(
     text: str, width: float, size: float, *, bold: bool = False, most_lines: int = 14
 ) -> list[str]:
-    """Break text into lines of at most `width` points. An ellipsis ends one that runs too long."""
+    """Break text into lines of at most `width` points.
+
+    Text that runs too long loses a part before its end, since names often differ only there.
+    """
     lines: list[str] = []
     for paragraph in printable(text).split("\n"):
         lines.append("")
@@ -45,11 +56,19 @@ def wrap(
                     lines.append("")
                 lines[-1] += part
             if len(lines) > most_lines:
-                last = lines[most_lines - 1].rstrip()
-                while last and text_width(last + "…", size, bold=bold) > width:
-                    last = last[:-1]
-                return [*(line.rstrip() for line in lines[: most_lines - 1]), last + "…"]
+                ending = printable(text).rstrip().rpartition("\n")[2]
+                share = 0.5 if most_lines == 1 else 0.7
+                last = "…" + _start(ending[::-1], share * width - size, size, bold)[::-1]
+                room = width - text_width(last, size, bold=bold)
+                last = _start(lines[most_lines - 1], room, size, bold).rstrip() + last
+                return [*(line.rstrip() for line in lines[: most_lines - 1]), last]
     return [line.rstrip() for line in lines]
+
+
+def _start(text: str, width: float, size: float, bold: bool) -> str:
+    """Return as much of the start of a text as fits in a width."""
+    ends = itertools.accumulate(size * _advance(character, bold) for character in text)
+    return text[: sum(1 for _ in itertools.takewhile(lambda end: end <= width, ends))]
 
 
 def wrapped(text: object, width: float, size: float = 9, most_lines: int = 3) -> str:

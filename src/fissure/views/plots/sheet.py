@@ -184,6 +184,7 @@ class Sheet:
         for line, top, font in heading(title, subtitle, width - 2 * MARGIN):
             self.text(MARGIN, MARGIN + top + font["size"] / 2, line, **font)
             bottom = MARGIN + top + font["size"] * LEADING + 6
+        self._figure.heading = (title, subtitle, bottom - 6)
         return bottom
 
     def key(self, entries: Sequence[KeyEntry], top: float, width: float) -> float:

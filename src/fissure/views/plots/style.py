@@ -24,7 +24,15 @@ from matplotlib.text import Text
 
 from fissure.errors import OptionError
 from fissure.runtime.files import FilePath, atomic_write
-from fissure.views.plots.lettering import FONT, LEADING, families, printable, text_width, wrap
+from fissure.views.plots.lettering import (
+    FONT,
+    LEADING,
+    families,
+    in_reading_order,
+    printable,
+    text_width,
+    wrap,
+)
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, ORANGE, GREEN, RED = "#0072b2", "#e69f00", "#009e73", "#d55e00"
@@ -91,6 +99,8 @@ def _own_settings() -> Iterator[None]:
 class StyledFigure(Figure):
     """A figure that pyplot does not know of, and that keeps its look wherever it is rendered."""
 
+    heading = ("", "", 0.0)  # title, subtitle and their height, which a report sets as its own text
+
     def draw(self, renderer: RendererBase) -> None:
         """Render under fissure's settings, which ticks and fonts read only at this point."""
         with _own_settings():
@@ -118,15 +128,15 @@ def _make_printable(figure: Figure) -> None:
     """Give every label the fonts that it needs, and take out what no font shows."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         ticks = [label.get_text() for label in axis.get_ticklabels()]
-        if ticks != (cleaned := list(map(printable, ticks))):
+        if ticks != (cleaned := [in_reading_order(printable(tick)) for tick in ticks]):
             axis.set_ticklabels(cleaned)  # ticks are written afresh at each rendering
     for label in figure.findobj(Text):
-        label.set_text(text := printable(label.get_text()))
+        label.set_text(text := in_reading_order(printable(label.get_text())))
         if not text.isascii():
             label.set_fontfamily(families(text))
 
 
-def new_figure(width: float, height: float) -> Figure:
+def new_figure(width: float, height: float) -> StyledFigure:
     """Return an empty figure of a size in inches."""
     figure = StyledFigure(figsize=(width, height), dpi=110)
     FigureCanvasAgg(figure)
@@ -141,6 +151,7 @@ def heading(title: str, subtitle: str, width: float) -> list[tuple[str, float, d
             "size": size,
             "weight": "bold" if bold else "normal",
             "color": INK if bold else MUTED,
+            "gid": "part-heading",
         }
         for line in wrap(text, width, size, bold=bold, most_lines=4) if text else ():
             lines.append((line, top, font))
@@ -167,6 +178,7 @@ def subplots(
     room = MARGIN + lines[-1][1] + TITLE_SIZE + 4 if lines else 0.0
     height = size[1] * 72 + room
     figure = new_figure(size[0], height / 72)
+    figure.heading = (title, subtitle, max(room - 2, 0))
     for line, top, font in lines:
         figure.text(MARGIN / width, 1 - (MARGIN + top) / height, line, va="top", **font)
     area = (4 / width, 0, 1 - 12 / width, 1 - room / height)

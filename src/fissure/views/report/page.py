@@ -6,27 +6,38 @@ import base64
 import functools
 import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+import json
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, TypeAlias
 
 import jinja2
-from markupsafe import Markup
+import pandas as pd
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from fissure import __version__
 from fissure.data.sample import Sample
-from fissure.views.formats import count, counted, sample_sentences
-from fissure.views.plots.lettering import printable
+from fissure.views.cells import cells
+from fissure.views.formats import count, counted, plain, sample_sentences
+from fissure.views.plots.lettering import RIGHT_TO_LEFT, printable
 from fissure.views.report.svg import inline_svg
 
-_SCRIPTS = ("tree.js", "search.js")
+_SCRIPTS = ("table.js", "tree.js", "search.js")
+MOST_ROWS_WRITTEN = 500  # of a long table; the script shows the others when they are sought
+_MOST_PACKED = 1_200_000  # bytes for one table's data
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """Cells that are already written out. The first `n_left` columns are text, the rest numbers."""
+    """Cells that are already written out. The first `n_left` columns are text, the rest numbers.
+
+    The page sorts it by any column, searches it, and saves it as CSV. `data` is what is saved:
+    the unrounded values, in the order of `rows`. If it is longer than `rows`, it has the same
+    columns, and the page finds and sorts its further rows too.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -34,6 +45,18 @@ class Table:
     caption: str = ""
     link: str | None = None  # "node" or "unit": what a click on a row selects in the pictures
     keys: Sequence[int] = ()  # with `link`: each row's node id, or its unit's position
+    data: pd.DataFrame | None = None
+
+    @classmethod
+    def of(
+        cls,
+        data: pd.DataFrame,
+        caption: str = "",
+        link: str | None = None,
+        keys: Iterable[int] = (),
+    ) -> Table:
+        """Return the table of a data frame of any length. Its index is left out."""
+        return cls(*cells(data.head(MOST_ROWS_WRITTEN)), caption, link, list(map(int, keys)), data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +136,33 @@ def render_page(page: Page) -> str:
     return printable(html)
 
 
+def _packed(table: Table) -> tuple[str, int]:
+    """Return a table's data as deflated JSON in base 64, and how many of its rows that holds."""
+    assert table.data is not None
+    n_rows = min(len(table.data), _MOST_PACKED // 4)
+    while True:
+        columns = [  # whole numbers go as text, since JavaScript rounds long ones
+            plain(values.to_numpy(float, na_value=float("nan")))
+            if values.dtype.kind == "f"
+            else values.astype(str).where(values.notna(), "").tolist()
+            for _, values in table.data.head(n_rows).items()
+        ]
+        names, keys = list(map(str, table.data.columns)), list(map(int, table.keys[:n_rows]))
+        content = json.dumps([names, columns, keys], separators=(",", ":"))
+        packed = base64.b64encode(zlib.compress(content.encode(), 4)).decode()
+        if len(packed) <= _MOST_PACKED or n_rows <= len(table.rows):
+            return packed, n_rows
+        n_rows = max(int(0.95 * n_rows * _MOST_PACKED / len(packed)), len(table.rows))
+
+
+def _text(text: object, most: int = 3000) -> Markup:
+    """Escape text, and isolate its Arabic or Hebrew words, which would reorder a rule's parts."""
+    text = str(text)
+    if len(text) > most:
+        text = f"{text[: most * 3 // 4]} … {text[-most // 4 :]}"
+    return Markup(RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", str(escape(text))))
+
+
 def _asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text(encoding="utf-8")
 
@@ -123,4 +173,5 @@ def _template() -> jinja2.Template:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters |= {"text": _text, "packed": _packed, "count": count}
     return environment.from_string(_asset("page.html"))

@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 
 from matplotlib.figure import Figure
 
-from fissure.views.plots.style import figure_bytes
+from fissure.views.plots.lettering import in_reading_order
+from fissure.views.plots.style import StyledFigure, figure_bytes
 
 _LINK = "{http://www.w3.org/1999/xlink}href"
 _HOOK = re.compile(r"(node|edge|unit|steps|part)-(.+)")  # the ids that the page's scripts look for
@@ -19,6 +20,7 @@ def inline_svg(figure: Figure, prefix: str) -> str:
 
     With the gid "units-7-9", each of an artist's markers gets one of the numbers.
     `prefix` keeps the ids of markers and clipping paths apart from those of other figures.
+    The figure's heading is cut off, for the page to write at its own width.
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
@@ -26,14 +28,20 @@ def inline_svg(figure: Figure, prefix: str) -> str:
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2]
     for parent in list(root.iter()):
-        parent[:] = [child for child in parent if child.tag not in ("metadata", "style")]
+        parent[:] = [
+            child
+            for child in parent
+            if child.tag not in ("metadata", "style") and child.get("id") != "part-heading"
+        ]
     for element in root.iter():
         _tidy(element, prefix)
     for group in root.iter("g"):
         _share_style(group)
     _unwrap_groups(root)
-    width = float(root.attrib["viewBox"].split()[2])
-    root.attrib = {"viewBox": root.attrib["viewBox"], "style": f"max-width: {width * 1.45:.0f}px"}
+    width, height = map(float, root.attrib["viewBox"].split()[2:])
+    top = figure.heading[2] if isinstance(figure, StyledFigure) else 0
+    box = f"0 {top:g} {width:g} {height - top:g}"
+    root.attrib = {"viewBox": box, "style": f"--width: {width:.0f}px"}
     return ElementTree.tostring(root, encoding="unicode")
 
 
@@ -59,6 +67,7 @@ def _tidy(element: ElementTree.Element, prefix: str) -> None:
             if name in attributes:
                 attributes[name] = " ".join(_EXTRA_DIGITS.sub(r"\1", attributes[name]).split())
     if element.tag == "text":
+        element.text = in_reading_order(element.text or "")
         attributes["style"] = re.sub(r"font-family:[^;]*;? ?", "", attributes.get("style", ""))
         if attributes.get("transform", "").startswith("rotate(-0 "):
             del attributes["transform"]

@@ -10,12 +10,15 @@ for (const tree of document.querySelectorAll(".tree")) {
   const shownChildren = (node) => (node.folded ? [] : node.children.map((id) => nodes.get(id)));
   let selected = root;
   let scale = 1;
-  viewport.style.setProperty("--natural", `${width * 1.33}px`); // for print
+  const undrawn = tree.querySelector(".undrawn");
 
   for (const node of list) {
     node.group = svg.querySelector(`[data-node="${node.id}"]`);
     node.edge = svg.querySelector(`[data-edge="${node.id}"]`);
-    if (!node.children.length) continue;
+    if (!node.children.length) {
+      tree.querySelector(`[data-detail="${node.id}"]`)?.classList.add("tip");
+      continue;
+    }
     const handle = document.createElementNS(svg.namespaceURI, "g");
     handle.classList.add("fold");
     handle.setAttribute("transform", `translate(${point(node.centre, node.end + 3)})`);
@@ -82,6 +85,23 @@ for (const tree of document.querySelectorAll(".tree")) {
     for (const detail of tree.querySelectorAll("[data-detail]")) {
       detail.hidden = Number(detail.dataset.detail) !== node.id;
     }
+    undrawn.hidden = true;
+  }
+
+  // A leaf under a dashed node is not drawn, so its line of the table stands in for its details.
+  function showLine(line) {
+    const id = Number(line.dataset.node);
+    const node = nodes.get(id) ?? list.find((tip) => tip.undrawn?.includes(id));
+    if (!node) return;
+    reveal(node);
+    tree.scrollIntoView({ block: "nearest" });
+    line.classList.add("selected");
+    if (node.id === id) return;
+    const facts = [...line.closest("table").rows[0].cells].map((name, at) => make(
+      "tr", {}, make("th", {}, name.textContent), make("td", {}, ...line.cells[at].cloneNode(true).childNodes)));
+    undrawn.replaceChildren(
+      make("h3", {}, `Node ${id}`), make("p", {}, `It lies under the dashed node ${node.id}.`), make("table", {}, ...facts));
+    for (const detail of undrawn.parentNode.children) detail.hidden = detail !== undrawn;
   }
 
   function reveal(node) {
@@ -100,8 +120,8 @@ for (const tree of document.querySelectorAll(".tree")) {
   function zoom(to, x = viewport.clientWidth / 2, y = viewport.clientHeight / 2) {
     const before = svg.getBoundingClientRect().width;
     const [left, top] = [viewport.scrollLeft + x, viewport.scrollTop + y];
-    scale = Math.min(Math.max(to, 0.05), 5);
-    svg.style.cssText = `width: ${width * scale}px`;
+    scale = Math.min(Math.max(to, 0.01), 5);
+    svg.style.width = `${width * scale}px`;
     const factor = (width * scale) / before;
     viewport.scrollTo(left * factor - x, top * factor - y);
   }
@@ -110,9 +130,8 @@ for (const tree of document.querySelectorAll(".tree")) {
     in: () => zoom(scale * 1.25),
     out: () => zoom(scale / 1.25),
     fit() {
-      // The whole height is shown too, unless that would make the labels too small to read.
-      const tall = (parseFloat(getComputedStyle(viewport).maxHeight) - 2) / height;
-      zoom(Math.min((viewport.clientWidth - 2) / width, tall >= 0.9 ? tall : 1.2, 1.5));
+      const tall = (parseFloat(getComputedStyle(viewport).maxHeight) - 2) / svg.viewBox.baseVal.height;
+      zoom(Math.min((viewport.offsetWidth - 2) / width, tall, 1.5));
     },
     unfold() {
       for (const node of list) node.folded = false;
@@ -160,15 +179,48 @@ for (const tree of document.querySelectorAll(".tree")) {
   for (const button of tree.querySelectorAll("[data-action]")) {
     button.addEventListener("click", actions[button.dataset.action]);
   }
-  for (const row of document.querySelectorAll("tr[data-node]")) {
-    const show = (event) => nodeAt(event) && reveal(nodeAt(event));
-    row.addEventListener("click", show);
-    row.addEventListener("keydown", (event) => event.key === "Enter" && show(event));
+  onLine("node", showLine);
+
+  let pinch = null; // the scale for each pixel between two fingers
+  viewport.addEventListener("touchstart", () => (pinch = null), { passive: true });
+  viewport.addEventListener("touchmove", ({ touches: [a, b] }) => {
+    if (!b) return;
+    const box = viewport.getBoundingClientRect();
+    const apart = Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY);
+    pinch ??= scale / apart;
+    zoom(pinch * apart, (a.clientX + b.clientX) / 2 - box.left, (a.clientY + b.clientY) / 2 - box.top);
+  }, { passive: true });
+
+  // On paper the tree is unfolded and dealt out over pages, each of which holds whole cards only.
+  const paper = make("div", { className: "paper" });
+  viewport.after(paper);
+  function dealOut() {
+    const folded = list.filter((node) => node.folded);
+    actions.unfold();
+    const pageHeight = 1.2 * Math.max(width, 520);
+    const n = sideways ? Math.ceil(height / pageHeight) : 1;
+    paper.replaceChildren(...Array.from({ length: n }, (_, page) => {
+      const copy = svg.cloneNode(true);
+      const own = list.filter((node) => n === 1 || Math.floor((node.centre * n) / height) === page);
+      const top = page ? Math.min(...own.map((node) => node.centre - node.breadth / 2)) - 4 : 0;
+      const end = page < n - 1 ? Math.max(...own.map((node) => node.centre + node.breadth / 2)) : origin + fullBand;
+      for (const group of copy.querySelectorAll("[data-node]")) {
+        if (!own.includes(nodes.get(Number(group.dataset.node)))) group.remove();
+      }
+      const cut = sideways ? origin + fullBand - end : 0;
+      copy.querySelector("[data-part=foot]")?.setAttribute("transform", `translate(0 ${-cut})`);
+      copy.setAttribute("viewBox", `0 ${top} ${width} ${height - cut - top}`);
+      copy.style.width = "";
+      return own.length ? copy : "";
+    }));
+    for (const node of folded) node.folded = true;
+    redraw();
   }
+  onPaper(dealOut, () => paper.replaceChildren());
 
   // A large tree opens at its root, at a size that can be read.
   actions.fit();
-  if (scale < 0.9) zoom(1);
+  if (scale < 0.9) zoom(Math.min(Math.max((viewport.clientWidth - 18) / width, 1), 1.2));
   select(root);
   const across = root.centre * scale - (sideways ? viewport.clientHeight : viewport.clientWidth) / 2;
   viewport.scrollTo(sideways ? 0 : across, sideways ? across : 0);

@@ -1,4 +1,7 @@
 from . import models as models
+from .api.audit import Audit as Audit
+from .api.audit import AuditFinding as AuditFinding
+from .api.audit import audit as audit
 from .api.diagnose import Diagnosis as Diagnosis
 from .api.diagnose import Finding as Finding
 from .api.diagnose import diagnose as diagnose

@@ -36,6 +36,8 @@ class Variable(Stored):
     text_is_missing: bool
     codes: list[Annotated[list[Label], Field(min_length=2, max_length=2)]] = Field(default=[])
     """Pairs of a level and its code in SPSS or Stata. In new rows, the code stands for it."""
+    whole: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
+    """Bounds of a variable whose training values were whole numbers. They only word conditions."""
 
 
 class Sample(Stored):

@@ -5,8 +5,10 @@ A unit's influence u is the change in the estimates when it is left out, after o
 (MacKinnon and White, 1985; Mancl and DeRouen, 2001).
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +17,11 @@ from fissure.inference.serial import long_run_covariance
 from fissure.models.base import Fit, ModelData, NodeModel, symmetric_inverse
 from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.threads import thread_map
 
 _DECISIVE = 1 - 1e-8  # a unit of this leverage alone decides a coefficient, and has no residual
 _T_EXCESS = (1 + 1.96**2) / 4  # t's 97.5% point is about the normal's times 1 + this / df
+_BLOCK_FLOATS = 2**16  # influences are summed a block at a time, so that they stay in the cache
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -31,8 +35,23 @@ class Variance:
 
 def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
     """Return the sandwich of a fit that has a covariance, and is not separated."""
-    influences, leverages = _influences(model, data, fit, dependence)
-    found = variance_of(influences, dependence, leverages)
+    if dependence.units is not None or fit.objective == 0:
+        found = variance_of(fit_influences(model, data, fit, dependence), dependence)
+    else:
+        parts, counts = _Parts.of(model, data, fit), dependence.frequencies
+        scales = np.sqrt(parts.bread.diagonal()).clip(1e-150)
+        size = max(_BLOCK_FLOATS // len(scales), 1024)
+
+        def of_block(start: int) -> Floats:
+            rows = slice(start, start + size)
+            cases = None if counts is None else counts[rows]
+            influences, leverages = parts.row_influences(rows, cases)
+            influences /= scales[:, np.newaxis]
+            return _moments(influences, cases, leverages)
+
+        moments = np.sum(thread_map(of_block, range(0, len(data), size), brief=True), axis=0)
+        n_cases = len(data) if counts is None else counts.sum()
+        found = _from_moments(moments, scales, n_cases, has_leverages=True)
     return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
 
 
@@ -69,43 +88,60 @@ def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Depe
     multiple of H: the unit's leverage in the regressors. A row that alone decides a coefficient has
     no residual, and gets the model's own spread. A cluster that does so gives it NaN.
     """
-    return _influences(model, data, fit, dependence)[0]
-
-
-def _influences(
-    model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence
-) -> tuple[Floats, Floats | None]:
-    scores, units = model.scores(data, fit), dependence.units
+    units = dependence.units
     if fit.objective == 0:  # an exact fit has infinite information
-        return np.zeros((len(data) if units is None else units.max() + 1, scores.shape[1])), None
-    steps = scores @ symmetric_inverse(model.information(data, fit))
-    X, weights = (
-        data.X if data.X.size else np.ones((len(data), 1)),
-        model.working_weights(data, fit),
-    )
-    whitener = least_squares(X, np.zeros(len(X)), weights).whitener
-    Z = X @ whitener * np.sqrt(weights)[:, np.newaxis]
-    columns = np.count_nonzero(whitener, axis=1) > 0
-    is_exact = np.array_equal(columns, ~np.isnan(fit.coefficients))
+        n_estimated = np.count_nonzero(~np.isnan(fit.coefficients))
+        return np.zeros((len(data) if units is None else units.max() + 1, n_estimated))
+    parts = _Parts.of(model, data, fit)
     if units is None:
-        cases = 1.0 if dependence.frequencies is None else dependence.frequencies
-        leverages = np.einsum("ij,ij->i", Z, Z) / cases
-        steps *= (_inflation(leverages) / cases)[:, np.newaxis]
-        if is_exact and fit.covariance is not None and (alone := leverages >= _DECISIVE).any():
-            moves = X[alone][:, columns] @ fit.covariance[np.ix_(columns, columns)]
-            sizes = np.einsum("ij,ij->i", moves, X[alone][:, columns])
-            steps[alone] = moves / np.sqrt(sizes.clip(1e-300))[:, np.newaxis]
-        return steps, leverages
-    steps, (leverages, directions) = unit_sums(steps, units), np.linalg.eigh(_products(Z, units))
-    if not is_exact:
+        return parts.row_influences(slice(None), dependence.frequencies)[0].T
+    Z = parts.whitener.T @ parts.X.T * np.sqrt(parts.weights)
+    leverages, directions = np.linalg.eigh(_products(Z, units))
+    steps = unit_sums(parts.scores, units) @ parts.bread
+    if parts.covariance is None:
         typical = np.square(leverages).sum(axis=1) / leverages.sum(axis=1).clip(1e-300)
-        return steps * _inflation(typical)[:, np.newaxis], None
-    whitener = whitener[columns]
+        return steps * _inflation(typical)[:, np.newaxis]
+    whitener = parts.whitener[parts.whitener.any(axis=1)]
     along = np.einsum("gij,gi->gj", directions, np.linalg.solve(whitener, steps.T).T)
     steps = np.einsum("gij,gj->gi", directions, along * _inflation(leverages)) @ whitener.T
     decided = np.square(directions.swapaxes(1, 2)[leverages >= _DECISIVE] @ whitener.T).sum(axis=0)
     steps[:, decided > (1 - _DECISIVE) * np.square(whitener).sum(axis=1)] = np.nan
-    return steps, None
+    return steps
+
+
+class _Parts(NamedTuple):
+    """What the influences on one fit are made of."""
+
+    scores: Floats
+    bread: Floats  # H⁻¹
+    X: Floats
+    weights: Floats  # the W of the leverages
+    whitener: Floats  # of X under W
+    covariance: Floats | None  # the model's, if the estimated coefficients are those of X alone
+
+    @classmethod
+    def of(cls, model: NodeModel, data: ModelData, fit: Fit) -> "_Parts":
+        X = data.X if data.X.size else np.ones((len(data), 1))
+        weights = model.working_weights(data, fit)
+        whitener = least_squares(X, np.zeros(len(X)), weights).whitener
+        columns, covariance = whitener.any(axis=1), None
+        if fit.covariance is not None and np.array_equal(columns, ~np.isnan(fit.coefficients)):
+            covariance = fit.covariance[columns][:, columns]
+        bread = symmetric_inverse(model.information(data, fit))
+        return cls(model.scores(data, fit), bread, X, weights, whitener, covariance)
+
+    def row_influences(self, rows: slice, counts: Floats | None) -> tuple[Floats, Floats]:
+        """Return the influence of one case of each row, as a column, and its leverage."""
+        X, cases = self.X[rows], 1.0 if counts is None else counts
+        Z = self.whitener.T @ X.T
+        leverages = np.einsum("ji,ji->i", Z, Z) * self.weights[rows] / cases
+        steps = self.bread.T @ self.scores[rows].T
+        steps *= _inflation(leverages) / cases
+        if self.covariance is not None and (alone := leverages >= _DECISIVE).any():
+            X = X[alone][:, self.whitener.any(axis=1)]
+            moves = self.covariance @ X.T
+            steps[:, alone] = moves / np.sqrt(np.einsum("ji,ij->i", moves, X).clip(1e-300))
+        return steps, leverages
 
 
 def mean_influences(values: Floats, weights: Floats, dependence: Dependence) -> Floats:
@@ -118,34 +154,48 @@ def mean_influences(values: Floats, weights: Floats, dependence: Dependence) -> 
     return steps * (_inflation(shares / cases) / cases)[:, np.newaxis]
 
 
-def variance_of(
-    influences: Floats, dependence: Dependence, leverages: Floats | None = None
+def variance_of(influences: Floats, dependence: Dependence) -> Variance:
+    """Return Σ uu′, or its long-run form in time. One unit alone gives NaN."""
+    counts = dependence.frequencies if dependence.units is None else None
+    n_units = len(influences) if counts is None else counts.sum()
+    blank, columns = 0 * influences.sum(axis=0), np.nan_to_num(influences.T.copy(), copy=False)
+    scales = np.abs(columns).max(axis=1, initial=1e-150)
+    moments = _moments(columns / scales[:, np.newaxis], counts, np.zeros(len(influences)))
+    found = _from_moments(moments, scales, n_units, has_leverages=False)
+    covariance, df = found.covariance, found.df
+    if dependence.is_serial and n_units > 1:
+        covariance, serial_df = long_run_covariance(columns.T)
+        df = np.minimum(df, serial_df).clip(1)
+    return replace(found, covariance=covariance + np.add.outer(blank, blank), df=df + blank)
+
+
+def _moments(influences: Floats, counts: Floats | None, leverages: Floats) -> Floats:
+    """Return Σ uu′ above Σ u³, Σ u⁴ and Σ hu², for influences u in columns. These add."""
+    counted = influences if counts is None else influences * counts
+    squares = counted * influences
+    third = np.vecdot(squares, influences)
+    fourth = np.vecdot(squares, squares if counts is None else np.square(influences))
+    return np.array([*np.inner(counted, influences), third, fourth, squares @ leverages])
+
+
+def _from_moments(
+    moments: Floats, scales: Floats, n_units: float, *, has_leverages: bool
 ) -> Variance:
-    """Return Σ uu′, or its long-run form in time. One unit alone gives NaN.
+    """Return the variance from the `_moments` of influences that were divided by `scales`.
 
     The degrees of freedom are Satterthwaite's, from the spread of the squared influences (Pan and
     Wall, 2002). They fall where a few units carry an estimate, or the tails are long. HC3 is too
-    large by about half the mean of the `leverages`, which already does part of their work: the
-    interval is made as wide as the unbiased HC2 would give (Imbens and Kolesár, 2016).
+    large by about half the mean leverage, which already does part of their work: the interval is
+    made as wide as the unbiased HC2 would give (Imbens and Kolesár, 2016).
     """
-    counts = dependence.frequencies if dependence.units is None else None
-    counts = np.ones(len(influences)) if counts is None else counts
-    n_units, size = counts.sum(), influences.shape[1]
+    products, (third, fourth, leveraged) = moments[:-3], moments[-3:]
     if n_units <= 1:
-        return Variance(covariance=np.full((size, size), np.nan), df=np.full(size, np.nan))
-    blank, influences = 0 * influences.sum(axis=0), np.nan_to_num(influences)
-    covariance = (influences.T * counts) @ influences
-    shares = np.square(influences) / covariance.diagonal().clip(1e-300)
-    inverse_df = counts @ np.square(shares - 1 / n_units) / 2
-    if leverages is not None:
-        inverse_df -= (counts * leverages) @ shares / 2 / _T_EXCESS
-    df = 1 / np.maximum(inverse_df, 1 / (n_units - 1) if leverages is None else 1e-12)
-    skewness = counts @ (shares * influences) / np.sqrt(covariance.diagonal().clip(1e-300))
-    if dependence.is_serial:
-        covariance, serial_df = long_run_covariance(influences)
-        df = np.minimum(df, serial_df)
-    covariance += np.add.outer(blank, blank)
-    return Variance(covariance=covariance, df=df.clip(1) + blank, skewness=skewness)
+        return Variance(covariance=products * np.nan, df=scales * np.nan)
+    second = products.diagonal().clip(1e-150)
+    inverse_df = np.abs(fourth / second**2 - 1 / n_units) / 2 - leveraged / second / 2 / _T_EXCESS
+    df = 1 / np.maximum(inverse_df, 1e-12 if has_leverages else 1 / (n_units - 1))
+    covariance = products * np.outer(scales, scales)
+    return Variance(covariance=covariance, df=df.clip(1), skewness=third / second**1.5)
 
 
 def _inflation(leverages: Floats) -> Floats:
@@ -153,5 +203,8 @@ def _inflation(leverages: Floats) -> Floats:
 
 
 def _products(Z: Floats, units: Ints) -> Floats:
-    """Return each unit's Z′Z."""
-    return np.stack([unit_sums(Z * column[:, np.newaxis], units) for column in Z.T], axis=1)
+    """Return each unit's ZZ′, for a Z with a column for each row of the data."""
+    products = np.empty((units.max() + 1, len(Z), len(Z)))
+    for i, j in itertools.combinations_with_replacement(range(len(Z)), 2):
+        products[:, i, j] = products[:, j, i] = np.bincount(units, Z[i] * Z[j])
+    return products

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fissure.data.encoding import Column
 from fissure.errors import DataError, OptionError
+from fissure.inference.dependence import Dependence, first_times
 from fissure.mob.criteria import limited, pruned
 from fissure.mob.evidence import PendingNode, TreeSetup
 from fissure.mob.growth import fit_root, grow
@@ -19,6 +20,7 @@ from fissure.runtime.arrays import Floats
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelTreeRecord, Training, TreeRecord
 from fissure.tree.routing import apply_encoded
+from fissure.tree.variances import with_variances
 
 
 class ModelTreeGrower:
@@ -77,14 +79,32 @@ class ModelTreeGrower:
 
 
 @one_blas_thread()
-def grow_tree(request: Request, frame: pd.DataFrame) -> tuple[ModelTreeRecord, Training]:
-    """Grow and prune one tree. Unlike a grower, this frees the root's arrays once it is split."""
-    call = encode_call(request, frame)
-    record, used, stable = _empty_record(call), call.table.used, request.options.ties == "rows"
-    rows = root_rows(call.data, call.table.clusters)
+def grow_tree(
+    request: Request, frame: pd.DataFrame, *, variances: bool = False
+) -> tuple[ModelTreeRecord, Training]:
+    """Grow and prune one tree. Unlike a grower, this frees the root's arrays once it is split.
+
+    With `variances` it is as `with_variances` returns it. Where no node will be pruned, that work
+    is done as it grows, while each node's rows are at hand.
+    """
+    call, options, dependence = encode_call(request, frame), request.options, None
+    record, training = _empty_record(call), Training(frame, call.table.used)
+    is_kept_whole = options.prune is None and options.max_leaves is None
+    if (
+        variances
+        and is_kept_whole
+        and options.std_errors == "sandwich"
+        and not record.model.scaling
+    ):
+        times = first_times(call.table.columns) if request.cluster is None else None
+        dependence = Dependence(clusters=call.table.clusters, times=times)
+    rows, stable = root_rows(call.data, call.table.clusters), options.ties == "rows"
     setup, root = _start(call, rows, partial(node_variable, root=rows, stable=stable), None)
     del call, rows
-    return _finish(record, setup, root, request.n_threads), Training(frame, used)
+    record = _finish(record, setup, root, request.n_threads, dependence)
+    if variances and dependence is None:
+        record = with_variances(record, training.rows)
+    return record, training
 
 
 def _empty_record(call: EncodedCall) -> ModelTreeRecord:
@@ -118,13 +138,17 @@ def _start(
 
 
 def _finish(
-    empty: ModelTreeRecord, setup: TreeSetup, root: list[PendingNode], n_threads: int
+    empty: ModelTreeRecord,
+    setup: TreeSetup,
+    root: list[PendingNode],
+    n_threads: int,
+    dependence: Dependence | None = None,
 ) -> ModelTreeRecord:
     n_used, weighted = len(root[0].rows), {}
     if root[0].rows.data.weights_are_sampling:
         weights = root[0].rows.data.weights
         weighted["design_effect"] = float(weights @ weights / weights.sum())  # Kish's, at mean 1
-    nodes, notes = grow(setup, root, n_threads)
+    nodes, notes = grow(setup, root, n_threads, dependence)
     record = replace(
         empty,
         nodes=nodes,

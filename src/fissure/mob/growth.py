@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from fissure import limits
 from fissure.data.encoding import Column
 from fissure.errors import FitError, OptionError, listing, suggestion
+from fissure.inference.dependence import Dependence
 from fissure.mob.analysis import Decision, decide, untested_reason
 from fissure.mob.clipping import clipped
 from fissure.mob.covariance import reported_fit
@@ -21,6 +22,7 @@ from fissure.models.base import Fit
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
 from fissure.tree.records import ModelNode, whole_if_possible
+from fissure.tree.variances import node_estimates
 
 _CASES_PER_COEFFICIENT = 10
 _FLOOR_SHARE = 0.02
@@ -40,6 +42,7 @@ class _Analysed(NamedTuple):
     size: float
     fit: Fit
     decision: Decision
+    estimates: dict[str, Any]
 
 
 def fit_root(
@@ -86,20 +89,31 @@ def _fit_root(setup: TreeSetup, rows: NodeRows, n_responses: int) -> tuple[TreeS
     return replace(setup, options=options, root_size=rows.size, least_gain=least_gain), root
 
 
-def grow(setup: TreeSetup, root: list[PendingNode], n_threads: int) -> Growth:
-    """Grow from the root. Each pending node is alone in a list, emptied to free its rows."""
+def grow(
+    setup: TreeSetup, root: list[PendingNode], n_threads: int, dependence: Dependence | None = None
+) -> Growth:
+    """Grow from the root. Each pending node is alone in a list, emptied to free its rows.
+
+    Given the `dependence` of the table's rows, each node gets its `node_estimates` on the way.
+    """
     done: dict[tuple[int, ...], _Analysed] = {}
 
     def expand(held: list[PendingNode], n_threads: int) -> list[list[PendingNode]]:
         node = held.pop()
         path, variables, n_rows = node.path, node.variables, len(node.rows)
         limits.TREE_DEPTH.check(len(path), "The tree")
+        fit, estimates = node.fit, {}
         with thread_budget(n_threads):
             decision = decide(setup, node, n_threads)
-        fit = node.fit
+            node.scores.clear()
+            if dependence is not None:
+                fits = (fit for _, fit in decision.children)
+                parts = list(zip(decision.child_rows, fits, strict=True))
+                units = dependence.take(node.rows.positions)
+                estimates = node_estimates(setup.model, node.rows.data, fit, parts, units)
         if setup.options.std_errors == "model":
             fit = reported_fit(setup.model, node.rows, fit)
-        done[path] = _Analysed(node.rows.size, fit, decision)
+        done[path] = _Analysed(node.rows.size, fit, decision, estimates)
         del node  # the children hold copies of its rows
         children = _children(setup, path, variables, decision, n_threads) if decision.split else []
         decision.children = decision.child_rows = ()
@@ -127,6 +141,7 @@ def grow(setup: TreeSetup, root: list[PendingNode], n_threads: int) -> Growth:
             split=done[path].decision.split,
             tests=done[path].decision.tests,
             fit=done[path].fit,
+            **done[path].estimates,
         )
         for path in ids
     )

@@ -1,6 +1,8 @@
-"""Give the nodes of a finished model tree their sandwich variances, from its own rows."""
+"""Give the nodes of a model tree their events and sandwich variances, from its own rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,10 @@ import pandas as pd
 from fissure.data.encoding import Column, encode
 from fissure.inference.dependence import Dependence, first_times
 from fissure.inference.sandwich import fit_variance, joint_variance
+from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import new_data
 from fissure.models.psychometric.mantel_haenszel import item_tests
+from fissure.runtime.arrays import Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelNode, ModelTreeRecord, TreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node
@@ -23,6 +27,31 @@ def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
     return Dependence(times=first_times(Column(v, encode(v, rows[v.name])) for v in numeric))
 
 
+def node_estimates(
+    model: NodeModel,
+    data: ModelData,
+    fit: Fit,
+    children: Sequence[tuple[Ints, Fit]],
+    dependence: Dependence | None,
+) -> dict[str, Any]:
+    """Return a node's fields `events` and, given the `dependence` of its rows, its variances."""
+    found: dict[str, Any] = {}
+    if (events := model.events(data)) is not None:
+        counted = events * data.weights if data.weights_are_counts else events
+        found["events"] = whole_if_possible(counted.sum())
+    if dependence is None or fit.covariance is None or fit.separated:
+        return found
+    if data.weights_are_counts and (data.weights != 1).any():
+        dependence = replace(dependence, frequencies=data.weights)
+    joint, units = None, dependence.units
+    if children and units is not None:
+        is_finite = all(own.covariance is not None and own.is_finite for _, own in children)
+        if is_finite and all(np.ptp(units[rows]) for rows, _ in children):
+            joint = joint_variance(model, data, children, dependence)
+    variance = fit_variance(model, data, fit, dependence)
+    return found | {"variance": variance, "children_variance": joint}
+
+
 @one_blas_thread()
 def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
     """Return the tree with its events, its items' bias, and the variances of `std_errors`."""
@@ -32,33 +61,19 @@ def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord
     wants_sandwich &= tree.specification.shared is None  # or its grower has set the variances
     has_items = bool(model.scaling and model.scaling.has_items and tree.options.get("calibrate"))
     data = new_data(tree.specification, rows, with_response=True)
-    events = model.events(data)
-    if not (wants_sandwich or has_items or events is not None):
+    if not (wants_sandwich or has_items or model.events(data) is not None):
         return tree
-    dependence = dependence_of(tree, rows)
-    if data.weights_are_counts and (data.weights != 1).any():
-        dependence = replace(dependence, frequencies=data.weights)
+    dependence = dependence_of(tree, rows) if wants_sandwich else None
     reaching = rows_by_node(tree, apply_tree(tree, rows, "largest"))
 
-    def has_sandwich(node: ModelNode) -> bool:
-        return wants_sandwich and node.fit.covariance is not None and not node.fit.separated
-
     def estimated(node: ModelNode) -> ModelNode:
-        own, children, joint = reaching[node.id], [tree.node(c) for c in node.children], None
-        if events is not None:
-            counted = events[own] * data.weights[own] if data.weights_are_counts else events[own]
-            node = replace(node, events=whole_if_possible(counted.sum()))
+        own = reaching[node.id]
+        cases = data if len(own) == len(data) else data.take(own)
         if has_items and node.parent and (first := tree.node(node.parent).children[0]) != node.id:
-            node = replace(node, item_tests=item_tests(data.take(reaching[first]), data.take(own)))
-        if not has_sandwich(node):
-            return node
-        cases, units = data.take(own), dependence.take(own)
-        is_finite = all(has_sandwich(c) and not c.fit.unbounded for c in children)
-        if children and units.units is not None and is_finite:
-            parts = [(np.isin(own, reaching[c.id]).nonzero()[0], c.fit) for c in children]
-            if all(np.ptp(units.units[rows]) for rows, _ in parts):
-                joint = joint_variance(tree.model, cases, parts, units)
-        variance = fit_variance(tree.model, cases, node.fit, units)
-        return replace(node, variance=variance, children_variance=joint)
+            node = replace(node, item_tests=item_tests(data.take(reaching[first]), cases))
+        units = dependence and dependence.take(own)
+        children = node.children if units and units.units is not None else ()
+        parts = [(own.searchsorted(reaching[child]), tree.node(child).fit) for child in children]
+        return replace(node, **node_estimates(model, cases, node.fit, parts, units))
 
     return replace(tree, nodes=tuple(map(estimated, tree.nodes)))

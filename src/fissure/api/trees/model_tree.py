@@ -184,7 +184,7 @@ def model_tree(
 
         record, training = robust_tree(request, frame)
     else:
-        record, training = grow_tree(request, frame)
+        return ModelTree(*grow_tree(request, frame, variances=True), factory).with_target(target)
     return ModelTree(with_variances(record, training.rows), training, factory).with_target(target)
 
 

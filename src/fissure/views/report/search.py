@@ -65,7 +65,7 @@ _PANEL_CAPTIONS = {
 _SHOWING_ROWS = ("overview", "scatter", "leverage")
 
 
-def search_page(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Page:
+def search_page(record: SearchRecord, *, highlight: Iterable[Any] = (), rows: bool = True) -> Page:
     """Return the report on one search. `highlight` holds the labels of rows to pick out."""
     source, trace = record.source, record.trace
     return _page(
@@ -100,7 +100,7 @@ def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list
     return sections
 
 
-def groups_page(groups: Groups) -> Page:
+def groups_page(groups: Groups, *, rows: bool = True) -> Page:
     """Return the report on the searches of a table's groups."""
     outliers = flagged(groups).drop(columns="position").head(_MOST_MEMBERS)
     outliers.insert(0, "row", list(map(str, outliers.index)), allow_duplicates=True)
@@ -124,7 +124,7 @@ def panel_page(panel: Panel) -> Page:
     return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {})
 
 
-def cluster_page(record: ClusterRecord) -> Page:
+def cluster_page(record: ClusterRecord, *, rows: bool = True) -> Page:
     """Return the report on the searches from random starts."""
     caption = (
         "A search that starts inside a group peaks when the group is used up, and the next row "

@@ -195,7 +195,12 @@ def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.Da
         "total": seen.weights * actual,
         "predicted": seen.weights * predicted,
     }
-    table = pd.DataFrame(sums).groupby(apply_tree(tree, seen.rows)).sum().rename_axis("node")
+    return gains_of(pd.DataFrame(sums).groupby(apply_tree(tree, seen.rows)).sum())
+
+
+def gains_of(sums: pd.DataFrame) -> pd.DataFrame:
+    """Return the gains from each node's weight `n`, `cases`, `total` and `predicted` total."""
+    table = sums.rename_axis("node")
     table["predicted"] /= table["n"]
     table = table.sort_values("predicted", ascending=False, kind="stable").reset_index()
     table["observed"] = table["total"] / table["n"]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.assess.drift import population_of, psi_terms
-from fissure.assess.outcomes import Outcomes, dependence_in, target_values
+from fissure.assess.outcomes import Outcomes, dependence_in, gains_of, target_values, weight_columns
 from fissure.assess.performance import Predictions, observed_mean
 from fissure.data.types import Label
 from fissure.errors import DataError, OptionError
@@ -20,6 +20,7 @@ from fissure.tree.moments import derivatives, node_moments
 from fissure.tree.records import (
     FirmRecord,
     GroupingTest,
+    ModelNode,
     ModelTreeRecord,
     Split,
     TreeRecord,
@@ -42,6 +43,27 @@ def own_segments(tree: FirmRecord, target: Label | None, level: float) -> pd.Dat
         )
         rows.append((leaf.id, leaf.n, share, found.estimate, found.lower, found.upper))
     return _ranked(rows, node_moments(tree, root).values[place])
+
+
+def own_gains(tree: TreeRecord, target: Label | None) -> pd.DataFrame:
+    """Return the gains on the training rows from the leaves alone, for a tree without its rows."""
+    place, sums = target_position(tree, target), {}
+    for leaf in tree.leaves:
+        if not isinstance(leaf, ModelNode):
+            mean = node_moments(tree, leaf).values[place]
+        elif _counts_events(tree) and leaf.events is not None:
+            mean = leaf.events / leaf.n if place else 1 - leaf.events / leaf.n
+        else:
+            raise OptionError("This tree has no training rows to find its gains in. Pass data.")
+        size = population_of(leaf)
+        sums[leaf.id] = (size, leaf.n, size * mean, size * mean)
+    return gains_of(pd.DataFrame(sums.values(), sums, ["n", "cases", "total", "predicted"]))
+
+
+def _counts_events(tree: TreeRecord) -> bool:
+    """Whether a model tree's events over its cases is the rate of its second class."""
+    is_yes_no = tree.response.form == "single" and len(tree.classes or ()) == 2
+    return is_yes_no and weight_columns(tree)[1] is None
 
 
 def observed_segments(

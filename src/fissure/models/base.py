@@ -203,6 +203,10 @@ class NodeModel(ABC):
         """What exp(coefficient) is, such as "odds_ratio", if it is anything."""
         return None
 
+    def ratio_title(self, term: str) -> str | None:
+        """Name in words what exp(coefficient) is for one regressor's term."""
+        return self.ratio_name and self.ratio_name.replace("_", " ")
+
     @property
     def profiles(self) -> Mapping[str, Callable[[Fit], pd.Series]]:
         """By kind, the default first: labelled values that are predicted for a whole node."""

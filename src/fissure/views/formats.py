@@ -46,6 +46,11 @@ def percent(share: float) -> str:
     return "n/a" if math.isnan(share) else f"{100 * share:.1f}%".replace(".0%", "%")
 
 
+def rate(share: float) -> str:
+    """Write a share as a percentage, with two significant digits if it is rare."""
+    return f"{100 * share:.2g}%" if 1e-6 <= share < 0.01 else percent(share)
+
+
 def p_value(log_p: float) -> str:
     """Write a p-value from its natural log, however far below the smallest float it is."""
     if math.isnan(log_p):

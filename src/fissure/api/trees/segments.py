@@ -6,7 +6,7 @@ import pandas as pd
 
 from fissure.api.trees.base import TreeBase
 from fissure.assess.outcomes import gains_table
-from fissure.assess.segments import evidence_table, observed_segments, own_segments, root_groupings
+from fissure.assess.segments import evidence_table, observed_segments, own_gains, own_segments, root_groupings
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.files import FilePath, atomic_write
@@ -44,6 +44,15 @@ class SegmentMethods(TreeBase):
             "note": interval_caveat(record) * (data is None),
         }
         return table
+
+    def gains(self, data: Any = None, target: Label | None = None) -> pd.DataFrame:
+        """Rank the nodes by their predictions, and return the gain and lift that `data` show.
+
+        Without `data` they are those of the training rows, which flatters the tree.
+        """
+        if data is None and self._training is None:
+            return own_gains(self.record, target)
+        return gains_table(self.record, self._outcomes(data), target)
 
     def weight_of_evidence(
         self,
@@ -84,13 +93,10 @@ class SegmentMethods(TreeBase):
         record, sheets = self.record, {}
         data = None if data is None else self._table(data)
         has_rows = data is not None or self._training is not None
-        if record.response.form == "single" and {"proba", "mean"} & set(prediction_kinds(record)):
-            if has_rows or isinstance(record, FirmRecord):
-                sheets["Segments"] = self.segments(data, target=target)
-            if has_rows:
-                sheets["Gains"] = gains_table(record, self._outcomes(data), target)
-            elif "Segments" in sheets:
-                sheets["Gains"] = _gains_of(sheets["Segments"])
+        kinds = {"proba", "mean"} & set(prediction_kinds(record))
+        if record.response.form == "single" and kinds and (has_rows or isinstance(record, FirmRecord)):
+            sheets["Segments"] = self.segments(data, target=target)
+            sheets["Gains"] = self.gains(data, target)
         if not isinstance(record, FirmRecord):
             sheets["Estimates"] = summary_table(record, 0.95)
         sheets["Tests"] = tests_table(record, record.nodes)
@@ -99,12 +105,3 @@ class SegmentMethods(TreeBase):
         notes += ["Segments and gains are those of other rows."] * (data is not None)
         with atomic_write(path) as stream:
             write_workbook(stream, sheets | {"Notes": pd.DataFrame({"note": notes})})
-
-
-def _gains_of(segments: pd.DataFrame) -> pd.DataFrame:
-    """Return the gains that a tree's own sizes and estimates imply."""
-    table = segments[["node", "n", "estimate", "lift"]].rename(columns={"estimate": "observed"})
-    table["cumulative_share"] = segments["share"].cumsum()
-    table["cumulative_gain"] = (segments["share"] * segments["lift"]).cumsum()
-    table["cumulative_lift"] = table["cumulative_gain"] / table["cumulative_share"]
-    return table

@@ -16,7 +16,6 @@ from fissure.assess.drift import drift_of, with_population
 from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import (
     confusion_table,
-    gains_table,
     rarest_class_option,
 )
 from fissure.data.types import Label
@@ -176,14 +175,6 @@ class Tree(EditMethods, SegmentMethods):
         """
         return importance_table(self.record)
 
-    def gains(self, data: Any = None, target: Label | None = None) -> pd.DataFrame:
-        """Rank the nodes by their predictions, and return the gain and lift that `data` show.
-
-        `target` is the class to count, if not the tree's own. Without `data` the
-        training rows are used, which flatters the tree.
-        """
-        return gains_table(self.record, self._outcomes(data), target)
-
     def confusion(self, data: Any = None) -> pd.DataFrame:
         """Count the cases of `data`, or the training rows, by actual (rows) and predicted class."""
         return confusion_table(self.record, self._outcomes(data))
@@ -274,7 +265,7 @@ class Tree(EditMethods, SegmentMethods):
         tree._write_report(path, rows=rows, checks=checks)
 
     def _page(self, *, checks: Iterable[Any] = (), **options: Any) -> Page:
-        from fissure.views.report.assessment import Check, judging_sections, outlier_sections
+        from fissure.views.report.assessment import Check, judging_sections, outlier_sections, verdict
         from fissure.views.report.tree import tree_page
 
         records: list[Any] = [getattr(check, "record", None) for check in as_list(checks)]
@@ -284,7 +275,8 @@ class Tree(EditMethods, SegmentMethods):
         sections = judging_sections(self.record, rows, records)
         if self._training is not None and options.get("rows", True):
             sections += outlier_sections(self._training)
-        return tree_page(self.record, self._training, sections=sections, **options)
+        page = tree_page(self.record, self._training, sections=sections, **options)
+        return replace(page, finding=[*page.finding, *map(verdict, records)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the tree as strict JSON values: NaN is None, and infinity is "inf"."""

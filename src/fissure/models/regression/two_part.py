@@ -70,6 +70,9 @@ class TwoPart(Regression):
     def ratio_name(self) -> str | None:
         return "ratio"  # of rates in the count, and of odds in the zeros
 
+    def ratio_title(self, term: str) -> str:
+        return "odds ratio" if term.startswith(ZERO_PREFIX) else "rate ratio"
+
     @property
     def guarantee(self) -> Guarantee:
         return Guarantee(nonnegative=True)

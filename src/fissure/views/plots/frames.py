@@ -20,6 +20,7 @@ _TICK_GAP = 4.0
 _MOST_DIGITS = 15
 _MOST_NAMES_LISTED = 30
 _DAY = 86_400
+_RARE = 0.3  # below this, bars on an axis to 100% look alike
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +54,30 @@ class Scale:
         return max((label.height + 2 for label in self.tick_labels), default=0.0)
 
 
-def share_scale(title: str, headroom: float = 0.0) -> Scale:
-    """Return an axis from 0% to 100%."""
-    return Scale(-headroom / 3, 1 + headroom, (0, 0.5, 1), ("0%", "50%", "100%"), title)
+def share_scale(title: str, headroom: float = 0.0, top: float = 1.0) -> Scale:
+    """Return an axis from 0% to 100%, or to a lower `top`."""
+    ticks = (0, top / 2, top)
+    labels = [f"{100 * tick:g}%" for tick in ticks]
+    return Scale(-top * headroom / 3, top * (1 + headroom), ticks, labels, title)
+
+
+def share_top(highest: float) -> float:
+    """Return where an axis of shares ends: at 100%, or at a round share if all are rare."""
+    if not 0 < highest <= _RARE:
+        return 1.0
+    power = 10.0 ** math.floor(math.log10(highest))
+    return next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= highest)
+
+
+def ratio_scale(low: float, high: float, title: str = "") -> Scale:
+    """Return an axis between two logarithms, with round ratios as its ticks."""
+    spread = numeric_scale([np.exp(np.clip([low, high], -9, 9))], n_ticks=5)
+    ticks = dict(zip(spread.ticks, spread.labels, strict=True))
+    if high - low > 1.5:
+        ratios = np.outer(10.0 ** np.arange(-8, 9), [1, 2, 5] if high - low < 5 else [1]).ravel()
+        ticks = {ratio: number(ratio) for ratio in ratios.tolist()}
+    kept = {math.log(r): text for r, text in ticks.items() if r > 0 and low <= math.log(r) <= high}
+    return Scale(low, high, list(kept), list(kept.values()), title)
 
 
 def numeric_scale(

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fissure.runtime.arrays import Floats
+from fissure.assess.anchoring import anchored_differences, sibling_pairs
+from fissure.views.tables.quoted import is_effect, leading, quoted_estimates, with_limits
 from fissure.tree.estimates import Estimate, hazard_estimates, node_estimates
 from fissure.tree.prediction import predicted_class
 from fissure.tree.privacy import without_unused_levels
@@ -29,7 +31,7 @@ from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
 
 def coefficient_table(tree: TreeRecord, nodes: Sequence[Node], level: float) -> pd.DataFrame:
     """Return a row for each node and term."""
-    rows = [(node.id, *row) for node in nodes for row in node_estimates(tree, node, level)]
+    rows = [(n.id, *row) for n in nodes for row in with_limits(n, node_estimates(tree, n, level))]
     table = pd.DataFrame(rows, columns=["node", *Estimate._fields])
     table.attrs["note"] = interval_caveat(tree)
     return table
@@ -44,19 +46,21 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
     if (events := _events(tree)) is not None:
         table.insert(3, "events", events)
     if isinstance(tree, ModelTreeRecord) and (ratio := tree.model.ratio_name):
-        # An intercept, a scale or a precision is no ratio between two values of a regressor.
-        effects = tree.specification.design.names[tree.specification.design.has_intercept :]
-        is_effect = table["term"].map(lambda term: term.endswith(effects))
-        with np.errstate(over="ignore"):
+        finite = table["node"].isin([leaf.id for leaf in tree.leaves if not leaf.fit.separated])
+        has_ratio = table["term"].map(partial(is_effect, tree)) & finite
+        logs = {ratio: table}
+        hazards = [
+            (leaf.id, *row)
+            for leaf in tree.leaves
+            for row in with_limits(leaf, hazard_estimates(tree, leaf, level))
+        ]
+        if hazards:
+            found = pd.DataFrame(hazards, columns=["node", *Estimate._fields])
+            logs["hazard_ratio"] = table[["node", "term"]].merge(found, how="left")
+        for name, log in logs.items():
             for suffix, column in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
-                table[ratio + suffix] = np.exp(table[column]).where(is_effect)
-        if hazards := _hazard_ratios(tree, level):
-            blank = [math.nan] * 3
-            rows = [
-                hazards.get(key, blank) for key in zip(table["node"], table["term"], strict=True)
-            ]
-            names = ["hazard_ratio", "hazard_ratio_lower", "hazard_ratio_upper"]
-            table[names] = pd.DataFrame(rows, table.index).where(is_effect, axis=0)
+                with np.errstate(over="ignore"):
+                    table[name + suffix] = np.exp(log[column]).where(has_ratio)
     table["stop_reason"] = table["node"].map({leaf.id: leaf.stop_reason for leaf in tree.leaves})
     table["intervals"] = interval_kind(tree)
     return table
@@ -70,14 +74,11 @@ def _events(tree: TreeRecord) -> list[float | None] | None:
     return None if set(events) <= {None} else events
 
 
-def _hazard_ratios(tree: ModelTreeRecord, level: float) -> dict[tuple[int, str], Floats]:
-    """Return each ratio with its interval, by leaf and term, if they are not the coefficients'."""
-    ratios = {}
-    for leaf in tree.leaves:
-        for row in hazard_estimates(tree, leaf, level):
-            with np.errstate(over="ignore"):
-                ratios[leaf.id, row.term] = np.exp([row.estimate, row.lower, row.upper])
-    return ratios
+def bias_table(tree: ModelTreeRecord) -> pd.DataFrame:
+    """Return how each item or object differs across each split, the largest difference first."""
+    tables = {(a.id, b.id): anchored_differences(tree, a, b) for a, b in sibling_pairs(tree)}
+    table = pd.concat(tables, names=["baseline", "node"]).reset_index()
+    return table.sort_values("difference", key=abs, ascending=False, kind="stable")
 
 
 def tests_table(tree: TreeRecord, nodes: Sequence[Node]) -> pd.DataFrame:
@@ -125,6 +126,12 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
 def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]:
     shared = ("id", "parent", "children", "depth", "n", "stop_reason", "split", "tests")
     values = {name: getattr(node, name) for name in shared} | {"rule": wording.path(node)}
+    quoted = quoted_estimates(tree, node)
+    values["quoted"] = [
+        {"term": row.term, "scale": row.scale}
+        | dict(zip(("estimate", "lower", "upper"), row.values, strict=True))
+        for row in leading(tree, quoted)
+    ]
     if isinstance(node, ModelNode):
         errors = {row.term: row.std_error for row in node_estimates(tree, node)}
         return values | {

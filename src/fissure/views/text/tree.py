@@ -1,9 +1,11 @@
 """A tree as text: an outline of its nodes, and what a reader must know to trust it."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from fissure.tree.records import (
+    FirmNode,
     FirmRecord,
     ModelNode,
     ModelTreeRecord,
@@ -11,6 +13,8 @@ from fissure.tree.records import (
     Split,
     TreeRecord,
 )
+from fissure.tree.prediction import class_shares
+from fissure.views.tables.quoted import quoted_estimates, tested_terms
 from fissure.tree.selection import interval_kind
 from fissure.views.formats import (
     DIGITS,
@@ -20,7 +24,7 @@ from fissure.views.formats import (
     one_line,
     p_value,
     paragraph,
-    percent,
+    rate,
     sample_sentences,
     some,
     some_rows,
@@ -30,6 +34,7 @@ from fissure.views.text.profiles import bias_lines, profile_line, profile_tables
 from fissure.views.text.shared import shared_tables
 
 _MOST_VALUES = 8  # of the classes or coefficients in a node's line
+_MOST_QUOTED = 3  # of the estimates with intervals in one line
 _MOST_OUTLIERS = 30
 _MOST_LEVELS = 30  # in one condition; the rules list them all
 _STOP_WORDS = {
@@ -61,7 +66,7 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
         first, rest = margins.pop(node.id)
         lines.append(f"{first}[{node.id}] {wording.branch(node)} (n = {count(node.n)})")
         shows_estimates = isinstance(tree, FirmRecord) or not node.children
-        details = [estimates_text(tree, node, digits)] if shows_estimates else []
+        details = _estimate_lines(tree, node, digits) if shows_estimates else []
         details.append(split_text(node.split) if node.split else f"leaf: {stop_text(tree, node)}")
         details += bias_lines(tree, node)
         lines += [f"{rest}{'│' if node.children else ' '}   {detail}" for detail in details]
@@ -96,24 +101,38 @@ def tree_size(tree: TreeRecord) -> str:
     return f"{size}, objective {number(sum(leaf.objective for leaf in tree.leaves), 6)}"
 
 
-def estimates_text(tree: TreeRecord, node: Node, digits: int = DIGITS) -> str:
-    """Give a node's coefficients, mean or class shares in one line."""
-    if isinstance(tree, ModelTreeRecord) and tree.model.profiles:
-        return profile_line(tree.model, tree.node(node.id).fit, digits)
-    if isinstance(node, ModelNode):
-        values = [f"{name} {number(value, digits)}" for name, value in node.coefficients.items()]
-    elif node.outcome.counts is not None:
-        counts = list(zip(tree.classes or (), node.outcome.counts, strict=True))
-        if len(counts) > _MOST_VALUES:
-            counts.sort(key=lambda pair: -pair[1])
-        values = [f"{label} {percent(size / node.n)}" for label, size in counts]
-    else:
-        values = [
-            f"mean {number(node.outcome.mean, digits)}",
-            f"sd {number(node.outcome.sd, digits)}",
-        ]
-    rest = f", and {len(values) - _MOST_VALUES} more" if len(values) > _MOST_VALUES else ""
-    return ", ".join(values[:_MOST_VALUES]) + rest
+def _estimate_lines(tree: TreeRecord, node: Node, digits: int) -> list[str]:
+    """Give a node's ratios or treatment effect with intervals, and then its plain estimates."""
+    if isinstance(tree, FirmRecord):
+        return [_outcome_line(tree, tree.node(node.id), digits)]
+    node, tested = tree.node(node.id), tested_terms(tree)
+    if tree.model.profiles:
+        return [profile_line(tree.model, node.fit, digits)]
+    if node.fit.separated:
+        return ["no finite estimates"]
+    by_scale: dict[str, list[str]] = {}
+    for row in quoted_estimates(tree, node) if tested or tree.model.ratio_name else ():
+        if row.is_ratio or row.term in tested:
+            by_scale.setdefault(row.scale, []).append(f"{row.term} {row}")
+    lines = [f"{scale}: {_listed(rows, _MOST_QUOTED)}" for scale, rows in by_scale.items()]
+    values = [
+        f"{name} {number(value * math.inf if name in node.fit.unbounded else value, digits)}"
+        for name, value in node.coefficients.items()
+    ]
+    return [*lines, "coefficients: " * bool(lines) + _listed(values, _MOST_VALUES)]
+
+
+def _outcome_line(tree: FirmRecord, node: FirmNode, digits: int) -> str:
+    if node.outcome.counts is None:
+        return f"mean {number(node.outcome.mean, digits)}, sd {number(node.outcome.sd, digits)}"
+    shares = list(zip(tree.classes or (), class_shares(node).tolist(), strict=True))
+    if len(shares) > _MOST_VALUES:
+        shares.sort(key=lambda pair: -pair[1])
+    return _listed([f"{label} {rate(share)}" for label, share in shares], _MOST_VALUES)
+
+
+def _listed(values: Sequence[str], most: int) -> str:
+    return ", ".join(values[:most]) + f", and {len(values) - most} more" * (len(values) > most)
 
 
 def split_text(split: Split) -> str:

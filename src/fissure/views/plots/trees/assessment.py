@@ -1,6 +1,7 @@
 """Pictures that judge a tree: validation, stability, gains and importance."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
 from fissure.tree.records import TreeRecord
 from fissure.tree.target import target_class
-from fissure.views.formats import number, percent
+from fissure.views.formats import count, number, percent, rate
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.style import (
     BLUE,
@@ -120,28 +121,30 @@ def plot_importance(tree: TreeRecord, table: pd.DataFrame) -> Figure:
 
 @styled
 def plot_gains(tree: TreeRecord, table: pd.DataFrame, target: Label | None) -> Figure:
-    """Draw the cumulative gain and each node's lift, with the best nodes first."""
+    """Draw the cumulative gain, and the lift of the best nodes, however few cases they hold."""
     subject = "the response" if target is None else f"class {target}"
     figure, (gains, lift) = subplots(
-        f"Gains and lift for {subject}", tree.formula, n_panels=2, n_columns=2, size=(8, 3.6)
+        f"Gains and lift for {subject}", tree.formula, n_panels=2, n_columns=2, size=(8, 4)
     )
     edges = np.append(0, table["cumulative_share"])
     gains.plot([0, 1], [0, 1], "--", color=MUTED, linewidth=1)
     gains.plot(edges, np.append(0, table["cumulative_gain"]), "o-", color=BLUE, markersize=3)
     gains.set_ylabel("share of the total reached")
     gains.yaxis.set_major_formatter(PercentFormatter(1))
-    widths = np.diff(edges)
-    bars = lift.bar(edges[:-1], table["lift"], widths, align="edge", color=BLUE, edgecolor="white")
-    names = [
-        str(node) if width > 0.06 else "" for node, width in zip(table["node"], widths, strict=True)
-    ]
-    lift.bar_label(bars, names, padding=2, size=SMALL_SIZE)
-    lift.axhline(1, linestyle="--", color=MUTED, linewidth=1)
-    lift.margins(y=0.1)
-    lift.set_ylabel("lift of each numbered node")
-    for axes in (gains, lift):
-        axes.set_xlabel("share of cases, best nodes first")
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    gains.set_xlabel("share of cases, best nodes first")
+    gains.xaxis.set_major_formatter(PercentFormatter(1))
+    best = table.head(_MOST_LABELLED_LEAVES)
+    bars = lift.barh(range(len(best)), best["lift"], 0.7, color=BLUE)
+    words = best["observed"].map(partial(number, digits=3) if target is None else rate)
+    lift.bar_label(bars, words, padding=3, size=SMALL_SIZE, bbox={"color": "white", "pad": 0})
+    names = "node " + best["node"].astype(str) + ", n = " + best["n"].map(count)
+    lift.set_yticks(range(len(best)), names, color=INK)
+    lift.set_ylim(len(best) - 0.4, -0.6)
+    lift.grid(False, axis="y")
+    lift.axvline(1, linestyle="--", color=MUTED, linewidth=1)
+    lift.margins(x=0.2)
+    which = f" of the best {len(best)} of {len(table):,}" * (len(best) < len(table))
+    lift.set_xlabel(f"lift{which}, with each {'mean' if target is None else 'rate'}")
     return figure
 
 

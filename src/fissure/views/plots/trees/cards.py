@@ -9,11 +9,13 @@ from matplotlib.axes import Axes
 
 from fissure.tree.prediction import class_shares
 from fissure.tree.records import FirmNode, ModelNode, Node, TreeRecord
-from fissure.views.formats import count, counted, number, p_value
+from fissure.views.formats import count, counted, number, p_value, rate
+from fissure.views.tables.quoted import leading, quoted_estimates, tested_terms
 from fissure.views.plots.frames import (
     TICK_SIZE,
     UNIT,
     Frame,
+    Scale,
     label_horizontal_axis,
     label_vertical_axis,
 )
@@ -57,6 +59,8 @@ class SplitCard:
         lines.append(f"n = {count(node.n)}")
         if isinstance(node, FirmNode) and node.outcome.mean is not None:
             lines.append(f"mean {number(node.outcome.mean)}")
+        elif isinstance(node, FirmNode) and colours and colours.top < 1:
+            lines.append(f"rate {rate(colours.pooled(class_shares(node))[1])}")
         body = "\n".join(lines) if text is None else str(text(node))
         self._name = Label.of(split.variable, _NAME_WIDTH, size=TEXT_SIZE, bold=True, most_lines=5)
         self._body = Label.of(body, _NAME_WIDTH, size=_FACT_SIZE, colour=MUTED)
@@ -71,28 +75,38 @@ class SplitCard:
         below = sheet.write(self._body, box.centre, below, "center")
         if self._colours and isinstance(self._node, FirmNode):
             strip = Box(box.left + PAD, below + 2, box.width - 2 * PAD, _STRIP)
-            frame = Frame(sheet, strip, UNIT, UNIT, lies=True)
+            frame = Frame(sheet, strip, UNIT, Scale(0, self._colours.top), lies=True)
             self._colours.stack(frame, (0, 1), class_shares(self._node))
 
 
 def tip_facts(tree: TreeRecord, node: Node, *, with_estimates: bool) -> list[tuple[str, str]]:
     """Return the names and values that a tip lists."""
     facts = []
-    if with_estimates and isinstance(node, ModelNode):
-        facts = [(name, number(value, 3)) for name, value in node.coefficients.items()]
-    elif with_estimates and isinstance(node, FirmNode) and node.outcome.counts is None:
+    if with_estimates and isinstance(node, FirmNode) and node.outcome.counts is None:
         facts = [("mean", number(node.outcome.mean)), ("sd", number(node.outcome.sd, 3))]
-    elif with_estimates and isinstance(node, FirmNode):
-        shares = zip(tree.classes or (), class_shares(node), strict=True)
-        facts = [(str(label), f"{share:.1%}") for label, share in shares]
-    if len(facts) > _MOST_FACTS:
-        facts[_MOST_FACTS - 1 :] = [(f"and {len(facts) - _MOST_FACTS + 1} more", "")]
+    elif with_estimates and not (isinstance(node, ModelNode) and node.fit.separated):
+        facts = _estimate_facts(tree, node)
     if isinstance(node, ModelNode) and node.fit.separated:
         facts.append(("separated", ""))
     if node.children:
         n_leaves = sum(not below.children for below in tree.descend(node.id))
         facts.append((f"holds {counted(n_leaves, 'leaf', 'leaves')}", ""))
     return facts
+
+
+def _estimate_facts(tree: TreeRecord, node: Node) -> list[tuple[str, str]]:
+    """List the estimates under the name of their scale, with the interval of a leading effect."""
+    rows, facts = quoted_estimates(tree, node), []
+    rows = leading(tree, rows) if rows and rows[0].is_ratio else rows
+    shown = rows if len(rows) <= _MOST_FACTS else rows[: _MOST_FACTS - 1]
+    for at, row in enumerate(shown):
+        value, lower, upper = row.words()
+        if row.is_ratio and (at == 0 or row.scale != rows[at - 1].scale):
+            facts.append((row.scale, ""))
+        facts.append((row.term, value))
+        if at == 0 and (row.is_ratio or row.term in tested_terms(tree)) and lower != "n/a":
+            facts.append(("95%", f"{lower} to {upper}"))
+    return facts + [(f"and {len(rows) - len(shown)} more", "")] * (len(shown) < len(rows))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """What a tree's leaves show, and the two panels of FIRM trees: class shares, mean and spread."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,10 +25,11 @@ from fissure.tree.records import (
 )
 from fissure.tree.routing import apply_tree, rows_by_node
 from fissure.tree.target import target_position
-from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale
+from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale, share_top
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, KeyEntry
-from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE
+from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE, WASH
+from fissure.views.formats import rate
 
 PANEL_WIDTH = 124.0
 PALE = "#bcdcf0"
@@ -83,7 +84,13 @@ def ink_on(fill: str) -> str:
 
 
 class ClassColours:
-    """A colour for each class. If there are more classes than colours, the rarest share grey."""
+    """A colour for each class. If there are more classes than colours, the rarest share grey.
+
+    Attributes:
+        top: Where the axis of shares ends. Of two classes, a rare target has a lower one.
+    """
+
+    top = 1.0
 
     def __init__(
         self, classes: Sequence[Label], sizes: Array, target: int, *, ordered: bool = False
@@ -103,7 +110,17 @@ class ClassColours:
 
     @property
     def key(self) -> list[KeyEntry]:
-        return list(map(KeyEntry, self.labels, self.colours))
+        entries = list(map(KeyEntry, self.labels, self.colours))
+        if self.top < 1:
+            return [KeyEntry(f"{self.labels[1]}, on an axis that ends at {rate(self.top)}", BLUE)]
+        return entries
+
+    def zoom(self, shares: Iterable[Floats]) -> None:
+        """End the axis just above the target's highest share, given all that are to be drawn."""
+        if len(self.labels) == 2:
+            highest = (np.nanmax(self.pooled(each)[..., 1], initial=0) for each in shares)
+            self.top = share_top(max(highest, default=1))
+            self.colours[0] = WASH if self.top < 1 else self.colours[0]
 
     def title(self, response: str) -> str:
         """Name an axis of shares. Of two classes, it reads off the target."""
@@ -132,7 +149,7 @@ class ClassColours:
             for (share, colour), start in zip(parts, ends, strict=False)
         ]
         for (share, colour), box in zip(parts[:1] if is_binary else parts, boxes, strict=False):
-            text = whole_percent(share)
+            text = rate(share) if self.top < 1 else whole_percent(share)
             width, height = text_width(text, TICK_SIZE) + 2, TICK_SIZE + 2
             if is_binary and not _holds(box, width, height) and (rest := boxes[1]):
                 beside = rest._replace(width=width + 2)
@@ -159,9 +176,11 @@ def firm_colours(tree: TreeRecord) -> ClassColours | None:
     if isinstance(tree, ModelTreeRecord) or not tree.classes:
         return None
     ordered = tree.target.variable.kind == "ordinal"
-    return ClassColours(
+    colours = ClassColours(
         tree.classes, class_shares(tree.nodes[0]), target_position(tree), ordered=ordered
     )
+    colours.zoom(map(class_shares, tree.nodes))
+    return colours
 
 
 def share_panels(tree: FirmRecord, colours: ClassColours) -> Panels:
@@ -170,7 +189,7 @@ def share_panels(tree: FirmRecord, colours: ClassColours) -> Panels:
     def draw(frame: Frame, node: FirmNode) -> None:
         colours.stack(frame, (0.08, 0.92), class_shares(node))
 
-    scale = share_scale(colours.title(response_name(tree)))
+    scale = share_scale(colours.title(response_name(tree)), top=colours.top)
     return Panels(draw=draw, values=scale, key=colours.key, shows_estimates=True)
 
 

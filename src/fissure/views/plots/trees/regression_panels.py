@@ -129,7 +129,8 @@ def _curve_panels(fits: _Fits, tips: Sequence[ModelNode], *, rows: bool) -> Pane
     if colours is None:
         values = numeric_scale([points.y for points in seen.values()], fits.name)
     else:
-        values = share_scale(colours.title(fits.name), 0.04)
+        colours.zoom(points.y for points in (*seen.values(), *curves.values()) if len(points.x))
+        values = share_scale(colours.title(fits.name), 0.04, colours.top)
         key = key if len(lines) == 1 else [*colours.key, key[1]]
     spans = [points.x for points in (*seen.values(), *curves.values())]
     positions = numeric_scale(spans, regressor.name, is_date=regressor.is_date)
@@ -160,7 +161,9 @@ def _stack_panels(fits: _Fits, tips: Sequence[ModelNode]) -> Panels:
             centre = x if positions else 0.5
             colours.stack(frame, (centre - 0.38, centre + 0.38), row)
 
-    values = share_scale("fitted " * (regressor.data is None) + colours.title(fits.name))
+    colours.zoom(points.y for points in bars.values() if len(points.x))
+    title = "fitted " * (regressor.data is None) + colours.title(fits.name)
+    values = share_scale(title, top=colours.top)
     return Panels(draw=draw, values=values, positions=positions, key=colours.key)
 
 

@@ -16,7 +16,6 @@ from fissure.runtime.options import check_number
 from fissure.tree.estimates import hazard_estimates, node_estimates
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.tree.routing import rows_by_node
-from fissure.views.cells import cells
 from fissure.views.formats import DIGITS, paragraph, plain
 from fissure.views.text import effects as text
 from fissure.views.text.conditions import Wording
@@ -89,7 +88,7 @@ class EffectMethods(Tree):
         if "treatment" not in self.record.options:
             return page
         table = self.effects().drop(columns="std_error")
-        section = Section("Effects", [Picture(self.plot("effects")), Table(*cells(table))])
+        section = Section("Effects", [Picture(self.plot("effects")), Table.of(table)])
         finding = [*self._verdict(), *page.finding]
         return replace(page, finding=finding, sections=[section, *page.sections])
 

@@ -6,7 +6,13 @@ import pandas as pd
 
 from fissure.api.trees.base import TreeBase
 from fissure.assess.outcomes import gains_table
-from fissure.assess.segments import evidence_table, observed_segments, own_gains, own_segments, root_groupings
+from fissure.assess.segments import (
+    evidence_table,
+    observed_segments,
+    own_gains,
+    own_segments,
+    root_groupings,
+)
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.files import FilePath, atomic_write
@@ -92,9 +98,9 @@ class SegmentMethods(TreeBase):
 
         record, sheets = self.record, {}
         data = None if data is None else self._table(data)
-        has_rows = data is not None or self._training is not None
+        has_rates = data is not None or self._training is not None or isinstance(record, FirmRecord)
         kinds = {"proba", "mean"} & set(prediction_kinds(record))
-        if record.response.form == "single" and kinds and (has_rows or isinstance(record, FirmRecord)):
+        if record.response.form == "single" and kinds and has_rates:
             sheets["Segments"] = self.segments(data, target=target)
             sheets["Gains"] = self.gains(data, target)
         if not isinstance(record, FirmRecord):

@@ -265,7 +265,12 @@ class Tree(EditMethods, SegmentMethods):
         tree._write_report(path, rows=rows, checks=checks)
 
     def _page(self, *, checks: Iterable[Any] = (), **options: Any) -> Page:
-        from fissure.views.report.assessment import Check, judging_sections, outlier_sections, verdict
+        from fissure.views.report.assessment import (
+            Check,
+            judging_sections,
+            outlier_sections,
+            verdict,
+        )
         from fissure.views.report.tree import tree_page
 
         records: list[Any] = [getattr(check, "record", None) for check in as_list(checks)]

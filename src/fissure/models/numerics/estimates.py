@@ -69,7 +69,7 @@ class Estimates(NamedTuple):
                 separated, unbounded = False, np.array(names)[self.estimated & moving].tolist()
                 parameters = np.where(moving, self.recession.limit, parameters)
                 notes += (
-                    "These estimates are infinite, so they show as large numbers, have no standard "
+                    "These coefficients are infinite, so they have no standard "
                     f"error and are not tested: {listing(unbounded)}.",
                 )
         both = np.outer(self.estimated, self.estimated)

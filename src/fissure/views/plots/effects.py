@@ -12,7 +12,14 @@ from matplotlib.ticker import PercentFormatter
 from fissure.data.types import Label as Level
 from fissure.runtime.arrays import Floats
 from fissure.views.formats import capitalised, number, percent, small_p
-from fissure.views.plots.frames import UNIT, Frame, Scale, label_horizontal_axis, numeric_scale
+from fissure.views.plots.frames import (
+    UNIT,
+    Frame,
+    Scale,
+    label_horizontal_axis,
+    numeric_scale,
+    ratio_scale,
+)
 from fissure.views.plots.lettering import text_width, wrapped
 from fissure.views.plots.sheet import Box, Label, Sheet
 from fissure.views.plots.style import (
@@ -212,17 +219,7 @@ def _effect_scale(values: Floats, subject: Subject) -> Scale:
     known = lengths[np.isfinite(lengths)]
     usual = lengths <= (3 * np.median(known) if known.size else 0)
     scale = numeric_scale([values[usual], [0.0]])
-    return _as_ratios(scale.low, scale.high) if subject.is_ratio else scale
-
-
-def _as_ratios(low: float, high: float) -> Scale:
-    """Return a logarithmic axis with round ratios."""
-    ratios = np.array(numeric_scale([np.exp(np.clip([low, high], -9, 9))], n_ticks=5).ticks)
-    if high - low > 1.5:
-        ratios = np.outer(10.0 ** np.arange(-8, 9), [1, 2, 5] if high - low < 5 else [1]).ravel()
-    ratios = ratios[ratios > 0]
-    ratios = ratios[(np.log(ratios) >= low) & (np.log(ratios) <= high)]
-    return Scale(low, high, np.log(ratios).tolist(), [number(ratio) for ratio in ratios])
+    return ratio_scale(scale.low, scale.high) if subject.is_ratio else scale
 
 
 def _by_arm(table: pd.DataFrame) -> dict[object, pd.DataFrame]:
@@ -243,5 +240,5 @@ def _effect_axis(axes: Axes, subject: Subject) -> None:
     axes.axhline(0, color=MUTED, linewidth=1)
     axes.set_ylabel(subject.title)
     if subject.is_ratio:
-        scale = _as_ratios(*axes.get_ylim())
+        scale = ratio_scale(*axes.get_ylim())
         axes.set_yticks(scale.ticks, scale.labels)

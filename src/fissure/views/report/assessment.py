@@ -9,12 +9,13 @@ from fissure.assess.changes import changes_table
 from fissure.assess.drift import DriftRecord
 from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import confusion_table, gains_table, outcomes
+from fissure.assess.segments import own_gains
 from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
 from fissure.errors import OptionError
 from fissure.tree.records import Training, TreeRecord
 from fissure.tree.target import target_class
-from fissure.views.cells import cells, confusion_cells
+from fissure.views.cells import confusion_cells
 from fissure.views.plots.trees.assessment import (
     plot_calibration,
     plot_drift,
@@ -29,7 +30,6 @@ from fissure.views.text.tree import interval_caveat, outlier_sentence
 
 Check = ValidationRecord | StabilityRecord | DriftRecord
 
-_MOST_ROWS = 60
 _MOST_CLASSES = 20
 
 
@@ -40,7 +40,7 @@ def judging_sections(
     sections = []
     if len(tree.nodes) > 1:
         sections.append(Section("What the splits change", _changes(tree)))
-        if rows is not None and (blocks := _performance(tree, rows)):
+        if blocks := _performance(tree, rows):
             sections.append(Section("How the tree does on its own rows", blocks))
     return sections + [_check_section(check, with_finding=True) for check in checks]
 
@@ -75,20 +75,28 @@ def _title_and_finding(check: Check) -> tuple[str, list[str]]:
     return assess_text.stability_title(check), assess_text.stability_finding(check)
 
 
+def verdict(check: Check) -> str:
+    """Return what a check found, for the top of the tree's own report."""
+    title, finding = _title_and_finding(check)
+    return f"{title}: {' '.join(finding if isinstance(check, StabilityRecord) else finding[:1])}"
+
+
 def _check_section(check: Check, *, with_finding: bool) -> Section:
     title, finding = _title_and_finding(check)
     blocks: list[Block] = [" ".join(finding)] if with_finding else []
     if isinstance(check, ValidationRecord):
-        blocks += [Picture(plot_validation(check)), _table(assess_text.loss_table(check))]
+        blocks += [Picture(plot_validation(check)), Table.of(assess_text.loss_table(check))]
         if check.measures is not None:
-            blocks += [_table(check.measures), Picture(plot_calibration(check))]
+            blocks += [Table.of(check.measures), Picture(plot_calibration(check))]
         if check.leaves is not None:
-            blocks.append(_table(assess_text.with_rules(check.tree, check.leaves), "By leaf."))
+            blocks.append(Table.of(assess_text.with_rules(check.tree, check.leaves), "By leaf."))
         if check.confusion is not None and len(check.confusion) <= _MOST_CLASSES:
             blocks.append(Table(*confusion_cells(check.confusion), "Held-out cases."))
     elif isinstance(check, DriftRecord):
-        blocks += [Picture(plot_drift(check)), _table(check.variables)]
-        blocks.append(_table(assess_text.with_rules(check.tree, check.leaves), "Shares of cases."))
+        blocks += [Picture(plot_drift(check)), Table.of(check.variables)]
+        blocks.append(
+            Table.of(assess_text.with_rules(check.tree, check.leaves), "Shares of cases.")
+        )
     else:
         kinds = {"variables": True, "cutpoints": len(check.cutpoints) > 0}
         kinds["together"] = len(check.together) > 1
@@ -97,26 +105,26 @@ def _check_section(check: Check, *, with_finding: bool) -> Section:
 
 
 def _changes(tree: TreeRecord) -> list[Block]:
-    table = changes_table(tree, 0.95)
-    differing = table[table["differs"]].drop(columns=["differs", "std_error"])
-    caption = "Estimates whose 95% interval, for a child less its first sibling, excludes zero."
     blocks: list[Block] = [Picture(plot_importance(tree, importance_table(tree)))]
-    return blocks + [_table(differing, f"{caption} {interval_caveat(tree)}")] * (len(differing) > 0)
+    table, model = changes_table(tree, 0.95), getattr(tree, "model", None)
+    if model is not None and model.scaling is not None:  # items have a section of their own
+        table = table[table["term"].isin(model.scaling.origin_free_terms)]
+    elif model is None and len(tree.classes or ()) == 2:
+        table = table[table["term"] == str(target_class(tree))]
+    table = table[table["differs"]].drop(columns=["differs", "std_error"])
+    scale = " in the coefficients, not in the ratios," * bool(model and model.ratio_name)
+    caption = f"The clear differences{scale} of a child less its first sibling."
+    return blocks + [Table.of(table, f"{caption} {interval_caveat(tree)}")] * (len(table) > 0)
 
 
-def _performance(tree: TreeRecord, rows: pd.DataFrame) -> list[Block]:
-    seen, blocks = outcomes(tree, rows, is_training=True), list[Block]()
-    caption = "These rows gave the estimates, so new rows will do worse."
+def _performance(tree: TreeRecord, rows: pd.DataFrame | None) -> list[Block]:
+    seen = None if rows is None else outcomes(tree, rows, is_training=True)
+    blocks, caption = list[Block](), "These rows gave the estimates, so new rows will do worse."
     with contextlib.suppress(OptionError):  # a survival time, for one, has no gains
-        gains = gains_table(tree, seen, None)
-        blocks += [Picture(plot_gains(tree, gains, target_class(tree)), caption)]
-        blocks += [_table(gains)]
-    if seen.values is not None and 0 < len(tree.classes or ()) <= _MOST_CLASSES:
+        gains = own_gains(tree, None) if seen is None else gains_table(tree, seen, None)
+        if (gains["total"] >= 0).all():  # a total of both signs has no shares
+            blocks.append(Picture(plot_gains(tree, gains, target_class(tree)), caption))
+            blocks.append(Table.of(gains.drop(columns="total"), link="node", keys=gains["node"]))
+    if seen and seen.values is not None and 0 < len(tree.classes or ()) <= _MOST_CLASSES:
         blocks.append(Table(*confusion_cells(confusion_table(tree, seen)), caption))
     return blocks
-
-
-def _table(table: pd.DataFrame, caption: str = "") -> Table:
-    if len(table) > _MOST_ROWS:
-        caption = f"The first {_MOST_ROWS} of {len(table):,} rows. {caption}"
-    return Table(*cells(table.head(_MOST_ROWS)), caption)

@@ -1,11 +1,10 @@
 """What a click on a node shows: its rule, fit, tests and merge trace."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from fissure.errors import OptionError
-from fissure.tree.estimates import node_estimates
 from fissure.tree.privacy import unused_variables
 from fissure.tree.records import (
     FirmRecord,
@@ -14,8 +13,9 @@ from fissure.tree.records import (
     Node,
     TreeRecord,
 )
-from fissure.views.formats import counted, number, p_value, percent
+from fissure.views.formats import capitalised, counted, number, p_value, percent
 from fissure.views.report.page import Block, Section, Table
+from fissure.views.tables.quoted import Quoted, quoted_estimates
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import split_text, stop_text
 
@@ -30,7 +30,7 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording, *, rows: bool =
     blocks: list[Block] = [
         f"{counted(node.n, 'case')} ({share}); {fate}.",
         *(node.fit.notes if isinstance(node, ModelNode) else ()),
-        _estimates(tree, node),
+        *_estimates(tree, node),
     ]
     if node.tests:
         blocks.append(_tests(tree, node, wording, set() if rows else unused_variables(tree)))
@@ -40,20 +40,18 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording, *, rows: bool =
     return Section(f"Node {node.id}: {wording.path(node)}", blocks)
 
 
-def _estimates(tree: TreeRecord, node: Node) -> Table:
-    estimates = node_estimates(tree, node)
-    rows = []
-    for term, *values, _ in estimates[:_MOST_ESTIMATES]:
-        is_share = isinstance(tree, FirmRecord) and tree.classes
-        estimate, error, lower, upper = (percent(v) if is_share else number(v) for v in values)
-        rows.append((term, estimate, error, "n/a" if lower == "n/a" else f"{lower} to {upper}"))
-    header = (
-        "Term" if isinstance(node, ModelNode) else "",
-        "Estimate",
-        "Std. error",
-        "95% interval",
-    )
-    return Table(header, rows, caption="Fit" + _part(len(rows), len(estimates), "first"))
+def _estimates(tree: TreeRecord, node: Node) -> Iterator[Table]:
+    """Yield a table for each scale, such as the hazard ratios and then the other coefficients."""
+    by_scale: dict[str, list[Quoted]] = {}
+    for row in quoted_estimates(tree, node):
+        by_scale.setdefault(row.scale, []).append(row)
+    for scale, quoted in by_scale.items():
+        rows = []
+        for row in quoted[:_MOST_ESTIMATES]:
+            value, lower, upper = row.words()
+            rows.append((row.term, value, "n/a" if lower == "n/a" else f"{lower} to {upper}"))
+        caption = "Fit" + _part(len(rows), len(quoted), "first")
+        yield Table(("", capitalised(scale), "95% interval"), rows, caption=caption)
 
 
 def _tests(tree: TreeRecord, node: Node, wording: Wording, unnamed: Collection[str]) -> Table:

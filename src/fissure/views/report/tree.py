@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from fissure.assess.segments import own_segments
 from fissure.data.formula import columns_of
 from fissure.errors import OptionError
 from fissure.models.inputs import offset_columns
@@ -15,20 +16,22 @@ from fissure.tree.records import (
     Training,
     TreeRecord,
 )
-from fissure.views.formats import count, counted, sample_sentences
+from fissure.views.formats import counted, sample_sentences
 from fissure.views.plots.style import styled
 from fissure.views.plots.trees.drawing import Content, draw_tree
 from fissure.views.plots.trees.kinds import default_panels, plot_tree
 from fissure.views.plots.trees.layout import outline
 from fissure.views.report.columns import columns_table
+from fissure.views.report.leaves import bias_sections, leaf_tables
 from fissure.views.report.node_details import MOST_TRACED, node_details
 from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView
 from fissure.views.report.shared import shared_sections
 from fissure.views.report.tree_finding import tree_finding
+from fissure.views.tables.quoted import LEVEL
 from fissure.views.text.conditions import Wording
-from fissure.views.text.tree import estimates_text, interval_caveat, tree_notes, tree_title
+from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
 
-_MOST_LEAVES_LISTED, _MOST_LEAVES_COMPARED, _MOST_NODES_TESTED = 600, 40, 12
+_MOST_COMPARED, _MOST_NODES_TESTED = 20, 12
 WITH_ROWS = (
     "This report shows values of individual rows. Make it with rows=False to leave them out."
 )
@@ -83,10 +86,14 @@ def tree_sections(
     forest = _forest(tree, training)
     said = [*sample_sentences(tree.sample), *[interval_caveat(tree)] * bool(forest)]
     notes = [note for note in tree_notes(tree) if note not in said]
+    title = "The segments, highest first" if isinstance(tree, FirmRecord) else "The leaves"
     sections = [
         Section("The tree", [TreeView(drawing.figure, drawing.layout, details)]),
-        Section("The leaves", [_leaf_table(tree, wording), *forest, *notes]),
+        Section(title, [*leaf_tables(tree), *forest, *notes]),
     ]
+    if isinstance(tree, FirmRecord) and (len(tree.classes or ()) == 2 or "target" in tree.options):
+        sections.reverse()
+    sections = bias_sections(tree) + sections
     sections += shared_sections(tree, rows=rows)
     first_test, shows_rows = _first_test(tree, training, rows)
     if evidence := _evidence(tree, training) + first_test:
@@ -99,34 +106,17 @@ def _largest(nodes: Sequence[Node], most: int) -> list[Node]:
     return [node for node in nodes if node.id in kept]
 
 
-def _leaves(tree: TreeRecord) -> list[Node]:
-    return [node for node in tree.descend() if not node.children]
-
-
-def _selection(shown: Sequence[Node], tree: TreeRecord) -> str:
-    if len(shown) == len(tree.leaves):
-        return ""
-    return f"The {len(shown)} largest of {counted(len(tree.leaves), 'leaf', 'leaves')}."
-
-
-def _leaf_table(tree: TreeRecord, wording: Wording) -> Table:
-    leaves = _largest(_leaves(tree), _MOST_LEAVES_LISTED)
-    return Table(
-        ("Node", "Rule", "Estimates", "Cases"),
-        [(str(n.id), wording.path(n), estimates_text(tree, n, 3), count(n.n)) for n in leaves],
-        n_left=3,
-        caption=_selection(leaves, tree),
-        link="node",
-        keys=[leaf.id for leaf in leaves],
-    )
-
-
 def _forest(tree: TreeRecord, training: Training | None) -> list[Block]:
-    leaves = _largest(_leaves(tree), _MOST_LEAVES_COMPARED)
-    if len(leaves) == 1:
+    if isinstance(tree, FirmRecord):
+        ids, which = list(own_segments(tree, None, LEVEL)["node"][:_MOST_COMPARED]), "highest"
+    else:
+        leaves = [node for node in tree.descend() if not node.children]
+        ids, which = [leaf.id for leaf in _largest(leaves, _MOST_COMPARED)], "largest"
+    if len(ids) == 1:
         return []
-    figure = plot_tree(tree, training, "coefficients", nodes=[leaf.id for leaf in leaves])
-    return [Picture(figure, _selection(leaves, tree))]
+    caption = f"The {len(ids)} {which} of {len(tree.leaves):,} leaves."
+    figure = plot_tree(tree, training, "coefficients", nodes=ids)
+    return [Picture(figure, caption * (len(ids) < len(tree.leaves)))]
 
 
 def _evidence(tree: TreeRecord, training: Training | None) -> list[Block]:
@@ -134,7 +124,7 @@ def _evidence(tree: TreeRecord, training: Training | None) -> list[Block]:
     if not tested:
         return []
     shown = _largest(tested, _MOST_NODES_TESTED)
-    caption = "A dark cell beside a split is a rival that would also have divided the node."
+    caption = "A strongly coloured cell beside a split is a rival that could have made it."
     if len(shown) < len(tested):
         caption += f" These are the largest of the {len(tested):,} nodes that were tested."
     figure = plot_tree(tree, training, "tests", nodes=[node.id for node in shown])

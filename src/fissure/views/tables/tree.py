@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from fissure.assess.anchoring import anchored_differences, sibling_pairs
-from fissure.views.tables.quoted import is_effect, leading, quoted_estimates, with_limits
 from fissure.tree.estimates import Estimate, hazard_estimates, node_estimates
 from fissure.tree.prediction import predicted_class
 from fissure.tree.privacy import without_unused_levels
@@ -24,6 +23,7 @@ from fissure.tree.records import (
 )
 from fissure.tree.selection import interval_kind
 from fissure.views.formats import DIGITS, plain
+from fissure.views.tables.quoted import is_effect, leading, quoted_estimates, with_limits
 from fissure.views.tables.shared import shared_dict
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title

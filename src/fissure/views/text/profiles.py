@@ -10,7 +10,7 @@ from fissure.assess.anchoring import anchored_differences
 from fissure.assess.changes import split_changes
 from fissure.models.base import Fit, NodeModel
 from fissure.models.psychometric.profiled import Profile
-from fissure.tree.records import FirmRecord, ModelNode, Node, TreeRecord
+from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
 from fissure.views.formats import WIDTH, number, some, text_table
 
 _ALPHA = 0.05
@@ -88,22 +88,24 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
 
 def profile_tables(tree: TreeRecord, digits: int) -> list[str]:
     """Return the leaves' profiles side by side, each table with its title."""
-    if isinstance(tree, FirmRecord) or not (model := tree.model).profiles:
-        return []
+    tables = {} if isinstance(tree, FirmRecord) else titled_profiles(tree)
+    return [
+        f"{title}\n{_table_text(table, kind, digits)}" for kind, (title, table) in tables.items()
+    ]
+
+
+def titled_profiles(tree: ModelTreeRecord) -> dict[str, tuple[str, pd.DataFrame]]:
+    """Return, by kind, the title and table of each profile that is worth showing."""
     tables = {
         kind: profile_table(profile, tree.leaves)
-        for kind, profile in model.profiles.items()
+        for kind, profile in tree.model.profiles.items()
         if kind in _TITLES
     }
     if "thresholds" in tables and (
         "steps" in tables or len(tables["thresholds"]) == len(tables["difficulty"])
     ):
         del tables["thresholds"]  # it follows from the others
-    return [
-        f"{_TITLES[kind]}\n{_table_text(table, kind, digits)}"
-        for kind, table in tables.items()
-        if len(table)
-    ]
+    return {kind: (_TITLES[kind], table) for kind, table in tables.items() if len(table)}
 
 
 def _table_text(table: pd.DataFrame, kind: str, digits: int) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from fissure.tree.prediction import class_shares
 from fissure.tree.records import (
     FirmNode,
     FirmRecord,
@@ -13,8 +14,6 @@ from fissure.tree.records import (
     Split,
     TreeRecord,
 )
-from fissure.tree.prediction import class_shares
-from fissure.views.tables.quoted import quoted_estimates, tested_terms
 from fissure.tree.selection import interval_kind
 from fissure.views.formats import (
     DIGITS,
@@ -29,6 +28,7 @@ from fissure.views.formats import (
     some,
     some_rows,
 )
+from fissure.views.tables.quoted import quoted_estimates, tested_terms
 from fissure.views.text.conditions import Wording
 from fissure.views.text.profiles import bias_lines, profile_line, profile_tables
 from fissure.views.text.shared import shared_tables

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from fissure.tree.prediction import class_shares
 from fissure.tree.records import FirmNode, ModelNode, Node, TreeRecord
 from fissure.views.formats import count, counted, number, p_value, rate
-from fissure.views.tables.quoted import leading, quoted_estimates, tested_terms
 from fissure.views.plots.frames import (
     TICK_SIZE,
     UNIT,
@@ -23,6 +22,7 @@ from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, Label, Sheet
 from fissure.views.plots.style import FAINT, INK, MUTED, SMALL_SIZE, TEXT_SIZE, WASH
 from fissure.views.plots.trees.panels import ClassColours, Panels
+from fissure.views.tables.quoted import leading, quoted_estimates, tested_terms
 
 NodeText: TypeAlias = Callable[[Node], object]
 NodePanel: TypeAlias = Callable[[Axes, Node], object]

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from fissure.runtime.options import as_list, check_choice
-from fissure.tree.estimates import Estimate, node_estimates
-from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
-from fissure.tree.target import target_class
-from fissure.views.formats import count, number
+from fissure.tree.records import FirmRecord, ModelTreeRecord, Node, TreeRecord
+from fissure.views.formats import capitalised, count, joined
 from fissure.views.plots.frames import (
     TICK_SIZE,
     UNIT,
@@ -18,25 +17,35 @@ from fissure.views.plots.frames import (
     Scale,
     label_horizontal_axis,
     numeric_scale,
+    ratio_scale,
 )
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, KeyEntry, Label, Sheet
 from fissure.views.plots.style import BLUE, FAINT, MARGIN, MUTED, SMALL_SIZE, WASH
 from fissure.views.plots.trees.panels import Panels, response_name
+from fissure.views.tables.quoted import Quoted, quoted_estimates, tested_terms
+from fissure.views.tables.tree import bias_table
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat
 
-_MOST_TERMS = 4  # drawn unless others are asked for
+_MOST_TERMS, _MOST_TESTED = 4, 8  # drawn unless others are asked for
 _RULE_WIDTH, _PLOT_WIDTH, _GAP = 230.0, 112.0, 14.0
 
 
 class Term:
     """One term's estimates in some nodes, on a scale that a wild interval does not flatten."""
 
-    def __init__(self, overall: Estimate, by_node: dict[int, Estimate | None]) -> None:
-        self.name, self._overall, self._by_node = overall.term, overall.estimate, by_node
-        rows = np.array([row[1:5] for row in by_node.values() if row]).reshape(-1, 4)
+    def __init__(self, overall: Quoted, quoted: dict[int, Quoted]) -> None:
+        self.name, self.quoted, self._overall = overall.term, quoted, overall.drawn.estimate
+        self._kind = overall
+        self._by_node = {id: q.drawn for id, q in quoted.items() if math.isfinite(q.drawn.estimate)}
+        rows = np.array([row[1:5] for row in self._by_node.values()]).reshape(-1, 4)
         self._values, self._errors, self._ends = rows[:, 0], rows[:, 1], rows[:, 2:]
+
+    @property
+    def title(self) -> str:
+        """The term, with its scale if that is a ratio."""
+        return f"{self.name}: {self._kind.scale}" if self._kind.is_ratio else self.name
 
     @property
     def variation(self) -> float:
@@ -44,24 +53,24 @@ class Term:
         known = self._errors > 0
         return float(np.nansum(((self._values - self._overall)[known] / self._errors[known]) ** 2))
 
-    @property
-    def known(self) -> dict[int, float]:
-        """The finite estimates, by node."""
-        return {id: row.estimate for id, row in self._by_node.items() if row}
-
     def scale(self, n_ticks: int = 3) -> Scale:
         lengths = self._ends[:, 1] - self._ends[:, 0]
         known = lengths[np.isfinite(lengths)]
         usual = lengths <= (4 * np.median(known) if known.size else 0)
         values = [self._values, self._ends[usual], [self._overall]]
-        return numeric_scale(values, self.name, n_ticks=n_ticks)
+        if self._kind.is_ratio:
+            logs = numeric_scale([*values, [0.0]])
+            return ratio_scale(logs.low, logs.high, self.title)
+        scale = numeric_scale(values, self.name, n_ticks=n_ticks)
+        if self._kind.scale == "share":
+            return replace(scale, labels=[f"{100 * tick:g}%" for tick in scale.ticks])
+        return scale
 
     def text(self, node: Node) -> str:
-        row = self._by_node[node.id]
-        return "n/a" if row is None else number(row.estimate, 3)
+        return self.quoted[node.id].words()[0] if node.id in self.quoted else "n/a"
 
     def draw(self, frame: Frame, node: Node) -> None:
-        scale, row = frame.values, self._by_node[node.id]
+        scale, row = frame.values, self._by_node.get(node.id)
         if scale.low < 0 < scale.high:
             frame.line([0, 1], [0, 0], FAINT, 0.8)
         frame.level(self._overall)
@@ -76,17 +85,12 @@ class Term:
 
 
 def terms_of(tree: TreeRecord, nodes: Sequence[Node], level: float) -> dict[str, Term]:
-    """Return every term. An estimate is None where it is missing, or infinite by separation."""
-    terms: dict[str, tuple[Estimate, dict[int, Estimate | None]]] = {
-        row.term: (row, {}) for row in node_estimates(tree, tree.nodes[0], level)
+    """Return every term, in the order of `quoted_estimates`."""
+    rows = {n.id: {q.term: q for q in quoted_estimates(tree, n, level)} for n in nodes}
+    return {
+        root.term: Term(root, {id: own[root.term] for id, own in rows.items() if root.term in own})
+        for root in quoted_estimates(tree, tree.nodes[0], level)
     }
-    for node in nodes:
-        separated = isinstance(node, ModelNode) and node.fit.separated
-        rows = {row.term: row for row in node_estimates(tree, node, level)}
-        for name, (_, by_node) in terms.items():
-            usable = name in rows and math.isfinite(rows[name].estimate) and not separated
-            by_node[node.id] = rows[name] if usable else None
-    return {name: Term(*parts) for name, parts in terms.items()}
 
 
 def _key(level: float) -> list[KeyEntry]:
@@ -97,11 +101,11 @@ def _key(level: float) -> list[KeyEntry]:
 
 
 def coefficient_panels(tree: TreeRecord, tips: Sequence[Node]) -> Panels | None:
-    """Return, as leaf panels, the coefficient that differs most among the tips."""
+    """Return, as leaf panels, any tested coefficient, or that which differs most among the tips."""
     terms = terms_of(tree, tips, 0.95)
     if not terms:
         return None
-    term = max(terms.values(), key=lambda term: term.variation)
+    term = max(terms.values(), key=lambda term: (term.name in tested_terms(tree), term.variation))
     return Panels(draw=term.draw, values=term.scale(5), key=_key(0.95))
 
 
@@ -111,9 +115,15 @@ def _chosen(tree: TreeRecord, terms: dict[str, Term], names: Sequence[str] | Non
             check_choice("A term", name, terms)
         return [terms[name] for name in as_list(names)]
     if isinstance(tree, FirmRecord) and len(terms) == 2:
-        return [terms[str(target_class(tree))]]  # the other class's share is the rest
-    kept = sorted(terms.values(), key=lambda term: -term.variation)[:_MOST_TERMS]
-    return [term for term in terms.values() if term in kept]
+        return list(terms.values())[:1]  # the other class's share is the rest
+    if isinstance(tree, ModelTreeRecord) and tree.model.scaling and len(tree.nodes) > 1:
+        table = bias_table(tree).sort_values("differs", ascending=False, kind="stable")
+        return [terms[name] for name in table.iloc[:, 2].unique()[:_MOST_TERMS]]
+    first = [terms[name] for name in tested_terms(tree) if name in terms][:_MOST_TESTED]
+    first = first or list(terms.values())[:1]
+    others = sorted((t for t in terms.values() if t not in first), key=lambda t: -t.variation)
+    kept = others[: max(_MOST_TERMS - len(first), 0)]
+    return first + [term for term in terms.values() if term in kept]
 
 
 def forest_plot(
@@ -131,9 +141,9 @@ def forest_plot(
     lefts = size_right + _GAP + np.arange(len(chosen)) * (plot_width + figures + _GAP)
     width = lefts[-1] + plot_width + figures + MARGIN + 4
 
-    top = sheet.heading(f"{_subject(tree)} by leaf", tree.formula, width)
+    top = sheet.heading(f"{_subject(tree, chosen)} by leaf", tree.formula, width)
     top = sheet.key(_key(level), top, width) + 6
-    titles = [Label.of(term.name, plot_width, bold=True, most_lines=5) for term in chosen]
+    titles = [Label.of(term.title, plot_width, bold=True, most_lines=5) for term in chosen]
     top += max(title.height for title in titles) + 3
     sheet.text(size_right, top - 8, "n", "right", weight="bold")
     for title, left in zip(titles, lefts, strict=True):
@@ -156,13 +166,16 @@ def forest_plot(
         top = row.bottom
     for scale, left in zip(scales, lefts, strict=True):
         label_horizontal_axis(sheet, scale, Box(left, top, plot_width, 0), top)
-    notes = [interval_caveat(tree)]
-    if names is None and len(terms) > _MOST_TERMS:
-        notes.append(f"Of {len(terms)} terms, these differ most among the leaves.")
+    notes, lead = [interval_caveat(tree)], "the leading one and those that"
+    if isinstance(tree, ModelTreeRecord) and tree.model.scaling:
+        notes, lead = ["These intervals ignore the search." * (not tree.honest)], "those that"
+    if names is None and len(terms) > max(len(chosen), 2):
+        notes.append(f"Of {len(terms)} estimates, these are {lead} differ most.")
     return sheet.finish(width, sheet.note(" ".join(notes).strip(), top + 18, width) + MARGIN)
 
 
-def _subject(tree: TreeRecord) -> str:
+def _subject(tree: TreeRecord, chosen: Sequence[Term]) -> str:
     if isinstance(tree, ModelTreeRecord):
-        return "Coefficients"
+        scales = dict.fromkeys(row.scale for term in chosen for row in term.quoted.values())
+        return capitalised(joined([f"{scale}s".replace("tys", "ties") for scale in scales]))
     return f"{'Shares' if tree.classes else 'Mean'} of {response_name(tree)}"

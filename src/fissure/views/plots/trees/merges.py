@@ -131,7 +131,9 @@ def _outcomes(
         def draw_shares(frame: Frame, category: Category) -> None:
             colours.stack(frame, (0.18, 0.82), np.array(category.outcome.counts) / category.n)
 
-        return share_scale(colours.title(response_name(tree))), colours.key, draw_shares
+        colours.zoom(np.array(each.outcome.counts) / each.n for each in categories)
+        scale = share_scale(colours.title(response_name(tree)), top=colours.top)
+        return scale, colours.key, draw_shares
 
     def ends(category: Category) -> Floats:
         error = (category.outcome.sd or 0.0) / math.sqrt(category.n)

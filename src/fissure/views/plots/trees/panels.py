@@ -25,14 +25,22 @@ from fissure.tree.records import (
 )
 from fissure.tree.routing import apply_tree, rows_by_node
 from fissure.tree.target import target_position
-from fissure.views.plots.frames import TICK_SIZE, Frame, Scale, numeric_scale, share_scale, share_top
+from fissure.views.formats import rate
+from fissure.views.plots.frames import (
+    TICK_SIZE,
+    Frame,
+    Scale,
+    numeric_scale,
+    share_scale,
+    share_top,
+)
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, KeyEntry
 from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE, WASH
-from fissure.views.formats import rate
 
 PANEL_WIDTH = 124.0
 PALE = "#bcdcf0"
+_REST = "#cfd6de"  # the class that is not the target
 BOX_QUANTILES = (0.05, 0.25, 0.75, 0.95)
 BOX_KEY = KeyEntry("middle half of the cases, with whiskers to 5% and 95%", PALE)
 
@@ -98,7 +106,7 @@ class ClassColours:
         self.shown = np.arange(len(classes))
         self.colours = list(PALETTE[: len(classes)])
         if len(classes) == 2:
-            self.shown, self.colours = np.array([1 - target, target]), ["#cfd6de", BLUE]
+            self.shown, self.colours = np.array([1 - target, target]), [_REST, BLUE]
         elif ordered and len(classes) <= 12:
             self.colours = list(map(to_hex, colormaps["cividis"](np.linspace(0, 1, len(classes)))))
         elif len(classes) > len(PALETTE):
@@ -120,7 +128,7 @@ class ClassColours:
         if len(self.labels) == 2:
             highest = (np.nanmax(self.pooled(each)[..., 1], initial=0) for each in shares)
             self.top = share_top(max(highest, default=1))
-            self.colours[0] = WASH if self.top < 1 else self.colours[0]
+            self.colours[0] = WASH if self.top < 1 else _REST
 
     def title(self, response: str) -> str:
         """Name an axis of shares. Of two classes, it reads off the target."""

@@ -49,7 +49,8 @@ class Quoted(NamedTuple):
         digits = 3
         if 0 < upper - lower < abs(value) < math.inf:  # as for a ratio of 1.0002 for each dollar
             digits = max(digits, 2 + int(math.log10(abs(value) / (upper - lower))))
-        return [number(each, min(digits, _MOST_DIGITS)) for each in values]
+        words = [number(each, min(digits, _MOST_DIGITS)) for each in values]
+        return ["1.00" if word == "1" and self.is_ratio else word for word in words]
 
     def __str__(self) -> str:
         value, lower, upper = self.words()

@@ -143,7 +143,8 @@ def forest_plot(
 
     top = sheet.heading(f"{_subject(tree, chosen)} by leaf", tree.formula, width)
     top = sheet.key(_key(level), top, width) + 6
-    titles = [Label.of(term.title, plot_width, bold=True, most_lines=5) for term in chosen]
+    prefix = f"{response_name(tree)} = " if isinstance(tree, FirmRecord) and tree.classes else ""
+    titles = [Label.of(prefix + term.title, plot_width, bold=True, most_lines=5) for term in chosen]
     top += max(title.height for title in titles) + 3
     sheet.text(size_right, top - 8, "n", "right", weight="bold")
     for title, left in zip(titles, lefts, strict=True):

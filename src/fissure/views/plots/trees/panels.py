@@ -120,7 +120,7 @@ class ClassColours:
     def key(self) -> list[KeyEntry]:
         entries = list(map(KeyEntry, self.labels, self.colours))
         if self.top < 1:
-            return [KeyEntry(f"{self.labels[1]}, on an axis that ends at {rate(self.top)}", BLUE)]
+            return [KeyEntry(f"class {self.labels[1]}; a full bar is {rate(self.top)}", BLUE)]
         return entries
 
     def zoom(self, shares: Iterable[Floats]) -> None:

@@ -5,11 +5,11 @@ from matplotlib.figure import Figure
 
 from fissure.views.formats import counted
 from fissure.views.plots.lettering import wrapped
+from fissure.views.plots.searches.qq import shrink_far_values
 from fissure.views.plots.style import MUTED, RED, Key, add_key, styled, subplots
 from fissure.views.tables.search_groups import Groups, group_name
 
 _MOST_GROUPS, _MOST_DOTS = 30, 300
-_LINEAR_UP_TO = 30.0
 
 
 @styled
@@ -34,8 +34,7 @@ def plot_groups(groups: Groups) -> Figure:
                 key[label] = [(axes.plot(values, heights, marker, color=colour, ms=2.8)[0], label)]
     names = [wrapped(group_name(name), 150, most_lines=1) for name, _ in records]
     axes.set_yticks(range(len(names)), names, parse_math=False)
-    if np.abs(axes.dataLim.intervalx).max() > _LINEAR_UP_TO:
-        axes.set_xscale("symlog", linthresh=10, linscale=3)
+    shrink_far_values(axes, "x", axes.dataLim.intervalx)
     name = "residual / s.d." if groups.source.response else "distance"
     axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=name)
     add_key(figure, [entry for entries in key.values() for entry in entries])

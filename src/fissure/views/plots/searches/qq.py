@@ -1,16 +1,34 @@
 """The Q-Q plot of the residuals or distances that the verdict rests on."""
 
+from typing import Literal
+
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator
 from scipy import special
 
 from fissure.forward.record import SearchRecord
+from fissure.runtime.arrays import Floats
 from fissure.views.plots.searches.kinds import subtitle
 from fissure.views.plots.searches.steps import draw_band
 from fissure.views.plots.style import INK, MUTED, RED, add_key, subplots
 
 _MOST_DOTS, _MOST_LABELS = 1_000, 8
 _LINEAR_UP_TO = 30.0
+
+
+def shrink_far_values(axes: Axes, side: Literal["x", "y"], values: Floats) -> None:
+    """If some values are very far out, make an axis logarithmic beyond ±10."""
+    if (largest := float(np.abs(values).max())) <= _LINEAR_UP_TO:
+        return
+    decades = int(np.log10(largest))
+    getattr(axes, f"set_{side}scale")("symlog", linthresh=10, linscale=1 + decades)
+    ticks = np.append(5.0, 10.0 ** np.arange(1, decades + 2, 1 + decades // 4))
+    axis = getattr(axes, f"{side}axis")
+    axis.set_major_locator(FixedLocator([*-ticks[::-1], 0, *ticks]))
+    axis.set_major_formatter("{x:,g}")
+    axes.autoscale_view()
 
 
 def qq_plot(record: SearchRecord) -> Figure:
@@ -35,8 +53,7 @@ def qq_plot(record: SearchRecord) -> Figure:
         if chosen.any():
             (dots,) = axes.plot(expected[chosen], values[rows[chosen]], marker, color=colour, ms=3)
             key.append((dots, "rows" if clean.all() else label))
-    if np.abs(values).max() > _LINEAR_UP_TO:
-        axes.set_yscale("symlog", linthresh=10, linscale=3)
+    shrink_far_values(axes, "y", values)
     figure.draw_without_rendering()
     taken: list[float] = []
     for at in np.flatnonzero(np.isin(rows, record.ranked[:_MOST_LABELS])):

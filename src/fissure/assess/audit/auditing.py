@@ -32,15 +32,15 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.estimates import Estimate
 from fissure.tree.moments import node_moments
-from fissure.tree.records import FirmRecord, whole_if_possible
-from fissure.tree.routing import apply_tree, rows_by_stop
+from fissure.tree.pruning import prune_nodes
+from fissure.tree.records import FirmNode, FirmRecord, whole_if_possible
+from fissure.tree.routing import apply_tree, rows_by_node, rows_by_stop
 from fissure.tree.selection import node_selections
 
 Kind: TypeAlias = Literal["overall", "segments", "comparison"]
 
 _FEWEST_ROWS, _GROUPS = 10, 10
 _SMALLEST_EFFECT = 1e-4  # the share of the residual variance that a finding must explain
-_VARIANCE_FLOOR = 0.1  # times the mean variance; bounds the residual of a very unlikely event
 _TOO_GOOD = 0.35  # the share of the variance explained, above which a steep slope is suspect
 
 
@@ -77,12 +77,8 @@ def audit_table(
     alpha, y = request.options.alpha_split, scored.actual
     # The level's shares: the search for segments needs most, and a comparison has two tests.
     overall, segments, each = (0.3, 0.7, 0.0) if other is None else (0.2, 0.5, 0.15)
-    rate, n_cases = scored.mean(y), scored.cases.sum()
-    # Rare events carry less information a row, so they get fewer knots and a smaller least effect.
-    information = min(4 * scored.variances(np.array(rate)) * scored.exposure.mean(), 1.0)
-    information = 1.0 if scored.family == "linear" else float(information)
     least = request.options.min_effect
-    least = _SMALLEST_EFFECT * information if least is None else least
+    least = _SMALLEST_EFFECT * scored.information if least is None else least
 
     def grow(values: Floats, share: float) -> FirmRecord:
         name = "residual" + "_" * max(map(len, rows.columns))
@@ -92,11 +88,9 @@ def audit_table(
         call = replace(request, formula=formula, options=options, types=types, target=None)
         return grow_tree(call, rows.assign(**{name: values}))[0]
 
-    fitted = calibration.recalibrated(scored, max(round((n_cases * information) ** (1 / 3)), 3))
-    variances = scored.variances(fitted) * scored.exposure
-    variances += _VARIANCE_FLOOR * np.average(variances, weights=scored.case_weights) + 1e-300
-    residuals = _without_rounding(y - fitted, y) * scored.exposure / np.sqrt(variances)
-    tree = grow(residuals, segments)
+    fitted = calibration.recalibrated(scored)
+    residuals = calibration.pearson_residuals(scored, fitted)
+    tree = _confirmed(grow(residuals, segments), rows, scored, residuals)
     dependence = dependence_in(tree, rows, scored.cases)
     scored, losses = replace(scored, dependence=dependence), scored.losses(scored.predicted)
 
@@ -111,7 +105,7 @@ def audit_table(
     p, explained = calibration.overall_test(scored)
     spread = scored.mean(np.square(y - fitted)) if scored.family == "linear" else 1.0
     is_large = explained * scored.exposure.mean() >= least * spread
-    is_large &= _without_rounding(y - scored.predicted, y).any()
+    is_large &= calibration.without_rounding(y - scored.predicted, y).any()
     findings: dict[Kind, float] = {"overall": p / overall if is_large else 1.0}
     findings["segments"] = _root_p(tree) / segments
     everything, slope = np.arange(len(y)), calibration.calibration_slope(scored)
@@ -137,7 +131,7 @@ def audit_table(
     )
     if other is not None:
         others = scored.losses(other)
-        differences = _without_rounding(others - losses, losses)
+        differences = calibration.without_rounding(others - losses, losses)
 
         def compared(own: Ints, selection: Selection) -> dict[str, float]:
             weights, units = scored.case_weights[own], dependence.take(own)
@@ -246,9 +240,39 @@ def _refuse(name: str, values: Floats, wrong: Bools, need: str, frame: pd.DataFr
         )
 
 
-def _without_rounding(differences: Floats, values: Floats) -> Floats:
-    """Return zeros if the differences are only the rounding errors of some values."""
-    return differences * (np.abs(differences).max() > 1e-9 * np.ptp(values))
+def _confirmed(
+    tree: FirmRecord, rows: pd.DataFrame, scored: Scored, residuals: Floats
+) -> FirmRecord:
+    """Prune the splits of segments in which the model is equally wrong throughout.
+
+    A node is recalibrated by itself, as the root was. Its test statistic, and so about the log of
+    its p-value, shrinks with the share of the residuals' variance that the children still explain.
+    """
+    if all(node.depth < 2 for node in tree.nodes):
+        return tree
+    reaching, children = rows_by_node(tree, apply_tree(tree, rows)), np.zeros(len(rows), np.intp)
+
+    def is_weak(node: FirmNode) -> bool:
+        if node.parent is None or node.split is None:
+            return False
+        own, test = scored.take(reaching[node.id]), node.tests[node.split.variable]
+        for place, child in enumerate(node.children):
+            children[reaching[child]] = place
+        groups, weights = children[reaching[node.id]], own.case_weights
+
+        def explained(values: Floats) -> float:
+            values = values - np.average(values, weights=weights)
+            between = np.sum(
+                np.bincount(groups, weights * values) ** 2 / np.bincount(groups, weights)
+            )
+            return between / max(weights @ values**2, 1e-300)
+
+        after = explained(calibration.pearson_residuals(own, calibration.recalibrated(own)))
+        lost = 1 - after / max(explained(residuals[reaching[node.id]]), 1e-300)
+        log_p = node.split.log_p_adjusted - lost * getattr(test, "log_p_raw", test.log_p)
+        return not log_p < math.log(tree.options["alpha_split"])
+
+    return replace(tree, nodes=prune_nodes(tree.nodes, is_weak))
 
 
 def _root_p(tree: FirmRecord) -> float:

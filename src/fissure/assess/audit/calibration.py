@@ -16,6 +16,7 @@ from fissure.tree.estimates import Estimate, wald_estimate
 
 _SHARES = (0.4, 0.4, 0.1, 0.1)  # of the overall level: for the mean, the slope and two bends
 _PENALTY = 0.01  # on a step between knots, in units of one case's information; keeps it finite
+_VARIANCE_FLOOR = 0.1  # times the mean variance; bounds the residual of a very unlikely event
 _MOST_STEPS, _LONGEST_STEP = 50, 2.0
 
 
@@ -47,6 +48,18 @@ class Scored:
         inside = self.inside(self.predicted)
         return {"logistic": special.logit, "poisson": np.log}.get(self.family, np.asarray)(inside)
 
+    @cached_property
+    def information(self) -> float:
+        """What a case tells of the link, beside the toss of a fair coin, and 1 at most."""
+        variance = self.variances(np.array(self.mean(self.actual))).item()
+        return min(4 * variance * float(self.exposure.mean()), 1.0)
+
+    def take(self, rows: Ints) -> "Scored":
+        """Return some of the rows."""
+        names = ("actual", "predicted", "case_weights", "exposure")
+        arrays = {name: getattr(self, name)[rows] for name in names}
+        return Scored(family=self.family, dependence=self.dependence.take(rows), **arrays)
+
     def mean(self, values: Floats) -> float:
         """Return a weighted mean over all rows."""
         return float(self.weights @ values / self.weights.sum())
@@ -75,13 +88,14 @@ class Scored:
         return np.square(y - means)
 
 
-def recalibrated(scored: Scored, n_knots: int) -> Floats:
+def recalibrated(scored: Scored, n_knots: int | None = None) -> Floats:
     """Return the fit of the response on a linear spline in the prediction's link.
 
     The knots are at quantiles with Chebyshev's spacing, which is closer in the tails. In the basis
     of hat functions a row touches two coefficients, so Newton's equations are tridiagonal.
     """
     x, y, weights = scored.link, scored.actual, scored.weights
+    n_knots = n_knots or max(round((scored.cases.sum() * scored.information) ** (1 / 3)), 3)
     ranks = (1 - np.cos(np.linspace(0, np.pi, n_knots))) / 2
     places = (ranks * scored.cases.sum()).clip(0.5, scored.cases.sum() - 0.5)
     if scored.dependence.frequencies is None:
@@ -119,6 +133,19 @@ def recalibrated(scored: Scored, n_knots: int) -> Floats:
             break
         values += change if is_linear else change.clip(-_LONGEST_STEP, _LONGEST_STEP)
     return means
+
+
+def pearson_residuals(scored: Scored, means: Floats) -> Floats:
+    """Return residuals of about equal variance, whose mean is zero wherever `means` is right."""
+    variances = scored.variances(means) * scored.exposure
+    variances += _VARIANCE_FLOOR * np.average(variances, weights=scored.case_weights) + 1e-300
+    residuals = without_rounding(scored.actual - means, scored.actual)
+    return residuals * scored.exposure / np.sqrt(variances)
+
+
+def without_rounding(differences: Floats, values: Floats) -> Floats:
+    """Return zeros if the differences are only the rounding errors of some values."""
+    return differences * (np.abs(differences).max() > 1e-7 * np.ptp(values))
 
 
 def mean_estimate(

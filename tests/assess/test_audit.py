@@ -142,8 +142,8 @@ def test_fitted_models_are_audited_as_their_predictions():
         rows = new.assign(y=new["y"].map({0: "no", 1: "yes"}))
         expected = audit(rows, predicted=predictions).segments()
         pd.testing.assert_frame_equal(audit(rows, predicted=model).segments(), expected)
-        other = audit(rows, predicted=model, target="no").overall()["expected"][0]
-        assert other == pytest.approx(1 - predictions.mean())
+    other = audit(rows, predicted=named, target="no").overall()["expected"][0]
+    assert other == pytest.approx(named.predict_proba(new[numbers])[:, 0].mean())
 
 
 def test_predictions_of_the_training_rows_get_a_warning():

@@ -41,7 +41,9 @@ Kind: TypeAlias = Literal["overall", "segments", "comparison"]
 
 _FEWEST_ROWS, _GROUPS = 10, 10
 _SMALLEST_EFFECT = 1e-4  # the share of the residual variance that a finding must explain
-_TOO_GOOD = 0.35  # the share of the variance explained, above which a steep slope is suspect
+# The share of the variance explained above which a steep slope is suspect. Below it, honest
+# predictions that were shrunk toward the mean are the likelier cause.
+_TOO_GOOD = {"logistic": 0.3, "poisson": 0.6, "linear": 0.6}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -269,7 +271,7 @@ def _confirmed(
 
         after = explained(calibration.pearson_residuals(own, calibration.recalibrated(own)))
         lost = 1 - after / max(explained(residuals[reaching[node.id]]), 1e-300)
-        log_p = node.split.log_p_adjusted - lost * getattr(test, "log_p_raw", test.log_p)
+        log_p = node.split.log_p_adjusted - lost * max(getattr(test, "log_p_raw", 0.0), -1e9)
         return not log_p < math.log(tree.options["alpha_split"])
 
     return replace(tree, nodes=prune_nodes(tree.nodes, is_weak))
@@ -314,14 +316,16 @@ def _too_good(scored: Scored, fitted: Floats, slope: Estimate, level_p: float) -
     A regression is calibrated on them exactly. A flexible model has moved each prediction toward
     its row's outcome, so the outcomes follow the predictions more steeply than it claims.
     """
-    y, excess = scored.actual, slope.estimate - 1
+    y, x = scored.actual, scored.predicted - scored.mean(scored.predicted)
+    residuals = y - scored.predicted - scored.mean(y - scored.predicted)
+    excess = mean_estimate(x * residuals, scored.weights, scored.dependence)
     total = scored.mean(np.square(y - scored.mean(y)))
     share = 1 - scored.mean(np.square(y - fitted)) / total if total > 0 else 0.0
     if share > (0.9999 if scored.family == "linear" else 0.99):
         sign = "they match the outcomes almost perfectly"
-    elif level_p > 0.99 and abs(excess) < 0.01 * slope.std_error:
+    elif level_p > 0.99 and abs(slope.estimate - 1) < 0.01 * slope.std_error:
         sign = "they are calibrated more exactly than chance allows"
-    elif share > _TOO_GOOD and excess > 0.02 and excess > 4 * slope.std_error:
+    elif share > _TOO_GOOD[scored.family] and excess.lower > 0.02 * scored.mean(x * x):
         sign = "the outcomes follow them more closely than the model itself expects"
     else:
         return None

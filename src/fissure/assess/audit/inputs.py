@@ -44,6 +44,8 @@ def read_response(column: pd.Series, family: Family | None, target: Label | None
             return Response(values, family)
     learnt = learn_column(column, Nominal())
     classes = [learnt.variable.levels[code] for code in np.unique(learnt.values) if code >= 0]
+    if classes == [0] and target in (None, 1, "1"):  # no event happened
+        return Response(np.where(learnt.values < 0, np.nan, 0.0), "logistic", 1)
     if target is None:
         if len(classes) > 2:
             raise DataError(
@@ -51,7 +53,7 @@ def read_response(column: pd.Series, family: Family | None, target: Label | None
                 "the one whose probability was predicted."
             )
         if (target := plain_yes(classes)) is None and len(classes) < 2:
-            raise DataError(f"The response {column.name!r} has no event. Audit rows with some.")
+            raise DataError(f"The response {column.name!r} has one class. Code it as 0 or 1.")
         target = classes[-1] if target is None else target
     place = _place(target, classes, f"The response {column.name!r}")
     codes = class_codes(column, classes)

@@ -1,5 +1,6 @@
 """The false alarms, power and intervals of `audit`, and the false alarms of the usual recipe."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -101,6 +102,7 @@ def recipe_alarms(random):
 
 def cells():
     """Return this area's cells."""
+    warnings.filterwarnings("ignore", "The predictions look too good")
     found = [Cell("CART on residuals", "yes/no", "false alarms", recipe_alarms, repeats=50)]
     traits = {
         "yes/no": ["rare events", "clusters", "sampling weights", "time series", "200 levels"],

@@ -58,15 +58,24 @@ def test_one_shifted_segment_is_found_whole(family):
     observed, expected = own["y"].sum() / size.sum(), np.average(own["score"], weights=size)
     assert list(segments["rule"]) == ["region = N", "region in {C, E, S, W}"]
     first = segments.iloc[0]
-    assert list(first[["n", "observed", "expected"]]) == pytest.approx([len(own), observed, expected])
+    assert list(first[["n", "observed", "expected"]]) == pytest.approx(
+        [len(own), observed, expected]
+    )
     estimate = observed - expected if family == "linear" else observed / expected
     assert first["lower"] < first["estimate"] == pytest.approx(estimate)
 
 
 @families
 @pytest.mark.parametrize("bend", [lambda eta: 2 * np.tanh(eta + 1) - 1, lambda eta: eta.clip(-1.2)])
+@pytest.mark.filterwarnings("ignore:The predictions look too good")
 def test_a_model_that_is_equally_wrong_everywhere_has_no_segments(family, bend):
     assert kinds(audit(table(family, 30_000, bend=bend), family)) == ["overall"]
+
+
+def test_noise_in_the_predictions_makes_no_segment():
+    data = table("linear", 20_000)
+    noisy = data["score"] + np.random.default_rng(9).normal(size=len(data))
+    assert kinds(audit(data, "linear", predicted=noisy)) == ["overall"]
 
 
 @families
@@ -177,9 +186,12 @@ def test_bad_input_is_named(change, options, message):
 @pytest.mark.parametrize("change", [{"score": 0.3}, {"y": 0}, {"score": 0.0}, {"score": 1.0}])
 def test_constant_columns_are_audited(change):
     result = audit(table(n=500).assign(**change))
-    assert kinds(result) == (["segments"] if change == {"score": 0.3} else ["overall", "segments"])[
-        : 1 + ("y" not in change)
-    ]
+    assert (
+        kinds(result)
+        == (["segments"] if change == {"score": 0.3} else ["overall", "segments"])[
+            : 1 + ("y" not in change)
+        ]
+    )
     assert json.dumps(result.to_dict(), allow_nan=False)
     assert result.plot().axes
 

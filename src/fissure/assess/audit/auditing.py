@@ -91,8 +91,8 @@ def audit_table(
         return grow_tree(call, rows.assign(**{name: values}))[0]
 
     fitted = calibration.recalibrated(scored)
-    residuals = calibration.pearson_residuals(scored, fitted)
-    tree = _confirmed(grow(residuals, segments), rows, scored, residuals)
+    residuals = _without_rounding(y - fitted, y) * calibration.pearson_scales(scored, fitted)
+    tree = _confirmed(grow(residuals, segments), rows, scored, fitted)
     dependence = dependence_in(tree, rows, scored.cases)
     scored, losses = replace(scored, dependence=dependence), scored.losses(scored.predicted)
 
@@ -107,11 +107,15 @@ def audit_table(
     p, explained = calibration.overall_test(scored)
     spread = scored.mean(np.square(y - fitted)) if scored.family == "linear" else 1.0
     is_large = explained * scored.exposure.mean() >= least * spread
-    is_large &= calibration.without_rounding(y - scored.predicted, y).any()
+    is_large &= _without_rounding(y - scored.predicted, y).any()
     findings: dict[Kind, float] = {"overall": p / overall if is_large else 1.0}
     findings["segments"] = _root_p(tree) / segments
     everything, slope = np.arange(len(y)), calibration.calibration_slope(scored)
     whole = _table([segment(everything, Selection())])
+    leaves = _leaves(tree, rows, segment)
+    # A segment stands out by as much as it is off both before and after recalibration.
+    observed, before, after = leaves[["observed", "expected", "recalibrated"]].to_numpy().T
+    gaps = (observed - before) * (observed - after) / scored.variances(after).clip(1e-12)
     record = AuditRecord(
         formula=request.formula,
         family=scored.family,
@@ -128,12 +132,12 @@ def audit_table(
         slope=slope,
         calibration=_calibration_table(scored),
         tree=tree,
-        segments=_leaves(tree, rows, segment),
+        segments=_largest_first(leaves, gaps),
         warning=_too_good(scored, fitted, slope, whole["p"][0]),
     )
     if other is not None:
         others = scored.losses(other)
-        differences = calibration.without_rounding(others - losses, losses)
+        differences = _without_rounding(others - losses, losses)
 
         def compared(own: Ints, selection: Selection) -> dict[str, float]:
             weights, units = scored.case_weights[own], dependence.take(own)
@@ -146,7 +150,9 @@ def audit_table(
         table.insert(0, "node", 1)
         findings["comparison"] = min(_root_p(second), table["p"][0]) / each
         if len(second.nodes) > 1:
-            table = pd.concat([table, _leaves(second, rows, compared)], ignore_index=True)
+            leaves = _leaves(second, rows, compared)
+            leaves = _largest_first(leaves, leaves["estimate"] ** 2)
+            table = pd.concat([table, leaves], ignore_index=True)
         record = replace(record, comparison_tree=second, comparison=table)
     return replace(record, findings={kind: p for kind, p in findings.items() if p <= alpha})
 
@@ -242,39 +248,43 @@ def _refuse(name: str, values: Floats, wrong: Bools, need: str, frame: pd.DataFr
         )
 
 
-def _confirmed(
-    tree: FirmRecord, rows: pd.DataFrame, scored: Scored, residuals: Floats
-) -> FirmRecord:
-    """Prune the splits of segments in which the model is equally wrong throughout.
+def _confirmed(tree: FirmRecord, rows: pd.DataFrame, scored: Scored, means: Floats) -> FirmRecord:
+    """Prune the splits that show no difference in how wrong the model itself is.
 
-    A node is recalibrated by itself, as the root was. Its test statistic, and so about the log of
-    its p-value, shrinks with the share of the residuals' variance that the children still explain.
+    The children must still differ when their node is recalibrated by itself, as the root was, or
+    the model is equally wrong throughout it. They must also differ without any recalibration, which
+    shrinks a noisy model's signal with its noise. A test's statistic, and so about the log of its
+    p-value, falls with the sum of squares between the children.
     """
-    if all(node.depth < 2 for node in tree.nodes):
+    if len(tree.nodes) == 1:
         return tree
     reaching, children = rows_by_node(tree, apply_tree(tree, rows)), np.zeros(len(rows), np.intp)
+    scales = calibration.pearson_scales(scored, means)
 
     def is_weak(node: FirmNode) -> bool:
-        if node.parent is None or node.split is None:
-            return False
-        own, test = scored.take(reaching[node.id]), node.tests[node.split.variable]
+        assert node.split is not None
+        inside = reaching[node.id]
         for place, child in enumerate(node.children):
             children[reaching[child]] = place
-        groups, weights = children[reaching[node.id]], own.case_weights
+        own, groups = scored.take(inside), children[inside]
+        sizes = np.bincount(groups, own.case_weights)
 
-        def explained(values: Floats) -> float:
-            values = values - np.average(values, weights=weights)
-            between = np.sum(
-                np.bincount(groups, weights * values) ** 2 / np.bincount(groups, weights)
-            )
-            return between / max(weights @ values**2, 1e-300)
+        def between(expected: Floats) -> float:
+            sums = np.bincount(groups, own.case_weights * (own.actual - expected) * scales[inside])
+            return np.sum((sums - sizes * sums.sum() / sizes.sum()) ** 2 / sizes)
 
-        after = explained(calibration.pearson_residuals(own, calibration.recalibrated(own)))
-        lost = 1 - after / max(explained(residuals[reaching[node.id]]), 1e-300)
-        log_p = node.split.log_p_adjusted - lost * max(getattr(test, "log_p_raw", 0.0), -1e9)
-        return not log_p < math.log(tree.options["alpha_split"])
+        others = [own.predicted, *([calibration.recalibrated(own)] if node.parent else [])]
+        lost = 1 - min(map(between, others)) / max(between(means[inside]), 1e-300)
+        log_p_raw = max(getattr(node.tests[node.split.variable], "log_p_raw", 0.0), -1e9)
+        log_p = node.split.log_p_adjusted - lost * log_p_raw
+        return log_p > math.log(tree.options["alpha_split"])
 
     return replace(tree, nodes=prune_nodes(tree.nodes, is_weak))
+
+
+def _without_rounding(differences: Floats, values: Floats) -> Floats:
+    """Return zeros if the differences are only the rounding errors of some values."""
+    return differences * (np.abs(differences).max() > 1e-7 * np.ptp(values))
 
 
 def _root_p(tree: FirmRecord) -> float:
@@ -288,17 +298,20 @@ def _table(rows: list[dict[str, float]]) -> pd.DataFrame:
 def _leaves(
     tree: FirmRecord, rows: pd.DataFrame, describe: Callable[[Ints, Selection], dict[str, float]]
 ) -> pd.DataFrame:
-    """Describe each leaf, first those that explain most.
+    """Describe each leaf.
 
     A leaf's estimate moves almost in step with its mean in the tree, and takes over its selection.
     """
     found = []
     for at, own in rows_by_stop(apply_tree(tree, rows)).items():
-        leaf = tree.node(at)
-        mean, variance = (moments := node_moments(tree, leaf)).values[0], moments.covariance
+        variance = node_moments(tree, leaf := tree.node(at)).covariance
         (selection,) = node_selections(tree, leaf, 1 / np.sqrt(variance.clip(1e-300)))
-        found.append((-leaf.n * mean**2, at, describe(own, selection)))
-    return _table([{"node": at, **row} for _, at, row in sorted(found)])
+        found.append({"node": at, **describe(own, selection)})
+    return _table(found)
+
+
+def _largest_first(table: pd.DataFrame, gaps: Floats | pd.Series) -> pd.DataFrame:
+    return table.iloc[np.argsort(-table["n"] * gaps, kind="stable")].reset_index(drop=True)
 
 
 def _calibration_table(scored: Scored) -> pd.DataFrame:
@@ -313,17 +326,18 @@ def _calibration_table(scored: Scored) -> pd.DataFrame:
 def _too_good(scored: Scored, fitted: Floats, slope: Estimate, level_p: float) -> str | None:
     """Name the sign, if any, that the model has seen these rows.
 
-    A regression is calibrated on them exactly. A flexible model has moved each prediction toward
+    A regression or a tree is calibrated on them exactly. A flexible model has moved each prediction toward
     its row's outcome, so the outcomes follow the predictions more steeply than it claims.
     """
     y, x = scored.actual, scored.predicted - scored.mean(scored.predicted)
     residuals = y - scored.predicted - scored.mean(y - scored.predicted)
     excess = mean_estimate(x * residuals, scored.weights, scored.dependence)
+    is_exact = abs(slope.estimate - 1) < 0.1 * slope.std_error or excess.p > 0.99
     total = scored.mean(np.square(y - scored.mean(y)))
     share = 1 - scored.mean(np.square(y - fitted)) / total if total > 0 else 0.0
     if share > (0.9999 if scored.family == "linear" else 0.99):
         sign = "they match the outcomes almost perfectly"
-    elif level_p > 0.99 and abs(slope.estimate - 1) < 0.01 * slope.std_error:
+    elif level_p > 0.999 and is_exact:
         sign = "they are calibrated more exactly than chance allows"
     elif share > _TOO_GOOD[scored.family] and excess.lower > 0.02 * scored.mean(x * x):
         sign = "the outcomes follow them more closely than the model itself expects"

@@ -135,17 +135,11 @@ def recalibrated(scored: Scored, n_knots: int | None = None) -> Floats:
     return means
 
 
-def pearson_residuals(scored: Scored, means: Floats) -> Floats:
-    """Return residuals of about equal variance, whose mean is zero wherever `means` is right."""
+def pearson_scales(scored: Scored, means: Floats) -> Floats:
+    """Return the factors that give the residuals about equal variances."""
     variances = scored.variances(means) * scored.exposure
-    variances += _VARIANCE_FLOOR * np.average(variances, weights=scored.case_weights) + 1e-300
-    residuals = without_rounding(scored.actual - means, scored.actual)
-    return residuals * scored.exposure / np.sqrt(variances)
-
-
-def without_rounding(differences: Floats, values: Floats) -> Floats:
-    """Return zeros if the differences are only the rounding errors of some values."""
-    return differences * (np.abs(differences).max() > 1e-7 * np.ptp(values))
+    variances += _VARIANCE_FLOOR * np.average(variances, weights=scored.case_weights) + 1e-12
+    return scored.exposure / np.sqrt(variances)
 
 
 def mean_estimate(
@@ -158,7 +152,7 @@ def mean_estimate(
     """Return a weighted mean, with a 95% sandwich interval that allows for skewness."""
     found = variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
     variance, df = found.covariance[0, 0], found.df[0]
-    skewness = 0.0 if found.skewness is None else found.skewness[0]
+    skewness = 0.0 if found.skewness is None else float(found.skewness[0])
     if variance < least_variance:  # which is known, and not estimated
         variance, df, skewness = least_variance, math.inf, 0.0
     mean = float(weights @ values / weights.sum())
@@ -179,7 +173,9 @@ def overall_test(scored: Scored) -> tuple[float, float]:
     ranks = (2 * (totals.cumsum() - totals / 2) / totals.sum() - 1)[places]
     null = np.square(weights / weights.sum()) * variances / (scored.cases * scored.exposure)
     terms, p, explained = list[Floats](), 1.0, 0.0
-    for term, share in zip((np.ones(len(x)), x - x[0], ranks**2, ranks**3), _SHARES, strict=True):
+    for term, share in zip(
+        (np.ones(len(x)), x - x[0], ranks**2, ranks**2 * ranks), _SHARES, strict=True
+    ):
         before = scored.mean(variances * term**2)
         for earlier in terms:
             term = term - earlier * scored.mean(variances * term * earlier)

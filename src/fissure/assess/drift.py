@@ -1,17 +1,33 @@
 """Are these the training rows, and if not, how far has the population moved?"""
 
 import math
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial, reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from fissure.assess.outcomes import outcomes, response_values, row_weights, with_priors
+from fissure.assess.outcomes import (
+    outcomes,
+    response_values,
+    row_weights,
+    weight_columns,
+    with_priors,
+)
+from fissure.data import reading
 from fissure.data.encoding import MISSING, UNSEEN, encode
+from fissure.data.sample import read_weights
+from fissure.data.sources import Partitions
+from fissure.data.table import as_frame, require_columns
 from fissure.data.types import Variable
 from fissure.errors import DataError
+from fissure.firm.request import STREAMED_BYTES
 from fissure.runtime.arrays import Array, Bools, Floats
 from fissure.tree.privacy import unused_variables
 from fissure.tree.records import Marginal, Node, Training, TreeRecord, whole_if_possible
@@ -20,6 +36,8 @@ from fissure.tree.routing import apply_tree, rows_by_node, split_variables
 _BINS = 10
 _FEWEST_LABELS = 30  # fewer rows might agree by chance
 _ROWS_FOR_CUTS = 100_000
+
+_Tally: TypeAlias = dict[int | str, Floats]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -173,13 +191,63 @@ def psi_terms(expected: Array, observed: Array) -> Floats:
     return np.where(expected + observed > 0, terms, 0.0)
 
 
-def drift_of(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -> DriftRecord:
-    """Compare the leaves' shares, and each variable's distribution, with those of training."""
+def is_read_in_parts(data: Any) -> bool:
+    """Whether some rows are a Dask DataFrame, or a file or folder that is too large to load."""
+    if isinstance(data, str | os.PathLike):
+        return reading.stored_bytes(data) > STREAMED_BYTES
+    return hasattr(data, "to_delayed") and hasattr(data, "columns")
+
+
+def _tally(tree: TreeRecord, known: tuple[Marginal, ...], part: pd.DataFrame) -> _Tally:
+    """Return each node's cases and weight by its id, and the weights of each variable's bins."""
+    frame = as_frame(part)
     counts, weights = row_weights(tree, frame)
-    if not weights.sum() > 0:
-        raise DataError("The table has no rows with a positive weight. Pass one that has.")
+    if (sampling := weight_columns(tree)[1]) in frame.columns:  # on one scale in every part
+        weights = np.nan_to_num(read_weights(frame[sampling]))
     reaching = rows_by_node(tree, apply_tree(tree, frame, "largest"))
-    now = {node: weights[rows].sum() for node, rows in reaching.items()}
+    sums: _Tally = {
+        node: np.array([counts[rows].sum(), weights[rows].sum()]) for node, rows in reaching.items()
+    }
+    for marginal in (m for m in known if m.variable in frame.columns):
+        name, variable = marginal.variable, tree.variable(marginal.variable)
+        sums[name] = _sizes(variable, marginal.cuts, encode(variable, frame[name]), weights)
+    return sums
+
+
+def _add(first: _Tally, second: _Tally) -> _Tally:
+    return {key: sums + second[key] for key, sums in first.items()}
+
+
+def _tallied(
+    tree: TreeRecord, known: tuple[Marginal, ...], data: Any, options: Mapping[str, Any]
+) -> _Tally:
+    """Add up `_tally` in one pass over a table, a file's batches or Dask's partitions."""
+    tally = partial(_tally, tree, known)
+    if isinstance(data, pd.DataFrame):
+        return tally(data)
+    if not isinstance(data, str | os.PathLike):
+        return Partitions(data.to_delayed()).reduce(tally, _add)
+    variables = [v for v in tree.variables if v.kind == "numeric" or v.levels]
+    batches = partial(reading.read_batches, data, variables=variables, **options)
+    with closing(batches()) as frames, warnings.catch_warnings(action="ignore"):
+        present = next(frames).columns
+    require_columns(present, (variable.name for variable in split_variables(tree)))
+    wanted = {*(variable.name for variable in variables), *weight_columns(tree)}
+    with closing(batches([name for name in present if name in wanted] or None)) as frames:
+        return reduce(_add, map(tally, frames))
+
+
+def drift_of(tree: TreeRecord, training: Training | None, data: Any, **options: Any) -> DriftRecord:
+    """Compare the leaves' shares, and each variable's distribution, with those of training.
+
+    `data` is a DataFrame, or is read in parts; then `options` say how to read a file.
+    """
+    known = tree.marginals if training is None else marginals(tree, training.rows)
+    sums = _tallied(tree, known, data, options)
+    n_cases, total = sums[1]
+    if not total > 0:
+        raise DataError("The table has no rows with a positive weight. Pass one that has.")
+    now = {node.id: sums[node.id][1] * n_cases / total for node in tree.nodes}
     then = {node.id: population_of(node) for node in tree.nodes}
     if training is not None and not tree.options.get("priors"):
         own = row_weights(tree, training.rows)[1]
@@ -191,9 +259,7 @@ def drift_of(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -
 
     ids = [leaf.id for leaf in tree.leaves]
     expected, observed = sizes(ids)
-    leaves = pd.DataFrame(
-        {"node": ids, "n": [whole_if_possible(counts[reaching[id]].sum()) for id in ids]}
-    )
+    leaves = pd.DataFrame({"node": ids, "n": [whole_if_possible(sums[id][0]) for id in ids]})
     leaves["expected"], leaves["observed"] = expected / expected.sum(), observed / observed.sum()
     leaves["psi"] = psi_terms(expected, observed)
 
@@ -204,11 +270,9 @@ def drift_of(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -
             q, p = (np.where(side > 0, side, 0.5) for side in sizes(node.children))
             log_ratios = np.log(p / p.sum() * q.sum() / q)
             by_splits[node.split.variable] += (p / now[1] - q / then[1]) @ log_ratios
-    known = tree.marginals if training is None else marginals(tree, training.rows)
     rows = {name: [name, math.nan, part, math.nan, math.nan] for name, part in by_splits.items()}
-    for marginal in (m for m in known if m.variable in frame.columns):
-        name, variable = marginal.variable, tree.variable(marginal.variable)
-        found = _sizes(variable, marginal.cuts, encode(variable, frame[name]), weights)
+    for marginal in (m for m in known if m.variable in sums):
+        name, found = marginal.variable, sums[marginal.variable] * n_cases / total
         psi = _pooled_psi(np.array(marginal.sizes, float), found)
         rows[name] = [name, psi, by_splits[name], *(found[1::-1] / found.sum())]
     variables = pd.DataFrame(
@@ -216,9 +280,7 @@ def drift_of(tree: TreeRecord, training: Training | None, frame: pd.DataFrame) -
     )
     variables = variables.sort_values(["psi", "leaf_psi"], ascending=False, ignore_index=True)
     psi = float(leaves["psi"].sum())
-    return DriftRecord(
-        tree=tree, n=float(counts.sum()), psi=psi, leaves=leaves, variables=variables
-    )
+    return DriftRecord(tree=tree, n=float(n_cases), psi=psi, leaves=leaves, variables=variables)
 
 
 def _pooled_psi(expected: Floats, observed: Floats) -> float:

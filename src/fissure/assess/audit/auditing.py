@@ -326,8 +326,8 @@ def _calibration_table(scored: Scored) -> pd.DataFrame:
 def _too_good(scored: Scored, fitted: Floats, slope: Estimate, level_p: float) -> str | None:
     """Name the sign, if any, that the model has seen these rows.
 
-    A regression or a tree is calibrated on them exactly. A flexible model has moved each prediction toward
-    its row's outcome, so the outcomes follow the predictions more steeply than it claims.
+    A regression or a tree is calibrated on them exactly. An ensemble has moved each prediction
+    toward its row's outcome, so the outcomes follow the predictions more steeply than it claims.
     """
     y, x = scored.actual, scored.predicted - scored.mean(scored.predicted)
     residuals = y - scored.predicted - scored.mean(y - scored.predicted)

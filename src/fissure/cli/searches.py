@@ -112,6 +112,7 @@ def forward(
     show: Annotated[list[Shown] | None, Parameter(group=OUTPUT)] = None,
     outliers: Annotated[str | None, Parameter(group=OUTPUT)] = None,
     save: Annotated[str | None, Parameter(group=OUTPUT)] = None,
+    no_rows: Annotated[bool, Parameter(group=OUTPUT, negative=())] = False,
     output: OutputFlags = None,
     table: TableFlags = None,
     options: SearchFlags = None,
@@ -132,6 +133,7 @@ def forward(
         show: A table to print as well. Repeat it for more.
         outliers: Also write the outliers, with all their columns, to this CSV file.
         save: Also save the verdict to this file, with which `fissure predict` scores new rows.
+        no_rows: Leave the rows' values out of the report.
     """
     table, output = table or Table(), output or Output()
     output.check(file, outliers, save)
@@ -158,7 +160,8 @@ def forward(
     if save is not None:
         search.save(save)
     tables = {name: getattr(search, name) for name in show or ()}
-    output.write(search, {name: t() if callable(t) else t for name, t in tables.items()})
+    shown = {name: t() if callable(t) else t for name, t in tables.items()}
+    output.write(search, shown, rows=not no_rows)
 
 
 def fan(
@@ -243,6 +246,7 @@ def clusters(
     *,
     n_starts: Annotated[int, Parameter(group=MODEL, show_default=True)] = 200,
     min_size: Annotated[int | None, Parameter(group=MODEL)] = None,
+    no_rows: Annotated[bool, Parameter(group=OUTPUT, negative=())] = False,
     searching: SearchingFlags = None,
     output: OutputFlags = None,
     table: TableFlags = None,
@@ -254,9 +258,10 @@ def clusters(
         formula: "~ a + b + c" for normal clusters, or "y ~ x" for groups with their own regression.
         n_starts: The number of searches.
         min_size: The smallest group to look for.
+        no_rows: Leave the rows' values out of the report.
     """
     own = {"n_starts": n_starts, "min_size": min_size}
-    _run("cluster_search", file, formula, own, searching, output, table)
+    _run("cluster_search", file, formula, own, searching, output, table, rows=not no_rows)
 
 
 OTHERS: list[Callable[..., None]] = [fan, added_variable, selection, clusters]
@@ -270,11 +275,13 @@ def _run(
     searching: Searching | None,
     output: Output | None,
     table: Table | None,
+    **report_options: Any,
 ) -> None:
     table, output = table or Table(), output or Output()
     output.check(file)
     options = options | vars(searching or Searching()) | {"types": table.types()}
-    output.write(getattr(fissure, entry_point)(formula, table.read(file, formula), **options))
+    result = getattr(fissure, entry_point)(formula, table.read(file, formula), **options)
+    output.write(result, **report_options)
 
 
 def _numbers(text: str) -> list[float]:

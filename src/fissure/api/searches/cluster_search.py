@@ -19,6 +19,7 @@ from fissure.forward.searches.clusters import ClusterRecord, default_min_size, f
 from fissure.forward.searches.random_starts import search_from_many
 from fissure.forward.verdict.rounding import jitter_rounded
 from fissure.runtime.arrays import Ints
+from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
 from fissure.views.text.clusters import cluster_dict, cluster_table, cluster_text
 
@@ -80,6 +81,11 @@ class ClusterSearch(Result):
         from fissure.views.plots.searches.figures import plot_clusters
 
         return plot_clusters(self.record, kind, columns=columns)
+
+    @listed_options()
+    def report(self, path: FilePath, *, rows: bool = True) -> None:
+        """Write one HTML file that works offline. `rows=False` leaves out the rows' values."""
+        self._write_report(path, rows=rows)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import cluster_page

@@ -12,6 +12,8 @@ from fissure.api.searches.scoring import Flagging
 from fissure.api.searches.search import Search
 from fissure.forward.scorer import Scorer, ScorerPart
 from fissure.runtime.arrays import Ints
+from fissure.runtime.files import FilePath
+from fissure.runtime.options import listed_options
 from fissure.views.tables import search_groups as group_tables
 from fissure.views.tables.search_groups import Groups
 
@@ -89,10 +91,15 @@ class GroupedSearch(Flagging):
 
         return plot_groups(self.record)
 
+    @listed_options()
+    def report(self, path: FilePath, *, rows: bool = True) -> None:
+        """Write one HTML file that works offline. `rows=False` leaves out the rows' values."""
+        self._write_report(path, rows=rows)
+
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import groups_page
 
-        return groups_page(self.record)
+        return groups_page(self.record, **options)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict as strict JSON values. Rows are given by their labels."""

@@ -94,7 +94,9 @@ def prepare_search(
         )
     specification, is_multivariate = prepared.specification, parsed.response.form == "none"
     positions = np.flatnonzero(prepared.used)
+    table = frame[list(dict.fromkeys([*parsed.response.columns, *columns_of(terms)]))]
     source = SearchSource(
+        table=table.iloc[positions] if prepared.sample.dropped else table,
         formula=formula,
         title="multivariate data" if is_multivariate else specification.model.title,
         response=", ".join(parsed.response.expressions),

@@ -204,9 +204,12 @@ class Search(Flagging):
         )
 
     @listed_options()
-    def report(self, path: FilePath, *, highlight: Iterable[Any] = ()) -> None:
-        """Write one HTML file that works offline. `highlight` lists the labels of rows to mark."""
-        self._write_report(path, highlight=highlight)
+    def report(self, path: FilePath, *, highlight: Iterable[Any] = (), rows: bool = True) -> None:
+        """Write one HTML file that works offline. `highlight` lists the labels of rows to mark.
+
+        With `rows=False` it names rows, and leaves their values out.
+        """
+        self._write_report(path, highlight=highlight, rows=rows)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.search import search_page

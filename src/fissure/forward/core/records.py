@@ -155,6 +155,7 @@ class SearchSource:
     response: str  # empty for multivariate data
     names: tuple[str, ...]  # of the design's columns, or of the variables
     columns: Mapping[str, Floats]  # those but for an intercept, and then any response, for pictures
+    table: pd.DataFrame  # the rows searched, in the columns that the formula reads, as passed
     labels: pd.Index  # of the rows searched
     positions: Ints  # of those rows in the table passed
     sample: Sample

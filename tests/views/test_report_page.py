@@ -104,7 +104,7 @@ def test_the_other_searches_open_with_their_finding(written, method):
 def test_a_huge_tree_with_long_labels_makes_a_small_report(written):
     page = written(made_tree(1500, AWKWARD, n_classes=7))
     assert len(page.encode()) < 3e6
-    assert "largest of 1,500 leaves" in page
+    assert "highest of 1,500 leaves" in page
 
 
 def test_the_gallery_has_each_picture_that_it_shows():

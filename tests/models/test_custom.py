@@ -72,8 +72,9 @@ def test_a_statsmodels_result_works_as_it_is(frame, response, fit, built_in):
 def test_other_statsmodels_results_give_the_built_in_test(frame, left, fit, built_in):
     rows = frame.assign(time=np.exp(frame["y"]), seen=frame["score"] < 0.8)
     rows = rows.assign(grade=pd.qcut(rows["y"], 3, [*"abc"]), share=1 / (1 + rows["time"]))
+    options = {"alpha": 1, "max_depth": 1, "efficient_scores": False}  # or Cox's is stratified
     own, other = (
-        fs.model_tree(f"{left} ~ x | region", rows, model=model, alpha=1, max_depth=1)
+        fs.model_tree(f"{left} ~ x | region", rows, model=model, **options)
         for model in (fit, built_in)
     )
     statistics = [tree.node(1).tests["region"].statistic for tree in (own, other)]

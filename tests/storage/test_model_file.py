@@ -57,7 +57,7 @@ def test_every_field_of_every_record_is_stored():
     for record, part in Stored.parts.items():
         held[part] |= {field.name for field in dataclasses.fields(record)}
     for part, names in held.items():
-        names -= {"coefficient_map", "single_row"}  # derived on loading; a secret of the rows
+        names -= {"coefficient_map", "single_row", "in_bag"}  # derived, or about single rows
         assert {"extras" if name == "state" else name for name in names} == set(part.model_fields)
 
 

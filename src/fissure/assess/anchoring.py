@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.errors import OptionError, listing, suggestion
-from fissure.inference.selective import Selection, holm
+from fissure.inference.selective import Selection, adjusted_within_split
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.estimates import wald_estimate
 from fissure.tree.moments import Moments, reported_fit
@@ -62,10 +62,12 @@ def anchored_differences(
         selections = [Selection()] * len(shift)
         if is_split and len(parent.children) == 2 and len(shift) > 1:
             selections = _selections(tree, parent, shift, covariance, weights, errors)
-        rows = zip(shift - weights @ shift, errors, selections, strict=True)
-        found[known] = [wald_estimate("", *row, df, level, each)[1:] for *row, each in rows]
+        found[known] = [
+            wald_estimate("", value, error, df, level, each)[1:]
+            for value, error, each in zip(shift - weights @ shift, errors, selections, strict=True)
+        ]
     table = pd.DataFrame(found, values.index, ["difference", "std_error", "lower", "upper", "p"])
-    table["p_adjusted"] = holm(found[:, -1])
+    table["p_adjusted"] = adjusted_within_split(found[:, -1], found[:, 0] / found[:, 1], df)
     table["differs"] = (table["p_adjusted"] < 1 - level) & ~(in_anchor & model.has_items)
     table["anchor"] = in_anchor
     if model.has_items:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fissure.assess.anchoring import anchored_differences
 from fissure.data.design import INTERCEPT
-from fissure.inference.selective import holm
+from fissure.inference.selective import adjusted_within_split
 from fissure.models.base import Fit, symmetric_inverse
 from fissure.runtime.arrays import Floats
 from fissure.tree.estimates import Estimate, wald_estimate
@@ -46,31 +46,33 @@ def changes_table(tree: TreeRecord, level: float) -> pd.DataFrame:
 def split_changes(tree: TreeRecord, node: Node, level: float) -> Iterator[Change]:
     """Yield the changes at one split."""
     assert node.split is not None
+    first, variable = node.children[0], node.split.variable
+    if isinstance(tree, ModelTreeRecord) and tree.model.scaling is not None:
+        # Its coefficients are relative to one item, which may itself have changed.
+        for child in node.children[1:]:
+            table = anchored_differences(tree, tree.node(first), tree.node(child), level=level)
+            for item in table.loc[:, "difference":"differs"].itertuples():
+                yield Change(node.id, variable, child, first, *item)
     found = list(_differences(tree, node, level))
-    p = np.array([row.p for _, row, _ in found])
     # Two shares that add to 1 make one comparison.
     step = 2 if not isinstance(tree, ModelTreeRecord) and len(tree.classes or ()) == 2 else 1
-    adjustments = holm(p[::step]).repeat(step).tolist()
-    for (child, row, counts), adjusted in zip(found, adjustments, strict=True):
-        place = (node.id, node.split.variable, child, node.children[0])
-        yield Change._make([*place, *row, adjusted, counts and adjusted < 1 - level])
+    numbers = [(row.p, row.estimate, row.std_error, df) for _, row, df in found[::step]]
+    p, values, errors, df = np.reshape(numbers, (-1, 4)).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = np.where(values == 0, 0.0, values / errors)
+    adjustments = adjusted_within_split(p, t, df).repeat(step).tolist()
+    for (child, row, _), adjusted in zip(found, adjustments, strict=True):
+        yield Change(node.id, variable, child, first, *row, adjusted, adjusted < 1 - level)
 
 
 def _differences(
     tree: TreeRecord, node: Node, level: float
-) -> Iterator[tuple[int, Estimate, bool]]:
-    """Yield each child with a difference, and whether that is large enough to count."""
+) -> Iterator[tuple[int, Estimate, float]]:
+    """Yield each child with a difference, and its degrees of freedom."""
     moments = children_moments(tree, node)
     size, known = len(moments.names), np.nan_to_num(moments.covariance)
     model = tree.model.scaling if isinstance(tree, ModelTreeRecord) else None
     for at, child in enumerate(node.children[1:], 1):
-        if isinstance(tree, ModelTreeRecord) and model is not None:
-            # Its coefficients are relative to one item, which may itself have changed.
-            pair = tree.node(node.children[0]), tree.node(child)
-            table = anchored_differences(tree, *pair, level=level)
-            rows = table.loc[:, "difference":"p"].itertuples()
-            for row, differs in zip(rows, table["differs"], strict=True):
-                yield child, Estimate(*row), differs
         names, values, maps = _comparable(tree, node, at, moments.names, moments.values)
         sides = np.zeros((2, len(names), len(moments.values)))
         sides[0, :, :size], sides[1, :, at * size : (at + 1) * size] = maps
@@ -90,7 +92,7 @@ def _differences(
         selections = split_selections(tree, node, scaled)
         for name, (value, error, own), selection in zip(names, numbers, selections, strict=True):
             if model is None or name in model.origin_free_terms:
-                yield child, wald_estimate(name, value, error, own, level, selection), True
+                yield child, wald_estimate(name, value, error, own, level, selection), own
 
 
 def _comparable(

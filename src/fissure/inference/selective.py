@@ -96,6 +96,15 @@ def holm(p: Floats) -> Floats:
     return np.minimum(adjusted, 1.0)
 
 
+def adjusted_within_split(p: Floats, t: Floats, df: Floats | float) -> Floats:
+    """Adjust the comparisons that follow one split, given their selective `p` and t statistics.
+
+    The split's own test guards them all, so Holm's rule on the plain tests holds the chance of any
+    false difference (Meinshausen, 2008). None is more significant than its own interval shows.
+    """
+    return np.maximum(p, holm(np.where(np.isnan(p), np.nan, 2 * special.stdtr(df, -np.abs(t)))))
+
+
 def _log_normal_chance(lows: Floats, highs: Floats) -> Floats:
     lows, highs = np.where(lows > 0, [-highs, -lows], [lows, highs])
     whole = special.log_ndtr(highs)

@@ -26,7 +26,8 @@ def reported_fit(node: ModelNode) -> Fit:
     """Return a node's fit with the covariance that the tree reports, in place of the model's."""
     fit = node.fit
     if node.variance is not None:
-        df = float(np.fmin.reduce(node.variance.df, initial=fit.residual_df))
+        known = node.variance.df[~np.isnan(node.variance.df)]
+        df = float(np.median(known)) if len(known) else fit.residual_df
         fit = replace(fit, covariance=node.variance.covariance, residual_df=df)
     if fit.unbounded and fit.covariance is not None:
         bounded = ~np.isin(fit.names, fit.unbounded)

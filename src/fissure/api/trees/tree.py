@@ -12,7 +12,7 @@ import pandas as pd
 from fissure.api.trees.edits import EditMethods
 from fissure.api.trees.segments import SegmentMethods
 from fissure.assess.changes import changes_table
-from fissure.assess.drift import drift_of, with_population
+from fissure.assess.drift import drift_of, is_read_in_parts, with_population
 from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import (
     confusion_table,
@@ -179,11 +179,16 @@ class Tree(EditMethods, SegmentMethods):
         """Count the cases of `data`, or the training rows, by actual (rows) and predicted class."""
         return confusion_table(self.record, self._outcomes(data))
 
-    def drift(self, data: Any) -> Drift:
-        """Compare rows, which need no response, with the training rows by leaf and variable."""
+    def drift(self, data: Any, *, read_options: dict[str, Any] | None = None) -> Drift:
+        """Compare rows, which need no response, with the training rows by leaf and variable.
+
+        A Dask DataFrame, or a file above 32 MB, is read in parts. `read_options` are `read`'s.
+        """
         from fissure.api.trees.checks import Drift
 
-        return Drift(drift_of(self.record, self._training, self._table(data)))
+        options = read_options or {}
+        rows = data if is_read_in_parts(data) else self._table(data, **options)
+        return Drift(drift_of(self.record, self._training, rows, **options))
 
     def rules(self) -> pd.DataFrame:
         """Return one exact, simplified rule for each node where a row can stop.

@@ -92,6 +92,21 @@ def test_the_slope_is_that_of_a_glm(family):
     assert slope.std_error == pytest.approx(glm.bse.iloc[1], rel=0.01)
 
 
+def test_expected_counts_and_models_with_an_exposure_are_read_as_rates():
+    data = table("poisson", shift=0.9)
+    counts = audit(data, "poisson", predicted=data["score"] * data["years"])
+    pd.testing.assert_frame_equal(counts.segments(), audit(data, "poisson").segments())
+    assert "read as expected counts" in str(counts)
+    model = smf.poisson("y ~ a + b", data, exposure=data["years"]).fit(disp=0)
+    new = table("poisson", seed=1)
+    expected = model.predict(new, exposure=new["years"]).sum() / new["years"].sum()
+    assert audit(new, "poisson", predicted=model).overall()["expected"][0] == pytest.approx(
+        expected
+    )
+    with pytest.raises(fs.OptionError, match="has an exposure"):
+        audit(new, predicted=model)
+
+
 def test_frequencies_are_repeated_rows():
     data = table(n=1500, shift=1).assign(w=np.arange(1500) % 3 + 1)
     weighted, repeated = audit(data, weights="w"), audit(data.loc[data.index.repeat(data["w"])])

@@ -59,7 +59,8 @@ def audit(
             start at 0 or 1 are "poisson", and other numbers are "linear".
         target: The class whose probability was predicted. By default, the one that plainly means
             yes, or else the second of two.
-        exposure: For counts, a column such as years at risk. Predictions are then per unit of it.
+        exposure: For counts, a column such as years at risk. Predictions are then per unit of it,
+            unless they plainly allow for it already.
         weights: A column of frequencies, or of sampling weights.
         weight_type: Which of those it is. By default, a fraction means sampling weights.
         cluster: A column that labels groups of dependent rows. Tests and intervals allow for them.

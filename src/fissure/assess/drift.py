@@ -233,7 +233,7 @@ def _tallied(
         present = next(frames).columns
     require_columns(present, (variable.name for variable in split_variables(tree)))
     wanted = {*(variable.name for variable in variables), *weight_columns(tree)}
-    with closing(batches([name for name in present if name in wanted] or None)) as frames:
+    with closing(batches(columns=[name for name in present if name in wanted] or None)) as frames:
         return reduce(_add, map(tally, frames))
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fissure.assess.audit import calibration
 from fissure.assess.audit.calibration import Scored, mean_estimate, observed_and_expected
-from fissure.assess.audit.inputs import Family, read_predictions, read_response
+from fissure.assess.audit.inputs import Family, includes_exposure, read_predictions, read_response
 from fissure.assess.outcomes import dependence_in
 from fissure.data.encoding import as_numbers
 from fissure.data.expression import quote
@@ -190,6 +190,15 @@ def _read(
         name: read_predictions(name, value, frame, listed.names, response.target)
         for name, value in given.items()
     }
+    for name, model in given.items():
+        fitted = getattr(model, "model", None)  # statsmodels predicts new rows without these
+        if not exposure and any(
+            getattr(fitted, a, None) is not None for a in ("exposure", "offset")
+        ):
+            raise OptionError(
+                f"The model {name} has an exposure or an offset. Name the column of exposures as "
+                "exposure, or pass the model's predictions as an array."
+            )
     is_negative = any((values < 0).any() for values in numbers.values())
     if is_negative and response.family == "poisson" and not (family or exposure):
         response = replace(response, family="linear")
@@ -208,6 +217,9 @@ def _read(
     }[response.family]
     for name, values in numbers.items():
         _refuse(name, values, keep & ((values < low) | (values > high)), need, frame)
+        if exposure and includes_exposure(response.values[keep], values[keep], sizes[keep]):
+            numbers[name] = values / np.where(keep, sizes, 1.0)
+            notes.append(f"{name} was read as expected counts: it already allows for {exposure!r}.")
         if n_sure := np.count_nonzero(is_sure := keep & ((values == low) | (values == high))):
             n_wrong = np.count_nonzero(is_sure & (values != response.values))
             notes.append(

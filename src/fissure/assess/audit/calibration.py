@@ -69,7 +69,7 @@ class Scored:
         if self.family == "linear":
             return means
         gaps = np.minimum(means, 1 - means) if self.family == "logistic" else means
-        gap = gaps.min(where=gaps > 0, initial=0.5 / (self.cases @ self.exposure))
+        gap = gaps.min(where=gaps > 0, initial=0.5 / float(self.cases @ self.exposure))
         return means.clip(gap, 1 - max(gap, 1e-15) if self.family == "logistic" else np.inf)
 
     def variances(self, means: Floats) -> Floats:

@@ -17,6 +17,8 @@ from fissure.tree.target import plain_yes
 
 Family: TypeAlias = Literal["logistic", "poisson", "linear"]
 
+_PLAINLY = 3.0  # standard errors
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Response:
@@ -81,6 +83,17 @@ def read_predictions(
             "column's name, a fitted model, or one number a row, such as predict_proba(X)[:, 1]."
         )
     return as_numbers(pd.Series(values.ravel(), frame.index, name=name))
+
+
+def includes_exposure(counts: Floats, predicted: Floats, exposure: Floats) -> bool:
+    """Whether predictions fit plainly better as expected counts than as rates, at any scale."""
+    known = (counts >= 0) & (predicted > 0) & (exposure > 0)
+    y, as_counts = counts[known], predicted[known]
+    as_rates = as_counts * exposure[known]
+    if not y.sum() > 0:
+        return False
+    gains = y * np.log(as_counts / as_counts.sum() * as_rates.sum() / as_rates)  # in log likelihood
+    return bool(gains.sum() > _PLAINLY * np.sqrt(np.square(gains).sum()))
 
 
 def _is_reordered(labels: pd.Index, index: pd.Index) -> bool:

@@ -42,9 +42,9 @@ def plot_audit(record: AuditRecord) -> Figure:
     if len(segments):
         axes = rest.pop(0)
         _intervals(axes, segments, segments["observed"], _bounds(record, segments), "By segment")
-        for name, marker, colour in (("expected", "D", RED), ("recalibrated", "|", INK)):
-            style = {"color": colour, "markersize": 4 if marker == "D" else 10}
-            key.append((*axes.plot(segments[name], range(len(segments)), marker, **style), name))
+        for name, mark, ink, size in (("expected", "D", RED, 4), ("recalibrated", "|", INK, 10)):
+            (line,) = axes.plot(segments[name], range(len(segments)), mark, color=ink, ms=size)
+            key.append((line, name))
         shares.append(axes.xaxis)
     if comparison is not None:
         shown = comparison.head(_MOST_ROWS)

@@ -8,12 +8,17 @@ from fissure.views.text import audit as audit_text
 
 def audit_page(record: AuditRecord) -> Page:
     """Return the findings, the picture and the tables."""
-    groups = audit_text.written(record, audit_text.named(record, record.calibration))
+    values = {
+        "Segments": audit_text.segments_table(record),
+        "Comparison": audit_text.comparison_table(record),
+        "Calibration": (calibration := audit_text.named(record, record.calibration)),
+    }
+    groups = audit_text.written(record, calibration)
     tables = audit_text.written_tables(record)
     tables["Calibration"] = (groups, "The cases in groups, by rising prediction.")
     sections = [Section("At a glance", [Picture(plot_audit(record))])]
     sections += [
-        Section(title, [Table(*cells, caption=f"{caption} Intervals are at 95%.")])
+        Section(title, [Table(*cells, caption=f"{caption} 95% intervals.", data=values[title])])
         for title, (cells, caption) in tables.items()
     ]
     return Page(

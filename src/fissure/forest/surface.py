@@ -23,6 +23,7 @@ from fissure.runtime.arrays import Array, Floats, Ints
 
 PILOT_TREES = 100
 _SHALLOW = 5  # a shallow tree's leaves are this many times a deep one's
+_COARSE = 10  # the same for the trees that find a nuisance's steps
 _FOLDS = 10
 _DAMPING = 0.1  # the least curvature in a nuisance's forests, as a share of the mean
 _MOST_TERMS = 300  # of the additive model, over all regressors; the strongest are kept
@@ -126,7 +127,7 @@ def fit_nuisance(problem: Problem, setting: Setting) -> Fitted:
     fitter.first_stage(honest=False)
     for _ in range(_MOST_STAGES):
         # Deep trees are noisy, so their weight is too low for a clear step. Shallow ones finish it.
-        fitter.add_forest(fitter.local, PILOT_TREES // 2, honest=False, scale=_SHALLOW**2)
+        fitter.add_forest(fitter.local, PILOT_TREES // 2, honest=False, scale=_COARSE)
         if fitter.reweigh() < _CLEAR_GAIN / 2:
             break
     return Fitted(fitter.surface(), fitter.theta, fitter.local)
@@ -213,10 +214,12 @@ class _Fitter:
         self.parts, self.weights = [self.theta], np.ones((1, *self.shape))
 
     def first_stage(self, *, honest: bool) -> None:
-        """Add a small forest that follows the trend, and one that does without it."""
+        """Add a small forest that follows the trend, and some that do without it."""
         self.add_forest(self.local, PILOT_TREES, honest=honest)
         if self._chi_squared(self.theta) >= _CLEAR_GAIN:
             self.add_forest(self.start, PILOT_TREES, honest=honest)
+            if not honest:
+                self.add_forest(self.start, PILOT_TREES // 2, honest=False, scale=_COARSE)
         self.reweigh()
 
     def add_forest(

@@ -17,6 +17,7 @@ from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.estimates import node_estimates
 from fissure.tree.moments import derivatives, node_moments
+from fissure.tree.prediction import predicted_shares
 from fissure.tree.records import (
     FirmRecord,
     GroupingTest,
@@ -50,13 +51,15 @@ def own_gains(tree: TreeRecord, target: Label | None) -> pd.DataFrame:
     place, sums = target_position(tree, target), {}
     for leaf in tree.leaves:
         if not isinstance(leaf, ModelNode):
-            mean = node_moments(tree, leaf).values[place]
+            mean = predicted = node_moments(tree, leaf).values[place]
+            if isinstance(tree, FirmRecord) and tree.classes:
+                predicted = predicted_shares(tree, leaf)[place]
         elif _counts_events(tree) and leaf.events is not None:
-            mean = leaf.events / leaf.n if place else 1 - leaf.events / leaf.n
+            mean = predicted = leaf.events / leaf.n if place else 1 - leaf.events / leaf.n
         else:
             raise OptionError("This tree has no training rows to find its gains in. Pass data.")
         size = population_of(leaf)
-        sums[leaf.id] = (size, leaf.n, size * mean, size * mean)
+        sums[leaf.id] = (size, leaf.n, size * mean, size * predicted)
     return gains_of(pd.DataFrame(sums.values(), sums, ["n", "cases", "total", "predicted"]))
 
 

@@ -37,7 +37,9 @@ def table(random, response, trait="plain", n=5000, shift=0.0, bend="none"):
     elif trait == "200 levels":
         data["region"] = random.zipf(1.3, n).clip(max=200).astype(str)
     eta = 0.8 * data["a"] + 0.5 * data["b"] - (5.0 if trait == "rare events" else 1.0)
-    true = BENDS[bend](eta) + shift * (data["d"] > special.ndtri(0.8))
+    true = BENDS[bend](eta) + shift * (
+        data["a" if trait == "main variable" else "d"] > special.ndtri(0.8)
+    )
     inverse = {"yes/no": special.expit, "count": np.exp, "number": np.asarray}[response]
     data["score"], data["truth"] = inverse(eta), inverse(true)
     if response == "yes/no":
@@ -116,6 +118,8 @@ def cells():
             found.append(Cell(entry, trait, "false alarms", sample, 0.05, repeats=100))
         sample = partial(finds, ("segments",), (response,), {"shift": 0.6})
         found.append(Cell(entry, "0.6 in a fifth", "found", sample, None, 0.9, 50))
+        sample = partial(finds, ("segments",), (response, "main variable"), {"shift": 0.6})
+        found.append(Cell(entry, "the same, by its main variable", "found", sample, None, 0.9, 50))
         for bend in list(BENDS)[1:]:
             sample, trait = partial(is_overall_alone, response, bend), f"wrong by {bend}"
             found.append(Cell(entry, trait, "overall alone", sample, None, 0.95, 50))

@@ -100,7 +100,7 @@ def drift(
     """
     output = output or Output()
     tree = _loaded(model, file, output)
-    output.write(tree.drift(tree._table(file, **given(reading))))
+    output.write(tree.drift(file, read_options=given(reading)))
 
 
 def _loaded(model: str, file: str, output: Output) -> Any:

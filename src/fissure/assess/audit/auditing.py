@@ -7,6 +7,7 @@ residual from the recalibrated prediction, and the difference between two losses
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ import pandas as pd
 from fissure.assess.audit import calibration
 from fissure.assess.audit.calibration import Scored, mean_estimate, observed_and_expected
 from fissure.assess.audit.inputs import Family, includes_exposure, read_predictions, read_response
+from fissure.assess.audit.splits import confirmed, with_absorbed_split
 from fissure.assess.outcomes import dependence_in
 from fissure.data.encoding import as_numbers
 from fissure.data.expression import quote
@@ -32,14 +34,13 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.estimates import Estimate
 from fissure.tree.moments import node_moments
-from fissure.tree.pruning import prune_nodes
-from fissure.tree.records import FirmNode, FirmRecord, whole_if_possible
-from fissure.tree.routing import apply_tree, rows_by_node, rows_by_stop
+from fissure.tree.records import FirmRecord, whole_if_possible
+from fissure.tree.routing import apply_tree, rows_by_stop
 from fissure.tree.selection import node_selections
 
 Kind: TypeAlias = Literal["overall", "segments", "comparison"]
 
-_FEWEST_ROWS, _GROUPS = 10, 10
+_FEWEST_ROWS = 10
 _SMALLEST_EFFECT = 1e-4  # the share of the residual variance that a finding must explain
 # The share of the variance explained above which a steep slope is suspect. Below it, honest
 # predictions that were shrunk toward the mean are the likelier cause.
@@ -82,19 +83,26 @@ def audit_table(
     least = request.options.min_effect
     least = _SMALLEST_EFFECT * scored.information if least is None else least
 
-    def grow(values: Floats, share: float) -> FirmRecord:
+    def grow(values: Floats, share: float, first: str | None = None) -> FirmRecord:
         name = "residual" + "_" * max(map(len, rows.columns))
         options = replace(request.options, alpha_split=alpha * share, min_effect=least)
+        options = replace(options, force={1: first} if first else None)
         formula = f"{name} ~ {' + '.join(map(quote, variables))}"
         types = {**(request.types or {}), name: Numeric()}
-        call = replace(request, formula=formula, options=options, types=types, target=None)
+        call = replace(
+            request, formula=formula, options=options, types=types, target=None, is_strict=False
+        )
         return grow_tree(call, rows.assign(**{name: values}))[0]
 
     fitted = calibration.recalibrated(scored)
     residuals = _without_rounding(y - fitted, y) * calibration.pearson_scales(scored, fitted)
-    tree = _confirmed(grow(residuals, segments), rows, scored, fitted)
+    tree = grow(residuals, segments)
     dependence = dependence_in(tree, rows, scored.cases)
     scored, losses = replace(scored, dependence=dependence), scored.losses(scored.predicted)
+    smallest = least * (scored.mean(np.square(y - fitted)) if scored.family == "linear" else 1.0)
+    regrow = partial(grow, residuals, segments)
+    tree = with_absorbed_split(tree, rows, scored, fitted, smallest, regrow)
+    tree = confirmed(tree, rows, scored, fitted)
 
     def mean_loss(values: Floats, own: Ints) -> float:
         return float(np.average(values[own], weights=scored.case_weights[own]))
@@ -104,11 +112,9 @@ def audit_table(
         found = observed_and_expected(scored, own, selection)
         return found | {"recalibrated": after, "loss": mean_loss(losses, own)}
 
-    p, explained = calibration.overall_test(scored)
-    spread = scored.mean(np.square(y - fitted)) if scored.family == "linear" else 1.0
-    is_large = explained * scored.exposure.mean() >= least * spread
-    is_large &= _without_rounding(y - scored.predicted, y).any()
-    findings: dict[Kind, float] = {"overall": p / overall if is_large else 1.0}
+    groups, findings = calibration.tenths(scored), dict[Kind, float]()
+    if _without_rounding(y - scored.predicted, y).any():
+        findings["overall"] = calibration.overall_p(scored, groups, smallest) / overall
     findings["segments"] = _root_p(tree) / segments
     everything, slope = np.arange(len(y)), calibration.calibration_slope(scored)
     whole = _table([segment(everything, Selection())])
@@ -130,7 +136,7 @@ def audit_table(
         findings={},
         overall=whole,
         slope=slope,
-        calibration=_calibration_table(scored),
+        calibration=_table([observed_and_expected(scored, own) for own in groups]),
         tree=tree,
         segments=_largest_first(leaves, gaps),
         warning=_too_good(scored, fitted, slope, whole["p"][0]),
@@ -260,40 +266,6 @@ def _refuse(name: str, values: Floats, wrong: Bools, need: str, frame: pd.DataFr
         )
 
 
-def _confirmed(tree: FirmRecord, rows: pd.DataFrame, scored: Scored, means: Floats) -> FirmRecord:
-    """Prune the splits that show no difference in how wrong the model itself is.
-
-    The children must still differ when their node is recalibrated by itself, as the root was, or
-    the model is equally wrong throughout it. They must also differ without any recalibration, which
-    shrinks a noisy model's signal with its noise. A test's statistic, and so about the log of its
-    p-value, falls with the sum of squares between the children.
-    """
-    if len(tree.nodes) == 1:
-        return tree
-    reaching, children = rows_by_node(tree, apply_tree(tree, rows)), np.zeros(len(rows), np.intp)
-    scales = calibration.pearson_scales(scored, means)
-
-    def is_weak(node: FirmNode) -> bool:
-        assert node.split is not None
-        inside = reaching[node.id]
-        for place, child in enumerate(node.children):
-            children[reaching[child]] = place
-        own, groups = scored.take(inside), children[inside]
-        sizes = np.bincount(groups, own.case_weights)
-
-        def between(expected: Floats) -> float:
-            sums = np.bincount(groups, own.case_weights * (own.actual - expected) * scales[inside])
-            return np.sum((sums - sizes * sums.sum() / sizes.sum()) ** 2 / sizes)
-
-        others = [own.predicted, *([calibration.recalibrated(own)] if node.parent else [])]
-        lost = 1 - min(map(between, others)) / max(between(means[inside]), 1e-300)
-        log_p_raw = max(getattr(node.tests[node.split.variable], "log_p_raw", 0.0), -1e9)
-        log_p = node.split.log_p_adjusted - lost * log_p_raw
-        return log_p > math.log(tree.options["alpha_split"])
-
-    return replace(tree, nodes=prune_nodes(tree.nodes, is_weak))
-
-
 def _without_rounding(differences: Floats, values: Floats) -> Floats:
     """Return zeros if the differences are only the rounding errors of some values."""
     return differences * (np.abs(differences).max() > 1e-7 * np.ptp(values))
@@ -324,15 +296,6 @@ def _leaves(
 
 def _largest_first(table: pd.DataFrame, gaps: Floats | pd.Series) -> pd.DataFrame:
     return table.iloc[np.argsort(-table["n"] * gaps, kind="stable")].reset_index(drop=True)
-
-
-def _calibration_table(scored: Scored) -> pd.DataFrame:
-    """Return observed against expected in up to ten groups, by rising prediction."""
-    order = scored.predicted.argsort()
-    totals = scored.weights[order].cumsum()
-    ends = order[totals.searchsorted(totals[-1] * np.arange(1, _GROUPS) / _GROUPS)]
-    groups = rows_by_stop(np.unique(scored.predicted[ends]).searchsorted(scored.predicted))
-    return _table([observed_and_expected(scored, own) for own in groups.values()])
 
 
 def _too_good(scored: Scored, fitted: Floats, slope: Estimate, level_p: float) -> str | None:

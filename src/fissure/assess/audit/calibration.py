@@ -13,8 +13,9 @@ from fissure.inference.sandwich import mean_influences, variance_of
 from fissure.inference.selective import Selection
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.estimates import Estimate, wald_estimate
+from fissure.tree.routing import rows_by_stop
 
-_SHARES = (0.4, 0.4, 0.1, 0.1)  # of the overall level: for the mean, the slope and two bends
+_SHARES = (0.35, 0.35, 0.1, 0.1)  # of the overall level: for the mean, the slope and two bends
 _PENALTY = 0.01  # on a step between knots, in units of one case's information; keeps it finite
 _VARIANCE_FLOOR = 0.1  # times the mean variance; bounds the residual of a very unlikely event
 _MOST_STEPS, _LONGEST_STEP = 50, 2.0
@@ -53,6 +54,11 @@ class Scored:
         """What a case tells of the link, beside the toss of a fair coin, and 1 at most."""
         variance = self.variances(np.array(self.mean(self.actual))).item()
         return min(4 * variance * float(self.exposure.mean()), 1.0)
+
+    @property
+    def n_knots(self) -> int:
+        """The knots of the recalibration: enough that its bias stays below its standard error."""
+        return max(round((self.cases.sum() * self.information) ** (1 / 3)), 3)
 
     def take(self, rows: Ints) -> "Scored":
         """Return some of the rows."""
@@ -95,8 +101,7 @@ def recalibrated(scored: Scored, n_knots: int | None = None) -> Floats:
     of hat functions a row touches two coefficients, so Newton's equations are tridiagonal.
     """
     x, y, weights = scored.link, scored.actual, scored.weights
-    n_knots = n_knots or max(round((scored.cases.sum() * scored.information) ** (1 / 3)), 3)
-    ranks = (1 - np.cos(np.linspace(0, np.pi, n_knots))) / 2
+    ranks = (1 - np.cos(np.linspace(0, np.pi, n_knots or scored.n_knots))) / 2
     places = (ranks * scored.cases.sum()).clip(0.5, scored.cases.sum() - 0.5)
     if scored.dependence.frequencies is None:
         knots = np.unique(np.sort(x)[places.astype(np.intp)])
@@ -159,32 +164,49 @@ def mean_estimate(
     return wald_estimate("", mean, math.sqrt(variance), df, 0.95, selection, 0.0, skewness)
 
 
-def overall_test(scored: Scored) -> tuple[float, float]:
-    """Return the p-value of calibration, and the largest variance that a term explains.
+def score_p(scored: Scored, term: Floats, means: Floats, least: float) -> float:
+    """Test whether the residuals go with a term. It gets 1 if it explains less than `least`.
 
-    Score tests for the mean, the slope, and a quadratic and a cubic in the predictions' ranks
-    (Neyman, 1937) share the level. Where events are too few for a sandwich, the model's own
-    variance bounds it below.
+    Where events are too few for a sandwich, the model's own variance bounds it below.
     """
-    variances = scored.variances(scored.inside(scored.predicted))
-    residuals, x, weights = scored.actual - scored.predicted, scored.link, scored.weights
-    grid = np.unique(np.sort(x)[np.linspace(0, len(x) - 1, 64).astype(np.intp)])
-    totals = np.bincount(places := grid.searchsorted(x), weights)
-    ranks = (2 * (totals.cumsum() - totals / 2) / totals.sum() - 1)[places]
-    null = np.square(weights / weights.sum()) * variances / (scored.cases * scored.exposure)
-    terms, p, explained = list[Floats](), 1.0, 0.0
-    for term, share in zip(
-        (np.ones(len(x)), x - x[0], ranks**2, ranks**2 * ranks), _SHARES, strict=True
-    ):
+    variances, weights = scored.variances(scored.inside(means)) * term**2, scored.weights
+    null = np.square(weights / weights.sum()) @ (variances / (scored.cases * scored.exposure))
+    scores, null = term * (scored.actual - means), null * (scored.family != "linear")
+    found = mean_estimate(scores, weights, scored.dependence, Selection(), float(null))
+    is_large = found.estimate**2 * scored.exposure.mean() > least * scored.mean(variances)
+    return found.p if is_large and found.p < 1 else 1.0
+
+
+def tenths(scored: Scored) -> list[Ints]:
+    """Return the rows of up to ten groups of about equal weight, by rising prediction."""
+    order = scored.predicted.argsort()
+    totals = scored.weights[order].cumsum()
+    ends = order[totals.searchsorted(totals[-1] * np.arange(1, 10) / 10)]
+    places = np.unique(scored.predicted[ends]).searchsorted(scored.predicted)
+    return list(rows_by_stop(places).values())
+
+
+def overall_p(scored: Scored, groups: list[Ints], least: float) -> float:
+    """Test calibration by score tests that share the level.
+
+    They are for the mean, the slope, a quadratic and a cubic in the predictions' ranks (Neyman,
+    1937), and each of the `groups`, where an error can show that a wide spread elsewhere hides.
+    """
+    variances, x = scored.variances(scored.inside(scored.predicted)), scored.link
+    ranks, terms, p = np.zeros(len(x)), list[Floats](), 1.0
+    for rank, rows in zip(np.linspace(-1, 1, len(groups)), groups, strict=True):
+        ranks[rows], own = rank, scored.take(rows)
+        found = score_p(own, np.ones(len(rows)), own.predicted, least * len(x) / len(rows))
+        p = min(p, found * len(groups) / (1 - sum(_SHARES)))
+    powers = (np.ones(len(x)), x - x[0], ranks**2, ranks**2 * ranks)
+    for term, share in zip(powers, _SHARES, strict=True):
         before = scored.mean(variances * term**2)
         for earlier in terms:
             term = term - earlier * scored.mean(variances * term * earlier)
         if (after := scored.mean(variances * term**2)) > 1e-12 * before:
-            terms.append(term := term / math.sqrt(after))
-            least = 0.0 if scored.family == "linear" else float(null @ term**2)
-            found = mean_estimate(term * residuals, weights, scored.dependence, Selection(), least)
-            p, explained = min(p, found.p / share), max(explained, found.estimate**2)
-    return p, explained
+            terms.append(term / math.sqrt(after))
+            p = min(p, score_p(scored, term, scored.predicted, least) / share)
+    return p
 
 
 def calibration_slope(scored: Scored) -> Estimate:

@@ -99,7 +99,7 @@ def sentence(record: AuditRecord, kind: Kind) -> str:
         for _, row in parts[rows].head(1).iterrows():
             place = "overall" if len(table) == 1 else f"where {row['rule']}"
             losses = f"{loss} {number(row['compare_loss'])} against {number(row['loss'])}"
-            clauses.append(f"{word} {place}, with a {losses}")
+            clauses.append(f"{word} {place}, with {losses}")
     verdict = "; and ".join(clauses) or "better in some segments than in others"
     return f"The second model does {verdict} {p}."
 

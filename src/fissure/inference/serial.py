@@ -39,7 +39,7 @@ def long_run_covariance(terms: Floats) -> tuple[Floats, Floats]:
         covariance += (1 - lag / bandwidth) * (crossed + crossed.T)
     df = 2 * n / (4 * (1 + rho) / (1 - rho) + 2 + 4 * bandwidth / 3)
     covariance /= np.outer(1 - rho, 1 - rho)
-    fit, scales = _whittle(n), np.ones(len(rho))
+    fit, scales = whittle(n), np.ones(len(rho))
     for at, series in enumerate(terms.T):
         if (own := covariance[at, at]) > 0 and (spectrum := fit(series, True)).has_noise:
             scales[at], df[at] = max(spectrum.long_run / own, 1.0), min(df[at], spectrum.df)
@@ -84,7 +84,7 @@ def serial_inflation(
     products = (series @ series - independent) / 2 + series[1:] @ series[:-1]
     if products < _SIGN_OF_DEPENDENCE * math.sqrt(n_pairs) * independent / sizes.sum():
         return Inflation()
-    fit_rest = _whittle(len(sums))
+    fit_rest = whittle(len(sums))
     has_noise = fit_rest(series, True).has_noise  # judged without the shift, which mimics it
     fits = []
     for shortest, cost in _SHIFT_COSTS.items():
@@ -126,7 +126,7 @@ class _Spectrum(NamedTuple):
     has_noise: bool
 
 
-def _whittle(n: int) -> Callable[[Floats, bool], _Spectrum]:
+def whittle(n: int) -> Callable[[Floats, bool], _Spectrum]:
     """Return what fits a series by Whittle's likelihood, if asked with a moving-average term.
 
     That term, which Akaike's criterion must support, stands for the independent noise

@@ -1,0 +1,1 @@
+"""Breaks in a model over time, and the monitoring of new rows."""

@@ -2,6 +2,9 @@ from . import models as models
 from .api.audit import Audit as Audit
 from .api.audit import AuditFinding as AuditFinding
 from .api.audit import audit as audit
+from .api.breaks import Breaks as Breaks
+from .api.breaks import Monitoring as Monitoring
+from .api.breaks import find_breaks as find_breaks
 from .api.diagnose import Diagnosis as Diagnosis
 from .api.diagnose import Finding as Finding
 from .api.diagnose import diagnose as diagnose

@@ -33,6 +33,13 @@ def load(path: FilePath, model: Any = None) -> Any:
         return loaded_forest(record, model)
     if kind == "search":
         return fissure.SavedSearch(record, model)
+    if kind == "breaks":
+        return fissure.Breaks(replace(record, tree=_with_model(record.tree, model)))
+    record = _with_model(record, model)
+    return fissure.FirmTree(record) if isinstance(record, FirmRecord) else fissure.ModelTree(record)
+
+
+def _with_model(record: Any, model: Any) -> Any:
     if model is not None:
         if isinstance(record, FirmRecord) or not isinstance(record.model, AbsentModel):
             raise OptionError("This file holds all that its tree needs. Leave model out.")
@@ -45,4 +52,4 @@ def load(path: FilePath, model: Any = None) -> Any:
                 f"The file's fits hold other arrays than the model's state_type: {error}. Give "
                 "the model a State with a field for each."
             ) from error
-    return fissure.FirmTree(record) if isinstance(record, FirmRecord) else fissure.ModelTree(record)
+    return record

@@ -10,7 +10,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from fissure import __version__
-from fissure.cli import audit, diagnosis, files, firm, forest, mob, searches
+from fissure.cli import audit, breaks, diagnosis, files, firm, forest, mob, searches
 from fissure.errors import FissureError
 from fissure.runtime.interrupts import exit_soon_after_interrupt
 
@@ -19,6 +19,7 @@ USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Methods": [diagnosis.diagnose, firm.firm, mob.mob, forest.forest, searches.forward],
     "A model fitted elsewhere": [audit.audit],
+    "Change over time": [breaks.breaks, breaks.monitor],
     "More forward searches": searches.OTHERS,
     "Tables and saved trees": [files.columns, files.predict, files.export, files.show],
     "Checks of a saved tree": [files.validate, files.drift],

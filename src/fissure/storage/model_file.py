@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 # The envelope of each kind of file, whose format is "fissure-" and the kind.
 _ENVELOPES = {
     "tree": "fissure.storage.parts:ModelFile",
+    "breaks": "fissure.storage.breaks:BreaksFile",
     "forest": "fissure.storage.forests:ForestFile",
     "search": "fissure.storage.searches:SearchFile",
 }
@@ -35,12 +36,17 @@ _FIX = "Restore it from a copy, or fit and save it again."
 
 
 def save_tree(tree: TreeRecord, path: FilePath, *, baseline: bool = False) -> None:
-    """Write a tree. Without `baseline`, it loses any state that gives rows away."""
+    """Write a tree, as `storable` leaves it."""
+    save_record("tree", storable(tree, baseline=baseline), path)
+
+
+def storable(tree: TreeRecord, *, baseline: bool = False) -> Any:
+    """Return what a file keeps of a tree. Without `baseline`, no state that gives rows away."""
     tree = without_unused_levels(tree)
     if not (baseline or isinstance(tree, FirmRecord)) and (shared := tree.specification.shared):
         specification = replace(tree.specification, shared=shared.without_single_rows())
         tree = replace(tree, specification=specification)
-    save_record("tree", tree if baseline else _with_states(tree, _unless_revealing), path)
+    return tree if baseline else _with_states(tree, _unless_revealing)
 
 
 def save_record(kind: str, record: Any, path: FilePath) -> None:

@@ -6,8 +6,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 
 import fissure as fs
+from fissure.cli.inputs import Table
+from fissure.views.formats import small_p
+from fissure.views.plots.lettering import text_width, wrap
 from tests.cases import ROOT
 from tests.views.made_trees import AWKWARD, made_tree
 
@@ -89,6 +93,89 @@ def test_a_search_report_sets_the_two_fits_side_by_side(written):
     assert f"all 167 rows s.e. p {167 - len(search.outliers)} clean rows" in text
     assert "highlighted" in text
     assert "names individual rows" in text
+
+
+def lines(page, title):
+    section = page.partition(f"<h2>{title}</h2>")[2].partition("</section>")[0]
+    return [
+        list(map(words, re.findall(r"<td.*?>(.*?)</td>", line)))
+        for line in re.findall(r"<tr.*?</tr>", section.rpartition("<tbody>")[2])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "formula", "options"),
+    [
+        ("stackloss", "{0} ~ .", {"rules": "fsda"}),
+        ("banknote", "~ {1} + {2} + {3}", {}),
+        ("cps1985", "wage ~ education + occupation", {"by": "union", "spread": "constant"}),
+    ],
+)
+def test_the_outliers_of_a_page_are_those_of_its_table(written, file, formula, options):
+    data = pd.read_csv(ROOT / "data" / f"{file}.csv")
+    numbers = data.select_dtypes("number").columns[::-1]
+    data.loc[0, numbers] = np.nan
+    data.loc[5, numbers[:2]] = [4321, 1234]
+    data.loc[7, numbers[-1]] = 567
+    formula = formula.format(*(f"`{name}`" for name in numbers))
+    search = fs.forward_search(formula, data, n_threads=1, **options)
+    flagged, table = search.flagged(), search.record.source.table
+    shown, bare = (lines(written(search, rows=rows), "The outliers") for rows in (True, False))
+    assert [line[0] for line in shown] == list(map(str, flagged.index)) != []
+    for line, short, (label, row) in zip(shown, bare, flagged.iterrows(), strict=True):
+        assert small_p(row["p_adjusted"]) in short
+        values = [
+            f"{v:g}" if isinstance(v, float) else str(v) for v in data.loc[label, table.columns]
+        ]
+        assert line == short + values
+
+
+def test_a_cluster_report_lists_every_row_and_tells_repeated_labels_apart(written):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 2)) + 12 * (np.arange(300) < 140)[:, None])
+    data = data.set_axis(["a", "b"], axis=1).set_axis([f"customer {n // 2}" for n in range(300)])
+    found = fs.cluster_search("~ a + b", data, n_starts=20, n_threads=1)
+    members = lines(written(found), "The groups")
+    groups = {int(line) - 1: group for _, line, group, _, _ in members}
+    assert groups == {n: f"group {g}" if g else "none" for n, g in enumerate(found.record.labels)}
+
+
+def test_repeated_ids_get_a_warning(tmp_path):
+    (tmp_path / "rows.csv").write_text("bill,x\nA,1\nB,2\nA,3\n")
+    with pytest.warns(UserWarning, match="'bill' does not tell the rows apart.*'A' in row 3"):
+        Table(id="bill").read(str(tmp_path / "rows.csv"))
+
+
+def test_a_wide_model_draws_the_terms_that_its_finding_names():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 15)), columns=[*(f"x{n}" for n in range(14)), "y"])
+    data.loc[:14, ["x13", "y"]] += [3, 15]
+    search = fs.forward_search("y ~ .", data, n_threads=1)
+    assert "x13" in " ".join(search.to_dict()["finding"])
+    for kind in ("coefficients", "t", "scatter"):
+        assert "x13" in [label.get_text() for label in search.plot(kind).findobj(Text)]
+
+
+def test_the_slider_gives_a_row_the_residual_with_which_it_enters(written):
+    search = fs.forward_search("log(pres) ~ bp", pd.read_csv(ROOT / "data" / "forbes.csv"))
+    peak = np.nanmax(search.record.trace.statistic[-3:])
+    said = f"m = 17: row 11 enters; just before, the minimum deletion residual was {peak:.3g}."
+    assert said in written(search)
+
+
+def test_blank_steps_are_explained(written):
+    data = pd.read_csv(ROOT / "data" / "vaso.csv")
+    search = fs.forward_search(f"{data.columns[-1]} ~ .", data, model="logistic")
+    assert "the regressors predict its responses perfectly, so some" in words(written(search))
+
+
+@pytest.mark.parametrize("most_lines", [1, 2, 3])
+def test_long_names_that_differ_at_the_end_stay_apart(most_lines):
+    names = [f"{'how_satisfied_were_you_' * 9}{end}" for end in (2023, 2024)]
+    labels = [wrap(name, 90, 8, most_lines=most_lines) for name in names]
+    assert labels[0] != labels[1]
+    assert all(len(label) == most_lines and label[0].startswith("how_") for label in labels)
+    assert max(text_width(line, 8) for label in labels for line in label) <= 90
 
 
 @pytest.mark.parametrize("method", ["fan_search", "added_variable_search", "selection_search"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -74,6 +75,13 @@ class Table:
             raise DataError(
                 f"Column {self.id!r} is empty in row {absent.argmax() + 1}, so it cannot label the "
                 "rows. Fill it in, or leave --id out."
+            )
+        if (repeated := frame[self.id].duplicated()).any():
+            warnings.warn(
+                f"Column {self.id!r} does not tell the rows apart: {repeated.sum():,} of them "
+                f"repeat an earlier label, first {str(frame[self.id][repeated].iloc[0])!r} in row "
+                f"{repeated.argmax() + 1}. Give --id a column of distinct values, or leave it out.",
+                stacklevel=2,
             )
         return frame.set_index(self.id, drop=self.id not in columns_in(formula)).rename_axis(None)
 

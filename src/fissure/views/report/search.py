@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from fissure.forward.core.records import Panel, SearchSource
+from fissure.forward.core.records import Flag, Panel, SearchSource
+from fissure.forward.core.trace import Trace
 from fissure.forward.record import SearchRecord
 from fissure.forward.searches.clusters import ClusterRecord
 from fissure.forward.searches.multivariate_fan import TransformationRecord
-from fissure.views.cells import cells
-from fissure.views.formats import count, counted, number, plain
+from fissure.runtime.arrays import Ints
+from fissure.runtime.options import check_choice
+from fissure.views.formats import count, counted, plain
 from fissure.views.plots.searches.figures import (
     plot_clusters,
     plot_panel,
@@ -21,28 +24,56 @@ from fissure.views.plots.searches.groups import plot_groups
 from fissure.views.plots.searches.kinds import has_kind
 from fissure.views.plots.searches.panels import curve_name
 from fissure.views.plots.searches.row_curves import MANY_ROWS, Followed, followed_rows
+from fissure.views.plots.searches.scatter_matrix import drawn_rows
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table
+from fissure.views.report.rows import rows_table
 from fissure.views.report.steps import step_slider
+from fissure.views.tables.search import verdicts
 from fissure.views.tables.search_groups import Groups, flagged, groups_sentences, groups_table
 from fissure.views.text.clusters import cluster_cells, cluster_sentences
-from fissure.views.text.search import fits_cells, named_rows, row_sizes, search_sentences
-from fissure.views.text.search_panels import panel_cells, panel_sentences, panel_title
+from fissure.views.text.search import fits_cells, row_sizes, search_sentences
+from fissure.views.text.search_panels import panel_cells, panel_sentences, panel_table, panel_title
 from fissure.views.text.transformation import transformation_sentences, transformation_table
 
-_LAST_ROWS, _MOST_MEMBERS = 10, 100
-_WITH_ROWS = "This report names individual rows, and shows their values."
+_LAST_ROWS, _MOST_BLAMED = 10, 2000
+_PRIVACY = {
+    True: "This report names individual rows, and shows their values.",
+    False: "This report names individual rows, and leaves their values out.",
+}
 _HOW_TO_READ = (
     "The search fits the model to the m rows that agree best, for every m, so that outliers enter "
-    "last. Click a curve, a dot or a line of the table to follow one row everywhere; Escape lets "
-    "it go. Rows outside the subset at the slider's step are drawn hollow."
+    "last. Choose a curve, a dot or a line of the table to follow one row everywhere, and choose "
+    "it again to let it go."
+)
+_SCALES = {
+    "scaled_residual": (
+        "Each curve is a row's residual from the fit at step m, divided by the residual s.d. of "
+        "all rows. Outliers inflate that s.d., so the tables' residuals can be larger."
+    ),
+    "distance": (
+        "Each curve is a row's Mahalanobis distance from the subset at step m, multiplied by the "
+        "subset's spread (the 2v-th root of its covariance's determinant, for v variables) so "
+        "that the early steps do not dwarf the rest. The tables' distances are not scaled."
+    ),
+}
+_GAPS = {
+    Flag.SEPARATED: "is separated: the regressors predict its responses perfectly",
+    Flag.RANK_DEFICIENT: "cannot estimate every coefficient",
+    Flag.EXACT_FIT: "is fitted exactly",
+}
+_FAN_COLUMNS = (
+    "The score tests the power, and beyond ±2.58 rejects it at 1%. “Agrees to m” is the last step "
+    "before the score rejects it firmly. The clean rows are those of that step, less any outliers, "
+    "and “score there” is the score at that size. The BIC weighs the fit against the rows set "
+    "aside; larger is better."
 )
 _CAPTIONS = {
     "overview": (
         "A row that stays far from the rest until it enters is an outlier, even if it looks "
         "ordinary at the last step. In clean data the lower curve stays near its envelope."
     ),
-    "scatter": "",
+    "scatter": "A solid mark is in the subset at the slider's step, and a hollow one outside it.",
     "qq": "A long tail bends away from the line; outliers leave it after a gap.",
     "coefficients": "A curve that turns as the last rows enter is an estimate that they influence.",
     "t": "The subset holds the rows that fit best, so t is inflated until near the end.",
@@ -72,56 +103,89 @@ def search_page(record: SearchRecord, *, highlight: Iterable[Any] = (), rows: bo
         f"Forward search: {source.title}",
         source,
         search_sentences(record),
-        search_sections(record, highlight),
+        search_sections(record, highlight, rows=rows),
         plain(trace.setup.options),
+        rows=rows,
     )
 
 
-def search_sections(record: SearchRecord, highlight: Iterable[Any] = ()) -> list[Section]:
-    """Return the sections on a search. They show individual rows."""
+def search_sections(
+    record: SearchRecord, highlight: Iterable[Any] = (), *, rows: bool = True
+) -> list[Section]:
+    """Return the sections on a search. They name individual rows, and with `rows` show them."""
     trace, followed = record.trace, followed_rows(record, highlight)
     labels = record.source.labels[followed.highlighted].tolist()
-    kinds = [k for k in _CAPTIONS if k != "leverage" or trace.path.n_rows <= MANY_ROWS]
+    is_shown = {"leverage": trace.path.n_rows <= MANY_ROWS, "scatter": rows}
+    scale = _SCALES.get("distance" if record.model is None else trace.residual_name, "")
+    captions = _CAPTIONS | {"overview": f"{_CAPTIONS['overview']} {scale} {_gaps(trace)}".strip()}
     first, *others = (
-        Picture(plot_search(record, kind, **options), _CAPTIONS[kind])
-        for kind in kinds
+        Picture(plot_search(record, kind, **options), caption)
+        for kind, caption in captions.items()
         for options in [{"highlight": labels} if kind in _SHOWING_ROWS else {}]
-        if has_kind(trace, kind)
+        if is_shown.get(kind, True) and has_kind(trace, kind)
     )
     if trace.path.n_rows > MANY_ROWS:
         caption = "With so many rows, the envelopes can be told apart only as normal scores."
         others.insert(0, Picture(plot_search(record, "statistic", normal=True), caption))
-    slider, table = step_slider(record, followed.rows), _rows_table(record, followed)
-    blocks: list[Block] = [_HOW_TO_READ, slider, first, table, *others]
-    sections = [Section("The search", blocks)]
+    dots = [drawn_rows(picture.figure) for picture in others]
+    slider = step_slider(record, np.unique(np.concatenate([followed.rows, *dots])))
+    sections = []
+    if len(ranked := record.ranked):
+        facts = verdicts(record, ranked, blame=len(ranked) <= _MOST_BLAMED)
+        order = "last to enter" if record.is_published else "farthest"
+        sections.append(_outliers(record.source, ranked, facts, order, rows))
     if fits := fits_cells(record):
-        title = "The fit" + " with and without the outliers" * bool(len(trace.verdict.outliers))
-        sections.insert(0, Section(title, [Table(fits[0], fits[1:])]))
-    return sections
+        title = "The fit" + " with and without the outliers" * bool(len(ranked))
+        sections.append(Section(title, [Table(fits[0], fits[1:])]))
+    blocks: list[Block] = [_HOW_TO_READ, slider, first, _followed_table(record, followed, rows)]
+    return [*sections, Section("The search", blocks + others)]
+
+
+def _gaps(trace: Trace) -> str:
+    """Say why curves are blank at some steps."""
+    return " ".join(
+        f"At {counted(len(steps), 'step')}, the last m = {count(steps[-1])}, the subset {why}, so "
+        "some curves are blank there."
+        for flag, why in _GAPS.items()
+        if len(steps := trace.path.steps[trace.flags == flag]) > (flag == Flag.EXACT_FIT)
+    )
+
+
+def _outliers(
+    source: SearchSource, ranked: Ints, facts: pd.DataFrame, order: str, rows: bool
+) -> Section:
+    facts = facts.drop(columns="position").rename(columns={"columns": "because_of"})
+    caption = f"The {order} first. The p-values allow for the number of rows."
+    return Section("The outliers", [rows_table(source, ranked, facts, caption, values=rows)])
 
 
 def groups_page(groups: Groups, *, rows: bool = True) -> Page:
     """Return the report on the searches of a table's groups."""
-    outliers = flagged(groups).drop(columns="position").head(_MOST_MEMBERS)
-    outliers.insert(0, "row", list(map(str, outliers.index)), allow_duplicates=True)
+    source = groups.source
     sections = [
-        Section("The groups", [Picture(plot_groups(groups)), Table(*cells(groups_table(groups)))])
+        Section("The groups", [Picture(plot_groups(groups)), Table.of(groups_table(groups))])
     ]
-    if len(outliers):
-        caption = f"The least likely first, up to {_MOST_MEMBERS}."
-        sections.append(Section("The outliers", [Table(*cells(outliers), caption)]))
-    title = f"Forward search by {', '.join(groups.by)}"
-    return _page(title, groups.source, groups_sentences(groups), sections, {"by": list(groups.by)})
+    if len(outliers := flagged(groups)):
+        ranked = np.searchsorted(source.positions, outliers["position"].to_numpy())
+        sections.insert(0, _outliers(source, ranked, outliers, "least likely", rows))
+    title, options = f"Forward search by {', '.join(groups.by)}", {"by": list(groups.by)}
+    return _page(title, source, groups_sentences(groups), sections, options, rows=rows)
 
 
 def panel_page(panel: Panel) -> Page:
     """Return the report on a fan, added-variable or selection search."""
     picture = Picture(plot_panel(panel), _PANEL_CAPTIONS[panel.kind])
+    table = Table(
+        *panel_cells(panel),
+        1,
+        _FAN_COLUMNS * (panel.kind == "fan"),
+        data=panel_table(panel).reset_index(),
+    )
     sections = [
-        Section("The searches", [picture, Table(*panel_cells(panel))]),
+        Section("The searches", [picture, table]),
         Section("The last rows to enter", [_last_rows_table(panel)]),
     ]
-    return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {})
+    return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {}, rows=False)
 
 
 def cluster_page(record: ClusterRecord, *, rows: bool = True) -> Page:
@@ -130,28 +194,27 @@ def cluster_page(record: ClusterRecord, *, rows: bool = True) -> Page:
         "A search that starts inside a group peaks when the group is used up, and the next row "
         "comes from afar. Searches that meet stay together."
     )
-    groups: list[Block] = [Picture(plot_clusters(record, "scatter"))]
+    groups: list[Block] = [Picture(plot_clusters(record, "scatter"))] if rows else []
     if record.groups:
-        header, *rows = cluster_cells(record)
-        members = [
-            (str(at), named_rows(record.source, group.rows, _MOST_MEMBERS))
-            for at, group in enumerate(record.groups, 1)
-        ]
-        groups = [Table(header, rows), *groups, Table(("Group", "Members"), members, 2)]
+        header, *lines = cluster_cells(record)
+        order = np.argsort(np.where(record.labels, record.labels, len(record.X)), kind="stable")
+        names = np.array(["none", *(f"group {at + 1}" for at in range(len(record.groups)))])
+        facts = pd.DataFrame({"group": names[record.labels[order]]})
+        members = rows_table(record.source, order, facts, "Every row, by group.", values=rows)
+        groups = [Table(header, lines), *groups, members]
     sections = [
         Section("The searches", [Picture(plot_clusters(record), caption)]),
-        Section("The groups", groups),
+        *[Section("The groups", groups)] * bool(groups),
     ]
     options = {"n_starts": len(record.searches.curves), "min_size": record.min_size}
     finding = cluster_sentences(record)
-    return _page("Search from random starts", record.source, finding, sections, options)
+    return _page("Search from random starts", record.source, finding, sections, options, rows=rows)
 
 
 def transformation_page(record: TransformationRecord) -> Page:
     """Return the report on the powers of multivariate data, and on the search under them."""
-    header, rows, _ = cells(transformation_table(record).reset_index())
     blocks: list[Block] = [
-        Table(header, rows),
+        Table.of(transformation_table(record).reset_index()),
         Picture(
             plot_transformation(record), "A power whose curve stays in the band suits the data."
         ),
@@ -165,7 +228,9 @@ def transformation_page(record: TransformationRecord) -> Page:
     options = {"family": record.family, "lambdas": list(record.lambdas)}
     options |= plain(record.trace.setup.options)
     finding = transformation_sentences(record)
-    return _page("Transformation of several variables", record.source, finding, sections, options)
+    return _page(
+        "Transformation of several variables", record.source, finding, sections, options, rows=False
+    )
 
 
 def _last_rows_table(panel: Panel) -> Table:
@@ -177,25 +242,17 @@ def _last_rows_table(panel: Panel) -> Table:
     return Table(("Search", "Rows, the last first"), rows, 2)
 
 
-def _rows_table(record: SearchRecord, followed: Followed) -> Table:
-    trace, clean = record.trace, record.trace.clean
+def _followed_table(record: SearchRecord, followed: Followed, values: bool) -> Table:
+    entry_steps, clean = record.trace.path.entry_steps, record.clean
     name, sizes = row_sizes(record)
-    rows = sorted(followed.rows.tolist(), key=lambda row: -trace.path.entry_steps[row])
-    lines = [
-        (
-            str(record.source.labels[row]),
-            "" if clean[row] else "outlier",
-            count(trace.path.entry_steps[row]),
-            number(sizes[row], 3),
-        )
-        for row in rows
-    ]
+    rows = followed.rows[np.argsort(-entry_steps[followed.rows], kind="stable")]
+    verdict = np.where(clean[rows], "", "outlier")
+    facts = pd.DataFrame({"verdict": verdict, "enters_at": entry_steps[rows], "size": sizes[rows]})
     caption = "Every row, the last to enter first."
     if not followed.is_everyone:
         caption = f"The {len(rows)} of {counted(len(clean), 'row')} whose curves are drawn."
-    caption += f" The size is the {name} in the fit to the clean rows."
-    header = ("Row", "", "Enters at", "Size")
-    return Table(header, lines, 2, caption, "unit", rows)
+    caption += f" The size is the {name} in the fit to the clean rows. ○ is outside the subset."
+    return rows_table(record.source, rows, facts, caption, values=values, linked=True)
 
 
 def _page(
@@ -204,14 +261,17 @@ def _page(
     finding: Sequence[str],
     sections: Sequence[Section],
     options: Mapping[str, Any],
+    *,
+    rows: bool,
 ) -> Page:
+    check_choice("rows", rows, (True, False))
     return Page(
         title=title,
         formula=source.formula,
         finding=finding,
         sections=sections,
         sample=source.sample,
-        data=columns_table(pd.DataFrame(dict(source.columns), copy=False), source.columns),
+        data=columns_table(source.table, source.table.columns),
         options={"rules": source.rules, "seed": source.seed, **options},
-        privacy=_WITH_ROWS,
+        privacy=_PRIVACY[rows],
     )

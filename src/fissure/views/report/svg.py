@@ -18,7 +18,7 @@ _EXTRA_DIGITS = re.compile(r"(\.\d\d)\d+")
 def inline_svg(figure: Figure, prefix: str) -> str:
     """Return an <svg> element. An artist with the gid "unit-7" gets data-unit="7".
 
-    With the gid "units-7-9", each of an artist's markers gets one of the numbers.
+    With the gid "units-7-9" or "rows-7-9", each of an artist's markers gets one of the numbers.
     `prefix` keeps the ids of markers and clipping paths apart from those of other figures.
     The figure's heading is cut off, for the page to write at its own width.
     """
@@ -51,9 +51,10 @@ def _tidy(element: ElementTree.Element, prefix: str) -> None:
     if element.tag != "text":
         element.text = None
     name = attributes.pop("id", "")
-    if name.startswith("units-"):
-        for marker, unit in zip(element.iter("use"), name.split("-")[1:], strict=True):
-            marker.set("data-unit", unit)
+    if name.startswith(("units-", "rows-")):
+        kind, *numbers = name.split("-")
+        for marker, number in zip(element.iter("use"), numbers, strict=True):
+            marker.set(f"data-{kind[:-1]}", number)
     elif hook := _HOOK.fullmatch(name):
         attributes[f"data-{hook[1]}"] = hook[2]
     elif name and element.tag != "g":

@@ -168,13 +168,33 @@ def _named_curves(record: SearchRecord, title: str, names: Sequence[str]) -> Fig
     return _grid(record, title, subtitle(record), chosen)
 
 
-def chosen_terms(names: Sequence[str], terms: Sequence[str] | None) -> tuple[list[str], str]:
-    """Return the terms asked for, or else the first few, and any remark for the subtitle."""
+def named_terms(record: SearchRecord) -> list[str]:
+    """Return the terms whose conclusions the outliers or single rows change."""
+    changes = sorted(record.changes, key=lambda change: (change.kind == "shift", -change.distance))
+    influential = () if record.is_published else record.influential
+    return [change.term for change in changes] + [each.term for each in influential]
+
+
+def a_few(
+    names: Sequence[str], leading: Sequence[str], most: int, noun: str
+) -> tuple[list[str], str]:
+    """Choose the `leading` names and then the first others. Return them in order, and a remark."""
+    leading = [name for name in leading if name in names]
+    kept = list(dict.fromkeys([*leading, *names]))[:most]
+    which = ", with those that the finding names" if leading else ", from the first on"
+    note = f"{len(kept)} of {len(names)} {noun} are drawn{which}." * (len(kept) < len(names))
+    return [name for name in names if name in kept], note
+
+
+def chosen_terms(
+    names: Sequence[str], terms: Sequence[str] | None, leading: Sequence[str] = ()
+) -> tuple[list[str], str]:
+    """Return the terms asked for, or else a few, and any remark for the subtitle."""
     note = ""
     if terms is None:
-        terms = names[:_MOST_TERMS]
-        if len(terms) < len(names):
-            note = f". The first {len(terms)} of {len(names)} terms are drawn"
+        most = _MOST_TERMS + 3 * (len(set(leading)) > _MOST_TERMS)
+        terms, note = a_few(names, leading, most, "terms")
+        note = f". {note}" * bool(note)
     terms = as_list(terms)
     if not terms:
         raise OptionError("terms is empty. Name at least one, or leave the option out.")
@@ -187,7 +207,7 @@ def _by_term(
     record: SearchRecord, title: str, table: Floats, terms: Sequence[str] | None, bound: float = 0
 ) -> Figure:
     names = record.trace.names
-    terms, note = chosen_terms(names, terms)
+    terms, note = chosen_terms(names, terms, named_terms(record))
     curves = {term: table[:, names.index(term)] for term in terms}
     return _grid(record, title, subtitle(record) + note, curves, bound)
 

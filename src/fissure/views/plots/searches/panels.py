@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fissure.forward.core.records import MonitoredCurve, Panel
+from fissure.forward.searches.added_variable import AddedVariablePanel
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import counted
 from fissure.views.plots.lettering import wrapped
@@ -95,6 +96,8 @@ def _named(panel: Panel, curves: Sequence[NamedCurve]) -> set[int]:
     order = np.arange(len(curves))
     if panel.kind == "fan":
         order = order[:: -(-len(curves) // _MOST_NAMED)]
-    elif panel.kind == "added_variable":
-        order = np.argsort([-abs(curve.values[-1]) for curve in curves], kind="stable")
+    elif isinstance(panel, AddedVariablePanel):  # the finding names those that settle late
+        late = np.array([panel.settled_from(curve) for curve in panel.curves])
+        is_early = late <= min(0.9 * curves[0].steps[-1], curves[0].steps[-1] - 2)
+        order = np.lexsort([[-abs(curve.values[-1]) for curve in curves], is_early])
     return {*order[:_MOST_NAMED].tolist(), *(at for at, c in enumerate(curves) if c.is_best)}

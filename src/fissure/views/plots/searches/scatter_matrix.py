@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.path import Path
 
+from fissure.data.expression import display_name
 from fissure.errors import OptionError
 from fissure.forward.core.records import SearchSource
 from fissure.forward.multivariate.boxplot import bivariate_boxplot
@@ -23,7 +25,7 @@ from fissure.views.plots.frames import (
     label_vertical_axis,
     numeric_scale,
 )
-from fissure.views.plots.searches.kinds import subtitle
+from fissure.views.plots.searches.kinds import a_few, named_terms, subtitle
 from fissure.views.plots.searches.row_curves import followed_rows
 from fissure.views.plots.sheet import Box, KeyEntry, Label, Sheet
 from fissure.views.plots.style import BAND, BLUE, GRID, MARGIN, MUTED, RED, SKY
@@ -61,17 +63,26 @@ def scatter(
         rest = Dots(np.flatnonzero(members & is_plain), *look)
         groups += [rest, replace(rest, rows=own, followed=True)]
     groups.append(Dots(followed.highlighted, "highlighted", BLUE, "s", 4.6, followed=True))
-    return scatter_matrix("The data", subtitle(record), record.source, columns, groups)
+    return scatter_matrix(
+        "The data", subtitle(record), record.source, columns, groups, leading=named_terms(record)
+    )
 
 
-def _chosen(source: SearchSource, names: Sequence[str] | None) -> tuple[dict[str, Floats], str]:
-    """Return the columns asked for, or the first few, and any response; and what is left out."""
+def drawn_rows(figure: Figure) -> Ints:
+    """Return the rows that have a dot in a figure, other than the followed ones."""
+    gids = {line.get_gid() or "" for line in figure.findobj(Line2D)}
+    rows = [row for gid in gids if gid.startswith("rows-") for row in gid.split("-")[1:]]
+    return np.array(rows, dtype=np.intp)
+
+
+def _chosen(
+    source: SearchSource, names: Sequence[str] | None, leading: Sequence[str]
+) -> tuple[dict[str, Floats], str]:
+    """Return the columns asked for, or a few, and any response; and what is left out."""
     table, note = dict(source.columns), ""
     response = dict([table.popitem()]) if source.response else {}
     if names is None:
-        names = list(table)[:_MOST_COLUMNS]
-        if len(names) < len(table):
-            note = f"The first {len(names)} of {len(table)} columns are drawn."
+        names, note = a_few(list(table), list(map(display_name, leading)), _MOST_COLUMNS, "columns")
     else:
         names = as_list(names)
         if not 1 <= len(names) <= 2 * _MOST_COLUMNS:
@@ -104,9 +115,10 @@ def scatter_matrix(
     groups: Sequence[Dots],
     *,
     boxplots: bool = True,
+    leading: Sequence[str] = (),
 ) -> Figure:
     """Draw each pair of columns once or, if there is a response, that against each other one."""
-    (table, left_out), last_is_response = _chosen(source, asked_for), bool(source.response)
+    (table, left_out), last_is_response = _chosen(source, asked_for, leading), bool(source.response)
     names, columns = list(table), list(table.values())
     if len(names) == 1:
         names, columns = ["row", *names], [np.arange(1.0, len(columns[0]) + 1), *columns]
@@ -167,6 +179,6 @@ def _draw_boxplot(frame: Frame, x: Floats, y: Floats) -> None:
 
 
 def _draw_dots(frame: Frame, dots: Dots, x: Floats, y: Floats, scale: float) -> None:
-    gid = "-".join(["units", *map(str, dots.rows)]) if dots.followed else None
+    gid = "-".join(["units" if dots.followed else "rows", *map(str, dots.rows)])
     look = {"marker": dots.marker, "alpha": 0.55 if dots.colour == MUTED else 0.9, "gid": gid}
     frame.dots(x[dots.rows], y[dots.rows], dots.colour, scale * dots.size, **look)

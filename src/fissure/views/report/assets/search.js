@@ -1,5 +1,9 @@
 // A forward search: select a row everywhere at once, and move through the steps.
 {
+  // Lines that a search of the table hides keep their state too.
+  const lines = new Map([...document.querySelectorAll("tr[data-unit]")].map((line) => [line.dataset.unit, line]));
+  const marks = document.querySelectorAll("[data-unit]");
+  const heads = document.querySelectorAll("[data-link=unit] th");
   let chosen = null;
 
   // Only the table scrolls, so that the picture stays under the pointer.
@@ -13,14 +17,17 @@
   function choose(unit) {
     chosen = unit === chosen ? null : unit;
     document.body.classList.toggle("has-selection", chosen !== null);
-    for (const element of document.querySelectorAll("[data-unit]")) {
+    for (const element of marks) {
       element.classList.toggle("selected", element.dataset.unit === chosen);
     }
-    const line = document.querySelector("tr[data-unit].selected");
+    const line = lines.get(chosen);
     const label = line?.cells[0].textContent;
-    if (line) bringIntoTable(line);
+    if (line?.isConnected) bringIntoTable(line);
     for (const note of document.querySelectorAll(".chosen")) {
       note.textContent = label === undefined ? "" : `Following row ${label}`;
+      const facts = [...line?.cells ?? []].map((cell, at) => cell.textContent && make(
+        "span", {}, make("bdi", {}, heads[at].textContent), " ", make("strong", {}, make("bdi", {}, cell.textContent))));
+      note.parentNode.querySelector(".values").replaceChildren(...facts.slice(1));
     }
   }
 
@@ -58,9 +65,9 @@ for (const slider of document.querySelectorAll(".slider")) {
     return { first, last, box, cursor };
   });
 
-  for (const dot of section.querySelectorAll("use[data-unit]")) {
-    dot.style.color = getComputedStyle(dot).fill;
-  }
+  const marks = [...section.querySelectorAll("tr[data-unit], use[data-unit], use[data-row]")];
+  const fills = marks.map((mark) => mark.tagName === "use" && getComputedStyle(mark).fill);
+  marks.forEach((mark, at) => fills[at] && (mark.style.color = fills[at]));
 
   function show() {
     const m = steps[input.value];
@@ -70,8 +77,8 @@ for (const slider of document.querySelectorAll(".slider")) {
       const x = box.x + (box.width * (m - first)) / Math.max(last - first, 1);
       cursor.setAttribute("d", m >= first && m <= last ? `M${x} ${box.y}v${box.height}` : "");
     }
-    for (const mark of section.querySelectorAll("tr[data-unit], use[data-unit]")) {
-      const passed = switches[mark.dataset.unit]?.filter((step) => step <= m);
+    for (const mark of marks) {
+      const passed = switches[mark.dataset.unit ?? mark.dataset.row]?.filter((step) => step <= m);
       mark.classList.toggle("outside", passed?.length % 2 === 0);
     }
   }

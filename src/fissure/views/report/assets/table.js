@@ -19,6 +19,10 @@ function onPaper(before, after) {
   matchMedia("print").addEventListener("change", (query) => (query.matches ? before : after)());
 }
 
+for (const picture of document.querySelectorAll(".picture")) {
+  picture.onclick = (event) => event.target.closest("[data-unit]") || picture.classList.toggle("whole");
+}
+
 // A cell's leading number, as a sign and a logarithm, since p-values go below the smallest float.
 function magnitude(text) {
   const found = /^[<>]?([-+]?(?:\d[\d,]*\.?\d*|inf))(?:e([-+]?\d+))?/.exec(text.replace("−", "-"));
@@ -48,7 +52,7 @@ document.querySelectorAll(".table:not(.plain)").forEach(async (box) => {
   const records = [...body.rows].map((line) => ({ line, cells: [...line.cells].map((cell) => cell.textContent) }));
   const most = records.length;
   const [names, columns, keys] = packed ? await unpack(packed) : [heads.map((head) => head.textContent)];
-  const rounded = (value) => (typeof value === "number" ? +value.toPrecision(Math.abs(value) < 1e4 ? 4 : 7) : value);
+  const rounded = (value) => (typeof value === "number" ? +value.toPrecision(7) : value);
   columns?.[0].forEach((_, row) => {
     const values = columns.map((column) => column[row]);
     records[row] ??= { cells: values.map((value) => String(rounded(value) ?? "n/a")), key: keys[row] };

@@ -192,12 +192,13 @@ for (const tree of document.querySelectorAll(".tree")) {
   }, { passive: true });
 
   // On paper the tree is unfolded and dealt out over pages, each of which holds whole cards only.
-  const paper = make("div", { className: "paper" });
+  const isWide = width > 800;
+  const paper = make("div", { className: isWide ? "paper wide" : "paper" });
   viewport.after(paper);
   function dealOut() {
     const folded = list.filter((node) => node.folded);
     actions.unfold();
-    const pageHeight = 1.2 * Math.max(width, 520);
+    const pageHeight = isWide ? 0.6 * width : 1.2 * Math.max(width, 520);
     const n = sideways ? Math.ceil(height / pageHeight) : 1;
     paper.replaceChildren(...Array.from({ length: n }, (_, page) => {
       const copy = svg.cloneNode(true);
@@ -220,7 +221,8 @@ for (const tree of document.querySelectorAll(".tree")) {
 
   // A large tree opens at its root, at a size that can be read.
   actions.fit();
-  if (scale < 0.9) zoom(Math.min(Math.max((viewport.clientWidth - 18) / width, 1), 1.2));
+  const broad = (viewport.offsetWidth - 18) / width;
+  if (scale < 1.1) zoom(broad < 0.95 ? 1.15 : Math.min(broad, 1.25));
   select(root);
   const across = root.centre * scale - (sideways ? viewport.clientHeight : viewport.clientWidth) / 2;
   viewport.scrollTo(sideways ? 0 : across, sideways ? across : 0);

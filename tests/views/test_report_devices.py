@@ -1,6 +1,5 @@
 """Reports with large tables and trees, on small screens, on paper, and in Firefox."""
 
-import io
 import re
 
 import numpy as np
@@ -73,8 +72,7 @@ def column(table, at=1):
 def downloaded(page, table, **options):
     with page.expect_download() as download:
         table.get_by_role("button", name="Download CSV").click()
-    with open(download.value.path(), encoding="utf-8-sig", newline="") as stream:
-        return pd.read_csv(io.StringIO(stream.read()), float_precision="round_trip", **options)
+    return pd.read_csv(download.value.path(), float_precision="round_trip", **options)
 
 
 @pytest.mark.parametrize(

@@ -242,7 +242,9 @@ def test_the_main_actions_work_in_firefox(tmp_path, tree_report, tree):
     with firefox(tmp_path) as session:
 
         def find(selector):
-            return session.find_element("css selector", selector)
+            element = session.find_element("css selector", selector)
+            session.execute_script("arguments[0].scrollIntoView({ block: 'center' })", [element])
+            return element
 
         def count(selector):
             return session.execute_script(f"return document.querySelectorAll('{selector}').length")

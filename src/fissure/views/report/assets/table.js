@@ -25,16 +25,16 @@ for (const picture of document.querySelectorAll(".picture")) {
 
 // A cell's leading number, as a sign and a logarithm, since p-values go below the smallest float.
 function magnitude(text) {
-  const found = /^[<>]?([-+]?(?:\d[\d,]*\.?\d*|inf))(?:e([-+]?\d+))?/.exec(text.replace("−", "-"));
+  const found = /^[<>]?([-+]?(?:\d[\d,]*\.?\d*|Inf))(?:e([-+]?\d+))?/i.exec(text.replace("−", "-"));
   if (!found) return null;
-  const value = Number(found[1].replaceAll(",", "").replace("inf", "Infinity"));
+  const value = Number(found[1].replaceAll(",", "").replace(/Inf/i, "Infinity"));
   return value && Math.sign(value) * (1e9 + Math.log10(Math.abs(value)) + Number(found[2] ?? 0));
 }
 
 // An apostrophe keeps a spreadsheet from running text as a formula.
 function csvField(value) {
   let text = String(value ?? "");
-  if (/^\s*[=+\-@\t\r]/.test(text) && !/^[-+]?([\d.,]+(e[-+]?\d+)?%?|inf)$/.test(text)) text = `'${text}`;
+  if (/^\s*[=+\-@\t\r]/.test(text) && !/^[-+]?([\d.,]+(e[-+]?\d+)?%?|Inf)$/i.test(text)) text = `'${text}`;
   return /[",;\t\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 

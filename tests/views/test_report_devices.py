@@ -250,7 +250,8 @@ def test_the_main_actions_work_in_firefox(tmp_path, tree_report, tree):
             return session.execute_script(f"return document.querySelectorAll('{selector}').length")
 
         session.navigate(tree_report.as_uri())
-        find('.viewport [data-node="1"] .fold').click()
+        mouse = session.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
+        mouse.click(find('.viewport [data-node="1"] .fold')).perform()
         assert count(".viewport [data-node]:not(.away)") == 1
         find("[data-link=node] th button").click()
         first = min(leaf.id for leaf in tree.leaves)

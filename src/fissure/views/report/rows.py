@@ -29,9 +29,7 @@ def rows_table(
     labels = source.labels[rows].to_flat_index()
     if not source.labels.is_unique:
         facts.insert(0, "line", source.positions[rows] + 1, allow_duplicates=True)
-        caption += (
-            " Labels repeat, so each row has its line in the table, counted from 1."
-        )
+        caption += " Labels repeat, so each row has its line in the table, counted from 1."
     facts.insert(0, "row", list(map(str, labels)), allow_duplicates=True)
     header, lines, n_left = cells(facts.head(MOST_ROWS_WRITTEN))
     n_columns = values * min(_MOST_COLUMNS, _MOST_VALUES // max(len(rows), 1))

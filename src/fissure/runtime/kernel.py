@@ -1,16 +1,18 @@
 """The one decorator that compiles a kernel, with a cache that cannot go stale."""
 
 import functools
+import gc
 import hashlib
 import pickle
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, event
+from numba.core import caching, codegen, compiler, event
 
 from fissure.runtime.progress import announce
 
@@ -32,9 +34,10 @@ def kernel(function: Function) -> Function:
 def inner_kernel(function: Function) -> Function:
     """Like `kernel`, for a function that allocates nothing and that only kernels call.
 
-    It counts no references and has no entry from Python, so it compiles and runs faster.
+    It counts no references, has no entry from Python, and becomes machine code only as part of the
+    kernel that calls it. So it compiles and runs faster.
     """
-    compiled: Any = _compile(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    compiled: Any = numba.njit(function, _nrt=False, **INNER_OPTIONS)
     # Numba would compile it again for each constant passed, even a counter's first value.
     if resolve := getattr(compiled, "get_call_template", None):
         compiled.get_call_template = lambda types, named: resolve(
@@ -52,10 +55,54 @@ def _compile(function: Function, **options: Any) -> Function:
     # Numba notices a change to a kernel's own file, but not to the files of those that it calls.
     # The qualified name is part of the cache file's name, so their hash goes there.
     function.__qualname__ += "_" + _stamp(Path(function.__code__.co_filename))
-    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled = numba.njit(function, nogil=True, pipeline_class=_Compiler, **_OPTIONS, **options)
     with suppress(RuntimeError):  # no folder is writable
         compiled._cache = _Cache(function)
     return cast(Function, compiled)
+
+
+class _Library(codegen.JITCodeLibrary):
+    """A kernel's LLVM code."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        """Numba builds a pipeline for each function, even one that is only declared."""
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                passes, builder = self._codegen._function_pass_manager()
+                passes.run(function, builder)
+
+
+class _InnerLibrary(_Library):
+    """Code that is only linked into its callers.
+
+    Numba would optimise and emit it by itself, and again within each caller up the chain.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)  # it has no address to set
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _Compiler(compiler.Compiler):
+    """Numba's compiler, with one of the libraries above."""
+
+    def compile_extra(self, function: Any) -> Any:
+        kind = _InnerLibrary if self.state.flags.no_cpython_wrapper else _Library
+        self.state.library = kind(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _Compiler}
 
 
 class _Cache(caching.FunctionCache):
@@ -100,18 +147,29 @@ def _read(path: Path) -> tuple[bytes, frozenset[Path]]:
 
 
 class _CompileNotice(event.Listener):
-    """Explain the wait, once, when one of our kernels is not in the cache."""
+    """Explain the wait, once, when one of our kernels is not in the cache.
+
+    The garbage collector is paused meanwhile: it would take an eighth of the time.
+    """
 
     told = False
+    paused_for = None
 
     def on_start(self, compilation: Any) -> None:
-        module = compilation.data["dispatcher"].py_func.__module__ or ""
-        if not self.told and module.startswith("fissure."):
+        dispatcher = compilation.data["dispatcher"]
+        if not (dispatcher.py_func.__module__ or "").startswith("fissure."):
+            return
+        if not self.told:
             self.told = True
             announce("Compiling the code that this call needs. Later runs reuse it.")
+        if gc.isenabled():
+            self.paused_for = dispatcher
+            gc.disable()
 
     def on_end(self, compilation: Any) -> None:
-        pass
+        if compilation.data["dispatcher"] is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
 event.register("numba:compile", _CompileNotice())

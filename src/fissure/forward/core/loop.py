@@ -40,6 +40,7 @@ from fissure.forward.core.duplicates import (
 )
 from fissure.forward.core.records import Path
 from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.runtime.kernel import INNER_OPTIONS
 from fissure.runtime.progress import progress
 
 N_ANCHORS = 2 * MAX_DEPTH
@@ -49,7 +50,7 @@ _STEPS_BETWEEN_RETRIES = 32  # of narrowing a band that ties kept large
 _WORK_OF_A_FIT = 64  # counted in rows measured
 _SECONDS_BETWEEN_RETURNS = 0.05
 
-_generic = register_jitable(error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
+_generic = register_jitable(_nrt=False, **INNER_OPTIONS)
 
 
 class Stepper(Protocol):
@@ -93,8 +94,8 @@ def _compile_method(name: str) -> None:
         return getattr(stepper.instance_class, name, None)
 
     vars(implementation)["__signature__"] = inspect.signature(getattr(Stepper, name))
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True}
-    overload_method(types.BaseNamedTuple, name, strict=False, jit_options=options)(implementation)
+    compiled = overload_method(types.BaseNamedTuple, name, strict=False, jit_options=INNER_OPTIONS)
+    compiled(implementation)
 
 
 for _name in ("refit", "measure", "extremes", "anchor", "drift"):

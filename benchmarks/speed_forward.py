@@ -1,9 +1,12 @@
-"""Time the forward search for linear regression beside the textbook loop, and measure its memory.
+"""Time the forward search beside the textbook loop and robustbase, and measure its memory.
 
 Run `python -m benchmarks forward`.
 """
 
 import json
+import tempfile
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -41,11 +44,32 @@ def textbook(frame: pd.DataFrame, start: np.ndarray) -> np.ndarray:
 
 
 def search_seconds(frame: pd.DataFrame, repeats: int = 5) -> float:
-    return best_time(lambda: fs.forward_search(FORMULA, frame).outliers, repeats)
+    return best_time(lambda: fs.forward_search(FORMULA, frame).entry_order, repeats)
+
+
+def beside_robustbase(n_columns: int) -> list[Comparison]:
+    """Time the verdict, which needs no path, where 5% of the rows are a shifted cluster."""
+    rng, lines = np.random.default_rng(0), []
+    columns = pd.DataFrame(rng.normal(size=(10 * ROWS, n_columns))).add_prefix("x")
+    shifted = np.arange(len(columns)) % 20 == 0
+    y = columns.sum(axis=1) + rng.normal(size=len(columns)) + 8 * shifted
+    jobs = [
+        ("regression", "y ~ .", columns.assign(y=y), "lmrob", "at least 2×"),
+        ("multivariate", "~ .", columns.add(8 * shifted / n_columns**0.5, axis=0), "covMcd", "1×"),
+    ]
+    for job, formula, frame, peer, target in jobs:
+        with tempfile.TemporaryDirectory() as folder:
+            frame.to_csv(file := Path(folder) / "table.csv", index=False)
+            given = ("judge", file, *[formula] * (peer == "lmrob"))
+            theirs = min(harness.run_peer("robustbase.R", *given)["seconds"] for _ in range(2))
+        ours = best_time(partial(fs.forward_search, formula, frame), 3)
+        name = f"{job} outliers, {len(frame):,} rows by {n_columns}"
+        lines.append(Comparison(name, ours, f"robustbase `{peer}`", theirs, target))
+    return lines
 
 
 def comparisons() -> list[Comparison]:
-    """Return the lines of the speed table. A search includes its robust start and verdict."""
+    """Return the lines of the speed table. A search includes its verdict and its whole path."""
     frame = regression(ROWS)
     search, found = fs.forward_search(FORMULA, frame), []
     loop = best_time(lambda: found.append(textbook(frame, search.start)), 1, warm_up=False)
@@ -58,6 +82,8 @@ def comparisons() -> list[Comparison]:
         Comparison(job, one, "textbook NumPy loop", loop, "at least 20×"),
         Comparison(job, one, "ten times the rows", larger, "at most 18×"),
         Comparison(job, one, "a fan of five powers", fan, "at most 8×"),
+        *beside_robustbase(5),
+        *beside_robustbase(20),
     ]
 
 

@@ -99,11 +99,13 @@ def loop_seconds(kind: str, loop: Callable[[pd.DataFrame, np.ndarray], np.ndarra
 
 
 def comparisons() -> list[Comparison]:
-    """Return the lines of the speed table. Only the multivariate search includes its verdict."""
+    """Return the lines of the speed table. A search includes its verdict and its whole path."""
     tables = {kind: table(kind, ROWS) for kind in ("multivariate", *GLMS)}
-    distances = best_time(lambda: search("multivariate", tables["multivariate"]).outliers, 3)
-    poisson = best_time(lambda: search("poisson", tables["poisson"]), 3)
-    logistic = best_time(lambda: search("logistic", tables["logistic"]), 2)
+    distances = best_time(lambda: search("multivariate", tables["multivariate"]).entry_order, 3)
+    poisson = best_time(lambda: search("poisson", tables["poisson"]).entry_order, 3)
+    logistic = best_time(lambda: search("logistic", tables["logistic"]).entry_order, 2)
+    larger = table("logistic", 30_000)
+    verdict = best_time(lambda: search("logistic", larger).outliers, 3)
     loop = loop_seconds("multivariate", textbook_distances)
     irls = loop_seconds("poisson", textbook_poisson)
     balanced = loop_seconds("logistic", textbook_logistic)
@@ -114,6 +116,7 @@ def comparisons() -> list[Comparison]:
         Comparison(
             f"binary search's path, {rows}", logistic, "NumPy IRLS", balanced, "at least 10×"
         ),
+        Comparison("logistic outliers, 30,000 rows", verdict, "the target", 2.0, "at least 1×"),
     ]
 
 
@@ -127,11 +130,11 @@ def memory() -> list[tuple[str, int, int]]:
 
 
 def measure_memory(kind: str, n_rows: int) -> dict[str, int]:
-    search(kind, table(kind, 1_000))
+    search(kind, table(kind, 1_000)).subset(500)
     before = harness.resident_bytes()
     data = table(kind, n_rows)
     harness.reset_peak_memory()
-    search(kind, data)
+    search(kind, data).subset(n_rows)
     return {"data": data.size * 8, "peak": harness.resident_bytes(peak=True) - before}
 
 

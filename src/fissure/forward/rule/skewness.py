@@ -18,7 +18,7 @@ _LADDERS: dict[Family, tuple[float, ...]] = {
 }
 _ROWS = 2_000
 _ROUNDS, _BIWEIGHT = 2, 0.5
-_BAND = 2.576
+_BAND, _FAR = 2.576, 3.0  # robust standard deviations
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,4 +83,6 @@ def choose_power(Y: Floats, column: int, kept: Bools, level: float) -> Power | N
     for _ in range(_ROUNDS):
         middle = np.median(results[at])
         at = int(gains(np.abs(results[at] - middle) <= _BAND * scales[at]).argmax())
-    return powers[at] if at else None
+    # A power that suits the centre may stretch a long tail on the other side, and make outliers.
+    n_far = np.count_nonzero(np.abs(centred) > _FAR * scales, axis=1)
+    return powers[at] if at and n_far[at] <= n_far[0] else None

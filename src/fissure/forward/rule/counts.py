@@ -143,7 +143,7 @@ class CountFitter(Fitter):
         if np.mean((y == 0) | ((y == 1) & (not is_poisson))) < _SPARSE:
             with suppress(DataError, FitError):
                 rows, core = sample_of(data.X, self.setup, _SEARCHED_ROWS), np.zeros(len(y), bool)
-                path = search_of(self.glm, data, rows, self.setup).path
+                path = search_of(self.glm, data.take(rows), rows, self.setup).path
                 size = math.ceil(_CORE * (len(rows) + data.X.shape[1]))
                 core[rows[path.inside(min(max(size, path.first), len(rows)))]] = True
                 return core, False

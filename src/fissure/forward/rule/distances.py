@@ -147,8 +147,8 @@ class DistanceFitter(Fitter):
         whitener = axes / np.sqrt(np.maximum(roots, _RIDGE)) / scales[:, np.newaxis]
         return Distances(powers=self.powers, centre=centre, whitener=whitener, n_fitted=m)
 
-    def adapt(self, reference: Reference, kept: Bools, level: float) -> bool:
-        powers = (choose_power(self.Y, column, kept, level) for column in range(self.Y.shape[1]))
+    def adapt(self, reference: Reference, kept: Bools, tested: Bools, level: float) -> bool:
+        powers = (choose_power(self.Y, column, tested, level) for column in range(self.Y.shape[1]))
         self.powers = tuple(filter(None, powers)) if self.transform else ()
         if not self.powers:
             return False

@@ -22,11 +22,16 @@ _NEAREST = 2.5  # where a group may begin
 _DENSER = 2.0  # than the gap
 _LEVEL = 0.01  # of each of the overlapping tests
 _POPULATION = 0.375  # of the rows
+_BESIDE = 5.5  # standard deviations
 _MAD_TO_SD = 1.4826
 
 
-def find_group(direction: Floats, places: Floats, level: float) -> Group | None:
-    """Return the group beyond the clearest gap among the positive `places`, if there is one."""
+def find_group(direction: Floats, places: Floats, level: float) -> Group | float:
+    """Return the group beyond the clearest gap among the positive `places`.
+
+    Without one, return how far the rows belong in the fit: 0 or, where nearly half of them form a
+    second population right beside the first, to its far side. Neither half is then outlying.
+    """
     far = np.unique(places[places > _EDGES[0]])  # copies of a row count once
     counts = np.searchsorted(far, _EDGES)[_WINDOWS]
     (start, middle, end), (in_gap, in_group) = _EDGES[_WINDOWS], np.diff(counts, axis=0)
@@ -39,16 +44,16 @@ def find_group(direction: Floats, places: Floats, level: float) -> Group | None:
     share = (1 / middle - 1 / end) / (1 / start - 1 / end)
     p = special.betainc(in_group[at], in_gap[at] + 1, share[at])
     if not len(at) or p.min() > _LEVEL:
-        return None
+        return 0.0
     best = at[p.argmin()]
     members = far[counts[1, best] : counts[2, best]]
     centre = np.median(members)
     edge = centre - 3 * _MAD_TO_SD * np.median(np.abs(members - centre))
     cut = max((start[best] + middle[best]) / 2, min(edge, middle[best]), _NEAREST)
     size = np.count_nonzero(far > cut)
-    if size > _POPULATION * len(places) and centre < -special.ndtri(level / len(places) / 2):
-        return None  # two populations side by side, neither of which is outlying
+    if size > _POPULATION * len(places) and centre < _BESIDE:
+        return float(centre + 2)
     p_of_size = special.betainc(size, len(places) - size + 1, special.ndtr(-cut)) * 2 * len(_EDGES)
     if p_of_size > level:
-        return None
+        return 0.0
     return Group(direction=direction, cut=float(cut), log_p=math.log(max(p_of_size, TINY)))

@@ -13,17 +13,25 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from fissure.errors import FitError
 from fissure.forward.core.records import Setup
 from fissure.forward.rule.gaps import FEWEST_IN_A_GROUP, find_group
-from fissure.forward.rule.records import Boundary, Fitter, Group, Judgement, Measured, Reference
+from fissure.forward.rule.records import (
+    BAND,
+    Boundary,
+    Fitter,
+    Group,
+    Judgement,
+    Measured,
+    Reference,
+)
 from fissure.models.base import ModelData, NodeModel
 from fissure.runtime.arrays import Bools
 
 LEVEL = 0.01
 
-_BAND = 0.01  # the share of good rows that the reweighting trims
 _FORM_LEVEL, _DOUBT_LEVEL, _FEW_ROWS = 0.05, 0.5, 300  # of the test for a spread or skewness
 _MOST_FITS = 50
 _FREE_FITS = 10  # after so many, no row leaves, so that the fits cannot cycle
@@ -61,17 +69,23 @@ def find_outliers(
     n_tests = n_tests or len(data)
     own_level = level * len(data) / n_tests
     state = _reweighted(fitter, own_level)
-    if fitter.adapt(state.reference, state.kept, _FORM_LEVEL):
-        state = _reweighted(fitter, own_level, _members(data, state))
+    members = _members(data, state)
+    # Only the rows of the fit are tested, so that outliers cannot pass for spread or skewness.
+    if fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
+        state = _reweighted(fitter, own_level, members)
         return _tested_by_deletion(fitter, state, level, n_tests)
     if not fitter.allows_for_trimming:
         state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
     judgement = _tested_by_deletion(fitter, state, level, n_tests)
     # Few rows may fail to prove a spread or a skewness that is there, and that explains the alarm.
-    is_doubtful = judgement.is_outlier.any() and not state.groups and len(data) <= _FEW_ROWS
-    if is_doubtful and fitter.adapt(judgement.boundary.reference, judgement.kept, _DOUBT_LEVEL):
-        other = _tested_by_deletion(fitter, _reweighted(fitter, own_level), level, n_tests)
-        return judgement if other.is_outlier.any() else other
+    if len(data) <= _FEW_ROWS and (judgement.is_outlier & ~members).any():
+        tested = ~members
+        tested[judgement.ranked[0]] = False
+        if fitter.adapt(judgement.boundary.reference, judgement.kept, tested, _DOUBT_LEVEL):
+            other = _tested_by_deletion(fitter, _reweighted(fitter, own_level), level, n_tests)
+            bound = -special.ndtri(level / n_tests / 2)  # a fit too vague to tell explains nothing
+            is_far = (np.abs(other.residuals) > bound) & (model is not None)
+            return judgement if (other.is_outlier | is_far).any() else other
     return judgement
 
 
@@ -127,7 +141,7 @@ def _members(data: ModelData, state: _State) -> Bools:
 def _reweighted(fitter: Fitter, level: float, barred: Bools | None = None) -> _State:
     """Search, and grow the core. A group is `barred` from a fit whose spread could absorb it."""
     core, is_sample = fitter.core()
-    return _grown(fitter, core, level, band=_BAND, may_leave=is_sample, barred=barred)
+    return _grown(fitter, core, level, band=BAND, may_leave=is_sample, barred=barred)
 
 
 def _grown(
@@ -151,9 +165,15 @@ def _grown(
     for n_fits in range(_MOST_FITS):
         reference = fitter.fit(kept, trimmed)
         measured = reference.measure(fitter.model, data)
-        found = _groups(fitter, reference, measured, kept, level) if groups is None else groups
+        found, covered = groups or (), measured.log_p > math.log(band)
+        if groups is None and np.count_nonzero(~kept) >= FEWEST_IN_A_GROUP:
+            for direction, places in fitter.lines(reference, measured.residuals, kept):
+                if isinstance(beyond := find_group(direction, places, level), Group):
+                    found += (beyond,)
+                elif beyond:
+                    covered |= (places > 0) & (places < beyond)
         state = _State(reference, measured, kept, trimmed, found)
-        covered = (measured.log_p > math.log(band)) & allowed & ~_members(data, state)
+        covered &= allowed & ~_members(data, state)
         after = covered if may_leave and n_fits < _FREE_FITS else covered | kept
         # Good rows are trimmed only as far in as the nearest row that is left out.
         nearest = math.exp(measured.log_p.max(where=~after, initial=-np.inf))
@@ -162,17 +182,6 @@ def _grown(
             break
         kept, trimmed = after, share
     return state
-
-
-def _groups(
-    fitter: Fitter, reference: Reference, measured: Measured, kept: Bools, level: float
-) -> tuple[Group, ...]:
-    if np.count_nonzero(~kept) < FEWEST_IN_A_GROUP:
-        return ()
-    lines = fitter.lines(reference, measured.residuals, kept)
-    return tuple(
-        filter(None, (find_group(direction, places, level) for direction, places in lines))
-    )
 
 
 def _tested_by_deletion(fitter: Fitter, state: _State, level: float, n_tests: int) -> Judgement:

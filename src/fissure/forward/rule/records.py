@@ -12,6 +12,7 @@ from fissure.forward.core.records import Setup
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.runtime.arrays import Bools, Floats, Ints
 
+BAND = 0.01  # the share of good rows that the reweighting trims
 SCREEN = 0.1  # a p-value that is surely above this is given as 1, and not worked out
 TINY = 1e-300
 
@@ -121,8 +122,8 @@ class Fitter(ABC):
     def fit(self, kept: Bools, trimmed: float) -> Reference:
         """Fit some rows, allowing for a share of good ones that was trimmed from the tails."""
 
-    def adapt(self, reference: Reference, kept: Bools, level: float) -> bool:
-        """Adopt any spread or powers that the rows of a first fit call for, and say if it did."""
+    def adapt(self, reference: Reference, kept: Bools, tested: Bools, level: float) -> bool:
+        """Adopt any spread or powers that the `tested` rows call for, and say if it did."""
         return False
 
     def sizes_inside(self, reference: Reference, measured: Measured) -> Floats:

@@ -13,6 +13,7 @@ from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares, triangular_factor
 from fissure.runtime.arrays import Floats, Ints
 
+_BLOCK_ROWS = 4_096  # centred at once, within the cache
 _RIDGE = 1e-13  # of a column's length
 
 
@@ -26,7 +27,11 @@ class Predictor:
 
     def linear(self, data: ModelData) -> Floats:
         """Return the linear predictor, with the offset."""
-        return (data.X - self.centres) @ self.coefficients + data.offset
+        linear = data.offset.copy()
+        for first in range(0, len(data), _BLOCK_ROWS):
+            block = slice(first, first + _BLOCK_ROWS)
+            linear[block] += (data.X[block] - self.centres) @ self.coefficients
+        return linear
 
     def variances(self, gradients: Floats) -> Floats:
         """Return those of the rows' predictions, given their gradients in the coefficients."""
@@ -53,8 +58,7 @@ def sample_of(X: Floats, setup: Setup, size: int) -> Ints:
 
 
 def search_of(model: NodeModel, data: ModelData, rows: Ints, setup: Setup) -> Trace:
-    """Search some rows, leaving out any columns that they cannot estimate."""
-    data = data.take(rows)
+    """Search the `data` of some rows, leaving out any columns that they cannot estimate."""
     has_start = setup.start is not None and np.isin(setup.start, rows).all()
     start = np.searchsorted(rows, setup.start) if setup.start is not None and has_start else None
     names = tuple(map(str, range(data.X.shape[1])))

@@ -17,7 +17,7 @@ from fissure.forward.core.factor import centres_of
 from fissure.forward.core.records import Setup
 from fissure.forward.kinds import is_nonlinear
 from fissure.forward.options import SearchOptions
-from fissure.forward.rule.records import SCREEN, TINY, Fitter, Measured, Reference
+from fissure.forward.rule.records import BAND, SCREEN, TINY, Fitter, Measured, Reference
 from fissure.forward.rule.regression import Predictor, sample_of, search_of, whitener_of
 from fissure.forward.rule.spread import (
     Spread,
@@ -36,7 +36,7 @@ from fissure.runtime.arrays import Bools, Floats
 
 _SEARCHED_ROWS = 1_000
 _SPREAD_ROWS = 20_000  # a variance function is tested and fitted on so many
-_TRIMMING_ROUNDS = 4
+_TRIMMING_ROUNDS = 8
 _ROUNDING = 1e-13  # of the terms that a residual is the difference of
 _FARTHEST = 1e150  # a residual whose square is still a float
 
@@ -130,11 +130,12 @@ class ResidualFitter(Fitter):
         self.model, self.data, self.setup = model, data, setup
         y = data.y[:, 0]
         self.centres = np.zeros(data.X.shape[1]) if is_nonlinear(model) else centres_of(data.X)
-        self.centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
         self.at_mass = point_mass(y)
         grid = find_grid(y) if model.glm is None else None
         self.step = 0.0 if grid is None else grid.step
-        self.noise = np.random.default_rng([setup.seed, 1]).uniform(-0.5, 0.5, len(y)) * self.step
+        size, rng = len(y) if self.step else 1, np.random.default_rng([setup.seed, 1])
+        self.noise = self.step * rng.uniform(-0.5, 0.5, size)
+        self.is_probed = np.random.default_rng(0).random(len(y)) < _SPREAD_ROWS / len(y)
         self.kind = spread if model.is_least_squares else "constant"
         self.names = names or [
             f"column {j}" for j in range(spread_columns(data.take(slice(1))).shape[1])
@@ -143,21 +144,25 @@ class ResidualFitter(Fitter):
         self.latest: Scaled | None = None
 
     def core(self) -> tuple[Bools, bool]:
-        data, setup, core = self.centred, self.setup, self.at_mass.copy()
+        setup, core = self.setup, np.zeros_like(self.at_mass)
         size = _SEARCHED_ROWS if self.model.is_least_squares else _SEARCHED_ROWS // 2
-        rows = sample_of(data.X, setup, size)
-        is_sample, rows = len(rows) < len(data), rows[~self.at_mass[rows]]
-        if self.step:
-            data = replace(data, y=data.y + self.noise[:, np.newaxis])
-        if self.variables and self.latest:
-            data = replace(data, weights=1 / self.latest.variances(self.data))
+        rows = sample_of(self.data.X, setup, size)
+        core[rows], is_sample = self.at_mass[rows], len(rows) < len(core)
+        data = self.data.take(rows := rows[~self.at_mass[rows]])
+        weights = (
+            1 / self.latest.variances(data) if self.variables and self.latest else data.weights
+        )
+        y = data.y + self.noise[rows, np.newaxis] if self.step else data.y
+        data = replace(
+            data, X=data.X - self.centres, y=y, weights=weights, weights_are_counts=False
+        )
         # Copies make signals too, so a table in which most rows have one is searched without them.
-        codes = number_rows([data.X[rows], data.y[rows, 0]])
+        codes = number_rows([data.X, data.y[:, 0]])
         _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
         if np.median(np.bincount(places)) < 2 or setup.start is not None:
             firsts = places = np.arange(len(rows))
         try:
-            trace = search_of(self.model, data, rows[firsts], setup)
+            trace = search_of(self.model, data.take(firsts), rows[firsts], setup)
         except (DataError, FitError):  # too few rows to search, so each is tested by deletion
             return np.ones_like(core), False
         path, p, options = trace.path, len(trace.names), setup.options
@@ -165,8 +170,6 @@ class ResidualFitter(Fitter):
         statistic = bias_corrected(trace.statistic, path, p)
         verdict = judge(path, statistic, RegressionNull(p), SearchOptions(), first)
         core[rows[path.inside(verdict.clean_size)[places]]] = True
-        if is_sample:  # the point mass keeps its share
-            core &= np.isin(np.arange(len(core)), sample_of(data.X, setup, size))
         return core, is_sample
 
     def fit(self, kept: Bools, trimmed: float) -> Scaled:
@@ -177,11 +180,12 @@ class ResidualFitter(Fitter):
 
     def _fit(self, kept: Bools, trimmed: float) -> Scaled:
         """Fit the mean under the latest variance function, and then that function."""
-        model, data, centred = self.model, self.data.take(kept), self.centred.take(kept)
+        model, data = self.model, self.data.take(kept)
         weights = data.weights
         if self.variables and self.latest:
             weights = 1 / self.latest.variances(data)
         start = self.latest.predictor.as_start() if self.latest else None
+        centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
         if model.is_least_squares:
             beta = least_squares(centred.X, data.y[:, 0] - data.offset, weights).coefficients
         else:
@@ -191,8 +195,9 @@ class ResidualFitter(Fitter):
             raise FitError(f"{len(data):,} rows leave nothing to estimate the errors' spread from.")
         beta = np.nan_to_num(beta)
         predictor = Predictor(centres=self.centres, coefficients=beta, whitener=np.empty(0))
-        gradients, working = _tangent(model, data, predictor)
+        del centred
         errors = _errors(model, data, predictor)
+        gradients, working = _tangent(model, data, predictor)
         least = max(self.step**2 / 12, self._resolution(data, beta) ** 2)
         squares = data.weights * errors**2 * (len(data) / df)
         squares /= consistency_factor(1 - trimmed, 1)  # type: ignore[arg-type]
@@ -200,7 +205,7 @@ class ResidualFitter(Fitter):
         used = np.flatnonzero(~self.at_mass[kept])
         used = used if len(used) > 1 else np.arange(len(data))
         if self.variables:
-            used = used[:: 1 + len(used) // _SPREAD_ROWS]
+            used = used[self.is_probed[kept][used]]
             known = replace(predictor, whitener=whitener_of(gradients, weights))
             free = 1 - known.variances(gradients[used]) * weights[used]
             used, free = used[free > 1e-6], free[free > 1e-6]
@@ -224,13 +229,11 @@ class ResidualFitter(Fitter):
         glm = self.model.glm  # with variance μ^k a residual has the units y^(1 − k/2)
         return 1e-7 * size ** (1 - (glm.family_code % BINOMIAL if glm else 0) / 2)
 
-    def adapt(self, reference: Reference, kept: Bools, level: float) -> bool:
-        """Test the rows that a constant spread covers, so that outliers cannot pass for spread."""
+    def adapt(self, reference: Reference, kept: Bools, tested: Bools, level: float) -> bool:
         assert isinstance(reference, Scaled)
         if self.kind == "constant":
             return False
-        rows = np.flatnonzero(kept & ~self.at_mass)
-        some = self.data.take(rows[:: 1 + len(rows) // _SPREAD_ROWS])
+        some = self.data.take(tested & ~self.at_mass & self.is_probed)
         Z, free = spread_columns(some), 1 - reference.leverages(self.model, some)
         units, p = [*zip(self.names, np.eye(Z.shape[1]), strict=True)], len(self.centres)
         if self.kind == "given":
@@ -255,8 +258,10 @@ class ResidualFitter(Fitter):
             return False
         self.latest = reference
         for _ in range(_TRIMMING_ROUNDS):  # rows that are far only for their spread leave here
-            measured = self.fit(kept, 0.0).measure(self.model, self.data)
-            kept = (measured.log_p > math.log(0.01)) | self.at_mass
+            measured, before = self.fit(kept, BAND).measure(self.model, self.data), kept
+            kept = (measured.log_p > math.log(BAND)) | self.at_mass
+            if np.count_nonzero(kept != before) <= len(kept) // 200:
+                break
         return True
 
     def sizes_inside(self, reference: Reference, measured: Measured) -> Floats:

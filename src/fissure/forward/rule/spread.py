@@ -1,7 +1,7 @@
 """A variance that changes along some variables: the test for one, and its fit.
 
 The model is Harvey's (1976), in which the log of the variance is linear, as in the heteroskedastic
-search of Atkinson, Riani and Torti (2016). Here its terms are powers of each variable's normal
+search of Atkinson, Riani and Torti (2016). Here its terms are splines in each variable's normal
 scores, so that neither a skewed variable nor a wild value can rule the fit.
 """
 
@@ -17,6 +17,8 @@ from fissure.runtime.arrays import Floats
 _MOST_VARIABLES = 8
 _ROWS_A_TERM = 12
 _N_KNOTS = 25
+_END = 1.645  # the normal score of the 95% point
+_LEAST_DF = 6.0  # with fewer, even a gross error at the end of a variable would pass
 _MOST_STEPS = 50
 
 
@@ -39,10 +41,24 @@ class SpreadVariable:
             values, scores = np.interp(even, scores, values), even
         return replace(self, knots=values, scores=scores)
 
-    def terms(self, Z: Floats) -> Floats:
-        """Return the powers of the rows' scores, from the first. They are flat beyond the knots."""
-        scores = np.interp(Z @ self.direction, self.knots, self.scores)
-        return np.vander(scores, min(self.degree + 1, len(self.knots)), increasing=True)[:, 1:]
+    @property
+    def n_terms(self) -> int:
+        return min(self.degree, len(self.knots) - 1)
+
+    def scores_of(self, Z: Floats) -> Floats:
+        """Return the rows' normal scores, which are flat beyond the knots."""
+        return np.interp(Z @ self.direction, self.knots, self.scores)
+
+    def terms(self, scores: Floats) -> Floats:
+        """Return a natural cubic spline's. Its straight ends cannot bend to the last few rows."""
+        if self.n_terms < 2:
+            return scores[:, np.newaxis][:, : self.n_terms]
+        reach = max(self.scores[-1] - self.scores[0] - 2.5, 3.0) / 2  # leaves tens of rows outside
+        joints = np.linspace(*np.clip(self.scores[[0, -1]], -reach, reach), self.n_terms + 1)
+        cubes = np.maximum(scores[:, np.newaxis] - joints, 0)
+        cubes *= cubes * cubes
+        slopes = (cubes[:, :-1] - cubes[:, -1:]) / (joints[-1] - joints[:-1])
+        return np.column_stack([scores, slopes[:, :-1] - slopes[:, -1:]])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -54,20 +70,29 @@ class Spread:
     whitener: Floats  # makes the terms orthonormal over the degrees of freedom of the fit
 
     def variances(self, Z: Floats) -> Floats:
-        """Return each row's variance."""
-        return np.exp(_terms(self.variables, Z) @ self.coefficients)
+        """Return each row's variance. Among the few rows at either end it may rise but not fall."""
+        logs, first = np.full(len(Z), self.coefficients[0]), 1
+        for each in self.variables:
+            own, first = self.coefficients[first : first + each.n_terms], first + each.n_terms
+            scores = each.scores_of(Z)
+            part, ends = each.terms(scores) @ own, np.flatnonzero(np.abs(scores) > _END)
+            if len(each.knots) == _N_KNOTS:
+                part[ends] = np.maximum(part[ends], each.terms(_END * np.sign(scores[ends])) @ own)
+            logs += part
+        return np.exp(logs)
 
     def degrees_of_freedom(self, Z: Floats) -> Floats:
         """Return those of a χ² whose log varies as much as each row's estimated log variance."""
-        return 1 / np.square(_terms(self.variables, Z) @ self.whitener).sum(axis=1)
+        df = 1 / np.square(_terms(self.variables, Z) @ self.whitener).sum(axis=1)
+        return np.maximum(df, _LEAST_DF) if self.variables else df
 
     def ratio(self, at: int) -> float:
         """Return the standard deviation at a variable's 95% point over that at its 5% point."""
-        sizes = [min(each.degree, len(each.knots) - 1) for each in self.variables]
+        sizes = [each.n_terms for each in self.variables]
         own, first = self.variables[at], 1 + sum(sizes[:at])
-        ends = np.clip([-1.645, 1.645], own.scores[0], own.scores[-1])
+        ends = np.clip([-_END, _END], own.scores[0], own.scores[-1])
         ends = own.scores if len(own.scores) == 2 else ends
-        logs = np.polyval([*self.coefficients[first : first + sizes[at]][::-1], 0.0], ends)
+        logs = own.terms(ends) @ self.coefficients[first : first + sizes[at]]
         return math.exp((logs[1] - logs[0]) / 2)
 
 
@@ -119,7 +144,12 @@ def choose_variables(
     """
     n_rows, chosen = len(squares), list[SpreadVariable]()
     variables = [new_variable(name, direction, Z, 2) for name, direction in candidates.items()]
-    tests = [(v, k, term) for v in variables for k, term in enumerate(v.terms(Z)[:, :2].T, 1)]
+    tests = [
+        (v, k, scores**k)
+        for v in variables
+        for scores in [v.scores_of(Z)]
+        for k in range(1, v.n_terms + 1)[:2]
+    ]
     if not tests:
         return ()
     tested = np.column_stack([term for *_, term in tests])
@@ -129,7 +159,7 @@ def choose_variables(
         terms = _terms(chosen, Z)
         if (terms.shape[1] + 1) * _ROWS_A_TERM > n_rows + _ROWS_A_TERM * (not chosen):
             break
-        left = squares / fit_spread(chosen, Z, squares, n_rows).variances(Z)
+        left = squares / np.exp(terms @ fit_spread(chosen, Z, squares, n_rows).coefficients)
         _, places, counts = np.unique(left, return_inverse=True, return_counts=True)
         scores = special.chdtri(1, 1 - (counts.cumsum() - counts / 2) / n_rows)[places]
         both = np.column_stack([tested, scores])
@@ -151,4 +181,6 @@ def choose_variables(
 
 
 def _terms(variables: Sequence[SpreadVariable], Z: Floats) -> Floats:
-    return np.column_stack([np.ones(len(Z)), *(variable.terms(Z) for variable in variables)])
+    return np.column_stack(
+        [np.ones(len(Z)), *(each.terms(each.scores_of(Z)) for each in variables)]
+    )

@@ -114,7 +114,7 @@ def test_rare_levels_and_a_level_of_zeros():
 def test_a_row_whose_mean_is_not_valid_enters_last():
     data = glm_table(np.random.default_rng(0), 80, "gamma", "inverse", 2, 0.5)
     data.loc[0, ["x1", "x2", "y"]] = -8, -8, 1
-    search = fs.forward_search("y ~ .", data, model="gamma")
+    search = fs.forward_search("y ~ .", data, model=fs.models.GLM("gamma"))
     assert np.isinf(search.residuals(79)[0])
     assert search.entry_order[-1] == 0
     everything = search.summary().query("fit == 'all'")["estimate"]

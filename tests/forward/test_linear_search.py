@@ -43,7 +43,7 @@ class TestFaultsOfThePublishedRule:
 
     def test_two_populations_are_pointed_out(self):
         _, formula, data = load("hospital")
-        search = fs.forward_search(formula, data)
+        search = fs.forward_search(formula, data, spread="constant")
         assert len(search.outliers) == 0
         assert "two populations of similar size. Try cluster_search" in words(search)
 

@@ -22,7 +22,7 @@ class FanSearch(SearchPanel[FanPanel]):
 
     @property
     def best_lambda(self) -> float:
-        """The power with the largest BIC. `summary()` shows how close the others come."""
+        """1 unless the score test rejects it, and otherwise the power with the largest BIC."""
         return self.record.best
 
     @property

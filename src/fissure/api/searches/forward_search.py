@@ -134,7 +134,7 @@ def _search_groups(
     others = frame.drop(columns=list(by))
     try:
         parse_formula(formula, others.columns)
-    except FormulaError:
+    except (DataError, FormulaError):
         parse_formula(formula, frame.columns)
         raise OptionError(
             f"The formula uses a column of by ({', '.join(by)}), which is constant in each group. "

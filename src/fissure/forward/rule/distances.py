@@ -1,7 +1,7 @@
 """The outlier rule for multivariate data, by Mahalanobis distances after any powers."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,16 +10,20 @@ from scipy import special
 from fissure.distributions.envelopes import MultivariateNull, consistency_factor
 from fissure.errors import DataError, FitError
 from fissure.forward.core.records import Setup
+from fissure.forward.multivariate.distances import run_multivariate
 from fissure.forward.multivariate.search import search_multivariate
+from fissure.forward.multivariate.start import robust_start, standardise
 from fissure.forward.options import SearchOptions
 from fissure.forward.rule.records import SCREEN, TINY, Fitter, Measured, Reference
 from fissure.forward.rule.skewness import Power, choose_power
+from fissure.forward.verdict.calibration import Seed, calibrate
 from fissure.forward.verdict.rounding import jitter_rounded
 from fissure.forward.verdict.signals import judge
 from fissure.models.base import ModelData, NodeModel
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _SEARCHED_ROWS, _ROWS_A_VARIABLE = 1_000, 20
+_FEW_ROWS = 100
 _RIDGE = 1e-14  # of a variance, so that rows off the plane of the others are far, not infinite
 _MOST_BLAMED = 3
 
@@ -95,6 +99,13 @@ def transformed(Y: Floats, powers: tuple[Power, ...]) -> Floats:
     return Y
 
 
+@lru_cache(maxsize=1024)
+def _simulated(n_rows: int, n_variables: int, seed: Seed) -> Floats:
+    """Return r(m) for normal rows. Its distribution hardly depends on their covariance."""
+    Y = np.random.default_rng(seed).standard_normal((n_rows, n_variables))
+    return run_multivariate(Y, robust_start(standardise(Y), SearchOptions()))[1][:-1]
+
+
 class DistanceFitter(Fitter):
     """Fits a `Distances`. Coarsely rounded columns are searched with that undone at random."""
 
@@ -127,6 +138,12 @@ class DistanceFitter(Fitter):
             path, null = trace.path, MultivariateNull(len(names))
             first = max(3 * len(rows) // 5, (len(rows) + len(names) + 1) // 2)
             verdict = judge(path, trace.statistic, null, SearchOptions(), first)
+            if len(verdict.outliers) and len(rows) < min(_ROWS_A_VARIABLE * len(names), _FEW_ROWS):
+                # The envelopes are too low for so few rows, so simulation sets the threshold.
+                observed = trace.statistic[verdict.monitor_from - path.first : -1]
+                simulate = partial(_simulated, *Y.shape)
+                threshold = calibrate(observed, simulate, null, len(rows), setup).threshold
+                verdict = judge(path, trace.statistic, null, SearchOptions(), first, threshold)
             core[rows[path.inside(verdict.clean_size)]] = True
         return core, len(rows) < len(core)
 

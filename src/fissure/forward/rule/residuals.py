@@ -77,7 +77,9 @@ class Scaled(Reference):
         residuals = _errors(model, data, self.predictor) / np.sqrt(self.variances(data))
         far = np.flatnonzero(np.abs(residuals) > -special.ndtri(SCREEN / 2))
         some, log_p = data.take(far), np.zeros(len(data))
-        t = np.abs(residuals[far]) / np.sqrt(1 + self.leverages(model, some))
+        # Where rounding is coarser than the errors, a row may lie nearer by up to half a step.
+        slack = np.maximum(np.sqrt(3 * self.least_variance / self.variances(some)) - 0.5, 0)
+        t = (np.abs(residuals[far]) - slack) / np.sqrt(1 + self.leverages(model, some))
         df = self.spread.degrees_of_freedom(spread_columns(some))
         log_p[far] = np.log(np.maximum(2 * special.stdtr(df, -t), TINY))
         return Measured(residuals, log_p)
@@ -98,12 +100,13 @@ def _errors(model: NodeModel, data: ModelData, predictor: Predictor) -> Floats:
         eta, link = predictor.linear(data), glm.link_function
         losses = general_terms(glm.family_code, link, y, eta, np.ones(len(y))).losses
         errors = np.copysign(np.sqrt(np.abs(2 * losses)), y - means_of(link, eta))
-    return np.nan_to_num(errors, nan=_FARTHEST).clip(-_FARTHEST, _FARTHEST)  # NaN: no valid mean
+    np.nan_to_num(errors, copy=False, nan=_FARTHEST)  # the row has no valid mean
+    return errors.clip(-_FARTHEST, _FARTHEST, out=errors)
 
 
 def _tangent(model: NodeModel, data: ModelData, predictor: Predictor) -> tuple[Floats, Floats]:
     """Return the gradients of the predictor, and the working weights for a dispersion of 1."""
-    ones = np.ones(len(data))
+    ones = np.broadcast_to(1.0, len(data))
     if is_nonlinear(model):
         return np.nan_to_num(
             model.gradients(data, predictor.coefficients), posinf=0, neginf=0
@@ -113,6 +116,11 @@ def _tangent(model: NodeModel, data: ModelData, predictor: Predictor) -> tuple[F
     eta, y = predictor.linear(data), data.y[:, 0]
     terms = general_terms(glm.family_code, glm.link_function, y, eta, ones, expected=True)
     return data.X - predictor.centres, np.nan_to_num(terms.curvatures[0, 0], posinf=0)
+
+
+def _whitener(model: NodeModel, data: ModelData, predictor: Predictor, weights: Floats) -> Floats:
+    gradients, working = _tangent(model, data, predictor)
+    return whitener_of(gradients, working * weights)
 
 
 class ResidualFitter(Fitter):
@@ -185,19 +193,18 @@ class ResidualFitter(Fitter):
         if self.variables and self.latest:
             weights = 1 / self.latest.variances(data)
         start = self.latest.predictor.as_start() if self.latest else None
-        centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
         if model.is_least_squares:
-            beta = least_squares(centred.X, data.y[:, 0] - data.offset, weights).coefficients
+            y = data.y[:, 0] - data.offset
+            beta = least_squares(data.X - self.centres, y, weights).coefficients
         else:
+            centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
             beta = model.fit(centred, start).coefficients
         df = len(data) - np.count_nonzero(~np.isnan(beta))
         if df < 1:
             raise FitError(f"{len(data):,} rows leave nothing to estimate the errors' spread from.")
         beta = np.nan_to_num(beta)
         predictor = Predictor(centres=self.centres, coefficients=beta, whitener=np.empty(0))
-        del centred
         errors = _errors(model, data, predictor)
-        gradients, working = _tangent(model, data, predictor)
         least = max(self.step**2 / 12, self._resolution(data, beta) ** 2)
         squares = data.weights * errors**2 * (len(data) / df)
         squares /= consistency_factor(1 - trimmed, 1)  # type: ignore[arg-type]
@@ -206,8 +213,8 @@ class ResidualFitter(Fitter):
         used = used if len(used) > 1 else np.arange(len(data))
         if self.variables:
             used = used[self.is_probed[kept][used]]
-            known = replace(predictor, whitener=whitener_of(gradients, weights))
-            free = 1 - known.variances(gradients[used]) * weights[used]
+            known = replace(predictor, whitener=_whitener(model, data, predictor, weights))
+            free = 1 - known.variances(_tangent(model, data.take(used), known)[0]) * weights[used]
             used, free = used[free > 1e-6], free[free > 1e-6]
             squares[used] *= df / len(data) / free
             squares += least * data.weights
@@ -216,7 +223,7 @@ class ResidualFitter(Fitter):
         scaled = Scaled(predictor=predictor, spread=spread, least_variance=least, is_exact=is_exact)
         # The information is that of unit variance first, lest an exact fit's weights overflow.
         variances = scaled.variances(data)
-        whitener = whitener_of(gradients, working * (variances.min() / variances))
+        whitener = _whitener(model, data, predictor, variances.min() / variances)
         whitener *= math.sqrt(variances.min())
         return replace(scaled, predictor=replace(predictor, whitener=whitener))
 

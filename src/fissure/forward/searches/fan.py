@@ -49,7 +49,7 @@ class PowerCurve(MonitoredCurve):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FanPanel(Panel):
-    """A search for each power. `best` is the power with the largest BIC."""
+    """A search for each power. `best` is 1 if that is not rejected, or has the largest BIC."""
 
     kind: ClassVar[Literal["fan"]] = "fan"
     statistic_name: ClassVar[str] = "score statistic"

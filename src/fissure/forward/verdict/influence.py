@@ -20,6 +20,7 @@ FAR = 2.0  # standard errors
 
 _INFLUENTIAL = 1.0  # standard errors: the usual bound on DFBETAS in a small sample
 _MOST_REFITS = 20
+_BLOCK_ROWS = 2**14
 
 
 class Wald(NamedTuple):
@@ -140,10 +141,13 @@ def influential_rows(
         np.where(errors > 0, errors, np.inf),
         least_squares(X, scores, weights).whitener,
     )
-    whitened = X @ whitener
-    free = 1 - weights * np.einsum("ij,ij->i", whitened, whitened)
-    steps = np.abs(whitened @ (whitener.T / errors)[:, first:]).max(axis=1)
-    sizes = np.where(free > 1e-8, steps * np.abs(scores) / np.maximum(free, 1e-8), np.inf)
+    sizes, to_slopes = np.empty(len(rows)), (whitener.T / errors)[:, first:]
+    for begin in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(begin, begin + _BLOCK_ROWS)
+        whitened = X[block] @ whitener
+        free = 1 - weights[block] * np.einsum("ij,ij->i", whitened, whitened)
+        steps = np.abs(whitened @ to_slopes).max(axis=1) * np.abs(scores[block])
+        sizes[block] = np.where(free > 1e-8, steps / np.maximum(free, 1e-8), np.inf)
     tried, found = np.flatnonzero(sizes > _INFLUENTIAL / 2), []
     for at in tried[np.argsort(-sizes[tried], kind="stable")[:_MOST_REFITS]]:
         try:

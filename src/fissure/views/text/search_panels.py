@@ -139,7 +139,9 @@ def _fan_sentences(panel: FanPanel) -> list[str]:
         other = f" and would point to λ = {naive.label:g}" if naive is not best else ""
         sentences.append(f"With them in, the data reject it (score {number(score, 3)}){other}.")
     close = [s for s in panel.curves if s is not best and best.bic - s.bic < _CLOSE_BIC]
-    if close:
+    if (leading := max(panel.curves, key=lambda curve: curve.bic)).bic > best.bic:
+        sentences.append(f"λ = {leading.label:g} has a larger BIC, but λ = 1 is not rejected.")
+    elif close:
         powers = joined([f"{curve.label:g}" for curve in close], "or")
         sentences.append(f"It is a close call with λ = {powers}, whose BIC is within 2.")
     return sentences

@@ -58,5 +58,5 @@ def row_of(name: str, formula: str, file: Path) -> list[object]:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         rows = [row_of(*each, Path(folder) / "table.csv") for each in TABLES.items()]
-    ours = ["regression", "constant spread", "`lmrob`", "columns", "untransformed", "`covMcd`"]
+    ours = ["regression", "constant spread", "`lmrob`", "columns", "no powers", "`covMcd`"]
     print(markdown_table(["table", "formula", "rows", *ours], rows))

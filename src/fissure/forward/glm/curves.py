@@ -66,7 +66,7 @@ def direct_sums(rows: GlmRows, members: Ints, beta: Floats) -> Sums:
 def _inverses(information: Floats) -> Floats:
     """Invert a stack of matrices. One that a wild row has made singular in floats gets NaN."""
     try:
-        return np.linalg.inv(information)
+        return np.asarray(np.linalg.inv(information), np.float64)
     except np.linalg.LinAlgError:
         inverses = np.full(information.shape, np.nan)
         regular = np.linalg.slogdet(information).sign != 0

@@ -96,9 +96,8 @@ class Counts(Reference):
 
 
 def _glm(model: NodeModel | None) -> GLM:
-    glm = model and searched_model(model).glm
-    assert glm is not None
-    return glm
+    assert model is not None
+    return searched_model(model).glm
 
 
 def _means(glm: GLM, eta: Floats) -> Floats:
@@ -168,7 +167,7 @@ class CountFitter(Fitter):
         beta = np.nan_to_num(fit.coefficients)
         weights = glm.working_weights(data, replace(fit, coefficients=beta))
         means, y = _means(glm, data.X @ beta + data.offset), data.y[:, 0]
-        inflation = len(y) / max(len(y) - np.count_nonzero(beta), 1)
+        inflation = len(y) / max(len(y) - int(np.count_nonzero(beta)), 1)
         squares, overdispersion, n_as_unlikely = inflation * (y - means) ** 2, np.zeros(2), None
         variances = (
             means
@@ -194,7 +193,7 @@ class CountFitter(Fitter):
         whitener = whitener_of(data.X, weights)
         if not self.is_binary:  # the sandwich, under the fitted variances
             meat = np.linalg.qr(data.X @ whitener * np.sqrt(weights * ratios)[:, np.newaxis], "r")
-            whitener = whitener @ np.linalg.qr(np.vstack([meat, 1e-3 * np.eye(len(beta))]), "r").T
+            whitener = whitener @ np.linalg.qr(np.vstack([meat, 1e-3 * np.eye(len(beta))])).R.T
         predictor = Predictor(centres=self.centres, coefficients=beta, whitener=whitener)
         counts = Counts(
             predictor=predictor,

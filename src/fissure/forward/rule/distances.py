@@ -76,7 +76,7 @@ class Distances(Reference):
             transformed(row[np.newaxis], self.powers)[0] - self.centre,
         )
         sizes = np.abs(gaps) / self.scales
-        left, chosen = list(range(len(gaps))), []
+        left, chosen = list(range(len(gaps))), list[int]()
         while len(chosen) < _MOST_BLAMED:
             pulls = precision @ gaps
             shares = pulls**2 / np.maximum(precision.diagonal(), TINY)

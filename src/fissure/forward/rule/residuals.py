@@ -155,7 +155,10 @@ class ResidualFitter(Fitter):
         setup, core = self.setup, np.zeros_like(self.at_mass)
         size = _SEARCHED_ROWS if self.model.is_least_squares else _SEARCHED_ROWS // 2
         rows = sample_of(self.data.X, setup, size)
-        core[rows], is_sample = self.at_mass[rows], len(rows) < len(core)
+        is_sample = len(rows) < len(core)
+        if self.at_mass.any():  # the usual distance from it is no error, whatever a search says
+            gaps = np.abs(self.data.y[:, 0] - self.data.y[self.at_mass.argmax(), 0])
+            core[rows] = gaps[rows] <= np.median(gaps[~self.at_mass])
         data = self.data.take(rows := rows[~self.at_mass[rows]])
         weights = (
             1 / self.latest.variances(data) if self.variables and self.latest else data.weights

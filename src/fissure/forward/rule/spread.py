@@ -54,7 +54,9 @@ class SpreadVariable:
         if self.n_terms < 2:
             return scores[:, np.newaxis][:, : self.n_terms]
         reach = max(self.scores[-1] - self.scores[0] - 2.5, 3.0) / 2  # leaves tens of rows outside
-        joints = np.linspace(*np.clip(self.scores[[0, -1]], -reach, reach), self.n_terms + 1)
+        joints = np.linspace(
+            max(self.scores[0], -reach), min(self.scores[-1], reach), self.n_terms + 1
+        )
         cubes = np.maximum(scores[:, np.newaxis] - joints, 0)
         cubes *= cubes * cubes
         slopes = (cubes[:, :-1] - cubes[:, -1:]) / (joints[-1] - joints[:-1])

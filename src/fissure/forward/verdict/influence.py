@@ -98,10 +98,11 @@ def fit_of(
     fit = model.fit(replace(data, X=data.X - centres))
     back, lost = np.eye(len(fit.names)), np.isnan(fit.coefficients)
     back[0, : len(centres)] -= centres
-    coefficients, covariance = back @ np.nan_to_num(fit.coefficients), fit.covariance
-    if covariance is not None:
-        covariance = back @ np.nan_to_num(covariance) @ back.T + 0 * covariance
-    return replace(fit, coefficients=np.where(lost, np.nan, coefficients), covariance=covariance)
+    if fit.covariance is not None:  # its NaN stay where they are
+        fit = replace(
+            fit, covariance=back @ np.nan_to_num(fit.covariance) @ back.T + 0 * fit.covariance
+        )
+    return replace(fit, coefficients=np.where(lost, np.nan, back @ np.nan_to_num(fit.coefficients)))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -16,7 +16,7 @@ from fissure.runtime.arrays import Floats
 
 FEWEST_IN_A_GROUP = 4
 
-_EDGES = np.arange(1.5, 8.1, 0.25)  # in standard deviations
+_EDGES = np.append(np.arange(1.5, 6, 0.25), np.geomspace(6, 30, 18))  # in standard deviations
 _WINDOWS = np.array([*itertools.combinations(range(len(_EDGES)), 3)]).T
 _NEAREST = 2.5  # where a group may begin
 _DENSER = 2.0  # than the gap

@@ -10,6 +10,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -69,24 +70,38 @@ def find_outliers(
     n_tests = n_tests or len(data)
     own_level = level * len(data) / n_tests
     state = _reweighted(fitter, own_level)
-    members = _members(data, state)
+    members, is_small = _members(data, state), len(data) <= _FEW_ROWS
+
+    def finished(state: _State, *, with_tail: bool) -> Judgement:
+        if with_tail:
+            state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
+        return _tested_by_deletion(fitter, state, level, n_tests)
+
+    # Few rows cannot tell a narrow spread from a trimmed one, so its fit takes in the whole tail.
+    adapted = partial(finished, with_tail=is_small and model is not None)
     # Only the rows of the fit are tested, so that outliers cannot pass for spread or skewness.
     if fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
-        state = _reweighted(fitter, own_level, members)
-        return _tested_by_deletion(fitter, state, level, n_tests)
-    if not fitter.allows_for_trimming:
-        state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
-    judgement = _tested_by_deletion(fitter, state, level, n_tests)
+        return adapted(_reweighted(fitter, own_level, members))
+    judgement = finished(state, with_tail=not fitter.allows_for_trimming)
     # Few rows may fail to prove a spread or a skewness that is there, and that explains the alarm.
-    if len(data) <= _FEW_ROWS and (judgement.is_outlier & ~members).any():
-        tested = ~members
-        tested[judgement.ranked[0]] = False
-        if fitter.adapt(judgement.boundary.reference, judgement.kept, tested, _DOUBT_LEVEL):
-            other = _tested_by_deletion(fitter, _reweighted(fitter, own_level), level, n_tests)
+    if is_small and np.count_nonzero(judgement.is_outlier & ~members) > members.sum() / 4:
+        reference, tested = judgement.boundary.reference, _balanced(judgement)
+        if fitter.adapt(reference, judgement.kept, tested, _DOUBT_LEVEL):
+            other = adapted(_reweighted(fitter, own_level))
             bound = -special.ndtri(level / n_tests / 2)  # a fit too vague to tell explains nothing
             is_far = (np.abs(other.residuals) > bound) & (model is not None)
             return judgement if (other.is_outlier | is_far).any() else other
     return judgement
+
+
+def _balanced(judgement: Judgement) -> Bools:
+    """Return the rows of the fit and the nearest others, if those lie on both sides of it."""
+    rows, out = judgement.kept.copy(), np.flatnonzero(~judgement.kept)
+    out = out[np.argsort(np.abs(judgement.residuals[out]), kind="stable")]
+    above, below = out[judgement.residuals[out] > 0], out[judgement.residuals[out] < 0]
+    size = 2 * min(len(above), len(below))
+    rows[above[:size]] = rows[below[:size]] = True
+    return rows
 
 
 def judgement_given(model: NodeModel | None, data: ModelData, is_outlier: Bools) -> Judgement:

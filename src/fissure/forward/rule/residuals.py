@@ -283,6 +283,7 @@ class ResidualFitter(Fitter):
         self, reference: Reference, residuals: Floats, kept: Bools
     ) -> list[tuple[Floats, Floats]]:
         assert isinstance(reference, Scaled)
-        places = residuals + self.noise / np.sqrt(reference.variances(self.data))
-        places[self.at_mass] = 0.0
+        scales = np.sqrt(reference.variances(self.data))
+        places = residuals + self.noise / scales
+        places[self.at_mass | (self.step > 2 * scales)] = 0.0  # a step of the grid is no gap
         return [(np.array([side]), side * places) for side in (1.0, -1.0)]

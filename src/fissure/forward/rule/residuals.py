@@ -64,6 +64,10 @@ class Scaled(Reference):
         weights /= np.exp(np.log(weights).mean())
         return replace(data, weights=weights, weights_are_counts=False)
 
+    def log_n_tests(self, log_p: Floats, n_rows: int) -> float:
+        """A variance function's form is chosen from the data, so half of the level is held back."""
+        return math.log(n_rows * (2 if self.spread.variables else 1))
+
     def start(self) -> Fit | None:
         return self.predictor.as_start()
 

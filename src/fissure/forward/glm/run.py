@@ -121,7 +121,8 @@ def robust_start(rows: GlmRows, X: Floats, setup: Setup) -> tuple[Ints, Floats]:
             values = deviances(rows, np.tile(pool, len(etas)), etas.ravel()).reshape(etas.shape)
             np.put_along_axis(values, subsets[block], np.inf, axis=1)
             values.sort()
-            criteria[block] = values[:, middle].sum(axis=1)
+            with np.errstate(over="ignore"):  # an exact fit may be absurd
+                criteria[block] = values[:, middle].sum(axis=1)
             count(len(etas))
     best = np.argmax(criteria <= criteria.min() * (1 + 1e-9))
     return pool[subsets[best]], fits[best]

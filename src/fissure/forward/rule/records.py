@@ -70,13 +70,14 @@ class Boundary:
     level: float
 
     def adjusted(self, data: ModelData, measured: Measured) -> Floats:
-        """Return the log of each row's adjusted p-value, or of its group's if that is less."""
+        """Return the log of each row's adjusted p-value or, inside the bound, of its group's."""
         residuals, log_p = measured
-        log_p = log_p + self.reference.log_n_tests(log_p, self.n_rows)
+        log_share = math.log(self.n_tests / self.n_rows)
+        log_p = log_p + self.reference.log_n_tests(log_p, self.n_rows) + log_share
         for group in self.groups:
             members = self.reference.along(data, residuals, group.direction) > group.cut
-            log_p[members] = np.minimum(log_p[members], group.log_p)
-        return np.minimum(log_p + math.log(self.n_tests / self.n_rows), 0.0)
+            log_p[members & (log_p > math.log(self.level))] = group.log_p + log_share
+        return np.minimum(log_p, 0.0)
 
     def score(self, model: NodeModel | None, data: ModelData) -> Measured:
         """Return the residuals of complete new rows, and their adjusted p-values."""

@@ -150,7 +150,9 @@ def _published_cautions(record: SearchRecord) -> list[str]:
 def _path_cautions(trace: Trace, share: float) -> list[str]:
     verdict, sentences = trace.published, []
     flags = trace.flags[max(min(verdict.monitor_from, verdict.clean_size) - trace.path.first, 0) :]
-    if verdict.early_signal is not None and share <= _MANY:
+    # With few rows a variable, the envelopes are too low for an early signal to mean much.
+    is_thin = trace.null.is_multivariate and trace.path.n_rows < 20 * len(trace.names)
+    if verdict.early_signal is not None and share <= _MANY and not is_thin:
         sentences.append(
             f"There is a signal at m = {count(verdict.early_signal)}, before the rule starts at "
             f"m = {count(verdict.monitor_from)}: the rows may come from two populations of similar "

@@ -28,8 +28,6 @@ EXCEPTIONS = {
     ForwardSearchOutliers: {
         "check_outliers_fit_predict": NO_QUOTA,
         "check_outliers_train": NO_QUOTA,
-        "check_classifier_data_not_an_array": "It fits with y and predicts without, but an outlier "
-        "from a regression cannot be judged without its response.",
     }
 }
 

@@ -31,6 +31,13 @@ def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Es
 
     Under the default rules they allow for the search, as `interval_kind` says.
     """
+    known = tree.known_estimates if tree.node(node.id) is node else {}
+    if (node.id, level) not in known:
+        known[node.id, level] = tuple(_node_estimates(tree, node, level))
+    return list(known[node.id, level])
+
+
+def _node_estimates(tree: TreeRecord, node: Node, level: float) -> list[Estimate]:
     moments = node_moments(tree, node)
     if not isinstance(node, FirmNode):
         matrix = node.coefficient_map

@@ -187,6 +187,11 @@ class BaseRecord(Generic[AnyNode]):
         return {node.id: node for node in self.nodes}
 
     @cached_property
+    def known_estimates(self) -> dict[tuple[int, float], tuple[Any, ...]]:
+        """What `node_estimates` has found, by node id and level, since many views ask for it."""
+        return {}
+
+    @cached_property
     def _variables_by_name(self) -> dict[str, Variable]:
         return {variable.name: variable for variable in self.variables}
 

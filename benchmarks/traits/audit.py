@@ -47,12 +47,12 @@ def table(random, response, trait="plain", n=5000, shift=0.0, bend="none"):
     elif response == "count":
         data["years"], options["exposure"] = random.uniform(0.1, 2, n), "years"
         frailty = random.gamma(0.5, 2, n) if trait == "overdispersion" else 1
-        data["y"] = stats.poisson.ppf(uniform, data["truth"] * data["years"] * frailty)
+        data["y"] = random.poisson(data["truth"] * data["years"] * frailty)
     elif trait == "skewed, uneven spread":
         noise = np.exp(special.ndtri(uniform)) - np.exp(0.5)
         data["y"] = true + noise * np.exp(0.5 * data["a"])
     else:
-        data["y"] = true + (stats.t.ppf(uniform, 3 if trait == "long tails" else 1e6))
+        data["y"] = true + (random.standard_t(3, n) if "tails" in trait else special.ndtri(uniform))
     return data, options
 
 

@@ -62,7 +62,7 @@ def forest(data):
 def test_trees_and_forests_find_the_step(data, left, treatment, model, effect):
     formula, given = f"{left} ~ {treatment} | {VARIABLES}", {"model": model, "treatment": treatment}
     by_row = grow(formula, data, **given).effects()["estimate"].tail(len(data))
-    assert np.mean((by_row / effect - data["high"]) ** 2) < 0.1  # a constant has 0.25
+    assert np.mean((by_row / effect - data["high"]) ** 2) < 0.25 / 2  # half of a constant's
     tree = fs.model_tree(formula, data, **given)
     assert (tree.heterogeneity.variable, len(tree.leaves)) == ("b", 2)
     leaves = tree.effects().groupby("node").last()

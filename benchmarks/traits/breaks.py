@@ -97,7 +97,9 @@ def cells() -> list[Cell]:
     made = []
 
     def add(entry, trait, measure, sample, repeats=100, at_most=None, at_least=None, **design):
-        made.append(Cell(entry, trait, measure, partial(sample, **design), at_most, at_least, repeats))
+        made.append(
+            Cell(entry, trait, measure, partial(sample, **design), at_most, at_least, repeats)
+        )
 
     false = partial(add, "find_breaks", measure="any break", sample=false_break)
     for rho, most in {0.0: 0.05, 0.5: 0.07, 0.8: 0.1}.items():

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Shown = Literal[
     "segments", "weight-of-evidence",
     "summary", "coefficients", "tests", "changes", "importance", "gains", "confusion", "rules",
-    "missingness", "isolated-cases", "profiles", "item-bias",
+    "missingness", "isolated-cases", "profiles", "item-bias", "thresholds",
 ]  # fmt: skip
 
 

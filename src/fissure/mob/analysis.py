@@ -15,6 +15,7 @@ from fissure.mob.instability import adjusted, log_sidak
 from fissure.mob.nuisance import ScoreSearch
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
+from fissure.mob.several_cuts import series_along, with_more_cuts
 from fissure.mob.splitting import Partition, SplitSearch
 from fissure.models.base import Fit
 from fissure.runtime.arrays import Ints
@@ -70,6 +71,9 @@ class _Analysis:
         # The forms of the response share the level: as it is, and clipped if its tails are long.
         forms = [form for form in forms_of(setup, node) if node_scores(setup, form) is not None]
         self.forms = [Evidence(setup, form, indices, n_threads) for form in forms]
+        self.simulated: set[tuple[Evidence, int]] = set()  # tests that need no confirming
+        for form in self.forms if options.numeric_test != "sup_lm" else ():
+            self._retest_numbers(form)
         self.n_tested = sum(bool(result.parts) for result in self.forms[0].results.values())
         self.n_variables = max(self.n_tested, 1) if options.adjust_for_predictors else 1
         self.log_alpha = math.log(options.alpha) if options.alpha else -math.inf
@@ -95,6 +99,15 @@ class _Analysis:
         decision.n_failed = sum(search.n_failed for search in self.searches)
         decision.approximated = [name for search in self.searches for name in search.approximated]
         return decision
+
+    def _retest_numbers(self, form: Evidence) -> None:
+        """Put the `numeric_test` in place of supLM."""
+        for index, result in form.results.items():
+            series = series_along(self.setup, form.node, index) if result.parts else None
+            if series and (test := series.test(0, len(form.node.rows))):
+                statistic = float(test.statistics[test.log_p_values.argmin()])
+                form.results[index] = result._replace(statistic=statistic, log_p=test.log_p)
+                self.simulated.add((form, index))
 
     def _name(self, index: int) -> str:
         return self.setup.columns[index].variable.name
@@ -142,7 +155,11 @@ class _Analysis:
             bar = min(waiting.values()) * (1 - _TIE)
             form, index = next(key for key, log_p in waiting.items() if log_p <= bar)
             del waiting[form, index]
-            if form.refine(index):
+            if (form, index) in self.simulated:
+                result = form.results[index]
+                if self._is_significant(index, PValue(result.log_p)):
+                    yield form, index, Confirmed(PValue(result.log_p), result.parts[0])
+            elif form.refine(index):
                 self.tests[self._name(index)] = self._first_test(index)
                 waiting[form, index] = form.results[index].log_p
             elif self._adjusted(form.results[index].log_p) <= self.log_alpha:
@@ -162,6 +179,11 @@ class _Analysis:
             p_value = max(p_value, PValue(log_p_of_difference(model, children, form.names)))
             if not self._is_significant(index, p_value):
                 return Decision(stop_reason="not_significant")
+        if options.max_children > 2 and partition.threshold is not None:
+            log_level = self.log_alpha + self.log_share - math.log(self.n_variables)
+            more = with_more_cuts(self.setup, form.node, index, partition, log_level)
+            if more and (fitted := self._fit_children(form.node, more)):
+                partition, children = more, fitted
         fits, least = [fit for _, fit in children], self.setup.least_gain
         if least and gain(model, form.node.fit, fits, self.node.rows.size) < least:
             return Decision(stop_reason="min_effect")
@@ -180,6 +202,7 @@ class _Analysis:
             log_p=log_sidak(p_value.log_p, len(self.forms)),
             log_p_adjusted=self._adjusted(p_value.log_p),
             threshold=partition.threshold,
+            later_thresholds=partition.later_thresholds,
             missing_child=partition.missing_child,
             groups=partition.groups,
             permuted=p_value.resampled,

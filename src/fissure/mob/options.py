@@ -13,6 +13,7 @@ PruningRule: TypeAlias = Callable[[tuple[float, float], tuple[int, int], tuple[f
 
 _CHOICES = {
     "threshold": ("round", "left", "center"),
+    "numeric_test": ("sup_lm", "cramer_von_mises", "mosum", "all"),
     "ordinal_test": ("chisq", "max", "l2"),
     "covariance": ("opg", "info"),
     "ties": ("boundaries", "rows"),
@@ -49,6 +50,9 @@ class ModelTreeOptions:
         multiway: Give each level of a nominal variable a child of its own, however small.
         threshold: Put a numeric threshold at a "round" number in the gap between two values, at
             the value on its "left", or at its "center".
+        max_children: Cut a numeric variable into up to this many ranges at once.
+        numeric_test: Test a numeric variable for a step ("sup_lm"), a drift ("cramer_von_mises"),
+            a short range that differs ("mosum"), or "all" three, which share the level.
         ordinal_test: Test an ordinal variable as if it were nominal ("chisq"), or along its order
             by the largest single score ("max") or the largest squared length ("l2").
         covariance: Standardise the scores by their outer product ("opg") or by the model's
@@ -86,6 +90,8 @@ class ModelTreeOptions:
     split_df: int = 1
     multiway: bool = False
     threshold: Literal["round", "left", "center"] = "round"
+    max_children: int = 2
+    numeric_test: Literal["sup_lm", "cramer_von_mises", "mosum", "all"] = "sup_lm"
     ordinal_test: Literal["chisq", "max", "l2"] = "chisq"
     covariance: Literal["opg", "info"] = "opg"
     max_enumerated_levels: int = 12
@@ -105,11 +111,17 @@ class ModelTreeOptions:
         self._check_numbers()
         if self.test_coefficients is not None:
             object.__setattr__(self, "test_coefficients", _names(self.test_coefficients))
+            if self.max_children > 2 or self.numeric_test != "sup_lm":
+                raise OptionError(
+                    "max_children and numeric_test look for a change in the whole model. Leave "
+                    "them out, or leave out test_coefficients and treatment."
+                )
 
     def _check_numbers(self) -> None:
         check_number("alpha", self.alpha, 0, 1)
         check_number("min_effect", self.min_effect, 0, 1)
         check_number("min_child_floor", self.min_child_floor, whole=True)
+        check_number("max_children", self.max_children, 2, whole=True)
         check_number("split_df", self.split_df, whole=True)
         check_number("max_enumerated_levels", self.max_enumerated_levels, 2, 20, whole=True)
         check_number("trim", self.trim, 0, 1e15)

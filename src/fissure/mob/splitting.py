@@ -23,10 +23,11 @@ LazyScores = Callable[[], Floats]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Partition:
-    """A node's rows, divided. The last three fields are those of a `Split`."""
+    """A node's rows, divided. The last four fields are those of a `Split`."""
 
     children: tuple[Ints, ...]  # each child's rows, in increasing order
     threshold: Label | None = None
+    later_thresholds: tuple[float, ...] = ()
     missing_child: int | None = None
     groups: tuple[Group, ...] | None = None
 
@@ -87,11 +88,11 @@ class SplitSearch:
         around = column.values[self.rows.positions[order[cut - 1 : min(cut + 1, n_observed)]]]
         return Partition(
             children=_sides(goes_left),
-            threshold=self._threshold_between(column, around.tolist()),
+            threshold=self.threshold_between(column, around.tolist()),
             missing_child=int(not missing_goes_left) if n_missing else None,
         )
 
-    def _threshold_between(self, column: Column, around: list[float]) -> Label:
+    def threshold_between(self, column: Column, around: list[float]) -> Label:
         """Label a cut from the values on both sides of it. One value means that all go left."""
         if column.variable.kind == "ordinal":
             return column.variable.levels[int(around[0]) if len(around) == 2 else -1]

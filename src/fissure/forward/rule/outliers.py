@@ -34,6 +34,7 @@ from fissure.runtime.arrays import Bools
 LEVEL = 0.01
 
 _FORM_LEVEL, _DOUBT_LEVEL, _FEW_ROWS = 0.05, 0.5, 300  # of the test for a spread or skewness
+_LONG_TAIL = 0.05  # of the rows
 _MOST_FITS = 50
 _FREE_FITS = 10  # after so many, no row leaves, so that the fits cannot cycle
 _SETTLED = 1_000  # the fit has converged once less than one row in so many changes sides
@@ -73,7 +74,9 @@ def find_outliers(
     members, is_small = _members(data, state), len(data) <= _FEW_ROWS
 
     def finished(state: _State, *, with_tail: bool) -> Judgement:
-        if with_tail:
+        # With many rows a group would show its gap, and so many beyond the bound are a long tail.
+        is_long = np.mean(state.measured.log_p < math.log(level / n_tests)) > _LONG_TAIL
+        if with_tail or (is_long and model is not None and not (is_small or state.groups)):
             state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
         return _tested_by_deletion(fitter, state, level, n_tests)
 

@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import json
+import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -142,7 +143,7 @@ def _packed(table: Table) -> tuple[str, int]:
     n_rows = min(len(table.data), _MOST_PACKED // 4)
     while True:
         columns = [  # whole numbers go as text, since JavaScript rounds long ones
-            plain(values.to_numpy(float, na_value=float("nan")))
+            [v if math.isfinite(v) else plain(v) for v in values.astype(float).tolist()]
             if values.dtype.kind == "f"
             else values.astype(str).where(values.notna(), "").tolist()
             for _, values in table.data.head(n_rows).items()

@@ -198,7 +198,7 @@ for (const tree of document.querySelectorAll(".tree")) {
   function dealOut() {
     const folded = list.filter((node) => node.folded);
     actions.unfold();
-    const pageHeight = isWide ? 0.6 * width : 1.2 * Math.max(width, 520);
+    const pageHeight = isWide ? 0.55 * width : 1.2 * Math.max(width, 520);
     const n = sideways ? Math.ceil(height / pageHeight) : 1;
     paper.replaceChildren(...Array.from({ length: n }, (_, page) => {
       const copy = svg.cloneNode(true);

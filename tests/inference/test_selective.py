@@ -45,9 +45,9 @@ def test_bounds_invert_the_truncated_normal_unless_that_would_narrow_them(ranges
         assert tail > 0.0248 or reach == pytest.approx(1.959964)
 
 
-@given(RANGES, st.floats(-0.5, 0.5), st.sampled_from([8, np.inf]))
-def test_the_p_value_at_a_bound_is_the_level(ranges, skewness, df):
-    known = ("", 1.0, 2.0, df, 0.95, Selection.of(ranges))
+@given(RANGES, st.floats(-0.5, 0.5), st.sampled_from([8, np.inf]), st.sampled_from([1, np.inf]))
+def test_the_p_value_at_a_bound_is_the_level(ranges, skewness, df, log_candidates):
+    known = ("", 1.0, 2.0, df, 0.95, Selection.of(ranges, log_candidates))
     skewness *= not ranges
     for bound in wald_estimate(*known, 0, skewness)[3:5]:
         p = wald_estimate(*known, bound, skewness).p

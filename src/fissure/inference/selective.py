@@ -22,13 +22,16 @@ REACH = 8.0  # standard errors; a range that starts further off changes no print
 class Selection:
     """The ranges of φ at which an estimate would not have been reported. None holds 0.
 
-    An interval is never narrower on either side than without them, so it holds its estimate.
+    An interval is never narrower on either side than without them, so it holds its estimate. Nor is
+    it wider than one that holds for all the candidates at once, at a tenth of the error rate
+    (Andrews, Kitagawa and McCloskey, 2024).
     """
 
     removed: tuple[tuple[float, float], ...] = ()  # in order, and apart
+    log_candidates: float = math.inf  # the estimates that the search could have reported
 
     @classmethod
-    def of(cls, ranges: Iterable[tuple[float, float]]) -> Self:
+    def of(cls, ranges: Iterable[tuple[float, float]], log_candidates: float = math.inf) -> Self:
         """Join the ranges that overlap."""
         joined: list[tuple[float, float]] = []
         for low, high in sorted(ranges):
@@ -36,7 +39,7 @@ class Selection:
                 joined[-1] = joined[-1][0], max(high, joined[-1][1])
             elif low < REACH and high > -REACH:
                 joined.append((low, high))
-        return cls(tuple(joined))
+        return cls(tuple(joined), log_candidates)
 
     def half_widths(self, level: float, df: float = math.inf) -> tuple[float, float]:
         """Return how many standard errors the interval reaches below and above the estimate."""
@@ -56,7 +59,9 @@ class Selection:
             )
             return plain if excess(plain) >= -1e-9 else brentq(excess, plain, far, xtol=1e-9)
 
-        return reach(-1), reach(1)
+        tail = (1 - level) / 2 * math.exp(-self.log_candidates) / 10
+        most = -float(special.stdtrit(df, tail)) if tail > 0 else math.inf
+        return min(reach(-1), most), min(reach(1), most)
 
     def p(self, t: float, df: float = math.inf) -> float:
         """Return the two-sided p-value of a true value that lies `t` standard errors below."""
@@ -64,7 +69,8 @@ class Selection:
         if not self.removed or not 0 < plain < 0.5:
             return 2 * plain
         tail = special.expit(-math.copysign(1, t) * self._log_odds(-t, df))
-        return min(2 * max(plain, float(tail)), 1.0)
+        simultaneous = math.exp(min(math.log(10 * plain) + self.log_candidates, 0.0))
+        return min(2 * max(plain, min(float(tail), simultaneous)), 1.0)
 
     def _log_odds(self, mean: float, df: float) -> float:
         """Return the log odds of φ < 0 against φ > 0, given that φ is in no removed range."""

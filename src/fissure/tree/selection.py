@@ -39,25 +39,38 @@ def node_selections(tree: TreeRecord, node: Node, contrasts: Floats) -> list[Sel
     A contrast is a row of weights, divided by its standard error. It has the same covariance with
     an ancestor's estimates as that ancestor's own contrast has.
     """
-    ranges = []
+    ranges, log_candidates = [], 0.0
     while node.parent is not None:
         parent = tree.node(node.parent)
         places = np.array(parent.children) == node.id
-        ranges += _failing(tree, parent, np.kron(places, contrasts), None)
+        found = list(_failing(tree, parent, np.kron(places, contrasts), None))
+        ranges += found
+        log_candidates += _log_candidates(tree, parent) + math.log(len(places)) if found else 0.0
         node = parent
-    return _selections(ranges, len(contrasts))
+    return _selections(ranges, len(contrasts), log_candidates)
 
 
 def split_selections(
     tree: TreeRecord, node: Node, contrasts: Floats, moments: Moments | None = None
 ) -> list[Selection]:
     """Do as `node_selections` for contrasts of `moments`, by default a node's children's."""
-    return _selections(list(_failing(tree, node, contrasts, moments)), len(contrasts))
+    ranges = list(_failing(tree, node, contrasts, moments))
+    return _selections(ranges, len(contrasts), _log_candidates(tree, node))
 
 
-def _selections(ranges: list[Floats], n_contrasts: int) -> list[Selection]:
+def _selections(ranges: list[Floats], n_contrasts: int, log_candidates: float) -> list[Selection]:
     by_contrast = np.reshape(ranges, (len(ranges), n_contrasts, 2)).swapaxes(0, 1).tolist()
-    return [Selection.of((a, b) for a, b in own if a < b) for own in by_contrast]
+    return [Selection.of(((a, b) for a, b in own if a < b), log_candidates) for own in by_contrast]
+
+
+def _log_candidates(tree: TreeRecord, node: Node) -> float:
+    """Return the logarithm of a rough bound on the number of splits that a node chose among."""
+    assert node.split is not None
+    n_children, groups = len(node.children), node.split.groups
+    own = (n_children - 1) * math.log(max(node.n, 2))
+    if groups is not None:
+        own = sum(map(len, groups)) * math.log(n_children)
+    return own + math.log(len(tree.variables))
 
 
 def _failing(
@@ -89,10 +102,7 @@ def _failing(
 
     # No split passes below the level of a single test, and any passes Bonferroni's bound.
     df = (n_children - 1) * len(terms)
-    log_candidates = (n_children - 1) * math.log(max(node.n, 2))
-    if split.groups is not None:
-        log_candidates = sum(map(len, split.groups)) * math.log(n_children)
-    tail = log_candidates + math.log(len(tree.variables) * tree.nodes[0].n / node.n / level)
+    tail = _log_candidates(tree, node) + math.log(tree.nodes[0].n / node.n / level)
     most = special.chdtri(df, math.exp(-min(tail, 700)))
     if math.sqrt(margin) < math.sqrt(most) + REACH:
         yield below(children[1:] - children[0], margin, special.chdtri(df, level), most)

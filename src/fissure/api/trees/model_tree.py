@@ -15,6 +15,7 @@ from fissure.api.trees.effects import EffectMethods
 from fissure.api.trees.fitted_model import FittedModel
 from fissure.api.trees.profiles import ProfileMethods
 from fissure.api.trees.shared import SharedMethods
+from fissure.api.trees.thresholds import ThresholdMethods
 from fissure.assess.growers import GrowerFactory, honest_growers, honest_tree, pruned_growers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Label, Types
@@ -81,6 +82,8 @@ def model_tree(
     split_df: int | None = None,
     multiway: bool | None = None,
     threshold: Literal["round", "left", "center"] | None = None,
+    max_children: int | None = None,
+    numeric_test: Literal["sup_lm", "cramer_von_mises", "mosum", "all"] | None = None,
     ordinal_test: Literal["chisq", "max", "l2"] | None = None,
     covariance: Literal["opg", "info"] | None = None,
     max_enumerated_levels: int | None = None,
@@ -188,7 +191,7 @@ def model_tree(
     return ModelTree(with_variances(record, training.rows), training, factory).with_target(target)
 
 
-class ModelTree(EffectMethods, SharedMethods, ProfileMethods):
+class ModelTree(EffectMethods, SharedMethods, ProfileMethods, ThresholdMethods):
     """A tree with a fitted model in every node. `model_tree` returns one."""
 
     @property
@@ -334,6 +337,11 @@ def growers(request: Request, *, robust: bool) -> GrowerFactory:
     if request.global_terms is not None or request.random_effects is not None:
         if robust:
             raise OptionError("robust=True takes no global_terms or random_effects. Leave one out.")
+        if request.options.max_children > 2 or request.options.numeric_test != "sup_lm":
+            raise OptionError(
+                "max_children and numeric_test take no global_terms or random_effects. Leave "
+                "one kind out."
+            )
         from fissure.mixed.grower import MixedGrower
 
         return partial(MixedGrower, request)

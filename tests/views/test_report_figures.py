@@ -197,6 +197,14 @@ def test_a_treatment_tree_reports_its_effects(tmp_path):
     assert report.has(forest.importance()[["importance"]])
 
 
+def test_a_weibull_treatment_tree_plots_hazard_ratios():
+    formula = "Surv(time, cens) ~ horTh | progrec"
+    tree = fs.model_tree(formula, read("gbsg2"), model="weibull", treatment="horTh")
+    text = labels(tree.plot("effects"))
+    assert "Hazard ratio" in text
+    assert says(text, tree.effects().filter(like="hazard_ratio").iloc[0])
+
+
 def test_a_mixed_tree_reports_its_leaves_and_shared_terms(tmp_path):
     options = {"random_effects": "1 | school", "global_terms": "age"}
     tree = fs.model_tree("y ~ x | u", pupils(slope=1.5), **options)

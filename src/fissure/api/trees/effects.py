@@ -17,6 +17,7 @@ from fissure.tree.estimates import hazard_estimates, node_estimates
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.tree.routing import rows_by_node
 from fissure.views.formats import DIGITS, paragraph, plain
+from fissure.views.tables.quoted import with_limits
 from fissure.views.text import effects as text
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from fissure.views.report.page import Page
 
 _COLUMNS = ["estimate", "std_error", "lower", "upper", "p"]
+_INTERVAL = ["estimate", "lower", "upper"]
 
 
 class EffectMethods(Tree):
@@ -58,11 +60,17 @@ class EffectMethods(Tree):
         from fissure.views.plots.kinds import draw_kind
 
         def effects() -> Figure:
-            record, table = self.record, self.effects().assign(p_interaction=self.heterogeneity.p)
+            record = self.record
             subject = text.Subject.of(record.formula, record.model, self._treatment)
+            table, root = self.effects(), self._effects(record.nodes[:1], 0.95)
+            if "hazard_ratio" in table:  # which is what the rest of the tree's views quote
+                subject = subject._replace(title="hazard ratio")
+                for each in (table, root):
+                    with np.errstate(divide="ignore"):
+                        each[_INTERVAL] = np.log(each.filter(like="hazard_ratio"))
+            table["p_interaction"] = self.heterogeneity.p
             rules = [Wording(record).path(leaf) for leaf in record.leaves]
             lines = text.lines_of(table, "Leaves", rules, self._counts(record.leaves))
-            root = self._effects(record.nodes[:1], 0.95)
             lines = lines[: len(lines) if len(rules) > 1 else 1]
             lines += text.lines_of(root, None, ["All rows"], self._counts(record.nodes[:1]))
             note = interval_caveat(record)
@@ -82,13 +90,12 @@ class EffectMethods(Tree):
         return "\n".join([super().to_text(digits=digits), *map(paragraph, self._verdict())])
 
     def _page(self, **options: Any) -> Page:
-        from fissure.views.report.page import Picture, Section, Table
+        from fissure.views.report.page import Picture, Section
 
         page = super()._page(**options)
         if "treatment" not in self.record.options:
             return page
-        table = self.effects().drop(columns="std_error")
-        section = Section("Effects", [Picture(self.plot("effects")), Table.of(table)])
+        section = Section("Effects", [Picture(self.plot("effects"))])
         finding = [*self._verdict(), *page.finding]
         return replace(page, finding=finding, sections=[section, *page.sections])
 
@@ -108,7 +115,7 @@ class EffectMethods(Tree):
         names = [design.names[column] for column in treatment_columns(design, self._treatment)]
 
         def table(estimates: Any) -> pd.DataFrame:
-            found = [row for node in nodes for row in estimates(record, node, level)]
+            found = [row for n in nodes for row in with_limits(n, estimates(record, n, level))]
             return pd.DataFrame([row[1:6] for row in found if row.term in names], columns=_COLUMNS)
 
         effects = with_ratios(table(node_estimates), record.model.ratio_name)

@@ -38,9 +38,10 @@ def _segments(tree: FirmRecord) -> Table:
         for node, rule, n, share, *values, lift in table.head(MOST_ROWS_WRITTEN).to_numpy(object)
     ]
     name = response_name(tree)
-    subject = f"{name} = {target_class(tree)}" if tree.classes else f"Mean {name}"
+    subject = "Rate" if tree.classes else "Mean"
+    name += f" = {target_class(tree)}" if tree.classes else ""
     header = ("Node", "Rule", "Cases", "Share", subject, "Lower", "Upper", "Lift")
-    caption = "With 95% intervals. Lift is the estimate over that of all cases."
+    caption = f"{subject} of {name}, with 95% intervals. Lift divides it by that of all cases."
     return Table(header, rows, 2, caption, "node", table["node"].tolist(), table)
 
 

@@ -9,7 +9,7 @@ from fissure.tree.selection import interval_kind
 from fissure.tree.target import target_class
 from fissure.views.formats import counted, joined, number, p_value, percent, some
 from fissure.views.plots.trees.panels import response_name
-from fissure.views.tables.quoted import LEVEL, Quoted, leading, quoted_estimates
+from fissure.views.tables.quoted import LEVEL, Quoted, quoted_estimates, tested_terms
 from fissure.views.tables.tree import bias_table
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, stop_text
@@ -24,7 +24,7 @@ def tree_finding(tree: TreeRecord) -> list[str]:
     cases = counted(root.n, "case")
     if root.split is None:
         headline = f"The {cases} were not divided: {stop_text(tree, root)}."
-        rows = [] if _is_scaling(tree) else leading(tree, quoted_estimates(tree, root))
+        rows = [] if _is_scaling(tree) else quoted_estimates(tree, root)
         return [headline, *(f"{_subject(tree, row)} is {row}." for row in rows[:1])]
     by_depth = sorted(tree.nodes, key=lambda node: node.depth)
     names = list(dict.fromkeys(node.split.variable for node in by_depth if node.split))
@@ -38,15 +38,15 @@ def tree_finding(tree: TreeRecord) -> list[str]:
     first = f"The first split is on {root.split.variable}"
     first += ", as was asked" * root.split.forced
     first += f" (adjusted p = {p_value(root.split.log_p_adjusted)})."
-    if isinstance(tree, FirmRecord):
-        answer = [_best_segment(tree), first]
-    else:
-        answer = (
-            [*_bias(tree), first] if _is_scaling(tree) else [_range(tree), first + _changed(tree)]
-        )
     if not tree.honest and interval_kind(tree) != "selective":
-        answer[-1] += f" {interval_caveat(tree)}"
-    return [f"The {cases} fall by {joined(names)} into {groups}.", *filter(None, answer)]
+        first += f" {interval_caveat(tree)}"
+    elif isinstance(tree, ModelTreeRecord) and not (_is_scaling(tree) or tested_terms(tree)):
+        first += _changed(tree)
+    if isinstance(tree, FirmRecord):
+        answer = [_best_segment(tree)]
+    else:
+        answer = _bias(tree) if _is_scaling(tree) else [_range(tree)]
+    return [f"The {cases} fall by {joined(names)} into {groups}.", *filter(None, answer), first]
 
 
 def _is_scaling(tree: TreeRecord) -> bool:

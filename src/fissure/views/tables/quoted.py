@@ -84,7 +84,7 @@ def quoted_estimates(tree: TreeRecord, node: Node, level: float = LEVEL) -> list
 def leading(tree: TreeRecord, rows: Sequence[Quoted]) -> list[Quoted]:
     """Return those of a node's estimates that answer the question: all but nuisance parameters."""
     if isinstance(tree, FirmRecord):
-        return list(rows[: 1 if len(rows) == 2 else None])  # the other class's share is the rest
+        return list(rows)
     tested = tested_terms(tree)
     return [row for row in rows if row.term in tested or is_effect(tree, row.term)] or list(rows)
 

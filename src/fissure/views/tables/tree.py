@@ -28,6 +28,8 @@ from fissure.views.tables.shared import shared_dict
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
 
+_QUOTED = ("term", "scale", "estimate", "lower", "upper")
+
 
 def coefficient_table(tree: TreeRecord, nodes: Sequence[Node], level: float) -> pd.DataFrame:
     """Return a row for each node and term."""
@@ -126,18 +128,16 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
 def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]:
     shared = ("id", "parent", "children", "depth", "n", "stop_reason", "split", "tests")
     values = {name: getattr(node, name) for name in shared} | {"rule": wording.path(node)}
-    quoted = quoted_estimates(tree, node)
-    values["quoted"] = [
-        {"term": row.term, "scale": row.scale}
-        | dict(zip(("estimate", "lower", "upper"), row.values, strict=True))
-        for row in leading(tree, quoted)
-    ]
     if isinstance(node, ModelNode):
         errors = {row.term: row.std_error for row in node_estimates(tree, node)}
         return values | {
             "events": node.events,
             "coefficients": node.coefficients,
             "std_errors": errors,
+            "quoted": [
+                dict(zip(_QUOTED, (row.term, row.scale, *row.values), strict=True))
+                for row in leading(tree, quoted_estimates(tree, node))
+            ],
             "objective": node.objective,
         }
     if node.outcome.counts is None:

@@ -105,7 +105,7 @@ def _estimate_facts(tree: TreeRecord, node: Node) -> list[tuple[str, str]]:
             facts.append((row.scale, ""))
         facts.append((row.term, value))
         if at == 0 and (row.is_ratio or row.term in tested_terms(tree)) and lower != "n/a":
-            facts.append(("95%", f"{lower} to {upper}"))
+            facts.append(("95% interval", f"{lower} to {upper}"))
     return facts + [(f"and {len(rows) - len(shown)} more", "")] * (len(shown) < len(rows))
 
 

@@ -232,6 +232,16 @@ def test_an_audit_reports_its_segments(orders, tmp_path):
     assert report.has(audit.segments()[["n", "observed", "expected", "lower", "upper"]])
 
 
+def test_breaks_report_their_segments(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"week": np.arange(200), "y": rng.normal(size=200)})
+    data.loc[120:, "y"] += 2
+    found = fs.find_breaks("y ~ 1", data, along="week")
+    report = Report(found, tmp_path)
+    assert report.has(found.breaks[["after", "lower", "upper"]])
+    assert report.has(found.coefficients()[INTERVAL])
+
+
 def test_the_searches_report_their_tables(tmp_path):
     search = fs.forward_search("pres ~ bp", read("forbes"))
     report = Report(search, tmp_path)

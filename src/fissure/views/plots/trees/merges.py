@@ -9,6 +9,7 @@ from matplotlib.path import Path
 
 from fissure.firm.trace import Category, MergeTrace
 from fissure.runtime.arrays import Floats, Ints
+from fissure.tree.conditions import seen_condition
 from fissure.tree.records import FirmRecord, Group
 from fissure.views.formats import count, counted, p_value
 from fissure.views.plots.frames import (
@@ -93,7 +94,8 @@ def merges_plot(tree: FirmRecord, trace: MergeTrace) -> Figure:
     if steps:
         shows_p = step_width >= text_width("0.00", TICK_SIZE) + 3
         sheet.text(flow_left, top - 19, "each step" + "'s p" * shows_p, color=MUTED)
-    return sheet.finish(width, sheet.note(_ending(tree, trace), under + 5, width) + MARGIN)
+    note = f"{_ending(tree, trace)} {_branches(tree, trace)}".strip()
+    return sheet.finish(width, sheet.note(note, under + 5, width) + MARGIN)
 
 
 def _group_ids(categories: Sequence[Category], groups: Sequence[Group]) -> Ints:
@@ -157,6 +159,20 @@ def _subtitle(tree: FirmRecord, trace: MergeTrace) -> str:
         f"{counted(len(trace.test.groups), 'group')}, "
         f"adjusted p = {p_value(trace.test.log_p_adjusted)}."
     )
+
+
+def _branches(tree: FirmRecord, trace: MergeTrace) -> str:
+    """Give the tree's own branches if they are not these groups, as when cuts were refined."""
+    node, wording = tree.node(trace.node), Wording(tree)
+    if node.split is None or node.split.variable != trace.variable.name:
+        return ""
+    own = [wording.values(seen_condition(tree, tree.node(child))) for child in node.children]
+    if own == [wording.group(trace.variable, group) for group in trace.test.groups]:
+        return ""
+    is_numeric = trace.variable.kind == "numeric"
+    if not is_numeric and len(own) == len(trace.test.groups):
+        return ""
+    return f"The final split has {len(own)} branches{': ' + ' | '.join(own) if is_numeric else ''}."
 
 
 def _ending(tree: FirmRecord, trace: MergeTrace) -> str:

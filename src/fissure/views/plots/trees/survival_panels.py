@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.runtime.arrays import Floats
+from fissure.runtime.arrays import Array, Floats
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.formats import count, number
 from fissure.views.plots.frames import Frame, numeric_scale, share_scale
@@ -58,7 +58,8 @@ def survival_panels(
     A number with two values has two levels. Under the curves are their numbers at risk.
     """
     model, data = tree.model, regressor.data
-    names, values = list(map(str, regressor.levels or ())), np.arange(len(regressor.levels or ()))
+    names = list(map(str, regressor.levels or ()))
+    values: Array = np.arange(len(names))
     if regressor.levels is None and len(distinct := np.unique(regressor.x)) == 2:
         names, values = list(map(number, distinct)), distinct
     if not 0 < len(names) <= _MOST_CURVES:

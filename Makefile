@@ -10,7 +10,7 @@ demo: .venv/.installed
 	$(BIN)/fissure diagnose data/cps1985.csv "wage ~ education + experience | gender + union + sector"
 	$(BIN)/fissure firm data/firm_head_injury_emv.csv "outcome ~ emv" --type emv=floating
 	$(BIN)/fissure mob data/titanic.csv "Survived ~ Treatment | Age + Gender + Class" --model logistic --prune bic
-	$(BIN)/fissure forward data/mandible.csv "length ~ age"
+	$(BIN)/fissure forward data/mandible.csv "length ~ age" --spread constant
 
 test: lint docs
 	$(BIN)/pytest $(IN_PARALLEL)

@@ -33,26 +33,33 @@ plugins:
             filters: ["!^_"]
 
 nav:
-  - Which method: index.md
-  - Diagnosis:
-      - What is wrong with a model: diagnose.md
-      - Intervals and p-values: inference.md
-      - How far to trust a tree: trust.md
-  - FIRM trees:
-      - FIRM: firm.md
+  - Start from your question: index.md
+  - What is wrong with a model:
+      - Diagnose a regression: diagnose.md
+      - Audit any model: audit.md
+      - Breaks over time: breaks.md
+  - Segments:
+      - From a file to SQL: segments.md
+      - FIRM trees: firm.md
       - Large data: large-data.md
-  - Model trees:
+  - For whom a model differs:
       - Model trees: model-trees.md
+      - Treatment effects and forests: effects.md
+      - Clustered and repeated data: clustered-data.md
       - GLMs: glms.md
       - Survival: survival.md
       - Paired comparisons: paired-comparisons.md
       - Item response: item-response.md
       - Multivariate normal: multivariate-normal.md
       - Your own model: custom-models.md
-  - The forward search:
+  - Outliers:
       - Linear regression: forward-search.md
       - GLMs and nonlinear models: forward-glms.md
       - Multivariate data: forward-multivariate.md
+  - How sure:
+      - Intervals and p-values: inference.md
+      - Validation and stability: trust.md
+      - Validity: validity.md
   - In and out:
       - Data and formulas: data.md
       - Pictures: gallery.md
@@ -68,6 +75,5 @@ nav:
   - Reference:
       - Python: reference.md
       - Methods and sources: methods.md
-      - Validity: validity.md
       - Speed: speed.md
       - Architecture: architecture.md

@@ -1,4 +1,4 @@
-"""Read a saved tree."""
+"""Read a model file."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,9 +13,9 @@ from fissure.tree.records import FirmRecord
 
 
 def load(path: FilePath, model: Any = None) -> Any:
-    """Read a tree or a search that `save` wrote. It predicts or scores exactly as that did.
+    """Read a tree, forest, search or breaks that `save` wrote. It predicts as the original did.
 
-    Loading runs no code from the file. The tree has no training rows, so pass `data` to the
+    Loading runs no code from the file. The result has no training rows, so pass `data` to the
     methods that need some.
 
     Args:

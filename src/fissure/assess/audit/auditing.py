@@ -230,7 +230,7 @@ def _read(
             n_wrong = np.count_nonzero(is_sure & (values != response.values))
             notes.append(
                 f"{name} is exactly 0{' or 1' * (high == 1)} in {n_sure:,} rows, and wrong in "
-                f"{n_wrong:,} of them. The slope and the loss take those as nearly certain."
+                f"{n_wrong:,} of them. The slope omits those, and the loss is kept finite."
             )
     counts = None
     if weights is not None and request.weights is not None:

@@ -210,10 +210,15 @@ def overall_p(scored: Scored, groups: list[Ints], least: float) -> float:
 
 
 def calibration_slope(scored: Scored) -> Estimate:
-    """Return the slope of the response's link on the prediction's (Cox, 1958). It should be 1."""
-    means = recalibrated(scored, 2)
-    if np.ptp(scored.link) == 0 or np.ptp(scored.actual) == 0:
+    """Return the slope of the response's link on the prediction's (Cox, 1958). It should be 1.
+
+    Predictions of exactly 0 or 1 have no finite link, and are left out.
+    """
+    if not (is_finite := scored.variances(scored.predicted) > 0).all():
+        scored = scored.take(is_finite.nonzero()[0])
+    if not is_finite.any() or np.ptp(scored.link) == 0 or np.ptp(scored.actual) == 0:
         return Estimate("", *[math.nan] * 4)
+    means = recalibrated(scored, 2)
     fitted = replace(scored, predicted=means).link
     variances = scored.variances(means)
     x = scored.link - scored.mean(variances * scored.link) / scored.mean(variances)

@@ -1,5 +1,7 @@
 """The report on an audit."""
 
+import re
+
 from fissure.assess.audit.auditing import AuditRecord
 from fissure.views.plots.audit import plot_audit
 from fissure.views.report.page import Page, Picture, Section, Table
@@ -21,10 +23,12 @@ def audit_page(record: AuditRecord) -> Page:
         Section(title, [Table(*cells, caption=f"{caption} 95% intervals.", data=values[title])])
         for title, (cells, caption) in tables.items()
     ]
+    first, *rest = audit_text.finding_sentences(record)
+    headline, *detail = re.split(r"(?<=\)\.) (?=It stands)", first, maxsplit=1)
     return Page(
         title=audit_text.audit_title(record),
         formula=record.formula,
-        finding=audit_text.finding_sentences(record),
+        finding=[headline, *detail, *rest],
         sections=sections,
         sample=record.sample,
         options=record.options,

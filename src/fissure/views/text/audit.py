@@ -1,5 +1,6 @@
 """An audit in words, and the tables that its text, picture, report and JSON share."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -85,10 +86,12 @@ def sentence(record: AuditRecord, kind: Kind) -> str:
         fault = " and ".join(faults) or "too high at some of their values and too low at others"
         return f"The predictions are {fault} {p}."
     if kind == "segments":
-        worst = segments_table(record).iloc[0]
+        segments, null = segments_table(record), float(record.family != "linear")
+        is_clear = (segments["lower"] > null) | (segments["upper"] < null)
+        worst = segments.iloc[int(is_clear.argmax())]
         return (
             f"The model's error differs by segment, beyond what recalibration would mend {p}. It "
-            f"stands out most where {worst['rule']} ({count(worst['n'])} cases): "
+            f"stands out {'clearly' if is_clear.any() else 'most'} where {worst['rule']} ({count(worst['n'])} cases): "
             f"{_against(record, worst)}."
         )
     table = comparison_table(record)
@@ -169,4 +172,5 @@ def _against(record: AuditRecord, row: pd.Series) -> str:
 
 
 def _interval(estimate: float, _: float, lower: float, upper: float, *rest: float) -> str:
+    estimate *= not abs(estimate) < 1e-9 * (float(upper) - float(lower)) < math.inf  # rounding
     return f"{number(estimate, 3)} ({number(lower, 3)} to {number(upper, 3)})"

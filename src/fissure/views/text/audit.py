@@ -91,7 +91,8 @@ def sentence(record: AuditRecord, kind: Kind) -> str:
         worst = segments.iloc[int(is_clear.argmax())]
         return (
             f"The model's error differs by segment, beyond what recalibration would mend {p}. It "
-            f"stands out {'clearly' if is_clear.any() else 'most'} where {worst['rule']} ({count(worst['n'])} cases): "
+            f"stands out {'clearly' if is_clear.any() else 'most'} where {worst['rule']} "
+            f"({count(worst['n'])} cases): "
             f"{_against(record, worst)}."
         )
     table = comparison_table(record)

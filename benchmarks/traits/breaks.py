@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import signal, special
 
+import fissure as fs
 from benchmarks.study_traits import Cell
-from fissure.api.breaks import find_breaks
 
 SUP_LM_5 = 8.85  # Andrews's 5% point for one coefficient and 15% trimming
 
@@ -34,6 +34,11 @@ def table(rng, kind, n, rho=0.0):
         y, call["model"] = rng.random(n) < special.expit(x / 2 - 4), "logistic"
     elif kind == "overdispersed counts":
         y, call["model"] = rng.poisson(np.exp(x / 3 + e / 2)), "poisson"
+    elif kind in ("weibull", "cox"):
+        y, call = rng.exponential(np.exp(x / 2)), {"formula": "Surv(y, event) ~ x", "model": kind}
+    elif kind == "twelve seasons":
+        unit, call["formula"] = t % 12, "y ~ C(unit)"
+        y = e
     elif kind == "shocks shared by a day":
         t, y = t // 20, y + rng.normal(size=n)[t // 20]
     elif kind == "panel of 20":
@@ -41,11 +46,11 @@ def table(rng, kind, n, rho=0.0):
     elif kind == "sampling weights":
         call["weights"] = "w"
     columns = {"t": t, "x": x, "y": y, "unit": unit, "w": rng.lognormal(size=n)}
-    return pd.DataFrame(columns), call
+    return pd.DataFrame(columns).assign(event=rng.random(n) < 0.8), call
 
 
 def search(frame, formula="y ~ 1", **options):
-    return find_breaks(formula, frame, along="t", n_threads=1, **options)
+    return fs.find_breaks(formula, frame, along="t", n_threads=1, **options)
 
 
 def false_break(rng, **design):
@@ -93,6 +98,21 @@ def alarm(rng, kind, n, rho=0.0, size=0.0):
     return search(frame[:n], **call).monitor(frame[n:]).alarm is not None
 
 
+def tree_table(rng, size):
+    frame = pd.DataFrame(rng.normal(size=(400, 4)), columns=["x", "a", "b", "y"])
+    return frame.assign(y=frame["y"] + size * (frame["a"] > 0.3))
+
+
+def false_split(rng):
+    tree = fs.model_tree("y ~ x | a + b", tree_table(rng, 0), numeric_test="all", n_threads=1)
+    return len(tree.nodes) > 1
+
+
+def threshold_covered(rng):
+    cuts = fs.model_tree("y ~ x | a + b", tree_table(rng, 1), max_depth=1, n_threads=1).thresholds()
+    return (cuts["lower"] <= 0.3) & (cuts["upper"] >= 0.3)
+
+
 def cells() -> list[Cell]:
     made = []
 
@@ -106,10 +126,13 @@ def cells() -> list[Cell]:
         for kind, n in (("level", 100), ("level", 500), ("regression", 200), ("trend", 200)):
             false(f"{kind}, {n} rows, ρ = {rho}", at_most=most, kind=kind, n=n, rho=rho)
     false("30 rows", at_most=0.05, kind="regression", n=30)
-    for kind in ("skewed errors", "long tails", "spread triples", "sampling weights"):
+    for kind in ("skewed errors", "long tails", "spread triples", "sampling weights", "weibull"):
         false(kind, at_most=0.05, kind=kind, n=400)
     for kind in ("class of 2%", "shocks shared by a day", "panel of 20"):
         false(kind, at_most=0.05, kind=kind, n=1200)
+    false(
+        "twelve seasons, ρ = 0.5", repeats=40, at_most=0.07, kind="twelve seasons", n=240, rho=0.5
+    )
     counts = {"kind": "overdispersed counts", "n": 400, "rho": 0.5}
     false("overdispersed counts, ρ = 0.5", at_most=0.07, **counts)
     power = partial(add, "find_breaks")
@@ -128,5 +151,9 @@ def cells() -> list[Cell]:
     watch = partial(add, "monitor", measure="alarm in 10 times the history", sample=alarm)
     for kind, rho in (("regression", 0.0), ("level", 0.5), ("trend", 0.0), ("skewed errors", 0.0)):
         watch(f"{kind}, ρ = {rho}", at_most=0.05, kind=kind, n=200, rho=rho)
+    for kind in ("weibull", "cox"):
+        watch(kind, repeats=50, at_most=0.05, kind=kind, n=200)
     watch("step of 0.5", repeats=50, kind="regression", n=200, size=0.5)
+    add("model_tree", "all three tests", "any split", false_split, at_most=0.05)
+    add("model_tree", "step of 1", "threshold's interval covers", threshold_covered, at_least=0.9)
     return made

@@ -189,6 +189,11 @@ class Breaks(Result):
         return table.assign(p_adjusted=np.exp([each.log_p_adjusted for each in found]))
 
     @property
+    def tree(self) -> ModelTree:
+        """The segments as the leaves of a tree, for its exports and other methods."""
+        return ModelTree(self.record.tree)
+
+    @property
     def p(self) -> float:
         """The p-value of no change anywhere, from the tests together."""
         return math.exp(self.record.log_p)
@@ -215,13 +220,13 @@ class Breaks(Result):
 
     def coefficients(self, *, level: float = 0.95) -> pd.DataFrame:
         """Return each segment's estimates. Their intervals take the breaks as known."""
-        table = ModelTree(self.record.tree).coefficients(level=level)
+        table = self.tree.coefficients(level=level)
         table["node"] -= bool(self.record.breaks)
         return table.rename(columns={"node": "segment"})
 
     def predict(self, data: Any, **options: Any) -> Any:
         """Predict each row from its segment, and later rows from the last. See `ModelTree`."""
-        return ModelTree(self.record.tree).predict(self._rows(data), **options)
+        return self.tree.predict(self._rows(data), **options)
 
     def monitor(self, new_rows: Any, *, alpha: float = 0.05) -> Monitoring:
         """Check the last segment's model on later rows.
@@ -238,7 +243,7 @@ class Breaks(Result):
 
     def _rows(self, data: Any) -> pd.DataFrame:
         if isinstance(data, str | os.PathLike):
-            data = ModelTree(self.record.tree)._table(data)
+            data = self.tree._table(data)
         return _with_times(as_frame(data), self.record.tree.variables[0].name)
 
     def save(self, path: FilePath) -> None:

@@ -26,6 +26,7 @@ from fissure.runtime.arrays import Floats
 from fissure.runtime.blas import one_blas_thread
 
 _FEWEST = 5  # observations, whose own spread tells a shift from an outlier
+_RISK_SET = 25  # rows
 _MOST_FLOATS = 2**22
 
 
@@ -65,7 +66,8 @@ def baseline_of(series: Series, start: int) -> Baseline | None:
         transform=blocks.transform,
         covariance=covariance,
         df=float(df),
-        size=float(blocks.cases.sum()) if blocks.is_proportional else None,
+        size=float(blocks.cases.sum()),
+        is_proportional=blocks.is_proportional,
         by_time=series.is_serial,
     )
 
@@ -96,22 +98,35 @@ def monitored(record: BreaksRecord, frame: pd.DataFrame, alpha: float) -> Monito
     times, data, k = times[order], data.take(order), len(baseline.covariance)
     edges = edges_of(times)
     edges = edges[spaced(np.diff(edges) * 1.0, _MOST_FLOATS // (2 * k) ** 2)]
-    fit = tree.leaves[-1].fit
-    blocks = blocks_at(tree.model, data, fit, edges, baseline.transform, baseline.size)
+    model, fit = tree.model, tree.leaves[-1].fit
+    if model.has_free_baseline:  # risk sets must not reach forward, to rows that were yet to come
+        edges = np.unique(edges[edges.searchsorted([*range(0, len(data), _RISK_SET), len(data)])])
+        groups = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+        model, data = model.with_own_baselines(data, groups)
+    size = baseline.size if baseline.is_proportional else None
+    blocks = blocks_at(model, data, fit, edges, baseline.transform, size)
     if not (np.isfinite(sums := blocks.sums).all() and np.isfinite(blocks.information).all()):
         raise DataError("Some new rows have scores that are not finite. Check them for extremes.")
-    if baseline.by_time:
+    if baseline.by_time and not model.has_free_baseline:
         products, counts = np.einsum("bi,bj->bij", sums, sums), np.arange(1.0, len(sums) + 1)
     else:
         products, counts = blocks.case_products(blocks.scores, edges), blocks.sizes.cumsum()
-    Q, P = sums.cumsum(axis=0), matrix_power(blocks.information.cumsum(axis=0), 1.0)
-    root = matrix_power(baseline.covariance, 0.5)
-    own, estimation = root @ P @ root, P @ baseline.covariance @ P
-    a = np.einsum("bij,bj->bi", matrix_power(own + estimation, -1.0), Q)
-    lm = (a * Q).sum(axis=1)
-    expected, seen = (np.einsum("bi,bij,bj->b", a, m, a) for m in (own, products.cumsum(axis=0)))
-    seen = (seen - lm**2 / counts) * counts / np.maximum(counts - 1, 1)
-    lm = lm**2 / (lm + np.maximum(seen - expected, 0.0)).clip(1e-300)
+    Q, products = sums.cumsum(axis=0), products.cumsum(axis=0)
+    P = matrix_power(blocks.information.cumsum(axis=0), 1.0)
+
+    def statistics(P: Floats) -> Floats:
+        own, estimation = (each @ baseline.covariance @ each for each in (matrix_power(P, 0.5), P))
+        a = np.einsum("bij,bj->bi", matrix_power(own + estimation, -1.0), Q)
+        lm = (a * Q).sum(axis=1)
+        expected, seen = (np.einsum("bi,bij,bj->b", a, each, a) for each in (own, products))
+        seen = (seen - lm**2 / counts) * counts / np.maximum(counts - 1, 1)
+        return lm**2 / (lm + np.maximum(seen - expected, 0.0)).clip(1e-300)
+
+    lm = statistics(P)
+    if model.has_free_baseline or len(fit.names) != data.X.shape[1]:
+        # The information then depends on the responses, and a few rows' may be near zero by chance.
+        by_cases = np.multiply.outer(blocks.sizes.cumsum() / baseline.size, np.eye(k))
+        lm = np.minimum(lm, statistics(by_cases))
     shares = np.linalg.eigvalsh(P)
     penalty = np.log1p(1 / np.where(shares > 1e-12, shares, math.inf)).sum(axis=1)
     return MonitorRecord(

@@ -32,7 +32,8 @@ class Baseline:
     transform: Floats  # to coordinates in which the segment's information is the identity
     covariance: Floats  # of its sum of scores there
     df: float  # of that estimate
-    size: float | None  # its cases, if the model's information goes by those alone
+    size: float  # its cases
+    is_proportional: bool  # whether the model's information goes by cases alone
     by_time: bool  # whether the rows of one time count as one observation
 
 

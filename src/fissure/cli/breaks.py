@@ -98,10 +98,10 @@ def monitor(
     output = output or Output()
     output.check(model)
     output.check(file)
-    from fissure.api.breaks import Breaks, ModelTree
+    from fissure.api.breaks import Breaks
     from fissure.api.load import load
 
     if not isinstance(found := load(model), Breaks):
         raise OptionError(f"{model!r} does not hold breaks. Name a file that breaks --save wrote.")
-    rows = ModelTree(found.record.tree)._table(file, **given(reading))
+    rows = found.tree._table(file, **given(reading))
     output.write(found.monitor(rows, alpha=alpha))

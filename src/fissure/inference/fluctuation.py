@@ -149,10 +149,12 @@ def _by_variance(
     information = np.add.reduceat(blocks.information, cells[:-1])
     inside = windows.sums(information)
     outside = np.eye(k) - inside
+    # Rows of information P have the covariance P^½ Ω P^½, which keeps to the span of their
+    # regressors. A contrast is (I − P) times their sum, less P times that of the others.
+    mixtures = [a @ matrix_power(b, 0.5) for a, b in ((outside, inside), (inside, outside))]
 
     def variances(covariance: Floats) -> Floats:
-        root = matrix_power(covariance, 0.5)
-        return outside @ root @ inside @ root @ outside + inside @ root @ outside @ root @ inside
+        return sum(each @ covariance @ each for each in mixtures)
 
     whiteners = matrix_power(variances(long_run), -0.5)
     contrasts = windows.sums(np.add.reduceat(sums, cells[:-1])) - inside @ sums.sum(axis=0)
@@ -169,12 +171,12 @@ def _by_variance(
     lm = np.square(standard).sum(axis=1) / np.maximum(ratios, 1.0)
     if math.isfinite(df := min((each.df for each in inflations), default=math.inf)):
         lm = (df + k / 2 - 1) * np.log1p(lm / df)  # Hotelling's T² as χ², by Bartlett's rule
-    factors = matrix_power(information, 0.5) @ matrix_power(long_run, 0.5)
+    factors, null_whiteners = matrix_power(information, 0.5), matrix_power(inside @ outside, -0.5)
 
     def draw(generator: np.random.Generator) -> Floats:
-        drawn = factors.swapaxes(1, 2) @ generator.standard_normal((len(factors), k, _BATCH))
+        drawn = factors @ generator.standard_normal((len(factors), k, _BATCH))
         drawn -= information @ drawn.sum(axis=0)
-        values = whiteners @ windows.sums(drawn)
+        values = null_whiteners @ windows.sums(drawn)
         return windows.statistics(np.einsum("wib,wib->wb", values, values))
 
     statistics = windows.statistics(lm[:, np.newaxis])[:, 0]

@@ -40,7 +40,8 @@ class Baseline(Stored):
     transform: Array
     covariance: Array
     df: Positive
-    size: Positive | None
+    size: Positive
+    is_proportional: bool
     by_time: bool
 
     @classmethod

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from benchmarks import harness
 
-PYTHON_PEERS = ("modeltrees==0.1.0", "CHAID==5.5.1", "lightgbm", "pandas", "pyarrow")
-R_PEERS = ("partykit", "psychotree", "sandwich", "survival")
+PYTHON_PEERS = ("modeltrees==0.1.0", "CHAID==5.5.1", "lightgbm", "pandas", "pyarrow", "ruptures")
+R_PEERS = ("partykit", "psychotree", "sandwich", "strucchange", "survival")
 AREAS = sorted(
     path.stem.removeprefix("speed_") for path in Path(__file__).parent.glob("speed_*.py")
 )

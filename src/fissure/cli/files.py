@@ -58,6 +58,7 @@ def predict(
     from fissure.api.trees.scoring import save_scores, write_scores
 
     tree, options = load(model), given(reading) | {"n_threads": n_threads}
+    tree = tree.tree if hasattr(tree, "monitor") else tree  # breaks predict by their segments
     options |= {"kind": kind, "at": at, "unseen": unseen, "keep": keep or ()}
     if output is None:
         write_scores(tree, file, sys.stdout.buffer, **options)

@@ -33,13 +33,21 @@ class Variance:
     skewness: Floats | None = None  # of each estimate, if it is linear in the response
 
 
+def bread_of(model: NodeModel, data: ModelData, fit: Fit) -> Floats:
+    """Return the inverse of the model's `information`. By default that is the fit's covariance."""
+    if fit.covariance is None or type(model).information is not NodeModel.information:
+        return symmetric_inverse(model.information(data, fit))
+    estimated = ~np.isnan(fit.coefficients)
+    return fit.covariance[estimated][:, estimated]
+
+
 def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
     """Return the sandwich of a fit that has a covariance, and is not separated."""
     if dependence.units is not None or fit.objective == 0:
         found = variance_of(fit_influences(model, data, fit, dependence), dependence)
     else:
         parts, counts = _Parts.of(model, data, fit), dependence.frequencies
-        scales = np.sqrt(parts.bread.diagonal()).clip(1e-150)
+        scales = np.sqrt(parts.bread.diagonal().clip(1e-300))
         size = max(_BLOCK_FLOATS // len(scales), 1024)
 
         def of_block(start: int) -> Floats:
@@ -127,8 +135,9 @@ class _Parts(NamedTuple):
         columns, covariance = whitener.any(axis=1), None
         if fit.covariance is not None and np.array_equal(columns, ~np.isnan(fit.coefficients)):
             covariance = fit.covariance[columns][:, columns]
-        bread = symmetric_inverse(model.information(data, fit))
-        return cls(model.scores(data, fit), bread, X, weights, whitener, covariance)
+        return cls(
+            model.scores(data, fit), bread_of(model, data, fit), X, weights, whitener, covariance
+        )
 
     def row_influences(self, rows: slice, counts: Floats | None) -> tuple[Floats, Floats]:
         """Return the influence of one case of each row, as a column, and its leverage."""

@@ -3,6 +3,7 @@
 None depends on the order of the rows, and frequency weights act as repeated rows.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -17,6 +18,7 @@ _MOST_PERMUTED_EXACTLY = 500  # cases
 _N_EXTREME = 200  # cases that keep their own scores in a larger node
 _NORMAL_FROM = 50  # cases for each unit of kurtosis, once the extreme ones are out
 _LARGEST_POOL = 1_000_000  # cases that weights expand to; more are thinned evenly
+_MOST_COVARIANCES = 2**20  # floats in those of all the cells
 
 
 class Sampler(NamedTuple):
@@ -102,8 +104,12 @@ def normal_multipliers(
     information, which for some models is their covariance. Given None, the statistic's centring
     does so by size, which is right if the design is the same in all cells.
 
-    Also return the largest variance of a level's sum, or of a cut's, for each case in it.
+    Also return the largest variance of a level's sum, or of a cut's, for each case in it, or
+    infinity if that is too much work.
     """
+    n_floats = len(cells.sizes) * terms.shape[1] ** 2
+    if n_floats > max(_MOST_COVARIANCES, terms.size / 2):
+        return _multipliers_by_row(terms, cells, proportions), math.inf
     order = np.argsort(cells.of_row.astype(np.uint16), kind="stable")
     ends = np.bincount(cells.of_row, minlength=len(cells.sizes) + 1).cumsum()[:-1]
     parts = (terms.take(rows, axis=0) for rows in np.split(order, ends)[:-1])
@@ -130,6 +136,27 @@ def normal_multipliers(
     return Sampler(draw, len(roots) * k), float(largest.max())
 
 
+def _multipliers_by_row(
+    terms: Floats, cells: Cells, proportions: Floats | Literal["covariance"] | None
+) -> Sampler:
+    """Draw as `normal_multipliers` does, for scores so long that the rows are the less work."""
+    order = np.lexsort((_sort_keys(terms), cells.of_row))
+    ends = np.bincount(cells.of_row, minlength=len(cells.sizes) + 1).cumsum()[:-1]
+    terms, runs = terms.take(order[: ends[-1]], axis=0), list(itertools.pairwise([0, *ends]))
+    inverse = symmetric_inverse(terms.T @ terms) if isinstance(proportions, str) else None
+
+    def draw(generator: np.random.Generator, n_tables: int) -> Floats:
+        normals = generator.standard_normal((n_tables, len(terms)))
+        if inverse is not None:
+            normals -= normals @ terms @ inverse @ terms.T
+        sums = np.array([normals[:, a:b] @ terms[a:b] for a, b in runs])
+        if isinstance(proportions, np.ndarray):
+            sums -= sums.sum(axis=0) @ proportions
+        return np.ascontiguousarray(sums.transpose(1, 0, 2))
+
+    return Sampler(draw, terms.shape[1])  # large batches, since each reads all the terms
+
+
 def cluster_signs(scores: Floats, clusters: Ints, cells: Cells) -> tuple[Sampler, float]:
     """Give each cluster's scores a random sign. Also bound the variance of any sum of cells."""
     from scipy import sparse
@@ -150,7 +177,7 @@ def cluster_signs(scores: Floats, clusters: Ints, cells: Cells) -> tuple[Sampler
 
 def _pool(scores: Floats, frequencies: Floats | None) -> Floats:
     """Return a row for each case, in an order that their values alone decide."""
-    order = (scores @ np.sqrt(np.arange(scores.shape[1]) + math.pi)).argsort()
+    order = _sort_keys(scores).argsort()
     if frequencies is None:
         return scores.take(order, axis=0)
     ends = frequencies.take(order).cumsum()
@@ -158,6 +185,10 @@ def _pool(scores: Floats, frequencies: Floats | None) -> Floats:
     middles = (np.arange(n_cases) + 0.5) * (ends[-1] / n_cases)
     pool = scores.take(order.take(ends.searchsorted(middles)), axis=0)
     return pool - pool.mean(axis=0)
+
+
+def _sort_keys(scores: Floats) -> Floats:
+    return scores @ np.sqrt(np.arange(scores.shape[1]) + math.pi)
 
 
 def _symmetric_root(covariances: Floats) -> Floats:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fissure.errors import FitError
+from fissure.inference.sandwich import bread_of
 from fissure.mob.covariance import independent_terms, model_scores, per_root_case
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
@@ -90,7 +91,7 @@ def information_proportions(
     estimated = ~np.isnan(fit.coefficients)
     # Each step moves the sum of one column of standardised scores by about `_STEP`.
     steps = _STEP * np.linalg.inv(scores.transform)
-    steps = steps @ symmetric_inverse(model.information(rows.data, fit))
+    steps = steps @ bread_of(model, rows.data, fit)
     base, changes = sums(scores.values), []
     for step in steps:
         moved = fit.coefficients.copy()

@@ -8,6 +8,7 @@ refit settles one child and tightens those near it.
 import bisect
 import math
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,7 @@ _REACH = 6  # a refit bounds the children with up to so many times more or fewer
 _NEAR = 500  # rows, beyond which a child takes the whole slack
 _BATCH_FLOATS = 2**20
 _MANY_CUTS, _STRIDE = 150_000, 8
+_EXPANSIONS_KEPT = 4
 
 
 def branch_and_bound(
@@ -322,13 +324,19 @@ class _Ends(_Children):
 
 
 class Groupings:
-    """Chooses among groupings of levels. The node's rows are sorted by level, and each has some."""
+    """Chooses among groupings of levels. The node's rows are sorted by level, and each has some.
+
+    A local search asks again and again about groups that differ in a level or two. So the losses
+    of all refits are kept, and the latest expansions, which bound the next groups well.
+    """
 
     def __init__(self, node: Node, counts: Ints) -> None:
         self.node, self.counts, self._edges = node, counts, np.append(0, counts.cumsum())
         self.masses = np.add.reduceat(node.masses, self._edges[:-1])
+        self.losses: dict[bytes, float] = {}
+        self.latest = deque[tuple[Optimum, Floats]](maxlen=_EXPANSIONS_KEPT)
         with np.errstate(all="ignore"):
-            self.at_node = self.level_sums(node.optimum)
+            self.at_node = node.optimum, self.level_sums(node.optimum)
 
     def level_sums(self, optimum: Optimum) -> Floats:
         """Return the screen's sums for each level."""
@@ -348,27 +356,38 @@ class _Groups(_Children):
 
     def __init__(self, levels: Groupings, groups: Bools) -> None:
         super().__init__(levels.node, groups, groups.astype(np.float64) @ levels.masses)
-        self._levels = levels
-        self.expand(levels.at_node, levels.node.optimum.slack)
+        self._levels, self._unexpanded = levels, list[Optimum]()
+        self._starts: list[Optimum] = []  # those expanded, and for each candidate the nearest
+        self._nearest = np.zeros(len(groups), dtype=np.intp)
+        for expansion in (levels.at_node, *levels.latest):
+            self.expand(*expansion)
 
     def refine(self, place: int, *, exactly: bool) -> None:
-        rows = np.repeat(self.members[place], self._levels.counts)
-        try:
-            optimum = self.node.refit(rows, self.node.optimum)
-        except FitError:
-            self.settle(place, math.inf)
+        levels, key = self._levels, self.members[place].tobytes()
+        if self._unexpanded:  # that takes a pass, so it waits until some other group is in doubt
+            optimum = self._unexpanded.pop()
+            levels.latest.append((optimum, levels.level_sums(optimum)))
+            self.expand(*levels.latest[-1])
+            self.other.expand(*levels.latest[-1])
             return
-        self.settle(place, optimum.loss)
-        if len(self.members) > 2:
-            level_sums = self._levels.level_sums(optimum)
-            self.expand(level_sums, optimum.slack)
-            self.other.expand(level_sums, optimum.slack)
+        if key not in levels.losses:
+            rows = np.repeat(self.members[place], levels.counts)
+            try:
+                optimum = self.node.refit(rows, self._starts[self._nearest[self.alive[place]]])
+            except FitError:
+                levels.losses[key] = math.inf
+            else:
+                levels.losses[key] = optimum.loss
+                self._unexpanded += [optimum] * (len(self.members) > 2)
+        self.settle(place, levels.losses[key])
 
-    def expand(self, level_sums: Floats, slack: float) -> None:
+    def expand(self, optimum: Optimum, level_sums: Floats) -> None:
         """Tighten every group from the sums of each level at one optimum."""
-        invalid = ~np.isfinite(level_sums.sum(axis=1))
+        invalid, before = ~np.isfinite(level_sums.sum(axis=1)), self.doubt.copy()
         level_sums = np.where(invalid[:, np.newaxis], 0.0, level_sums)
         places = np.flatnonzero((self.doubt >= 0) & ~self.members[:, invalid].any(axis=1))
         for batch in np.array_split(places, 1 + len(places) * level_sums.shape[1] // _BATCH_FLOATS):
             sums = self.members[batch].astype(np.float64) @ level_sums
-            self.tighten(batch, self.node.screen.each(sums), slack)
+            self.tighten(batch, self.node.screen.each(sums), optimum.slack)
+        self._nearest[self.alive[self.doubt < before]] = len(self._starts)
+        self._starts.append(optimum)

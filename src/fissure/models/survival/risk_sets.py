@@ -37,11 +37,16 @@ class Places(NamedTuple):
     def of(cls, event_times: Array, data: ModelData) -> "Places":
         """Look up some rows among increasing keys from `in_strata`."""
         ends = in_strata(data.y[:, 0], data.strata)
-        stop = event_times.searchsorted(ends, side="right")
-        first = np.zeros_like(stop)
-        if data.y.shape[1] > 2 or data.strata is not None:
-            entries = data.y[:, 2] if data.y.shape[1] > 2 else np.array(-np.inf)
-            first = event_times.searchsorted(in_strata(entries, data.strata), side="right")
+        times, first = event_times, np.zeros(len(data), dtype=np.int64)
+        last = first + len(times)
+        if data.strata is not None:
+            times, least = plain(event_times.imag), int(data.strata.min(initial=0))
+            starts = event_times.real.searchsorted(np.arange(least, data.strata.max(initial=0) + 2))
+            codes = data.strata - least
+            first, last = starts.take(codes), starts.take(codes + 1)
+        stop = _search_runs(times, plain(data.y[:, 0]), first, last)
+        if data.y.shape[1] > 2:
+            first = _search_runs(times, plain(data.y[:, 2]), first, last)
         return cls(first, stop, data.y[:, 1] * (event_times[stop - 1] == ends))
 
     @property
@@ -77,9 +82,13 @@ class RiskSets:
     """
 
     def __init__(self, data: ModelData, *, efron: bool) -> None:
-        ends = in_strata(data.y[:, 0], data.strata)
-        data = data.take(order := np.argsort(ends))
-        event_times = ends[order][data.y[:, 1] > 0]
+        order = np.argsort(data.y[:, 0])
+        if data.strata is not None:  # small integers sort by radix, and complex keys slowly
+            strata = data.strata.take(order)
+            small = strata.astype(np.min_scalar_type(-int(strata.max()) - 1))
+            order = order.take(np.argsort(small, kind="stable"))
+        data = data.take(order)
+        event_times = in_strata(data.y[:, 0], data.strata)[data.y[:, 1] > 0]
         is_new = np.append(True, event_times[1:] != event_times[:-1])
         self._groups, self.times = np.flatnonzero(is_new), event_times[is_new]  # among the events
         self._is_first = np.diff(self.times.real * (data.strata is not None), prepend=-1) != 0
@@ -150,6 +159,20 @@ class RiskSets:
 
     def _over_steps(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self._starts, axis=-1) if self._is_tied else values
+
+
+@kernel
+def _search_runs(times: Floats, values: Floats, starts: Ints, stops: Ints) -> Ints:
+    """Return the place just after each value within its own increasing run of `times`."""
+    places = np.empty_like(starts)
+    for i in range(values.size):
+        low, size = starts[i], stops[i] - starts[i]
+        while size > 1:  # with no branch to mispredict
+            half = size // 2
+            low += half * (times[np.uint64(low + half - 1)] <= values[i])
+            size -= half
+        places[i] = low + (size > 0 and times[low] <= values[i])
+    return places
 
 
 @kernel

@@ -160,7 +160,7 @@ def forward(
     if save is not None:
         search.save(save)
     tables = {name: getattr(search, name) for name in show or ()}
-    shown = {name: t() if callable(t) else t for name, t in tables.items()}
+    shown = {str(name): t() if callable(t) else t for name, t in tables.items()}
     output.write(search, shown, rows=not no_rows)
 
 

@@ -58,7 +58,8 @@ class RandomTerm:
             raise ValueError("a random term's clusters do not suit its columns")
         shapes = {"covariance": (q, q), "effects": (m, q), "std_errors": (m, q), "sizes": (m,)}
         arrays = {name: np.array(values[name], float).reshape(to) for name, to in shapes.items()}
-        return cls(**values | arrays)
+        values.update(arrays)
+        return cls(**values)
 
     @property
     def name(self) -> str:

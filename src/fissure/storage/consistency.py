@@ -54,7 +54,8 @@ def check_tree(tree: TreeRecord) -> None:
     for node in tree.nodes:
         for own in filter(None, [node.variance, node.children_variance]):
             length = size if own is node.variance else len(own.df)
-            shapes = own.covariance.shape, own.df.shape, np.shape(own.skewness) or (length,)
+            third = own.df if own.skewness is None else own.skewness
+            shapes = own.covariance.shape, own.df.shape, third.shape
             fault = f"the variance of node {node.id} has the wrong shape"
             _require(shapes == ((length, length), (length,), (length,)), fault)
 

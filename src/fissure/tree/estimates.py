@@ -96,8 +96,8 @@ def wald_estimate(
     if t * skewness < 0 and math.isfinite(t):
         rest = max(abs(t) - bend / 2, 0.0)
         t = math.copysign(2 * rest / (1 + math.sqrt(1 + 4 * bend * rest)), t)
-    bounds = value - below * error, value + above * error
-    return Estimate(term, float(value), float(error), *map(float, bounds), selection.p(t, df))
+    lower, upper = float(value - below * error), float(value + above * error)
+    return Estimate(term, float(value), float(error), lower, upper, selection.p(t, df))
 
 
 def _estimates(
@@ -131,5 +131,5 @@ def _share(
         return (share * size + z * z / 2 + z * math.hypot(size * error, z / 2)) / (size + z * z)
 
     t = (share - null) / math.sqrt(null * (1 - null) / size) if 0 < null < 1 else 0.0
-    bounds = max(bound(-below), 0.0), min(bound(above), 1.0)
-    return Estimate(term, float(share), error, *map(float, bounds), selection.p(t, df))
+    lower, upper = max(float(bound(-below)), 0.0), min(float(bound(above)), 1.0)
+    return Estimate(term, float(share), error, lower, upper, selection.p(t, df))

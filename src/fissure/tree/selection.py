@@ -117,7 +117,7 @@ def _failing(
 def tested_estimates(tree: TreeRecord, moments: Moments) -> Bools:
     """Mark the estimates that the split's test compared, and that every child has."""
     known = np.isfinite(moments.values + moments.covariance.diagonal())
-    tested = known.reshape(-1, len(moments.names)).all(axis=0)
+    tested = np.logical_and.reduce(known.reshape(-1, len(moments.names)))
     if isinstance(tree, FirmRecord) and tree.classes:
         tested[-1] = False  # the shares add to 1
     return tested & np.isin(moments.names, tree.options.get("test_coefficients") or moments.names)

@@ -28,8 +28,8 @@ def target_class(
             if label == target or str(label) == str(target):
                 return label
         raise OptionError(f"target is {target!r}. Choose a class from {listing(tree.classes)}.")
-    if (label := plain_yes(tree.classes)) is not None:
-        return label
+    if (yes := plain_yes(tree.classes)) is not None:
+        return yes
     if not may_guess:
         raise OptionError(
             f"None of the classes {listing(tree.classes)} plainly means yes. Set target to the "

@@ -55,7 +55,7 @@ def item_tests(first: ModelData, second: ModelData) -> ItemTests:
             strata = total if is_in else total + points[item]
             cells = (2 * _ranks(strata) + group) * n_categories + scores[item]
             size = (cells.max() // (2 * n_categories) + 1) * 2 * n_categories
-            counts = np.bincount(cells, weights * answered[item], size)
+            counts = np.bincount(cells, weights * answered[item], size).astype(float)
             rows.append(_compare(counts.reshape(-1, 2, n_categories)))
         delta, z = np.stack(rows, axis=1)
         tests = ItemTests(delta=delta, z=z)

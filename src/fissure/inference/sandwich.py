@@ -63,6 +63,34 @@ def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Depend
     return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
 
 
+def part_moments(
+    fit: Fit, bread: Floats, X: Floats, slopes: Floats, curvatures: Floats, cases: Floats
+) -> Floats:
+    """Return some rows' part of what `summed_variance` takes, from their `offset_derivatives`.
+
+    `bread` is the inverse of X′WX over all the rows, with zeros for what was not estimated.
+    """
+    moves = bread @ X.T
+    leverages = np.einsum("ji,ij->i", moves, X) * curvatures / cases
+    steps = slopes * _inflation(leverages) / cases
+    if fit.covariance is not None and (alone := leverages >= _DECISIVE).any():
+        dispersion = np.nansum(fit.covariance.diagonal()) / bread.trace()
+        steps[alone] = np.sqrt(dispersion * curvatures[alone] / cases[alone])
+    moves *= steps / np.sqrt(bread.diagonal()).clip(1e-150)[:, np.newaxis]
+    return _moments(moves, cases, leverages)
+
+
+def summed_variance(
+    model: NodeModel, fit: Fit, bread: Floats, moments: Floats, n_cases: float
+) -> Variance:
+    """Return `fit_variance` of independent rows, from the sum of their `part_moments`."""
+    own = ~np.isnan(fit.coefficients)
+    scales = np.sqrt(bread.diagonal()[own]) * (fit.objective != 0)
+    moments = moments[np.append(own, [True] * 3)][:, own]
+    found = _from_moments(moments, scales, n_cases, has_leverages=True)
+    return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
+
+
 def joint_variance(
     model: NodeModel, data: ModelData, parts: Sequence[tuple[Ints, Fit]], dependence: Dependence
 ) -> Variance:

@@ -66,18 +66,25 @@ def fit_root(
     return setup, [root]
 
 
+def smallest_child(
+    options: ModelTreeOptions, n_coefficients: int, size: float, n_responses: int
+) -> int:
+    """Return the fewest cases in a child, for a root of `size` cases."""
+    least = options.min_child_size or 0
+    if options.min_child_share is not None:
+        least = max(least, math.ceil(round(options.min_child_share * size, 6)), 1)
+    return least or max(
+        math.ceil(_CASES_PER_COEFFICIENT * max(n_coefficients, 1) / n_responses),
+        min(options.min_child_floor, math.ceil(round(_FLOOR_SHARE * size, 6))),
+    )
+
+
 def _fit_root(setup: TreeSetup, rows: NodeRows, n_responses: int) -> tuple[TreeSetup, PendingNode]:
     """Unlike another node's, a failure of the root's fit or scores is an error."""
     model, options = setup.model, setup.options
     fit = model.fit(rows.data)
     _check_root(fit, options, is_subsample=len(rows) < len(setup.columns[0].values))
-    least = options.min_child_size or 0
-    if options.min_child_share is not None:
-        least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
-    least = least or max(
-        math.ceil(_CASES_PER_COEFFICIENT * max(model.n_penalised(fit), 1) / n_responses),
-        min(options.min_child_floor, math.ceil(round(_FLOOR_SHARE * rows.size, 6))),
-    )
+    least = smallest_child(options, model.n_penalised(fit), rows.size, n_responses)
     options = replace(options, min_child_size=least)
     is_tested = not untested_reason(options, fit, rows.size, 0)
     scores = [standardized_scores(model, rows, fit, options)] if is_tested else []

@@ -42,3 +42,10 @@ def test_one_fraction_keeps_the_inequalities(counts):
     data = counts.astype(float)
     data.loc[2999, ["sex", "orders"]] += 0.25
     assert not fs.firm_tree("y ~ .", data).summary()["rule"].str.contains(" = ").any()
+
+
+def test_the_mean_of_dates_reads_as_a_date(counts):
+    data = counts.assign(when=pd.Timestamp("2020-01-01") + pd.to_timedelta(counts["y"], "D"))
+    tree = fs.firm_tree("when ~ sex", data)
+    assert f"mean {data['when'].mean():%Y-%m-%d}" in str(tree)
+    assert f"sd {data['y'].std():.4g} days" in str(tree)

@@ -73,6 +73,11 @@ def moment(seconds: float) -> str:
     return when.isoformat(sep=" ").removesuffix(" 00:00:00")
 
 
+def mean_date(seconds: float) -> str:
+    """Write an estimate of a date, to the minute."""
+    return moment(60 * round(seconds / 60)).removesuffix(":00") if abs(seconds) < 6e10 else "n/a"
+
+
 def capitalised(text: str) -> str:
     """Return text with its first letter in upper case, and the rest as they are."""
     return text[:1].upper() + text[1:]

@@ -13,7 +13,7 @@ from fissure.assess.segments import own_gains
 from fissure.assess.stability import StabilityRecord
 from fissure.assess.validation import ValidationRecord
 from fissure.errors import OptionError
-from fissure.tree.records import Training, TreeRecord
+from fissure.tree.records import FirmRecord, Training, TreeRecord
 from fissure.tree.target import target_class
 from fissure.views.cells import confusion_cells
 from fissure.views.plots.trees.assessment import (
@@ -122,7 +122,8 @@ def _performance(tree: TreeRecord, rows: pd.DataFrame | None) -> list[Block]:
     blocks, caption = list[Block](), "These rows gave the estimates, so new rows will do worse."
     with contextlib.suppress(OptionError):  # a survival time, for one, has no gains
         gains = own_gains(tree, None) if seen is None else gains_table(tree, seen, None)
-        if (gains["total"] >= 0).all():  # a total of both signs has no shares
+        is_date = isinstance(tree, FirmRecord) and tree.target.variable.is_date
+        if (gains["total"] >= 0).all() and not is_date:  # or the total has no shares
             blocks.append(Picture(plot_gains(tree, gains, target_class(tree)), caption))
             blocks.append(Table.of(gains.drop(columns="total"), link="node", keys=gains["node"]))
     if seen and seen.values is not None and 0 < len(tree.classes or ()) <= _MOST_CLASSES:

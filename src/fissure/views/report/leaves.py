@@ -5,7 +5,7 @@ import pandas as pd
 from fissure.assess.segments import own_segments
 from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.target import target_class
-from fissure.views.formats import capitalised, count, number, percent, rate
+from fissure.views.formats import capitalised, count, mean_date, number, percent, rate
 from fissure.views.plots.trees.panels import response_name
 from fissure.views.report.page import MOST_ROWS_WRITTEN, Section, Table
 from fissure.views.tables.quoted import LEVEL, leading, quoted_estimates, tested_terms
@@ -32,7 +32,7 @@ def leaf_tables(tree: TreeRecord) -> list[Table]:
 
 def _segments(tree: FirmRecord) -> Table:
     table = with_rules(tree, own_segments(tree, None, LEVEL))
-    write = rate if tree.classes else number
+    write = rate if tree.classes else mean_date if tree.target.variable.is_date else number
     rows = [
         (str(node), rule, count(n), percent(share), *map(write, values), number(lift, 3))
         for node, rule, n, share, *values, lift in table.head(MOST_ROWS_WRITTEN).to_numpy(object)

@@ -70,7 +70,8 @@ def _best_segment(tree: FirmRecord) -> str:
     table = own_segments(tree, None, LEVEL)
     nodes = [tree.node(id) for id in (*table["node"].iloc[[0, -1]], 1)]
     best, worst, overall = (quoted_estimates(tree, node)[0] for node in nodes)
-    lift = f", a lift of {number(table['lift'][0], 3)}" * bool(table["estimate"].min() >= 0)
+    has_lift = bool(table["estimate"].min() >= 0) and best.scale != "date"
+    lift = f", a lift of {number(table['lift'][0], 3)}" * has_lift
     return (
         f"{_subject(tree, best)} is highest in {_place(tree, nodes[0])}: {best}, against "
         f"{overall.words()[0]} overall{lift}, in {percent(table['share'][0])} of the whole. It is "
@@ -82,11 +83,13 @@ def _range(tree: ModelTreeRecord) -> str:
     """Say between which leaves the leading estimate runs."""
     rows = [(leaf, row) for leaf in tree.leaves for row in quoted_estimates(tree, leaf)[:1]]
     rows = [(leaf, row) for leaf, row in rows if not math.isnan(row.drawn.estimate)]
+    rest = f" It has no estimate in {counted(len(tree.leaves) - len(rows), 'leaf', 'leaves')}."
+    rest *= len(rows) < len(tree.leaves)
     if len(rows) < 2:
-        return ""
+        return "".join(f"{_subject(tree, r)} is {r} in {_place(tree, n)}.{rest}" for n, r in rows)
     rows.sort(key=lambda pair: pair[1].drawn.estimate)
     low, high = (f"{row} in {_place(tree, leaf)}" for leaf, row in (rows[0], rows[-1]))
-    return f"{_subject(tree, rows[0][1])} runs from {low} to {high}, with 95% intervals."
+    return f"{_subject(tree, rows[0][1])} runs from {low} to {high}, with 95% intervals.{rest}"
 
 
 def _changed(tree: ModelTreeRecord) -> str:
@@ -94,7 +97,8 @@ def _changed(tree: ModelTreeRecord) -> str:
     table = changes_table(tree, LEVEL)
     if terms := list(table.loc[table["differs"], "term"].unique()):
         return f" Across a split, there is a clear difference in {some(terms, _MOST_VARIABLES)}."
-    return " No single coefficient differs clearly across a split."
+    is_known = bool(table["p"].notna().all())
+    return " No single coefficient differs clearly across a split." * is_known
 
 
 def _bias(tree: ModelTreeRecord) -> list[str]:
@@ -108,6 +112,10 @@ def _bias(tree: ModelTreeRecord) -> list[str]:
                 quoted_estimates(tree, leaf), key=lambda row: (row.values[0] > 0, row.values)
             )
             sentences.append(f"{best.term} leads in {_place(tree, leaf)}, with worth {best}.")
+    if lost := list(table[table["difference"].isna()].iloc[:, 2].unique()):
+        sentences.append(
+            f"On one side of a split, {some(lost, _MOST_LEVELS)} could not be estimated."
+        )
     verdict = f"No single {noun} differs clearly across a split."
     if table["differs"].any():
         table = table[table["differs"]]

@@ -10,9 +10,9 @@ from scipy import special
 from fissure.models.psychometric.profiled import ScalingModel
 from fissure.tree.estimates import Estimate, critical_value, hazard_estimates, node_estimates
 from fissure.tree.moments import reported_fit
-from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
+from fissure.tree.records import FirmNode, FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
 from fissure.tree.target import target_position
-from fissure.views.formats import number, rate
+from fissure.views.formats import DIGITS, mean_date, number, rate
 
 LEVEL = 0.95
 _MOST_DIGITS = 10
@@ -44,8 +44,8 @@ class Quoted(NamedTuple):
     def words(self) -> list[str]:
         """Write the `values` to three digits, or as many as keep the interval's ends apart."""
         value, lower, upper = values = self.values
-        if self.scale == "share":
-            return list(map(rate, values))
+        if self.scale in ("share", "date"):
+            return list(map(rate if self.scale == "share" else mean_date, values))
         digits = 3
         if 0 < upper - lower < abs(value) < math.inf:  # as for a ratio of 1.0002 for each dollar
             digits = max(digits, 2 + int(math.log10(abs(value) / (upper - lower))))
@@ -65,28 +65,35 @@ def quoted_estimates(tree: TreeRecord, node: Node, level: float = LEVEL) -> list
     if isinstance(tree, FirmRecord):
         rows = node_estimates(tree, node, level)
         rows.insert(0, rows.pop(target_position(tree)))
-        return [Quoted("share" if tree.classes else "mean", row) for row in rows]
+        scale = "share" if tree.classes else "date" if tree.target.variable.is_date else "mean"
+        return [Quoted(scale, row) for row in rows]
     assert isinstance(node, ModelNode)
     if tree.model.scaling is not None:
         return _profile(tree.model.scaling, node, level)
     hazards = {row.term: row for row in with_limits(node, hazard_estimates(tree, node, level))}
     tested, found = tested_terms(tree), []
     for row in with_limits(node, node_estimates(tree, node, level)):
-        scale = tree.model.ratio_title(row.term) if is_effect(tree, row.term) else None
-        if scale and row.term in hazards:
-            scale, row = "hazard ratio", hazards[row.term]
+        ratio = tree.model.ratio_title(row.term) if is_effect(tree, row.term) else None
+        if ratio and row.term in hazards:
+            ratio, row = "hazard ratio", hazards[row.term]
         if node.fit.separated:
             row = Estimate(row.term, *[math.nan] * 4)
-        found.append(Quoted(scale or "coefficient", row))
+        found.append(Quoted(ratio or "coefficient", row))
     return sorted(found, key=lambda row: (row.term not in tested, not is_effect(tree, row.term)))
 
 
-def leading(tree: TreeRecord, rows: Sequence[Quoted]) -> list[Quoted]:
+def leading(tree: ModelTreeRecord, rows: Sequence[Quoted]) -> list[Quoted]:
     """Return those of a node's estimates that answer the question: all but nuisance parameters."""
-    if isinstance(tree, FirmRecord):
-        return list(rows)
     tested = tested_terms(tree)
     return [row for row in rows if row.term in tested or is_effect(tree, row.term)] or list(rows)
+
+
+def mean_and_sd(tree: TreeRecord | None, node: FirmNode, digits: int = DIGITS) -> tuple[str, str]:
+    """Write a numeric response's mean and standard deviation, as a date and days for dates."""
+    mean, sd = node.outcome.mean, node.outcome.sd
+    if isinstance(tree, FirmRecord) and tree.target.variable.is_date and mean is not None:
+        return mean_date(mean), f"{number(sd and sd / 86_400, digits)} days"
+    return number(mean, digits), number(sd, digits)
 
 
 def tested_terms(tree: TreeRecord) -> Sequence[str]:

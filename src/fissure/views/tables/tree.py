@@ -16,7 +16,6 @@ from fissure.tree.privacy import without_unused_levels
 from fissure.tree.records import (
     FirmRecord,
     GroupingTest,
-    ModelNode,
     ModelTreeRecord,
     Node,
     TreeRecord,
@@ -128,7 +127,8 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
 def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]:
     shared = ("id", "parent", "children", "depth", "n", "stop_reason", "split", "tests")
     values = {name: getattr(node, name) for name in shared} | {"rule": wording.path(node)}
-    if isinstance(node, ModelNode):
+    if isinstance(tree, ModelTreeRecord):
+        node = tree.node(node.id)
         errors = {row.term: row.std_error for row in node_estimates(tree, node)}
         return values | {
             "events": node.events,
@@ -140,7 +140,7 @@ def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]
             ],
             "objective": node.objective,
         }
+    node = tree.node(node.id)
     if node.outcome.counts is None:
         return values | {"mean": node.outcome.mean, "sd": node.outcome.sd}
-    assert isinstance(tree, FirmRecord)
     return values | {"counts": node.outcome.counts, "class": predicted_class(tree, node)}

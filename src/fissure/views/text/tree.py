@@ -28,7 +28,7 @@ from fissure.views.formats import (
     some,
     some_rows,
 )
-from fissure.views.tables.quoted import quoted_estimates, tested_terms
+from fissure.views.tables.quoted import mean_and_sd, quoted_estimates, tested_terms
 from fissure.views.text.conditions import Wording
 from fissure.views.text.profiles import bias_lines, profile_line, profile_tables
 from fissure.views.text.shared import shared_tables
@@ -124,7 +124,7 @@ def _estimate_lines(tree: TreeRecord, node: Node, digits: int) -> list[str]:
 
 def _outcome_line(tree: FirmRecord, node: FirmNode, digits: int) -> str:
     if node.outcome.counts is None:
-        return f"mean {number(node.outcome.mean, digits)}, sd {number(node.outcome.sd, digits)}"
+        return "mean {}, sd {}".format(*mean_and_sd(tree, node, digits))
     shares = list(zip(tree.classes or (), class_shares(node).tolist(), strict=True))
     if len(shares) > _MOST_VALUES:
         shares.sort(key=lambda pair: -pair[1])

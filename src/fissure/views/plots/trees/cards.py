@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from matplotlib.axes import Axes
 
 from fissure.tree.prediction import class_shares
-from fissure.tree.records import FirmNode, ModelNode, Node, TreeRecord
-from fissure.views.formats import count, counted, number, p_value, rate
+from fissure.tree.records import FirmNode, ModelNode, ModelTreeRecord, Node, TreeRecord
+from fissure.views.formats import count, counted, p_value, rate
 from fissure.views.plots.frames import (
     TICK_SIZE,
     UNIT,
@@ -22,7 +22,7 @@ from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, Label, Sheet
 from fissure.views.plots.style import FAINT, INK, MUTED, SMALL_SIZE, TEXT_SIZE, WASH
 from fissure.views.plots.trees.panels import ClassColours, Panels
-from fissure.views.tables.quoted import leading, quoted_estimates, tested_terms
+from fissure.views.tables.quoted import leading, mean_and_sd, quoted_estimates, tested_terms
 
 NodeText: TypeAlias = Callable[[Node], object]
 NodePanel: TypeAlias = Callable[[Axes, Node], object]
@@ -50,7 +50,13 @@ def _draw_badge(sheet: Sheet, node: Node, left: float, middle: float, fill: str)
 class SplitCard:
     """An inner node: the variable that splits it, the evidence, and its size."""
 
-    def __init__(self, node: Node, colours: ClassColours | None, text: NodeText | None) -> None:
+    def __init__(
+        self,
+        node: Node,
+        colours: ClassColours | None,
+        text: NodeText | None,
+        tree: TreeRecord | None = None,
+    ) -> None:
         self._node, self._colours = node, colours
         split = node.split
         assert split is not None
@@ -58,7 +64,7 @@ class SplitCard:
         lines = [f"p = {p_value(split.log_p_adjusted)}{mark}"]
         lines.append(f"n = {count(node.n)}")
         if isinstance(node, FirmNode) and node.outcome.mean is not None:
-            lines.append(f"mean {number(node.outcome.mean)}")
+            lines.append(f"mean {mean_and_sd(tree, node)[0]}")
         elif isinstance(node, FirmNode) and colours and colours.top < 1:
             lines.append(f"rate {rate(colours.pooled(class_shares(node))[1])}")
         body = "\n".join(lines) if text is None else str(text(node))
@@ -83,7 +89,7 @@ def tip_facts(tree: TreeRecord, node: Node, *, with_estimates: bool) -> list[tup
     """Return the names and values that a tip lists."""
     facts = []
     if with_estimates and isinstance(node, FirmNode) and node.outcome.counts is None:
-        facts = [("mean", number(node.outcome.mean)), ("sd", number(node.outcome.sd, 3))]
+        facts = list(zip(("mean", "sd"), mean_and_sd(tree, node), strict=True))
     elif with_estimates and not (isinstance(node, ModelNode) and node.fit.separated):
         facts = _estimate_facts(tree, node)
     if isinstance(node, ModelNode) and node.fit.separated:
@@ -97,7 +103,8 @@ def tip_facts(tree: TreeRecord, node: Node, *, with_estimates: bool) -> list[tup
 def _estimate_facts(tree: TreeRecord, node: Node) -> list[tuple[str, str]]:
     """List the estimates under the name of their scale, with the interval of a leading effect."""
     rows, facts = quoted_estimates(tree, node), []
-    rows = leading(tree, rows) if rows and rows[0].is_ratio else rows
+    if isinstance(tree, ModelTreeRecord) and rows and rows[0].is_ratio:
+        rows = leading(tree, rows)
     shown = rows if len(rows) <= _MOST_FACTS else rows[: _MOST_FACTS - 1]
     for at, row in enumerate(shown):
         value, lower, upper = row.words()

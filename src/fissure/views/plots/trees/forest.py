@@ -61,7 +61,9 @@ class Term:
         if self._kind.is_ratio:
             logs = numeric_scale([*values, [0.0]])
             return ratio_scale(logs.low, logs.high, self.title)
-        scale = numeric_scale(values, self.name, n_ticks=n_ticks)
+        scale = numeric_scale(
+            values, self.name, n_ticks=n_ticks, is_date=self._kind.scale == "date"
+        )
         if self._kind.scale == "share":
             return replace(scale, labels=[f"{100 * tick:g}%" for tick in scale.ticks])
         return scale

@@ -71,7 +71,7 @@ class _Painter:
             node.id: branch_label(self._wording.values(seen_condition(tree, node)))
             for node in shown.nodes[1:]
         }
-        self._splits = {id: SplitCard(tree.node(id), colours, text) for id in shown.opened}
+        self._splits = {id: SplitCard(tree.node(id), colours, text, tree) for id in shown.opened}
         listed = not (self._panels and self._panels.shows_estimates)
         facts = [
             (tip, [(str(text(tip)), "")] if text else tip_facts(tree, tip, with_estimates=listed))

@@ -36,6 +36,8 @@ def table(rng, kind, n, rho=0.0):
         y, call["model"] = rng.poisson(np.exp(x / 3 + e / 2)), "poisson"
     elif kind in ("weibull", "cox"):
         y, call = rng.exponential(np.exp(x / 2)), {"formula": "Surv(y, event) ~ x", "model": kind}
+    elif kind == "gamma":
+        y, call["model"] = rng.exponential(np.exp(x / 2)), kind
     elif kind == "twelve seasons":
         unit, call["formula"] = t % 12, "y ~ C(unit)"
         y = e
@@ -126,7 +128,14 @@ def cells() -> list[Cell]:
         for kind, n in (("level", 100), ("level", 500), ("regression", 200), ("trend", 200)):
             false(f"{kind}, {n} rows, ρ = {rho}", at_most=most, kind=kind, n=n, rho=rho)
     false("30 rows", at_most=0.05, kind="regression", n=30)
-    for kind in ("skewed errors", "long tails", "spread triples", "sampling weights", "weibull"):
+    for kind in (
+        "skewed errors",
+        "long tails",
+        "spread triples",
+        "sampling weights",
+        "gamma",
+        "weibull",
+    ):
         false(kind, at_most=0.05, kind=kind, n=400)
     for kind in ("class of 2%", "shocks shared by a day", "panel of 20"):
         false(kind, at_most=0.05, kind=kind, n=1200)
@@ -151,7 +160,7 @@ def cells() -> list[Cell]:
     watch = partial(add, "monitor", measure="alarm in 10 times the history", sample=alarm)
     for kind, rho in (("regression", 0.0), ("level", 0.5), ("trend", 0.0), ("skewed errors", 0.0)):
         watch(f"{kind}, ρ = {rho}", at_most=0.05, kind=kind, n=200, rho=rho)
-    for kind in ("weibull", "cox"):
+    for kind in ("gamma", "weibull", "cox"):
         watch(kind, repeats=50, at_most=0.05, kind=kind, n=200)
     watch("step of 0.5", repeats=50, kind="regression", n=200, size=0.5)
     add("model_tree", "all three tests", "any split", false_split, at_most=0.05)

@@ -32,11 +32,13 @@ def test_the_dynamic_programme_equals_a_search_of_every_partition():
     data = ModelData(y=y[:, None], X=X, weights=np.ones(n), offset=np.zeros(n))
     model = Linear(("one", "x"))
     found = Partitions(blocks_of(model, data, model.fit(data), np.arange(n + 1)), least, 100)
+    ratios = []
     for m in (1, 2, 3):
         every = ([0, *cuts, n] for cuts in itertools.combinations(range(1, n), m))
         best = min((ends for ends in every if np.diff(ends).min() >= least), key=rss)
         assert found.edges(m).tolist() == best
-        assert found.gain(m) == pytest.approx((1 - rss(best) / rss([0, n])) * (n - 2))
+        ratios.append(found.gain(m) / (rss([0, n]) - rss(best)))
+    assert ratios == pytest.approx([ratios[0]] * 3)
     assert found.gain(6) == -np.inf
 
 
@@ -61,17 +63,22 @@ def test_the_segments_are_ordinary_fits_whatever_the_order_of_the_rows():
     assert found.predict(last) == pytest.approx(np.polyval(line, last["x"]), abs=1e-4)
 
 
-@pytest.mark.parametrize("model", ["logistic", "poisson", "negative_binomial", "weibull", "cox"])
+@pytest.mark.parametrize(
+    "model", ["logistic", "poisson", "gamma", "negative_binomial", "weibull", "cox"]
+)
 def test_other_models_find_a_change_of_slope_and_monitor_it(model):
     rng, frame = np.random.default_rng(1), series(1200)
     eta = frame["x"] * np.where((frame["t"] < 400) | (frame["t"] >= 900), 0.8, -0.8)
     frame["y"], formula = rng.poisson(np.exp(eta) * rng.gamma(9, 1 / 9, 1200)), "y ~ x"
     if model == "logistic":
         frame["y"] = rng.logistic(size=1200) < 2 * eta
+    elif model == "gamma":
+        frame["y"] = rng.gamma(2, np.exp(eta))
     elif model in ("weibull", "cox"):
         frame["y"], formula = rng.exponential(np.exp(eta)), "Surv(y, event) ~ x"
         frame["event"] = 1
     found = fs.find_breaks(formula, frame[:800], along="t", model=model)
+    assert 300 < found.breaks["lower"][0] <= 399 <= found.breaks["upper"][0] < 500
     assert found.breaks["after"].tolist() == pytest.approx([399], abs=15)
     assert 900 <= found.monitor(frame[800:]).alarm < 1100
     assert found.plot().axes

@@ -17,10 +17,19 @@ from fissure.data.encoding import encode
 from fissure.data.sample import Sample, usable_rows
 from fissure.data.table import require_columns
 from fissure.errors import DataError
-from fissure.inference.blocks import blocks_at, edges_of, matrix_power, spaced
+from fissure.inference.blocks import (
+    cases_of,
+    edges_of,
+    has_one_predictor,
+    matrix_power,
+    outer_sums,
+    spaced,
+    triangular_whitener,
+)
 from fissure.inference.dating import Series
 from fissure.inference.dependence import FEWEST_TIMES, unit_sums
 from fissure.inference.serial import long_run_covariance
+from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Floats
 from fissure.runtime.blas import one_blas_thread
@@ -47,7 +56,7 @@ class MonitorRecord:
 
 def baseline_of(series: Series, start: int) -> Baseline | None:
     """Return what monitoring needs of the last segment, unless that is too short."""
-    blocks = series.fitted(start, len(series.data))[1]
+    fit, blocks = series.fitted(start, len(series.data))
     if blocks is None:
         return None
     terms, clusters = blocks.sums, series.clusters_in(start, len(series.data))
@@ -62,14 +71,32 @@ def baseline_of(series: Series, start: int) -> Baseline | None:
         long_run, dfs = long_run_covariance(terms)
         roots = np.sqrt(np.maximum(long_run.diagonal() / covariance.diagonal().clip(1e-300), 1.0))
         covariance, df = covariance * np.outer(roots, roots), min(df, dfs.min())
+    X = _design(data := series.data.take(slice(start, None)))
+    weights = _weights(series.model, data, fit)
+    whitener = triangular_whitener((X.T * weights) @ X)
     return Baseline(
         transform=blocks.transform,
         covariance=covariance,
         df=float(df),
-        size=float(blocks.cases.sum()),
-        is_proportional=blocks.is_proportional,
+        design_whitener=whitener,
+        longest=float(_lengths(blocks.scores, X @ whitener, weights * blocks.cases).max()),
         by_time=series.is_serial,
     )
+
+
+def _weights(model: NodeModel, data: ModelData, fit: Fit) -> Floats:
+    """Return weights that do not depend on the response."""
+    return model.working_weights(data, fit) if model.glm else data.weights
+
+
+def _lengths(scores: Floats, Z: Floats, weights: Floats) -> Floats:
+    """Return the length of each row's score, over the root of its leverage."""
+    leverages = weights * np.square(Z).sum(axis=1)
+    return np.sqrt(np.square(scores).sum(axis=1) / np.where(leverages > 1e-12, leverages, np.inf))
+
+
+def _design(data: ModelData) -> Floats:
+    return data.X if data.X.size else np.ones((len(data), 1))
 
 
 @one_blas_thread()
@@ -103,31 +130,32 @@ def monitored(record: BreaksRecord, frame: pd.DataFrame, alpha: float) -> Monito
         edges = np.unique(edges[edges.searchsorted([*range(0, len(data), _RISK_SET), len(data)])])
         groups = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
         model, data = model.with_own_baselines(data, groups)
-    size = baseline.size if baseline.is_proportional else None
-    blocks = blocks_at(model, data, fit, edges, baseline.transform, size)
-    if not (np.isfinite(sums := blocks.sums).all() and np.isfinite(blocks.information).all()):
+    scores = model.scores(data, fit) @ baseline.transform
+    if not np.isfinite(scores).all():
         raise DataError("Some new rows have scores that are not finite. Check them for extremes.")
+    Z, cases = _design(data) @ baseline.design_whitener, cases_of(data)
+    weights = _weights(model, data, fit)
+    # A gross misfit has a few huge scores, whose variance would hide it. Clipping at the longest
+    # of n old scores shifts the mean by about 1/n, well within the estimates' error of 1/√n.
+    excess = _lengths(scores, Z, weights * cases) / baseline.longest
+    scores /= np.maximum(excess, 1.0)[:, np.newaxis]
+    Q = np.add.reduceat(scores, edges[:-1])
     if baseline.by_time and not model.has_free_baseline:
-        products, counts = np.einsum("bi,bj->bij", sums, sums), np.arange(1.0, len(sums) + 1)
+        products, counts = np.einsum("bi,bj->bij", Q, Q), np.arange(1.0, len(Q) + 1)
     else:
-        products, counts = blocks.case_products(blocks.scores, edges), blocks.sizes.cumsum()
-    Q, products = sums.cumsum(axis=0), products.cumsum(axis=0)
-    P = matrix_power(blocks.information.cumsum(axis=0), 1.0)
-
-    def statistics(P: Floats) -> Floats:
-        own, estimation = (each @ baseline.covariance @ each for each in (matrix_power(P, 0.5), P))
-        a = np.einsum("bij,bj->bi", matrix_power(own + estimation, -1.0), Q)
-        lm = (a * Q).sum(axis=1)
-        expected, seen = (np.einsum("bi,bij,bj->b", a, each, a) for each in (own, products))
-        seen = (seen - lm**2 / counts) * counts / np.maximum(counts - 1, 1)
-        return lm**2 / (lm + np.maximum(seen - expected, 0.0)).clip(1e-300)
-
-    lm = statistics(P)
-    if model.has_free_baseline or len(fit.names) != data.X.shape[1]:
-        # The information then depends on the responses, and a few rows' may be near zero by chance.
-        by_cases = np.multiply.outer(blocks.sizes.cumsum() / baseline.size, np.eye(k))
-        lm = np.minimum(lm, statistics(by_cases))
+        products, counts = outer_sums(scores, 1 / cases, edges), cases.cumsum()[edges[1:] - 1]
+    P = outer_sums(Z, weights, edges).cumsum(axis=0)
     shares = np.linalg.eigvalsh(P)
+    if Z.shape[1] != k or not has_one_predictor(model, data, fit):
+        # The observed information grows with a misfit, and would hide it. This bounds the expected.
+        shares, P = shares[:, -1:].repeat(k, axis=1), np.multiply.outer(shares[:, -1], np.eye(k))
+    Q, products = Q.cumsum(axis=0), products.cumsum(axis=0)
+    own, estimation = (each @ baseline.covariance @ each for each in (matrix_power(P, 0.5), P))
+    # Where the new scores vary more than the old, their own variance is used.
+    n = counts[:, np.newaxis, np.newaxis]
+    seen = (n * products - np.einsum("bi,bj->bij", Q, Q)) / np.maximum(n - 1, 1)
+    variances = own + matrix_power(seen - own, 1.0) + estimation
+    lm = np.einsum("bi,bij,bj->b", Q, matrix_power(variances, -1.0), Q)
     penalty = np.log1p(1 / np.where(shares > 1e-12, shares, math.inf)).sum(axis=1)
     return MonitorRecord(
         times=times[edges[1:] - 1],

@@ -32,8 +32,8 @@ class Baseline:
     transform: Floats  # to coordinates in which the segment's information is the identity
     covariance: Floats  # of its sum of scores there
     df: float  # of that estimate
-    size: float  # its cases
-    is_proportional: bool  # whether the model's information goes by cases alone
+    design_whitener: Floats  # makes its regressors orthonormal, under their working weights
+    longest: float  # of its scores, each over the root of its leverage
     by_time: bool  # whether the rows of one time count as one observation
 
 

@@ -1,18 +1,16 @@
 """A fit's scores and information, summed over blocks of consecutive rows.
 
 If the coefficients differ by δ in some rows, those rows' sum of scores S is about Hδ, with H their
-information. So fitting them apart gains S′H⁻¹S in deviance, exactly so for least squares.
+information. So fitting them apart gains S′H⁻¹S, exactly so for least squares.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from fissure.errors import FitError
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.runtime.arrays import Floats, Ints
 
-_STEP = 1e-3  # standard errors
 _NEGLIGIBLE = 1e-10  # an eigenvalue, over the largest
 
 
@@ -25,7 +23,6 @@ class Blocks:
     scores: Floats  # (n_rows, k)
     information: Floats  # (n_blocks, k, k)
     transform: Floats  # from the model's own scores
-    is_proportional: bool  # the model gave no information, so each case has an equal share
 
     @property
     def sums(self) -> Floats:
@@ -37,63 +34,44 @@ class Blocks:
         """Each block's cases."""
         return np.add.reduceat(self.cases, self.edges[:-1])
 
-    def case_products(self, scores: Floats, edges: Ints) -> Floats:
-        """Return the sum over cases of the outer products of `scores`, between some row edges."""
-        per_case = scores / self.cases[:, np.newaxis]
-        return np.stack([np.add.reduceat(per_case * s[:, None], edges[:-1]) for s in scores.T], 1)
-
 
 def blocks_of(model: NodeModel, data: ModelData, fit: Fit, edges: Ints) -> Blocks | None:
-    """Return the blocks of the rows that `fit` was fitted to, or None if it has no scores."""
-    scores = model.scores(data, fit)
+    """Return the blocks of the rows that `fit` was fitted to, or None if it has no scores.
+
+    With one linear predictor, a block has its expected information. Otherwise it has its share of
+    the cases, since a few rows' observed information is too noisy to divide by.
+    """
+    scores, cases = model.scores(data, fit), cases_of(data)
     if fit.separated or not (np.isfinite(scores).all() and scores.any()):
         return None
-    if fit.covariance is not None and np.isfinite(total := model.information(data, fit)).all():
-        found = blocks_at(model, data, fit, edges, _whitener(total), scores=scores)
-        total = found.information.sum(axis=0)
-        if np.abs(total - np.eye(len(total))).max(initial=0) < 0.5 and len(total):
-            if model.is_least_squares:
-                return found
-            # A few rows' observed information need not be positive.
-            clipped = matrix_power(found.information, 1.0)
-            root = matrix_power(clipped.sum(axis=0), -0.5)
-            return replace(found, information=root @ clipped @ root)
-    transform = _whitener((scores.T / _cases(data)) @ scores)
-    return blocks_at(model, data, fit, edges, transform, size=data.size, scores=scores)
-
-
-def blocks_at(
-    model: NodeModel,
-    data: ModelData,
-    fit: Fit,
-    edges: Ints,
-    transform: Floats,
-    size: float | None = None,
-    scores: Floats | None = None,
-) -> Blocks:
-    """Return the blocks of any rows. Their information is the slope of their scores.
-
-    Given the `size` of the fitted rows, it is their share of that instead.
-    """
-    scores = (model.scores(data, fit) if scores is None else scores) @ transform
-    cases, k = _cases(data), transform.shape[1]
-    slopes = np.multiply.outer(np.add.reduceat(cases, edges[:-1]) / (size or 1.0), np.eye(k))
-    for j in range(k if size is None else 0):
-        moved = fit.coefficients.copy()
-        moved[~np.isnan(moved)] += _STEP * transform[:, j]
-        try:
-            changed = model.scores(data, replace(fit, coefficients=moved)) @ transform
-        except (FitError, ValueError):  # a coefficient, such as a dispersion, left its range
-            changed = np.full_like(scores, np.nan)
-        slopes[:, j] = np.add.reduceat(scores - changed, edges[:-1]) / _STEP
+    if has_one_predictor(model, data, fit):
+        X, weights = data.X[:, ~np.isnan(fit.coefficients)], model.working_weights(data, fit)
+        transform = triangular_whitener((X.T * weights) @ X)
+        information = outer_sums(X @ transform, weights, edges)
+    else:
+        transform = triangular_whitener((scores.T / cases) @ scores)
+        shares = np.add.reduceat(cases, edges[:-1]) / cases.sum()
+        information = np.multiply.outer(shares, np.eye(transform.shape[1]))
+    scores = scores @ transform
+    spread = np.sqrt((1 / cases) @ np.square(scores).mean(axis=1))  # for the dispersion
     return Blocks(
         edges=edges,
         cases=cases,
-        scores=scores,
-        information=(slopes + slopes.swapaxes(1, 2)) / 2,
-        transform=transform,
-        is_proportional=size is not None,
+        scores=scores / spread,
+        information=information,
+        transform=transform / spread,
     )
+
+
+def has_one_predictor(model: NodeModel, data: ModelData, fit: Fit) -> bool:
+    """Return whether the information is X′WX, with the model's working weights."""
+    return bool(model.is_least_squares or model.glm) and len(fit.names) == data.X.shape[1]
+
+
+def outer_sums(values: Floats, weights: Floats, edges: Ints) -> Floats:
+    """Return the weighted sum of the rows' outer products, between each two edges."""
+    columns = values.T * weights
+    return np.stack([np.add.reduceat(values * c[:, np.newaxis], edges[:-1]) for c in columns], 1)
 
 
 def edges_of(values: Floats) -> Ints:
@@ -124,11 +102,12 @@ def matrix_power(matrices: Floats, power: float) -> Floats:
     return (vectors * powers[..., np.newaxis, :]) @ vectors.swapaxes(-1, -2)
 
 
-def _cases(data: ModelData) -> Floats:
+def cases_of(data: ModelData) -> Floats:
+    """Return the number of cases that each row stands for."""
     return data.weights if data.weights_are_counts else np.ones(len(data))
 
 
-def _whitener(matrix: Floats) -> Floats:
+def triangular_whitener(matrix: Floats) -> Floats:
     """Return T with T′MT = I. It is triangular, so the first column is the intercept's score."""
     columns: list[Floats] = []
     for j, column in enumerate(np.eye(len(matrix))):

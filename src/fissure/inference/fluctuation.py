@@ -13,7 +13,7 @@ import numpy as np
 
 from fissure.distributions.sup_lm import log_sup_lm_tail
 from fissure.distributions.tails import log_chi2_tail
-from fissure.inference.blocks import Blocks, cumulated, matrix_power, spaced
+from fissure.inference.blocks import Blocks, cumulated, matrix_power, outer_sums, spaced
 from fissure.inference.segmentation import Partitions, residual_sums
 from fissure.inference.serial import Inflation, serial_inflation, whittle
 from fissure.runtime.arrays import Floats, Ints
@@ -141,7 +141,7 @@ def _by_variance(
             np.add.reduceat(residuals, cells[:-1]),
         )
     else:
-        products, inflations = blocks.case_products(blocks.scores, blocks.edges[cells]), []
+        products, inflations = outer_sums(blocks.scores, 1 / blocks.cases, blocks.edges[cells]), []
         counts, residuals = (np.add.reduceat(a, cells[:-1]) for a in (blocks.sizes, sums))
     roots = np.sqrt([each.factor for each in inflations] or np.ones(k))
     pooled = products.sum(axis=0)
@@ -154,7 +154,7 @@ def _by_variance(
     mixtures = [a @ matrix_power(b, 0.5) for a, b in ((outside, inside), (inside, outside))]
 
     def variances(covariance: Floats) -> Floats:
-        return sum(each @ covariance @ each for each in mixtures)
+        return np.add(*(each @ covariance @ each for each in mixtures))
 
     whiteners = matrix_power(variances(long_run), -0.5)
     contrasts = windows.sums(np.add.reduceat(sums, cells[:-1])) - inside @ sums.sum(axis=0)

@@ -17,7 +17,7 @@ from fissure.mob.splitting import Partition, SplitSearch
 
 def series_along(setup: TreeSetup, node: PendingNode, index: int) -> Series | None:
     """Return the node's rows in a variable's order, if it is a number that none of them lacks."""
-    variable, rows, test = node.variables[index], node.rows, setup.options.numeric_test
+    variable, rows, test = node.variables[index], node.rows, str(setup.options.numeric_test)
     if not isinstance(variable, Sorted) or variable.n_observed < len(rows):
         return None
     times, is_own = setup.times(index, rows)

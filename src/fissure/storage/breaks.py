@@ -10,6 +10,7 @@ from fissure.storage.consistency import check_tree
 from fissure.storage.model_file import with_states_read
 from fissure.storage.parts import Array, Envelope, Tree
 from fissure.storage.values import Finite, LogP, Number, Stored
+from fissure.tree.records import ModelTreeRecord
 
 Positive = Annotated[Finite, Field(gt=0)]
 
@@ -40,14 +41,15 @@ class Baseline(Stored):
     transform: Array
     covariance: Array
     df: Positive
-    size: Positive
-    is_proportional: bool
+    design_whitener: Array
+    longest: Positive
     by_time: bool
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
         fields = super().fields_of(record)
-        return fields | {k: Array.fields_of(fields[k]) for k in ("transform", "covariance")}
+        arrays = {k: Array.fields_of(v) for k, v in fields.items() if isinstance(v, np.ndarray)}
+        return fields | arrays
 
 
 class Breaks(Stored):
@@ -67,15 +69,19 @@ class Breaks(Stored):
     def restore(self) -> Any:
         fields = self.restored_fields()
         check_tree(tree := with_states_read(fields.pop("tree")))
-        if self.tree.specification is None or [v.kind for v in tree.variables] != ["numeric"]:
+        if not isinstance(tree, ModelTreeRecord) or [v.kind for v in tree.variables] != ["numeric"]:
             raise ValueError("its segments are not those of a model along one number")
         record = self.holds(tree=tree, **fields)
         if not len(tree.leaves) == len(record.spans) == len(record.breaks) + 1:
             raise ValueError("its breaks do not match its segments")
         if (own := record.baseline) is not None:
             k, n = len(own.covariance), np.sum(~np.isnan(record.tree.leaves[-1].fit.coefficients))
-            is_finite = np.isfinite(own.transform.sum() + own.covariance.sum())
-            if (own.transform.shape, own.covariance.shape) != ((n, k), (k, k)) or not is_finite:
+            p, arrays = (
+                len(record.tree.specification.design.names) or 1,
+                (own.transform, own.covariance, own.design_whitener),
+            )
+            shapes = [(n, k), (k, k), (p, own.design_whitener.size // p)]
+            if [a.shape for a in arrays if np.isfinite(a).all()] != shapes:
                 raise ValueError("its baseline does not match its last segment")
         return record
 

@@ -44,17 +44,17 @@ def breaks_figure(record: BreaksRecord, rows: pd.DataFrame | None) -> Figure:
     if rows is not None and has_series:
         key += _series(panels[0], record, rows)
     for term, axes in enumerate(panels[has_series:]):
-        for span, own in zip(record.spans, estimates, strict=True):
-            x, row = _placed(record, span), own[term]
+        for ends, own in zip(record.spans, estimates, strict=True):
+            x, row = _placed(record, ends), own[term]
             band = axes.fill_between(x, row.lower, row.upper, color=BAND, linewidth=0)
             axes.plot(x, [row.estimate] * 2, color=BLUE)
         axes.set_title(row.term)
         key.append((band, "coefficient's 95% interval"))
     for each in record.breaks:
         for axes in panels:
-            after, *bounds = _placed(record, [each.after, each.lower, each.upper])
+            after, lower, upper = _placed(record, [each.after, each.lower, each.upper])
             key.append((axes.axvline(after, color=RED, linewidth=1), "break"))
-            span = axes.axvspan(*bounds, color=RED, alpha=0.13, linewidth=0)
+            span = axes.axvspan(lower, upper, color=RED, alpha=0.13, linewidth=0)
             key.append((span, "break's 95% interval"))
     _label(panels[-1], record)
     add_key(figure, key)

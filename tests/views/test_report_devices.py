@@ -16,7 +16,8 @@ from tests.views.made_trees import made_tree
 
 PHONE = {"width": 390, "height": 800, "has_touch": True, "is_mobile": True}
 FORMULAS = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", 'a, "b"\nc']
-SMALLEST_TEXT = """selector => Math.min(...[...document.querySelectorAll(selector)].map(
+SMALLEST_TEXT = """selector => Math.min(...[...document.querySelectorAll(selector)].filter(
+    text => text.closest('svg').clientWidth).map(
     text => parseFloat(getComputedStyle(text).fontSize) * Math.hypot(
         text.getScreenCTM().a, text.getScreenCTM().b)))"""
 
@@ -163,8 +164,11 @@ def test_on_a_phone_nothing_overflows_and_labels_can_be_read(browser, tree_repor
         with opened(browser, path, **PHONE) as page:
             assert page.evaluate("document.documentElement.scrollWidth") == 390
             assert page.evaluate(SMALLEST_TEXT, "svg text") > 7
-            page.locator(".picture").last.tap(position={"x": 3, "y": 3})
-            assert page.locator(".picture svg").last.bounding_box()["width"] < 390
+            wide = page.locator(".picture:not(:has(.narrow))").last
+            wide.tap(position={"x": 3, "y": 3})
+            assert wide.locator("svg").bounding_box()["width"] < 390
+    with opened(browser, search_report, **PHONE) as page:
+        assert page.locator("figure").first.locator("svg:visible").bounding_box()["width"] < 390
 
 
 def test_fingers_select_fold_and_zoom_a_tree(browser, tree_report, tree):

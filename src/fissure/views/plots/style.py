@@ -32,6 +32,7 @@ from fissure.views.plots.lettering import (
     printable,
     text_width,
     wrap,
+    wrapped,
 )
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -100,6 +101,22 @@ class StyledFigure(Figure):
     """A figure that pyplot does not know of, and that keeps its look wherever it is rendered."""
 
     heading = ("", "", 0.0)  # title, subtitle and their height, which a report sets as its own text
+    key: Sequence[tuple[Artist, str]] = ()
+
+    def narrow_to(self, width: float) -> None:
+        """Change the width in inches of a figure from `subplots`, and wrap its labels anew."""
+        with _own_settings():
+            self.set_figwidth(width)
+            for artist in [
+                *self.legends,
+                *(t for t in self.texts if t.get_gid() == "part-heading"),
+            ]:
+                artist.remove()
+            add_key(self, self.key)
+            for axes in self.axes:
+                axes.set_title(wrapped(axes.get_title("left"), 44 * width))
+                axes.set_xlabel(wrapped(axes.get_xlabel(), 48 * width))
+            _make_printable(self)
 
     def draw(self, renderer: RendererBase) -> None:
         """Render under fissure's settings, which ticks and fonts read only at this point."""
@@ -197,6 +214,8 @@ def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     entries = list({label: (mark, label) for mark, label in entries}.values())
     if not entries:
         return
+    if isinstance(figure, StyledFigure):
+        figure.key = entries
     room = figure.get_figwidth() * 72 - 2 * MARGIN
     labels = ["\n".join(wrap(label, room / 2, SMALL_SIZE, most_lines=2)) for _, label in entries]
     widths = [max(text_width(s, SMALL_SIZE) for s in label.split("\n")) + 36 for label in labels]

@@ -24,7 +24,7 @@ from fissure.data.sample import Sample
 from fissure.views.cells import cells
 from fissure.views.formats import count, counted, plain, sample_sentences
 from fissure.views.plots.lettering import RIGHT_TO_LEFT, printable
-from fissure.views.report.svg import inline_svg
+from fissure.views.report.svg import inline_svg, narrow_svg
 
 _SCRIPTS = ("table.js", "tree.js", "search.js")
 MOST_ROWS_WRITTEN = 500  # of a long table; the script shows the others when they are sought
@@ -130,6 +130,7 @@ def render_page(page: Page) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         svg=lambda figure: Markup(inline_svg(figure, f"f{next(numbers)}")),
+        narrow_svg=lambda figure: Markup(narrow_svg(figure, f"f{next(numbers)}")),
         rows_used=f"Used {count(sample.n_used)} of {counted(sample.n_rows, 'row')}.",
         left_out=["None was left out."] * (not sample.dropped) + sample_sentences(sample),
         version=__version__,

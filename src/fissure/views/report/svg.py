@@ -12,6 +12,8 @@ from fissure.views.plots.style import StyledFigure, figure_bytes
 _LINK = "{http://www.w3.org/1999/xlink}href"
 _HOOK = re.compile(r"(node|edge|unit|steps|part)-(.+)")  # the ids that the page's scripts look for
 _GEOMETRY = ("d", "x", "y", "transform")
+_PHONE_WIDTH, _NARROWEST_PANEL = 4.5, 2.2  # inches
+_MOST_LINES_TWICE = 80  # more would swell the file
 _EXTRA_DIGITS = re.compile(r"(\.\d\d)\d+")
 
 
@@ -43,6 +45,23 @@ def inline_svg(figure: Figure, prefix: str) -> str:
     box = f"0 {top:g} {width:g} {height - top:g}"
     root.attrib = {"viewBox": box, "style": f"--width: {width:.0f}px"}
     return ElementTree.tostring(root, encoding="unicode")
+
+
+def narrow_svg(figure: Figure, prefix: str) -> str:
+    """Lay a figure of one column of panels out again for a phone, or return "" if it will not fit.
+
+    The figure keeps its new width.
+    """
+    if not (isinstance(figure, StyledFigure) and figure.get_layout_engine() and figure.axes):
+        return ""
+    panels = [axes.get_position() for axes in figure.axes]
+    lost = figure.get_figwidth() - _PHONE_WIDTH
+    room = min(panel.width for panel in panels) * figure.get_figwidth() - lost
+    is_dense = sum(len(axes.lines) for axes in figure.axes) > _MOST_LINES_TWICE
+    if lost <= 0 or room < _NARROWEST_PANEL or is_dense:
+        return ""
+    figure.narrow_to(_PHONE_WIDTH)
+    return inline_svg(figure, prefix).replace("<svg ", '<svg class="narrow" ', 1)
 
 
 def _tidy(element: ElementTree.Element, prefix: str) -> None:

@@ -58,11 +58,10 @@ for (const slider of document.querySelectorAll(".slider")) {
   // Each panel holds an invisible rectangle that spans its first step to its last.
   const tracks = [...section.querySelectorAll("g[data-steps]")].map((group) => {
     const [first, last] = group.dataset.steps.split("-").map(Number);
-    const box = group.getBBox();
     const cursor = document.createElementNS(group.namespaceURI, "path");
     cursor.classList.add("cursor");
     group.ownerSVGElement.append(cursor);
-    return { first, last, box, cursor };
+    return { first, last, group, cursor };
   });
 
   const marks = [...section.querySelectorAll("tr[data-unit], use[data-unit], use[data-row]")];
@@ -73,7 +72,8 @@ for (const slider of document.querySelectorAll(".slider")) {
     const m = steps[input.value];
     slider.querySelector("output").textContent = descriptions[input.value];
     input.setAttribute("aria-valuetext", `m = ${m}`);
-    for (const { first, last, box, cursor } of tracks) {
+    for (const { first, last, group, cursor } of tracks) {
+      const box = group.getBBox();
       const x = box.x + (box.width * (m - first)) / Math.max(last - first, 1);
       cursor.setAttribute("d", m >= first && m <= last ? `M${x} ${box.y}v${box.height}` : "");
     }
@@ -84,5 +84,6 @@ for (const slider of document.querySelectorAll(".slider")) {
   }
 
   input.addEventListener("input", show);
+  addEventListener("resize", show); // a picture that was hidden had no size
   show();
 }

@@ -70,7 +70,7 @@ def test_a_click_shows_a_node_and_a_fold_hides_its_branch(browser, report, n_lea
         shown = page.locator(".viewport [data-node]:visible")
         page.locator(f'.viewport [data-node="{inner.id}"] .fold').click()
         assert shown.count() == len(tree.nodes) - len(hidden)
-        page.locator(f'tr[data-node="{hidden[-1].id}"]').click()
+        page.locator(f'tr[data-node="{hidden[-1].id}"]').first.click()
         assert shown.count() == len(tree.nodes)
         assert details(page).startswith(f"Node {hidden[-1].id}: ")
 

@@ -233,7 +233,7 @@ def test_a_rule_with_arabic_and_hebrew_names_reads_from_left_to_right(browser, f
     figure, _ = subplots("")
     figure.text(0.1, 0.5, rule)
     with opened(browser, page_of(folder, Table(["rule"], [[rule]]), Picture(figure))) as page:
-        for element in (page.locator("td"), page.locator("svg text", has_text="and")):
+        for element in (page.locator("td"), page.locator("svg text:visible", has_text="and")):
             places = element.evaluate(lefts, parts)
             assert places == sorted(places)
 

@@ -217,6 +217,6 @@ class _Painter:
             lengths |= {"centre": place.centre + across, "breadth": self._needs[node.id].breadth}
             family = {"id": node.id, "parent": node.parent, "children": self._shown.children(node)}
             if node.children and node.id not in self._shown.opened:
-                family["undrawn"] = [below.id for below in self._tree.descend(node.id)[1:]]
+                family["undrawn"] = tuple(below.id for below in self._tree.descend(node.id)[1:])
             nodes.append(family | {name: round(length, 2) for name, length in lengths.items()})
         return {"sideways": self._sideways, "origin": across, "nodes": nodes}

@@ -88,7 +88,7 @@ def leading(tree: ModelTreeRecord, rows: Sequence[Quoted]) -> list[Quoted]:
     return [row for row in rows if row.term in tested or is_effect(tree, row.term)] or list(rows)
 
 
-def mean_and_sd(tree: TreeRecord | None, node: FirmNode, digits: int = DIGITS) -> tuple[str, str]:
+def mean_and_sd(tree: TreeRecord, node: FirmNode, digits: int = DIGITS) -> tuple[str, str]:
     """Write a numeric response's mean and standard deviation, as a date and days for dates."""
     mean, sd = node.outcome.mean, node.outcome.sd
     if isinstance(tree, FirmRecord) and tree.target.variable.is_date and mean is not None:

@@ -55,7 +55,7 @@ class SplitCard:
         node: Node,
         colours: ClassColours | None,
         text: NodeText | None,
-        tree: TreeRecord | None = None,
+        tree: TreeRecord,
     ) -> None:
         self._node, self._colours = node, colours
         split = node.split

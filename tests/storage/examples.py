@@ -75,8 +75,27 @@ def example_tree(name):
     return fs.model_tree(formula, data, model=name, offset=offset, max_depth=1, calibrate=False)
 
 
+def other_examples():
+    """Return, by name, the other results that can be saved, and trees with further parts."""
+    data, formula = example_table(), f"amount ~ event | {SPLITTERS}"
+    return {
+        "edited": example_tree("firm_classes").collapse(1).split(1, "x", at=[-1, 1]),
+        "treatment": fs.model_tree(formula, data, treatment="event"),
+        "mixed": fs.model_tree(formula, data, global_terms="dose", random_effects="1 | count"),
+        "forest": fs.model_forest(formula, data, treatment="event", n_trees=8),
+        "search": fs.forward_search("time ~ x + arm", data),
+        "breaks": fs.find_breaks("amount ~ x", data, along="day"),
+    }
+
+
 def predictions(tree, rows):
-    """Return the nodes and every kind of prediction."""
+    """Return the nodes and every kind of prediction. Another result gives its main numbers."""
+    if isinstance(tree, fs.Search | fs.SavedSearch):
+        return {"residual": tree.score(rows)["residual"].to_numpy()}
+    if isinstance(tree, fs.ModelForest):
+        return {"effects": tree.effects(rows)[["estimate", "lower"]].to_numpy()}
+    if isinstance(tree, fs.Breaks):
+        return {"mean": tree.predict(rows)}
     found = {"node": tree.apply(rows)}
     for kind in tree.prediction_kinds:
         at = [0.25, 0.5] if kind.endswith(("survival", "quantile", "hazard")) else None

@@ -6,7 +6,7 @@ from pathlib import Path
 import fissure as fs
 from fissure.storage.model_file import FORMAT_VERSION, json_schema
 from tests.cases import ROOT
-from tests.storage.examples import NAMES, example_table, example_tree, predictions
+from tests.storage.examples import NAMES, example_table, example_tree, other_examples, predictions
 
 if __name__ == "__main__":
     schema = json.dumps(json_schema(), indent=1)
@@ -16,8 +16,10 @@ if __name__ == "__main__":
         folder.mkdir()
         example_table(8, seed=1).to_csv(folder / "rows.csv", index=False)
         expected = {}
-        for name in NAMES:
-            example_tree(name).save(folder / f"{name}.json", baseline=True)
-            found = predictions(example_tree(name), fs.read(folder / "rows.csv"))
+        for name, result in (
+            {name: example_tree(name) for name in NAMES} | other_examples()
+        ).items():
+            result.save(folder / f"{name}.json", **({"baseline": True} if name == "cox" else {}))
+            found = predictions(fs.load(folder / f"{name}.json"), fs.read(folder / "rows.csv"))
             expected[name] = {kind: values.ravel().tolist() for kind, values in found.items()}
         (folder / "predictions.json").write_text(json.dumps(expected) + "\n")

@@ -88,8 +88,9 @@ def test_a_loaded_tree_gives_the_log_likelihood_of_new_rows(name, path):
         assert -np.inf < fs.load(path).log_likelihood(NEW_ROWS) == tree.log_likelihood(NEW_ROWS)
 
 
-def test_files_of_format_1_still_predict_what_they_did():
-    folder = Path(__file__).with_name("format_1")
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_each_format_still_predict_what_they_did(version):
+    folder = Path(__file__).with_name(f"format_{version}")
     expected = json.loads((folder / "predictions.json").read_text())
     assert set(expected) >= {"firm_classes", "firm_numeric", "linear", "logistic"}
     for name, by_kind in expected.items():

@@ -75,7 +75,7 @@ def table(name):
 def agrees(diagnosis, must, may):
     """Whether a diagnosis is the accepted one."""
     kinds = {finding.kind for finding in diagnosis.findings if not finding.is_tiny}
-    rows = {*diagnosis.outliers.tolist(), *diagnosis.influential_rows.tolist()}
+    rows = {*diagnosis.outliers.tolist(), *diagnosis.influential.tolist()}
 
     def holds(word):
         if word in KINDS:

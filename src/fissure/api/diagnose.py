@@ -1,4 +1,4 @@
-"""Say what is wrong with a regression: its scale, a curve, outliers or subgroups."""
+"""Say what is wrong with a regression, how much it matters, and what to do about it."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from fissure.api.result import Result
 from fissure.api.trees.model_tree import ModelTree, growers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
-from fissure.diagnosis.diagnosing import (
-    Diagnosed,
-    corrected_tree,
-    diagnose_table,
-    searchable,
-)
-from fissure.diagnosis.records import Evidence, Kind
+from fissure.diagnosis.candidate import Candidate
+from fissure.diagnosis.diagnosing import diagnose_table
+from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Kind
 from fissure.diagnosis.robust import set_aside
+from fissure.diagnosis.terms import tree_request
+from fissure.errors import OptionError
+from fissure.inference.weights import WeightType
+from fissure.mob.grower import grow_tree
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import Request
 from fissure.models.catalog import resolve_model
@@ -36,36 +36,49 @@ if TYPE_CHECKING:
     from fissure.api.searches.search import Search
     from fissure.views.report.page import Page
 
+_SUBGROUP_EFFECTS = "(subgroup effects)"
+
 
 def diagnose(
-    formula: str,
-    data: Any,
+    formula: Any,
+    data: Any = None,
     *,
     model: Any = "linear",
     alpha: float = 0.05,
     types: Types | None = None,
+    weights: str | None = None,
+    weight_type: WeightType | None = None,
+    precision_weights: str | None = None,
     offset: str | None = None,
+    strata: str | None = None,
+    cluster: str | None = None,
     max_depth: int = 4,
     min_child_size: int | None = None,
     rules: str = "calibrated",
     seed: int = 0,
     n_threads: int | None = None,
 ) -> Diagnosis:
-    """Tell apart a wrong scale or link, curved effects, outliers and subgroups.
+    """Check a regression's scale, curves, interactions, subgroups, single rows and errors.
 
     Each is judged with the others allowed for, so a symptom that another finding explains is not
     reported.
 
     Args:
-        formula: "response ~ regressors | variables that may define subgroups". With no `|`,
-            subgroups are not looked for.
+        formula: "response ~ regressors | variables that may define subgroups, label clusters or
+            give the time". Or a fitted statsmodels result, which brings its own rows and options.
         data: A table, or a file's path.
-        model: "linear", "logistic", "poisson", "gamma", "inverse_gaussian" or a `models.GLM`.
-        alpha: The most that the chance of any finding may be, if the model is right.
+        model: "linear", "logistic", "poisson", "negative_binomial", "gamma", "cox", "weibull", or
+            any other regression with one linear predictor, such as a `models.GLM`.
+        alpha: The most that the chance of any finding but influence may be, if the model is right.
         types: The type of any column that should not be inferred, by name.
+        weights: A column of frequencies or of sampling weights.
+        weight_type: "frequency" or "sampling". By default, a fraction means sampling weights.
+        precision_weights: A column of inverse variances.
         offset: A column or expression, such as "log(exposure)", added to the linear predictor.
+        strata: For Cox regression, a column whose levels each have their own baseline hazard.
+        cluster: A column that labels groups of dependent rows.
         max_depth: The most conditions that define a subgroup.
-        min_child_size: The fewest rows in a subgroup. By default five a coefficient, or else 12.
+        min_child_size: The fewest rows in a subgroup. By default five a coefficient.
         rules: Only "calibrated", since no other program has this procedure.
         seed: Decides the robust starts and the resampling.
         n_threads: By default, every core. The result does not depend on it.
@@ -73,21 +86,34 @@ def diagnose(
     check_choice("rules", rules, ("calibrated",))
     check_number("alpha", alpha, 1e-9, 0.5)
     check_number("seed", seed, whole=True)
+    if not isinstance(formula, str):
+        from fissure.api.fitted import call_of
+
+        text, rows, own = call_of(formula)
+        if data is not None or weights or precision_weights or offset or strata or model != "linear":
+            raise OptionError("A fitted result brings its own rows and model. Leave those out.")
+        own = {"cluster": cluster, "weight_type": weight_type} | own
+        return diagnose(text, rows, alpha=alpha, types=types, seed=seed, n_threads=n_threads, **own)
+    if data is None:
+        raise OptionError(f"The formula needs a table: diagnose({formula!r}, data).")
+    if weights is not None and precision_weights is not None:
+        raise OptionError("Give weights or precision_weights, and not both.")
     frame = as_frame(data)
     request = Request(
         formula=formula,
-        model=resolve_model(model),
+        model=resolve_model(model).stratified(strata) if strata else resolve_model(model),
         rules=rules,
         options=ModelTreeOptions(alpha=alpha, max_depth=max_depth, min_child_size=min_child_size),
         types=declared_types(frame, types),
-        weights=None,
-        weights_are_counts=True,
+        weights=weights if precision_weights is None else precision_weights,
+        weights_are_counts=precision_weights is None,
+        weight_type=weight_type,
         offset=offset,
-        cluster=None,
+        cluster=cluster,
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
-    return Diagnosis(diagnose_table(request, frame, dict(types or {})), frame)
+    return Diagnosis(*diagnose_table(request, frame, dict(types or {})), frame)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -95,26 +121,29 @@ class Finding:
     """One thing that is wrong with a model.
 
     Attributes:
-        kind: "transformation" (also for a wrong link), "nonlinearity", "subgroups" or "outliers".
-        sentence: What was found.
-        evidence: The p-value and the figures behind the sentence, as plain values.
+        kind: "transformation" (also for a wrong link), "nonlinearity", "interaction", "subgroups",
+            "outliers", "influence", "spread", "zeros", "dependence" or "hazards".
+        sentence: What was found, and what to do about it.
+        effect: Its size: how much the fit improves, and which coefficients move.
+        is_tiny: Whether it is certain, but too small to matter. Its remedy is then not made.
+        evidence: The p-value and the figures behind the sentences, as plain values.
         next_call: The Python call that takes it further, with the table named `data`.
     """
 
     kind: Kind
     sentence: str
+    effect: str
+    is_tiny: bool
     evidence: dict[str, Any]
     next_call: str
-    _diagnosis: Diagnosis = field(compare=False)
-    _record: Evidence = field(compare=False)
+    _diagnosis: DiagnosisRecord = field(compare=False)
+    _record: FindingRecord = field(compare=False)
 
     def plot(self) -> Figure:
         """Return the picture that shows this finding."""
         from fissure.views.plots.diagnosis import plot_finding
 
-        if self.kind == "subgroups" and self._diagnosis.tree is not None:
-            return self._diagnosis.tree.plot()
-        return plot_finding(self._diagnosis.record, self._record, self.sentence)
+        return plot_finding(self._diagnosis, self._record, self.sentence)
 
     def __str__(self) -> str:
         return self.sentence
@@ -124,11 +153,14 @@ class Finding:
 
 
 class Diagnosis(Result):
-    """What `diagnose` found."""
+    """What `diagnose` found. Rows are increasing 0-based positions in the table passed."""
 
-    def __init__(self, diagnosed: Diagnosed, frame: pd.DataFrame) -> None:
-        self.record = diagnosed.record
-        self._diagnosed, self._frame = diagnosed, frame
+    def __init__(self, record: DiagnosisRecord, chosen: Candidate, frame: pd.DataFrame) -> None:
+        self.record, self._chosen, self._frame = record, chosen, frame
+        self._positions = np.flatnonzero(record.used)
+        # The command line puts its own in their place.
+        self._next_step: diagnosis_text.NextStep = next_call
+        self._preamble = "import fissure as fs\n\n# data is the table that was diagnosed\n"
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
@@ -137,9 +169,11 @@ class Diagnosis(Result):
             Finding(
                 kind=found.kind,
                 sentence=diagnosis_text.sentence(self.record, found),
+                effect=diagnosis_text.effect(self.record, found),
+                is_tiny=found.is_tiny,
                 evidence=diagnosis_text.evidence_dict(self.record, found),
                 next_call=next_call(self.record, found),
-                _diagnosis=self,
+                _diagnosis=self.record,
                 _record=found,
             )
             for found in self.record.findings
@@ -147,55 +181,70 @@ class Diagnosis(Result):
 
     @property
     def formula(self) -> str:
-        """The formula with any transformation and curves that were found."""
+        """The formula with any transformation, curves and interactions that were found."""
         return self.record.corrected
 
     @property
+    def corrected(self) -> pd.DataFrame:
+        """The coefficients of the model with every remedy, without the outliers.
+
+        The standard errors are sandwiches, which allow for any clusters or time that were found.
+        """
+        return self.record.estimates.copy()
+
+    @property
     def outliers(self) -> Ints:
-        """The outliers, as increasing 0-based positions in the table passed."""
-        return np.flatnonzero(self._diagnosed.used)[self.record.outliers]
+        """The rows that fit none of the remedies."""
+        return self._positions[self.record.outliers]
+
+    @property
+    def influential(self) -> Ints:
+        """The other rows that each move a slope by a standard error."""
+        return self._positions[self.record.influential]
 
     @property
     def tail_rows(self) -> Ints:
-        """The positions of the rows that are too far out for normal errors, but that a longer tail
-        explains. The checks set them aside; the estimates do not.
-        """
-        return np.flatnonzero(self._diagnosed.used)[np.sort(self.record.tail_rows)]
+        """If the errors have a long tail, the other rows beyond three standard deviations."""
+        return self._positions[self.record.tail_rows]
 
     @cached_property
     def tree(self) -> ModelTree | None:
-        """The corrected model's tree, without the outliers. It has one node if no subgroup was
+        """The model tree of `formula`, without the outliers. It has one node if no subgroup was
         found, and is None if the formula lists no variables.
         """
-        problem, account = self._diagnosed.problem, self._diagnosed.account
-        if not problem.variables:
+        record = self.record
+        if not record.variables:
             return None
-        formula = problem.formula(account, with_variables=True)
-        request = replace(problem.request, formula=formula, model=problem.model(account))
-        sample = replace(self.record.sample, notes=())
-        tree, used = corrected_tree(self._diagnosed), self._diagnosed.used
-        record, training = set_aside(tree, account.outliers, self._frame, used, sample)
-        regrow = growers(request, robust=bool(self._diagnosed.checked.outliers.any()))
-        return ModelTree(record, training, regrow)
+        request = tree_request(self._chosen, record.variables)
+        if all(finding.kind != "subgroups" or finding.is_tiny for finding in record.findings):
+            request = replace(request, options=replace(request.options, max_depth=0))
+        tree, sample = grow_tree(request, record.rows[~record.outliers])[0], record.sample
+        found = set_aside(tree, record.outliers, self._frame, record.used, replace(sample, notes=()))
+        return ModelTree(*found, growers(request, robust=bool(record.outliers.any())))
 
     @cached_property
     def search(self) -> Search:
-        """The forward search of the corrected model, with any subgroups' effects as an offset.
-
-        It pools the subgroups' variances and has a level of its own, so in a close case its
-        outliers can differ from the diagnosis's.
-        """
+        """The forward search of `formula`, with any subgroups' effects as an offset."""
         from fissure.api.searches.forward_search import forward_search
 
-        problem, account = self._diagnosed.problem, self._diagnosed.account
-        request = problem.request
-        frame, offset = searchable(self._diagnosed, self._frame)
+        chosen, frame, request = self._chosen, self._frame, self._chosen.problem.request
+        off_scale, offset = np.zeros(len(frame), bool), request.offset
+        off_scale[self._positions] = self.record.off_scale
+        if off_scale.any():
+            columns = chosen.problem.given.specification.response.columns
+            frame = frame.assign(**{name: frame[name].mask(off_scale) for name in columns})
+        shared = chosen.without(*(r.slot for r in chosen.remedies if r.kind == "subgroups"))
+        if shared is not chosen:
+            effects = np.zeros(len(frame))
+            effects[self._positions] = chosen.linear - shared.linear + chosen.whole.offset
+            frame, offset = frame.assign(**{_SUBGROUP_EFFECTS: effects}), _SUBGROUP_EFFECTS
         return forward_search(
-            problem.formula(account),
+            self.formula,
             frame,
-            model=problem.model(account),
+            model=chosen.unbound,
             types=request.types,
             offset=offset,
+            precision_weights=self.record.options.get("precision_weights"),
             seed=request.seed,
             n_threads=request.n_threads,
         )
@@ -208,14 +257,12 @@ class Diagnosis(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the findings as strict JSON values, with `outliers` as sorted row labels."""
-        return diagnosis_text.diagnosis_dict(self.record)
+        return diagnosis_text.diagnosis_dict(self.record, self._next_step)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.diagnosis import diagnosis_page
 
-        tree = self.tree
-        divided = None if tree is None or len(tree.nodes) == 1 else (tree.record, tree._training)
-        return diagnosis_page(self.record, divided, **options)
+        return diagnosis_page(self.record, self._next_step, self._preamble, **options)
 
     def __str__(self) -> str:
-        return diagnosis_text.diagnosis_text(self.record)
+        return diagnosis_text.diagnosis_text(self.record, self._next_step)

@@ -1,6 +1,6 @@
 """Tell apart the ways in which one regression can fail to fit.
 
-An `Account` of the data has four parts: a scale, curved terms, subgroups and outliers. Each part
-has a module that decides it afresh, given the other three, and `settling` repeats those decisions
-until none changes. Then `tails` takes back what errors that are not normal explain as well.
+A check looks at a `Candidate` model, and may propose a `Remedy` with its test and its picture.
+`selection` applies the remedies for the mean, best first, and drops any that a later one explains.
+The checks of the errors then run once, on the model that is left.
 """

@@ -1,173 +1,154 @@
 """From a call of `diagnose` and its table to the record of what was found."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from fissure.data.expression import display_name
-from fissure.data.formula import parse_formula
-from fissure.data.sample import Sample
-from fissure.data.types import Types
-from fissure.diagnosis.account import Account, Levels, Problem, Spread
-from fissure.diagnosis.curves import decide_curves
-from fissure.diagnosis.evidence import against_fitted, findings_of
-from fissure.diagnosis.fitting import Fitted, fit_account
-from fissure.diagnosis.records import DiagnosisRecord
-from fissure.diagnosis.residuals import family_name, link_name, require_regression
-from fissure.diagnosis.scale import decide_scale, untested_reason
-from fissure.diagnosis.settling import CURVES, SCALE, SUBGROUPS
-from fissure.diagnosis.spread import decide_spread
-from fissure.diagnosis.subgroups import decide_subgroups, grown, refitted
-from fissure.diagnosis.tails import is_merely_skewed, settle_with_tails
-from fissure.errors import DataError, FormulaError
-from fissure.mob.request import Request, partitioning_names
-from fissure.models.inputs import offset_columns, prepare
-from fissure.runtime.arrays import Bools
+from fissure.data.design import INTERCEPT
+from fissure.diagnosis import constants, errors, rows
+from fissure.diagnosis.candidate import SUBGROUP, Candidate
+from fissure.diagnosis.dependence import allowing_for, check_dependence, check_hazards
+from fissure.diagnosis.problem import problem_of
+from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Move, Remedy
+from fissure.diagnosis.scale import untransformed
+from fissure.diagnosis.selection import attempt, select
+from fissure.inference.sandwich import fit_variance
+from fissure.mob.request import Request
+from fissure.models.base import mapped_covariance, mapped_values
 from fissure.runtime.blas import one_blas_thread
-from fissure.tree.records import ModelTreeRecord
-
-# Shares of alpha. The tenth that is left covers the tests' approximations.
-_SCALE, _CURVES, _SUBGROUPS, _OUTLIERS = 0.2, 0.2, 0.3, 0.2
-_CASES_PER_COEFFICIENT, _SMALLEST_SUBGROUP = 5, 12
-_OVERDISPERSED = 1.5
-_SUBGROUP_EFFECTS = "(subgroup effects)"
-_SKEWED = "The errors are skewed, but the model fits better as it is than on any other scale."
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Diagnosed:
-    """A diagnosis, with what is needed to fit the corrected model again."""
-
-    record: DiagnosisRecord
-    problem: Problem
-    account: Account
-    checked: Account  # the same with the tail rows set aside, as the tests had it
-    used: Bools  # which rows of the table the problem holds
 
 
 @one_blas_thread()
-def diagnose_table(request: Request, frame: pd.DataFrame, types: Types) -> Diagnosed:
+@np.errstate(all="ignore")
+def diagnose_table(
+    request: Request, frame: pd.DataFrame, types: Mapping[str, Any]
+) -> tuple[DiagnosisRecord, Candidate]:
     """Diagnose a model. The request's alpha is the chance of any false finding."""
-    problem, used, sample = _problem(request, frame)
-    others = [(CURVES, decide_curves), (SUBGROUPS, decide_subgroups)]
-    checked, account = settle_with_tails(problem, [(SCALE, decide_scale), *others])
-    if is_skewed := is_merely_skewed(problem, checked, account):
-        checked, account = settle_with_tails(problem, [(SCALE, decide_spread), *others])
-    model, fitted = problem.model(account), fit_account(problem, account)
-    notes = (*sample.notes, *_notes(problem, account, fitted), *[_SKEWED] * is_skewed)
-    options = {"alpha": request.options.alpha, "max_depth": request.options.max_depth}
+    problem = problem_of(request, frame)
+    given, options = Candidate(problem), request.options
+    before = given.panel()
+    # Any hint of dependence is allowed for, since the tests of the mean would not survive it.
+    chosen, tiny = select(allowing_for(problem, check_dependence(given, options.alpha, detrend=True)))
+    chosen = replace(chosen, problem=problem)
+    dependent = check_dependence(chosen, problem.level("dependence"))
+    chosen = replace(chosen, problem=allowing_for(problem, dependent))
+    table = frame.loc[problem.given.used, problem.rows.columns]
+    raw = Candidate(replace(problem, rows=table, codes={}, cache={}), chosen.remedies)
+    others = [*dependent, *rows.check_outliers(chosen, raw)]
+    for check in (*_checks_of_errors(chosen), rows.check_influence):
+        others += attempt(check, chosen) or []
+    findings = _findings(chosen, raw, tiny, others)
+    families = [r for found in findings for r in found.remedies if r in others and r.model and not found.is_tiny]
+    final = chosen.plus(*families)
+    far = np.abs(rows.all_residuals(chosen)) > constants.CLIP
     record = DiagnosisRecord(
         formula=request.formula,
-        title=problem.specification.model.title,
-        family=f"quasi{family_name(model)}" if _is_overdispersed(fitted) else family_name(model),
-        link=link_name(model),
-        corrected=problem.formula(account),
+        given_model=given.model,
+        model=final.unbound,
+        corrected=chosen.formula,
+        shifts=tuple(r.terms[0][0] for r in chosen.remedies if r.topic == "shift"),
         variables=problem.variables,
-        findings=findings_of(problem, checked, account),
-        sample=replace(sample, notes=notes),
-        options=options | {"offset": request.offset, "seed": request.seed},
+        findings=findings,
+        estimates=estimates_of(final if attempt(lambda: final.fit) else chosen),
+        sample=problem.given.sample,
+        options={"alpha": options.alpha, "max_depth": options.max_depth, "seed": request.seed}
+        | {"min_child_size": options.min_child_size, "offset": request.offset}
+        | {"weights" if request.weights_are_counts else "precision_weights": request.weights}
+        | {"weight_type": problem.request.weight_type, "cluster": request.cluster}
+        | {"strata": request.model.strata_column},
         types=types,
-        rows=problem.rows,
-        leaves=account.leaves,
-        outliers=account.outliers,
-        tail_rows=fitted.farthest_first(checked.outliers & ~account.outliers),
-        before=against_fitted(problem, problem.as_given()),
-        after=against_fitted(problem, account),
+        rows=table,
+        used=problem.given.used,
+        outliers=~rows.is_kept(chosen),
+        off_scale=np.isnan(chosen.whole.y[:, 0]),
+        influential=np.sort([p for r in others if r.kind == "influence" for p in r.evidence["positions"]]).astype(int),
+        tail_rows=np.flatnonzero(far & rows.is_kept(chosen) & rows.has_long_tail(chosen)),
+        lone_zeros=rows.lone_zeros(chosen),
+        untransformed=untransformed(problem) if given.model.is_least_squares else None,
+        before=before,
+        after=chosen.panel(),
     )
-    return Diagnosed(record=record, problem=problem, account=account, checked=checked, used=used)
+    return record, chosen
 
 
-def corrected_tree(diagnosed: Diagnosed) -> ModelTreeRecord:
-    """Return the tree that the checks grew, with estimates from all the rows but the outliers."""
-    problem, account = diagnosed.problem, diagnosed.account
-    tree = account.tree or grown(problem, diagnosed.checked)
-    if account.tree is None and len(diagnosed.record.tail_rows):
-        return refitted(problem, account, tree)
-    return tree
+def _checks_of_errors(chosen: Candidate) -> list[Callable[[Candidate], list[Remedy]]]:
+    model, glm = chosen.model, chosen.model.glm
+    if model.has_free_baseline:
+        return [check_hazards]
+    if chosen.added.has_dispersion:
+        return [errors.check_spread] * (bool(chosen.fit.objective) and not model.class_labels)
+    if glm is not None and glm.family == "binomial":
+        return [errors.check_trials] * (chosen.data.y.shape[1] == 2)
+    is_count = glm is not None or rows.searched_model(model).glm is not None
+    return [partial(errors.check_counts, is_poisson=glm is not None)] * is_count
 
 
-def searchable(diagnosed: Diagnosed, frame: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
-    """Return the table and the offset with which one search sees the corrected model."""
-    problem, account, used = diagnosed.problem, diagnosed.account, diagnosed.used
-    data, offset = problem.model_data(account), problem.specification.offset
-    off_scale = np.zeros(len(frame), dtype=bool)
-    off_scale[used] = ~problem.kept(account.with_all_rows())
-    if off_scale.any():
-        columns = problem.specification.response.columns
-        frame = frame.assign(**{name: frame[name].mask(off_scale) for name in columns})
-    if account.tree is None:
-        return frame, offset
-    divided, shared = (fit_account(problem, a).residuals for a in (account, account.undivided()))
-    effects = np.zeros(len(frame))
-    effects[used] = divided.linear - shared.linear + data.offset
-    return frame.assign(**{_SUBGROUP_EFFECTS: effects}), _SUBGROUP_EFFECTS
+def _findings(
+    chosen: Candidate, raw: Candidate, tiny: Sequence[Remedy], others: Sequence[Remedy]
+) -> tuple[FindingRecord, ...]:
+    """Gather the remedies of each kind, with their size. A tiny finding comes last."""
+    found, made = [], [*chosen.remedies, *others]
+    for kind in dict.fromkeys(remedy.kind for remedy in (*made, *tiny)):
+        own = [r for r in chosen.remedies if r.kind == kind] or [r for r in others if r.kind == kind]
+        is_tiny, own = not own, own or [r for r in tiny if r.kind == kind]
+        own.sort(key=lambda remedy: -remedy.gain)
+        base, fall = chosen.without(*(r.slot for r in own)), sum(r.fall for r in own)
+        moves: tuple[Move, ...] = ()
+        if base is not chosen and attempt(lambda base=base: base.fit):
+            fall = base.deviance - chosen.deviance
+            moves = () if own[0].power or own[0].model else _moves(base, chosen, own)
+        elif kind == "outliers":
+            moves = attempt(_moves, raw, chosen, own) or ()
+        share = chosen.share(fall)
+        if kind in ("spread", "zeros", "hazards") and base is chosen:
+            is_tiny = share < constants.TINY and kind != "zeros"
+        if kind == "zeros":
+            expected = own[0].evidence["expected"]
+            is_tiny = own[0].evidence["observed"] < (1 + constants.TINY) * expected
+        if kind == "dependence":
+            is_tiny = own[0].evidence["inflation"] < 1 + constants.MODEST
+        found.append(FindingRecord(remedies=tuple(own), share=share, is_tiny=is_tiny, moves=moves))
+    return tuple(sorted(found, key=lambda finding: (finding.is_tiny, -finding.gain)))
 
 
-def _problem(request: Request, frame: pd.DataFrame) -> tuple[Problem, Bools, Sample]:
-    require_regression(request.model, "diagnose")
-    offsets = offset_columns(request.offset, frame.columns)
-    formula = parse_formula(request.formula, frame.columns, offsets, max_parts=2)
-    if formula.response.form == "none":
-        raise FormulaError(f"The formula {formula.text!r} has no response. Put one left of the ~.")
-    variables, notes = list[str](), list[str]()
-    if len(formula.parts) == 2:
-        variables, notes = partitioning_names(request, formula, frame)
-    terms = formula.terms(0)
-    prepared = prepare(
-        request.model,
-        formula.response,
-        terms,
-        frame,
-        request.types,
-        offset=request.offset,
-        centre=True,
-    )
-    spec, data, alpha = prepared.specification, prepared.data, request.options.alpha
-    if spec.model.is_least_squares and len(values := np.unique(data.y)) <= 2:
-        raise DataError(
-            f"The response {display_name(formula.response.expressions[0])!r} has only "
-            + (
-                "two values. Set model to 'logistic'."
-                if len(values) == 2
-                else "one value. Use another."
-            )
-        )
-    columns = [*formula.response.columns, *spec.design.columns, *offsets, *variables]
-    least = request.options.min_child_size or max(
-        _CASES_PER_COEFFICIENT * data.X.shape[1], _SMALLEST_SUBGROUP
-    )
-    options = replace(request.options, alpha=_SUBGROUPS * alpha, min_child_size=least)
-    problem = Problem(
-        rows=frame.loc[prepared.used, list(dict.fromkeys(columns))],
-        specification=spec,
-        data=data,
-        variables=tuple(variables),
-        request=replace(request, options=options),
-        levels=Levels(_SCALE * alpha, _CURVES * alpha, _OUTLIERS * alpha),
-    )
-    return problem, prepared.used, replace(prepared.sample, notes=(*prepared.sample.notes, *notes))
+def _moves(before: Candidate, after: Candidate, remedies: Sequence[Remedy]) -> tuple[Move, ...]:
+    """Return the slopes that move by a standard error and by 1%, the farthest first.
+
+    A term that the remedy bends or crosses changes its meaning, and is left out.
+    """
+    design, touched = after.prepared.specification.design, set[str]()
+    for remedy in remedies:
+        touched |= {x for term in remedy.terms for x in term} | set(remedy.curve or ())
+    touched |= set(map(after.form, touched))
+    old, new = (estimates_of(each, sandwich=False).set_index("term") for each in (before, after))
+    moves = {}
+    for name, term in zip(design.names, design.term_of_column, strict=True):
+        if name in old.index and name != INTERCEPT and not touched & set(design.terms[term]):
+            move = Move(name, old.estimate[name], new.estimate[name])
+            shift = abs(move.after - move.before)
+            if shift > max(new.std_error[name], constants.TINY * abs(move.before)):
+                moves[move] = shift / new.std_error[name]
+    return tuple(sorted(moves, key=lambda move: -moves[move]))
 
 
-def _is_overdispersed(fitted: Fitted) -> bool:
-    return fitted.residuals.least_dispersion == 1 and fitted.dispersion > _OVERDISPERSED
-
-
-def _notes(problem: Problem, account: Account, fitted: Fitted) -> list[str]:
-    notes = []
-    if not problem.variables:
-        notes.append("Subgroups were not looked for: list candidate variables after a |.")
-    if reason := untested_reason(problem):
-        notes.append(f"No transformation was tried, because {reason}.")
-    if isinstance(account.scale, Spread):
-        notes.append(
-            f"The residuals spread {'more' if account.scale.slope > 0 else 'less'} with "
-            f"{account.scale.covariate}. The checks allow for that, but the model's own standard "
-            "errors do not."
-        )
-    if _is_overdispersed(fitted):
-        notes.append(
-            f"The response varies {fitted.dispersion:.1f} times as much as its family allows. The "
-            "checks allow for that, but the model's own standard errors do not."
-        )
-    return notes
+def estimates_of(candidate: Candidate, *, sandwich: bool = True) -> pd.DataFrame:
+    """Return a candidate's coefficients, with 95% intervals."""
+    fit, matrix = candidate.fit, candidate.prepared.specification.coefficient_map()
+    covariance, df = np.full((len(fit.names),) * 2, np.nan), np.full(len(fit.names), fit.residual_df)
+    if fit.covariance is not None and not fit.separated:
+        covariance = fit.covariance
+        if sandwich:
+            variance = fit_variance(candidate.model, candidate.data, fit, candidate.dependence)
+            covariance, df = variance.covariance, variance.df
+    values = mapped_values(matrix, fit.coefficients)
+    std_errors = np.sqrt(mapped_covariance(matrix, covariance).diagonal())
+    margins = special.stdtrit(df, 0.975) * std_errors
+    columns = {"term": [name.replace(f"C({SUBGROUP})", "subgroup") for name in fit.names]}
+    columns |= {"estimate": values, "std_error": std_errors}
+    columns |= {"lower": values - margins, "upper": values + margins}
+    return pd.DataFrame(columns | {"p": 2 * special.stdtr(df, -np.abs(values / std_errors))})

@@ -1,108 +1,120 @@
 """What a diagnosis found, with the evidence for each finding."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pandas as pd
 
+from fissure.data.formula import Term
+from fissure.data.powers import Family
 from fissure.data.sample import Sample
-from fissure.data.types import Types
+from fissure.models.base import NodeModel
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.tree.records import FirmRecord, ModelTreeRecord
+from fissure.tree.records import ModelTreeRecord
 
-Kind: TypeAlias = Literal["transformation", "nonlinearity", "subgroups", "outliers"]
+Kind: TypeAlias = Literal[
+    "transformation", "nonlinearity", "interaction", "subgroups", "outliers",
+    "influence", "spread", "zeros", "dependence", "hazards",
+]  # fmt: skip
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Symptom:
-    """Standardised residuals against some quantity, for each row that was used."""
+class Axis(NamedTuple):
+    """A quantity's value in each row. With `levels`, the values are their codes."""
 
     name: str
     values: Floats
-    residuals: Floats  # from the deviance
-    trend: Floats  # Pearson's, whose mean is zero wherever the model fits
+    levels: tuple[str, ...] = ()
+    is_date: bool = False  # then the values are seconds since 1970
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class Evidence:
-    """What every finding has. Each is judged with all the other findings allowed for."""
+class Panel(NamedTuple):
+    """What a picture shows: points, perhaps in groups or with some marked, or else `curves`."""
 
-    kind: ClassVar[Kind]
-    gain: float  # in penalised likelihood, on the scale of BIC
-    log_p: float  # adjusted for everything that this kind of check tried
-
-
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class PowerEvidence(Evidence):
-    """The response needs transforming."""
-
-    kind: ClassVar[Kind] = "transformation"
-    family: str
-    power: float  # the one advised
-    estimate: float
-    interval: tuple[float, float]
-    response: str  # transformed, as a formula writes it
-    profile: Mapping[float, float]  # by power, the deviance less that of the estimate
+    x: Axis
+    y: Axis  # NaN in the rows that are not drawn
+    groups: Axis | None = None
+    marked: Ints | None = None  # the most important first
+    curves: tuple[Axis, ...] = ()
+    reference: float = 0.0  # where the points centre if the model is right
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class LinkEvidence(Evidence):
-    """Another link fits better."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Remedy:
+    """A fault that a check found, and the change to the model that mends it, if one does."""
 
-    kind: ClassVar[Kind] = "transformation"
-    given: str
-    link: str
-    falls: Mapping[str, float]  # by link, how far it lowers the scaled deviance
+    kind: Kind
+    topic: str  # which of a kind's checks, such as "power" or "link"
+    log_p: float  # adjusted for everything that this check tried
+    fall: float  # in the scaled deviance
+    gain: float  # in the criterion
+    evidence: Mapping[str, Any]
+    panels: tuple[Panel, ...]
+    slot: Hashable = None  # a model has one remedy at most in each
+    power: tuple[Family, float] | None = None  # of the response
+    logged: tuple[str, ...] = ()  # regressors whose logarithms take their place everywhere
+    curve: tuple[str, str] | None = None  # a regressor, and a term with {} in its place
+    terms: tuple[Term, ...] = ()
+    tree: ModelTreeRecord | None = None  # whose leaves are the column SUBGROUP
+    model: NodeModel | None = None
 
-
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class CurveEvidence(Evidence):
-    """Some regressors have curved effects."""
-
-    kind: ClassVar[Kind] = "nonlinearity"
-    terms: Mapping[str, str]  # by regressor
-    log_ps: Mapping[str, float]
-    symptoms: tuple[Symptom, ...]  # for each regressor, the residuals without its curve
-
-
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class SubgroupEvidence(Evidence):
-    """Some subgroups have coefficients of their own."""
-
-    kind: ClassVar[Kind] = "subgroups"
-    tree: ModelTreeRecord
-    differing: tuple[str, ...]  # the terms that differ across some split, the clearest first
-    symptom: Symptom  # the residuals without the subgroups
+    @property
+    def change(self) -> Hashable:
+        """What is equal for remedies that give the same model."""
+        splits = self.tree and tuple((node.id, node.n) for node in self.tree.nodes)
+        return self.power, self.logged, self.curve, self.terms, splits, self.model
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class OutlierEvidence(Evidence):
-    """Some rows fit none of the models."""
+class Move(NamedTuple):
+    """A coefficient of the user's that a remedy changes."""
 
-    kind: ClassVar[Kind] = "outliers"
-    ranked: Ints  # positions among the rows used, the farthest first
-    others_are_exact: bool  # whether the other rows fit with no error at all
-    description: FirmRecord | None  # a FIRM tree, if one tells them from the other rows
+    term: str
+    before: float
+    after: float
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FindingRecord:
+    """The remedies of one kind, judged with all the others allowed for."""
+
+    remedies: tuple[Remedy, ...]  # the one that gains most first
+    share: float  # of the misfit, which they remove
+    is_tiny: bool
+    moves: tuple[Move, ...] = ()
+
+    @property
+    def kind(self) -> Kind:
+        """What is wrong."""
+        return self.remedies[0].kind
+
+    @property
+    def gain(self) -> float:
+        """What the criterion loses without the remedies."""
+        return sum(remedy.gain for remedy in self.remedies)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class DiagnosisRecord:
     """A whole diagnosis. Arrays have one entry for each row that was used."""
 
     formula: str
-    title: str  # of the model
-    family: str | None  # of a GLM; the quasi form if it is overdispersed
-    link: str | None  # of a GLM, after any correction
-    corrected: str  # the formula with the transformation and the curves, and no variables
+    given_model: NodeModel
+    model: NodeModel  # after any change of link or family
+    corrected: str  # the formula with any transformation, curves and interactions
+    shifts: tuple[str, ...]  # the terms that the corrected model adds for listed variables
     variables: tuple[str, ...]
-    findings: tuple[Evidence, ...]  # the most important first
+    findings: tuple[FindingRecord, ...]  # the most important first
+    estimates: pd.DataFrame  # of the model with every remedy
     sample: Sample
     options: Mapping[str, Any]
-    types: Types  # as the caller gave them
+    types: Mapping[str, Any] = field(default_factory=dict)  # as the caller gave them
     rows: pd.DataFrame  # the rows used, under their own labels
-    leaves: Ints
+    used: Bools  # which rows of the table those are
     outliers: Bools
-    tail_rows: Ints  # set aside in the checks, but explained by a long tail; the farthest first
-    before: Symptom  # against the fitted values of the model as given
-    after: Symptom  # the same with every finding allowed for
+    off_scale: Bools  # outliers whose response has no value on the new scale
+    influential: Ints
+    tail_rows: Ints
+    lone_zeros: Mapping[str, Ints]  # by column, the rows whose 0 is far from its other values
+    untransformed: str | None  # why no transformation was tried
+    before: Panel  # the residuals of the model as given
+    after: Panel

@@ -1,147 +1,204 @@
-"""Decide the scale: a power of a linear model's response, or a GLM's link."""
+"""The checks of the scale: a power of the response, with logarithms of regressors, or a link."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy.interpolate import CubicSpline
 
-from fissure.data.powers import Family
-from fissure.diagnosis.account import Account, Power, Problem, transformed
-from fissure.diagnosis.fitting import cost, fit_account
-from fissure.diagnosis.residuals import heap_in, other_links
-from fissure.diagnosis.spread import decide_spread
+from fissure.data import powers
+from fissure.data.expression import display_name
+from fissure.diagnosis import constants
+from fissure.diagnosis.added import AddedVariables, adjusted
+from fissure.diagnosis.candidate import Candidate, covariates
+from fissure.diagnosis.errors import spread_test
+from fissure.diagnosis.problem import Problem
+from fissure.diagnosis.records import Axis, Panel, Remedy
 from fissure.distributions.tails import log_chi2_tail
 from fissure.errors import FitError
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import least_squares, triangular_factor
+from fissure.models.regression.families import BINOMIAL, POISSON
+from fissure.runtime.arrays import Floats
 
-_GRID = np.arange(-2.0, 3.01, 0.5)
-_USUAL_POWERS = (0.0, 0.5, -1.0, -0.5, 2.0, 0.25)  # the plainest first
-_INTERVAL = float(special.chdtri(1, 0.05))
-_MANY_OUTLIERS = 5
-_FEWEST_VALUES = 8  # with fewer, the likelihood rewards a power for squeezing tied values together
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PowerTest:
-    """The likelihood-ratio test that the response needs no transformation."""
-
-    family: Family
-    estimate: float
-    log_p: float
-    excess: Callable[[float], float]  # the deviance of a power, less that of the estimate
-
-    def rounded(self) -> Power:
-        """Return the plainest power in the 95% interval."""
-        usual = (power for power in _USUAL_POWERS if self.excess(power) <= _INTERVAL)
-        return Power(self.family, next(usual, round(self.estimate, 2)))
-
-    def interval(self) -> tuple[float, float]:
-        """Return the 95% interval, cut off at the ends of the powers that are tried."""
-
-        def end(edge: float) -> float:
-            if self.excess(edge) <= _INTERVAL:
-                return edge
-            return optimize.brentq(lambda at: self.excess(at) - _INTERVAL, self.estimate, edge)
-
-        return end(float(_GRID[0])), end(float(_GRID[-1]))
+_KNOTS, _GRID = np.linspace(-2, 3, 21), np.linspace(-2, 3, 1001).round(3)
+_CHI_SQUARED_95 = 3.841
+_LINKS = {BINOMIAL: ("logit", "cloglog", "loglog", "probit"), POISSON: ("log", "identity", "sqrt")}
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LinkTest:
-    """How far another link lowers the scaled deviance."""
-
-    link: str
-    falls: dict[str, float]  # for each link that could be fitted
-    log_p: float  # an upper bound
-
-
-def decide_scale(problem: Problem, account: Account) -> Account:
-    """Return the account with the scale that its other parts call for."""
-    test, given = scale_test(problem, account), decide_spread(problem, account)
-    # The cut between many outliers and the rest skews what is left, so the level is then stricter.
-    power = 2 if np.count_nonzero(account.outliers) >= _MANY_OUTLIERS else 1
-    if test is None or not test.log_p <= power * math.log(problem.levels.scale):
-        return given
-    other = replace(account, scale=test.rounded() if isinstance(test, PowerTest) else test.link)
-    explained = given.scale is not None and cost(problem, given) < cost(problem, other)
-    return given if explained else other
-
-
-def untested_reason(problem: Problem) -> str | None:
-    """Say why a linear model's response cannot be tested for a transformation, if it cannot."""
-    if not problem.specification.model.is_least_squares:
-        return None
-    if problem.specification.offset is not None:
-        return "the model has an offset"
-    if not problem.specification.design.has_intercept:
-        return "the model has no intercept"
-    if heap := heap_in(problem.data.y[:, 0]):
-        return (
-            f"the response is {heap[0]:g} in {heap[1]:.0%} of the rows, which no power can spread "
-            "out. A logistic model of having that value may say more"
-        )
-    if len(np.unique(problem.data.y)) < _FEWEST_VALUES:
-        return f"the response has fewer than {_FEWEST_VALUES} values"
+def untransformed(problem: Problem) -> str | None:
+    """Say why a linear model's response is not tried on other scales."""
+    if () not in problem.terms or problem.request.offset is not None:
+        return "the model has an offset" if () in problem.terms else "the model has no intercept"
+    values, counts = np.unique(problem.data.y, return_counts=True)
+    if len(values) < constants.FEWEST_VALUES:
+        return f"the response has only {len(values)} values"
+    if (share := counts.max() / counts.sum()) >= constants.HEAP:
+        return f"the response is {values[counts.argmax()]:g} in {share:.0%} of the rows"
     return None
 
 
-def scale_test(problem: Problem, account: Account) -> PowerTest | LinkTest | None:
-    """Test the scale as given, with an account's curves and subgroups and without its outliers."""
-    if not problem.specification.model.is_least_squares:
-        return _link_test(problem, account)
-    return None if untested_reason(problem) else _power_test(problem, account)
+class _Profile:
+    """Box and Cox's (1964) profile deviance, with any of some regressors as logarithms.
 
-
-def _power_test(problem: Problem, account: Account) -> PowerTest | None:
-    X = problem.matrix(problem.terms(account))
-    groups = [rows[~account.outliers[rows]] for rows in account.groups()]
-    y = problem.data.y[np.concatenate(groups), 0]
-    fits = [least_squares(X[rows], problem.data.y[rows, 0]) for rows in groups]
-    bases = [X[rows] @ fit.whitener for rows, fit in zip(groups, fits, strict=True)]
-    ends = np.cumsum([len(rows) for rows in groups])[:-1]
-    residual_df = len(y) - sum(fit.rank for fit in fits) - 1
-    if residual_df < 1 or all(fit.exact for fit in fits):
-        return None
-    family: Family = "box-cox" if (y > 0).all() else "yeo-johnson"
-
-    def deviance(value: float) -> float:
-        # Counting degrees of freedom, not rows, keeps the level in small samples.
-        z, log_slopes = transformed(y, Power(family, value))
-        parts = zip(np.split(z, ends), bases, strict=True)
-        squares = sum(float(np.sum((part - basis @ (part @ basis)) ** 2)) for part, basis in parts)
-        return residual_df * (math.log(max(squares, 1e-300)) - 2 * float(log_slopes.mean()))
-
-    nearest = min(_GRID, key=deviance)
-    bounds = (max(nearest - 0.5, _GRID[0]), min(nearest + 0.5, _GRID[-1]))
-    best = optimize.minimize_scalar(deviance, bounds=bounds, options={"xatol": 1e-4})
-    least, estimate = min((best.fun, best.x), (deviance(nearest), nearest))
-    return PowerTest(
-        family=family,
-        estimate=float(estimate),
-        log_p=log_chi2_tail(max(deviance(1.0) - least, 0.0), 1.0),
-        excess=lambda value: deviance(value) - least,
-    )
-
-
-def _link_test(problem: Problem, account: Account) -> LinkTest | None:
-    """If the link is right, another lowers the deviance by c with a chance of at most Φ(−√c).
-
-    The links lie on two sides of the one given, which makes that the χ² tail of c.
+    One QR factor holds every regression that is needed. The scaled response is smooth in the power,
+    so its residuals are interpolated between knots.
     """
-    fitted = {}
-    for link in (None, *other_links(problem.specification.model)):
-        try:
-            fitted[link] = fit_account(problem, replace(account, scale=link))
-        except FitError:
-            continue  # a link can give means that the family does not allow
-    given = fitted.pop(None, None)
-    if given is None or not fitted:
+
+    def __init__(self, candidate: Candidate) -> None:
+        problem, data, kept = candidate.problem, candidate.data, candidate.kept
+        y, self.n = data.y[:, 0], data.size
+        self.family: powers.Family = "box-cox" if y.min() > 0 else "yeo-johnson"
+        if self.family == "box-cox":  # so that large values keep their digits in a negative power
+            y = y / np.median(y)
+        mean_log = np.average(powers.log_jacobians(y, self.family), weights=data.multiplicities)
+        Z = [powers.transform(y, p, self.family) * math.exp((1 - p) * mean_log) for p in _KNOTS]
+        design = candidate.prepared.specification.design
+        self.own = {}  # by regressor, the columns that its logarithm would replace
+        for x in filter(problem.may_log, problem.regressors):
+            if candidate.form(x) == x:
+                shapes = [r.curve[1] for r in candidate.remedies if r.curve and r.curve[0] == x]
+                terms = [(shape.format(x),) for shape in ("{}", *shapes)]
+                self.own[x] = [design.terms[term] in terms for term in design.term_of_column]
+        logs = [np.log(problem.regressors[x].values[kept]) for x in self.own]
+        matrix = np.column_stack([data.X, *logs, *Z[:-1]])
+        self.factor = triangular_factor(matrix, Z[-1], data.weights)
+        self.width = data.X.shape[1]
+
+    def deviances(self, logged: Sequence[str], at: Floats | float) -> Floats:
+        """Return n log(RSS) at some powers, with BIC's penalty for the columns."""
+        replaced = np.any([np.zeros(self.width, bool), *(self.own[x] for x in logged)], axis=0)
+        used = np.flatnonzero([*~replaced, *(x in logged for x in self.own)])
+        X, Z = np.ascontiguousarray(self.factor[:, used]), self.factor[:, -len(_KNOTS) :]
+        basis = X @ least_squares(X, np.zeros(len(X))).whitener
+        residuals = CubicSpline(_KNOTS, Z - basis @ (basis.T @ Z), axis=1)(at)
+        squares = np.square(residuals).sum(axis=0).clip(1e-300)
+        return self.n * np.log(squares) + len(used) * math.log(self.n)
+
+    def best_logs(self, power: float) -> tuple[str, ...]:
+        """Choose the regressors to log. Each must lower the deviance by AIC's 2, or all at once."""
+
+        def cost(logged: tuple[str, ...]) -> float:
+            n_choices = 1 if len(logged) == len(self.own) else len(logged)
+            return float(self.deviances(logged, power)) + 2 * n_choices * bool(logged)
+
+        best = min((), tuple(self.own), key=cost)
+        for x in self.own:
+            best = min(best, tuple(v for v in self.own if (v in best) != (v == x)), key=cost)
+        return best
+
+
+def check_power(candidate: Candidate) -> Remedy | None:
+    """Find the plainest power that fits, and test the model as it stands against it.
+
+    Box and Cox's test also rejects for errors that are only skewed, or uneven in spread. So the
+    finding is a transformation only if the new scale's fitted values improve the old scale's mean:
+    the PE test of MacKinnon, White and Davidson (1983). If they do not, the power may still be the
+    remedy for a spread that grows with the mean.
+    """
+    problem, profile = candidate.problem, _Profile(candidate)
+    level, n = problem.level("scale"), candidate.data.size
+    # Only the response's logarithm brings others with it: that is the model that people know.
+    logs = {p: profile.best_logs(p) if p == 0 else () for p in constants.PLAIN_POWERS}
+    costs = {p: float(profile.deviances(logs[p], p)) for p in logs}
+    slack = max(_CHI_SQUARED_95, constants.TINY * n)
+    power = next(p for p in costs if costs[p] <= min(costs.values()) + slack)
+    logged, curve = logs[power], profile.deviances(logs[power], _GRID)
+    estimate, excess = float(_GRID[curve.argmin()]), curve - curve.min()
+    if costs[power] - curve.min() > max(4 * _CHI_SQUARED_95, constants.MODEST * n):
+        power = round(4 * estimate) / 4
+    fall = float(profile.deviances((), 1.0) - profile.deviances(logged, power))
+    if power == 1 or fall <= 0 or log_chi2_tail(fall, 1) > math.log(level):
         return None
-    dispersion = min(fitted.values(), key=lambda fit: fit.deviance).dispersion
-    falls = {
-        str(name): (given.deviance - fit.deviance) / dispersion for name, fit in fitted.items()
+    inside = _GRID[excess <= _CHI_SQUARED_95]
+    response = problem.given.specification.response.expressions[0]
+    evidence = {
+        "family": profile.family,
+        "lambda": power,
+        "estimate": estimate,
+        "interval": (float(inside[0]), float(inside[-1])),
+        "response": display_name(powers.power_expression(response, power, profile.family)),
+        "logged": [display_name(f"log({x})") for x in logged],
+        "kept_share": fall / float(profile.deviances((), 1.0) - curve.min()),
     }
-    best = max(falls, key=falls.__getitem__)
-    return LinkTest(link=best, falls=falls, log_p=log_chi2_tail(max(falls[best], 0.0), 1.0))
+    shown = (_GRID > min(estimate, power, 1) - 0.5) & (_GRID < max(estimate, power, 1) + 0.5)
+    deviance = Axis("deviance above the best", excess[shown])
+    remedy = Remedy(
+        kind="transformation",
+        topic="power",
+        slot="scale",
+        log_p=0.0,
+        fall=fall,
+        gain=fall,
+        evidence=evidence,
+        panels=(Panel(Axis(f"{profile.family.title()} power", _GRID[shown]), deviance, curves=(deviance,)),),
+        power=(profile.family, power),
+        logged=logged,
+    )
+    return _tested(candidate.without(*(("curve", x) for x in logged)), remedy)
+
+
+def _tested(candidate: Candidate, remedy: Remedy) -> Remedy | None:
+    assert remedy.power is not None
+    rival, data, kept = candidate.plus(remedy), candidate.data, candidate.kept
+    if len(rival.kept) < len(kept):
+        return None
+    (family, power), y, order = remedy.power, data.y[:, 0], np.argsort(rival.data.y[:, 0])
+    z, linear = rival.data.y[order, 0], rival.linear[kept]
+    if family == "box-cox":
+        linear = linear.clip(z[0], z[-1])
+        means = linear ** (1 / power) if power else np.exp(linear)
+    else:
+        means = np.interp(linear, z, y[order])
+    # The new scale implies a variance on the old. With it, the old scale is a fair rival.
+    log_precisions = 2 * (power - 1) * powers.log_jacobians(means, family)
+    log_precisions -= np.average(log_precisions, weights=data.multiplicities)
+    weights = data.weights * np.exp(log_precisions)
+    added = AddedVariables(data.X, weights * y, weights, candidate.dependence)
+    squares = max(float(added.residuals @ added.residuals), 1e-300)
+    uneven = max(candidate.deviance - data.size * math.log(squares / data.size), 0.0)
+    if (fall := remedy.fall - uneven) <= 0:
+        return None
+    level, ranks = candidate.problem.level("scale"), covariates(Axis("", means))
+    test = added.test(means[:, np.newaxis] - means.mean())
+    # One side is enough, unless the rival chose its own regressors.
+    log_p = adjusted(test.log_p, 1 if remedy.logged else 0.5) if test.sign > 0 else 0.0
+    if log_p <= math.log(level):
+        return replace(remedy, log_p=log_p, fall=fall)
+    log_p = adjusted(spread_test(candidate, ranks).log_p, 2)
+    if log_p > math.log(candidate.problem.level("spread")) or candidate.is_tiny(fall):
+        return None
+    sizes = Axis("size of the residual", np.abs(candidate.residuals.values))
+    panel = Panel(candidate.fitted, sizes, reference=float(np.nanmean(sizes.values)))
+    return replace(remedy, kind="spread", log_p=log_p, panels=(panel, *remedy.panels))
+
+
+def check_link(candidate: Candidate) -> Remedy | None:
+    """Test the square of the linear predictor (Pregibon, 1980), and find the link that fits best."""
+    glm, linear = candidate.unbound.glm, candidate.linear[candidate.kept, np.newaxis]
+    assert glm is not None
+    level = candidate.problem.level("scale")
+    test = candidate.added.test((linear - linear.mean()) ** 2, level)
+    if test.log_p > math.log(level):
+        return None
+    remedy = Remedy(
+        kind="transformation",
+        topic="link",
+        slot="scale",
+        log_p=test.log_p,
+        fall=0.0,
+        gain=0.0,
+        evidence={},
+        panels=(candidate.panel(),),
+    )
+    falls = {}
+    for link in _LINKS.get(glm.family_code, ("log", "identity", "inverse")):
+        with suppress(FitError):
+            other = candidate.plus(replace(remedy, model=replace(glm, link=link)))
+            falls[link] = candidate.deviance - other.deviance
+    if not falls or falls[link := max(falls, key=falls.__getitem__)] <= _CHI_SQUARED_95:
+        return None
+    evidence = {"given_link": glm.link, "link": link, "falls": falls}
+    model = replace(glm, link=link)
+    return replace(remedy, fall=falls[link], gain=falls[link], evidence=evidence, model=model)

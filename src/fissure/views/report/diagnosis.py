@@ -1,34 +1,50 @@
 """The report on a diagnosis."""
 
-from fissure.diagnosis.records import DiagnosisRecord, Evidence, OutlierEvidence
-from fissure.tree.records import Training, TreeRecord
-from fissure.views.formats import count, number
+from fissure.diagnosis.records import DiagnosisRecord, FindingRecord
 from fissure.views.plots.diagnosis import plot_diagnosis, plot_finding
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim
-from fissure.views.report.tree import tree_sections
-from fissure.views.text import diagnosis as diagnosis_text
-from fissure.views.text.next_steps import next_call
+from fissure.views.text import diagnosis as words
 
-_MOST_ROWS, _MOST_COLUMNS = 200, 8
+_CAPTIONS = {
+    "power": "The fit is best where the curve is lowest. The band is the power's 95% interval.",
+    "link": "The line joins local means. With the right link it would stay near zero.",
+    "curve": "The line joins local means. Its bend is the curve that the model lacks.",
+    "interaction": "Each line joins one group's local means. Without an interaction they would agree.",
+    "shift": "The line joins each level's mean residual. With one intercept it would stay near zero.",
+    "tree": "Each line joins one subgroup's local means. With one model they would stay near zero.",
+    "outliers": "The outliers are red, and the farthest have their row labels.",
+    "influence": "The influential rows are red. Leverage is how far a row pulls the fit to itself.",
+    "uneven": "The line joins the residuals' local mean sizes. With an even spread it would be level.",
+    "overdispersion": "The line joins local means. It would stay near 1 if the model's variance held.",
+    "zeros": "The bars are the rows with each count, and the points are what the model expects.",
+    "time": "Independent residuals would not stay on one side of zero for long.",
+    "label": "Each column is one label's rows. Independent rows would spread alike in every column.",
+    "hazards": "The line joins local means. It would be level if the hazard ratio were constant.",
+}
+_GLANCE = (
+    "The first panel has the residuals of the model as given. Each finding has the next, and the "
+    "last shows what is left. A blue line joins local means."
+)
 
 
-def diagnosis_page(
-    record: DiagnosisRecord, tree: tuple[TreeRecord, Training | None] | None
-) -> Page:
-    """Return the findings, each with its picture, and then the tree of any subgroups."""
-    sentences = [diagnosis_text.sentence(record, finding) for finding in record.findings]
-    caption = "The blue line joins local means. In a model that fits, it stays near zero."
-    sections = [Section("At a glance", [Picture(plot_diagnosis(record), caption)])]
-    sections += [
-        Section(f"Finding {place}: {finding.kind}", _blocks(record, finding))
-        for place, finding in enumerate(record.findings, 1)
-    ]
+def diagnosis_page(record: DiagnosisRecord, next_step: words.NextStep, preamble: str) -> Page:
+    """Return the findings, each with its picture and next step, and then the corrected model."""
+    sections = [Section("At a glance", [Picture(plot_diagnosis(record), _GLANCE)])]
+    for place, finding in enumerate(record.findings, 1):
+        step = ["To take it further:", Verbatim(preamble + next_step(record, finding))]
+        blocks = _blocks(record, finding) + step * (not finding.is_tiny)
+        sections.append(Section(f"Finding {place}: {finding.kind}", blocks))
+    caption = (
+        f"{' + '.join([record.corrected, *record.shifts])}, by {record.model.title}, with any "
+        "subgroups and without the outliers. The standard errors are sandwiches."
+    )
+    sentences = [words.sentence(record, finding) for finding in record.findings]
     return Page(
-        title=diagnosis_text.diagnosis_title(record),
+        title=words.diagnosis_title(record),
         formula=record.formula,
-        finding=[diagnosis_text.headline(record), *sentences, *diagnosis_text.cautions(record)],
-        sections=sections + ([] if tree is None else tree_sections(*tree)[0]),
+        finding=[words.headline(record), *sentences, *words.cautions(record)],
+        sections=[*sections, Section("The corrected model", [Table.of(record.estimates, caption)])],
         sample=record.sample,
         data=columns_table(record.rows, record.rows.columns),
         options=record.options,
@@ -36,27 +52,16 @@ def diagnosis_page(
     )
 
 
-def _blocks(record: DiagnosisRecord, finding: Evidence) -> list[Block]:
-    blocks: list[Block] = [diagnosis_text.sentence(record, finding)]
-    blocks += [*diagnosis_text.details(record, finding), Picture(plot_finding(record, finding))]
-    if isinstance(finding, OutlierEvidence):
-        blocks.append(_outlier_table(record, finding))
-    return [*blocks, "To take it further:", Verbatim(next_call(record, finding))]
-
-
-def _outlier_table(record: DiagnosisRecord, finding: OutlierEvidence) -> Table:
-    shown = finding.ranked[:_MOST_ROWS]
-    table = record.rows.iloc[shown, :_MOST_COLUMNS]
-    rows = [
-        [str(label), number(residual, 3), *(_cell(value) for value in values)]
-        for (label, *values), residual in zip(
-            table.itertuples(), record.after.residuals[shown], strict=True
-        )
-    ]
-    caption = f"The farthest {_MOST_ROWS} of {count(len(finding.ranked))}."
-    header = ["Row", "Standardised residual", *table.columns]
-    return Table(header, rows, caption=caption * (len(shown) < len(finding.ranked)))
-
-
-def _cell(value: object) -> str:
-    return number(value) if isinstance(value, float) else str(value)
+def _blocks(record: DiagnosisRecord, finding: FindingRecord) -> list[Block]:
+    topics = [remedy.topic for remedy in finding.remedies]
+    topics = ["uneven", *topics] if (finding.kind, topics) == ("spread", ["power"]) else topics
+    caption = " ".join(_CAPTIONS[topic] for topic in dict.fromkeys(topics))
+    blocks: list[Block] = [words.sentence(record, finding), *words.details(record, finding)]
+    blocks.append(Picture(plot_finding(record, finding), caption))
+    if "positions" in (found := finding.remedies[0].evidence):
+        table = record.rows.iloc[found["positions"]].copy()
+        if "residuals" in found:
+            table.insert(0, "standardised residual", found["residuals"], allow_duplicates=True)
+        table.insert(0, "row", table.index.astype(str), allow_duplicates=True)
+        blocks.append(Table.of(table.reset_index(drop=True), "These rows, the clearest first."))
+    return blocks

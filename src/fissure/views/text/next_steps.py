@@ -1,78 +1,92 @@
 """The call that takes a diagnosis's finding further, in Python or on the command line."""
 
+import dataclasses
 import shlex
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 from fissure.data.expression import quote
 from fissure.data.formula import split_outside_brackets
-from fissure.diagnosis.records import DiagnosisRecord, Evidence, PowerEvidence
-from fissure.models.catalog import BY_NAME
+from fissure.diagnosis.records import DiagnosisRecord, FindingRecord
+from fissure.models.base import NodeModel
+from fissure.models.catalog import BY_NAME, resolve_model
 
-_USUAL_LINKS = {"binomial": "logit", "poisson": "log"}
 _COMMANDS = {"fan_search": "fan", "model_tree": "mob", "forward_search": "forward"}
+_PASSED = ("offset", "weights", "weight_type", "precision_weights", "cluster", "strata")
+_SEARCH_OPTIONS = {"model", "offset", "precision_weights"}
 
 
-class _Step(NamedTuple):
-    function: str
-    formula: str
-    options: dict[str, str | bool]  # as the command line has them
-
-
-def next_call(record: DiagnosisRecord, finding: Evidence) -> str:
+def next_call(record: DiagnosisRecord, finding: FindingRecord) -> str:
     """Return the call in Python, with the table named `data`."""
-    step = _step(record, finding)
-    written = {name: _literal(value) for name, value in step.options.items()}
-    if link := written.pop("link", None):
-        written["model"] = f"fs.models.GLM({written['model']}, {link})"
-    if record.types:
-        pairs = (f"{_literal(name)}: {_literal(kind)}" for name, kind in record.types.items())
-        written["types"] = f"{{{', '.join(pairs)}}}"
-    arguments = [_literal(step.formula), "data", *map("=".join, written.items())]
-    return f"fs.{step.function}({', '.join(arguments)})"
+    function, formula, options = _step(record, finding)
+    options |= {"types": record.types} if record.types else {}
+    written = [f"{name}={_literal(value)}" for name, value in options.items()]
+    return f"fs.{function}({', '.join([_literal(formula), 'data', *written])})"
 
 
 def next_command(
-    record: DiagnosisRecord, finding: Evidence, *, file: str, reading: Sequence[str]
+    record: DiagnosisRecord, finding: FindingRecord, *, file: str, reading: Sequence[str]
 ) -> str:
     """Return the call as a command, with the flags that say how to read its file."""
-    step = _step(record, finding)
-    words = ["fissure", _COMMANDS[step.function], file, step.formula]
-    for name, value in step.options.items():
-        words += [f"--{name}", value] if isinstance(value, str) else [f"--{name}"]
+    function, formula, options = _step(record, finding)
+    if isinstance(model := options.get("model"), NodeModel):  # only its link has no name
+        family = model.glm.family if model.glm else "negative_binomial"
+        options |= {"model": family, "link": getattr(model, "link", None)}
+    words = ["fissure", _COMMANDS.get(function, function), file, formula]
+    for name, value in options.items():
+        words += [f"--{name.replace('_', '-')}", *[str(value)] * (value is not True)]
     return " ".join(map(_quoted, [*words, *reading]))
 
 
-def _step(record: DiagnosisRecord, finding: Evidence) -> _Step:
-    if isinstance(finding, PowerEvidence):
-        given, right = (split_outside_brackets(f, "~") for f in (record.formula, record.corrected))
-        usual = finding.family == "box-cox"
-        return _Step(
-            "fan_search", f"{given[0]} ~ {right[1]}", {} if usual else {"family": finding.family}
-        )
-    options, kinds = _model_options(record), {other.kind for other in record.findings}
-    if finding.kind not in ("subgroups", "outliers") or "subgroups" not in kinds:
-        return _Step("forward_search", record.corrected, options)
-    if "outliers" in kinds or len(record.tail_rows):
-        options["robust"] = True
-    divided = f"{record.corrected} | {' + '.join(map(quote, record.variables))}"
-    return _Step("model_tree", divided, options)
+def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, dict[str, Any]]:
+    """Choose the method that shows a finding best, of those that take the model and its options."""
+    first, model = finding.remedies[0], record.model
+    options = {name: record.options[name] for name in _PASSED if record.options.get(name)}
+    for remedy in (found.remedies[0] for found in record.findings if not found.is_tiny):
+        options |= {"cluster": remedy.evidence["variable"]} if remedy.topic == "label" else {}
+    if (named := _named(model)) != "linear":
+        options = {"model": named} | options
+    listed = [quote(name) for name in record.variables if name != options.get("cluster")]
+    after_bar = f" | {' + '.join(listed)}" * bool(listed)
+    left, right = split_outside_brackets(record.corrected, "~")
+    if record.off_scale.any() or (first.power and not options):
+        left = split_outside_brackets(record.formula, "~")[0]
+    shifted = " + ".join([f"{left.strip()} ~ {right.strip()}", *record.shifts])
+    if (first.power or record.off_scale.any()) and not options:
+        is_positive = not record.off_scale.any() and first.evidence["family"] == "box-cox"
+        return "fan_search", shifted, {} if is_positive else {"family": "yeo-johnson"}
+    is_searched = (model.is_least_squares or model.glm) and options.keys() <= _SEARCH_OPTIONS
+    has_tree = any(remedy.tree for found in record.findings if not found.is_tiny for remedy in found.remedies)
+    if listed and (finding.kind == "subgroups" or (finding.kind == "outliers" and has_tree)):
+        options |= {"robust": True} if is_searched and record.outliers.any() else {}
+        return "model_tree", f"{left.strip()} ~ {right.strip()}{after_bar}", options
+    if is_searched and finding.kind in ("outliers", "influence", "nonlinearity", "interaction"):
+        return "forward_search", shifted, options
+    if first.topic == "hazards" and first.evidence["column"] and "strata" not in options:
+        kept = [t for t in split_outside_brackets(right, "+") if t.strip() != quote(first.evidence["column"])]
+        if kept:
+            shifted = " + ".join([f"{left.strip()} ~ {' + '.join(map(str.strip, kept))}", *record.shifts])
+            options["strata"] = first.evidence["column"]
+    return "diagnose", shifted + after_bar, options
 
 
-def _model_options(record: DiagnosisRecord) -> dict[str, str | bool]:
-    options: dict[str, str | bool] = {}
-    if record.family is not None and _USUAL_LINKS.get(record.family) == record.link:
-        options["model"] = next(n for n, kind in BY_NAME.items() if kind == ("GLM", record.family))
-    elif record.family is not None:
-        options |= {"model": record.family, "link": str(record.link)}
-    offset = record.options["offset"]
-    return options if offset is None else options | {"offset": offset}
+def _named(model: NodeModel) -> str | NodeModel:
+    """Return the name that `model=` has for a model, if it has one."""
+    model = model.stratified(None) if model.strata_column else model
+    names = (name for name, (kind, *_) in BY_NAME.items() if kind == type(model).__name__)
+    return next((name for name in names if resolve_model(name) == model), model)
 
 
-def _literal(value: object) -> str:
+def _literal(value: Any) -> str:
     if isinstance(value, str):
         return repr(value) if set(value) & set('"\\\n') else f'"{value}"'
-    return repr(value) if isinstance(value, bool) else f"fs.{value!r}"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_literal(k)}: {_literal(v)}' for k, v in value.items())}}}"
+    if isinstance(value, NodeModel) and dataclasses.is_dataclass(value):
+        fields = ((f.name, getattr(value, f.name), f.default) for f in dataclasses.fields(value))
+        given = [f"{name}={_literal(own)}" for name, own, default in fields if own != default]
+        return f"fs.models.{type(value).__name__}({', '.join(given)})"
+    return f"fs.{value!r}" if dataclasses.is_dataclass(value) else repr(value)
 
 
 def _quoted(word: str) -> str:

@@ -1,0 +1,276 @@
+"""A candidate model: the user's, with some remedies applied and some rows set aside."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fissure.data import powers
+from fissure.data.formula import Term
+from fissure.diagnosis import constants
+from fissure.diagnosis.added import AddedVariables, Test
+from fissure.diagnosis.problem import Problem
+from fissure.diagnosis.records import Axis, Panel, Remedy
+from fissure.errors import FitError, OptionError
+from fissure.forward.core.records import Setup
+from fissure.forward.kinds import is_nonlinear, searched_model
+from fissure.forward.rule.outliers import find_outliers
+from fissure.forward.rule.records import Judgement
+from fissure.inference.dependence import Dependence
+from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.models.inputs import Prepared, prepare
+from fissure.models.numerics.least_squares import linear_predictor
+from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.tree.routing import apply_tree
+
+SUBGROUP = "subgroup_"  # the column that names each row's leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model that is fitted when first asked, and may then raise `FitError`."""
+
+    problem: Problem
+    remedies: tuple[Remedy, ...] = ()
+    judgement: Judgement | None = None  # whose outliers are set aside
+
+    def plus(self, *remedies: Remedy) -> "Candidate":
+        """Return the model with more remedies. A new logarithm takes the place of a curve."""
+        curves = [("curve", x) for remedy in remedies for x in remedy.logged]
+        kept = self.without(*(remedy.slot for remedy in remedies), *curves).remedies
+        return replace(self, remedies=(*kept, *remedies))
+
+    def without(self, *slots: Hashable) -> "Candidate":
+        """Return the model without some remedies, on the same rows."""
+        kept = tuple(remedy for remedy in self.remedies if remedy.slot not in slots)
+        return self if kept == self.remedies else replace(self, remedies=kept)
+
+    def form(self, expression: str) -> str:
+        """Return a regressor as this model has it."""
+        is_logged = any(expression in remedy.logged for remedy in self.remedies)
+        return f"log({expression})" if is_logged else expression
+
+    def terms(self, *, subgroups: bool = True) -> tuple[Term, ...]:
+        """Return the model's terms, with or without those for the listed variables."""
+        remedies = [r for r in self.remedies if subgroups or r.kind != "subgroups"]
+        terms = [*self.problem.terms, *(term for remedy in remedies for term in remedy.terms)]
+        terms = [tuple(map(self.form, term)) for term in terms]
+        for x, shape in (remedy.curve for remedy in remedies if remedy.curve):
+            at, curve = terms.index((self.form(x),)), (shape.format(self.form(x)),)
+            spans_line = not shape.startswith("I(") and () in terms
+            terms[at + 1 - spans_line : at + 1] = [curve]
+        return tuple(sorted(dict.fromkeys(terms), key=len))
+
+    @property
+    def power(self) -> tuple[powers.Family, float] | None:
+        """The response's transformation."""
+        return next((remedy.power for remedy in self.remedies if remedy.power), None)
+
+    @property
+    def formula(self) -> str:
+        """The formula, without the terms for the listed variables."""
+        response, terms = self.problem.given.specification.response, self.terms(subgroups=False)
+        left = ", ".join(response.expressions)
+        left = {"surv": f"Surv({left})", "cbind": f"cbind({left})"}.get(response.form, left)
+        if self.power:
+            left = powers.power_expression(left, self.power[1], self.power[0])
+        right = ["0"] * (() not in terms) + [":".join(term) for term in terms if term]
+        return f"{left} ~ {' + '.join(right) or 1}"
+
+    @property
+    def unbound(self) -> NodeModel:
+        """The model, as a call would name it."""
+        return next((r.model for r in self.remedies[::-1] if r.model), self.problem.request.model)
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        """The design for all the rows, with the response as given."""
+        problem, tree = self.problem, next((r.tree for r in self.remedies if r.tree), None)
+        key = (self.unbound, self.terms(), tree and tuple((n.id, n.n) for n in tree.nodes))
+        if key not in problem.cache:
+            rows, spec = problem.rows, problem.given.specification
+            types = problem.request.types
+            if tree is not None:
+                rows = rows.assign(**{SUBGROUP: apply_tree(tree, rows, "largest")})
+            if len(problem.cache) * len(rows) > 100 * constants.SAMPLE:
+                problem.cache.clear()
+            problem.cache[key] = prepare(
+                key[0], spec.response, key[1], rows, types, offset=spec.offset, centre=True
+            )
+        return problem.cache[key]
+
+    @property
+    def model(self) -> NodeModel:
+        """The model, bound to its columns."""
+        return self.prepared.specification.model
+
+    @cached_property
+    def whole(self) -> ModelData:
+        """All the rows. A response that has no value on the new scale is NaN."""
+        given, design = self.problem.data, self.prepared.data
+        y = given.y
+        if self.power and self.power[0] == "box-cox":
+            y = np.where(y > 0, y, np.nan)
+            y = y ** self.power[1] if self.power[1] else np.log(y)
+        elif self.power:
+            y = powers.transform(y, self.power[1], self.power[0])
+        return replace(given, y=y, X=design.X, X_precision=design.X_precision)
+
+    @cached_property
+    def usable(self) -> Bools:
+        """The rows that have a response, and no code in a regressor."""
+        return ~self.problem.barred & ~np.isnan(self.whole.y[:, 0])
+
+    @cached_property
+    def kept(self) -> Ints:
+        """The rows of the fit."""
+        is_outlier = self.judgement.is_outlier if self.judgement else np.False_
+        return np.flatnonzero(self.usable & ~is_outlier)
+
+    @cached_property
+    def data(self) -> ModelData:
+        """Those rows."""
+        return self.whole if len(self.kept) == len(self.whole) else self.whole.take(self.kept)
+
+    @cached_property
+    def dependence(self) -> Dependence:
+        """How those rows depend on one another."""
+        return self.problem.dependence.take(self.kept)
+
+    @cached_property
+    def fit(self) -> Fit:
+        """The fit to them."""
+        return self.model.fit(self.data)
+
+    @cached_property
+    def linear(self) -> Floats:
+        """Every row's linear predictor, with the offset."""
+        X, names = self.whole.X, self.prepared.specification.design.names
+        X = X[:, 1:] if self.model.has_free_baseline and names[0] not in self.fit.names else X
+        return linear_predictor(X, self.fit.coefficients[: X.shape[1]]) + self.whole.offset
+
+    @cached_property
+    def added(self) -> AddedVariables:
+        """What tests further columns."""
+        model, data, glm = self.model, self.data, self.model.glm
+        if glm is not None:
+            terms = glm.expected_terms(data, (self.linear[self.kept] - data.offset)[np.newaxis])
+            g, h = np.nan_to_num([-terms.slopes[0], terms.curvatures[0, 0]])
+        elif not is_nonlinear(model) and (found := model.offset_derivatives(data, self.fit)):
+            g, h = found[0] * bool(self.fit.objective), found[1].clip(0)
+        else:
+            raise OptionError(
+                f"diagnose is for regressions with one linear predictor, and this model is "
+                f"{model.title}. Choose 'linear', 'logistic', 'poisson' or 'cox', for example."
+            )
+        is_scaled = model.is_least_squares or bool(glm and glm.has_dispersion)
+        return AddedVariables(data.X, g, h, self.dependence, has_dispersion=is_scaled)
+
+    @cached_property
+    def deviance(self) -> float:
+        """Minus twice the log-likelihood, but for a constant.
+
+        A GLM's dispersion is profiled out, down to 1 if its family fixes it, so that overdispersion
+        does not make every remedy seem large.
+        """
+        data, n, glm = self.data, self.data.size, self.model.glm
+        if self.model.is_least_squares:
+            given = self.problem.data.y[self.kept, 0]
+            floor, log_slopes = 1e-26 * float(np.mean(data.y**2)), np.zeros(len(data))
+            if self.power:
+                family, power = self.power
+                log_slopes = (power - 1) * powers.log_jacobians(given, family)
+                log_slopes += math.log(abs(power) or 1) * (family == "box-cox")
+            jacobian = float(data.multiplicities @ log_slopes)
+            return n * math.log(max(self.fit.objective / n, floor, 1e-300)) - 2 * jacobian
+        if glm is None:
+            return 2 * self.fit.objective
+        mean = max(float(self.fit.state.arrays()["deviance"].sum()) / n, 1e-300)
+        is_fixed = glm.classes is not None or (not glm.has_dispersion and mean < 1)
+        return n * (mean if is_fixed else 1 + math.log(mean))
+
+    @property
+    def criterion(self) -> float:
+        """BIC. An outlier counts as an average row, with one parameter for its place and one for
+        its size.
+        """
+        size, n_estimated = self.problem.data.size, np.isfinite(self.fit.coefficients).sum()
+        n_parameters = n_estimated + 2 * (size - self.data.size)
+        return self.deviance * size / self.data.size + n_parameters * math.log(size)
+
+    def gain(self, test: Test) -> float:
+        """Return about how much some added columns would lower the criterion."""
+        return test.fall - test.n_added * math.log(self.problem.data.size)
+
+    def share(self, fall: float) -> float:
+        """Return the share of this model's misfit that a fall in its scaled deviance removes."""
+        size, events = self.data.size, self.model.events(self.data)
+        if not self.added.has_dispersion and self.model.glm is not None:
+            size = min(size, self.deviance)
+        elif not self.added.has_dispersion and events is not None:
+            size = min(size, 2 * float(events @ self.data.weights))
+        return -math.expm1(-max(fall, 0.0) / max(size, 1e-300))
+
+    def is_tiny(self, fall: float) -> bool:
+        """Whether a remedy for the mean would change too little to be worth making."""
+        share, y = self.share(fall), self.data.y[:, 0]
+        if self.model.is_least_squares and share < constants.MODEST:
+            total = self.data.weights @ (y - np.average(y, weights=self.data.weights)) ** 2
+            if share * self.fit.objective < constants.TINY_R_SQUARED * total:
+                return True
+        return share < constants.TINY
+
+    def trimmed(self) -> "Candidate":
+        """Return the model with its outliers decided afresh, if the rule takes such a model."""
+        model, problem, usable = self.model, self.problem, self.usable
+        if not model.is_least_squares and searched_model(model).glm is None:
+            return self
+        data = self.whole if usable.all() else self.whole.take(usable)
+        if not data.weights_are_precisions:
+            data = replace(data, weights=np.ones(len(data)), weights_are_sampling=False)
+        if model.is_least_squares and problem.variables:
+            columns = [c for name in problem.variables for c in covariates(problem.axis(name)).T]
+            data = replace(data, X_precision=np.column_stack([data.X[:, :0], *(c[usable] for c in columns)]))
+        setup = Setup(seed=problem.request.seed, n_threads=problem.request.n_threads)
+        try:
+            found = find_outliers(model, data, setup, level=problem.level("outliers"))
+        except FitError:  # too few rows to tell
+            return replace(self, judgement=None)
+        spread = {}
+        for name, blank in (("residuals", np.nan), ("log_p", 0.0), ("is_outlier", False)):
+            spread[name] = np.full(len(usable), blank)
+            spread[name][usable] = getattr(found, name)
+        return replace(self, judgement=replace(found, **spread))
+
+    @cached_property
+    def residuals(self) -> Axis:
+        """Pearson's residuals, scaled if the model has a dispersion. NaN if set aside."""
+        added, values = self.added, np.full(len(self.whole), np.nan)
+        own = added.residuals / np.sqrt(self.data.multiplicities)
+        if self.model.has_free_baseline:
+            values[self.kept] = own * added.roots / np.sqrt(self.data.weights)
+            return Axis("martingale residual", values)
+        values[self.kept] = own / (own.std() or 1.0) if added.has_dispersion else own
+        return Axis("standardised residual", values)
+
+    @property
+    def fitted(self) -> Axis:
+        """The linear predictor, by the name that users know."""
+        return Axis("fitted value" if self.model.is_least_squares else "linear predictor", self.linear)
+
+    def panel(self, x: Axis | None = None, groups: Axis | None = None) -> Panel:
+        """Return the residuals against some quantity, by default the linear predictor."""
+        return Panel(x or self.fitted, self.residuals, groups)
+
+
+def covariates(axis: Axis) -> Floats:
+    """Return a number's ranks from −1 to 1, or the indicators of a label with few levels."""
+    x = axis.values
+    if axis.levels:
+        n_levels = len(axis.levels) * (len(axis.levels) <= constants.MOST_LEVELS)
+        return (x[:, np.newaxis] == np.arange(1, n_levels)) * 1.0
+    some = np.sort(x[~np.isnan(x)][:: 1 + len(x) // constants.SAMPLE])
+    ranks = (some.searchsorted(x) + some.searchsorted(x, "right")) / max(len(some), 1) - 1
+    return np.where(np.isnan(x), 0.0, ranks)[:, np.newaxis]

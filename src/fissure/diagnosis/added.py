@@ -73,17 +73,17 @@ class AddedVariables:
             log_p = max(log_p, self._wald(basis, effects, errors, df))
         return Test(log_p, fall, k, float(np.sign(left[:, 0] @ self.residuals)))
 
-    def _wald(self, basis: Floats, effects: Floats, errors: Floats, most_df: float) -> float:
+    def _wald(self, basis: Floats, effects: Floats, errors: Floats, df: float) -> float:
         leverages = self.leverages + np.einsum("ij,ij->i", basis, basis) / self.cases
         steps, k = basis * (errors / (1 - leverages).clip(1e-8))[:, np.newaxis], len(effects)
         if (units := self.dependence.units) is None:
-            variance = variance_of(steps / self.cases[:, np.newaxis], self.dependence, leverages)
+            variance = variance_of(steps / self.cases[:, np.newaxis], self.dependence)
         else:
             free = (1 - unit_sums(basis**2, units)).clip(1e-8)
             variance = variance_of(unit_sums(steps, units) / free, self.dependence)
         statistic = float(effects @ symmetric_inverse(variance.covariance) @ effects)
-        df = min(float(np.median(variance.df)), most_df)
         if units is not None:  # Hotelling's form, since the units may be few
+            df = min(float(np.median(variance.df)), df)
             statistic, df = statistic * (df - k + 1) / df, df - k + 1
         return log_f_tail(statistic / k, k, df) if df > 0 and statistic > 0 else 0.0
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from fissure.data import powers
 from fissure.data.formula import Term
@@ -75,7 +76,7 @@ class Candidate:
         left = ", ".join(response.expressions)
         left = {"surv": f"Surv({left})", "cbind": f"cbind({left})"}.get(response.form, left)
         if self.power:
-            left = powers.power_expression(left, self.power[1], self.power[0])
+            left = self.problem.response_with(*self.power)
         right = ["0"] * (() not in terms) + [":".join(term) for term in terms if term]
         return f"{left} ~ {' + '.join(right) or 1}"
 
@@ -213,36 +214,51 @@ class Candidate:
             size = min(size, 2 * float(events @ self.data.weights))
         return -math.expm1(-max(fall, 0.0) / max(size, 1e-300))
 
-    def is_tiny(self, fall: float) -> bool:
+    def is_tiny(self, remedy: Remedy) -> bool:
         """Whether a remedy for the mean would change too little to be worth making."""
-        share, y = self.share(fall), self.data.y[:, 0]
-        if self.model.is_least_squares and share < constants.MODEST:
+        share, y = self.share(remedy.fall), self.data.y[:, 0]
+        if self.model.is_least_squares and share < constants.LARGE and remedy.topic != "shift":
             total = self.data.weights @ (y - np.average(y, weights=self.data.weights)) ** 2
             if share * self.fit.objective < constants.TINY_R_SQUARED * total:
                 return True
-        return share < constants.TINY
+        return share < (constants.TINY if remedy.kind == "subgroups" else constants.SMALL)
 
-    def trimmed(self) -> "Candidate":
-        """Return the model with its outliers decided afresh, if the rule takes such a model."""
-        model, problem, usable = self.model, self.problem, self.usable
+    def trimmed(self, suspects: Bools | None = None) -> "Candidate":
+        """Return the model with its outliers decided afresh, if the rule takes such a model.
+
+        Any `suspects` are judged as new rows would be, by the fit to the others.
+        """
+        model, problem, data = self.model, self.problem, self.whole
         if not model.is_least_squares and searched_model(model).glm is None:
             return self
-        data = self.whole if usable.all() else self.whole.take(usable)
         if not data.weights_are_precisions:
             data = replace(data, weights=np.ones(len(data)), weights_are_sampling=False)
-        if model.is_least_squares and problem.variables:
-            columns = [c for name in problem.variables for c in covariates(problem.axis(name)).T]
-            data = replace(data, X_precision=np.column_stack([data.X[:, :0], *(c[usable] for c in columns)]))
+        shifted = {remedy.slot for remedy in self.remedies}
+        listed = [name for name in problem.variables if ("shift", name) not in shifted]
+        if model.is_least_squares and listed:
+            columns = np.hstack([covariates(problem.axis(name)) for name in listed])
+            data = replace(data, X_precision=columns)
+        rows = self.usable if suspects is None else self.usable & ~suspects
         setup = Setup(seed=problem.request.seed, n_threads=problem.request.n_threads)
+        level = problem.level("outliers")
         try:
-            found = find_outliers(model, data, setup, level=problem.level("outliers"))
+            found = find_outliers(model, data.take(rows), setup, level=level)
         except FitError:  # too few rows to tell
             return replace(self, judgement=None)
-        spread = {}
-        for name, blank in (("residuals", np.nan), ("log_p", 0.0), ("is_outlier", False)):
-            spread[name] = np.full(len(usable), blank)
-            spread[name][usable] = getattr(found, name)
-        return replace(self, judgement=replace(found, **spread))
+        residuals, log_p = np.full(len(rows), np.nan), np.zeros(len(rows))
+        residuals[rows], log_p[rows] = found.residuals, found.log_p
+        if suspects is not None:
+            residuals[suspects], log_p[suspects] = found.boundary.score(model, data.take(suspects))
+        found = replace(found, residuals=residuals, log_p=log_p, is_outlier=log_p <= math.log(level))
+        return replace(self, judgement=found)
+
+    def unmasked(self) -> "Candidate":
+        """Judge again the rows that only a wider spread excuses, since they may have widened it."""
+        if not self.model.is_least_squares or self.judgement is None or not self.fit.objective:
+            return self
+        bound = -special.ndtri(self.problem.level("outliers") / len(self.whole) / 2)
+        suspects = np.abs(self.residuals.values) > bound
+        return self.trimmed(suspects) if suspects.any() else self
 
     @cached_property
     def residuals(self) -> Axis:

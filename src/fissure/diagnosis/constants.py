@@ -5,9 +5,10 @@
 SHARES = {"scale": 0.16, "curves": 0.14, "interactions": 0.1, "shifts": 0.06, "tree": 0.12}
 SHARES |= {"outliers": 0.2, "spread": 0.1, "dependence": 0.06, "zeros": 0.06, "hazards": 0.06}
 
-# A remedy is tiny if it removes under 1% of the misfit: half of Cohen's (1988) small effect. One
-# that removes under 10% is tiny too if R² does not change in its third decimal place.
-TINY, MODEST, TINY_R_SQUARED = 0.01, 0.1, 0.001
+# Shares of the misfit. Cohen's (1988) small effect is 1% between groups and 2% in a regression, and
+# his large one is 26%. Short of that, a remedy is tiny too if R² keeps its second decimal place.
+TINY, SMALL, LARGE, TINY_R_SQUARED = 0.01, 0.02, 0.26, 0.005
+MODEST = 0.1  # of a variance, or of the rows: what an analyst would let pass
 
 PLAIN_POWERS = (0.0, 0.5, -1.0, 2.0)  # those that people use, in order of preference
 WIDE_RANGE = 2.0  # if the largest value is under twice the smallest, a logarithm is nearly straight

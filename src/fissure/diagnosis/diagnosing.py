@@ -34,7 +34,7 @@ def diagnose_table(
     before = given.panel()
     # Any hint of dependence is allowed for, since the tests of the mean would not survive it.
     chosen, tiny = select(allowing_for(problem, check_dependence(given, options.alpha, detrend=True)))
-    chosen = replace(chosen, problem=problem)
+    chosen = replace(chosen.unmasked(), problem=problem)
     dependent = check_dependence(chosen, problem.level("dependence"))
     chosen = replace(chosen, problem=allowing_for(problem, dependent))
     table = frame.loc[problem.given.used, problem.rows.columns]
@@ -113,7 +113,7 @@ def _findings(
         if kind == "dependence":
             is_tiny = own[0].evidence["inflation"] < 1 + constants.MODEST
         found.append(FindingRecord(remedies=tuple(own), share=share, is_tiny=is_tiny, moves=moves))
-    return tuple(sorted(found, key=lambda finding: (finding.is_tiny, -finding.gain)))
+    return tuple(sorted(found, key=lambda finding: (finding.is_tiny, finding.kind == "influence", -finding.gain)))
 
 
 def _moves(before: Candidate, after: Candidate, remedies: Sequence[Remedy]) -> tuple[Move, ...]:

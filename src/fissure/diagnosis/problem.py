@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from fissure.data import powers
 from fissure.data.design import learn_design
 from fissure.data.encoding import Column, learn_column
 from fissure.data.expression import column_of, display_name
@@ -93,6 +94,13 @@ class Problem:
         if levels or is_date or not self.is_plain(expression) or column_of(expression) in self.codes:
             return False
         return bool(0 < x.min() * constants.WIDE_RANGE < x.max()) and n_values(x) > 2
+
+    def response_with(self, family: powers.Family, power: float) -> str:
+        """Write the response on another scale."""
+        response = self.given.specification.response.expressions[0]
+        if (family, power) == ("yeo-johnson", 0) and self.data.y.min() >= 0:
+            return f"log1p({response})"
+        return powers.power_expression(response, power, family)
 
     def take(self, rows: Ints) -> "Problem":
         """Return the problem of some of the rows."""

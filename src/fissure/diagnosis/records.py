@@ -1,5 +1,6 @@
 """What a diagnosis found, with the evidence for each finding."""
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -45,9 +46,9 @@ class Remedy:
 
     kind: Kind
     topic: str  # which of a kind's checks, such as "power" or "link"
-    log_p: float  # adjusted for everything that this check tried
-    fall: float  # in the scaled deviance
-    gain: float  # in the criterion
+    log_p: float = math.nan  # adjusted for everything that this check tried
+    fall: float = 0.0  # in the scaled deviance
+    gain: float = 0.0  # in the criterion
     evidence: Mapping[str, Any]
     panels: tuple[Panel, ...]
     slot: Hashable = None  # a model has one remedy at most in each

@@ -10,7 +10,7 @@ from fissure.diagnosis.candidate import Candidate
 from fissure.diagnosis.problem import n_values
 from fissure.diagnosis.records import Axis, Panel, Remedy
 from fissure.forward.kinds import searched_model
-from fissure.forward.verdict.influence import FAR, influential_rows
+from fissure.forward.verdict.influence import FAR, Influence, influential_rows
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 
@@ -71,29 +71,27 @@ def check_outliers(candidate: Candidate, raw: Candidate) -> list[Remedy]:
 
 
 def check_influence(candidate: Candidate) -> list[Remedy]:
-    """Name the rows that each move a slope by a standard error.
+    """Name the rows that each move one of the user's slopes by a standard error.
 
-    If there are none, name those that move a slope of the model as given by twice as much.
+    A remedy may hide such a row, so those that move the model as given twice as far are named too.
     """
     if not candidate.model.is_least_squares and searched_model(candidate.model).glm is None:
         return []
-    given = replace(candidate, remedies=())
-    for own, least in [(candidate, 0.0)] + [(given, FAR)] * bool(candidate.remedies):
-        found = influential_rows(own.model, own.whole, is_kept(own), own.fit)
-        if found := tuple(each for each in found if each.shift > least):
-            rows, leverages = np.array([each.row for each in found]), own.residuals.values * 0
+    given, found, panels = replace(candidate, remedies=()), dict[int, Influence](), []
+    sources: list[Candidate] = []
+    for own, least in [(given, FAR)] * bool(candidate.remedies) + [(candidate, 0.0)]:
+        design, terms = own.prepared.specification.design, own.terms(subgroups=False)
+        names = [n for n, t in zip(design.names, design.term_of_column, strict=True) if design.terms[t] in terms]
+        new = influential_rows(own.model, own.whole, is_kept(own) & is_kept(candidate), own.fit)
+        if rows := {each.row: each for each in new if each.shift > least and each.term in names}:
+            leverages = own.residuals.values * 0
             leverages[own.kept] = own.added.leverages
-            remedy = Remedy(
-                kind="influence",
-                topic="influence",
-                log_p=math.nan,
-                fall=0.0,
-                gain=0.0,
-                evidence={"positions": rows, "changes": found, "as_given": own is given},
-                panels=(Panel(Axis("leverage", leverages), own.residuals, marked=rows),),
-            )
-            return [remedy]
-    return []
+            panels.append(Panel(Axis("leverage", leverages), own.residuals, marked=np.array([*rows])))
+            found, sources = found | rows | found, [*sources, own]
+    if not found:
+        return []
+    evidence = {"positions": np.array([*found]), "changes": [*found.values()], "as_given": sources[0] is given}
+    return [Remedy(kind="influence", topic="influence", evidence=evidence, panels=tuple(panels))]
 
 
 def lone_zeros(candidate: Candidate) -> dict[str, Ints]:

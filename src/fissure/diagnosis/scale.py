@@ -112,13 +112,12 @@ def check_power(candidate: Candidate) -> Remedy | None:
     if power == 1 or fall <= 0 or log_chi2_tail(fall, 1) > math.log(level):
         return None
     inside = _GRID[excess <= _CHI_SQUARED_95]
-    response = problem.given.specification.response.expressions[0]
     evidence = {
         "family": profile.family,
         "lambda": power,
         "estimate": estimate,
         "interval": (float(inside[0]), float(inside[-1])),
-        "response": display_name(powers.power_expression(response, power, profile.family)),
+        "response": display_name(problem.response_with(profile.family, power)),
         "logged": [display_name(f"log({x})") for x in logged],
         "kept_share": fall / float(profile.deviances((), 1.0) - curve.min()),
     }
@@ -128,7 +127,6 @@ def check_power(candidate: Candidate) -> Remedy | None:
         kind="transformation",
         topic="power",
         slot="scale",
-        log_p=0.0,
         fall=fall,
         gain=fall,
         evidence=evidence,
@@ -166,8 +164,9 @@ def _tested(candidate: Candidate, remedy: Remedy) -> Remedy | None:
     log_p = adjusted(test.log_p, 1 if remedy.logged else 0.5) if test.sign > 0 else 0.0
     if log_p <= math.log(level):
         return replace(remedy, log_p=log_p, fall=fall)
-    log_p = adjusted(spread_test(candidate, ranks).log_p, 2)
-    if log_p > math.log(candidate.problem.level("spread")) or candidate.is_tiny(fall):
+    # Box and Cox's test has already held the level, so this one only names the cause.
+    log_p = spread_test(candidate, ranks).log_p
+    if log_p > math.log(candidate.problem.request.options.alpha) or candidate.share(fall) < constants.SMALL:
         return None
     sizes = Axis("size of the residual", np.abs(candidate.residuals.values))
     panel = Panel(candidate.fitted, sizes, reference=float(np.nanmean(sizes.values)))
@@ -187,8 +186,6 @@ def check_link(candidate: Candidate) -> Remedy | None:
         topic="link",
         slot="scale",
         log_p=test.log_p,
-        fall=0.0,
-        gain=0.0,
         evidence={},
         panels=(candidate.panel(),),
     )

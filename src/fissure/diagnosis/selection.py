@@ -114,7 +114,7 @@ def _step(
     best, least = None, current.criterion
     for base, own in bases:
         proposals = _proposals(base, own)
-        small = [remedy for remedy in proposals if base.is_tiny(remedy.fall)]
+        small = [remedy for remedy in proposals if base.is_tiny(remedy)]
         tiny += small * (base is current)
         rivals = [base.plus(remedy) for remedy in proposals if remedy not in small]
         rivals = [rival for rival in rivals if _key(rival) not in seen][: constants.MOST_REFITS]
@@ -141,7 +141,7 @@ def _reviewed(current: Candidate, checks: Checks) -> Candidate:
         if old not in current.remedies or _criterion(base) == np.inf:
             continue
         new = attempt(checks[old.slot], base)
-        if new is None or base.is_tiny(new.fall):
+        if new is None or base.is_tiny(new):
             current = base
         elif new.change == old.change:  # only the evidence is new
             remedies = tuple(new if remedy is old else remedy for remedy in current.remedies)

@@ -129,7 +129,8 @@ def _fault_and_advice(record: DiagnosisRecord, finding: FindingRecord) -> tuple[
                 verb = f"alone decides the coefficient of {found['changes'][0].term}"
             return f"{formats.capitalised(rows)} {verb if n_rows == 1 else 'are influential'}", ""
         case "uneven":
-            return f"The spread changes with {found['along']}", "use sandwich standard errors"
+            along = "the " * (found["along"] in ("fitted value", "linear predictor")) + found["along"]
+            return f"The spread changes with {along}", "use sandwich standard errors"
         case "overdispersion" | "zeros":
             fault = "The counts are overdispersed"
             if first.topic == "zeros":
@@ -170,7 +171,7 @@ def effect(record: DiagnosisRecord, finding: FindingRecord) -> str:
         case "hazards":
             return f"The log hazard ratio of {found['term']} {'rises' if found['rises'] else 'falls'} with time."
     misfit = "residual variance" if record.given_model.is_least_squares else "misfit"
-    action = "Leaving them out" if first.topic == "outliers" else "The change"
+    action = "Setting aside the outlying rows" if first.topic == "outliers" else "The change"
     moves = [f"{m.term} from {number(m.before, 3)} to {number(m.after, 3)}" for m in finding.moves]
     moved = f", and moves {some(moves, _MOST_NAMES - 1)}" if moves else ""
     return f"{action} cuts the {misfit} by {percent(finding.share)}{moved}."

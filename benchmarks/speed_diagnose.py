@@ -26,7 +26,9 @@ def compared(job, formula, data, target):
         return fs.forward_search(formula.partition("|")[0], data).outliers
 
     seconds = best_time(partial(fs.diagnose, formula, data), 2)
-    return Comparison(f"diagnose, {job}", seconds, "one forward search", best_time(search, 2), target)
+    return Comparison(
+        f"diagnose, {job}", seconds, "one forward search", best_time(search, 2), target
+    )
 
 
 def comparisons() -> Iterator[Comparison]:

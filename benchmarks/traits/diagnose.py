@@ -16,7 +16,9 @@ ERRORS = {
     "t on 3 df": lambda rng, data, mean: rng.standard_t(3, len(mean)),
     "lognormal errors": lambda rng, data, mean: rng.lognormal(size=len(mean)),
     "spread grows with the mean": lambda rng, data, mean: rng.normal(0, np.exp((mean - 30) / 6)),
-    "skewed, and grows with the mean": lambda rng, data, mean: (mean - 18) * (rng.gamma(4, 0.25, len(mean)) - 1),
+    "skewed, and grows with the mean": lambda rng, data, mean: (
+        (mean - 18) * (rng.gamma(4, 0.25, len(mean)) - 1)
+    ),
     "spread differs by group": lambda rng, data, mean: rng.normal(0, 1 + 2 * (data["g"] == "a")),
 }
 
@@ -42,7 +44,9 @@ def linear_sample(rng, faults=(), n=400):
         y += inside[rng.integers(3)].to_numpy() * changes[rng.integers(4)]
     spread = y.std()
     if "outliers" in faults:
-        y[: (1, 3, n // 20)[rng.integers(3)]] += rng.choice([-1, 1]) * (9 + 9 * ("spread" in faults))
+        y[: (1, 3, n // 20)[rng.integers(3)]] += rng.choice([-1, 1]) * (
+            9 + 9 * ("spread" in faults)
+        )
     return data.assign(y=np.exp(3 + 0.8 * y / spread) if "transformation" in faults else y + 30)
 
 
@@ -73,7 +77,10 @@ def correct(rng, model, n=400, mean=1.0):
 
 def correct_mean(rng, trait, n=300):
     data, options, formula = table(rng, n), {}, FORMULA
-    mean, errors = (32 + 2 * data["x1"] + 1.5 * data["x2"] - data["x3"]).to_numpy(), rng.normal(size=n)
+    mean, errors = (
+        (32 + 2 * data["x1"] + 1.5 * data["x2"] - data["x3"]).to_numpy(),
+        rng.normal(size=n),
+    )
     if trait in ERRORS:
         errors = ERRORS[trait](rng, data, mean)
     elif trait == "overdispersed counts":
@@ -100,15 +107,32 @@ def code_is_named(rng):
 
 def cells():
     models = [("linear", 30, 1), ("linear", 400, 1), ("logistic", 400, 1), ("poisson", 400, 0.1)]
-    for model, n, mean in [*models, ("poisson", 400, 5), ("negative_binomial", 400, 3), ("cox", 400, 1)]:
+    for model, n, mean in [
+        *models,
+        ("poisson", 400, 5),
+        ("negative_binomial", 400, 3),
+        ("cox", 400, 1),
+    ]:
         trait = f"{model}, {n} rows" + f", mean {mean}" * (mean != 1)
         sample = partial(correct, model=model, n=n, mean=mean)
         yield Cell("diagnose", trait, "any finding but influence", sample, at_most=0.05, repeats=60)
-    others = ("overdispersed counts", "sampling weights", "a listed patient's number", "a time series")
+    others = (
+        "overdispersed counts",
+        "sampling weights",
+        "a listed patient's number",
+        "a time series",
+    )
     for trait in (*ERRORS, *others):
         sample = partial(correct_mean, trait=trait)
         yield Cell("diagnose", trait, "a finding about the mean", sample, at_most=0.05, repeats=40)
     for size, trait in ((1, "one clear fault"), (2, "two clear faults")):
         sample = partial(exact, faults=list(itertools.combinations(FAULTS, size)))
         yield Cell("diagnose", trait, "named exactly", sample, at_least=0.9, repeats=50)
-    yield Cell("diagnose", "a code of 99999999", "named, with the other fault", code_is_named, at_least=0.9, repeats=20)
+    yield Cell(
+        "diagnose",
+        "a code of 99999999",
+        "named, with the other fault",
+        code_is_named,
+        at_least=0.9,
+        repeats=20,
+    )

@@ -90,7 +90,14 @@ def diagnose(
         from fissure.api.fitted import call_of
 
         text, rows, own = call_of(formula)
-        if data is not None or weights or precision_weights or offset or strata or model != "linear":
+        if (
+            data is not None
+            or weights
+            or precision_weights
+            or offset
+            or strata
+            or model != "linear"
+        ):
             raise OptionError("A fitted result brings its own rows and model. Leave those out.")
         own = {"cluster": cluster, "weight_type": weight_type} | own
         return diagnose(text, rows, alpha=alpha, types=types, seed=seed, n_threads=n_threads, **own)
@@ -219,7 +226,9 @@ class Diagnosis(Result):
         if all(finding.kind != "subgroups" or finding.is_tiny for finding in record.findings):
             request = replace(request, options=replace(request.options, max_depth=0))
         tree, sample = grow_tree(request, record.rows[~record.outliers])[0], record.sample
-        found = set_aside(tree, record.outliers, self._frame, record.used, replace(sample, notes=()))
+        found = set_aside(
+            tree, record.outliers, self._frame, record.used, replace(sample, notes=())
+        )
         return ModelTree(*found, growers(request, robust=bool(record.outliers.any())))
 
     @cached_property

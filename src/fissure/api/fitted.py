@@ -33,7 +33,9 @@ def call_of(result: Any) -> tuple[str, pd.DataFrame, dict[str, Any]]:
         )
     options, (formula, frame) = {"model": _model(result, own)}, _formula_and_rows(own)
     is_clustered = getattr(result, "cov_type", "") == "cluster"
-    offsets = [v for v in (getattr(own, name, None) for name in ("offset", "exposure")) if v is not None]
+    offsets = [
+        v for v in (getattr(own, name, None) for name in ("offset", "exposure")) if v is not None
+    ]
     columns = {
         "offset": sum(offsets) if offsets else None,  # the exposure is held as its logarithm
         "precision_weights": getattr(own, "var_weights", getattr(own, "weights", None)),
@@ -75,7 +77,10 @@ def _model(result: Any, own: Any) -> Any:
         return "linear"
     family = {"InverseGaussian": "inverse_gaussian"}.get(family, family.lower())
     is_quasi = family in ("poisson", "binomial") and result.scale != 1
-    return models.GLM("quasi" * is_quasi + family, getattr(own.family.link, "power", link) if link == "power" else link)
+    return models.GLM(
+        "quasi" * is_quasi + family,
+        getattr(own.family.link, "power", link) if link == "power" else link,
+    )
 
 
 def _formula_and_rows(own: Any) -> tuple[str, pd.DataFrame]:
@@ -86,7 +91,10 @@ def _formula_and_rows(own: Any) -> tuple[str, pd.DataFrame]:
         text = re.sub(r"""Q\((["'])(.*?)\1\)""", r"`\2`", re.sub(r"\bnp\.", "", own.formula))
         formula = parse_formula(text, frame.columns)
         ours = learn_design(formula.terms(), frame, {})[1]
-        ranks = {np.linalg.matrix_rank(M / np.abs(M).max(axis=0).clip(1e-300)) for M in (ours, np.hstack([ours, X]))}
+        ranks = {
+            np.linalg.matrix_rank(M / np.abs(M).max(axis=0).clip(1e-300))
+            for M in (ours, np.hstack([ours, X]))
+        }
         if len(ranks) == 1 and len(frame) == len(X) and np.ndim(own.data.orig_endog.squeeze()) == 1:
             return text, frame
     frame = pd.DataFrame(X, labels, list(map(str, own.exog_names[: X.shape[1]])))

@@ -31,7 +31,13 @@ class AddedVariables:
     """
 
     def __init__(
-        self, X: Floats, g: Floats, h: Floats, dependence: Dependence, *, has_dispersion: bool = True
+        self,
+        X: Floats,
+        g: Floats,
+        h: Floats,
+        dependence: Dependence,
+        *,
+        has_dispersion: bool = True,
     ) -> None:
         self.roots = np.sqrt(h.clip(1e-300))
         whitener = least_squares(X, np.zeros(len(X)), h).whitener

@@ -22,7 +22,6 @@ from fissure.forward.rule.records import Judgement
 from fissure.inference.dependence import Dependence
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import Prepared, prepare
-from fissure.models.numerics.least_squares import linear_predictor
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.routing import apply_tree
 
@@ -148,9 +147,19 @@ class Candidate:
     @cached_property
     def linear(self) -> Floats:
         """Every row's linear predictor, with the offset."""
-        X, names = self.whole.X, self.prepared.specification.design.names
-        X = X[:, 1:] if self.model.has_free_baseline and names[0] not in self.fit.names else X
-        return linear_predictor(X, self.fit.coefficients[: X.shape[1]]) + self.whole.offset
+        return self.effects(np.ones(self.whole.X.shape[1], bool)) + self.whole.offset
+
+    def shifts(self) -> Bools:
+        """Mark the columns that give a listed variable's levels their own intercepts."""
+        design = self.prepared.specification.design
+        terms = [remedy.terms[0] for remedy in self.remedies if remedy.topic == "shift"]
+        return np.array([design.terms[term] in terms for term in design.term_of_column])
+
+    def effects(self, columns: Bools) -> Floats:
+        """Return what some columns add to every row's linear predictor."""
+        values = dict(zip(self.fit.names, np.nan_to_num(self.fit.coefficients), strict=True))
+        names = self.prepared.specification.design.names
+        return self.whole.X @ (columns * np.array([values.get(name, 0.0) for name in names]))
 
     @cached_property
     def added(self) -> AddedVariables:
@@ -223,42 +232,37 @@ class Candidate:
                 return True
         return share < (constants.TINY if remedy.kind == "subgroups" else constants.SMALL)
 
-    def trimmed(self, suspects: Bools | None = None) -> "Candidate":
-        """Return the model with its outliers decided afresh, if the rule takes such a model.
-
-        Any `suspects` are judged as new rows would be, by the fit to the others.
-        """
+    def trimmed(self) -> "Candidate":
+        """Return the model with its outliers decided afresh, if the rule takes such a model."""
         model, problem, data = self.model, self.problem, self.whole
         if not model.is_least_squares and searched_model(model).glm is None:
             return self
         if not data.weights_are_precisions:
             data = replace(data, weights=np.ones(len(data)), weights_are_sampling=False)
+        if (shifts := self.shifts()).any() and len(
+            data
+        ) > constants.ROWS_TO_ESTIMATE * shifts.sum():
+            X = np.ascontiguousarray(data.X[:, ~shifts])  # the search is slow with many levels
+            data = replace(data, X=X, offset=data.offset + self.effects(shifts))
+            model = replace(
+                self, remedies=tuple(r for r in self.remedies if r.topic != "shift")
+            ).model
         shifted = {remedy.slot for remedy in self.remedies}
         listed = [name for name in problem.variables if ("shift", name) not in shifted]
         if model.is_least_squares and listed:
             columns = np.hstack([covariates(problem.axis(name)) for name in listed])
             data = replace(data, X_precision=columns)
-        rows = self.usable if suspects is None else self.usable & ~suspects
+        rows, data, level = self.usable, data.take(self.usable), problem.level("outliers")
         setup = Setup(seed=problem.request.seed, n_threads=problem.request.n_threads)
-        level = problem.level("outliers")
         try:
-            found = find_outliers(model, data.take(rows), setup, level=level)
+            found = find_outliers(model, data, setup, level=level)
         except FitError:  # too few rows to tell
             return replace(self, judgement=None)
         residuals, log_p = np.full(len(rows), np.nan), np.zeros(len(rows))
-        residuals[rows], log_p[rows] = found.residuals, found.log_p
-        if suspects is not None:
-            residuals[suspects], log_p[suspects] = found.boundary.score(model, data.take(suspects))
-        found = replace(found, residuals=residuals, log_p=log_p, is_outlier=log_p <= math.log(level))
+        residuals[rows], log_p[rows] = _unmasked(found, data)
+        is_outlier = log_p <= math.log(level)
+        found = replace(found, residuals=residuals, log_p=log_p, is_outlier=is_outlier)
         return replace(self, judgement=found)
-
-    def unmasked(self) -> "Candidate":
-        """Judge again the rows that only a wider spread excuses, since they may have widened it."""
-        if not self.model.is_least_squares or self.judgement is None or not self.fit.objective:
-            return self
-        bound = -special.ndtri(self.problem.level("outliers") / len(self.whole) / 2)
-        suspects = np.abs(self.residuals.values) > bound
-        return self.trimmed(suspects) if suspects.any() else self
 
     @cached_property
     def residuals(self) -> Axis:
@@ -274,11 +278,29 @@ class Candidate:
     @property
     def fitted(self) -> Axis:
         """The linear predictor, by the name that users know."""
-        return Axis("fitted value" if self.model.is_least_squares else "linear predictor", self.linear)
+        return Axis(
+            "fitted value" if self.model.is_least_squares else "linear predictor", self.linear
+        )
 
     def panel(self, x: Axis | None = None, groups: Axis | None = None) -> Panel:
         """Return the residuals against some quantity, by default the linear predictor."""
         return Panel(x or self.fitted, self.residuals, groups)
+
+
+def _unmasked(found: Judgement, data: ModelData) -> tuple[Floats, Floats]:
+    """Return the rule's residuals and p-values, but let no row hide in a spread of its own making.
+
+    A variance function can soar at the edge of the design. Where it is several times the spread of
+    even the widest tenth of the rows, a row is measured by that spread instead.
+    """
+    widths = np.sqrt(data.weights / found.boundary.reference.adapted(data).weights)
+    widest = widths >= np.quantile(widths, 1 - constants.MODEST)
+    if not (soaring := widths > constants.CLIP * np.median(widths[widest])).any():
+        return found.residuals, found.log_p
+    errors = found.residuals * widths
+    z = errors / (np.median(np.abs(errors[widest])) / special.ndtri(0.75))
+    log_p = np.log((2 * len(z) * special.stdtr(widest.sum(), -np.abs(z))).clip(1e-300, 1))
+    return np.where(soaring, z, found.residuals), np.minimum(found.log_p, log_p * soaring)
 
 
 def covariates(axis: Axis) -> Floats:

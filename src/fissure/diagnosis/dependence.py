@@ -95,7 +95,9 @@ def allowing_for(problem: Problem, remedies: list[Remedy]) -> Problem:
         if (topic, name) == (remedies[0].topic, remedies[0].evidence["variable"]):
             units = {"times" if topic == "time" else "clusters": codes}
             request = replace(problem.request, cluster=name if topic == "label" else None)
-            return replace(problem, request=request, dependence=replace(problem.dependence, **units))
+            return replace(
+                problem, request=request, dependence=replace(problem.dependence, **units)
+            )
     return problem
 
 
@@ -107,7 +109,9 @@ def check_hazards(candidate: Candidate) -> list[Remedy]:
     linear, events = candidate.linear[candidate.kept], np.flatnonzero(data.y[:, 1])
     if not estimated or len(events) <= 2 * len(estimated):
         return []
-    terms = np.column_stack([time * 0 + 1, X]) * (data.weights * np.exp(linear - linear.max()))[:, None]
+    terms = (
+        np.column_stack([time * 0 + 1, X]) * (data.weights * np.exp(linear - linear.max()))[:, None]
+    )
     strata = np.zeros(len(X), int) if data.strata is None else data.strata
     sums = np.zeros((len(X), terms.shape[1]))
     for rows in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
@@ -129,8 +133,10 @@ def check_hazards(candidate: Candidate) -> list[Remedy]:
     for name, own in zip(estimated, residuals.T, strict=True):
         sign = np.sign(weights @ (ranks * own))
         log_p = log_p_positive(sign * ranks * own, weights, dependence, residuals)
-        if (log_p := adjusted(log_p, 2 * len(estimated))) <= math.log(candidate.problem.level("hazards")):
-            fall = float(weights.sum() * -np.log1p(-np.corrcoef(ranks, own)[0, 1] ** 2))
+        if (log_p := adjusted(log_p, 2 * len(estimated))) <= math.log(
+            candidate.problem.level("hazards")
+        ):
+            fall = float(weights.sum() * -np.log1p(-(np.corrcoef(ranks, own)[0, 1] ** 2)))
             shown = Axis(f"Schoenfeld residual of {name}", own)
             found.append(
                 Remedy(
@@ -139,7 +145,11 @@ def check_hazards(candidate: Candidate) -> list[Remedy]:
                     log_p=log_p,
                     fall=fall,
                     gain=fall - math.log(weights.sum()),
-                    evidence={"term": name, "rises": bool(sign > 0), "column": strata_for.get(name)},
+                    evidence={
+                        "term": name,
+                        "rises": bool(sign > 0),
+                        "column": strata_for.get(name),
+                    },
                     panels=(Panel(Axis("time of the event", time[events]), shown),),
                 )
             )

@@ -33,8 +33,10 @@ def diagnose_table(
     given, options = Candidate(problem), request.options
     before = given.panel()
     # Any hint of dependence is allowed for, since the tests of the mean would not survive it.
-    chosen, tiny = select(allowing_for(problem, check_dependence(given, options.alpha, detrend=True)))
-    chosen = replace(chosen.unmasked(), problem=problem)
+    chosen, tiny = select(
+        allowing_for(problem, check_dependence(given, options.alpha, detrend=True))
+    )
+    chosen = replace(chosen, problem=problem)
     dependent = check_dependence(chosen, problem.level("dependence"))
     chosen = replace(chosen, problem=allowing_for(problem, dependent))
     table = frame.loc[problem.given.used, problem.rows.columns]
@@ -43,7 +45,12 @@ def diagnose_table(
     for check in (*_checks_of_errors(chosen), rows.check_influence):
         others += attempt(check, chosen) or []
     findings = _findings(chosen, raw, tiny, others)
-    families = [r for found in findings for r in found.remedies if r in others and r.model and not found.is_tiny]
+    families = [
+        r
+        for found in findings
+        for r in found.remedies
+        if r in others and r.model and not found.is_tiny
+    ]
     final = chosen.plus(*families)
     far = np.abs(rows.all_residuals(chosen)) > constants.CLIP
     record = DiagnosisRecord(
@@ -66,7 +73,9 @@ def diagnose_table(
         used=problem.given.used,
         outliers=~rows.is_kept(chosen),
         off_scale=np.isnan(chosen.whole.y[:, 0]),
-        influential=np.sort([p for r in others if r.kind == "influence" for p in r.evidence["positions"]]).astype(int),
+        influential=np.sort(
+            [p for r in others if r.kind == "influence" for p in r.evidence["positions"]]
+        ).astype(int),
         tail_rows=np.flatnonzero(far & rows.is_kept(chosen) & rows.has_long_tail(chosen)),
         lone_zeros=rows.lone_zeros(chosen),
         untransformed=untransformed(problem) if given.model.is_least_squares else None,
@@ -94,7 +103,9 @@ def _findings(
     """Gather the remedies of each kind, with their size. A tiny finding comes last."""
     found, made = [], [*chosen.remedies, *others]
     for kind in dict.fromkeys(remedy.kind for remedy in (*made, *tiny)):
-        own = [r for r in chosen.remedies if r.kind == kind] or [r for r in others if r.kind == kind]
+        own = [r for r in chosen.remedies if r.kind == kind] or [
+            r for r in others if r.kind == kind
+        ]
         is_tiny, own = not own, own or [r for r in tiny if r.kind == kind]
         own.sort(key=lambda remedy: -remedy.gain)
         base, fall = chosen.without(*(r.slot for r in own)), sum(r.fall for r in own)
@@ -113,7 +124,11 @@ def _findings(
         if kind == "dependence":
             is_tiny = own[0].evidence["inflation"] < 1 + constants.MODEST
         found.append(FindingRecord(remedies=tuple(own), share=share, is_tiny=is_tiny, moves=moves))
-    return tuple(sorted(found, key=lambda finding: (finding.is_tiny, finding.kind == "influence", -finding.gain)))
+    return tuple(
+        sorted(
+            found, key=lambda finding: (finding.is_tiny, finding.kind == "influence", -finding.gain)
+        )
+    )
 
 
 def _moves(before: Candidate, after: Candidate, remedies: Sequence[Remedy]) -> tuple[Move, ...]:
@@ -139,7 +154,10 @@ def _moves(before: Candidate, after: Candidate, remedies: Sequence[Remedy]) -> t
 def estimates_of(candidate: Candidate, *, sandwich: bool = True) -> pd.DataFrame:
     """Return a candidate's coefficients, with 95% intervals."""
     fit, matrix = candidate.fit, candidate.prepared.specification.coefficient_map()
-    covariance, df = np.full((len(fit.names),) * 2, np.nan), np.full(len(fit.names), fit.residual_df)
+    covariance, df = (
+        np.full((len(fit.names),) * 2, np.nan),
+        np.full(len(fit.names), fit.residual_df),
+    )
     if fit.covariance is not None and not fit.separated:
         covariance = fit.covariance
         if sandwich:

@@ -106,9 +106,16 @@ def check_counts(candidate: Candidate, *, is_poisson: bool) -> list[Remedy]:
     Each fault can pass for the other, so each is tested with the other allowed for.
     """
     problem, data, names = candidate.problem, candidate.data, candidate.fit.names
-    link, y, dependence = str(getattr(candidate.model, "link", "log")), data.y[:, 0], candidate.dependence
+    link, y, dependence = (
+        str(getattr(candidate.model, "link", "log")),
+        data.y[:, 0],
+        candidate.dependence,
+    )
     names = names[: data.X.shape[1]]
-    wider, inflated = models.NegativeBinomial(link, names), replace(data, X_precision=data.X[:, :1] * 0 + 1)
+    wider, inflated = (
+        models.NegativeBinomial(link, names),
+        replace(data, X_precision=data.X[:, :1] * 0 + 1),
+    )
 
     def ratio_test(narrow: Fit, wide: Fit) -> tuple[float, float]:
         """Test a parameter that is on its boundary, where half of the statistics are zero."""
@@ -124,7 +131,9 @@ def check_counts(candidate: Candidate, *, is_poisson: bool) -> list[Remedy]:
         log_p, fall = ratio_test(fit, wide := wider.fit(data))
         if data.weights_are_sampling or dependence.units is not None:
             means = model.predict(fit, data, "mean")
-            log_p = max(log_p, log_p_positive(((y - means) ** 2 - y) / means, data.weights, dependence))
+            log_p = max(
+                log_p, log_p_positive(((y - means) ** 2 - y) / means, data.weights, dependence)
+            )
         if log_p <= math.log(problem.level("spread")):
             found = [_overdispersion(candidate, log_p, fall, models.NegativeBinomial(link))]
             model, fit = wider, wide
@@ -153,8 +162,13 @@ def check_counts(candidate: Candidate, *, is_poisson: bool) -> list[Remedy]:
         log_p=log_p,
         fall=fall,
         gain=fall - math.log(data.size),
-        evidence=evidence | {"expected_if_overdispersed": data.weights @ chances if found else None},
-        panels=(Panel(Axis("count", counts), observed._replace(name="rows"), curves=(observed, expected)),),
+        evidence=evidence
+        | {"expected_if_overdispersed": data.weights @ chances if found else None},
+        panels=(
+            Panel(
+                Axis("count", counts), observed._replace(name="rows"), curves=(observed, expected)
+            ),
+        ),
         model=models.ZeroInflated(family),
     )
     return [*found, remedy]

@@ -91,7 +91,12 @@ class Problem:
     def may_log(self, expression: str) -> bool:
         """Whether a regressor is a positive number with a wide range."""
         _, x, levels, is_date = self.regressors[expression]
-        if levels or is_date or not self.is_plain(expression) or column_of(expression) in self.codes:
+        if (
+            levels
+            or is_date
+            or not self.is_plain(expression)
+            or column_of(expression) in self.codes
+        ):
             return False
         return bool(0 < x.min() * constants.WIDE_RANGE < x.max()) and n_values(x) > 2
 
@@ -161,7 +166,9 @@ def problem_of(request: Request, frame: pd.DataFrame) -> Problem:
         raise DataError(f"The response {name!r} has only {cure}")
     names = [*formula.response.columns, *spec.design.columns, *variables, *filter(None, reserved)]
     rows = frame.loc[given.used, list(dict.fromkeys(names))]
-    numbers = {n: rows[n].to_numpy(float) for n in spec.design.columns if rows[n].dtype.kind in "iuf"}
+    numbers = {
+        n: rows[n].to_numpy(float) for n in spec.design.columns if rows[n].dtype.kind in "iuf"
+    }
     for factor in spec.design.factors:
         numbers.pop(factor.variable.name if factor.variable and factor.is_categorical else "", None)
     codes = {name: remote for name, x in numbers.items() if (remote := _remote(x)).any()}

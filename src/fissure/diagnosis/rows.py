@@ -21,7 +21,7 @@ def is_kept(candidate: Candidate) -> Bools:
 
 def all_residuals(candidate: Candidate) -> Floats:
     """Return every row's residual from the fit without the outliers."""
-    return (candidate.judgement.residuals if candidate.judgement else candidate.residuals.values)
+    return candidate.judgement.residuals if candidate.judgement else candidate.residuals.values
 
 
 def has_long_tail(candidate: Candidate) -> bool:
@@ -31,7 +31,9 @@ def has_long_tail(candidate: Candidate) -> bool:
     errors = all_residuals(candidate)[candidate.kept]
     z = (errors - errors.mean()) / (errors.std() or 1.0)
     excesses = np.array([abs(np.mean(z**3)), np.mean(z**4) - 3])
-    return bool((excesses > np.maximum(constants.CLIP * np.sqrt([6 / len(z), 24 / len(z)]), 0.5)).any())
+    return bool(
+        (excesses > np.maximum(constants.CLIP * np.sqrt([6 / len(z), 24 / len(z)]), 0.5)).any()
+    )
 
 
 def check_outliers(candidate: Candidate, raw: Candidate) -> list[Remedy]:
@@ -47,13 +49,17 @@ def check_outliers(candidate: Candidate, raw: Candidate) -> list[Remedy]:
     panels *= bool(len(judged))
     panels += [Panel(index, raw.problem.axis(name), marked=at) for name, at in codes.items()]
     if (off_scale := ~candidate.usable & ~problem.barred).any():
-        panels += [Panel(index, Axis("response", problem.data.y[:, 0]), marked=np.flatnonzero(off_scale))]
+        panels += [
+            Panel(index, Axis("response", problem.data.y[:, 0]), marked=np.flatnonzero(off_scale))
+        ]
     everything, size = replace(candidate, judgement=None), candidate.data.size
     gain = everything.criterion - candidate.criterion + size * (len(judged) < len(rows))
     evidence = {
         "positions": rows,
         "residuals": residuals[rows],
-        "codes": {name: (raw.problem.rows[name].iloc[at[0]], len(at)) for name, at in codes.items()},
+        "codes": {
+            name: (raw.problem.rows[name].iloc[at[0]], len(at)) for name, at in codes.items()
+        },
         "others_are_exact": not candidate.fit.objective,
         "long_tail": has_long_tail(candidate),
         "n_off_scale": int(off_scale.sum()),
@@ -81,16 +87,26 @@ def check_influence(candidate: Candidate) -> list[Remedy]:
     sources: list[Candidate] = []
     for own, least in [(given, FAR)] * bool(candidate.remedies) + [(candidate, 0.0)]:
         design, terms = own.prepared.specification.design, own.terms(subgroups=False)
-        names = [n for n, t in zip(design.names, design.term_of_column, strict=True) if design.terms[t] in terms]
+        names = [
+            n
+            for n, t in zip(design.names, design.term_of_column, strict=True)
+            if design.terms[t] in terms
+        ]
         new = influential_rows(own.model, own.whole, is_kept(own) & is_kept(candidate), own.fit)
         if rows := {each.row: each for each in new if each.shift > least and each.term in names}:
             leverages = own.residuals.values * 0
             leverages[own.kept] = own.added.leverages
-            panels.append(Panel(Axis("leverage", leverages), own.residuals, marked=np.array([*rows])))
+            panels.append(
+                Panel(Axis("leverage", leverages), own.residuals, marked=np.array([*rows]))
+            )
             found, sources = found | rows | found, [*sources, own]
     if not found:
         return []
-    evidence = {"positions": np.array([*found]), "changes": [*found.values()], "as_given": sources[0] is given}
+    evidence = {
+        "positions": np.array([*found]),
+        "changes": [*found.values()],
+        "as_given": sources[0] is given,
+    }
     return [Remedy(kind="influence", topic="influence", evidence=evidence, panels=tuple(panels))]
 
 

@@ -121,7 +121,7 @@ def check_power(candidate: Candidate) -> Remedy | None:
         "logged": [display_name(f"log({x})") for x in logged],
         "kept_share": fall / float(profile.deviances((), 1.0) - curve.min()),
     }
-    shown = (_GRID > min(estimate, power, 1) - 0.5) & (_GRID < max(estimate, power, 1) + 0.5)
+    shown = (min(estimate, power, 1) - 0.5 < _GRID) & (max(estimate, power, 1) + 0.5 > _GRID)
     deviance = Axis("deviance above the best", excess[shown])
     remedy = Remedy(
         kind="transformation",
@@ -130,7 +130,11 @@ def check_power(candidate: Candidate) -> Remedy | None:
         fall=fall,
         gain=fall,
         evidence=evidence,
-        panels=(Panel(Axis(f"{profile.family.title()} power", _GRID[shown]), deviance, curves=(deviance,)),),
+        panels=(
+            Panel(
+                Axis(f"{profile.family.title()} power", _GRID[shown]), deviance, curves=(deviance,)
+            ),
+        ),
         power=(profile.family, power),
         logged=logged,
     )
@@ -166,7 +170,10 @@ def _tested(candidate: Candidate, remedy: Remedy) -> Remedy | None:
         return replace(remedy, log_p=log_p, fall=fall)
     # Box and Cox's test has already held the level, so this one only names the cause.
     log_p = spread_test(candidate, ranks).log_p
-    if log_p > math.log(candidate.problem.request.options.alpha) or candidate.share(fall) < constants.SMALL:
+    if (
+        log_p > math.log(candidate.problem.request.options.alpha)
+        or candidate.share(fall) < constants.SMALL
+    ):
         return None
     sizes = Axis("size of the residual", np.abs(candidate.residuals.values))
     panel = Panel(candidate.fitted, sizes, reference=float(np.nanmean(sizes.values)))

@@ -57,7 +57,11 @@ def checks_of(start: Candidate) -> Checks:
     labels = [name for name in labels if not problem.rows[name].isna().any()]
     for name in labels:
         checks["shift", name] = partial(terms.check_shift, name=name, n_tests=len(labels))
-    clustered = [name for name in problem.variables if name == problem.request.cluster and problem.axis(name).levels]
+    clustered = [
+        name
+        for name in problem.variables
+        if name == problem.request.cluster and problem.axis(name).levels
+    ]
     if variables := tuple(name for name in problem.variables if name not in clustered):
         checks["tree"] = partial(terms.check_tree, variables=variables)
     return checks
@@ -109,7 +113,9 @@ def _step(
     bases = [(current, list(checks.values()))]
     if len(current.kept) < current.usable.sum():
         whole = [c for s, c in checks.items() if not isinstance(s, tuple) or s[0] == "shift"]
-        is_few = len(current.kept) > (1 - constants.TINY / 2) * len(current.whole) > constants.SAMPLE
+        is_few = (
+            len(current.kept) > (1 - constants.TINY / 2) * len(current.whole) > constants.SAMPLE
+        )
         bases += [(replace(current, judgement=None), whole)] * (not is_few)
     best, least = None, current.criterion
     for base, own in bases:
@@ -120,8 +126,12 @@ def _step(
         rivals = [rival for rival in rivals if _key(rival) not in seen][: constants.MOST_REFITS]
         if rivals := [rival for rival in rivals if _criterion(rival) < base.criterion]:
             rival = min(rivals, key=_criterion)
+            if best is not None and _key(best) == _key(rival):
+                continue
             trimmed = rival.trimmed()
-            if (value := min(rival.criterion, _criterion(trimmed))) < least and _criterion(trimmed) < np.inf:
+            if (value := min(rival.criterion, _criterion(trimmed))) < least and _criterion(
+                trimmed
+            ) < np.inf:
                 best, least = trimmed, value
     return best
 

@@ -47,7 +47,9 @@ def check_curve(candidate: Candidate, x: str, n_tests: int) -> Remedy | None:
     if form == x and problem.may_log(x):
         shapes["log({})"] = _columns(candidate, axis, logged=True)
     room = min(n_distinct - 2, len(z) // constants.ROWS_PER_COEFFICIENT)
-    sizes = [df for df in constants.SPLINE_DF if df <= room] * (n_distinct >= constants.FEWEST_VALUES)
+    sizes = [df for df in constants.SPLINE_DF if df <= room] * (
+        n_distinct >= constants.FEWEST_VALUES
+    )
     if sizes:
         df = sizes[min(len(sizes) - 1, 1)]
         shapes[f"bs({{}}, df={df})"] = spline(z[:, 0], df)
@@ -58,7 +60,7 @@ def check_curve(candidate: Candidate, x: str, n_tests: int) -> Remedy | None:
     log_p = adjusted(min(test.log_p for test in tests.values()), n_tests)
     if log_p > math.log(level):
         return None
-    for df in sizes:
+    for df in sizes * (not candidate.share(max(t.fall for t in tests.values())) < constants.TINY):
         if (shape := f"bs({{}}, df={df})") not in tests:
             tests[shape] = candidate.added.test(spline(z[:, 0], df), sandwich=False)
     # Each further column must earn more than a tiny share of the misfit, as well as its penalty.
@@ -93,7 +95,9 @@ def check_interaction(candidate: Candidate, a: str, b: str, n_tests: int) -> Rem
     test = candidate.added.test(Z, level / n_tests)
     if (log_p := adjusted(test.log_p, n_tests)) > math.log(level):
         return None
-    along, by = sorted((axes[a], axes[b]), key=lambda axis: (bool(axis.levels), -n_values(axis.values)))
+    along, by = sorted(
+        (axes[a], axes[b]), key=lambda axis: (bool(axis.levels), -n_values(axis.values))
+    )
     term = display_name(f"{candidate.form(a)}:{candidate.form(b)}")
     return Remedy(
         kind="interaction",
@@ -151,11 +155,7 @@ def tree_request(candidate: Candidate, variables: tuple[str, ...]) -> Request:
 def check_tree(candidate: Candidate, variables: tuple[str, ...]) -> Remedy | None:
     """Grow a model tree, with any shifts as an offset. Its leaves may differ in intercept alone."""
     problem, kept = candidate.problem, candidate.kept
-    design, offset = candidate.prepared.specification.design, None
-    if shifts := [term for remedy in candidate.remedies if remedy.topic == "shift" for term in remedy.terms]:
-        own = [at for at, term in enumerate(design.term_of_column) if design.terms[term] in shifts]
-        slopes = dict(zip(candidate.fit.names, np.nan_to_num(candidate.fit.coefficients), strict=True))
-        offset = candidate.data.X[:, own] @ [slopes[design.names[at]] for at in own]
+    offset = candidate.effects(shifts)[kept] if (shifts := candidate.shifts()).any() else None
     grower = ModelTreeGrower(tree_request(candidate, variables), problem.rows.iloc[kept])
     if (split := (tree := grower.grow(offset=offset)).nodes[0].split) is None:
         return None

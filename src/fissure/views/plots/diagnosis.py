@@ -66,7 +66,9 @@ def _panels(finding: FindingRecord) -> list[Titled]:
 def _figure(record: DiagnosisRecord, title: str, subtitle: str, panels: Sequence[Titled]) -> Figure:
     n_columns = 3 if len(panels) in (3, 5) or len(panels) > 5 else min(len(panels), 2)
     size = (max(3.9 * n_columns, 6.0), 3.1 * math.ceil(len(panels) / n_columns))
-    figure, grid = style.subplots(title, subtitle, n_panels=len(panels), n_columns=n_columns, size=size)
+    figure, grid = style.subplots(
+        title, subtitle, n_panels=len(panels), n_columns=n_columns, size=size
+    )
     for (heading, panel, remedy), axes in zip(panels, grid, strict=True):
         axes.set_title(wrapped(heading, _TITLE_WIDTH, most_lines=2))
         axes.set_xlabel(wrapped(panel.x.name, _TITLE_WIDTH, most_lines=1))
@@ -105,12 +107,16 @@ def _scatter(axes: Axes, panel: Panel, record: DiagnosisRecord) -> None:
     axes.axhline(panel.reference, color=MUTED, linewidth=0.8, zorder=0.9)
     groups = _groups(panel.groups, rows) if panel.groups else {"": rows}
     for (label, own), colour in zip(groups.items(), _COLOURS * len(groups), strict=False):
-        shown = np.union1d(own[:: 1 + len(rows) // _MOST_POINTS], own[np.argsort(abs(y[own]))[-20:]])
+        shown = np.union1d(
+            own[:: 1 + len(rows) // _MOST_POINTS], own[np.argsort(abs(y[own]))[-20:]]
+        )
         axes.scatter(places[shown], y[shown], 9, colour if label else FAINT, alpha=0.6, lw=0)
         if panel.marked is None and len(own):
             n_bins = np.clip(len(own) // (40 if label else 10), 2 if label else 4, 16)
             edges = np.quantile(x[own], np.linspace(0, 1, n_bins + 1)[1:-1])
-            bins = np.unique(x[own] if levels else edges.searchsorted(x[own]), return_inverse=True)[1]
+            bins = np.unique(x[own] if levels else edges.searchsorted(x[own]), return_inverse=True)[
+                1
+            ]
             middles, means = (np.bincount(bins, v[own]) / np.bincount(bins) for v in (x, y))
             axes.plot(middles.astype(places.dtype), means, "o-", color=colour, ms=3.5, label=label)
     if panel.x.is_date:
@@ -130,10 +136,14 @@ def _groups(by: Axis, rows: Ints) -> dict[str, Ints]:
         common = np.sort(np.argsort(-np.bincount(values.astype(int)))[: len(_COLOURS)])
         parts = {f"{by.name} {by.levels[code]}": values == code for code in common}
     else:
-        middle = min(np.median(values), np.max(values, where=values < values.max(), initial=-np.inf))
+        middle = min(
+            np.median(values), np.max(values, where=values < values.max(), initial=-np.inf)
+        )
         cut = "its median" if by.is_date else number(middle, 3)
         parts = {f"{by.name} <= {cut}": values <= middle, f"{by.name} > {cut}": values > middle}
-    return {wrapped(k, 80, SMALL_SIZE, most_lines=2): rows[at] for k, at in parts.items() if at.any()}
+    return {
+        wrapped(k, 80, SMALL_SIZE, most_lines=2): rows[at] for k, at in parts.items() if at.any()
+    }
 
 
 def _mark(axes: Axes, x: Array, y: Array, marked: Ints, record: DiagnosisRecord) -> None:

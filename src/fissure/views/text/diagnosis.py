@@ -6,7 +6,16 @@ from typing import Any
 
 from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Remedy
 from fissure.views import formats
-from fissure.views.formats import count, counted, joined, number, paragraph, percent, some, some_rows
+from fissure.views.formats import (
+    count,
+    counted,
+    joined,
+    number,
+    paragraph,
+    percent,
+    some,
+    some_rows,
+)
 from fissure.views.text.conditions import Wording
 from fissure.views.text.next_steps import next_call
 
@@ -48,7 +57,8 @@ def cautions(record: DiagnosisRecord) -> list[str]:
     notes.append(
         f"If the model were right, the chance of any finding but influence would be under "
         f"{percent(record.options['alpha'])}."
-        + " Each finding is judged with the others allowed for." * (len(record.findings) > 1)
+        + " Each finding is judged with the others allowed for."
+        * (len(record.findings) > 1)
     )
     if not record.variables:
         notes.append("Subgroups were not looked for: list candidate variables after a |.")
@@ -129,7 +139,9 @@ def _fault_and_advice(record: DiagnosisRecord, finding: FindingRecord) -> tuple[
                 verb = f"alone decides the coefficient of {found['changes'][0].term}"
             return f"{formats.capitalised(rows)} {verb if n_rows == 1 else 'are influential'}", ""
         case "uneven":
-            along = "the " * (found["along"] in ("fitted value", "linear predictor")) + found["along"]
+            along = (
+                "the " * (found["along"] in ("fitted value", "linear predictor")) + found["along"]
+            )
             return f"The spread changes with {along}", "use sandwich standard errors"
         case "overdispersion" | "zeros":
             fault = "The counts are overdispersed"
@@ -179,7 +191,11 @@ def effect(record: DiagnosisRecord, finding: FindingRecord) -> str:
 
 def details(record: DiagnosisRecord, finding: FindingRecord) -> list[str]:
     """Give a finding's size and evidence, in a few lines."""
-    lines, first, found = [effect(record, finding)], finding.remedies[0], finding.remedies[0].evidence
+    lines, first, found = (
+        [effect(record, finding)],
+        finding.remedies[0],
+        finding.remedies[0].evidence,
+    )
     if first.topic == "power":
         (low, high), test = found["interval"], "mean" if first.kind != "spread" else "spread"
         lines.append(
@@ -194,7 +210,10 @@ def details(record: DiagnosisRecord, finding: FindingRecord) -> list[str]:
     elif first.topic == "outliers":
         lines += _outlier_details(first)
     elif first.topic != "influence":
-        names = (r.evidence.get("term") or r.evidence.get("variable") or "the tree" for r in finding.remedies)
+        names = (
+            r.evidence.get("term") or r.evidence.get("variable") or "the tree"
+            for r in finding.remedies
+        )
         tests = [f"{_p(r)} for {name}" for r, name in zip(finding.remedies, names, strict=True)]
         lines.append(f"Adjusted {some(tests, _MOST_NAMES) if len(tests) > 1 else _p(first)}.")
     for remedy in (r for r in finding.remedies if not finding.is_tiny):
@@ -202,7 +221,9 @@ def details(record: DiagnosisRecord, finding: FindingRecord) -> list[str]:
             differing = some(["the intercept", *remedy.evidence["differing"]], _MOST_NAMES)
             lines.append(f"These subgroups differ in {differing}:")
             wording = Wording(tree, most_levels=_MOST_LEVELS)
-            lines += [f"- {wording.path(n)} ({counted(n.n, 'row')}), subgroup {n.id}" for n in tree.leaves]
+            lines += [
+                f"- {wording.path(n)} ({counted(n.n, 'row')}), subgroup {n.id}" for n in tree.leaves
+            ]
     return lines
 
 

@@ -56,16 +56,24 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
         is_positive = not record.off_scale.any() and first.evidence["family"] == "box-cox"
         return "fan_search", shifted, {} if is_positive else {"family": "yeo-johnson"}
     is_searched = (model.is_least_squares or model.glm) and options.keys() <= _SEARCH_OPTIONS
-    has_tree = any(remedy.tree for found in record.findings if not found.is_tiny for remedy in found.remedies)
+    has_tree = any(
+        remedy.tree for found in record.findings if not found.is_tiny for remedy in found.remedies
+    )
     if listed and (finding.kind == "subgroups" or (finding.kind == "outliers" and has_tree)):
         options |= {"robust": True} if is_searched and record.outliers.any() else {}
         return "model_tree", f"{left.strip()} ~ {right.strip()}{after_bar}", options
     if is_searched and finding.kind in ("outliers", "influence", "nonlinearity", "interaction"):
         return "forward_search", shifted, options
     if first.topic == "hazards" and first.evidence["column"] and "strata" not in options:
-        kept = [t for t in split_outside_brackets(right, "+") if t.strip() != quote(first.evidence["column"])]
+        kept = [
+            t
+            for t in split_outside_brackets(right, "+")
+            if t.strip() != quote(first.evidence["column"])
+        ]
         if kept:
-            shifted = " + ".join([f"{left.strip()} ~ {' + '.join(map(str.strip, kept))}", *record.shifts])
+            shifted = " + ".join(
+                [f"{left.strip()} ~ {' + '.join(map(str.strip, kept))}", *record.shifts]
+            )
             options["strata"] = first.evidence["column"]
     return "diagnose", shifted + after_bar, options
 

@@ -1,4 +1,4 @@
-"""`diagnose`: false findings in correct models and correct means, and clear faults named exactly."""
+"""`diagnose`: false findings in correct models and correct means, and clear faults named."""
 
 import itertools
 from functools import partial

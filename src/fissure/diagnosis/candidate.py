@@ -19,6 +19,7 @@ from fissure.forward.core.records import Setup
 from fissure.forward.kinds import is_nonlinear, searched_model
 from fissure.forward.rule.outliers import find_outliers
 from fissure.forward.rule.records import Judgement
+from fissure.forward.rule.residuals import Scaled
 from fissure.inference.dependence import Dependence
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import Prepared, prepare
@@ -290,16 +291,18 @@ class Candidate:
 def _unmasked(found: Judgement, data: ModelData) -> tuple[Floats, Floats]:
     """Return the rule's residuals and p-values, but let no row hide in a spread of its own making.
 
-    A variance function can soar at the edge of the design. Where it is several times the spread of
-    even the widest tenth of the rows, a row is measured by that spread instead.
+    A variance function of several variables multiplies their effects, and can soar in a corner of
+    the design that holds no other rows. There the table's own spread is used instead.
     """
-    widths = np.sqrt(data.weights / found.boundary.reference.adapted(data).weights)
-    widest = widths >= np.quantile(widths, 1 - constants.MODEST)
-    if not (soaring := widths > constants.CLIP * np.median(widths[widest])).any():
+    reference = found.boundary.reference
+    if not isinstance(reference, Scaled) or len(reference.spread.variables) <= 2:
         return found.residuals, found.log_p
+    widths = np.sqrt(data.weights / reference.adapted(data).weights)
+    widest = widths >= np.quantile(widths, 1 - constants.MODEST)
+    soaring = widths > constants.CLIP * np.median(widths[widest])
     errors = found.residuals * widths
-    z = errors / (np.median(np.abs(errors[widest])) / special.ndtri(0.75))
-    log_p = np.log((2 * len(z) * special.stdtr(widest.sum(), -np.abs(z))).clip(1e-300, 1))
+    z = errors / (np.median(np.abs(errors)) / special.ndtri(0.75))
+    log_p = np.log((2 * len(z) * special.stdtr(len(z), -np.abs(z))).clip(1e-300, 1))
     return np.where(soaring, z, found.residuals), np.minimum(found.log_p, log_p * soaring)
 
 

@@ -1,4 +1,4 @@
-"""The checks along time and within labels: dependent rows, and hazards that are not in proportion."""
+"""The checks along time and within labels: dependent rows, and non-proportional hazards."""
 
 import math
 from collections.abc import Iterator
@@ -102,7 +102,7 @@ def allowing_for(problem: Problem, remedies: list[Remedy]) -> Problem:
 
 
 def check_hazards(candidate: Candidate) -> list[Remedy]:
-    """Test each Schoenfeld residual for a trend in the rank of time (Grambsch and Therneau, 1994)."""
+    """Test the Schoenfeld residuals for trends in time (Grambsch and Therneau, 1994)."""
     data, fit, names = candidate.data, candidate.fit, candidate.prepared.specification.design.names
     estimated = [n for n, value in zip(fit.names, fit.coefficients, strict=True) if value == value]
     X, time = data.X[:, [names.index(name) for name in estimated]], data.y[:, 0]

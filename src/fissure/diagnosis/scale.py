@@ -181,7 +181,7 @@ def _tested(candidate: Candidate, remedy: Remedy) -> Remedy | None:
 
 
 def check_link(candidate: Candidate) -> Remedy | None:
-    """Test the square of the linear predictor (Pregibon, 1980), and find the link that fits best."""
+    """Test the square of the linear predictor (Pregibon, 1980), and find the best link."""
     glm, linear = candidate.unbound.glm, candidate.linear[candidate.kept, np.newaxis]
     assert glm is not None
     level = candidate.problem.level("scale")

@@ -48,8 +48,8 @@ def headline(record: DiagnosisRecord) -> str:
 def cautions(record: DiagnosisRecord) -> list[str]:
     """Give the notes, and say how far the findings can be trusted."""
     notes = [
-        f"{name} is 0, far below its other values, in {_rows(record, rows)}. That may be a code for "
-        "a missing value."
+        f"{name} is 0, far below its other values, in {_rows(record, rows)}. That may be a code "
+        "for a missing value."
         for name, rows in record.lone_zeros.items()
     ]
     if len(record.tail_rows) and not record.outliers.any():
@@ -181,7 +181,8 @@ def effect(record: DiagnosisRecord, finding: FindingRecord) -> str:
                 f"{math.sqrt(found['inflation']):.1f} times what the model says."
             )
         case "hazards":
-            return f"The log hazard ratio of {found['term']} {'rises' if found['rises'] else 'falls'} with time."
+            trend = "rises" if found["rises"] else "falls"
+            return f"The log hazard ratio of {found['term']} {trend} with time."
     misfit = "residual variance" if record.given_model.is_least_squares else "misfit"
     action = "Setting aside the outlying rows" if first.topic == "outliers" else "The change"
     moves = [f"{m.term} from {number(m.before, 3)} to {number(m.after, 3)}" for m in finding.moves]
@@ -230,8 +231,8 @@ def details(record: DiagnosisRecord, finding: FindingRecord) -> list[str]:
 def _outlier_details(remedy: Remedy) -> list[str]:
     found = remedy.evidence
     lines = [
-        f"{name} is {value:.15g} in {counted(n_rows, 'row')}, far beyond its other values. That may "
-        "be a code for a missing value."
+        f"{name} is {value:.15g} in {counted(n_rows, 'row')}, far beyond its other values. That "
+        "may be a code for a missing value."
         for name, (value, n_rows) in found["codes"].items()
     ]
     sizes = [abs(residual) for residual in found["residuals"] if math.isfinite(residual)]

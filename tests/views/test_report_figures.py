@@ -248,3 +248,20 @@ def test_the_searches_report_their_tables(tmp_path):
     assert report.has(search.summary()[["estimate"]])
     fan = fs.fan_search("time ~ C(poison) + treat", read("poison"))
     assert Report(fan, tmp_path).has(fan.summary().select_dtypes(float).iloc[:, :2])
+
+
+SEARCHES = {
+    "selection": lambda: fs.selection_search("stack_loss ~ .", read("stackloss")),
+    "added variable": lambda: fs.added_variable_search("stack_loss ~ .", read("stackloss")),
+    "multivariate fan": lambda: fs.multivariate_fan_search("~ price + citations", read("journals")),
+    "grouped": lambda: fs.forward_search(
+        "log_subs ~ log_citeprice", read("journals"), by="society"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_the_other_searches_report_their_summaries(name, tmp_path):
+    search = SEARCHES[name]()
+    table = search.groups() if name == "grouped" else search.summary()
+    assert Report(search, tmp_path).has(table.select_dtypes("number").iloc[:, :2])

@@ -1,5 +1,6 @@
 """What zero-inflated and hurdle models share: a count with a log link, and a logit for zeros."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -107,7 +108,7 @@ class TwoPart(Regression):
     def parameters(self, fit: Fit) -> Floats:
         parameters = super().parameters(fit)
         if self.has_alpha:
-            parameters[-1] = np.arcsinh(np.sqrt(parameters[-1]))
+            parameters[-1] = math.asinh(math.sqrt(parameters[-1]))
         return parameters
 
     def terms(self, data: ModelData, predictors: Floats) -> Terms:

@@ -194,6 +194,8 @@ def outlier_sentence(labels: Sequence[object]) -> str:
 
 def interval_caveat(tree: TreeRecord) -> str:
     """Say whether estimates and intervals allow for the search. A lone root needs nothing said."""
+    if tree.honest and interval_kind(tree) != "honest":
+        return "Sizes and estimates come from rows that had no say in the splits, but for edits."
     if tree.honest:
         return "Sizes, estimates and intervals come from rows that had no say in the splits."
     if len(tree.nodes) == 1:

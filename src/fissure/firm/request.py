@@ -1,9 +1,7 @@
 """From a call of `firm_tree` and its data to the tree's record."""
 
 import os
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,14 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fissure.data import reading
 from fissure.data.encoding import infer_type, numeric_variable
 from fissure.data.expression import column_of
 from fissure.data.formula import Formula, parse_formula
-from fissure.data.reading.files import local_files
+from fissure.data.jobs import PLANNING_ROWS, Job, run_on_file, run_on_partitions
 from fissure.data.sample import without_identifiers
-from fissure.data.sources import Memory, Partitions, Source, Spill
-from fissure.data.table import as_frame, declared_types, require_columns
+from fissure.data.sources import Memory, Source
+from fissure.data.table import declared_types, require_columns
 from fissure.data.types import (
     ColumnType,
     Label,
@@ -35,7 +32,6 @@ from fissure.firm.builder import TreeBuilder
 from fissure.firm.coding import (
     Coding,
     ColumnSpec,
-    Part,
     Plan,
     encode_part,
     learn_coding,
@@ -47,12 +43,10 @@ from fissure.firm.estimates import with_design_variances, with_priors
 from fissure.firm.options import FirmOptions
 from fissure.inference.weights import WeightType
 from fissure.runtime.blas import one_blas_thread
-from fissure.runtime.progress import progress
 from fissure.tree.pruning import limit_leaves
 from fissure.tree.records import FirmRecord, Target, Training
 
 STREAMED_BYTES = 2**25  # a file larger than this is streamed
-_PLANNING_ROWS = 10_001  # of a Dask DataFrame, which show the columns' types
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -102,47 +96,17 @@ def grow_streamed(
     request: Request, path: str | os.PathLike[str], read_options: Mapping[str, Any]
 ) -> FirmRecord:
     """Grow a tree on a file or folder, with memory that does not depend on its rows."""
-    late: list[Variable] = []  # columns whose first batch misled
-    with local_files(path) as files:  # a pipe becomes a file, whose start can be read twice
-        place = path if reading.stored_bytes(path) else files[0]
-        batches = partial(reading.read_batches, place, n_threads=request.n_threads, **read_options)
-        while True:
-            try:
-                with closing(batches(variables=late)) as frames, warnings.catch_warnings():
-                    warnings.simplefilter("ignore", reading.ReadWarning)  # they come again below
-                    plan = plan_of(request, next(frames), is_whole=False)
-                frames = batches(columns=_columns(plan), variables=late)
-                with closing(frames), ExitStack() as stack:
-                    parts = Spill(_packed(plan, frames), stack, plan.n_threads)
-                    return _grown(request, plan, parts)
-            except reading.LateTypeError as error:
-                if error.variable is None or error.variable in late:
-                    raise
-                late.append(error.variable)
+    return run_on_file(partial(_job, request), path, read_options, request.n_threads)
 
 
 def grow_distributed(request: Request, table: Any) -> FirmRecord:
     """Grow a tree on a Dask DataFrame."""
-    heads: list[pd.DataFrame] = []
-    for partition in table.to_delayed():
-        if (wanted := _PLANNING_ROWS - sum(map(len, heads))) > 0:
-            heads.append(partition.head(wanted).compute())
-    head = as_frame(pd.concat([head for head in heads if len(head)] or heads[:1]))
-    plan = plan_of(replace(request, n_threads=1), head, is_whole=False)
-    own_names = dict(zip(head.columns, table.columns, strict=True))
-    partitions = table[[own_names[name] for name in _columns(plan)]].to_delayed()
-    return _grown(request, plan, Partitions(partitions).map(partial(_pack_partition, plan)))
+    return run_on_partitions(partial(_job, request, n_threads=1), table)
 
 
-def _pack_partition(plan: Plan, partition: pd.DataFrame) -> Part:
-    return pack_part(plan, as_frame(partition))
-
-
-def _packed(plan: Plan, frames: Iterator[pd.DataFrame]) -> Iterator[Part]:
-    with progress("Reading the rows") as advance:
-        for frame in frames:
-            yield pack_part(plan, frame)
-            advance(len(frame))
+def _job(request: Request, head: pd.DataFrame, n_threads: int | None = None) -> Job[FirmRecord]:
+    plan = plan_of(replace(request, n_threads=n_threads or request.n_threads), head, is_whole=False)
+    return Job(_columns(plan), partial(pack_part, plan), partial(_grown, request, plan))
 
 
 def _columns(plan: Plan) -> list[str]:
@@ -156,7 +120,7 @@ def plan_of(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
     options = request.options
     types = declared_types(frame, request.types)
     names, notes = _predictor_names(request, formula, frame, types)
-    head = frame.iloc[:_PLANNING_ROWS]
+    head = frame.iloc[:PLANNING_ROWS]
     keep = select_rows(head, formula.response, request.weights, types)[0]
     column = column_of(formula.response.expressions[0])
     response = response_values(formula.response, head, keep) if column is None else frame[column]

@@ -1,0 +1,171 @@
+"""Fit a linear model or GLM by Fisher scoring, from sums that add over the parts of a table."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fissure.errors import FitError
+from fissure.models.base import Fit, ModelData, NodeModel, symmetric_inverse
+from fissure.models.numerics.estimates import Estimates, Recession, slope_names
+from fissure.models.numerics.newton import StepRule
+from fissure.models.regression.families import BINOMIAL, POISSON
+from fissure.models.regression.glm import GLM, Spread
+from fissure.models.regression.linear import ErrorVariance
+from fissure.models.regression.links import LOG, LOGIT
+from fissure.models.regression.model import UNCONVERGED
+from fissure.runtime.arrays import Bools, Floats
+
+_ALIASED = 1e-11  # share of a column's sum of squares that the columns before it leave
+_EXACT = 1e-26  # share of the response's sum of squares that is rounding error
+
+
+class Sums(NamedTuple):
+    """Some rows at one value of the coefficients."""
+
+    loss: float  # half the deviance
+    gradient: Floats  # of minus the loss
+    information: Floats
+    gram: Floats  # X′WX with the prior weights
+    n_rows: float
+    size: float
+    weight: float
+    mass: float  # see `Regression.masses`
+    squares: float  # of the response
+    pearson: float
+    curvature: float
+    spread: float  # of the slopes, by case
+
+
+def derivatives(model: NodeModel, data: ModelData, point: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return each row's loss, and its `offset_derivatives`."""
+    with np.errstate(all="ignore"):
+        terms = (model.glm or GLM()).expected_terms(data, (data.X @ point)[np.newaxis])
+    return terms.losses, -terms.slopes[0], terms.curvatures[0, 0]
+
+
+def sums_at(model: NodeModel, data: ModelData, point: Floats) -> Sums:
+    """Add up some rows."""
+    glm, X = model.glm or GLM(), data.X
+    (losses, slopes, curvatures), weights = derivatives(model, data, point), glm.prior_weights(data)
+    gram, used = (X.T * weights) @ X, weights > 0
+    with np.errstate(all="ignore"):
+        return Sums(
+            loss=losses.sum(),
+            gradient=slopes @ X,
+            information=gram if model.is_least_squares else (X.T * curvatures) @ X,
+            gram=gram,
+            n_rows=used.sum(),
+            size=data.weights @ used if data.weights_are_counts else used.sum(),
+            weight=weights.sum(),
+            mass=glm.masses(data).sum(),
+            squares=weights @ np.square(data.y[:, 0]),
+            pearson=np.sum(slopes**2 / curvatures, where=curvatures > 0),
+            curvature=curvatures.sum(),
+            spread=slopes @ (slopes / data.weights if data.weights_are_counts else slopes),
+        )
+
+
+class Scoring:
+    """One fit in progress. Give `advance` the sums at `point` until it `is_done`."""
+
+    def __init__(self, model: NodeModel, starts: list[Floats]) -> None:
+        self.model, self._glm, self.is_done = model, model.glm or GLM(), False
+        self.point, *self._starts = starts
+        self._n_passes, self._is_close = 0, False
+        self.sums: Sums  # at `_best`, once a pass has given finite ones
+
+    def advance(self, sums: Sums) -> None:
+        """Take a step, or shorten the last."""
+        is_finite = math.isfinite(sums.loss + sums.information.sum() + sums.gradient.sum())
+        if not (is_finite or self._n_passes):
+            if not self._starts:
+                raise FitError(
+                    "No coefficients were found at which every row has a valid mean and a finite "
+                    "likelihood. Check the data for extreme values, or use another link."
+                )
+            self.point = self._starts.pop(0)
+            return
+        self._n_passes += 1
+        self.is_done = self._is_close or self._n_passes >= StepRule.most_iterations
+        rounding = _EXACT * sums.squares if self.model.is_least_squares else 0.0
+        rule = StepRule(0.0 if rounding else self._glm.resolution * sums.weight)
+        negligible = rule.negligible(sums.loss) + rounding
+        if self._n_passes > 1 and not (is_finite and sums.loss <= self.sums.loss + negligible):
+            self.point = self._best if self.is_done else (self.point + self._best) / 2
+            return
+        if self._n_passes == 1:  # a start may use columns that these rows cannot tell apart
+            self.estimated = _estimable(sums.gram)
+            self.point = self._inverse(sums.gram) @ (sums.gram @ self.point)
+            self.bread = self._inverse(sums.information)
+        self._earlier_bread, self.bread = self.bread, self._inverse(sums.information)
+        self.sums, self._best, self._step = sums, self.point, self.bread @ sums.gradient
+        fall = float(self._step @ sums.gradient) / 2
+        self._is_close = fall <= negligible
+        if self.model.is_least_squares and fall < 0.999 * sums.loss:  # exact, without cancellation
+            self.sums, self.is_done = sums._replace(loss=sums.loss - fall), True
+        if self.model.is_least_squares or not self.is_done:
+            self.point = self.point + self._step
+
+    def _inverse(self, matrix: Floats) -> Floats:
+        inverse, own = np.zeros_like(matrix), np.ix_(self.estimated, self.estimated)
+        inverse[own] = symmetric_inverse(matrix[own])
+        return inverse
+
+    def fit(self, names: tuple[str, ...]) -> Fit:
+        """Return the fit. Only `with_likelihood` completes it."""
+        glm, sums, is_linear = self._glm, self.sums, self.model.is_least_squares
+        rank, loss = int(self.estimated.sum()), max(float(sums.loss), 0.0)
+        loss *= not is_linear or loss > _EXACT * sums.squares
+        df = float(sums.size - rank) if glm.has_dispersion else math.inf
+        state: ErrorVariance | Spread = Spread(deviance=np.array([2 * loss]))
+        pearson = 1.0
+        if glm.has_dispersion:
+            pearson = (2 * loss if is_linear else sums.pearson) / df if df > 0 else math.nan
+            factor = pearson * (sums.curvature / sums.spread) ** 2 if sums.spread and df > 0 else 0
+            dispersion = max(2 * loss / sums.mass, _EXACT * glm.unit)
+            state = Spread(
+                deviance=np.array([2 * loss]),
+                dispersion=np.array([dispersion]),
+                pearson_dispersion=np.array([pearson]),
+                score_factor=np.array([float(factor)]),
+            )
+        if is_linear:
+            state = ErrorVariance(variance=np.array([2 * loss / sums.mass]))
+        # On the way to infinity, each step moves the predictors of some rows by about 1.
+        link = glm.link_function.code
+        separated = glm.family_code in (BINOMIAL, POISSON) and (link == LOG or link >= LOGIT)
+        separated &= bool(self._step @ sums.gram @ self._step > 0.01 * sums.weight / sums.n_rows)
+        notes = () if self._is_close or is_linear else (UNCONVERGED,)
+        recession = Recession(self.point, self._earlier_bread)
+        fit = Estimates(
+            self.point, self.estimated, 2 * loss, self.bread, separated, notes, recession
+        ).as_fit(
+            names, separated=separated, state=state, effects=slope_names(names), dispersion=pearson
+        )
+        n_parameters = rank + (glm.has_dispersion and not glm.is_quasi)
+        return replace(fit, log_likelihood=None, n_parameters=n_parameters, residual_df=df)
+
+
+def log_likelihood_of(model: NodeModel, fit: Fit, data: ModelData) -> float:
+    """Return some rows' part of what `with_likelihood` takes."""
+    return 0.0 if model.glm and model.glm.is_quasi else model.log_likelihoods(fit, data).sum()
+
+
+def with_likelihood(model: NodeModel, fit: Fit, value: float) -> Fit:
+    """Give a fit the log-likelihood of its rows, and the objective that follows from it."""
+    if model.is_least_squares:
+        return replace(fit, log_likelihood=value if fit.objective else math.inf)
+    is_quasi = model.glm and model.glm.is_quasi
+    return fit if is_quasi else replace(fit, log_likelihood=value, objective=-value)
+
+
+def _estimable(gram: Floats) -> Bools:
+    """Return the columns that are no combination of earlier ones."""
+    left, kept = gram.copy(), np.zeros(len(gram), dtype=bool)
+    for at in range(len(gram)):
+        if left[at, at] > _ALIASED * gram[at, at]:
+            kept[at] = True
+            left -= np.outer(left[at], left[at] / left[at, at])
+    return kept

@@ -57,6 +57,8 @@ def standardized_scores(
         projection = efficient_projection(information, np.array(tested))
         scores, information = scores @ projection, projection.T @ information @ projection
         names, tested = tuple(itertools.compress(names, tested)), [True] * sum(tested)
+    if fit.unbounded and options.separation == "ignore" and options.covariance != "info":
+        information = None  # as in partykit, a separated level's scores count, however small
     if options.covariance == "info":
         whitener = None if information is None else _information_whitener(information)
     elif options.expand_weights or rows.clusters is None:

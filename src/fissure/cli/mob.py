@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -20,6 +21,7 @@ from fissure.cli.trees import (
     WeightType,
     finish,
 )
+from fissure.errors import OptionError
 from fissure.mob.options import ModelTreeOptions
 
 ModelTreeFlags: Any = flags_of(
@@ -45,6 +47,8 @@ def mob(
     random_effects: Column = None,
     honest: Switch = False,
     robust: Switch = False,
+    binned: Switch = False,
+    stream: Switch = False,
     run: RunFlags = None,
     output: OutputFlags = None,
     keep: KeepFlags = None,
@@ -74,19 +78,33 @@ def mob(
         random_effects: Coefficients that vary by cluster, as "1 + time | subject".
         honest: Choose the splits on half of the rows, and estimate on the other half.
         robust: Set aside the outliers within each leaf, and list them.
+        binned: Cut numbers only between bins, as --stream does.
+        stream: Read the file in batches, for a linear model or GLM. Files above 1 GB are by
+            default, unless a flag needs their rows.
     """
     table, output, keep, run = table or Table(), output or Output(), keep or Keep(), run or Run()
     output.check(file, keep.save, keep.workbook)
+    from fissure.api.trees.large_data import STREAMED_BYTES
     from fissure.api.trees.model_tree import model_tree
+    from fissure.data.reading import stored_bytes
 
     markers, chosen = given(table.reading).get("missing", []), given(options)
     for policy in {"keep", "drop"} & set(markers):
         markers.remove(policy)
         chosen["missing"] = policy
-    frame = table.read(file, formula)
+    rows, checks = functools.cache(lambda: table.read(file, formula)), checks or Checks()
+    needs_rows = robust or table.id or checks.needs_rows
+    if stream and needs_rows:
+        raise OptionError(
+            "--stream keeps no rows, and another of these flags needs them. Drop one."
+        )
+    by_path = stream or (not needs_rows and stored_bytes(file) > STREAMED_BYTES)
     tree = model_tree(
         formula,
-        frame,
+        file if by_path else rows(),
+        binned=binned,
+        stream=stream or None,
+        read_options=given(table.reading) if by_path else None,
         rules=rules,
         types=table.types(),
         weights=weights,
@@ -104,4 +122,4 @@ def mob(
         **vars(run),
         **chosen,
     )
-    finish(tree, lambda: frame, {}, output, keep, checks or Checks(), run)
+    finish(tree, rows, {}, output, keep, checks, run)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -64,6 +64,9 @@ def model_tree(
     target: Label | None = None,
     honest: bool = False,
     robust: bool = False,
+    binned: bool = False,
+    stream: bool | None = None,
+    read_options: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_threads: int | None = None,
     alpha: float | None = None,
@@ -105,7 +108,7 @@ def model_tree(
         formula: "response ~ regressors | variables to split on". With no `|`, the model has only
             an intercept. A middle part models a beta regression's precision, or the zeros of a
             zero-inflated or hurdle model.
-        data: A table, or a file's path.
+        data: A table, a Dask DataFrame, or the path of a file or folder.
         model: A model's name, such as "logistic" or "weibull", an object from `fissure.models`,
             or a function that fits one (see `fissure.models.Custom`).
         rules: "calibrated", or "partykit" for the defaults of that R package.
@@ -131,6 +134,11 @@ def model_tree(
             that the leaves' intervals hold after the search. Clusters stay whole.
         robust: For a linear model or GLM, set aside the outliers within each leaf, so that they
             neither hide a subgroup nor make one. `outliers` lists them.
+        binned: For a linear model or GLM, cut numbers only between about 200 bins, and grow from
+            sums over them. A stream and a Dask DataFrame always do, and give the same tree.
+        stream: Whether to read a path in batches, with memory that does not depend on its rows.
+            By default, files above 1 GB are, unless the model or an option needs the rows.
+        read_options: For a path, the options of `fissure.read`, such as {"delimiter": ";"}.
         seed: Decides the resampling, the honest halves, and what `max_features` draws.
         n_threads: By default, every core. The tree does not depend on it.
     """
@@ -143,13 +151,12 @@ def model_tree(
     for name, column in columns.items():
         if column is not None and not isinstance(column, str):
             raise OptionError(f"{name} must name a column. Add the values to the table first.")
-    frame = as_frame(data)
     request = Request(
         formula=formula,
         model=resolve_model(model, rules).stratified(strata),
         rules=rules,
         options=resolved,
-        types=declared_types(frame, types),
+        types={},
         weights=weights if precision_weights is None else precision_weights,
         weights_are_counts=precision_weights is None,
         weight_type=weight_type or ("frequency" if rules == "partykit" else None),
@@ -168,6 +175,18 @@ def model_tree(
             "their residuals. Use robust=True to find the outliers, correct or remove them, and "
             "then use honest=True."
         )
+    if (binned, stream, read_options) != (False, None, None) or not isinstance(data, pd.DataFrame):
+        from fissure.api.trees.large_data import binned_tree_or_table, no_grower
+
+        others: dict[str, Any] = {"honest": honest, "robust": robust, "treatment": treatment}
+        others["propensity"] = propensity
+        data = binned_tree_or_table(
+            request, data, types, others, binned=binned, stream=stream, read_options=read_options
+        )
+        if isinstance(data, tuple):
+            return ModelTree(data[0], data[1], no_grower).with_target(target)
+    frame = as_frame(data)
+    request = replace(request, types=declared_types(frame, types))
     factory = growers(request, robust=robust)
     if has_treatment := treatment is not None or propensity is not None:
         if robust:

@@ -92,9 +92,8 @@ def find_breaks(
         if column is not None and not isinstance(column, str):
             raise OptionError(f"{name} must name a column. Add the values to the table first.")
     frame, resolved = _with_times(as_frame(data), along), resolve_model(model)
-    if not isinstance(formula, str) or (
-        hide_names(formula)[0].count("|") > resolved.takes_precision_part
-    ):
+    bare = hide_names(formula)[0] if isinstance(formula, str) else ""
+    if bare.count("~") != 1 or bare.count("|") > resolved.takes_precision_part:
         raise FormulaError(f"The formula is {formula!r}. Write it as 'y ~ x', and give along=.")
     request = Request(
         formula=f"{formula} | {quote(along)}",

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fissure.breaks.monitoring import MonitorRecord
 from fissure.breaks.records import BreaksRecord
+from fissure.tree.estimates import node_estimates
 from fissure.views.cells import cells
 from fissure.views.formats import (
     counted,
@@ -18,6 +19,8 @@ from fissure.views.formats import (
     some,
     text_table,
 )
+
+_MOST_DESCRIBED = 3
 
 
 def time_text(record: BreaksRecord, time: float) -> str:
@@ -41,6 +44,8 @@ def breaks_sentences(record: BreaksRecord) -> list[str]:
         is_capped = record.log_p <= math.log(record.tree.options["alpha"])
         found = ["The model changes, but no break was placed." if is_capped else "No break found."]
     found.append(f"The tests of no change together give p = {p_value(record.log_p)}.")
+    if not record.is_drift and len(record.breaks) <= _MOST_DESCRIBED:
+        found += _changes(record)
     if record.is_drift:
         found.append(
             "A drift fits better than a step: the coefficients seem to change gradually, so do not "
@@ -51,6 +56,23 @@ def breaks_sentences(record: BreaksRecord) -> list[str]:
             "The tests allow for serial dependence, which multiplies a variance by up to "
             f"{number(record.inflation, 2)}."
         )
+    return found
+
+
+def _changes(record: BreaksRecord) -> list[str]:
+    """Name the coefficient that moves most clearly at each break, if one does so alone."""
+    found, estimates = [], [node_estimates(record.tree, leaf) for leaf in record.tree.leaves]
+    for each, before, after in zip(record.breaks, estimates, estimates[1:], strict=False):
+        moves = [
+            (abs(b.estimate - a.estimate) / (math.hypot(a.std_error, b.std_error) or 1e-300), a, b)
+            for a, b in zip(before, after, strict=True)
+        ]
+        if clear := [move for move in moves if move[0] > 2]:
+            _, a, b = max(clear, key=lambda move: move[0])
+            found.append(
+                f"After {time_text(record, each.after)}, {a.term} goes from {number(a.estimate)} "
+                f"to {number(b.estimate)}."
+            )
     return found
 
 

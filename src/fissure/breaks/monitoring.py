@@ -135,10 +135,12 @@ def monitored(record: BreaksRecord, frame: pd.DataFrame, alpha: float) -> Monito
         raise DataError("Some new rows have scores that are not finite. Check them for extremes.")
     Z, cases = _design(data) @ baseline.design_whitener, cases_of(data)
     weights = _weights(model, data, fit)
-    # A gross misfit has a few huge scores, whose variance would hide it. Clipping at the longest
-    # of n old scores shifts the mean by about 1/n, well within the estimates' error of 1/√n.
-    excess = _lengths(scores, Z, weights * cases) / baseline.longest
-    scores /= np.maximum(excess, 1.0)[:, np.newaxis]
+    if not model.is_least_squares:
+        # Through a link, a gross misfit has a few huge scores, whose variance would hide it.
+        # Clipping at the longest of n old scores shifts the mean by about 1/n, well within the
+        # estimates' error of 1/√n.
+        excess = _lengths(scores, Z, weights * cases) / baseline.longest
+        scores /= np.maximum(excess, 1.0)[:, np.newaxis]
     Q = np.add.reduceat(scores, edges[:-1])
     if baseline.by_time and not model.has_free_baseline:
         products, counts = np.einsum("bi,bj->bij", Q, Q), np.arange(1.0, len(Q) + 1)

@@ -107,7 +107,7 @@ def test_a_download_has_exact_numbers_and_no_formula(browser, folder):
 
 
 def test_a_table_too_large_for_the_file_says_how_much_it_holds(folder):
-    data = pd.DataFrame(np.random.default_rng(0).normal(size=(40_000, 4)))
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(40_000, 12)))
     page = page_of(folder, Table.of(data)).read_text(encoding="utf-8")
     assert len(page) < 1.4e6
     assert re.search(r"holds the first 2\d,\d{3} of the table's 40,000 rows", page)

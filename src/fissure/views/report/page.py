@@ -28,6 +28,7 @@ from fissure.views.report.svg import inline_svg, narrow_svg
 
 _SCRIPTS = ("table.js", "tree.js", "search.js")
 MOST_ROWS_WRITTEN = 500  # of a long table; the script shows the others when they are sought
+_MOST_ROWS_UNROUNDED = 10_000  # a longer table keeps five digits, to make room for all its rows
 _MOST_PACKED = 1_200_000  # bytes for one table's data
 
 
@@ -142,16 +143,17 @@ def _packed(table: Table) -> tuple[str, int]:
     """Return a table's data as deflated JSON in base 64, and how many of its rows that holds."""
     assert table.data is not None
     n_rows = min(len(table.data), _MOST_PACKED // 4)
+    digits = 17 if n_rows <= _MOST_ROWS_UNROUNDED else 5
+    columns = [  # whole numbers go as text, since JavaScript rounds long ones
+        [float(f"{v:.{digits}g}") if math.isfinite(v) else plain(v) for v in values.astype(float)]
+        if values.dtype.kind == "f"
+        else values.astype(str).where(values.notna(), "").tolist()
+        for _, values in table.data.head(n_rows).items()
+    ]
+    names, keys = list(map(str, table.data.columns)), list(map(int, table.keys))
     while True:
-        columns = [  # whole numbers go as text, since JavaScript rounds long ones
-            [v if math.isfinite(v) else plain(v) for v in values.astype(float).tolist()]
-            if values.dtype.kind == "f"
-            else values.astype(str).where(values.notna(), "").tolist()
-            for _, values in table.data.head(n_rows).items()
-        ]
-        names, keys = list(map(str, table.data.columns)), list(map(int, table.keys[:n_rows]))
-        content = json.dumps([names, columns, keys], separators=(",", ":"))
-        packed = base64.b64encode(zlib.compress(content.encode(), 4)).decode()
+        content = [names, [column[:n_rows] for column in columns], keys[:n_rows]]
+        packed = base64.b64encode(zlib.compress(json.dumps(content).encode())).decode()
         if len(packed) <= _MOST_PACKED or n_rows <= len(table.rows):
             return packed, n_rows
         n_rows = max(int(0.95 * n_rows * _MOST_PACKED / len(packed)), len(table.rows))

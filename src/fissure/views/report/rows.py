@@ -34,7 +34,8 @@ def rows_table(
     n_columns = values * min(source.table.shape[1], _MOST_COLUMNS)
     n_written = min(MOST_ROWS_WRITTEN, _MOST_WRITTEN // max(n_columns, 1))
     header, lines, n_left = cells(facts.head(n_written))
-    own = source.table.iloc[rows[: _MOST_VALUES // max(n_columns, 1)], :n_columns]
+    n_values = max(_MOST_VALUES - len(rows), _MOST_WRITTEN)  # listing every row comes first
+    own = source.table.iloc[rows[: n_values // max(n_columns, 1)], :n_columns]
     if values and own.shape != (len(rows), source.table.shape[1]):
         caption += f" Values are given for the first {len(own):,} rows, in {n_columns} columns."
     for line, row in zip(lines, own.itertuples(index=False), strict=False):

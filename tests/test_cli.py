@@ -83,7 +83,7 @@ def test_a_diagnosis_next_commands_run_on_the_same_reading(run, tmp_path):
     formula = "`wage $` ~ education + experience | gender + union + sector"
     text = run("diagnose", "my wages.csv", formula, *reading)
     commands = [shlex.split(line)[2:] for line in text.splitlines() if "Next: fissure" in line]
-    assert [words[0] for words in commands] == ["fan", "mob", "mob", "forward"]
+    assert [words[0] for words in commands] == ["fan", "mob", "forward", "forward"]
     for words in commands:
         assert {"--missing=-99", "--type=sector=nominal", "--no-day-first"} <= set(words)
         assert "534" in run(*words)

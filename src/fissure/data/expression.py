@@ -212,6 +212,14 @@ def unchecked_value(text: str, frame: pd.DataFrame) -> Any:
         return _Interpreter(text, frame, FUNCTIONS).visit(parse_expression(text))
 
 
+def _as_days_or_numbers(column: pd.Series) -> Any:
+    """A date counts days since 1970, as it does when it is a regressor by itself."""
+    if pd.api.types.infer_dtype(column) not in ("datetime64", "datetime", "date"):
+        return as_numbers(column)
+    since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+    return (since / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+
+
 class _Interpreter:
     def __init__(
         self, text: str, frame: pd.DataFrame, functions: Mapping[str, Callable[..., Any]]
@@ -225,7 +233,7 @@ class _Interpreter:
             case ast.Constant(value=int() | float() as number):
                 return float(number)  # integer powers could take for ever
             case ast.Name(id=name) if name in self.frame.columns:
-                return as_numbers(self.frame[name])
+                return _as_days_or_numbers(self.frame[name])
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [self.visit(item) for item in items]
             case ast.Set(elts=[inner]):  # formulaic's {...}

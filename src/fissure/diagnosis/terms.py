@@ -9,13 +9,13 @@ import pandas as pd
 from fissure.data.design import learn_design
 from fissure.data.expression import display_name, quote
 from fissure.diagnosis import constants
-from fissure.diagnosis.added import adjusted
+from fissure.diagnosis.added import AddedVariables, adjusted
 from fissure.diagnosis.candidate import SUBGROUP, Candidate
 from fissure.diagnosis.problem import Problem, n_values
 from fissure.diagnosis.records import Axis, Remedy
 from fissure.mob.grower import ModelTreeGrower
 from fissure.mob.request import Request
-from fissure.runtime.arrays import Floats
+from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.routing import apply_tree
 
 
@@ -35,6 +35,15 @@ def _regressor(candidate: Candidate, x: str) -> Floats:
 def spline(x: Floats, df: int) -> Floats:
     """Return the columns that `bs(x, df)` gives."""
     return learn_design([(f"bs(x, df={df})",)], pd.DataFrame({"x": x}), {})[1]
+
+
+def _main_run(x: Floats) -> Bools:
+    """Mark the values that no gap wider than the interquartile range parts from the quartiles."""
+    ordered, (low, high) = np.sort(x), np.quantile(x, [0.25, 0.75])
+    cuts = ordered[:-1][np.diff(ordered) > (high - low or np.inf)]
+    return (x > cuts.max(where=cuts < low, initial=-np.inf)) & (
+        x <= cuts.min(where=cuts >= high, initial=np.inf)
+    )
 
 
 def check_curve(candidate: Candidate, x: str, n_tests: int) -> Remedy | None:
@@ -58,6 +67,14 @@ def check_curve(candidate: Candidate, x: str, n_tests: int) -> Remedy | None:
     n_tests *= 2 + ("log({})" in shapes)
     tests = {shape: candidate.added.test(Z, level / n_tests) for shape, Z in shapes.items()}
     log_p = adjusted(min(test.log_p for test in tests.values()), n_tests)
+    if log_p <= math.log(level) and sizes and not (near := _main_run(z[:, 0])).all():
+        # A curve can reach any remote clump of bad rows, so the other rows must show it too.
+        h = candidate.added.roots**2 * near
+        g = candidate.added.residuals * candidate.added.roots * near
+        scaled = candidate.added.has_dispersion
+        added = AddedVariables(candidate.data.X, g, h, candidate.dependence, has_dispersion=scaled)
+        own = adjusted(min(added.test(Z).log_p for Z in shapes.values()), len(shapes))
+        log_p *= own <= math.log(problem.request.options.alpha)
     if log_p > math.log(level):
         return None
     for df in sizes * (not candidate.share(max(t.fall for t in tests.values())) < constants.TINY):

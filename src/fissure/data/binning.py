@@ -18,6 +18,7 @@ _FIRST_SHIFT = 46  # leaves 64 runs between one power of two and the next
 _MOST_COMPARISONS = 16
 _STRIDE = 64
 _BLOCK = 2**15  # values compared at a time, so that they stay in the cache
+_POWERS = np.array([10.0**exponent for exponent in range(309)])
 
 # Fine bins hold 1% each in the middle. Each in a tail holds a tenth of what lies beyond it, down to
 # 0.1%, and then a third. With the point masses, they still fit in a byte.
@@ -89,7 +90,7 @@ def _roundest(lows: Floats, highs: Floats, cuts: Floats) -> None:
         first = math.floor(math.log10(max(-low, high)))
         for attempt in range(2 * min(17, first + 300)):
             power, multiple = first - (attempt + 1) // 2, 1.0 + 4 * (attempt % 2)
-            up, down = multiple * 10.0 ** float(max(power, 0)), 10.0 ** float(max(-power, 0))
+            up, down = multiple * _POWERS[max(power, 0)], _POWERS[max(-power, 0)]
             count = np.floor(middle * down / up)
             below, above = count * up / down, (count + 1) * up / down
             is_below, is_above = least <= below <= most, least <= above <= most and above < high
@@ -146,9 +147,11 @@ def cuts_within(gaps: Floats, rule: Rule) -> tuple[float, ...]:
 
 
 def _gaps(ordered: Floats, cuts: Floats) -> Floats:
-    after, gaps = ordered.searchsorted(cuts, "right"), np.full((2, cuts.size), np.inf)
-    gaps[0, after > 0] = -ordered[after[after > 0] - 1]
-    gaps[1, after < ordered.size] = ordered[after[after < ordered.size]]
+    if not ordered.size:
+        return np.full((2, cuts.size), np.inf)
+    after = ordered.searchsorted(cuts, "right")
+    gaps = np.array([-ordered.take(after - 1), ordered.take(after, mode="clip")], np.float64)
+    gaps[0, after == 0] = gaps[1, after == ordered.size] = np.inf
     return gaps + 0.0
 
 

@@ -152,6 +152,12 @@ def numbers_the_rows(series: pd.Series) -> bool:
 def _is_identifier(series: pd.Series, declared: ColumnType | None) -> bool:
     if series.dtype.kind != "O" or not isinstance(declared or infer_type(series), Nominal):
         return False
+    is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
+    if (
+        is_categorical
+        and len(series.array.categories) <= _NEARLY_ALL * (series.array.codes >= 0).sum()
+    ):
+        return False
     try:
         start = series.iloc[:_PROBED_ROWS].dropna()
         if 2 * start.nunique() < len(start):

@@ -66,6 +66,7 @@ def _by_series(s: complex, a: float, z: float) -> complex:
     first = max(int(z - a - abs(s) - half_width), 0) if z > 50 * (a + abs(s)) else 0
     term = total = 1 + 0j
     moment, largest, size, sizes = first + 0j, 1.0, 1.0, 1.0
+    falls_from = z + 2 * abs(s)
     for r in range(first, int(z + half_width)):
         term *= (s + r) * (z / ((a + r) * (r + 1)))
         size = math.sqrt(term.real**2 + term.imag**2)
@@ -73,6 +74,8 @@ def _by_series(s: complex, a: float, z: float) -> complex:
         moment += (r + 1) * term
         sizes += size
         largest = max(largest, size)
+        if r > falls_from and size < 1e-20 * largest:
+            break
         if size > _RESCALE_ABOVE:
             term, total, moment = term / size, total / size, moment / size
             sizes, largest, size = sizes / size, 1.0, 1.0

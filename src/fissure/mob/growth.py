@@ -22,7 +22,7 @@ from fissure.models.base import Fit
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
 from fissure.tree.records import ModelNode, whole_if_possible
-from fissure.tree.variances import node_estimates
+from fissure.tree.variances import children_variance, events_and_variance
 
 _CASES_PER_COEFFICIENT = 10
 _FLOOR_SHARE = 0.02
@@ -101,7 +101,7 @@ def grow(
 ) -> Growth:
     """Grow from the root. Each pending node is alone in a list, emptied to free its rows.
 
-    Given the `dependence` of the table's rows, each node gets its `node_estimates` on the way.
+    Given the `dependence` of the table's rows, each node gets its `events_and_variance` on the way.
     """
     done: dict[tuple[int, ...], _Analysed] = {}
 
@@ -109,15 +109,19 @@ def grow(
         node = held.pop()
         path, variables, n_rows = node.path, node.variables, len(node.rows)
         limits.TREE_DEPTH.check(len(path), "The tree")
-        fit, estimates = node.fit, {}
+        fit, units = node.fit, dependence and dependence.take(node.rows.positions)
         with thread_budget(n_threads):
+            estimates = (
+                events_and_variance(setup.model, node.rows.data, fit, units) if units else {}
+            )
             decision = decide(setup, node, n_threads)
-            node.scores.clear()
-            if dependence is not None:
-                fits = (fit for _, fit in decision.children)
-                parts = list(zip(decision.child_rows, fits, strict=True))
-                units = dependence.take(node.rows.positions)
-                estimates = node_estimates(setup.model, node.rows.data, fit, parts, units)
+        if units and "variance" in estimates:
+            parts = list(
+                zip(decision.child_rows, (own for _, own in decision.children), strict=True)
+            )
+            estimates["children_variance"] = children_variance(
+                setup.model, node.rows.data, parts, units
+            )
         if setup.options.std_errors == "model":
             fit = reported_fit(setup.model, node.rows, fit)
         done[path] = _Analysed(node.rows.size, fit, decision, estimates)

@@ -183,17 +183,21 @@ def _descend(
     stops: Ints,
 ) -> None:
     """Fill `stops` from `values`, which has a row for each column of the `FlatTree`."""
+    nodes, active = np.zeros(stops.size, np.uint32), np.empty(stops.size, np.uint32)
+    n_active = stops.size
+    for row in range(n_active):
+        active[row] = row
+    # All rows take one step at a time, with few branches, so that no row waits for the last.
+    while n_active:
+        n_before, n_active = n_active, 0
+        for row in active[:n_before]:
+            node = nodes[row]
+            value, passed = values[np.uint32(columns[node]), row], 0
+            for cut in range(cut_starts[node], cut_starts[node + 1]):
+                passed += value > cuts[np.uint32(cut)]
+            code = (passed if is_numeric[node] else int(value)) if value == value else MISSING
+            target = np.uint32(targets[np.uint32(target_starts[node] + code - UNSEEN)])
+            nodes[row], active[n_active] = target, row
+            n_active += (target != node) & (columns[target] >= 0)
     for row in range(stops.size):
-        node, previous = 0, -1
-        while node != previous and columns[node] >= 0:
-            value = values[columns[node], row]
-            if not is_numeric[node]:
-                code = int(value)
-            elif value != value:
-                code = MISSING
-            else:
-                code = 0
-                for cut in range(cut_starts[node], cut_starts[node + 1]):
-                    code += value > cuts[cut]
-            previous, node = node, targets[target_starts[node] + code - UNSEEN]
-        stops[row] = ids[node]
+        stops[row] = ids[nodes[row]]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fissure.data.encoding import Column, encode
 from fissure.inference.dependence import Dependence, first_times
-from fissure.inference.sandwich import fit_variance, joint_variance
+from fissure.inference.sandwich import Variance, fit_variance, joint_variance
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import new_data
 from fissure.models.psychometric.mantel_haenszel import item_tests
@@ -27,29 +27,32 @@ def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
     return Dependence(times=first_times(Column(v, encode(v, rows[v.name])) for v in numeric))
 
 
-def node_estimates(
-    model: NodeModel,
-    data: ModelData,
-    fit: Fit,
-    children: Sequence[tuple[Ints, Fit]],
-    dependence: Dependence | None,
+def events_and_variance(
+    model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence | None
 ) -> dict[str, Any]:
-    """Return a node's fields `events` and, given the `dependence` of its rows, its variances."""
+    """Return a node's fields `events` and, given the `dependence` of its rows, `variance`."""
     found: dict[str, Any] = {}
     if (events := model.events(data)) is not None:
         counted = events * data.weights if data.weights_are_counts else events
         found["events"] = whole_if_possible(counted.sum())
-    if dependence is None or fit.covariance is None or fit.separated:
-        return found
-    if data.weights_are_counts and (data.weights != 1).any():
-        dependence = replace(dependence, frequencies=data.weights)
-    joint, units = None, dependence.units
-    if children and units is not None:
-        is_finite = all(own.covariance is not None and own.is_finite for _, own in children)
-        if is_finite and all(np.ptp(units[rows]) for rows, _ in children):
-            joint = joint_variance(model, data, children, dependence)
-    variance = fit_variance(model, data, fit, dependence)
-    return found | {"variance": variance, "children_variance": joint}
+    if dependence is not None and fit.covariance is not None and not fit.separated:
+        if data.weights_are_counts and (data.weights != 1).any():
+            dependence = replace(dependence, frequencies=data.weights)
+        found["variance"] = fit_variance(model, data, fit, dependence)
+    return found
+
+
+def children_variance(
+    model: NodeModel, data: ModelData, children: Sequence[tuple[Ints, Fit]], dependence: Dependence
+) -> Variance | None:
+    """Return the joint variance of a node's children, if they can share clusters or times."""
+    units = dependence.units
+    if not children or units is None:
+        return None
+    for rows, fit in children:
+        if fit.covariance is None or not fit.is_finite or not np.ptp(units[rows]):
+            return None
+    return joint_variance(model, data, children, dependence)
 
 
 @one_blas_thread()
@@ -72,8 +75,11 @@ def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord
         if has_items and node.parent and (first := tree.node(node.parent).children[0]) != node.id:
             node = replace(node, item_tests=item_tests(data.take(reaching[first]), cases))
         units = dependence and dependence.take(own)
-        children = node.children if units and units.units is not None else ()
-        parts = [(own.searchsorted(reaching[child]), tree.node(child).fit) for child in children]
-        return replace(node, **node_estimates(model, cases, node.fit, parts, units))
+        found = events_and_variance(model, cases, node.fit, units)
+        if units and "variance" in found:
+            children = () if units.units is None else node.children
+            parts = [(own.searchsorted(reaching[at]), tree.node(at).fit) for at in children]
+            found["children_variance"] = children_variance(model, cases, parts, units)
+        return replace(node, **found)
 
     return replace(tree, nodes=tuple(map(estimated, tree.nodes)))

@@ -10,7 +10,7 @@ from typing import Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from fissure import __version__
-from fissure.cli import audit, breaks, diagnosis, files, firm, forest, mob, searches
+from fissure.cli import audit, breaks, compiling, diagnosis, files, firm, forest, mob, searches
 from fissure.errors import FissureError
 from fissure.runtime.interrupts import exit_soon_after_interrupt
 
@@ -23,6 +23,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "More forward searches": searches.OTHERS,
     "Tables and saved trees": [files.columns, files.predict, files.export, files.show],
     "Checks of a saved tree": [files.validate, files.drift],
+    "Installation": [compiling.compile],
 }
 
 

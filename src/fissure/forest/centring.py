@@ -33,7 +33,7 @@ from fissure.runtime.arrays import Array, Bools, Floats, Ints
 # whole region, and the arm is indeed all but absent there. Stray rows in a tail do not count.
 _FLOORS, _REGION, _ABSENT = (0.01, 0.1), 0.025, 0.02
 _FEWEST_MISSED = 15  # rows of the arm that the region would have by chance
-_LEAST_OVERLAP = 0.1  # of the rows, or of a dose's standard deviation
+LEAST_OVERLAP = 0.1  # of the rows, or of a dose's standard deviation
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -279,6 +279,8 @@ def _overlap(
             f"{low:.3g}" if high - low < 0.005 else f"from {low:.3f} to {high:.3f} in 98% of rows"
         )
         notes = [f"The probability of treatment, {how}, is {span}."]
+        if isinstance(control := treatment.arms[0], str):
+            notes.insert(0, f"Effects are against the control, {name} = {control!r}.")
         if kept < 1 - 1e-9:
             notes.append(
                 f"In {1 - kept:.0%} of the rows an arm never or hardly ever occurs. With no "
@@ -288,7 +290,7 @@ def _overlap(
         dose, floors = data.X[:, treatment.columns], np.array([-np.inf])
         kept = np.sqrt(np.var(dose - propensities) / np.var(dose)) / 2
         notes = [f"The mean dose, {how}, leaves {min(4 * kept**2, 1):.0%} of the dose's variance."]
-    if kept < _LEAST_OVERLAP:
+    if kept < LEAST_OVERLAP:
         raise DataError(
             f"There is no overlap: the variables all but decide the treatment {name!r}, so no like "
             "rows can be compared. Take out any variable that records the treatment or follows "

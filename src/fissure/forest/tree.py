@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fissure.data.design import Design
 from fissure.data.expression import quote
 from fissure.data.formula import split_outside_brackets
 from fissure.errors import FitError, FormulaError, OptionError
 from fissure.forest.cases import cases_of
-from fissure.forest.centring import Treatment, centre, encode_with_treatment
+from fissure.forest.centring import LEAST_OVERLAP, Treatment, centre, encode_with_treatment
+from fissure.forest.estimates import treatment_columns
 from fissure.inference.sandwich import Variance
 from fissure.mixed.terms import AS_GIVEN, cluster_column
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import Fit, ModelData, block_diagonal, mapped_covariance
-from fissure.models.inputs import new_data
+from fissure.models.inputs import Specification, new_data
+from fissure.models.regression.two_part import ZERO_PREFIX
 from fissure.runtime.arrays import Bools, Floats
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.threads import thread_budget
@@ -45,21 +48,45 @@ def centred_call(
     added = np.full((len(frame), len(names) + 1), np.nan)
     added[call.table.used, :-1] = call.data.X[:, treatment.columns] - means
     added[call.table.used, -1] = call.data.offset + baseline
-    terms = [":".join(term) or "1" for term in design.terms]
-    terms[design.term_of_column[treatment.columns[0]]] = " + ".join(map(quote, names))
+
+    def centred(part: Design) -> str:
+        terms = [":".join(term) or "1" for term in part.terms]
+        if names[0] in part.names:
+            terms[part.term_of_column[part.names.index(names[0])]] = " + ".join(map(quote, names))
+        return " + ".join(terms)
+
     response, right = split_outside_brackets(request.formula, "~")
     middle = split_outside_brackets(right, "|")[1:-1]
-    parts = [" + ".join(terms), *middle, " + ".join(map(quote, variables))]
+    if (second := call.specification.precision_design) and treatment.name in second.columns:
+        if [second.names[column] for column in treatment_columns(second, treatment.name)] != names:
+            raise FormulaError(f"Write {treatment.name!r} alike in both parts of the model.")
+        middle = [centred(second)]
+    parts = [centred(design), *middle, " + ".join(map(quote, variables))]
+    tested = names + _in_zeros(call.specification, names)
     request = replace(
         request,
         formula=f"{response} ~ {' | '.join(parts)}",
         offset=_OFFSET,
         types={name: kind for name, kind in request.types.items() if name not in names},
         options=replace(
-            request.options, test_coefficients=request.options.test_coefficients or names
+            request.options, test_coefficients=request.options.test_coefficients or tested
         ),
     )
     return request, frame.assign(**dict(zip([*names, _OFFSET], added.T, strict=True)))
+
+
+def _in_zeros(specification: Specification, names: list[str]) -> list[str]:
+    """Return the treatment's coefficients for the zeros, if the model has a part for those."""
+    second = specification.precision_design
+    if second is None or not specification.model.repeats_regressors:
+        return []
+    return [ZERO_PREFIX + name for name in names if name in second.names]
+
+
+def _with_terms(specification: Specification, of: Specification) -> Specification:
+    return replace(
+        specification, design=of.design, precision_design=of.precision_design, offset=of.offset
+    )
 
 
 class TreatmentGrower:
@@ -118,8 +145,7 @@ class TreatmentGrower:
     def refit(self, tree: TreeRecord, weights: Floats) -> ModelTreeRecord:
         """Return the tree with its splits and tests, but the sizes and estimates of these rows."""
         assert isinstance(tree, ModelTreeRecord)
-        own = self._centred
-        specification = replace(tree.specification, design=own.design, offset=own.offset)
+        specification = _with_terms(tree.specification, self._centred)
         options = {name: value for name, value in tree.options.items() if name != "treatment"}
         tree = replace(tree, specification=specification, options=options)
         return self._uncentred(self._inner.refit(tree, weights), weights)
@@ -131,7 +157,7 @@ class TreatmentGrower:
             rows = rows.assign(**{own.weights: weights * (own.sampling_scale or 1.0)})
         rows = rows.iloc[kept]
         tree = with_variances(tree, rows)
-        specification = replace(tree.specification, design=own.design, offset=own.offset)
+        specification = _with_terms(tree.specification, own)
         raw = rows.assign(**{treatment.name: self._raw[kept]})
         data = new_data(specification, raw, with_response=True)
         reaching = rows_by_node(tree, apply_tree(tree, rows, "largest"))
@@ -165,20 +191,34 @@ class TreatmentGrower:
     ) -> tuple[Fit, Floats]:
         """Return a node's fit without the centring, and its derivative in the centred one."""
         design, model = self._call.specification.design, self._call.specification.model
-        places = [fit.names.index(design.names[column]) for column in self._treatment.columns]
+        names = [design.names[column] for column in self._treatment.columns]
+        zeros = _in_zeros(self._call.specification, names)
+        places, zero_places = ([fit.names.index(name) for name in own] for own in (names, zeros))
         coefficients, jacobian = fit.coefficients.copy(), np.eye(len(fit.names))
         shares = data.weights / data.weights.sum()
         if design.names[0] in fit.names:
             jacobian[0, places] = -shares @ means
-        if shares @ overlaps < 0.5:
-            coefficients[places] = jacobian[places, places] = np.nan
+        if zeros:
+            level_place = len(design.names)  # of the zeros' intercept
+            jacobian[level_place, zero_places] = -shares @ means
+            coefficients[level_place] = jacobian[level_place] @ np.nan_to_num(coefficients)
+        # A row without overlap has w − e(x) near 0, and so has no say in the effect.
+        if (kept := shares @ overlaps) < LEAST_OVERLAP:
+            lost = places + zero_places
+            coefficients[lost] = jacobian[lost, lost] = np.nan
             fit = replace(fit, notes=(*fit.notes, "The arms do not overlap here."))
+        elif kept < 0.995:
+            note = f"The effect is that in the {kept:.0%} of its rows where the arms overlap."
+            fit = replace(fit, notes=(*fit.notes, note))
         named = dict(zip(fit.names, np.nan_to_num(coefficients), strict=True))
         slopes = np.array([0.0, *(named[name] for name in design.names[1:])])
         fixed = replace(data, X=data.X * (np.arange(len(slopes)) == 0))
         with suppress(FitError):
             level = model.fit(replace(fixed, offset=data.offset + data.X @ slopes))
-            coefficients = np.where(np.isnan(level.coefficients), coefficients, level.coefficients)
+            stays = np.isnan(level.coefficients)
+            if zeros:  # fitted again, their effect would lose its adjustment
+                stays |= np.char.startswith(fit.names, ZERO_PREFIX)
+            coefficients = np.where(stays, coefficients, level.coefficients)
             fit = replace(fit, state=level.state, log_likelihood=level.log_likelihood)
         covariance = None if fit.covariance is None else _covariance(jacobian, fit.covariance)
         return replace(fit, coefficients=coefficients, covariance=covariance), jacobian

@@ -43,12 +43,13 @@ def estimated_tree(
     def variance(matrix: Floats, *, by_model: bool = by_model) -> Variance:
         """Return that of `matrix` times the joint coefficients."""
         used = np.abs(matrix) > 1e-8
+        is_known = (used @ ~np.isnan(joint.coefficients)) & (used @ joint.unbounded == 0)
         if by_model or influences is None:
             df = np.where(used, joint.df, np.inf).min(axis=1)
             found = Variance(covariance=matrix @ joint.covariance @ matrix.T, df=df)
         else:
-            found = variance_of(influences @ matrix.T, shared.dependence)
-        is_known = (used @ ~np.isnan(joint.coefficients)) & (used @ joint.unbounded == 0)
+            found = variance_of(np.nan_to_num(influences) @ matrix.T, shared.dependence)
+            is_known &= ~(used @ np.isnan(influences).any(axis=0))  # one cluster decides it
         return Variance(
             covariance=np.where(np.outer(is_known, is_known), found.covariance, np.nan),
             df=np.where(is_known, found.df, np.nan),

@@ -101,7 +101,7 @@ class JointFit:
     covariance: Floats  # by the model
     df: Floats
     unbounded: Floats  # 1 for a coefficient whose optimum is at infinity, else 0
-    influences: Callable[[], Floats]  # of each unit on each coefficient, for a sandwich
+    influences: Callable[[], Floats]  # of each unit on each coefficient, for a sandwich; or NaN
     working: WorkingModel  # what the tests for further splits are computed from
     log_likelihood: float | None
     n_parameters: int
@@ -198,7 +198,9 @@ def _fixed_fit(model: NodeModel, shared: SharedRows, leaves: Sequence[Ints], X: 
 
     def influences() -> Floats:
         found = fit_influences(model, wide, fit, shared.dependence)
-        return np.nan_to_num(found) @ np.eye(len(estimated))[estimated]
+        padded = np.zeros((len(found), len(estimated)))
+        padded[:, estimated] = found
+        return padded
 
     derivatives = model.offset_derivatives(wide, fit)
     assert derivatives is not None

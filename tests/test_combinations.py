@@ -108,3 +108,20 @@ def test_an_edited_split_is_not_honest():
     assert set(edited.summary()["intervals"]) == {"selective"}
     before, after = (each.coefficients().query("node == 3").to_numpy() for each in (tree, edited))
     np.testing.assert_array_equal(before, after)
+
+
+def test_partykit_rules_test_a_separated_level_as_partykit_does():
+    """The sizes are from glmtree."""
+    random = np.random.default_rng(0)
+    x, z = random.normal(size=(2, 400))
+    level = random.choice(list("abcd"), 400, p=[0.4, 0.3, 0.25, 0.05])
+    y = (random.logistic(size=400) < 2 * x * (z > 0)) & (level != "d")
+    data = pd.DataFrame({"x": x, "z": z, "level": level, "y": y})
+    tree = fs.model_tree("y ~ x + level | z", data, model="logistic", rules="partykit")
+    assert sorted(leaf.n for leaf in tree.leaves) == [53, 55, 96, 196]
+
+
+@pytest.mark.parametrize("model", ["negative_binomial", "zero_inflated_negative_binomial"])
+def test_a_dispersion_near_zero_stops_no_test(model):
+    tree = fs.model_tree("visits ~ arm + x | z + kind", DATA, model=model, **TRIAL)
+    assert tree.nodes[0].split.variable == "z"

@@ -143,7 +143,7 @@ def joint_fit(
         fit,
         coefficients=mapped_values(matrix, fit.coefficients),
         covariance=matrix @ fit.covariance @ matrix.T,
-        influences=lambda: fit.influences() @ matrix.T,
+        influences=lambda: mapped_values(matrix, fit.influences().T).T,
     )
 
 

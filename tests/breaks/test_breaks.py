@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import fissure as fs
+from benchmarks.traits.breaks import false_break
 from fissure.cli.main import main
 from fissure.errors import DataError, FormulaError, ModelFileError, OptionError
 from fissure.inference.blocks import blocks_of
@@ -187,3 +188,12 @@ def test_moving_sums_let_a_tree_find_a_short_range():
     tree = fs.model_tree("y ~ x | t", frame, numeric_test="all", max_children=3)
     assert tree.nodes[0].tests["t"].log_p < step.log_p
     assert np.square(tree.thresholds()["threshold"]).tolist() == pytest.approx([475, 525], abs=15)
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize(
+    ("kind", "n", "rho"), [("sampling weights", 400, 0), ("trend", 200, 0.8), ("weibull", 400, 0)]
+)
+def test_false_breaks_are_rare(kind, n, rho):
+    rng = np.random.default_rng(0)
+    assert sum(false_break(rng, kind=kind, n=n, rho=rho) for _ in range(40)) <= 4

@@ -14,7 +14,7 @@ import numpy as np
 from fissure.distributions.sup_lm import log_sup_lm_tail
 from fissure.distributions.tails import log_chi2_tail
 from fissure.inference.blocks import Blocks, cumulated, matrix_power, outer_sums, spaced
-from fissure.inference.segmentation import Partitions, residual_sums
+from fissure.inference.segmentation import Partitions, residual_sums, shifts_of
 from fissure.inference.serial import Inflation, serial_inflation, whittle
 from fissure.runtime.arrays import Floats, Ints
 
@@ -194,8 +194,11 @@ def serial_residuals(blocks: Blocks, least: float) -> tuple[Floats, Floats, list
     series = {0: blocks.sums}
     for m in range(1, min(_MOST_SHIFTS, n // (3 * k) - 1) + 1):
         if partitions.gain(m) > m * cost * total.mean() / n / 4:  # far less cannot pay that cost
-            own = residual_sums(blocks, partitions.edges(m))
-            if (np.square(own).sum(axis=0) < total * math.exp(-m * cost / n)).all():
+            own = residual_sums(blocks, edges := partitions.edges(m))
+            # Each block's part of the gain. A few heavy rows must not account for it.
+            parts = (np.repeat(shifts_of(blocks, edges), np.diff(edges), 0) * blocks.sums).sum(1)
+            is_broad = parts.sum() ** 2 > m * k * math.log(n) * (parts @ parts)
+            if is_broad and (np.square(own).sum(axis=0) < total * math.exp(-m * cost / n)).all():
                 series[m] = own
     m = 0
     if len(series) > 1:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from fissure.cli.flags import MODEL, Column, Source, WeightType
+from fissure.cli.flags import MODEL, Source
 from fissure.cli.inputs import Model, ModelFlags, Run, RunFlags, Table, TableFlags
 from fissure.cli.outputs import Output, OutputFlags
+from fissure.cli.trees import Column, WeightType
 
 
 def diagnose(

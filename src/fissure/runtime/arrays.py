@@ -15,3 +15,8 @@ def kernel_floats(array: Array) -> Floats:
     """Return an array as the one type that kernels are compiled for: writable, C-ordered floats."""
     array = np.ascontiguousarray(array, np.float64)
     return array if array.flags.writeable else array.copy()
+
+
+def dense_ranks(codes: Array) -> Ints:
+    """Close the gaps in some codes that are not negative, keeping their order."""
+    return (np.bincount(codes) > 0).cumsum()[codes] - 1

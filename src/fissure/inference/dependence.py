@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fissure.data.encoding import Column
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Floats, Ints, dense_ranks
 
 FEWEST_TIMES = 20  # fewer cannot show a serial correlation, and are treated as any ordered values
 
@@ -35,10 +35,10 @@ class Dependence:
 
     def take(self, rows: Ints) -> "Dependence":
         """Return the description of some of the rows."""
-        times = None if self.times is None else _ranks(self.times[rows])
+        times = None if self.times is None else dense_ranks(self.times[rows])
         return Dependence(
             frequencies=None if self.frequencies is None else self.frequencies[rows],
-            clusters=None if self.clusters is None else _ranks(self.clusters[rows]),
+            clusters=None if self.clusters is None else dense_ranks(self.clusters[rows]),
             times=None if times is None or times.max(initial=0) < FEWEST_TIMES - 1 else times,
         )
 
@@ -71,7 +71,3 @@ def times_of(column: Column) -> Ints | None:
 def first_times(columns: Iterable[Column]) -> Ints | None:
     """Return `times_of` the first variable that has any."""
     return next((times for times in map(times_of, columns) if times is not None), None)
-
-
-def _ranks(codes: Array) -> Ints:
-    return (np.bincount(codes) > 0).cumsum()[codes] - 1

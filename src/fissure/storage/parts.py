@@ -236,14 +236,20 @@ class Fit(Stored):
         return fields | {"coefficients": np.array(self.coefficients, float), "state": state}
 
 
-class _Arrays(Stored):
+class WithArrays(Stored):
+    """A part whose record has arrays, each of which is stored as an `array_part`."""
+
+    array_part: ClassVar[type[Stored]] = Array
+
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
-        arrays = super().fields_of(record).items()
-        return {name: None if array is None else Array.fields_of(array) for name, array in arrays}
+        return {
+            name: cls.array_part.fields_of(value) if isinstance(value, np.ndarray) else value
+            for name, value in super().fields_of(record).items()
+        }
 
 
-class Variance(_Arrays):
+class Variance(WithArrays):
     """The sandwich covariance of a node's estimates, and each one's degrees of freedom."""
 
     holds = sandwich.Variance
@@ -252,7 +258,7 @@ class Variance(_Arrays):
     skewness: Array | None = None
 
 
-class ItemTests(_Arrays):
+class ItemTests(WithArrays):
     """Mantel-Haenszel comparisons with the first sibling: by item, and then by its thresholds."""
 
     holds = mantel_haenszel.ItemTests

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from fissure.models.base import ModelData
-from fissure.runtime.arrays import Array, Bools, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, dense_ranks
 
 _DELTA_SCALE, _MODERATE, _LARGE, _LEVEL = -2.35, 1.0, 1.5, 0.05
 _MOST_ROUNDS = 5  # of purification
@@ -53,7 +53,7 @@ def item_tests(first: ModelData, second: ModelData) -> ItemTests:
         total, rows = points[anchor].sum(axis=0), []
         for item, is_in in enumerate(anchor):
             strata = total if is_in else total + points[item]
-            cells = (2 * _ranks(strata) + group) * n_categories + scores[item]
+            cells = (2 * dense_ranks(strata) + group) * n_categories + scores[item]
             size = (cells.max() // (2 * n_categories) + 1) * 2 * n_categories
             counts = np.bincount(cells, weights * answered[item], size).astype(float)
             rows.append(_compare(counts.reshape(-1, 2, n_categories)))
@@ -65,10 +65,6 @@ def item_tests(first: ModelData, second: ModelData) -> ItemTests:
             break
         anchor = purified
     return tests
-
-
-def _ranks(codes: Ints) -> Ints:
-    return (np.bincount(codes) > 0).cumsum()[codes] - 1
 
 
 def _compare(counts: Floats) -> Floats:

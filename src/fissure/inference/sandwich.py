@@ -60,7 +60,12 @@ def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Depend
         moments = np.sum(thread_map(of_block, range(0, len(data), size), brief=True), axis=0)
         n_cases = len(data) if counts is None else counts.sum()
         found = _from_moments(moments, scales, n_cases, has_leverages=True)
-    return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
+    if model.is_least_squares:
+        return _padded(found, [fit])
+    # Rows that one part of a model fits exactly, as two counts do a hurdle's, have no residuals.
+    found, own = _padded(replace(found, skewness=None), [fit]), np.asarray(fit.covariance)
+    exact = found.covariance.diagonal() < (1 - _DECISIVE) * own.diagonal()
+    return replace(found, covariance=np.where(np.outer(exact, exact), own, found.covariance))
 
 
 def part_moments(

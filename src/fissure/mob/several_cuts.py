@@ -12,7 +12,7 @@ from fissure.inference.dating import Series
 from fissure.inference.fluctuation import SHARES
 from fissure.mob.evidence import PendingNode, TreeSetup
 from fissure.mob.rows import Sorted
-from fissure.mob.splitting import Partition, SplitSearch
+from fissure.mob.splitting import Partition, threshold_between
 
 
 def series_along(setup: TreeSetup, node: PendingNode, index: int) -> Series | None:
@@ -50,8 +50,8 @@ def with_more_cuts(
     variable, column = node.variables[index], setup.columns[index]
     assert isinstance(variable, Sorted)
     values = column.values[node.rows.positions[variable.order]]
-    search = SplitSearch(model=setup.model, rows=node.rows, fit=node.fit, options=setup.options)
-    ends = [search.threshold_between(column, values[cut - 1 : cut + 1].tolist()) for cut in cuts]
+    arounds = [values[cut - 1 : cut + 1].tolist() for cut in cuts]
+    ends = [threshold_between(column.variable, pair, setup.options.threshold) for pair in arounds]
     spans = itertools.pairwise([0, *cuts, len(values)])
     return replace(
         partition,

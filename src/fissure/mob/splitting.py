@@ -8,7 +8,7 @@ import numpy as np
 
 from fissure.data.binning import round_cut
 from fissure.data.encoding import Column
-from fissure.data.types import Label
+from fissure.data.types import Label, Variable
 from fissure.mob import groupings
 from fissure.mob.nuisance import ScoreSearch
 from fissure.mob.options import ModelTreeOptions
@@ -88,20 +88,9 @@ class SplitSearch:
         around = column.values[self.rows.positions[order[cut - 1 : min(cut + 1, n_observed)]]]
         return Partition(
             children=_sides(goes_left),
-            threshold=self.threshold_between(column, around.tolist()),
+            threshold=threshold_between(column.variable, around.tolist(), self.options.threshold),
             missing_child=int(not missing_goes_left) if n_missing else None,
         )
-
-    def threshold_between(self, column: Column, around: list[float]) -> Label:
-        """Label a cut from the values on both sides of it. One value means that all go left."""
-        if column.variable.kind == "ordinal":
-            return column.variable.levels[int(around[0]) if len(around) == 2 else -1]
-        if len(around) == 1:
-            return math.inf
-        if self.options.threshold == "round":
-            return round_cut(*around, is_date=column.variable.is_date)
-        middle = around[0] / 2 + around[1] / 2
-        return middle if self.options.threshold == "center" and middle < around[1] else around[0]
 
     def _grouping(self, column: Column, variable: Coded, scores: LazyScores) -> Partition | None:
         """Group the levels of a nominal variable, of which missing is the last."""
@@ -150,6 +139,18 @@ class SplitSearch:
             if cut := self._best_cut(ranked.order, ranked.boundaries())[1]:
                 found.append(ranks <= ranked.ranks[cut - 1])
         return found
+
+
+def threshold_between(variable: Variable, around: list[float], rule: str) -> Label:
+    """Label a cut from the values on both sides of it. One value means that all go left."""
+    if variable.kind == "ordinal":
+        return variable.levels[int(around[0]) if len(around) == 2 else -1]
+    if len(around) == 1:
+        return math.inf
+    if rule == "round":
+        return round_cut(*around, is_date=variable.is_date)
+    middle = around[0] / 2 + around[1] / 2
+    return middle if rule == "center" and middle < around[1] else around[0]
 
 
 def _sides(goes_left: Bools) -> tuple[Ints, Ints]:

@@ -1,6 +1,5 @@
 """Grow model trees whose leaves share global terms or random effects."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from fissure.mixed.refit import refit_jointly
 from fissure.mixed.terms import AS_GIVEN, Grouping, global_design, groupings_of, shared_columns
 from fissure.mixed.variables import Ranked
 from fissure.mob.criteria import pruned
+from fissure.mob.growth import smallest_child
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.mob.rows import NodeRows, root_rows
@@ -25,7 +25,6 @@ from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelTreeRecord, TreeRecord
 from fissure.tree.routing import apply_encoded, rows_by_node
 
-_CASES_PER_COEFFICIENT = 10
 _FEW_CLUSTERS = (
     f"Where a node has fewer than {FEWEST_CLUSTERS} clusters, its tests trust the random effects "
     "to describe how they differ."
@@ -101,7 +100,9 @@ class MixedGrower:
         shared, request, record = self._subsample(weights, offset), self.call.request, self._record
         root = record.model.fit(shared.rows.data)
         _check_root(record, shared.rows, root, request.options)
-        options = _with_child_size(request.options, shared.rows, record.model.n_penalised(root))
+        n_coefficients = record.model.n_penalised(root)
+        least = smallest_child(request.options, n_coefficients, shared.rows.size, n_responses=1)
+        options = replace(request.options, min_child_size=least)
         growth = Growth(
             model=record.model,
             shared=shared,
@@ -219,11 +220,3 @@ def _check_root(tree: ModelTreeRecord, rows: NodeRows, fit: Fit, options: ModelT
             f"test_coefficients names {name!r}, which is no coefficient of the leaves."
             f"{suggestion(name, names)} Theirs are {listing(names)}."
         )
-
-
-def _with_child_size(options: ModelTreeOptions, rows: NodeRows, k: int) -> ModelTreeOptions:
-    least = options.min_child_size or 0
-    if options.min_child_share is not None:
-        least = max(least, math.ceil(round(options.min_child_share * rows.size, 6)), 1)
-    floor = min(options.min_child_floor, math.ceil(0.02 * rows.size))
-    return replace(options, min_child_size=least or max(_CASES_PER_COEFFICIENT * k, floor))

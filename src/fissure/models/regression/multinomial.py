@@ -8,8 +8,7 @@ import numpy as np
 from scipy import special
 
 from fissure import limits
-from fissure.data.types import Label
-from fissure.errors import DataError, listing
+from fissure.errors import listing
 from fissure.models.base import Fit, ModelData, ResponseColumns, State, block_diagonal
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
@@ -17,6 +16,7 @@ from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
+from fissure.models.regression.categorical import CategoricalRegression, checked_classes
 from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Bools, Floats
 
@@ -29,7 +29,7 @@ class Classes(State):
 
 
 @dataclass(frozen=True)
-class Multinomial(Regression):
+class Multinomial(CategoricalRegression):
     """Regression for unordered classes. The objective is the negative log-likelihood.
 
     Each class after the first has the log odds against the first, with coefficients named
@@ -45,24 +45,13 @@ class Multinomial(Regression):
 
     takes_offset: ClassVar[bool] = False
 
-    regressors: tuple[str, ...] = ()
-    classes: tuple[Label, ...] = ()
-
     @property
     def title(self) -> str:
         return "multinomial logistic regression"
 
     @property
-    def class_labels(self) -> tuple[Label, ...] | None:
-        return self.classes
-
-    @property
     def prediction_kinds(self) -> tuple[str, ...]:
         return ("class", "proba")
-
-    @property
-    def ratio_name(self) -> str | None:
-        return "odds_ratio"
 
     @property
     def guarantee(self) -> Guarantee:
@@ -75,20 +64,11 @@ class Multinomial(Regression):
         precision_regressors: tuple[str, ...] = (),
     ) -> Self:
         column = responses.single_column(response, self.title)
-        limits.MULTINOMIAL_CLASSES.check(column.nunique(), f"The response {column.name!r}")
-        classes = responses.classes_of(response, column)
-        if len(classes) < 2:
-            raise DataError(
-                f"The response {column.name!r} has only the value {listing(classes)}, so there is "
-                "nothing to fit."
-            )
+        classes = checked_classes(response, column, responses.classes_of)
         limits.DESIGN_COLUMNS.check(
             (len(classes) - 1) * len(regressors), "Over its classes, the model"
         )
         return replace(self, regressors=regressors, classes=classes)
-
-    def encode_response(self, response: ResponseColumns) -> Floats:
-        return responses.class_codes(response.columns[0], self.classes)[:, np.newaxis]
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
         return [data.X] * (len(self.classes) - 1)

@@ -8,22 +8,20 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from fissure import limits
 from fissure.data.design import INTERCEPT
-from fissure.data.types import Label
-from fissure.errors import DataError, FormulaError, listing
+from fissure.errors import FormulaError
 from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
 from fissure.models.descriptions import ClosedForm, CumulativeLogit
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
 from fissure.models.regression import responses
-from fissure.models.regression.model import Regression
+from fissure.models.regression.categorical import CategoricalRegression, checked_classes
 from fissure.runtime.arrays import Array, Floats
 
 
 @dataclass(frozen=True)
-class ProportionalOdds(Regression):
+class ProportionalOdds(CategoricalRegression):
     """Regression for ordered classes: logit P(Y ≤ k) = ζₖ − x′β, as in R's `polr`.
 
     The slopes come first, and then the thresholds ζ, named "low|high". In a node that lacks a
@@ -34,24 +32,13 @@ class ProportionalOdds(Regression):
         classes: The classes of the response from low to high, which the data set.
     """
 
-    regressors: tuple[str, ...] = ()
-    classes: tuple[Label, ...] = ()
-
     @property
     def title(self) -> str:
         return "proportional odds regression"
 
     @property
-    def class_labels(self) -> tuple[Label, ...] | None:
-        return self.classes
-
-    @property
     def prediction_kinds(self) -> tuple[str, ...]:
         return ("class", "proba", "link")
-
-    @property
-    def ratio_name(self) -> str | None:
-        return "odds_ratio"
 
     @property
     def guarantee(self) -> Guarantee:
@@ -69,17 +56,8 @@ class ProportionalOdds(Regression):
                 "The thresholds of an ordinal model are its intercepts, and cannot be left out. "
                 "Take the 0 or -1 out of the formula."
             )
-        limits.MULTINOMIAL_CLASSES.check(column.nunique(), f"The response {column.name!r}")
-        classes = responses.ordered_classes(response, column)
-        if len(classes) < 2:
-            raise DataError(
-                f"The response {column.name!r} has only the value {listing(classes)}, so there is "
-                "nothing to fit."
-            )
+        classes = checked_classes(response, column, responses.ordered_classes)
         return replace(self, regressors=regressors, classes=classes)
-
-    def encode_response(self, response: ResponseColumns) -> Floats:
-        return responses.class_codes(response.columns[0], self.classes)[:, np.newaxis]
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
         """The predictors are x′β less the first threshold, and each middle class's width."""

@@ -3,50 +3,28 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError, OptionError
-from fissure.models.base import Fit, ModelData, ResponseColumns, State, symmetric_inverse
+from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
 from fissure.models.numerics.estimates import RUNAWAY, Estimates, Recession
 from fissure.models.numerics.least_squares import linear_predictor
-from fissure.models.numerics.newton import Expansion, Minimum, minimise, newton_step
+from fissure.models.numerics.newton import newton_step
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import Screening
-from fissure.models.survival.risk_sets import Hazard, Places, RiskSets, in_strata
+from fissure.models.survival.partial_likelihood import PartialLikelihood, RowParts, StepBaseline
+from fissure.models.survival.risk_sets import Hazard, Places
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.options import check_choice
 
-_MOST_STEPS = 5_000  # of a stored baseline
 _SLACK = 2.0  # in the screening, for each unit that a child's predictor differs from the node's
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class StepBaseline(State):
-    """A cumulative baseline hazard. Each step gives away a row's time and risk score."""
-
-    optional: ClassVar = True
-    reveals_rows: ClassVar = True
-
-    times: Floats
-    cumulative_hazard: Floats
-    origin: Floats  # (1,), the predictor that has this cumulative hazard
-    strata: Floats | None = None  # each step's, in increasing order
-
-    def of_stratum(self, stratum: int | None) -> tuple[Floats, Floats]:
-        """Return a stratum's times and cumulative hazards or, for None, those of the largest."""
-        if self.strata is None:
-            return self.times, self.cumulative_hazard
-        if stratum is None:
-            stratum = int(np.bincount(self.strata.astype(np.intp)).argmax())
-        steps = slice(*self.strata.searchsorted([stratum, stratum + 1]))
-        return self.times[steps], self.cumulative_hazard[steps]
 
 
 @dataclass(frozen=True)
@@ -128,7 +106,7 @@ class Cox(Screening):
         return data.X[:, int(self.skips_first) :]
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        partial = _PartialLikelihood(self, data)
+        partial = PartialLikelihood(self, data)
         point, loss, converged = partial.solve(
             start.coefficients if start and start.is_finite else None
         )
@@ -163,7 +141,7 @@ class Cox(Screening):
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         """Return the score residuals."""
-        partial, estimated = _PartialLikelihood(self, data), ~np.isnan(fit.coefficients)
+        partial, estimated = PartialLikelihood(self, data), ~np.isnan(fit.coefficients)
         with np.errstate(all="ignore"):
             baseline = partial.baseline(
                 fit.coefficients, Basis(np.eye(len(estimated))[:, estimated])
@@ -187,9 +165,9 @@ class Cox(Screening):
     def events(self, data: ModelData) -> Floats | None:
         return data.y[:, 1]
 
-    def _row_parts(self, fit: Fit, data: ModelData) -> "_Rows":
+    def _row_parts(self, fit: Fit, data: ModelData) -> RowParts:
         with np.errstate(all="ignore"):
-            return _PartialLikelihood(self, data).baseline(fit.coefficients).rows(data)
+            return PartialLikelihood(self, data).baseline(fit.coefficients).rows(data)
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
         return centring[int(self.skips_first) :, int(self.skips_first) :]
@@ -231,7 +209,7 @@ class Cox(Screening):
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
         contrast = _Contrast(
-            self, np.nan_to_num(fit.coefficients), _PartialLikelihood(self, data).basis
+            self, np.nan_to_num(fit.coefficients), PartialLikelihood(self, data).basis
         )
         optimum = contrast.optimise(data, fit.coefficients if fit.is_finite else None)
         return search.Node(contrast, data, optimum, fit.objective)
@@ -251,113 +229,6 @@ def _curves(kind: str, at: Floats | None, times: Floats, hazards: Floats, shifts
     steps = times.searchsorted(responses.asked_times(kind, at), side="right")
     cumulative = np.exp(np.log(np.append(0.0, hazards)[steps]) + shifts)
     return np.exp(-cumulative) if kind == "survival" else cumulative
-
-
-class _Rows(NamedTuple):
-    """Each row's weighted part of the loss and its gradient, at one baseline."""
-
-    partial_losses: Floats
-    expected: Floats  # events
-    gradients: Floats  # (n_columns, n_rows)
-    integrals: Floats  # of the columns less their risk sets' means, over the row's hazard
-
-
-class _Baseline(NamedTuple):
-    """The baseline hazard of some rows at some coefficients."""
-
-    model: Cox
-    coefficients: Floats
-    origin: float  # is subtracted from every predictor
-    centre: Floats  # and this from every row of the design
-    basis: Basis
-    times: Array  # as `in_strata` gives them
-    hazard: Hazard
-
-    def rows(self, data: ModelData, places: Places | None = None, n_extra: int = 0) -> _Rows:
-        """Return the parts of any rows. The `n_extra` last means belong to columns of zeros."""
-        X, events = self.model.columns(data), data.weights * data.y[:, 1]
-        eta = linear_predictor(X, self.coefficients) + data.offset - self.origin
-        places = places or Places.of(self.times, data)
-        exposures, last = self.hazard.exposures(places), places.last
-        cumulative = exposures[0]
-        Z = np.vstack([self.basis.whiten(X - self.centre), np.zeros((n_extra, len(data)))])
-        risks = data.weights * np.exp(np.where(cumulative > 0, eta, 0.0))
-        integrals = risks * (Z * cumulative - exposures[1:])
-        return _Rows(
-            partial_losses=events * (self.hazard.log_totals.take(last) - eta),
-            expected=risks * cumulative,
-            gradients=integrals - events * (Z - self.hazard.means.take(last, axis=1)),
-            integrals=integrals,
-        )
-
-    def shares(self, data: ModelData) -> Floats:
-        """Return about the most that each row, which need not be one of these, is of a risk set."""
-        eta = linear_predictor(self.model.columns(data), self.coefficients) + data.offset
-        following, ends = (
-            self.times.searchsorted(in_strata(times, data.strata))
-            for times in (data.y[:, 0], np.array([np.inf]))
-        )
-        log_totals, n_later = self.hazard.log_totals.take(following, mode="clip"), ends - following
-        return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
-
-    def steps(self) -> StepBaseline:
-        """Return the cumulative hazard of each stratum, at no more times than a file needs."""
-        is_stratified, after = np.iscomplexobj(self.times), np.arange(1, len(self.times) + 1)
-        strata = self.times.real if is_stratified else np.zeros(len(after))
-        run = Places(strata.searchsorted(strata), after, np.zeros(len(after)))
-        kept = np.linspace(0, len(after) - 1, min(len(after), _MOST_STEPS)).round().astype(int)
-        kept = np.union1d(kept, np.flatnonzero(np.diff(strata)))
-        return StepBaseline(
-            times=self.times.imag[kept] if is_stratified else self.times[kept],
-            cumulative_hazard=self.hazard.exposures(run)[0, kept],
-            origin=np.array([self.origin]),
-            strata=strata[kept] if is_stratified else None,
-        )
-
-
-class _PartialLikelihood:
-    """The rows of one fit that are ever at risk, in order of time and in whitened coordinates."""
-
-    def __init__(self, model: Cox, data: ModelData) -> None:
-        if not data.y[:, 1].any():
-            raise search.HopelessError(
-                "The rows hold no event, so Cox regression cannot be fitted to them."
-            )
-        self.sets = RiskSets(data, efron=model.ties == "efron")
-        self._model, self._data = model, self.sets.data
-        X, weights = model.columns(self._data), self._data.weights
-        self._centre = weights @ X / weights.sum()
-        self._X = within = X - self._centre
-        if data.strata is not None:
-            # Only differences within a stratum count, so a column with none is aliased.
-            starts, sizes = self.sets.stratum_starts, self.sets.stratum_sizes
-            X = X - np.repeat(X[starts], sizes, axis=0)
-            means = np.add.reduceat(X.T * weights, starts, 1) / np.add.reduceat(weights, starts)
-            X = within = X - np.repeat(means.T, sizes, axis=0)
-        with_constant = np.column_stack([np.ones(len(X)), X])
-        self.basis = Basis(Basis.of(with_constant, weights).whitener[1:, 1:])
-        self.Z = self.basis.whiten(within)
-
-    def expand(self, point: Floats) -> Expansion:
-        return self.sets.expand(self.Z, point @ self.Z + self._data.offset)
-
-    def nearest(self, coefficients: Floats) -> Floats:
-        """Return the point that has the predictors of some coefficients."""
-        weights = self._data.weights
-        return self.Z @ (weights * linear_predictor(self._X, coefficients)) / weights.sum()
-
-    def solve(self, start: Floats | None) -> Minimum:
-        starts = [*([] if start is None else [self.nearest(start)]), np.zeros(self.basis.rank)]
-        return minimise(self.expand, starts, 1e-3 * self.sets.event_weights.sum())
-
-    def baseline(self, coefficients: Floats, basis: Basis | None = None) -> _Baseline:
-        basis = Basis(np.zeros((len(coefficients), 0))) if basis is None else basis
-        eta = linear_predictor(self._model.columns(self._data), coefficients) + self._data.offset
-        origin = float(eta.max() + eta.min()) / 2
-        hazard = self.sets.hazard(basis.whiten(self._X), eta - origin)
-        return _Baseline(
-            self._model, coefficients, origin, self._centre, basis, self.sets.times, hazard
-        )
 
 
 @dataclass(frozen=True)
@@ -382,7 +253,7 @@ class _Contrast:
         return loss
 
     def optimise(self, data: ModelData, start: Floats | None) -> search.Optimum:
-        partial = _PartialLikelihood(self.model, data)
+        partial = PartialLikelihood(self.model, data)
         point, loss, converged = partial.solve(start)
         coefficients, common = partial.basis.whitener @ point, partial.nearest(self.common)
         basis = partial.basis if partial.basis.rank == self.basis.rank else self.basis

@@ -132,3 +132,13 @@ def test_mistakes_are_named():
         linear.profiles()
     with pytest.raises(OptionError, match="has no items"):
         linear.item_bias()
+
+
+def test_a_profiles_standard_errors_are_the_trees_own():
+    frame = biased_test([], n_rows=300)
+    copied = pd.concat([frame] * 4).rename_axis("person").reset_index().iloc[:, [*range(1, 13), 0]]
+    once, four_times = (
+        grow("rasch", rows, max_depth=0, **options).profiles("difficulty_std_error")
+        for rows, options in ((frame, {}), (copied, {"cluster": "person"}))
+    )
+    np.testing.assert_allclose(four_times, once)

@@ -12,6 +12,7 @@ from fissure.models.base import ModelData
 from fissure.models.inputs import input_variables, new_data
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.options import check_choice
+from fissure.tree.moments import reported_fit
 from fissure.tree.records import (
     FirmNode,
     FirmRecord,
@@ -118,8 +119,9 @@ def _predict_with_models(
 ) -> Array:
     model = tree.model
     groups = rows_by_stop(stops) or {1: np.arange(0)}
+    fit_of = reported_fit if kind.endswith("_std_error") else lambda node: node.fit
     parts = [
-        model.predict(tree.node(i).fit, data.take(rows), kind, at) for i, rows in groups.items()
+        model.predict(fit_of(tree.node(i)), data.take(rows), kind, at) for i, rows in groups.items()
     ]
     dtype = np.result_type(*{part.dtype for part in parts})
     predictions = np.empty((len(stops), *parts[0].shape[1:]), dtype=dtype)

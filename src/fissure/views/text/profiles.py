@@ -10,6 +10,7 @@ from fissure.assess.anchoring import anchored_differences
 from fissure.assess.changes import split_changes
 from fissure.models.base import Fit, NodeModel
 from fissure.models.psychometric.profiled import Profile
+from fissure.tree.moments import reported_fit
 from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
 from fissure.views.formats import WIDTH, number, some, text_table
 
@@ -30,7 +31,7 @@ _IN_OWN_UNITS = ("mean", "sd")
 
 def profile_table(profile: Profile, nodes: Sequence[ModelNode]) -> pd.DataFrame:
     """Return a column for each node."""
-    columns = {node.id: profile(node.fit) for node in nodes}
+    columns = {node.id: profile(reported_fit(node)) for node in nodes}
     return pd.DataFrame(columns).rename_axis(columns="node")
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pkgutil
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,6 +45,13 @@ def storable(tree: TreeRecord, *, baseline: bool = False) -> Any:
     """Return what a file keeps of a tree. Without `baseline`, no state that gives rows away."""
     tree = without_unused_levels(tree)
     if not (baseline or isinstance(tree, FirmRecord)) and (shared := tree.specification.shared):
+        if n_alone := sum(int((term.sizes <= 1).sum()) for term in shared.random_terms):
+            warnings.warn(
+                f"The file leaves out the effects of clusters of one row ({n_alone:,}), which "
+                "would give those rows away, and predicts for them as for new clusters. Set "
+                "baseline=True to keep them.",
+                stacklevel=4,
+            )
         specification = replace(tree.specification, shared=shared.without_single_rows())
         tree = replace(tree, specification=specification)
     return tree if baseline else _with_states(tree, _unless_revealing)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from benchmarks.harness import ROOT, Comparison, best_time
 
@@ -20,6 +21,8 @@ COMMANDS = {
     "forward": ["data/mandible.csv", "length ~ age"],
     "forward (logistic)": ["data/vaso.csv", "y ~ log(volume) + log(rate)", "--model", "logistic"],
     "diagnose": ["data/cps1985.csv", "wage ~ education + experience | gender + union + sector"],
+    "forest": ["data/cps1985.csv", "wage ~ education | experience + gender + union + sector"],
+    "breaks": ["data/cps1985.csv", "wage ~ education", "--along", "age"],
 }
 
 
@@ -41,4 +44,13 @@ def comparisons() -> Iterator[Comparison]:
         with tempfile.TemporaryDirectory() as cache:
             command = ["-m", "fissure", name.split()[0], *arguments]
             first, warm = seconds(command, cache, 1), seconds(command, cache, 5)
-        yield Comparison(f"fissure {name}", warm, "its first run", first, "1.5 s; first run 12 s")
+        yield Comparison(f"fissure {name}", warm, "its first run", first, "1.5 s; first run 8 s")
+    with tempfile.TemporaryDirectory() as cache:
+        first = seconds(["-m", "fissure", "compile"], cache, 1)
+        before = set(Path(cache).rglob("*.nbc"))
+        for name, arguments in COMMANDS.items():
+            seconds(["-m", "fissure", name.split()[0], *arguments], cache, 1)
+        if later := set(Path(cache).rglob("*.nbc")) - before:
+            raise AssertionError(f"`fissure compile` left out {sorted(f.name for f in later)}.")
+        warm = seconds(["-m", "fissure", "compile"], cache, 1)
+    yield Comparison("fissure compile", warm, "its first run", first, "")

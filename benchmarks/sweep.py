@@ -2,7 +2,8 @@
 
 Run `python -m benchmarks.sweep [word ...] [--most-rows N] [--most-seconds S]`, where words choose
 jobs by name. The pass is that of reading the job's table from Parquet. From 30,000 rows a job's
-table grows tenfold for as long as ten times its last time is within S seconds.
+table grows tenfold for as long as ten times its last time is within S seconds. Growth is the ratio
+of its times over the last tenfold step. Run `fissure compile` first.
 """
 
 import argparse
@@ -26,9 +27,10 @@ from fissure import sklearn as estimators
 from fissure.cli.main import main
 
 SIZES = (300, 30_000, 3_000_000)
-MOST_SECONDS = 6
+MOST_SECONDS = 1.5
 FIRM, MOB, LINE = "y ~ .", "y ~ x1 + x2 | .", "y ~ x1 + x2 + z1"
-POINTS = "~ x1 + x2 + z1"
+POINTS, VARIABLES = "~ x1 + x2 + z1", "z1 + z2 + z3 + g"
+N_TREES = 100  # of a forest, whose time is in proportion
 
 
 class Job(NamedTuple):
@@ -75,9 +77,39 @@ def regular(n_rows, model="linear"):
     return frame.assign(y=y)
 
 
+def study(n_rows):
+    """Return the plain table with the columns that designs, audits and other models name."""
+    frame, rng = table(n_rows), np.random.default_rng(9)
+    treated, centre = rng.integers(2, size=n_rows), rng.integers(30, size=n_rows)
+    return frame.assign(
+        y=frame["y"] + treated * (frame["z2"] > 0),
+        treated=treated,
+        centre=centre,
+        school=np.arange(n_rows) // 10,
+        day=np.arange(n_rows),
+        weight=rng.uniform(0.5, 2, n_rows),
+        event=1 * (frame["y"] > 0),
+        risk=1 / (1 + np.exp(-2 * frame["x1"])),
+        time=np.exp(frame["y"] / 2),
+        grade=pd.qcut(frame["y"], 4, labels=False),
+        count=rng.poisson(np.exp(1 + frame["y"] / 5)) * (rng.random(n_rows) < 0.7),
+    )
+
+
+def responses(n_rows):
+    """Return 40 responses, of which ten have a change in mean."""
+    frame, values = table(n_rows), np.random.default_rng(9).normal(size=(n_rows, 40))
+    values[:, :10] += (frame[["z1"]].to_numpy() > 0) / 2
+    return frame.join(pd.DataFrame(values).add_prefix("v"))
+
+
 def call(function, formula, rows=table, most_rows=SIZES[-1], **options):
     """Return the job of calling an entry point and printing its result."""
     return Job(rows, lambda frame, _: lambda: str(function(formula, frame, **options)), most_rows)
+
+
+def with_path(formula, frame, **options):
+    return fs.forward_search(formula, frame, **options).entry_order
 
 
 def on_tree(method, most_rows=SIZES[-1]):
@@ -90,12 +122,21 @@ def on_tree(method, most_rows=SIZES[-1]):
     return {k: Job(table, functools.partial(prepare, *v), most_rows) for k, v in kinds.items()}
 
 
-def command(name, formula, rows=table):
-    def run(path):
-        with contextlib.redirect_stdout(io.StringIO()):
-            assert main([name, str(path), formula]) == 0
+def command(name, *arguments, rows=table, saved=None):
+    """Return the job of a command. One that reads a model is given the result of `saved`."""
 
-    return Job(rows, lambda _, path: functools.partial(run, path))
+    def run(words):
+        with contextlib.redirect_stdout(io.StringIO()):
+            assert main(words) == 0
+
+    def prepare(frame, path):
+        files = [path]
+        if saved is not None:
+            saved(frame).save(path.with_suffix(".json"))
+            files.insert(0, path.with_suffix(".json"))
+        return functools.partial(run, [name, *map(str, files), *arguments])
+
+    return Job(rows, prepare)
 
 
 def estimator(model, rows=table, columns=slice(None), classes=False):
@@ -117,6 +158,70 @@ def node_model(name):
     if name in speed_regression_models.SCALED:
         return Job(lambda n: speed_regression_models.job(name, n)[1], prepare)
     return Job(lambda n: speed_psychometric.simulated(name, n)[0], prepare)
+
+
+def design_jobs():
+    """Return the jobs on `study`: designs of the rows, further models, forests, audits, breaks."""
+    line, found = f"y ~ x1 + x2 | {VARIABLES}", {}
+    options = {
+        "clusters": {"cluster": "school"},
+        "sampling weights": {"weights": "weight", "weight_type": "sampling"},
+    }
+    for name, given in options.items():
+        found[f"firm_tree, {name}"] = call(fs.firm_tree, f"y ~ {VARIABLES}", study, **given)
+    options |= {
+        "global terms": {"global_terms": "z4"},
+        "random effects": {"random_effects": "1 | school"},
+    }
+    for name, given in options.items():
+        found[f"model_tree, {name}"] = call(fs.model_tree, line, study, **given)
+    for model, y in (
+        ("ordinal", "grade"),
+        ("zero_inflated_poisson", "count"),
+        ("hurdle_negative_binomial", "count"),
+    ):
+        formula = f"{y} ~ x1 | {VARIABLES}"
+        found[f"model_tree, {model}"] = call(
+            fs.model_tree, formula, study, model=model, max_depth=3
+        )
+    survival = f"Surv(time, event) ~ x1 + x2 | {VARIABLES}"
+    forty = f"cbind({', '.join(f'v{j}' for j in range(40))}) ~ {VARIABLES}"
+    breaks = functools.partial(fs.find_breaks, "y ~ x1 + x2", along="day")
+    audited, trial = f"event ~ {VARIABLES}", f"y ~ treated | {VARIABLES}"
+    return found | {
+        "model_tree, treatment": call(fs.model_tree, trial, study, treatment="treated"),
+        "model_tree, time": call(fs.model_tree, f"{line} + day", study),
+        "firm_tree, time": call(fs.firm_tree, f"y ~ {VARIABLES} + day", study),
+        "firm_tree, ordinal response": call(
+            fs.firm_tree, f"grade ~ {VARIABLES}", study, types={"grade": "ordinal"}
+        ),
+        "model_tree, cox with 30 strata": call(
+            fs.model_tree, survival, study, model="cox", strata="centre", max_depth=2
+        ),
+        "model_tree, 40 responses": call(
+            fs.model_tree, forty, responses, model="multivariate_normal", max_depth=1
+        ),
+        "model_forest": call(fs.model_forest, line, study, n_trees=N_TREES),
+        "model_forest, treatment": call(
+            fs.model_forest, trial, study, treatment="treated", n_trees=N_TREES
+        ),
+        "audit": call(fs.audit, audited, study, predicted="risk"),
+        "find_breaks": Job(study, lambda frame, _: lambda: str(breaks(frame))),
+        "fissure audit": command("audit", audited, "--predicted", "risk", rows=study),
+        "fissure breaks": command("breaks", "y ~ x1 + x2", "--along", "day", rows=study),
+        "fissure forest": command("forest", line, "--n-trees", str(N_TREES), rows=study),
+        "fissure monitor": command(
+            "monitor",
+            rows=study,
+            saved=lambda frame: breaks(frame.assign(day=frame["day"] - len(frame))),
+        ),
+        **{
+            f"fissure {name}": command(
+                name, rows=study, saved=lambda frame: fs.model_tree(line, frame[::2], max_depth=3)
+            )
+            for name in ("validate", "drift")
+        },
+    }
 
 
 def jobs():
@@ -148,6 +253,9 @@ def jobs():
         found[f"diagnose, {model}"] = call(fs.diagnose, f"{LINE} | z2 + g", rows, model=model)
     for search in (fs.fan_search, fs.added_variable_search, fs.selection_search):
         found[search.__name__] = call(search, LINE, regular)
+    for model in ("linear", "poisson"):
+        rows = functools.partial(regular, model=model)
+        found[f"forward_search, {model}, with its path"] = call(with_path, LINE, rows, model=model)
     found["forward_search, multivariate"] = call(fs.forward_search, POINTS)
     found["cluster_search"] = call(fs.cluster_search, POINTS)
     found["multivariate_fan_search"] = call(
@@ -168,23 +276,37 @@ def jobs():
             )
         ),
         "validate": on_tree(lambda tree, frame, _: fs.validate(tree, frame)),
+        "drift": on_tree(lambda tree, frame, _: tree.drift(frame)),
         "stability": on_tree(lambda tree, frame, _: fs.stability(tree, frame), 300_000),
     }
     found |= {f"{m}, {kind}": job for m, kinds in methods.items() for kind, job in kinds.items()}
     regressors = {"regressors": ["x1", "x2"]}
-    return found | {
-        "read": Job(table, lambda _, path: lambda: fs.read(path)),
-        "fissure firm": command("firm", FIRM),
-        "fissure mob": command("mob", MOB),
-        "fissure forward": command("forward", LINE, regular),
-        "FirmRegressor": estimator(estimators.FirmRegressor()),
-        "FirmClassifier": estimator(estimators.FirmClassifier(), classes=True),
-        "ModelTreeRegressor": estimator(estimators.ModelTreeRegressor(**regressors)),
-        "ModelTreeClassifier": estimator(
-            estimators.ModelTreeClassifier(**regressors), classes=True
-        ),
-        "ForwardSearchOutliers": estimator(estimators.ForwardSearchOutliers(), regular, slice(3)),
-    }
+    forest = regressors | {"n_trees": N_TREES}
+    return (
+        found
+        | design_jobs()
+        | {
+            "fissure columns": command("columns"),
+            "fissure diagnose": command("diagnose", f"{LINE} | z2 + g", rows=regular),
+            "ModelForestRegressor": estimator(estimators.ModelForestRegressor(**forest)),
+            "ModelForestClassifier": estimator(
+                estimators.ModelForestClassifier(**forest), classes=True
+            ),
+            "read": Job(table, lambda _, path: lambda: fs.read(path)),
+            "fissure firm": command("firm", FIRM),
+            "fissure mob": command("mob", MOB),
+            "fissure forward": command("forward", LINE, rows=regular),
+            "FirmRegressor": estimator(estimators.FirmRegressor()),
+            "FirmClassifier": estimator(estimators.FirmClassifier(), classes=True),
+            "ModelTreeRegressor": estimator(estimators.ModelTreeRegressor(**regressors)),
+            "ModelTreeClassifier": estimator(
+                estimators.ModelTreeClassifier(**regressors), classes=True
+            ),
+            "ForwardSearchOutliers": estimator(
+                estimators.ForwardSearchOutliers(), regular, slice(3)
+            ),
+        }
+    )
 
 
 def timed(job, n_rows, path):
@@ -208,7 +330,15 @@ def row_of(name, job, path, most_rows, most_seconds):
         times[n_rows] = timed(job, n_rows, path)
     seconds, reading = times[n_rows]
     small = [f"{times[size][0]:.3g}" for size in SIZES[:2]]
-    line = [name, *small, f"{seconds:.3g}", f"{n_rows:,}", f"{seconds / reading:,.1f}"]
+    growth = seconds / (times.get(n_rows // 10) or timed(job, n_rows // 10, path))[0]
+    line = [
+        name,
+        *small,
+        f"{seconds:.3g}",
+        f"{n_rows:,}",
+        f"{growth:.1f}×",
+        f"{seconds / reading:,.1f}",
+    ]
     print(*line, sep="\t", file=sys.stderr, flush=True)
     return seconds / reading, line
 
@@ -224,5 +354,13 @@ if __name__ == "__main__":
         path = Path(folder) / "table.parquet"
         limits = given.most_rows, given.most_seconds
         rows = sorted((row_of(*item, path, *limits) for item in chosen.items()), reverse=True)
-    header = ("job", "300 rows, s", "30,000 rows, s", "most rows, s", "most rows", "passes")
+    header = (
+        "job",
+        "300 rows, s",
+        "30,000 rows, s",
+        "most rows, s",
+        "most rows",
+        "growth",
+        "passes",
+    )
     print(markdown_table(header, [line for _, line in rows]))

@@ -104,7 +104,7 @@ def _model_trees() -> None:
 def _forest() -> None:
     table = _table()
     fs.model_forest(f"y ~ x | {_VARIABLES}", table, n_trees=100).predict(table)
-    fs.model_forest(f"y ~ 1 | {_VARIABLES}", table, treatment="item3", n_trees=100).effects()
+    fs.model_forest(f"y ~ item3 | {_VARIABLES}", table, treatment="item3", n_trees=100).effects()
 
 
 def _search(formula: str, model: str | None, n_rows: int, n_copies: int = 1) -> None:

@@ -125,3 +125,10 @@ def test_partykit_rules_test_a_separated_level_as_partykit_does():
 def test_a_dispersion_near_zero_stops_no_test(model):
     tree = fs.model_tree("visits ~ arm + x | z + kind", DATA, model=model, **TRIAL)
     assert tree.nodes[0].split.variable == "z"
+
+
+def test_a_hurdle_with_two_counts_has_an_interval():
+    data = pd.DataFrame({"x": np.arange(60.0), "z": np.arange(60) % 2, "y": 0})
+    data.loc[[20, 40], "y"] = 2, 5
+    tree = fs.model_tree("y ~ x | z", data, model="hurdle_poisson")
+    assert tree.coefficients().query("term == 'x'")["std_error"].item() > 0.01

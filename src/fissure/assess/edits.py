@@ -323,5 +323,8 @@ def _tested(tree: Any, node_id: int, values: Array) -> TreeRecord:
         log_p = log_tail(k)
         searched = min(log_tail(c), log_p + log_groupings + math.log(k * (k - 1)))
         log_adjusted = min(searched + math.log(len(tree.variables) * tree.nodes[0].n / node.n), 0.0)
+    if tree.honest:  # unlike a regrown split, this one may follow the estimates
+        by_hand = sorted({node_id, *tree.options.get("by_hand", ())})
+        tree = replace(tree, options={**tree.options, "by_hand": by_hand})
     node = replace(node, split=replace(node.split, log_p=log_p, log_p_adjusted=log_adjusted))
     return replace(tree, nodes=tuple(node if own.id == node_id else own for own in tree.nodes))

@@ -23,13 +23,18 @@ _LAX = 0.2  # above this level, which split wins matters more than whether any p
 def interval_kind(tree: TreeRecord) -> Literal["honest", "selective", "ignore the search"]:
     """Say how a tree's intervals allow for the search. A lone root has none to allow for.
 
-    Whoever edits an honest tree has seen its estimates, so an edited split counts as searched for.
+    Whoever edits an honest tree has seen its estimates, so a split by hand counts as searched for.
     """
-    is_edited = any(node.split.edited for node in tree.nodes if node.split)
-    if (tree.honest and not is_edited) or len(tree.nodes) == 1:
+    if (tree.honest and not any(_is_by_hand(tree, node) for node in tree.nodes)) or len(
+        tree.nodes
+    ) == 1:
         return "honest"
     is_default = tree.options.get("rules") == "calibrated"
     return "selective" if is_default and split_level(tree) <= _LAX else "ignore the search"
+
+
+def _is_by_hand(tree: TreeRecord, node: Node) -> bool:
+    return bool(node.split and node.split.edited) and node.id in tree.options.get("by_hand", ())
 
 
 def split_level(tree: TreeRecord) -> float:
@@ -83,7 +88,7 @@ def _failing(
     """Yield each contrast's failing range, for each test that a split passed."""
     split, level, n_children = node.split, split_level(tree), len(node.children)
     assert split is not None
-    is_given = split.forced or (tree.honest and not split.edited)
+    is_given = split.forced or (tree.honest and not _is_by_hand(tree, node))
     if is_given or interval_kind(tree) != "selective" or not level > 0:
         return
     margin = 2 * (math.log(level) - split.log_p_adjusted) + 1e-9  # a tie passes

@@ -25,7 +25,7 @@ def call_of(result: Any) -> tuple[str, pd.DataFrame, dict[str, Any]]:
     The result's own formula is kept if it reads the same here. Otherwise its design's columns are
     the regressors. Weights, offsets and clusters become columns of the table.
     """
-    own = getattr(result, "model", None)
+    own: Any = getattr(result, "model", None)
     if not hasattr(own, "exog") or not hasattr(own, "endog"):
         raise OptionError(
             f"diagnose takes a formula and a table, or a fitted statsmodels result, and this is a "

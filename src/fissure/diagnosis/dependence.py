@@ -122,6 +122,7 @@ def check_hazards(candidate: Candidate) -> list[Remedy]:
             sums[rows] += sign * totals[np.searchsorted(-ends[order], -time[rows], "right")]
     residuals = X[events] - sums[events, 1:] / sums[events, :1].clip(1e-300)
     weights, ranks = data.weights[events], covariates(Axis("", time[events]))[:, 0]
+    ranked = (ranks + 1) * len(events) / 2
     ranks -= np.average(ranks, weights=weights)
     found, dependence = [], candidate.dependence.take(events)
     strata_for = {  # by coefficient, its column if that has so few values that they can be strata
@@ -150,7 +151,7 @@ def check_hazards(candidate: Candidate) -> list[Remedy]:
                         "rises": bool(sign > 0),
                         "column": strata_for.get(name),
                     },
-                    panels=(Panel(Axis("time of the event", time[events]), shown),),
+                    panels=(Panel(Axis("rank of the event's time", ranked), shown),),
                 )
             )
     return found

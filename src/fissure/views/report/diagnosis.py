@@ -32,7 +32,7 @@ def diagnosis_page(record: DiagnosisRecord, next_step: words.NextStep, preamble:
     """Return the findings, each with its picture and next step, and then the corrected model."""
     sections = [Section("At a glance", [Picture(plot_diagnosis(record), _GLANCE)])]
     for place, finding in enumerate(record.findings, 1):
-        step = ["To take it further:", Verbatim(preamble + next_step(record, finding))]
+        step: list[Block] = ["To take it further:", Verbatim(preamble + next_step(record, finding))]
         blocks = _blocks(record, finding) + step * (not finding.is_tiny)
         sections.append(Section(f"Finding {place}: {finding.kind}", blocks))
     caption = (

@@ -12,6 +12,7 @@ from fissure.models.base import NodeModel
 from fissure.models.catalog import BY_NAME, resolve_model
 
 _COMMANDS = {"fan_search": "fan", "model_tree": "mob", "forward_search": "forward"}
+_COMMANDS |= {"find_breaks": "breaks"}
 _PASSED = ("offset", "weights", "weight_type", "precision_weights", "cluster", "strata")
 _SEARCH_OPTIONS = {"model", "offset", "precision_weights"}
 
@@ -60,10 +61,13 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
         remedy.tree for found in record.findings if not found.is_tiny for remedy in found.remedies
     )
     if listed and (finding.kind == "subgroups" or (finding.kind == "outliers" and has_tree)):
-        options |= {"robust": True} if is_searched and record.outliers.any() else {}
+        is_robust = is_searched and record.outliers.any() and "precision_weights" not in options
+        options |= {"robust": True} if is_robust else {}
         return "model_tree", f"{left.strip()} ~ {right.strip()}{after_bar}", options
     if is_searched and finding.kind in ("outliers", "influence", "nonlinearity", "interaction"):
         return "forward_search", shifted, options
+    if first.topic == "time" and options.keys() <= {"model"}:
+        return "find_breaks", shifted, options | {"along": first.evidence["variable"]}
     if first.topic == "hazards" and first.evidence["column"] and "strata" not in options:
         kept = [
             t

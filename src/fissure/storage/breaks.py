@@ -8,7 +8,7 @@ from pydantic import Field
 from fissure.breaks import records
 from fissure.storage.consistency import check_tree
 from fissure.storage.model_file import with_states_read
-from fissure.storage.parts import Array, Envelope, Tree
+from fissure.storage.parts import Array, Envelope, Tree, WithArrays
 from fissure.storage.values import Finite, LogP, Number, Stored
 from fissure.tree.records import ModelTreeRecord
 
@@ -34,7 +34,7 @@ class BreakTest(Stored):
     log_p: LogP
 
 
-class Baseline(Stored):
+class Baseline(WithArrays):
     """What new rows' scores are compared with."""
 
     holds = records.Baseline
@@ -44,12 +44,6 @@ class Baseline(Stored):
     design_whitener: Array
     longest: Positive
     by_time: bool
-
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        fields = super().fields_of(record)
-        arrays = {k: Array.fields_of(v) for k, v in fields.items() if isinstance(v, np.ndarray)}
-        return fields | arrays
 
 
 class Breaks(Stored):

@@ -10,7 +10,7 @@ import fissure as fs
 from fissure.binned.cuts import Bins, variable_test
 from fissure.binned.passes import tabulate
 from fissure.data.types import Variable
-from fissure.errors import DataError, FormulaError, OptionError
+from fissure.errors import OptionError
 from fissure.mob.options import ModelTreeOptions
 from fissure.models import GLM
 
@@ -130,6 +130,7 @@ def test_a_large_file_is_streamed_unless_the_call_needs_rows(table, tmp_path, mo
     monkeypatch.setattr("fissure.api.trees.large_data.STREAMED_BYTES", 0)
     assert_same(fs.model_tree(formula, path, **options), fs.model_tree(formula, table, binned=True))
     assert fs.model_tree(formula, path, honest=True, **options).record.honest
+    assert "binned" not in fs.model_tree("y ~ poly(x, 2) | age", path, **options).record.options
 
 
 def test_the_result_is_an_ordinary_tree(table, tmp_path):
@@ -225,12 +226,12 @@ def test_what_needs_the_rows_is_refused(table, options):
 
 
 def test_terms_that_learn_from_the_rows_are_refused(table):
-    with pytest.raises(FormulaError, match="learns from all the rows"):
+    with pytest.raises(OptionError, match="learns from all the rows"):
         fs.model_tree("y ~ poly(x, 2) | age", table, binned=True)
 
 
 def test_time_is_refused(table):
     frame = table.assign(day=pd.date_range("2000", periods=N_ROWS))
-    with pytest.raises(DataError, match="'day' puts the rows in time order"):
+    with pytest.raises(OptionError, match="'day' puts the rows in time order"):
         fs.model_tree("y ~ x | age + day", frame, binned=True)
     assert len(fs.model_tree("y ~ x | age + day", frame, binned=True, calibrate=False).leaves) == 2

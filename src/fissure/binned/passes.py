@@ -1,6 +1,6 @@
 """One pass over the parts: send the rows down the tree, and add up something in each open node."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -100,22 +100,20 @@ def tabulate(
 
 
 def _of_block(routes: Routes, jobs: Mapping[Path, Summing], block: Block) -> dict[Path, Any]:
-    on_the_way = {path[:depth] for path in jobs for depth in range(len(path) + 1)}
-
-    def reached(path: Path, rows: Ints) -> Iterator[tuple[Path, Ints]]:
+    on_the_way = {path[:depth] for path in jobs for depth in range(len(path))}
+    step = _CHUNK_FLOATS // max(block.data.X.shape[1], 16)
+    found: dict[Path, Any] = {}
+    waiting: list[tuple[Path, Ints]] = [((), np.arange(len(block.data)))]
+    while waiting:
+        path, rows = waiting.pop()
         if path in jobs:
-            yield path, rows
+            for own in (rows[start : start + step] for start in range(0, len(rows), step)):
+                _added(found, {path: jobs[path](block.data.take(own), block.codes, own)})
         elif path in on_the_way and len(rows):
             variable, left = routes[path]
             goes_left = left.take(block.codes[variable].take(rows))
-            yield from reached((*path, 0), rows.compress(goes_left))
-            yield from reached((*path, 1), rows.compress(~goes_left))
-
-    found: dict[Path, Any] = {}
-    step = _CHUNK_FLOATS // max(block.data.X.shape[1], 16)
-    for path, rows in reached((), np.arange(len(block.data))):
-        for own in (rows[start : start + step] for start in range(0, len(rows), step)):
-            _added(found, {path: jobs[path](block.data.take(own), block.codes, own)})
+            waiting.append(((*path, 0), rows.compress(goes_left)))
+            waiting.append(((*path, 1), rows.compress(~goes_left)))
     return found
 
 

@@ -18,7 +18,7 @@ from fissure.data.sample import Sample, missing_rows, terms_without_identifiers
 from fissure.data.sources import Add, Memory, Source
 from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Types
-from fissure.errors import DataError, FormulaError
+from fissure.errors import DataError, OptionError
 from fissure.firm import coding
 from fissure.firm import request as firm
 from fissure.mob.criteria import limited, pruned
@@ -45,6 +45,10 @@ _FIXED = (
 _EXAMPLE_ROWS = 5_000
 _MOST_VALUES = 1_000  # of a column, beyond which it is taken to hold no levels
 _NO_RESPONSE = "(no response)"  # FIRM's packing wants one
+
+
+class NeedsRowsError(OptionError):
+    """The table's columns, and not just the call, show that it cannot grow on bins."""
 
 
 def unsupported(request: Request, others: Mapping[str, Any]) -> str | None:
@@ -140,7 +144,7 @@ class Call:
         """Grow and prune a tree on packed parts."""
         request, found = self.request, coding.learn_coding(self.plan, _Variables(parts))
         if found.design.time is not None and request.options.calibrate:
-            raise DataError(
+            raise NeedsRowsError(
                 f"Column {found.variables[found.design.time].name!r} puts the rows in time order, "
                 "and a tree grown on bins cannot allow for serial correlation. Take it out of the "
                 f"formula, set calibrate=False if the rows are independent, or {IN_MEMORY}."
@@ -188,7 +192,7 @@ class Call:
         )
         for factor in prepared.specification.design.factors:
             if factor.states:
-                raise FormulaError(
+                raise NeedsRowsError(
                     f"The term {factor.expression!r} learns from all the rows at once, which a "
                     "tree grown on bins never holds. Write it out, as in x + I(x**2), or "
                     f"{IN_MEMORY}."

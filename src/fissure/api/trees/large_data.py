@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
 import pandas as pd
 
-from fissure.binned.request import IN_MEMORY, Call, grow_in_memory, unsupported
+from fissure.binned.request import IN_MEMORY, Call, NeedsRowsError, grow_in_memory, unsupported
 from fissure.data import reading
 from fissure.data.jobs import is_distributed, run_on_file, run_on_partitions
 from fissure.data.table import as_frame
@@ -61,8 +62,11 @@ def binned_tree_or_table(
         ), None
     if is_path:
         options, n_threads = read_options or {}, request.n_threads
-        is_large = stream is None and not obstacle and reading.stored_bytes(data) > STREAMED_BYTES
-        if stream or is_large:
-            return run_on_file(partial(Call.job, request, types), data, options, n_threads), None
+        streamed = partial(run_on_file, partial(Call.job, request, types), data, options, n_threads)
+        if stream:
+            return streamed(), None
+        if stream is None and not obstacle and reading.stored_bytes(data) > STREAMED_BYTES:
+            with suppress(NeedsRowsError):
+                return streamed(), None
         data = reading.read(data, n_threads=n_threads, **options)
     return grow_in_memory(request, types, as_frame(data)) if binned else as_frame(data)

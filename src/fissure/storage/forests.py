@@ -33,11 +33,8 @@ class Packed(Stored):
         return values.astype(self.type).reshape(self.shape)
 
 
-class _WithArrays(Stored):
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        fields = super().fields_of(record).items()
-        return {k: Packed.fields_of(v) if isinstance(v, np.ndarray) else v for k, v in fields}
+class _WithArrays(parts.WithArrays):
+    array_part = Packed
 
 
 class Bins(_WithArrays):

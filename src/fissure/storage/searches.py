@@ -9,21 +9,13 @@ from fissure.forward import scorer
 from fissure.forward.rule import counts, distances, records, regression, residuals, skewness, spread
 from fissure.models.base import ModelData
 from fissure.storage.node_models import AbsentModel
-from fissure.storage.parts import Array, Envelope, Specification
+from fissure.storage.parts import Array, Envelope, Specification, WithArrays
 from fissure.storage.values import Finite, Label, LogP, Stored
 
 Positive = Annotated[int, Field(ge=1, le=2**63)]
 
 
-class _WithArrays(Stored):
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        fields = super().fields_of(record)
-        arrays = {k: Array.fields_of(v) for k, v in fields.items() if isinstance(v, np.ndarray)}
-        return fields | arrays
-
-
-class Predictor(_WithArrays):
+class Predictor(WithArrays):
     """The coefficients of the centred design, and a root of their covariance."""
 
     holds = regression.Predictor
@@ -32,7 +24,7 @@ class Predictor(_WithArrays):
     whitener: Array
 
 
-class SpreadVariable(_WithArrays):
+class SpreadVariable(WithArrays):
     """A variable of a variance function, with its normal scores at some knots."""
 
     holds = spread.SpreadVariable
@@ -43,7 +35,7 @@ class SpreadVariable(_WithArrays):
     scores: Array
 
 
-class Spread(_WithArrays):
+class Spread(WithArrays):
     """A variance function."""
 
     holds = spread.Spread
@@ -62,7 +54,7 @@ class Scaled(Stored):
     is_exact: bool
 
 
-class Counts(_WithArrays):
+class Counts(WithArrays):
     """A regression of counts or binary outcomes."""
 
     holds = counts.Counts
@@ -83,7 +75,7 @@ class Power(Stored):
     scale: Annotated[Finite, Field(gt=0)]
 
 
-class Distances(_WithArrays):
+class Distances(WithArrays):
     """The mean and covariance of multivariate data."""
 
     holds = distances.Distances
@@ -93,7 +85,7 @@ class Distances(_WithArrays):
     n_fitted: Positive
 
 
-class Group(_WithArrays):
+class Group(WithArrays):
     """The place beyond which a gap sets rows apart."""
 
     holds = records.Group

@@ -15,7 +15,7 @@ from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import check_choice, check_column_names, check_number
 from fissure.runtime.threads import thread_count
 from fissure.views.text import audit as audit_text
 
@@ -78,9 +78,7 @@ def audit(
     check_choice("weight_type", weight_type, (None, "frequency", "sampling"))
     check_number("alpha", alpha, 1e-9, 0.25)
     check_number("seed", seed, whole=True)
-    for name, column in (("weights", weights), ("cluster", cluster), ("exposure", exposure)):
-        if not isinstance(column, str | None):
-            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+    check_column_names(weights=weights, cluster=cluster, exposure=exposure)
     options = FirmOptions(
         alpha_split=alpha,
         max_depth=max_depth,

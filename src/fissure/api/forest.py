@@ -26,7 +26,13 @@ from fissure.mob.request import Request
 from fissure.models.catalog import resolve_model
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import as_list, check_choice, check_number, listed_options
+from fissure.runtime.options import (
+    as_list,
+    check_choice,
+    check_column_names,
+    check_number,
+    listed_options,
+)
 from fissure.runtime.threads import thread_budget, thread_count
 from fissure.tree.privacy import pickled_training
 from fissure.views.formats import plain
@@ -85,9 +91,7 @@ def model_forest(
         n_trees=n_trees, min_child_size=min_child_size, max_features=max_features
     )
     check_number("seed", seed, whole=True)
-    for name, column in {"weights": weights, "cluster": cluster, "strata": strata}.items():
-        if not isinstance(column, str | None):
-            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+    check_column_names(weights=weights, cluster=cluster, strata=strata)
     frame = as_frame(data)
     request = Request(
         formula=formula,

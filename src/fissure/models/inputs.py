@@ -17,6 +17,7 @@ from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.models.shared_terms import SharedTerms
 from fissure.runtime.arrays import Bools, Floats
+from fissure.runtime.options import check_column_names
 
 _SMALLEST = 1e-140
 
@@ -205,8 +206,7 @@ def offset_columns(offset: str | None, available: Iterable[str]) -> list[str]:
     """Return the columns that the `offset` option reads."""
     if offset is None:
         return []
-    if not isinstance(offset, str):
-        raise OptionError("offset must name a column. Add the values to the table first.")
+    check_column_names(offset=offset)
     return [offset] if offset in list(available) else columns_in(offset)
 
 

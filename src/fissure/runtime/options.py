@@ -88,6 +88,13 @@ def check_number(
         raise OptionError(f"{name} is {value!r}. Give a {'whole ' * whole}number {span}.")
 
 
+def check_column_names(**options: object) -> None:
+    """Raise an `OptionError` unless each of some options is a name or None."""
+    for name, column in options.items():
+        if not isinstance(column, str | None):
+            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+
+
 def check_choices(options: Any, choices: Mapping[str, Collection[object]]) -> None:
     """Check a dataclass's switches, and its fields that have `choices`."""
     switches = {f.name: (True, False) for f in dataclasses.fields(options) if f.type is bool}

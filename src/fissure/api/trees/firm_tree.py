@@ -29,6 +29,7 @@ from fissure.firm.request import (
 )
 from fissure.runtime.options import (
     check_choice,
+    check_column_names,
     check_number,
     fields_among,
     listed_options,
@@ -127,9 +128,7 @@ def firm_tree(
     check_choice("honest", honest, (True, False))
     check_choice("stream", stream, (None, True, False))
     check_choice("weight_type", weight_type, (None, "frequency", "sampling"))
-    for name, column in (("weights", weights), ("cluster", cluster)):
-        if column is not None and not isinstance(column, str):
-            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+    check_column_names(weights=weights, cluster=cluster)
     request = Request(
         formula=formula,
         rules=rules,

@@ -144,14 +144,8 @@ class MixedGrower:
         return apply_encoded(tree, values, len(shared.rows), "largest")
 
     def _subsample(self, weights: Floats | None, offset: Floats | None) -> SharedRows:
-        shared, data = self._shared, self.call.data
-        if offset is not None:
-            data = replace(data, offset=data.offset + offset)
-        if weights is not None:
-            data = replace(data, weights=np.array(weights, np.float64))
-        if not len(kept := data.weights.nonzero()[0]):
-            raise DataError("None of the rows drawn can be used. Check for missing values.")
-        shared = replace(shared, rows=root_rows(data, shared.rows.clusters))
+        data, kept = self.call.drawn(weights, offset)
+        shared = replace(self._shared, rows=root_rows(data, self._shared.rows.clusters))
         shared = shared if len(kept) == len(data) else shared.take(kept)
         dependence = replace(shared.dependence, frequencies=shared.rows.frequencies)
         return replace(shared, dependence=dependence)

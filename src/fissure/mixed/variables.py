@@ -1,19 +1,16 @@
 """Test one variable in a node, and find its best split."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from fissure.data.binning import round_cut
 from fissure.data.encoding import Column
-from fissure.data.types import Label
 from fissure.mixed.contrasts import Divisions, Evidence, NodeDesign, Units
 from fissure.mixed.covariance import cross_sums
 from fissure.mob.groupings import promising_orders
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.splitting import Partition
+from fissure.mob.splitting import Partition, threshold_between
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 _MOST_CUTS = 24  # compared at once; the search for a split then looks closer around the best
@@ -171,21 +168,12 @@ class NodeVariable:
             groups = tuple(tuple(labels[at] for at in side.nonzero()[0]) for side in (left, ~left))
             return Partition(children=children, groups=groups)
         n_left = int(left[: len(values)].sum())
+        around = values[n_left - 1 : n_left + 1]
         return Partition(
             children=children,
-            threshold=self._threshold(values[n_left - 1 : n_left + 1]),
+            threshold=threshold_between(self.variable, around, self._options.threshold),
             missing_child=int(not left[-1]) if len(left) > len(values) else None,
         )
-
-    def _threshold(self, around: list[float]) -> Label:
-        if self.variable.kind == "ordinal":
-            return self.variable.levels[int(around[0]) if len(around) == 2 else -1]
-        if len(around) == 1:
-            return math.inf
-        if self._options.threshold == "round":
-            return round_cut(around[0], around[1], is_date=self.variable.is_date)
-        middle = around[0] / 2 + around[1] / 2
-        return middle if self._options.threshold == "center" and middle < around[1] else around[0]
 
 
 def _best(found: _Candidates, statistics: Floats) -> tuple[float, Bools]:

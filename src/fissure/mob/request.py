@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from fissure.data.design import Design
@@ -11,7 +12,7 @@ from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Term, parse_formula
 from fissure.data.sample import Sample, terms_without_identifiers, without_identifiers
 from fissure.data.types import ColumnType
-from fissure.errors import DataError, FormulaError
+from fissure.errors import DataError, FormulaError, OptionError
 from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import cluster_codes
@@ -23,6 +24,7 @@ from fissure.models.inputs import (
     offset_columns,
     prepare,
 )
+from fissure.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +57,19 @@ class EncodedCall:
     sample: Sample
     table: EncodedTable
     data: ModelData
+
+    def drawn(self, weights: Floats | None, offset: Floats | None) -> tuple[ModelData, Ints]:
+        """Return the data with other weights and a further offset, and the rows with a weight."""
+        data, model = self.data, self.specification.model
+        if offset is not None:
+            if not model.takes_offset:
+                raise OptionError(f"The {model.title} model takes no offset. Leave it out.")
+            data = replace(data, offset=data.offset + offset)
+        if weights is not None:
+            data = replace(data, weights=np.array(weights, np.float64))
+        if not len(kept := data.weights.nonzero()[0]):
+            raise DataError("None of the rows drawn can be used. Check for missing values.")
+        return data, kept
 
 
 def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fissure.errors import OptionError, listing
+from fissure.runtime.arrays import Array
 
 Label: TypeAlias = bool | int | float | str
 Codes: TypeAlias = tuple[tuple[Label, Label], ...]  # pairs of a level and its code in SPSS or Stata
@@ -29,6 +30,12 @@ def as_label(value: Any) -> Label:
     if isinstance(value, datetime.datetime):
         return value.isoformat(sep=" ").removesuffix(" 00:00:00")
     return value if isinstance(value, int) else str(value)
+
+
+def label_array(labels: Sequence[Label]) -> Array:
+    """Return labels as an array, without turning numbers into text."""
+    kinds = set(map(type, labels))
+    return np.array(labels, dtype=None if kinds <= {int, float} or kinds == {bool} else object)
 
 
 def _as_levels(levels: Iterable[Any] | None) -> tuple[Label, ...] | None:

@@ -1,5 +1,6 @@
 """What the estimators share: tables, weights and options."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import validation
 
+from fissure.data.expression import quote
 from fissure.data.sample import numbers_the_rows
 from fissure.data.table import TYPES_ATTRIBUTE, as_frame
 from fissure.errors import DataError
@@ -20,6 +22,11 @@ def checked_weights(sample_weight: Any, y: Array) -> Floats:
     if not weights.any():
         raise DataError("Every sample weight is zero. Give some rows a positive weight.")
     return weights
+
+
+def formula_part(part: str | Sequence[str]) -> str:
+    """Return a list of columns as a formula writes it. Text is already in that form."""
+    return part if isinstance(part, str) else " + ".join(quote(str(name)) for name in part)
 
 
 class Estimator(BaseEstimator):

@@ -15,7 +15,7 @@ from fissure.data.expression import quote
 from fissure.data.types import Nominal, Numeric, Types, as_label
 from fissure.errors import DataError
 from fissure.runtime.arrays import Array, Floats
-from fissure.sklearn.base import Estimator, checked_weights
+from fissure.sklearn.base import Estimator, checked_weights, formula_part
 
 
 @dataclass(repr=False, eq=False)
@@ -41,10 +41,7 @@ class _Forest(Estimator):
         options["types"] = {**(self.types or {}), response: kind}
         if sample_weight is not None:
             options["weights"] = self._add(frame, "weight", checked_weights(sample_weight, y))
-        regressors, partition = (
-            part if isinstance(part, str) else " + ".join(quote(str(name)) for name in part)
-            for part in (self.regressors, self.partition)
-        )
+        regressors, partition = formula_part(self.regressors), formula_part(self.partition)
         if not regressors and self.treatment is not None:
             regressors = quote(self.treatment)
         formula = f"{response} ~ {regressors or 1} | {partition}"

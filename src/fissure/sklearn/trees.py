@@ -12,12 +12,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 import fissure
 from fissure.api.trees.tree import Tree
-from fissure.data.expression import quote
 from fissure.data.types import Nominal, Numeric, Types, as_label
 from fissure.errors import DataError
 from fissure.inference.weights import WeightSummary
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.sklearn.base import Estimator, checked_weights
+from fissure.sklearn.base import Estimator, checked_weights, formula_part
 from fissure.tree.records import ModelTreeRecord
 
 
@@ -148,10 +147,7 @@ class _ModelTree(_TreeEstimator):
     n_threads: int | None = None
 
     def _grow(self, response: str, frame: pd.DataFrame, **options: Any) -> Tree:
-        regressors, partition = (
-            part if isinstance(part, str) else " + ".join(quote(str(name)) for name in part)
-            for part in (self.regressors, self.partition)
-        )
+        regressors, partition = formula_part(self.regressors), formula_part(self.partition)
         n_classes = len(getattr(self, "classes_", ()))
         usual = {0: "linear", 2: "logistic"}.get(n_classes, "multinomial")
         options = {"model": usual} | self._options("regressors", "partition") | options

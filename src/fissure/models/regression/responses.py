@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.data.encoding import UNSEEN, encode, infer_type, learn_column
-from fissure.data.types import Label, Nominal, Numeric, Ordinal, Variable
+from fissure.data.types import Label, Nominal, Numeric, Ordinal, Variable, label_array
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import ModelData, ResponseColumns
 from fissure.runtime.arrays import Array, Bools, Floats
@@ -142,8 +142,7 @@ def asked_probabilities(at: Floats | None) -> Floats:
 
 def likeliest(probabilities: Floats, classes: Sequence[Label]) -> Array:
     """Return the first class of largest probability. A row of NaN gets NaN."""
-    kinds = set(map(type, classes))
-    labels = np.array(classes, dtype=None if kinds <= {int, float} or kinds == {bool} else object)
+    labels = label_array(classes)
     chosen, unknown = labels[probabilities.argmax(axis=1)], np.isnan(probabilities[:, 0])
     if unknown.any():
         chosen = chosen.astype(float if labels.dtype.kind in "if" else object)

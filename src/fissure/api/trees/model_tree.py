@@ -30,6 +30,7 @@ from fissure.models.catalog import resolve_model
 from fissure.runtime.arrays import Array, Ints
 from fissure.runtime.options import (
     check_choice,
+    check_column_names,
     check_number,
     fields_among,
     listed_options,
@@ -147,10 +148,7 @@ def model_tree(
     check_number("seed", seed, whole=True)
     if weights is not None and precision_weights is not None:
         raise OptionError("Both weights and precision_weights are given. Use one kind.")
-    columns = {"weights": weights, "precision_weights": precision_weights, "cluster": cluster}
-    for name, column in columns.items():
-        if column is not None and not isinstance(column, str):
-            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+    check_column_names(weights=weights, precision_weights=precision_weights, cluster=cluster)
     request = Request(
         formula=formula,
         model=resolve_model(model, rules).stratified(strata),

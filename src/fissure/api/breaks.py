@@ -20,14 +20,20 @@ from fissure.data.encoding import encode, infer_type
 from fissure.data.expression import hide_names, quote
 from fissure.data.table import as_frame, declared_types, require_columns
 from fissure.data.types import Numeric, Types
-from fissure.errors import DataError, FormulaError, OptionError
+from fissure.errors import DataError, FormulaError
 from fissure.inference.fluctuation import SHARES
 from fissure.inference.weights import WeightType
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import Request
 from fissure.models.catalog import resolve_model
 from fissure.runtime.files import FilePath
-from fissure.runtime.options import as_list, check_choice, check_number, listed_options
+from fissure.runtime.options import (
+    as_list,
+    check_choice,
+    check_column_names,
+    check_number,
+    listed_options,
+)
 from fissure.runtime.threads import thread_count
 from fissure.tree.records import Training
 from fissure.views.formats import plain
@@ -88,9 +94,7 @@ def find_breaks(
         check_number("min_segment_size", min_segment_size, 1, whole=True)
     for name in as_list(tests) or [None]:
         check_choice("tests", name, SHARES)
-    for name, column in {"along": along or 0, "weights": weights, "cluster": cluster}.items():
-        if column is not None and not isinstance(column, str):
-            raise OptionError(f"{name} must name a column. Add the values to the table first.")
+    check_column_names(along=along or 0, weights=weights, cluster=cluster)
     frame, resolved = _with_times(as_frame(data), along), resolve_model(model)
     bare = hide_names(formula)[0] if isinstance(formula, str) else ""
     if bare.count("~") != 1 or bare.count("|") > resolved.takes_precision_part:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from fissure.data.encoding import Column
-from fissure.errors import DataError, OptionError
 from fissure.inference.dependence import Dependence, first_times
 from fissure.mob.criteria import limited, pruned
 from fissure.mob.evidence import PendingNode, TreeSetup
@@ -65,15 +64,7 @@ class ModelTreeGrower:
         return refit_nodes(tree, rows, leaves)
 
     def _subsample(self, weights: Floats | None, offset: Floats | None) -> NodeRows:
-        data, model = self.call.data, self.call.specification.model
-        if offset is not None:
-            if not model.takes_offset:
-                raise OptionError(f"The {model.title} model takes no offset. Leave it out.")
-            data = replace(data, offset=data.offset + offset)
-        if weights is not None:
-            data = replace(data, weights=np.array(weights, np.float64))
-        if not len(kept := data.weights.nonzero()[0]):
-            raise DataError("None of the rows drawn can be used. Check for missing values.")
+        data, kept = self.call.drawn(weights, offset)
         rows = NodeRows(data=data, positions=self._rows.positions, clusters=self.table.clusters)
         return rows if len(kept) == len(rows) else rows.take(kept)
 

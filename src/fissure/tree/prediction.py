@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fissure.data.types import Label, Variable
+from fissure.data.types import Label, Variable, label_array
 from fissure.errors import OptionError
 from fissure.models.base import ModelData
 from fissure.models.inputs import input_variables, new_data
@@ -106,12 +106,6 @@ def predicted_class(tree: FirmRecord, node: FirmNode) -> Label:
     counts = counts + tree.options.get("smoothing", 0) * class_shares(tree.nodes[0])
     best = np.argmax(counts) if costs is None else np.argmin(counts @ np.array(costs))
     return tree.target.variable.levels[best]
-
-
-def label_array(labels: list[Label]) -> Array:
-    """Return labels as an array, without turning numbers into text."""
-    kinds = set(map(type, labels))
-    return np.array(labels, dtype=None if kinds <= {int, float} or kinds == {bool} else object)
 
 
 def _predict_with_models(

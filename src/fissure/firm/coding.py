@@ -1,136 +1,42 @@
 """Learn the levels, cutpoints and response from all the parts of a table, and encode the parts."""
 
-import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from fissure import limits
 from fissure.data import binning
 from fissure.data.binning import Runs
-from fissure.data.encoding import categorical_variable, factorize, whole_bounds, whole_range
-from fissure.data.expression import evaluate
-from fissure.data.formula import Response
-from fissure.data.sample import Sample, missing_rows, read_weights, require_rows, unmarked_rows
+from fissure.data.encoding import categorical_variable, whole_bounds
+from fissure.data.sample import Sample, require_rows
 from fissure.data.sources import Source
-from fissure.data.types import ColumnType, Label, Nominal, Ordinal, Variable, as_label
+from fissure.data.types import Label, Nominal, Ordinal, Variable, as_label
 from fissure.errors import DataError
 from fissure.firm.analyser import Design
-from fissure.firm.columns import Packed, as_floats, pack, with_cutpoints, write_categories
+from fissure.firm.columns import Packed, as_floats, write_categories
+from fissure.firm.packing import (  # noqa: F401
+    ColumnSpec,
+    Numbering,
+    Part,
+    Plan,
+    pack_part,
+    response_values,
+    select_rows,
+)
 from fissure.firm.tables import Block, n_categories
 from fissure.inference.dependence import FEWEST_TIMES
-from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
-from fissure.runtime.arrays import Array, Bools, Floats
+from fissure.inference.weights import WeightSummary, weight_sentence, weight_type_of
+from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.threads import thread_map
 
 _RUN_BITS = 20  # one pass makes about 2^20 runs at most, over all columns
 _RESPONSE_RANGE = 1e140  # squares of anything larger, or of its inverse, leave the floats
-_THREADED_ROWS = 20_000
 _MOST_CODES, _LARGEST_CODE = 5, 99
-
-
-class ColumnSpec(NamedTuple):
-    """How to read a column: as a numeric variable, or as categories of some kind."""
-
-    name: str
-    kind: Variable | Nominal | Ordinal
-
-    @property
-    def numeric(self) -> Variable | None:
-        """The variable, if the column is numeric."""
-        return self.kind if isinstance(self.kind, Variable) else None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Plan:
-    """What to take from each part of a table."""
-
-    response: Response
-    target: ColumnSpec
-    may_be_binary: bool  # whether a numeric response with two values is nominal after all
-    may_be_codes: bool  # whether one with a few whole values is tested as classes too
-    predictors: tuple[ColumnSpec, ...]
-    weights: str | None
-    weight_type: WeightType | None
-    cluster: str | None
-    drops_empty_rows: bool  # in which every predictor is missing
-    allows_for_time: bool
-    refined: frozenset[str]  # the predictors that get fine bins
-    types: Mapping[str, ColumnType]
-    n_bins: int
-    is_whole: bool  # whether the table has one part
-    n_threads: int
-    notes: tuple[str, ...]
-
-    def rule(self, predictor: Variable) -> binning.Rule:
-        """Return how to cut a numeric predictor."""
-        return binning.Rule(self.n_bins, predictor.name in self.refined, predictor.is_date)
-
-    def select(self, frame: pd.DataFrame) -> tuple[Bools, Sample, Floats | None]:
-        """See `select_rows`."""
-        reasons = missing_rows(frame, [self.cluster] if self.cluster else [], {})
-        if self.drops_empty_rows:
-            absent = missing_rows(frame, (spec.name for spec in self.predictors), self.types)
-            reasons["every predictor missing"] = functools.reduce(np.logical_and, absent.values())
-        return select_rows(frame, self.response, self.weights, self.types, reasons)
-
-
-class _Numbering(NamedTuple):
-    """Whole numbers that repeat in no part."""
-
-    size: int
-    low: int
-    high: int
-    step: int  # the greatest common divisor of their differences
-
-    def plus(self, other: "_Numbering") -> "_Numbering":
-        if not (self.size and other.size):
-            return self if self.size else other
-        step = math.gcd(self.step, other.step, self.low - other.low)
-        return _Numbering(
-            self.size + other.size, min(self.low, other.low), max(self.high, other.high), step
-        )
-
-    @property
-    def is_time(self) -> bool:
-        """Whether they take most of their steps, or are dates written as yyyymmdd."""
-        n_steps = (self.high - self.low) // max(self.step, 1) + 1
-        is_dated = 1800_01_01 <= self.low <= self.high <= 2199_12_31 and n_steps <= 1e4 * self.size
-        return self.size <= n_steps and (n_steps <= 2 * self.size or is_dated)
-
-
-def _numbering(series: pd.Series) -> _Numbering | None:
-    if series.dtype.kind not in "iuf":
-        return None
-    for part in (series.array[:64], series.array[:1000], series.array):  # a repeat shows early
-        values = np.sort(part.to_numpy(np.float64, na_value=np.nan))
-        if (
-            not ((values == np.rint(values)) & (abs(values) < 2**62)).all()
-            or not np.diff(values).all()
-        ):
-            return None
-    if not values.size:
-        return _Numbering(0, 0, 0, 0)
-    step = np.gcd.reduce(np.diff(values.astype(np.int64)))
-    return _Numbering(values.size, int(values[0]), int(values[-1]), int(step))
-
-
-@dataclass(frozen=True, slots=True)
-class Part:
-    """The usable rows of one part, packed."""
-
-    sample: Sample
-    weights: Floats | None
-    response: Packed
-    predictors: list[Packed]
-    clusters: Array | None  # a hash of each row's label, which is the same in every part
-    numbering: dict[int, _Numbering]  # by predictor
 
 
 class Moments(NamedTuple):
@@ -171,60 +77,7 @@ class _PartSummary(NamedTuple):
     columns: list[_ColumnSummary]  # the response comes first
     weights: WeightSummary
     clusters: Array | None
-    numbering: dict[int, _Numbering]
-
-
-def select_rows(
-    frame: pd.DataFrame,
-    response: Response,
-    weights: str | None,
-    types: Mapping[str, ColumnType],
-    others: Mapping[str, Bools] | None = None,
-) -> tuple[Bools, Sample, Floats | None]:
-    """Return which rows have a response and a weight, their counts, and their weights."""
-    reasons = missing_rows(frame, response.columns, types) | dict(others or {})
-    if weights is None:
-        return *unmarked_rows(len(frame), reasons), None
-    counts = read_weights(frame[weights])
-    reasons |= {f"missing {weights}": np.isnan(counts), "zero weight": counts == 0}
-    keep, sample = unmarked_rows(len(frame), reasons)
-    return keep, sample, counts[keep]
-
-
-def pack_part(plan: Plan, frame: pd.DataFrame) -> Part:
-    """Drop the rows that cannot be used, and pack the columns."""
-    keep, sample, weights = plan.select(frame)
-
-    def packed(item: tuple[ColumnSpec, pd.Series]) -> Packed:
-        spec, series = item
-        column = pack(series[keep] if sample.dropped else series, spec.numeric, weights)
-        numeric = None if spec is plan.target else spec.numeric
-        if numeric is not None:
-            column = replace(column, whole=whole_range(column.numbers(weights)[0]))
-        if numeric is None or (numeric.cutpoints is None and not plan.is_whole):
-            return column
-        return with_cutpoints(column, numeric.cutpoints, weights, plan.rule(numeric))
-
-    columns = [(plan.target, response_values(plan.response, frame, keep))]
-    columns += [(spec, frame[spec.name]) for spec in plan.predictors]
-    response, *predictors = thread_map(packed, columns, _threads(plan, len(frame)))
-    clusters, numbering = None, {}
-    if plan.cluster is not None:
-        positions, labels = factorize(frame[plan.cluster][keep])
-        clusters = pd.util.hash_array(np.array(list(map(str, labels)), object))[positions]
-    for at, (spec, series) in enumerate(columns[1:] if plan.allows_for_time else ()):
-        if spec.numeric is not None and (found := _numbering(series)) is not None:
-            numbering[at] = found
-    return Part(sample, weights, response, predictors, clusters, numbering)
-
-
-def response_values(response: Response, frame: pd.DataFrame, keep: Bools) -> pd.Series:
-    """Evaluate the left side in every row, without failing on those that are not kept."""
-    inputs = frame[response.columns]
-    is_plain = response.expressions[0].strip("`") in response.columns
-    if not (is_plain or keep.all()):
-        inputs = inputs.where(np.broadcast_to(keep[:, None], inputs.shape))
-    return evaluate(response.expressions[0], inputs)
+    numbering: dict[int, Numbering]
 
 
 def learn_coding(plan: Plan, parts: Source) -> Coding:
@@ -299,7 +152,7 @@ def encode_part(plan: Plan, coding: Coding, part: Part) -> Block:
     thread_map(
         lambda at: write_categories(part.predictors[at], variables[at], codes[at]),
         range(len(variables)),
-        _threads(plan, n_rows),
+        plan.threads_for(n_rows),
     )
     if target.kind == "numeric":
         return Block(codes, as_floats(part.response), weights, clusters)
@@ -309,10 +162,6 @@ def encode_part(plan: Plan, coding: Coding, part: Part) -> Block:
     else:
         write_categories(part.response, target, classes)
     return Block(codes, classes, weights, clusters)
-
-
-def _threads(plan: Plan, n_rows: int) -> int:
-    return plan.n_threads if n_rows >= _THREADED_ROWS else 1
 
 
 def _summarise(plan: Plan, part: Part) -> _PartSummary:

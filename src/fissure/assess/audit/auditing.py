@@ -25,7 +25,7 @@ from fissure.data.sample import Sample, missing_rows, require_rows, without_iden
 from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Label, Numeric
 from fissure.errors import DataError, FormulaError, OptionError
-from fissure.firm.coding import response_values, select_rows
+from fissure.firm.packing import response_values, select_rows
 from fissure.firm.request import Request, grow_tree
 from fissure.inference.dependence import Dependence
 from fissure.inference.selective import Selection

@@ -18,6 +18,7 @@ from fissure.sklearn import (
     FirmClassifier,
     FirmRegressor,
     ForwardSearchOutliers,
+    ModelForestRegressor,
     ModelTreeClassifier,
     ModelTreeRegressor,
 )
@@ -155,3 +156,13 @@ def test_a_search_keeps_a_feature_that_counts_the_rows():
     y = np.arange(50) + np.random.default_rng(0).normal(size=50) + 15 * (np.arange(50) == 20)
     labels = ForwardSearchOutliers().fit_predict(np.arange(50).reshape(-1, 1), y)
     assert np.flatnonzero(labels < 0).tolist() == [20]
+
+
+def test_a_forest_gives_importances_to_numbered_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3))
+    y = 3 * (X[:, 0] > 0) + rng.normal(size=300)
+    forest = ModelForestRegressor(n_trees=20, n_threads=1)
+    expected = forest.fit(X, y).feature_importances_
+    assert expected[0] > 0.9
+    assert forest.fit(pd.DataFrame(X), y).feature_importances_ == pytest.approx(expected)

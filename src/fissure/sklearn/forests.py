@@ -57,9 +57,8 @@ class _Forest(Estimator):
     def feature_importances_(self) -> Floats:
         """Each column's share of the rise in loss when it is permuted."""
         validation.check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(self.n_features_in_)])
         shares = self.forest_.importance().set_index("variable")["importance"]
-        return shares.reindex(names, fill_value=0.0).to_numpy()
+        return shares.reindex(self._names, fill_value=0.0).to_numpy()
 
 
 class ModelForestRegressor(RegressorMixin, _Forest):

@@ -19,7 +19,7 @@ from fissure.data.sources import Add, Memory, Source
 from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
-from fissure.firm import coding
+from fissure.firm import coding, packing
 from fissure.firm import request as firm
 from fissure.mob.criteria import limited, pruned
 from fissure.mob.options import ModelTreeOptions
@@ -74,7 +74,7 @@ def grow_in_memory(
 class _Part(NamedTuple):
     """The usable rows of one part."""
 
-    variables: coding.Part
+    variables: packing.Part
     inputs: pd.DataFrame  # the model's columns
 
 
@@ -86,7 +86,7 @@ class Call:
     response: Response
     terms: tuple[Term, ...]
     inputs: list[str]
-    plan: coding.Plan
+    plan: packing.Plan
 
     @classmethod
     def of(
@@ -130,13 +130,14 @@ class Call:
         request = self.request
         needed = self.columns if request.options.missing == "drop" else self.inputs
         reasons = missing_rows(frame, needed, request.types)
-        return coding.select_rows(frame, self.response, request.weights, request.types, reasons)[:2]
+        found = packing.select_rows(frame, self.response, request.weights, request.types, reasons)
+        return found[:2]
 
     def pack(self, frame: pd.DataFrame) -> _Part:
         """Drop the rows that cannot be used, and pack the variables to split on."""
         keep, sample = self.select(frame)
         frame = frame.loc[keep, self.columns] if sample.dropped else frame
-        part = coding.pack_part(self.plan, frame.assign(**{_NO_RESPONSE: np.int8(0)}))
+        part = packing.pack_part(self.plan, frame.assign(**{_NO_RESPONSE: np.int8(0)}))
         return _Part(replace(part, sample=sample), frame[self.inputs])
 
     @one_blas_thread()

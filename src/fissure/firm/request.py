@@ -29,18 +29,10 @@ from fissure.data.types import (
 from fissure.errors import FormulaError, OptionError, listing, suggestion
 from fissure.firm.analyser import Analyser
 from fissure.firm.builder import TreeBuilder
-from fissure.firm.coding import (
-    Coding,
-    ColumnSpec,
-    Plan,
-    encode_part,
-    learn_coding,
-    pack_part,
-    response_values,
-    select_rows,
-)
+from fissure.firm.coding import Coding, encode_part, learn_coding
 from fissure.firm.estimates import with_design_variances, with_priors
 from fissure.firm.options import FirmOptions
+from fissure.firm.packing import ColumnSpec, Plan, pack_part, response_values, select_rows
 from fissure.inference.weights import WeightType
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.pruning import limit_leaves

@@ -22,7 +22,7 @@ COMMANDS = {
     "forward (logistic)": ["data/vaso.csv", "y ~ log(volume) + log(rate)", "--model", "logistic"],
     "diagnose": ["data/cps1985.csv", "wage ~ education + experience | gender + union + sector"],
     "forest": ["data/cps1985.csv", "wage ~ education | experience + gender + union + sector"],
-    "breaks": ["data/cps1985.csv", "wage ~ education", "--along", "age"],
+    "breaks": ["data/cps1985.csv", "wage ~ education", "--along", "experience"],
 }
 
 

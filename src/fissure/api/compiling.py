@@ -1,5 +1,6 @@
 """Compile every kernel ahead of its first use, by running each method on small tables."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 import fissure as fs
+from fissure.distributions import tails
+from fissure.firm.grouping.calibration import as_chi_squared
 from fissure.forward.core import duplicates
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_count
@@ -95,10 +98,13 @@ def _model_trees() -> None:
     fs.model_tree(f"y ~ x | {_VARIABLES}", table, random_effects="1 | many")
     fs.find_breaks("y ~ x", table, along="z")
     large = _table(70_000)
+    for size in (600, len(large)):
+        fs.model_tree(f"y ~ x | {_VARIABLES}", large[:size], binned=True, max_depth=1)
+    fs.model_tree(f"event ~ x | {_VARIABLES} + many", table, model="logistic", binned=True)
     fs.model_tree("y ~ x | z + group", large, max_depth=1)
     for model in ("rasch", "partial_credit"):
         answers = large[:5_000].assign(item3=large["item3"].mask(large["grade"] == 0))
-        fs.model_tree(f"{items} | z", answers, model=model, max_depth=1)
+        fs.model_tree(f"{items} | x", answers, model=model, max_depth=1)
 
 
 def _forest() -> None:
@@ -116,11 +122,24 @@ def _search(formula: str, model: str | None, n_rows: int, n_copies: int = 1) -> 
         _ = search.curves, search.coefficients
 
 
+def _tails() -> None:
+    """Python's callers pass degrees of freedom as ints or floats."""
+    for first, second in itertools.product((1, 1.0), repeat=2):
+        tails.log_f_tail(1.0, first, second)
+        tails.log_chi2_tail(first, second)
+        tails.log_t_two_sided(1.0, first)
+        as_chi_squared(1.0, first, 1.0)
+
+
 def _linear_searches() -> None:
     table = _table(200)
     _search(f"y ~ {_LINE}", None, 200)
     fs.added_variable_search(f"y ~ {_LINE}", table).to_dict()
     fs.fan_search(f"amount ~ {_LINE}", table).to_dict()
+    curve = fs.models.Nonlinear(
+        lambda X, beta: beta[0] * np.exp(beta[1] * X[:, 0]), {"a": 1, "b": 0.1}
+    )
+    _ = fs.forward_search("amount ~ x", table, model=curve).curves
     fs.diagnose(f"y ~ x | {_VARIABLES}", table.assign(y=table["y"] + 9 * (table.index < 2)))
 
 
@@ -138,4 +157,5 @@ JOBS: tuple[Callable[[], None], ...] = (
     partial(_search, f"~ {_LINE}", None, 200, 2),
     _forest,
     _columns,
+    _tails,
 )

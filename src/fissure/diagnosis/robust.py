@@ -20,13 +20,15 @@ from fissure.mob.request import Request
 from fissure.models.base import ModelData, NodeModel
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.blas import one_blas_thread
+from fissure.runtime.threads import thread_map
 from fissure.tree.records import ModelTreeRecord, Training, TreeRecord
-from fissure.tree.routing import apply_encoded
+from fissure.tree.routing import apply_encoded, rows_by_stop
 
 _MOST_TREES = 4  # in each of the two stages
 _SEARCH = SearchOptions(n_subsets=300)
 _MOST_LEVELS = 12  # of a variable whose levels may each have their own spread
 _FEWEST_IN_A_SUBGROUP = 20
+_ROWS_WORTH_THREADS = 50_000
 
 
 class RobustGrower:
@@ -79,6 +81,7 @@ class RobustGrower:
             columns = [each for column in self.table.columns for each in _as_numbers(column, rows)]
             data = replace(data, X_precision=np.column_stack([np.empty((len(rows), 0)), *columns]))
         setup = Setup(options=_SEARCH, seed=call.request.seed if seed is None else seed)
+        n_threads = call.request.n_threads if len(rows) >= _ROWS_WORTH_THREADS else 1
 
         def grown(left_out: Bools) -> ModelTreeRecord:
             chosen = np.zeros(len(self.table))
@@ -91,7 +94,7 @@ class RobustGrower:
             for _ in range(_MOST_TREES):
                 leaves = apply_encoded(tree, values, len(rows), "largest")
                 if (key := leaves.tobytes()) not in verdicts:
-                    verdicts[key] = _judge_leaves(model, data, leaves, setup)
+                    verdicts[key] = _judge_leaves(model, data, leaves, setup, n_threads)
                 outliers, fit_elsewhere = verdicts[key]
                 if ((wanted := outliers & (is_final | ~fit_elsewhere)) == left_out).all():
                     break
@@ -110,23 +113,25 @@ def _as_numbers(column: Column, rows: Ints) -> list[Floats]:
 
 
 def _judge_leaves(
-    model: NodeModel, data: ModelData, leaves: Ints, setup: Setup
+    model: NodeModel, data: ModelData, leaves: Ints, setup: Setup, n_threads: int
 ) -> tuple[Bools, Bools]:
     """Return the outliers of the leaves, and those of them that may belong to another subgroup."""
     outliers, fit_elsewhere = np.zeros((2, len(data)), dtype=bool)
-    judgements: list[Judgement] = []
-    for leaf in np.unique(leaves):
-        rows = np.flatnonzero(leaves == leaf)
+
+    def judged(rows: Ints) -> Judgement | None:
+        judgement = None
         with suppress(FitError):
-            judgements.append(find_outliers(model, data.take(rows), setup, n_tests=len(data)))
-            outliers[own := rows[judgements[-1].outliers]] = True
+            judgement = find_outliers(model, data.take(rows), setup, n_tests=len(data))
+            outliers[own := rows[judgement.outliers]] = True
             if len(own) >= _FEWEST_IN_A_SUBGROUP:
                 among = find_outliers(model, data.take(own), setup, spread="constant")
                 fit_elsewhere[own] = ~among.is_outlier
-    rows = np.flatnonzero(outliers)
-    for judgement in judgements if len(rows) else ():
-        measured = judgement.boundary.reference.measure(model, data.take(rows))
-        fit_elsewhere[rows] |= measured.log_p > math.log(LEVEL)
+        return judgement
+
+    for judgement in thread_map(judged, rows_by_stop(leaves).values(), n_threads):
+        if judgement is not None and len(rows := np.flatnonzero(outliers & ~fit_elsewhere)):
+            measured = judgement.boundary.reference.measure(model, data.take(rows))
+            fit_elsewhere[rows] = measured.log_p > math.log(LEVEL)
     return outliers, fit_elsewhere
 
 

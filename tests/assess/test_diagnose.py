@@ -120,9 +120,10 @@ def test_a_remote_dose_of_a_design_still_shows_a_curve():
     assert kinds(fs.diagnose("y ~ dose", {"dose": dose, "y": y})) == ["nonlinearity"]
 
 
-def test_a_robust_tree_takes_only_the_tip_of_a_long_tail():
+def test_a_robust_tree_and_a_diagnosis_name_the_same_rows_of_a_long_tail():
     data = with_errors(stats.lognorm(1).rvs(1500, 1))
-    assert 0 < len(fs.model_tree(FORMULA, data, robust=True).outliers) <= 30
+    outliers = fs.model_tree(FORMULA, data, robust=True).outliers.tolist()
+    assert outliers == fs.diagnose(FORMULA, data).outliers.tolist() != []
 
 
 def test_one_gross_error_stands_out_of_a_long_tail():

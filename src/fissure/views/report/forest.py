@@ -30,7 +30,7 @@ def forest_page(
         Section(_PICTURES[kind][0], [Picture(figure, _PICTURES[kind][1])])
         for kind, figure in figures.items()
     ]
-    tables = text.forest_tables(record, findings).items()
+    tables = text.forest_tables(findings).items()
     return Page(
         title=text.forest_title(record),
         formula=record.formula,

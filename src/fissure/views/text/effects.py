@@ -136,7 +136,7 @@ def forest_sentences(record: ForestRecord, findings: Mapping[str, Any]) -> list[
     return [*sentences, heterogeneity_sentence(**findings["heterogeneity"], treatment=name)]
 
 
-def forest_tables(record: ForestRecord, findings: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
+def forest_tables(findings: Mapping[str, Any]) -> dict[str, pd.DataFrame]:
     """Return a forest's tables by title."""
     return {
         "Coefficients of the training rows, out of bag": table_of(findings["coefficients"]),
@@ -149,7 +149,7 @@ def forest_text(record: ForestRecord, findings: Mapping[str, Any]) -> str:
     parts = [
         f"{forest_title(record)}, on {counted(record.sample.n_used, 'row')}\n{record.formula}",
         paragraph(" ".join(forest_sentences(record, findings))),
-        *(f"{t}\n{text_table(*cells(v))}" for t, v in forest_tables(record, findings).items()),
+        *(f"{t}\n{text_table(*cells(v))}" for t, v in forest_tables(findings).items()),
         paragraph(" ".join(sample_sentences(record.sample))),
     ]
     return "\n\n".join(filter(None, parts))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 
 from fissure.errors import OptionError
-from fissure.tree.records import GroupingTest, Node, TreeRecord
+from fissure.tree.records import GroupingTest, Node
 from fissure.views.formats import count, counted, p_value
 from fissure.views.plots.frames import TICK_SIZE
 from fissure.views.plots.lettering import text_width
@@ -22,7 +22,7 @@ _FILLS = ("#08386b", "#1c6aae", "#79b3da", "#cfe3f3", WASH)
 _SUBTITLE = "p-values, adjusted as for the decision to split. An empty cell was not tested."
 
 
-def heat_map(tree: TreeRecord, nodes: Sequence[Node], most_nodes: int) -> Figure:
+def heat_map(nodes: Sequence[Node], most_nodes: int) -> Figure:
     """Draw a row for each variable, and a column for each of the largest nodes that were tested."""
     tested = [node for node in nodes if node.tests]
     if not tested:

@@ -118,7 +118,7 @@ def _tests(
     tree: TreeRecord, training: Training | None, *, nodes: Iterable[int] | None = None
 ) -> Figure:
     named = _named(tree, nodes)
-    return heat_map(tree, named or tree.nodes, len(named) or _MOST_TESTED_NODES)
+    return heat_map(named or tree.nodes, len(named) or _MOST_TESTED_NODES)
 
 
 def _process(

@@ -24,6 +24,12 @@ def test_no_tree_compiles_after_the_jobs():
     assert not recorder.buffer
 
 
+def test_compiling_ahead_needs_a_cache(monkeypatch):
+    monkeypatch.setattr(compiling.tails.log_chi2_tail, "_cache", numba.core.caching.NullCache())
+    with pytest.raises(fs.OptionError, match="NUMBA_CACHE_DIR"):
+        compiling.compile_all()
+
+
 @pytest.mark.parametrize("is_enabled", [True, False])
 def test_the_collector_is_left_as_it_was(is_enabled, tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))

@@ -14,8 +14,10 @@ import pandas as pd
 
 import fissure as fs
 from fissure.distributions import tails
+from fissure.errors import OptionError
 from fissure.firm.grouping.calibration import as_chi_squared
 from fissure.forward.core import duplicates
+from fissure.runtime.kernel import is_kept
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_count
 
@@ -24,6 +26,11 @@ _LINE, _VARIABLES = "x + z", "z + group + grade + gaps"
 
 def compile_all(n_processes: int | None = None) -> None:
     """Fill Numba's cache. Numba compiles one kernel at a time, so this takes processes."""
+    if not is_kept(tails.log_chi2_tail):
+        raise OptionError(
+            "No folder can be written to, so the compiled code would be lost. Set NUMBA_CACHE_DIR "
+            "to one, now and for later runs."
+        )
     pool = ProcessPoolExecutor(min(thread_count(n_processes), len(JOBS)), get_context("spawn"))
     with pool, progress("Compiling", len(JOBS)) as advance:
         for done in as_completed(pool.submit(run, job) for job in JOBS):

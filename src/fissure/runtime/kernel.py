@@ -51,6 +51,11 @@ def reduction_kernel(function: Function) -> Function:
     return _compile(function, fastmath={"reassoc", "contract"})
 
 
+def is_kept(compiled: Any) -> bool:
+    """Return whether a kernel has found a folder for its machine code."""
+    return isinstance(getattr(compiled, "_cache", None), _Cache)
+
+
 def _compile(function: Function, **options: Any) -> Function:
     # Numba notices a change to a kernel's own file, but not to the files of those that it calls.
     # The qualified name is part of the cache file's name, so their hash goes there.

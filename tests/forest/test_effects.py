@@ -204,7 +204,7 @@ def test_threads_and_dask_give_the_same_forest(data):
 
 def test_the_report_has_the_pictures(forest, tmp_path):
     forest.report(tmp_path / "forest.html")
-    assert (tmp_path / "forest.html").read_text().count("<svg") == 4
+    assert (tmp_path / "forest.html").read_text().count("<figure") == 4
     assert "Uplift" in forest.plot("uplift").texts[0].get_text()
 
 

@@ -63,7 +63,8 @@ def ordered_classes(response: ResponseColumns, column: pd.Series) -> tuple[Label
     if is_text and not isinstance(kind, Ordinal) and getattr(kind, "levels", None) is None:
         raise DataError(
             f"The classes of the response {column.name!r}, {listing(classes)}, have no declared "
-            f"order. List them from low to high: types={{{column.name!r}: fs.Ordinal([...])}}."
+            f"order. List them from low to high: types={{{column.name!r}: fs.Ordinal([...])}}, "
+            f"or --type {column.name}=ordinal:LOW,HIGH."
         )
     return classes
 

@@ -183,7 +183,8 @@ class Cox(Screening):
             if not isinstance(fit.state, StepBaseline):
                 raise OptionError(
                     f"Predicting {kind!r} needs the baseline hazard, which this tree was saved "
-                    "without because it tells of single rows. Save it with baseline=True."
+                    "without because it tells of single rows. Save it with baseline=True, or "
+                    "--baseline."
                 )
             shifts = (eta - fit.state.origin)[:, np.newaxis]
             if fit.state.strata is None or data.strata is None:

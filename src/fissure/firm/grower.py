@@ -11,13 +11,8 @@ from fissure.data.binning import Rule, sorted_cutpoints
 from fissure.data.encoding import Column, EncodedTable, encode
 from fissure.data.sources import Memory
 from fissure.errors import DataError, OptionError
-from fissure.firm.coding import (
-    Moments,
-    encode_part,
-    learn_coding,
-    moments_of,
-    pack_part,
-)
+from fissure.firm.coding import Moments, encode_part, learn_coding, moments_of
+from fissure.firm.packing import pack_part
 from fissure.firm.refit import reestimate
 from fissure.firm.request import Request, grow_encoded, plan_of
 from fissure.firm.tables import Block

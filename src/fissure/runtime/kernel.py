@@ -3,6 +3,7 @@
 import functools
 import gc
 import hashlib
+import os
 import pickle
 import re
 from collections.abc import Callable
@@ -112,6 +113,12 @@ INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _Compi
 
 class _Cache(caching.FunctionCache):
     """Numba's cache, but a damaged file or a full disk costs only the time to compile."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        # Two processes that save different signatures at once must not choose one file name.
+        name = self._cache_file._data_name
+        self._cache_file._data_name = lambda number: name(1000 * os.getpid() + number)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:

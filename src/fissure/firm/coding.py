@@ -19,15 +19,7 @@ from fissure.data.types import Label, Nominal, Ordinal, Variable, as_label
 from fissure.errors import DataError
 from fissure.firm.analyser import Design
 from fissure.firm.columns import Packed, as_floats, write_categories
-from fissure.firm.packing import (  # noqa: F401
-    ColumnSpec,
-    Numbering,
-    Part,
-    Plan,
-    pack_part,
-    response_values,
-    select_rows,
-)
+from fissure.firm.packing import ColumnSpec, Numbering, Part, Plan
 from fissure.firm.tables import Block, n_categories
 from fissure.inference.dependence import FEWEST_TIMES
 from fissure.inference.weights import WeightSummary, weight_sentence, weight_type_of

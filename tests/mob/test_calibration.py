@@ -8,11 +8,11 @@ import pytest
 import fissure as fs
 from benchmarks.harness import simulation_margin
 from benchmarks.study_mob import STUDIES
-from fissure.mob import resampling
+from fissure.mob.evidence import resampling
+from fissure.mob.evidence.statistics import BETWEEN_LEVELS, LARGEST_LENGTH, Cells, cell_statistics
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import rows_of
 from fissure.mob.scores import information_proportions, standardized_scores
-from fissure.mob.statistics import BETWEEN_LEVELS, LARGEST_LENGTH, Cells, cell_statistics
 from tests.false_splits import holds_level
 from tests.mob.samples import outline, p_values, subgroups
 

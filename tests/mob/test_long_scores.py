@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fissure.mob import resampling
-from fissure.mob.statistics import Cells
+from fissure.mob.evidence import resampling
+from fissure.mob.evidence.statistics import Cells
 
 
 @pytest.mark.parametrize("proportions", [None, "covariance", "given"])

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import fissure as fs
+from fissure.mob.evidence.statistics import Ordering, has_few_values, ordered_cells, shuffled_sums
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.statistics import Ordering, has_few_values, ordered_cells, shuffled_sums
 from tests.mob.samples import FORMULA, outline, subgroups
 
 

@@ -15,7 +15,7 @@ from fissure.data.types import Variable
 from fissure.distributions.max_lm import log_max_lm_tail
 from fissure.distributions.tails import log_chi2_tail
 from fissure.mob import groupings
-from fissure.mob.instability import log_sidak
+from fissure.mob.evidence.instability import log_sidak
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import with_slack
 from fissure.models.base import first_best

@@ -17,8 +17,8 @@ from fissure.firm.tables import n_categories
 from fissure.inference.sandwich import summed_variance
 from fissure.mob.analysis import untested_reason
 from fissure.mob.criteria import gain, root_deviance
+from fissure.mob.evidence.instability import adjusted
 from fissure.mob.growth import smallest_child
-from fissure.mob.instability import adjusted
 from fissure.mob.options import ModelTreeOptions
 from fissure.models.base import Fit
 from fissure.models.inputs import Specification

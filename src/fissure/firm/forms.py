@@ -16,10 +16,10 @@ import numpy as np
 from fissure.data.sources import Source
 from fissure.data.types import Variable
 from fissure.firm.analyser import Analyser
-from fissure.firm.coarsening import Coarsening, coarsenings
 from fissure.firm.design_effects import Effect, design_effect, effective_scales, serial_effect
 from fissure.firm.finishing import Monotone
 from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
+from fissure.firm.grouping.coarsening import Coarsening, coarsenings
 from fissure.firm.node_tests import NodeTable, NodeTests, ResponseForm
 from fissure.firm.tables import Query, add_tallies, completed, tally, tally_units
 from fissure.runtime.arrays import Floats, Ints

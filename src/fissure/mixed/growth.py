@@ -13,7 +13,7 @@ from fissure.inference.dependence import FEWEST_TIMES, times_of
 from fissure.mixed.contrasts import Evidence, NodeDesign, Units
 from fissure.mixed.joint import JointFit, SharedRows, WorkingModel, joint_fit, n_unfitted
 from fissure.mixed.variables import NodeVariable, Ranked
-from fissure.mob.instability import adjusted
+from fissure.mob.evidence.instability import adjusted
 from fissure.mob.options import ModelTreeOptions
 from fissure.models.base import Fit, NodeModel
 from fissure.runtime.arrays import Bools, Ints

@@ -7,12 +7,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.mob.calibration import PValue
-from fissure.mob.contrast import log_p_of_difference
 from fissure.mob.criteria import gain
-from fissure.mob.evidence import Confirmed, Evidence, PendingNode, TreeSetup, forms_of, node_scores
-from fissure.mob.instability import adjusted, log_sidak
-from fissure.mob.nuisance import ScoreSearch
+from fissure.mob.evidence.calibration import PValue
+from fissure.mob.evidence.contrast import log_p_of_difference
+from fissure.mob.evidence.instability import adjusted, log_sidak
+from fissure.mob.evidence.node import (
+    Confirmed,
+    Evidence,
+    PendingNode,
+    TreeSetup,
+    forms_of,
+    node_scores,
+)
+from fissure.mob.evidence.nuisance import ScoreSearch
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
 from fissure.mob.several_cuts import series_along, with_more_cuts

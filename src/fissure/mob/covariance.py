@@ -6,8 +6,8 @@ import numpy as np
 
 from fissure.errors import FitError
 from fissure.inference.sandwich import bread_of
+from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.rows import NodeRows
-from fissure.mob.statistics import cell_sums
 from fissure.models.base import Fit, NodeModel
 from fissure.runtime.arrays import Floats
 

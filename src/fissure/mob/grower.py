@@ -10,7 +10,7 @@ import pandas as pd
 from fissure.data.encoding import Column
 from fissure.inference.dependence import Dependence, first_times
 from fissure.mob.criteria import limited, pruned
-from fissure.mob.evidence import PendingNode, TreeSetup
+from fissure.mob.evidence.node import PendingNode, TreeSetup
 from fissure.mob.growth import fit_root, grow
 from fissure.mob.refit import refit_nodes
 from fissure.mob.request import EncodedCall, Request, encode_call

@@ -11,10 +11,10 @@ from fissure.data.encoding import Column
 from fissure.errors import FitError, OptionError, listing, suggestion
 from fissure.inference.dependence import Dependence
 from fissure.mob.analysis import Decision, decide, untested_reason
-from fissure.mob.clipping import clipped
 from fissure.mob.covariance import reported_fit
 from fissure.mob.criteria import root_deviance
-from fissure.mob.evidence import PendingNode, TreeSetup
+from fissure.mob.evidence.clipping import clipped
+from fissure.mob.evidence.node import PendingNode, TreeSetup
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows, NodeVariable, divide, places_of
 from fissure.mob.scores import standardized_scores

@@ -9,13 +9,13 @@ import numpy as np
 from fissure.data.encoding import Column, encode
 from fissure.data.types import Variable
 from fissure.errors import OptionError, listing
-from fissure.mob.evidence import Evidence, PendingNode, TreeSetup, forms_of
-from fissure.mob.instability import log_sidak
+from fissure.mob.evidence.instability import log_sidak
+from fissure.mob.evidence.node import Evidence, PendingNode, TreeSetup, forms_of
+from fissure.mob.evidence.statistics import BETWEEN_LEVELS, LARGEST_ENTRY
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.refit import positions_by_node, rows_of
 from fissure.mob.rows import node_variable
 from fissure.mob.scores import standardized_scores
-from fissure.mob.statistics import BETWEEN_LEVELS, LARGEST_ENTRY
 from fissure.runtime.arrays import Floats
 from fissure.tree.records import Group, ModelNode, ModelTreeRecord, Training
 

@@ -10,7 +10,7 @@ from fissure.errors import FitError
 from fissure.inference.blocks import edges_of
 from fissure.inference.dating import Series
 from fissure.inference.fluctuation import SHARES
-from fissure.mob.evidence import PendingNode, TreeSetup
+from fissure.mob.evidence.node import PendingNode, TreeSetup
 from fissure.mob.rows import Sorted
 from fissure.mob.splitting import Partition, threshold_between
 

@@ -10,10 +10,10 @@ from fissure.data.binning import round_cut
 from fissure.data.encoding import Column
 from fissure.data.types import Label, Variable
 from fissure.mob import groupings
-from fissure.mob.nuisance import ScoreSearch
+from fissure.mob.evidence.nuisance import ScoreSearch
+from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, renumber, within
-from fissure.mob.statistics import cell_sums
 from fissure.models.base import Choice, Fit, NodeModel, first_best
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import Group

@@ -8,8 +8,8 @@ import math
 from typing import NamedTuple
 
 from fissure.distributions.tails import log_chi2_tail, log_f_tail
+from fissure.firm.grouping.ordinal import ordinal_deviance
 from fissure.firm.grouping.workspace import ZERO, Settings
-from fissure.firm.ordinal import ordinal_deviance
 from fissure.runtime.arrays import Floats
 from fissure.runtime.kernel import inner_kernel
 

@@ -85,8 +85,7 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
 def _named(model: NodeModel) -> str | NodeModel:
     """Return the name that `model=` has for a model, if it has one."""
     model = model.stratified(None) if model.strata_column else model
-    names = (name for name, (kind, *_) in BY_NAME.items() if kind == type(model).__name__)
-    return next((name for name in names if resolve_model(name) == model), model)
+    return next((name for name in BY_NAME if resolve_model(name) == model), model)
 
 
 def _literal(value: Any) -> str:

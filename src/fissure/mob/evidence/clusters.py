@@ -6,9 +6,9 @@ import numpy as np
 
 from fissure.inference.signs import MOST_CLUSTERS, SignTest
 from fissure.mob.covariance import model_scores
+from fissure.mob.evidence.statistics import Cells, cell_sums
 from fissure.mob.rows import NodeRows
 from fissure.mob.scores import Scores
-from fissure.mob.statistics import Cells, cell_sums
 from fissure.models.base import Fit, NodeModel
 from fissure.runtime.arrays import Floats, Ints
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from fissure.errors import FitError
 from fissure.mob.covariance import independent_terms, model_scores
+from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.rows import Coded, NodeRows, NodeVariable
 from fissure.mob.scores import Scores, efficient_projection, symmetric_whitener, whitener_of
-from fissure.mob.statistics import cell_sums
 from fissure.models.base import (
     Choice,
     Fit,

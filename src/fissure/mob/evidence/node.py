@@ -11,11 +11,11 @@ import numpy as np
 from fissure.data.encoding import Column
 from fissure.errors import FitError
 from fissure.inference.dependence import Dependence, times_of
-from fissure.mob.calibration import Calibration, PValue
-from fissure.mob.clipping import clipped
-from fissure.mob.clusters import cluster_scores
-from fissure.mob.instability import InstabilityTest, Tester, VariableTests, log_sidak
-from fissure.mob.nuisance import binned_scores
+from fissure.mob.evidence.calibration import Calibration, PValue
+from fissure.mob.evidence.clipping import clipped
+from fissure.mob.evidence.clusters import cluster_scores
+from fissure.mob.evidence.instability import InstabilityTest, Tester, VariableTests, log_sidak
+from fissure.mob.evidence.nuisance import binned_scores
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows, NodeVariable
 from fissure.mob.scores import Scores, information_proportions, standardized_scores

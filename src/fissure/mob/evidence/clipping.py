@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.mob.resampling import kurtosis
+from fissure.mob.evidence.resampling import kurtosis
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares, linear_predictor

@@ -16,13 +16,13 @@ import numpy as np
 
 from fissure.distributions.permutation import Draw, permutation_test
 from fissure.inference.serial import serial_inflation
-from fissure.mob import resampling
 from fissure.mob.covariance import per_root_case
-from fissure.mob.instability import InstabilityTest
-from fissure.mob.resampling import Sampler
+from fissure.mob.evidence import resampling
+from fissure.mob.evidence.instability import InstabilityTest
+from fissure.mob.evidence.resampling import Sampler
+from fissure.mob.evidence.statistics import BETWEEN_LEVELS, Cells, cell_statistics
 from fissure.mob.rows import NodeRows
 from fissure.mob.scores import whitener_of
-from fissure.mob.statistics import BETWEEN_LEVELS, Cells, cell_statistics
 from fissure.runtime.arrays import Floats, Ints
 
 # From this many cases for each unit of kurtosis, Edgeworth's terms change a tail area of 1% by

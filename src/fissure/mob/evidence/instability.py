@@ -13,10 +13,8 @@ from fissure.distributions.max_lm import log_max_lm_tail
 from fissure.distributions.sup_lm import log_sup_lm_tail
 from fissure.distributions.tails import log_chi2_tail
 from fissure.inference.signs import SignTest
-from fissure.mob.clusters import ClusterScores
-from fissure.mob.options import ModelTreeOptions
-from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, with_slack
-from fissure.mob.statistics import (
+from fissure.mob.evidence.clusters import ClusterScores
+from fissure.mob.evidence.statistics import (
     BETWEEN_LEVELS,
     LARGEST_ENTRY,
     LARGEST_LENGTH,
@@ -29,6 +27,8 @@ from fissure.mob.statistics import (
     largest_length,
     ordered_cells,
 )
+from fissure.mob.options import ModelTreeOptions
+from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, with_slack
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MOST_DISCRETE_VALUES = 30

@@ -10,7 +10,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from fissure.mob.statistics import Cells, add_to_random_cells, shuffled_sums, subtract_total
+from fissure.mob.evidence.statistics import (
+    Cells,
+    add_to_random_cells,
+    shuffled_sums,
+    subtract_total,
+)
 from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats, Ints
 

@@ -1,0 +1,1 @@
+"""The tests of parameter instability in a node, and their confirmation."""

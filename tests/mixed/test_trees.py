@@ -74,7 +74,8 @@ def test_sql_predicts_as_python_does(tree):
 def test_a_file_keeps_all_but_the_clusters_of_one_row(tmp_path):
     data = pd.concat([DATA, DATA[:1].assign(school="Ann Smith")], ignore_index=True)
     tree = fs.model_tree(FORMULA, data, **SIMPLE)
-    tree.save(path := tmp_path / "tree.json")
+    with pytest.warns(UserWarning, match=r"clusters of one row \(1\)"):
+        tree.save(path := tmp_path / "tree.json")
     loaded = fs.load(path)
     assert "Ann Smith" not in path.read_text()
     assert_allclose(loaded.predict(DATA), tree.predict(DATA))

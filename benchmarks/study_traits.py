@@ -54,8 +54,9 @@ def row_of(cell: Cell, seed: int, scale: float) -> list[object]:
     rate, error = rate_of(cell, seed, repeats)
     bounds = {"≥": cell.at_least, "≤": cell.at_most}
     target = ", ".join(f"{sign} {100 * at:g}%" for sign, at in bounds.items() if at is not None)
-    too_high = cell.at_most is not None and rate - 2 * error > cell.at_most
-    too_low = cell.at_least is not None and rate + 2 * error < cell.at_least
+    slack = 2 * error or 3 / repeats  # the rule of three, where every sample agreed
+    too_high = cell.at_most is not None and rate - slack > cell.at_most
+    too_low = cell.at_least is not None and rate + slack < cell.at_least
     target += " (missed)" if too_high or too_low else ""
     return [
         cell.entry,

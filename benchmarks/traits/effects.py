@@ -116,8 +116,8 @@ def uplift_is_significant(random):
 
 def cells():
     tree, forest = "model_tree, treatment", "model_forest"
-    false = partial(Cell, at_most=0.05, repeats=8)
-    covering = partial(Cell, at_least=0.93, at_most=0.97, repeats=8)
+    false = partial(Cell, at_most=0.05, repeats=50)
+    covering = partial(Cell, at_least=0.93, at_most=0.97, repeats=50)
     traits = {"none": "prognosis"} | {k: f"a confounder ({k})" for k in ("line", "step", "curve")}
     pairs = [("linear", k) for k in traits] + [("logistic", "line"), ("poisson", "step")]
     pairs += [("cox", "none"), ("cox", "line"), ("weibull", "step")]
@@ -130,7 +130,7 @@ def cells():
             "cut at the effect's step",
             cut_is_at_the_effect,
             at_least=0.9,
-            repeats=8,
+            repeats=50,
         ),
         *(
             covering(forest, f"set-up {d}", "average covers", partial(average_covers, d, None))

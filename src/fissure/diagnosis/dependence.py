@@ -61,7 +61,8 @@ def check_dependence(candidate: Candidate, level: float, *, detrend: bool = Fals
         errors = candidate.residuals.values[kept].clip(-constants.CLIP, constants.CLIP)
         axis, errors = problem.axis(name), errors - errors.mean()
         if not axis.levels and (detrend or topic == "label"):  # a smooth effect is no dependence
-            X = np.column_stack([errors * 0 + 1, spline(codes[kept] * 1.0, constants.SPLINE_DF[0])])
+            smooth = spline(codes[kept].astype(float), constants.SPLINE_DF[0])
+            X = np.column_stack([np.ones(len(errors)), smooth])
             errors = errors - X @ np.linalg.lstsq(X, errors)[0]
         log_p, correlation = (_serial if topic == "time" else _within)(errors, codes[kept])
         if (log_p := adjusted(log_p, len(orderings))) > math.log(level):
@@ -93,11 +94,10 @@ def allowing_for(problem: Problem, remedies: list[Remedy]) -> Problem:
     """Return the problem whose tests and standard errors allow for a dependence that was found."""
     for topic, name, codes in _orderings(problem) if remedies else ():
         if (topic, name) == (remedies[0].topic, remedies[0].evidence["variable"]):
-            units = {"times" if topic == "time" else "clusters": codes}
+            own = problem.dependence
+            own = replace(own, times=codes) if topic == "time" else replace(own, clusters=codes)
             request = replace(problem.request, cluster=name if topic == "label" else None)
-            return replace(
-                problem, request=request, dependence=replace(problem.dependence, **units)
-            )
+            return replace(problem, request=request, dependence=own)
     return problem
 
 

@@ -166,7 +166,7 @@ def estimates_of(candidate: Candidate, *, sandwich: bool = True) -> pd.DataFrame
     values = mapped_values(matrix, fit.coefficients)
     std_errors = np.sqrt(mapped_covariance(matrix, covariance).diagonal())
     margins = special.stdtrit(df, 0.975) * std_errors
-    columns = {"term": [name.replace(f"C({SUBGROUP})", "subgroup") for name in fit.names]}
-    columns |= {"estimate": values, "std_error": std_errors}
+    terms = [name.replace(f"C({SUBGROUP})", "subgroup") for name in fit.names]
+    columns = {"term": terms, "estimate": values, "std_error": std_errors}
     columns |= {"lower": values - margins, "upper": values + margins}
     return pd.DataFrame(columns | {"p": 2 * special.stdtr(df, -np.abs(values / std_errors))})

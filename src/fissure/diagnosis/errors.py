@@ -33,7 +33,8 @@ def spread_test(candidate: Candidate, Z: Floats) -> Test:
 
 def check_spread(candidate: Candidate) -> list[Remedy]:
     """Test for a spread that changes along the fitted value, a regressor or a listed variable."""
-    problem, kept, tests = candidate.problem, candidate.kept, []
+    problem, kept = candidate.problem, candidate.kept
+    tests: list[tuple[float, Axis, Floats]] = []
     axes = [*problem.regressors.values(), *map(problem.axis, problem.variables)]
     for axis in (candidate.fitted, *axes):
         Z = covariates(axis)[kept]

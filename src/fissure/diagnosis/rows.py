@@ -44,7 +44,7 @@ def check_outliers(candidate: Candidate, raw: Candidate) -> list[Remedy]:
     rows = rows[np.argsort(-np.nan_to_num(np.abs(residuals[rows]), nan=np.inf), kind="stable")]
     problem, judged = candidate.problem, rows[candidate.usable[rows]]
     codes = {name: np.flatnonzero(at) for name, at in problem.codes.items()}
-    index = Axis("position of the row", np.arange(len(residuals)) * 1.0)
+    index = Axis("position of the row", np.arange(len(residuals), dtype=float))
     panels = [Panel(candidate.fitted, Axis("standardised residual", residuals), marked=judged)]
     panels *= bool(len(judged))
     panels += [Panel(index, raw.problem.axis(name), marked=at) for name, at in codes.items()]
@@ -112,7 +112,7 @@ def check_influence(candidate: Candidate) -> list[Remedy]:
 
 def lone_zeros(candidate: Candidate) -> dict[str, Ints]:
     """Return the few zeros of each measurement whose other values keep well clear of zero."""
-    problem, found = candidate.problem, {}
+    problem, found = candidate.problem, dict[str, Ints]()
     spec = problem.given.specification
     for name in (*spec.response.columns, *spec.design.columns):
         if problem.rows[name].dtype.kind in "iuf":

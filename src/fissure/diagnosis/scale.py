@@ -68,7 +68,9 @@ class _Profile:
 
     def deviances(self, logged: Sequence[str], at: Floats | float) -> Floats:
         """Return n log(RSS) at some powers, with BIC's penalty for the columns."""
-        replaced = np.any([np.zeros(self.width, bool), *(self.own[x] for x in logged)], axis=0)
+        replaced = np.zeros(self.width, bool)
+        for name in logged:
+            replaced |= self.own[name]
         used = np.flatnonzero([*~replaced, *(x in logged for x in self.own)])
         X, Z = np.ascontiguousarray(self.factor[:, used]), self.factor[:, -len(_KNOTS) :]
         basis = X @ least_squares(X, np.zeros(len(X))).whitener

@@ -178,7 +178,7 @@ def check_tree(candidate: Candidate, variables: tuple[str, ...]) -> Remedy | Non
         return None
     ids = sorted(leaf.id for leaf in tree.leaves)
     codes = np.searchsorted(ids, apply_tree(tree, problem.rows, "largest"))
-    leaves = Axis("subgroup", codes * 1.0, tuple(map(str, ids)))
+    leaves = Axis("subgroup", codes.astype(float), tuple(map(str, ids)))
     indicators, level = _columns(candidate, leaves), (f"C({SUBGROUP})",)
     # Each regressor's slope differs only if that lowers the criterion.
     columns, differing = [indicators], list[str]()

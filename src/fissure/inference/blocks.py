@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fissure.models.base import Fit, ModelData, NodeModel
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 
 _NEGLIGIBLE = 1e-10  # an eigenvalue, over the largest
 
@@ -74,7 +74,7 @@ def outer_sums(values: Floats, weights: Floats, edges: Ints) -> Floats:
     return np.stack([np.add.reduceat(values * c[:, np.newaxis], edges[:-1]) for c in columns], 1)
 
 
-def edges_of(values: Floats) -> Ints:
+def edges_of(values: Array) -> Ints:
     """Return where each run of equal values starts, and then their number."""
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
 

@@ -57,13 +57,13 @@ def sums_at(model: NodeModel, data: ModelData, point: Floats) -> Sums:
             information=gram if model.is_least_squares else (X.T * curvatures) @ X,
             gram=gram,
             n_rows=used.sum(),
-            size=data.weights @ used if data.weights_are_counts else used.sum(),
+            size=float(data.weights @ used if data.weights_are_counts else used.sum()),
             weight=weights.sum(),
             mass=glm.masses(data).sum(),
-            squares=weights @ np.square(data.y[:, 0]),
+            squares=np.dot(weights, np.square(data.y[:, 0])),
             pearson=np.sum(slopes**2 / curvatures, where=curvatures > 0),
             curvature=curvatures.sum(),
-            spread=slopes @ (slopes / data.weights if data.weights_are_counts else slopes),
+            spread=np.dot(slopes, slopes / data.weights if data.weights_are_counts else slopes),
         )
 
 
@@ -74,6 +74,7 @@ class Scoring:
         self.model, self._glm, self.is_done = model, model.glm or GLM(), False
         self.point, *self._starts = starts
         self._n_passes, self._is_close = 0, False
+        self._best: Floats
         self.sums: Sums  # at `_best`, once a pass has given finite ones
 
     def advance(self, sums: Sums) -> None:

@@ -37,8 +37,8 @@ class Places(NamedTuple):
     def of(cls, event_times: Array, data: ModelData) -> "Places":
         """Look up some rows among increasing keys from `in_strata`."""
         ends = in_strata(data.y[:, 0], data.strata)
-        times, first = event_times, np.zeros(len(data), dtype=np.int64)
-        last = first + len(times)
+        first: Ints = np.zeros(len(data), dtype=np.int64)
+        times, last = event_times, first + len(event_times)
         if data.strata is not None:
             times, least = plain(event_times.imag), int(data.strata.min(initial=0))
             starts = event_times.real.searchsorted(np.arange(least, data.strata.max(initial=0) + 2))

@@ -235,3 +235,12 @@ def test_standard_input():
         "numeric",
         "nominal",
     ]
+
+
+def test_an_interrupt_inside_a_kernel_is_still_an_interrupt(monkeypatch, capsys):
+    def interrupted():
+        raise SystemError("returned a result with an exception set") from KeyboardInterrupt()
+
+    monkeypatch.setattr("fissure.cli.main._app", interrupted)
+    assert main(["--version"]) == 130
+    assert capsys.readouterr().err == "fissure: interrupted\n"

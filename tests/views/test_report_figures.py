@@ -265,3 +265,12 @@ def test_the_other_searches_report_their_summaries(name, tmp_path):
     search = SEARCHES[name]()
     table = search.groups() if name == "grouped" else search.summary()
     assert Report(search, tmp_path).has(table.select_dtypes("number").iloc[:, :2])
+
+
+def test_a_diagnosis_reports_its_findings_and_the_corrected_model(tmp_path):
+    found = fs.diagnose("wage ~ education + experience | gender + union", read("cps1985"))
+    report = Report(found, tmp_path)
+    assert report.has(found.corrected[["estimate", "std_error", "lower", "upper"]])
+    assert [h for h in report.headings if h.startswith("Finding")] == [
+        f"Finding {at}: {finding.kind}" for at, finding in enumerate(found.findings, 1)
+    ]

@@ -41,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (FissureError, CycloptsError) as error:
         print(f"fissure: {error}", file=sys.stderr)
         return USER_ERROR
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemError) as error:
+        if not _is_interrupt(error):
+            raise
         print("fissure: interrupted", file=sys.stderr)
         return INTERRUPTED
     except OSError as error:
@@ -53,6 +55,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"fissure: Cannot write {place}: {error.strerror or error}.", file=sys.stderr)
         return USER_ERROR
     return 0
+
+
+def _is_interrupt(error: BaseException | None) -> bool:
+    """Numba wraps an interrupt that arrives as a kernel returns its arrays in a `SystemError`."""
+    while isinstance(error, SystemError):
+        error = error.__cause__
+    return isinstance(error, KeyboardInterrupt)
 
 
 def _app() -> App:

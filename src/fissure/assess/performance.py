@@ -8,9 +8,8 @@ import pandas as pd
 
 from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import mean_influences, variance_of
-from fissure.inference.selective import Selection
+from fissure.inference.selective import Selection, critical_value
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.tree.estimates import critical_value
 from fissure.tree.records import whole_if_possible
 from fissure.tree.routing import rows_by_stop
 

@@ -30,10 +30,10 @@ from fissure.assess.performance import (
 from fissure.assess.resampling import Cases, grow_on, run_jobs
 from fissure.errors import DataError, FissureError, FitError, OptionError
 from fissure.inference.dependence import Dependence
+from fissure.inference.selective import critical_value
 from fissure.models.base import ModelData
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.tree.estimates import critical_value
 from fissure.tree.growing import Grower
 from fissure.tree.prediction import predict_encoded, prediction_kinds
 from fissure.tree.pruning import unsplit

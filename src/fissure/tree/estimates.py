@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.inference.selective import Selection
-from fissure.inference.selective import critical_value as critical_value
+from fissure.inference.selective import Selection, critical_value
 from fissure.models.base import Fit, mapped_covariance, mapped_values
 from fissure.runtime.arrays import Floats
 from fissure.tree.moments import Moments, derivatives, effective_size, node_moments

@@ -25,9 +25,8 @@ def interval_kind(tree: TreeRecord) -> Literal["honest", "selective", "ignore th
 
     Whoever edits an honest tree has seen its estimates, so a split by hand counts as searched for.
     """
-    if (tree.honest and not any(_is_by_hand(tree, node) for node in tree.nodes)) or len(
-        tree.nodes
-    ) == 1:
+    is_honest = tree.honest and not any(_is_by_hand(tree, node) for node in tree.nodes)
+    if is_honest or len(tree.nodes) == 1:
         return "honest"
     is_default = tree.options.get("rules") == "calibrated"
     return "selective" if is_default and split_level(tree) <= _LAX else "ignore the search"

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from fissure.inference.selective import critical_value
 from fissure.models.psychometric.profiled import ScalingModel
-from fissure.tree.estimates import Estimate, critical_value, hazard_estimates, node_estimates
+from fissure.tree.estimates import Estimate, hazard_estimates, node_estimates
 from fissure.tree.moments import reported_fit
 from fissure.tree.records import FirmNode, FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
 from fissure.tree.target import target_position

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fissure.inference.selective import critical_value
 from fissure.models.shared_terms import SharedTerms
-from fissure.tree.estimates import Estimate, critical_value, wald_estimate
+from fissure.tree.estimates import Estimate, wald_estimate
 from fissure.tree.records import ModelTreeRecord, TreeRecord
 
 RESIDUAL = "Residual"

@@ -10,9 +10,18 @@ def uniform(generator, size):
     return generator.random(size)
 
 
-def test_p_value_is_valid_at_every_level_and_nearly_exact():
+def test_the_draws_end_early_and_the_level_holds():
+    observed = 1 - (np.arange(4000) + 0.5) / 20_000  # true p-values up to 0.2
+    results = [permutation_test(uniform, x, alpha=0.02, seed=[i]) for i, x in enumerate(observed)]
+    p = np.exp([result.log_p for result in results])
+    assert np.sum(p <= 0.02) / 20_000 == pytest.approx(0.02, rel=0.04)
+    assert np.sum(p <= 0.01) / 20_000 < 0.01 * 1.25  # as the docstring says
+    assert np.mean([result.n_draws for result in results[:100]]) < 250  # of 999
+
+
+def test_at_a_lax_level_p_is_valid_at_every_level_and_nearly_exact():
     observed = (np.arange(2000) + 0.5) / 2000
-    results = [permutation_test(uniform, x, alpha=0.05, seed=[i]) for i, x in enumerate(observed)]
+    results = [permutation_test(uniform, x, alpha=0.5, seed=[i]) for i, x in enumerate(observed)]
     p = np.exp([result.log_p for result in results])
     for level in (0.01, 0.05, 0.3):
         assert np.mean(p <= level + 1e-12) == pytest.approx(level, abs=0.002 + 0.1 * level)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from scipy import special
 
 from fissure.runtime.arrays import Floats
 from fissure.runtime.threads import thread_map
@@ -15,6 +16,7 @@ Draw: TypeAlias = Callable[[np.random.Generator, int], Floats]
 MOST_DRAWS = 19_999
 _STOPPING_COUNT = 20  # with this many draws as extreme as the data, the p-value is known to 22%
 _LAXEST_ALPHA = 0.05  # a tree grown at a laxer level is pruned later, so it needs fine p-values too
+_SETTLED = 0.05  # the level of the binomial tests that end the draws early
 _TIE = 1e-9
 
 
@@ -42,7 +44,9 @@ def permutation_test(
     Up to n = 20 / alpha - 1 statistics are drawn: 399 at 5% or any laxer level, and never more
     than `MOST_DRAWS`. If g < 20 of them reach `observed`, p is (g + 1) / (n + 1). Otherwise the
     test stops at the 20th that does, the l-th draw, with p = 20 / l, so noise costs few draws.
-    This p-value is valid at every level at once, which pruning relies on.
+    Unless `alpha` is above 5%, the draws also end once a binomial test says on which side of it p
+    lies (Davidson and MacKinnon, 2000). The two kinds of error in that cancel, so the level holds.
+    At a stricter level than `alpha`, p may then be too small by up to a fifth.
 
     Counting cannot go below 1 / (n + 1), and the draws say nothing about the tail beyond their
     largest. So if none reaches `observed`, `log_p_beyond` is reported where it is smaller. That
@@ -72,6 +76,11 @@ def permutation_test(
             return Permutation(log_p=math.log(stopping / n_draws), n_draws=n_draws, counted=True)
         n_draws += statistics.size
         n_extreme += extreme.size
+        if alpha <= _LAXEST_ALPHA and (
+            special.bdtr(n_extreme, n_draws, level) < _SETTLED
+            or (n_extreme > 2 and special.bdtrc(n_extreme - 1, n_draws, level) < _SETTLED)
+        ):
+            break
     log_p = math.log((n_extreme + 1) / (n_draws + 1))
     if n_extreme == 0 and log_p_beyond < log_p:
         return Permutation(log_p=log_p_beyond, n_draws=n_draws, counted=False)

@@ -9,12 +9,14 @@ skipped if a bound makes it needless.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fissure.distributions.edgeworth import log_tail_ratio
 from fissure.distributions.permutation import Draw, permutation_test
+from fissure.inference.blocks import matrix_power
 from fissure.inference.serial import serial_inflation
 from fissure.mob.covariance import per_root_case
 from fissure.mob.evidence import resampling
@@ -25,13 +27,11 @@ from fissure.mob.rows import NodeRows
 from fissure.mob.scores import whitener_of
 from fissure.runtime.arrays import Floats, Ints
 
-# From this many cases for each unit of kurtosis, Edgeworth's terms change a tail area of 1% by
-# under a tenth.
-_NORMAL_FROM = 200
 _LOG_P_OF_UNEVEN_SPREAD = math.log(0.05)
-_LARGEST_TILT, _MOST_THIRD_MOMENTS = 30.0, 12  # beyond either, Chernoff's bound is not worth a try
+_LOG_SMALL_CORRECTION = math.log(2)  # up to which Edgeworth's expansion replaces permutations
+_LOG_CLEAR = 3.0  # a log p-value this far below the level need go no further
+_MOST_THIRD_MOMENTS = 24  # the length of a score; there are its cube
 _MARGIN = 1.15  # for cuts that are less correlated than the large-sample distribution takes them
-_TRIAL_RUN = 7  # times shorter than the full run of draws
 _FLOATS_IN_A_BATCH = 2**17
 
 
@@ -130,42 +130,26 @@ class Calibration:
         return PValue(self.test.log_tail(statistic, self.scores.shape[1]))
 
     def _by_permutation(self) -> PValue:
-        scores, frequencies = self._cases
-        squares = np.einsum("ij,ij->i", scores, scores)
+        test, (scores, frequencies) = self.test, self._cases
+        squares, k = np.einsum("ij,ij->i", scores, scores), scores.shape[1]
         # Bernstein's inequality divides a normal exponent by this much, given the largest term.
-        largest = math.sqrt(squares.max() * self.rows.size / self.test.smallest_size)
-        if self._is_significant_over(
-            self._inflation + largest * math.sqrt(self.test.statistic) / 3
-        ):
-            return PValue(self.test.log_p)
-        is_normal = self.test.smallest_size >= _NORMAL_FROM * resampling.kurtosis(
-            squares, frequencies
-        )
-        if is_normal and self._is_significant_over(self._inflation):
-            return PValue(self.test.log_p)
-        if self._is_significant_over(self._inflation + self._chernoff_excess(squares)):
-            return PValue(self.test.log_p)
-        sizes, ordered = self._coarse_cells.sizes, self.test.form != BETWEEN_LEVELS
-        return self._resample(
-            resampling.permutations(scores, frequencies, sizes, ordered=ordered), 0
-        )
-
-    def _chernoff_excess(self, squares: Floats) -> float:
-        """Return what the scores' higher moments add to the variance in Chernoff's bound.
-
-        For x = λ a′s with ‖a‖ = 1, exp(x) ≤ 1 + x + x²/2 + x³/6 + x² r(λ‖s‖), where r(y) y² is the
-        rest of the series. Here λ tilts the smallest group's sum to the observed statistic.
-        """
-        scores, frequencies = self._cases
-        tilt = math.sqrt(self.test.statistic * self.rows.size / self.test.smallest_size)
-        y = (tilt * np.sqrt(squares)).clip(1e-2)
-        if y.max() > _LARGEST_TILT or scores.shape[1] > _MOST_THIRD_MOMENTS:
-            return math.inf
-        weighted = scores.T if frequencies is None else scores.T * frequencies
-        third = np.array([(weighted * column) @ scores for column in scores.T])
-        rest = (weighted * ((np.expm1(y) - y) / y**2 - 1 / 2 - y / 6)) @ scores
-        excess = tilt * np.linalg.norm(third) / 3 + 2 * np.linalg.eigvalsh(rest)[-1]
-        return float(excess * self.rows.size / self._cells.sizes.sum())
+        largest = math.sqrt(squares.max() * self.rows.size / test.smallest_size)
+        if self._is_significant_over(self._inflation + largest * math.sqrt(test.statistic) / 3):
+            return PValue(test.log_p)
+        sizes, ordered = self._coarse_cells.sizes, test.form != BETWEEN_LEVELS
+        if k <= _MOST_THIRD_MOMENTS:
+            # The expansion fails far in the tail, so a large statistic is judged by a smaller one.
+            excess = max(self.log_level - _LOG_CLEAR - test.log_p, 0.0)
+            statistic = max(test.statistic / self._inflation - 2 * excess, 0.0)
+            standard = scores @ matrix_power(self._covariance, -0.5)
+            log_ratio = log_tail_ratio(statistic, standard, frequencies, sizes, ordered=ordered)
+            log_p = test.log_tail(statistic, k) + max(log_ratio, 0.0)
+            if log_p <= self.log_level:
+                return PValue(test.log_p)
+            if log_ratio <= _LOG_SMALL_CORRECTION and self._inflation < 1 + 1e-6:
+                return PValue(min(log_p, 0.0))
+        sampler = resampling.permutations(scores, frequencies, sizes, ordered=ordered)
+        return self._resample(sampler, 0)
 
     def _by_bootstrap(self) -> PValue:
         # No group can have more variance than the whole node.
@@ -252,18 +236,13 @@ class Calibration:
         )
 
     def _count(self, draw: Draw, observed: float, cost: int, stream: int) -> PValue:
-        """Make a short run of draws, and the full one if that leaves the decision open."""
-        run = partial(
-            permutation_test,
+        outcome = permutation_test(
             draw,
             observed,
+            alpha=math.exp(self.log_level),
             seed=(*self.seed, stream),
             log_p_beyond=self.test.log_p,
             batch_size=min(max(_FLOATS_IN_A_BATCH // cost, 1), 250),
             n_threads=self.n_threads,
         )
-        level = math.exp(self.log_level)
-        outcome = run(alpha=_TRIAL_RUN * level)
-        if outcome.counted and outcome.log_p < math.log(_TRIAL_RUN * level):
-            outcome = run(alpha=level)
         return PValue(outcome.log_p, outcome.counted)

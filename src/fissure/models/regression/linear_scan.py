@@ -20,6 +20,7 @@ from fissure.runtime.kernel import kernel
 
 _CELL_BLOCK_FLOATS = 2**16  # of all cells together, so that they stay in cache
 _FAN_OUT = 48  # cuts evaluated in a stretch before looking between them
+_FACTOR_FLOATS = 2**15  # of the stretches that are evaluated together
 
 
 def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
@@ -33,12 +34,14 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
     objectives, best = np.full(ends.size, np.inf), np.inf
     nothing = np.zeros((rows.X.shape[1] + 1,) * 2)
     centred = has_intercept(rows.X)
-    waiting = [(0.0, 0, ends.size - 1, nothing, nothing)]
+    together = max(_FACTOR_FLOATS // (_FAN_OUT * nothing.size), 1)
+    waiting = [(0.0, 0, ends.size - 1, nothing, nothing, 1)]
     while waiting:
-        bound, first, last, before, after = waiting.pop()
+        bound, first, last, before, after, n_joined = waiting.pop()
         if bound > best + slack:
             continue
-        n_stretches = min(last - first, _FAN_OUT)
+        is_short = last - first <= min(together, 6) * _FAN_OUT  # a second round would cost more
+        n_stretches = last - first if is_short else min(last - first, n_joined * _FAN_OUT)
         marks = first + np.arange(n_stretches + 1) * (last - first) // n_stretches
         stretches = _stretch_factors(rows, order, ends[marks])
         left, right = _running_factors(stretches, before, after)
@@ -48,8 +51,13 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
         best = found.min(initial=best)
         bounds = left_rss[:-1] + right_rss[1:]
         is_open = np.flatnonzero((bounds <= best + slack) & (marks[1:] - marks[:-1] > 1))
-        for i in is_open[np.argsort(-bounds[is_open])]:
-            waiting.append((bounds[i], marks[i], marks[i + 1], left[i], right[i + 1]))
+        runs: list[list[int]] = []  # of neighbouring stretches, as a start and a stop
+        for i in is_open.tolist():
+            if not runs or runs[-1][1] < i or i - runs[-1][0] >= together:
+                runs.append([i, i])
+            runs[-1][1] = i + 1
+        for least, a, b in sorted(((bounds[a:b].min(), a, b) for a, b in runs), reverse=True):
+            waiting.append((least, marks[a], marks[b], left[a], right[b], b - a))
     return objectives[1:-1]
 
 

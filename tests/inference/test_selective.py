@@ -11,10 +11,10 @@ from statsmodels.stats.contingency_tables import StratifiedTable
 from statsmodels.stats.multitest import multipletests
 
 import fissure as fs
+from fissure.inference.intervals import wald_estimate
 from fissure.inference.selective import Selection, failing_ranges, holm
 from fissure.models.base import ModelData
 from fissure.models.psychometric.mantel_haenszel import item_tests
-from fissure.tree.estimates import wald_estimate
 from tests import cases
 
 RANGES = st.lists(

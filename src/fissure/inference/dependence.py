@@ -4,8 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from fissure.data.encoding import Column
+from fissure.data.table import require_columns
+from fissure.errors import DataError
 from fissure.runtime.arrays import Floats, Ints, dense_ranks
 
 FEWEST_TIMES = 20  # fewer cannot show a serial correlation, and are treated as any ordered values
@@ -41,6 +44,20 @@ class Dependence:
             clusters=None if self.clusters is None else dense_ranks(self.clusters[rows]),
             times=None if times is None or times.max(initial=0) < FEWEST_TIMES - 1 else times,
         )
+
+
+def cluster_codes(frame: pd.DataFrame, name: str | None) -> Ints | None:
+    """Number the clusters in the order of their labels. Missing labels make one more."""
+    if name is None:
+        return None
+    require_columns(frame.columns, [name])
+    try:
+        codes, _ = pd.factorize(frame[name], sort=True, use_na_sentinel=False)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(
+            f"The clusters in column {name!r} must be labelled by numbers or text."
+        ) from error
+    return codes.astype(np.int32)
 
 
 def unit_sums(values: Floats, units: Ints) -> Floats:

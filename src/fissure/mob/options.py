@@ -2,25 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_choices, check_number, plain_options
+from fissure.runtime.options import (
+    check_choice,
+    check_fields,
+    check_number,
+    check_size,
+    number,
+    plain_options,
+)
 
 # Takes (objective, df, n), each a pair, and returns True to undo a split. See `ModelTree.prune`.
 PruningRule: TypeAlias = Callable[[tuple[float, float], tuple[int, int], tuple[float, int]], bool]
-
-_CHOICES = {
-    "threshold": ("round", "left", "center"),
-    "numeric_test": ("sup_lm", "cramer_von_mises", "mosum", "all"),
-    "ordinal_test": ("chisq", "max", "l2"),
-    "covariance": ("opg", "info"),
-    "ties": ("boundaries", "rows"),
-    "separation": ("stop", "ignore"),
-    "missing": ("keep", "drop"),
-    "std_errors": ("sandwich", "model"),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,27 +69,27 @@ class ModelTreeOptions:
             spread, or from the "model" itself.
     """
 
-    alpha: float = 0.05
+    alpha: float = number(0.05, 0, 1)
     alpha_by_share: bool = True
     adjust_for_predictors: bool = True
     min_child_size: int | None = None
-    min_child_floor: int = 20
-    min_child_share: float | None = None
-    max_depth: int | None = None
-    max_leaves: int | None = None
-    min_effect: float = 0.0001
-    max_features: int | None = None
-    trim: float = 0.1
+    min_child_floor: int = number(20)
+    min_child_share: float | None = number(None, 0, 0.5)
+    max_depth: int | None = number(None)
+    max_leaves: int | None = number(None, 1)
+    min_effect: float = number(0.0001, 0, 1)
+    max_features: int | None = number(None, 1)
+    trim: float = number(0.1, 0, 1e15)
     test_coefficients: Sequence[str] | None = None
     prune: Literal["aic", "bic"] | PruningRule | None = None
-    split_df: int = 1
+    split_df: int = number(1)
     multiway: bool = False
     threshold: Literal["round", "left", "center"] = "round"
-    max_children: int = 2
+    max_children: int = number(2, 2)
     numeric_test: Literal["sup_lm", "cramer_von_mises", "mosum", "all"] = "sup_lm"
     ordinal_test: Literal["chisq", "max", "l2"] = "chisq"
     covariance: Literal["opg", "info"] = "opg"
-    max_enumerated_levels: int = 12
+    max_enumerated_levels: int = number(12, 2, 20)
     ties: Literal["boundaries", "rows"] = "boundaries"
     calibrate: bool = True
     runner_up: bool = True
@@ -105,10 +100,15 @@ class ModelTreeOptions:
     std_errors: Literal["sandwich", "model"] = "sandwich"
 
     def __post_init__(self) -> None:
-        check_choices(self, _CHOICES)
+        check_fields(self)
         if self.prune is not None and not callable(self.prune):
             check_choice("prune", self.prune, ("aic", "bic"))
-        self._check_numbers()
+        if 0.5 < self.trim <= 1:
+            raise OptionError(f"trim is {self.trim!r}. Give a share up to 0.5, or a count above 1.")
+        check_size(self, "min_child_size")
+        if self.min_child_size is not None:
+            check_number("min_child_size", self.min_child_size, 1, 1e15)
+            object.__setattr__(self, "min_child_size", int(self.min_child_size))
         if self.test_coefficients is not None:
             object.__setattr__(self, "test_coefficients", _names(self.test_coefficients))
             if self.max_children > 2 or self.numeric_test != "sup_lm":
@@ -116,33 +116,6 @@ class ModelTreeOptions:
                     "max_children and numeric_test look for a change in the whole model. Leave "
                     "them out, or leave out test_coefficients and treatment."
                 )
-
-    def _check_numbers(self) -> None:
-        check_number("alpha", self.alpha, 0, 1)
-        check_number("min_effect", self.min_effect, 0, 1)
-        check_number("min_child_floor", self.min_child_floor, whole=True)
-        check_number("max_children", self.max_children, 2, whole=True)
-        check_number("split_df", self.split_df, whole=True)
-        check_number("max_enumerated_levels", self.max_enumerated_levels, 2, 20, whole=True)
-        check_number("trim", self.trim, 0, 1e15)
-        if 0.5 < self.trim <= 1:
-            raise OptionError(f"trim is {self.trim!r}. Give a share up to 0.5, or a count above 1.")
-        if self.min_child_share is not None:
-            check_number("min_child_share", self.min_child_share, 0, 0.5)
-        if isinstance(self.min_child_size, Real) and 0 < self.min_child_size < 1:
-            raise OptionError(
-                f"min_child_size is {self.min_child_size!r}, but it counts cases. For a share of "
-                "them, use min_child_share."
-            )
-        if self.min_child_size is not None:
-            check_number("min_child_size", self.min_child_size, 1, 1e15)
-            object.__setattr__(self, "min_child_size", int(self.min_child_size))
-        if self.max_depth is not None:
-            check_number("max_depth", self.max_depth, whole=True)
-        if self.max_leaves is not None:
-            check_number("max_leaves", self.max_leaves, 1, whole=True)
-        if self.max_features is not None:
-            check_number("max_features", self.max_features, 1, whole=True)
 
     def as_plain(self) -> dict[str, Any]:
         """Return the options as JSON values. A pruning function becomes "custom"."""

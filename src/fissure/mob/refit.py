@@ -4,28 +4,14 @@ from dataclasses import replace
 
 import pandas as pd
 
-from fissure.data.table import require_columns
-from fissure.errors import DataError, FitError
+from fissure.errors import FitError
+from fissure.inference.dependence import cluster_codes
 from fissure.mob.covariance import reported_fit
-from fissure.mob.rows import NodeRows, renumber, root_rows
+from fissure.mob.rows import NodeRows, root_rows
 from fissure.models.inputs import new_data
 from fissure.runtime.arrays import Ints
 from fissure.tree.records import ModelNode, ModelTreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node
-
-
-def cluster_codes(frame: pd.DataFrame, name: str | None) -> Ints | None:
-    """Number the clusters in the order of their labels. None of them may be missing."""
-    if name is None:
-        return None
-    require_columns(frame.columns, [name])
-    try:
-        codes, _ = pd.factorize(frame[name], sort=True)
-    except (TypeError, NotImplementedError) as error:
-        raise DataError(
-            f"The clusters in column {name!r} must be labelled by numbers or text."
-        ) from error
-    return renumber(codes)[0]
 
 
 def rows_of(tree: ModelTreeRecord, frame: pd.DataFrame) -> NodeRows:

@@ -13,9 +13,9 @@ from fissure.data.formula import Formula, Term, parse_formula
 from fissure.data.sample import Sample, terms_without_identifiers, without_identifiers
 from fissure.data.types import ColumnType
 from fissure.errors import DataError, FormulaError, OptionError
+from fissure.inference.dependence import cluster_codes
 from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
 from fissure.mob.options import ModelTreeOptions
-from fissure.mob.refit import cluster_codes
 from fissure.models.base import ModelData, NodeModel
 from fissure.models.inputs import (
     Prepared,

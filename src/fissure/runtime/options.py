@@ -6,7 +6,8 @@ import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any, TypeVar, cast
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 from fissure.errors import OptionError, listing, suggestion
 
@@ -93,6 +94,48 @@ def check_column_names(**options: object) -> None:
     for name, column in options.items():
         if not isinstance(column, str | None):
             raise OptionError(f"{name} must name a column. Add the values to the table first.")
+
+
+def number(default: Any, low: float = 0, high: float = math.inf) -> Any:
+    """Declare a field of options as a number in a range, which `check_fields` enforces."""
+    return dataclasses.field(default=default, metadata={"range": (low, high)})
+
+
+def check_fields(options: Any) -> None:
+    """Check a dataclass's switches, `Literal` choices and `number`s. An `int` must be whole."""
+    for name, may_be_none, check in _checks(type(options)):
+        if (value := getattr(options, name)) is not None or not may_be_none:
+            check(name, value)
+
+
+@functools.cache
+def _checks(kind: type) -> list[tuple[str, bool, Callable[[str, object], None]]]:
+    checks = []
+    for field in dataclasses.fields(kind):
+        is_union = get_origin(field.type) in (Union, UnionType)
+        types = get_args(field.type) if is_union else [field.type]
+        own = [each for each in types if each is not NoneType]
+        if "range" in field.metadata:
+            low, high = field.metadata["range"]
+            check = functools.partial(check_number, low=low, high=high, whole=own == [int])
+        elif own == [bool] or (len(own) == 1 and get_origin(own[0]) is Literal):
+            check = functools.partial(check_choice, choices=get_args(own[0]) or (True, False))
+        else:
+            continue
+        checks.append((field.name, NoneType in types, check))
+    return checks
+
+
+def check_size(options: Any, name: str) -> None:
+    """Refuse a share where a field `..._size` counts cases. A whole number becomes an int."""
+    if not isinstance(size := getattr(options, name), Real):
+        return
+    if 0 < float(size) < 1:
+        raise OptionError(
+            f"{name} is {size!r}, but it counts cases. For a share of them, use "
+            f"{name.replace('size', 'share')}."
+        )
+    object.__setattr__(options, name, int(size) if size % 1 == 0 else size)
 
 
 def check_choices(options: Any, choices: Mapping[str, Collection[object]]) -> None:

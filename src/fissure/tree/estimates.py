@@ -2,27 +2,16 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
-from fissure.inference.selective import Selection, critical_value
+from fissure.inference.intervals import Estimate, score_bounds, wald_estimate
+from fissure.inference.selective import Selection
 from fissure.models.base import Fit, mapped_covariance, mapped_values
 from fissure.runtime.arrays import Floats
 from fissure.tree.moments import Moments, derivatives, effective_size, node_moments
 from fissure.tree.records import FirmNode, ModelNode, ModelTreeRecord, Node, TreeRecord
 from fissure.tree.selection import node_selections
-
-
-class Estimate(NamedTuple):
-    """One estimate. The last four numbers are NaN where there is no Wald statistic."""
-
-    term: str
-    estimate: float
-    std_error: float
-    lower: float
-    upper: float
-    p: float = math.nan  # against zero or, in a FIRM tree, against the root's value
 
 
 def node_estimates(tree: TreeRecord, node: Node, level: float = 0.95) -> list[Estimate]:
@@ -73,32 +62,6 @@ def hazard_estimates(tree: ModelTreeRecord, node: ModelNode, level: float = 0.95
     return _estimates(tree, node, moments, jacobian, level)
 
 
-def wald_estimate(
-    term: str,
-    value: float,
-    error: float,
-    df: float,
-    level: float,
-    selection: Selection = Selection(),  # noqa: B008
-    null: float = 0.0,
-    skewness: float = 0.0,
-) -> Estimate:
-    """Return an estimate with its t interval and its p-value.
-
-    On the side of a long tail, q standard errors become q + |skewness|(2q² + 1)/6 (Hall, 1992).
-    """
-    below, above = selection.half_widths(level, df)
-    t = (value - null) / error if error != 0 else math.inf if value != null else 0.0
-    bend, q = abs(skewness) / 3, critical_value(level, df)
-    longer = bend * (q * q + 0.5)
-    below, above = (below + longer, above) if skewness < 0 else (below, above + longer)
-    if t * skewness < 0 and math.isfinite(t):
-        rest = max(abs(t) - bend / 2, 0.0)
-        t = math.copysign(2 * rest / (1 + math.sqrt(1 + 4 * bend * rest)), t)
-    lower, upper = float(value - below * error), float(value + above * error)
-    return Estimate(term, float(value), float(error), lower, upper, selection.p(t, df))
-
-
 def _estimates(
     tree: TreeRecord,
     node: Node,
@@ -124,11 +87,6 @@ def _share(
     term: str, share: float, null: float, df: float, selection: Selection, size: float, level: float
 ) -> Estimate:
     error = math.sqrt(max(share * (1 - share), 0.0) / size)
-    below, above = selection.half_widths(level, df)
-
-    def bound(z: float) -> float:
-        return (share * size + z * z / 2 + z * math.hypot(size * error, z / 2)) / (size + z * z)
-
     t = (share - null) / math.sqrt(null * (1 - null) / size) if 0 < null < 1 else 0.0
-    lower, upper = max(float(bound(-below)), 0.0), min(float(bound(above)), 1.0)
+    lower, upper = score_bounds(share, size, *selection.half_widths(level, df))
     return Estimate(term, float(share), error, lower, upper, selection.p(t, df))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.base import Fit
-from fissure.runtime.arrays import Floats
+from fissure.models.base import Fit, symmetric_inverse
+from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.records import ModelNode, Node, TreeRecord
 
 
@@ -20,6 +20,15 @@ class Moments(NamedTuple):
     covariance: Floats
     df: Floats
     skewness: Floats | None = None
+
+    def wald(self, between: Floats, tested: Bools) -> tuple[Floats, Floats, Floats]:
+        """Compare the `tested` estimates of some stacked children, by contrasts `between` them.
+
+        Returns the matrix that picks the differences, those, and their inverse covariance.
+        """
+        pick = np.kron(between, np.eye(len(tested))[tested])
+        precision = symmetric_inverse(pick @ np.nan_to_num(self.covariance) @ pick.T)
+        return pick, pick @ np.nan_to_num(self.values), precision
 
 
 def reported_fit(node: ModelNode) -> Fit:

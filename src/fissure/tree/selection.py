@@ -12,7 +12,6 @@ import numpy as np
 from scipy import special
 
 from fissure.inference.selective import REACH, Selection, failing_ranges
-from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.moments import Moments, children_moments
 from fissure.tree.records import FirmRecord, Node, TreeRecord
@@ -36,9 +35,14 @@ def _is_by_hand(tree: TreeRecord, node: Node) -> bool:
     return bool(node.split and node.split.edited) and node.id in tree.options.get("by_hand", ())
 
 
+def level_option(tree: TreeRecord) -> str:
+    """Name the option that a split's adjusted p-value must pass."""
+    return "alpha_split" if isinstance(tree, FirmRecord) else "alpha"
+
+
 def split_level(tree: TreeRecord) -> float:
     """Return the level that a split's adjusted p-value had to pass."""
-    return tree.options.get("alpha_split" if isinstance(tree, FirmRecord) else "alpha", 1.0)
+    return tree.options.get(level_option(tree), 1.0)
 
 
 def node_selections(tree: TreeRecord, node: Node, contrasts: Floats) -> list[Selection]:
@@ -98,25 +102,24 @@ def _failing(
     if not (margin > 0 and is_covariance and tested.any()):
         return
     moves = np.nan_to_num(moments.covariance) @ np.nan_to_num(contrasts).T
-    children, terms = np.eye(n_children), np.eye(len(tested))[tested]
+    children, n_terms = np.eye(n_children), np.count_nonzero(tested)
 
     def below(between: Floats, margin: float, least: float, most: float) -> Floats:
-        pick = np.kron(between, terms)
-        precision = symmetric_inverse(pick @ np.nan_to_num(moments.covariance) @ pick.T)
-        difference, steps = pick @ np.nan_to_num(moments.values), pick @ moves
+        pick, difference, precision = moments.wald(between, tested)
+        steps = pick @ moves
         statistic = difference @ precision @ difference
         threshold = np.clip(statistic - margin, min(least, statistic * 0.999), most)
         curvatures = np.einsum("ij,ij->j", steps, precision @ steps)
         return failing_ranges(statistic - threshold, difference @ precision @ steps, curvatures)
 
     # No split passes below the level of a single test, and any passes Bonferroni's bound.
-    df = (n_children - 1) * len(terms)
+    df = (n_children - 1) * n_terms
     tail = _log_candidates(tree, node) + math.log(tree.nodes[0].n / node.n / level)
     most = special.chdtri(df, math.exp(-min(tail, 700)))
     if math.sqrt(margin) < math.sqrt(most) + REACH:
         yield below(children[1:] - children[0], margin, special.chdtri(df, level), most)
     if n_children > 2 and 0 < (merging := tree.options.get("alpha_merge", 1)) < 1:
-        least = special.chdtri(len(terms), merging)
+        least = special.chdtri(n_terms, merging)
         for first, second in zip(*np.triu_indices(n_children, 1), strict=True):
             is_nominal = tree.variable(split.variable).kind == "nominal"
             if second == first + 1 or is_nominal:

@@ -24,10 +24,7 @@ def target_class(
         return None
     target = tree.options.get("target") if target is None else target
     if target is not None:
-        for label in tree.classes:
-            if label == target or str(label) == str(target):
-                return label
-        raise OptionError(f"target is {target!r}. Choose a class from {listing(tree.classes)}.")
+        return tree.classes[class_position(tree.classes, target)]
     if (yes := plain_yes(tree.classes)) is not None:
         return yes
     if not may_guess:
@@ -44,6 +41,14 @@ def target_position(tree: TreeRecord, target: Label | None = None) -> int:
     """Return the place of `target_class` among the classes, or 0 if there are none."""
     label = target_class(tree, target)
     return tree.classes.index(label) if tree.classes else 0
+
+
+def class_position(classes: Sequence[Label], target: Label) -> int:
+    """Return the place of the class that `target` names, by its value or its text."""
+    for place, label in enumerate(classes):
+        if label == target or str(label) == str(target):
+            return place
+    raise OptionError(f"target is {target!r}. Choose a class from {listing(classes)}.")
 
 
 def plain_yes(classes: Sequence[Label]) -> Label | None:

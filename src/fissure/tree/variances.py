@@ -8,23 +8,26 @@ import numpy as np
 import pandas as pd
 
 from fissure.data.encoding import Column, encode
-from fissure.inference.dependence import Dependence, first_times
+from fissure.inference.dependence import Dependence, cluster_codes, first_times
 from fissure.inference.sandwich import Variance, fit_variance, joint_variance
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import new_data
 from fissure.models.psychometric.mantel_haenszel import item_tests
-from fissure.runtime.arrays import Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelNode, ModelTreeRecord, TreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node
 
 
-def dependence_of(tree: TreeRecord, rows: pd.DataFrame) -> Dependence:
-    """Return the clusters and times of some complete rows, as the tree's call describes them."""
-    if (cluster := tree.options.get("cluster")) is not None:
-        return Dependence(clusters=pd.factorize(rows[cluster], sort=True)[0])
-    numeric = (variable for variable in tree.variables if variable.kind == "numeric")
-    return Dependence(times=first_times(Column(v, encode(v, rows[v.name])) for v in numeric))
+def dependence_of(tree: TreeRecord, rows: pd.DataFrame, counts: Floats | None = None) -> Dependence:
+    """Return which of some rows, of these frequencies, are independent in the tree's call."""
+    clusters, times = cluster_codes(rows, tree.options.get("cluster")), None
+    is_robust = tree.options.get("std_errors") == "sandwich"
+    if clusters is None and (is_robust or tree.options.get("rules") == "calibrated"):
+        numeric = (v for v in tree.variables if v.kind == "numeric" and v.name in rows.columns)
+        times = first_times(Column(v, encode(v, rows[v.name])) for v in numeric)
+    frequencies = None if counts is None or (counts == 1).all() else counts
+    return Dependence(frequencies=frequencies, clusters=clusters, times=times)
 
 
 def events_and_variance(

@@ -13,6 +13,10 @@ from fissure.data.encoding import learn_column
 from fissure.data.types import ColumnType, Label, Numeric
 from fissure.errors import FitError, OptionError
 from fissure.models.descriptions import ClosedForm, ProfilePanel
+from fissure.models.numerics.matrices import block_diagonal as block_diagonal
+from fissure.models.numerics.matrices import mapped_covariance as mapped_covariance
+from fissure.models.numerics.matrices import mapped_values as mapped_values
+from fissure.models.numerics.matrices import symmetric_inverse as symmetric_inverse
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.progress import pulse
 
@@ -53,6 +57,11 @@ class ModelData:
     def size(self) -> float:
         """The number of cases that the rows stand for."""
         return float(self.weights.sum()) if self.weights_are_counts else float(len(self))
+
+    @property
+    def cases(self) -> Floats:
+        """The number of cases that each row stands for: its frequency, or 1."""
+        return self.weights if self.weights_are_counts else np.ones(len(self))
 
     @property
     def weights_are_precisions(self) -> bool:
@@ -304,6 +313,13 @@ class NodeModel(ABC):
         estimated = ~np.isnan(fit.coefficients)
         return symmetric_inverse(fit.covariance[np.ix_(estimated, estimated)])
 
+    def bread(self, data: ModelData, fit: Fit) -> Floats:
+        """Return the inverse of `information`: the bread of a sandwich covariance."""
+        if fit.covariance is None or type(self).information is not NodeModel.information:
+            return symmetric_inverse(self.information(data, fit))
+        estimated = ~np.isnan(fit.coefficients)
+        return fit.covariance[estimated][:, estimated]
+
     def working_weights(self, data: ModelData, fit: Fit) -> Floats:
         """Return the W for which X′WX is in proportion to the information. It gives leverages."""
         return data.weights
@@ -409,41 +425,6 @@ def closed_form_of(model: NodeModel, fit: Fit) -> ClosedForm | None:
     """Return the model's closed form, unless that describes a `predict` since overridden."""
     nearest = next(c for c in type(model).__mro__ if {"predict", "closed_form"} & vars(c).keys())
     return model.closed_form(fit) if "closed_form" in vars(nearest) else None
-
-
-def block_diagonal(*blocks: Floats) -> Floats:
-    """Join square matrices along the diagonal."""
-    ends = np.cumsum([len(block) for block in blocks])
-    matrix = np.zeros((ends[-1], ends[-1]))
-    for block, end in zip(blocks, ends, strict=True):
-        matrix[end - len(block) : end, end - len(block) : end] = block
-    return matrix
-
-
-def mapped_values(matrix: Floats | None, values: Floats) -> Floats:
-    """Apply a `coefficient_map`. A coefficient that is NaN counts as zero, and stays NaN."""
-    if matrix is None:
-        return values
-    return np.where(np.isnan(values), np.nan, matrix @ np.nan_to_num(values))
-
-
-def mapped_covariance(matrix: Floats | None, covariance: Floats) -> Floats:
-    """Do as `mapped_values` for the coefficients' covariance."""
-    if matrix is None:
-        return covariance
-    return np.where(np.isnan(covariance), np.nan, matrix @ np.nan_to_num(covariance) @ matrix.T)
-
-
-def symmetric_inverse(matrix: Floats) -> Floats:
-    """Return a covariance or information matrix's pseudo-inverse, whatever its columns' units."""
-    if not np.isfinite(matrix).all():
-        return np.full_like(matrix, np.nan)
-    scales = np.sqrt(np.abs(matrix.diagonal()))
-    scales[scales == 0] = 1.0
-    units = np.outer(scales, scales)
-    values, vectors = np.linalg.eigh(matrix / units)
-    kept = values > 1e-15 * values.max(initial=0.0)
-    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T / units
 
 
 def first_best(objectives: Floats, node_objective: float) -> Choice:

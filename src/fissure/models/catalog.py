@@ -52,3 +52,10 @@ def resolve_model(model: Any, rules: str = "calibrated") -> NodeModel:
     if model in ("gamma", "inverse_gaussian") and rules not in ("partykit", "fsda"):
         arguments.append("log")  # the canonical link has no mean for a negative predictor
     return getattr(models, kind)(*arguments)
+
+
+def name_of(model: NodeModel) -> str | None:
+    """Return the name that `model=` has for a model that is not yet bound, whatever its strata."""
+    plain = model.stratified(None) if model.strata_column else model
+    candidates = (name for name, (kind, *_) in BY_NAME.items() if kind == type(model).__name__)
+    return next((name for name in candidates if resolve_model(name) == plain), None)

@@ -7,7 +7,8 @@ import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import listing
-from fissure.models.base import Fit, State, symmetric_inverse
+from fissure.models.base import Fit, State
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.models.numerics.newton import Expansion
 from fissure.runtime.arrays import Bools, Floats
 

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import special
 
 from fissure.errors import FitError
-from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
+from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.estimates import Estimates
+from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.terms import Basis, Terms, plain
 from fissure.models.regression import deviances, responses

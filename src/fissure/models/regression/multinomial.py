@@ -9,11 +9,12 @@ from scipy import special
 
 from fissure import limits
 from fissure.errors import listing
-from fissure.models.base import Fit, ModelData, ResponseColumns, State, block_diagonal
+from fissure.models.base import Fit, ModelData, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
+from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
 from fissure.models.regression.categorical import CategoricalRegression, checked_classes

@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
+from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
+from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.separation import is_separated
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
 from fissure.models.regression import responses

@@ -10,10 +10,11 @@ from scipy import special
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError
-from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
+from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ClosedForm, CumulativeLogit
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates
+from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
 from fissure.models.regression import responses
 from fissure.models.regression.categorical import CategoricalRegression, checked_classes

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.models.base import Fit, ModelData, NodeModel, symmetric_inverse
+from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.estimates import Estimates, Recession, slope_names
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.models.numerics.newton import StepRule
 from fissure.models.regression.families import BINOMIAL, POISSON
 from fissure.models.regression.glm import GLM, Spread

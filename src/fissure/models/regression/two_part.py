@@ -9,9 +9,10 @@ from typing import ClassVar, Self
 import numpy as np
 
 from fissure.errors import DataError
-from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
+from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates
+from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
 from fissure.models.regression import responses
 from fissure.models.regression.model import Regression

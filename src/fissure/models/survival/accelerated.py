@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from fissure.models.base import Fit, ModelData, ResponseColumns, block_diagonal
+from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.least_squares import linear_predictor
+from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.separation import is_separated
 from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design

@@ -9,12 +9,13 @@ import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError, OptionError
-from fissure.models.base import Fit, ModelData, ResponseColumns, symmetric_inverse
+from fissure.models.base import Fit, ModelData, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
 from fissure.models.numerics.estimates import RUNAWAY, Estimates, Recession
 from fissure.models.numerics.least_squares import linear_predictor
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.models.numerics.newton import newton_step
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses

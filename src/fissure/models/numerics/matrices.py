@@ -1,0 +1,40 @@
+"""Small matrices of coefficients' covariances, information and maps."""
+
+import numpy as np
+
+from fissure.runtime.arrays import Floats
+
+
+def block_diagonal(*blocks: Floats) -> Floats:
+    """Join square matrices along the diagonal."""
+    ends = np.cumsum([len(block) for block in blocks])
+    matrix = np.zeros((ends[-1], ends[-1]))
+    for block, end in zip(blocks, ends, strict=True):
+        matrix[end - len(block) : end, end - len(block) : end] = block
+    return matrix
+
+
+def mapped_values(matrix: Floats | None, values: Floats) -> Floats:
+    """Apply a `coefficient_map`. A coefficient that is NaN counts as zero, and stays NaN."""
+    if matrix is None:
+        return values
+    return np.where(np.isnan(values), np.nan, matrix @ np.nan_to_num(values))
+
+
+def mapped_covariance(matrix: Floats | None, covariance: Floats) -> Floats:
+    """Do as `mapped_values` for the coefficients' covariance."""
+    if matrix is None:
+        return covariance
+    return np.where(np.isnan(covariance), np.nan, matrix @ np.nan_to_num(covariance) @ matrix.T)
+
+
+def symmetric_inverse(matrix: Floats) -> Floats:
+    """Return a covariance or information matrix's pseudo-inverse, whatever its columns' units."""
+    if not np.isfinite(matrix).all():
+        return np.full_like(matrix, np.nan)
+    scales = np.sqrt(np.abs(matrix.diagonal()))
+    scales[scales == 0] = 1.0
+    units = np.outer(scales, scales)
+    values, vectors = np.linalg.eigh(matrix / units)
+    kept = values > 1e-15 * values.max(initial=0.0)
+    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T / units

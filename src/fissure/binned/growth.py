@@ -9,7 +9,7 @@ import numpy as np
 
 from fissure import limits
 from fissure.binned.cuts import Bins, best_split, variable_test
-from fissure.binned.passes import Path, Totals, add_up, scoring_job, totals_job
+from fissure.binned.passes import Totals, add_up, scoring_job, totals_job
 from fissure.data.sources import Source
 from fissure.data.types import Variable
 from fissure.errors import DataError, FitError
@@ -24,7 +24,8 @@ from fissure.models.base import Fit
 from fissure.models.inputs import Specification
 from fissure.models.regression.summed import Scoring, with_likelihood
 from fissure.runtime.arrays import Bools, Floats
-from fissure.tree.records import ModelNode, Split, VariableTest, whole_if_possible
+from fissure.tree.pruning import numbered
+from fissure.tree.records import ModelNode, Path, Split, VariableTest, whole_if_possible
 
 _PASS_BYTES = 2**24  # of the tables that one pass fills, unless a single node's are larger
 _NODE_BYTES = 2**28
@@ -81,17 +82,7 @@ class Builder:
                 if least_gain and gain(self.model, fit, pair, self.fields[path]["n"]) < least_gain:
                     self.fields[path] |= {"split": None, "stop_reason": "min_effect"}
                     del self.routes[path], fits[*path, 0], fits[*path, 1]
-        ids = {path: number for number, path in enumerate(sorted(self.fields), 1)}
-        return tuple(
-            ModelNode(
-                id=ids[path],
-                parent=ids[path[:-1]] if path else None,
-                children=(ids[*path, 0], ids[*path, 1]) if path in self.routes else (),
-                depth=len(path),
-                **self.fields[path],
-            )
-            for path in ids
-        )
+        return numbered(self.fields)
 
     def _fit(self, level: dict[Path, Scoring]) -> dict[Path, Fit]:
         while jobs := {

@@ -12,8 +12,8 @@ from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.regression.summed import derivatives, log_likelihood_of, sums_at
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import kernel
+from fissure.tree.records import Path
 
-Path: TypeAlias = tuple[int, ...]  # the turns from the root: 0 is left
 Routes: TypeAlias = Mapping[Path, tuple[int, Bools]]  # a split's variable, and its bins on the left
 Summing: TypeAlias = Callable[[ModelData, Ints, Ints], Any]  # of a node's data, codes and rows
 

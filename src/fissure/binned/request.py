@@ -21,7 +21,7 @@ from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
 from fissure.firm import coding, packing
 from fissure.firm import request as firm
-from fissure.mob.criteria import limited, pruned
+from fissure.mob.criteria import finished
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import Request, partitioning_names
 from fissure.models.inputs import (
@@ -165,18 +165,16 @@ class Call:
         nodes = builder.grow(starts)
         notes = (*prepared.sample.notes, *found.sample.notes, "Numbers were cut between bins.")
         has_bins = any(variable.kind == "numeric" for variable in found.variables)
-        record = ModelTreeRecord(
-            formula=request.formula,
-            nodes=nodes,
-            variables=tuple(replace(variable, cutpoints=None) for variable in found.variables),
-            sample=replace(found.sample, notes=notes if has_bins else notes[:-1]),
-            options={"rules": request.rules, "cluster": None, "seed": request.seed, "binned": True}
-            | builder.options.as_plain()
-            | options,
-            specification=spec,
+        record = request.record(
+            spec,
+            (replace(variable, cutpoints=None) for variable in found.variables),
+            replace(found.sample, notes=notes if has_bins else notes[:-1]),
+            nodes,
+            binned=True,
+            min_child_size=builder.options.min_child_size,
+            **options,
         )
-        record = record if request.options.prune is None else pruned(record, builder.options)
-        return limited(record, request.options.max_leaves)
+        return finished(record, builder.options)
 
     def _prepare(self, examples: pd.DataFrame) -> Prepared:
         request = self.request

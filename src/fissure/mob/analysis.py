@@ -253,7 +253,8 @@ class _Analysis:
             model=self.setup.model if binned is None else ScoreSearch(binned),
             rows=node.rows,
             fit=node.fit,
-            options=replace(self.options, min_child_size=least),
+            options=self.options,
+            least=least,
             pooled=confirmed.part.pooled,
         )
         self.searches.append(search)

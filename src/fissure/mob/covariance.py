@@ -9,13 +9,12 @@ from fissure.inference.sandwich import bread_of
 from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, NodeModel
-from fissure.runtime.arrays import Floats
+from fissure.runtime.arrays import Floats, kernel_floats
 
 
 def model_scores(model: NodeModel, rows: NodeRows, fit: Fit) -> Floats:
     """Return the model's scores as the kernels take them, or raise `FitError`."""
-    scores = np.ascontiguousarray(model.scores(rows.data, fit), np.float64)
-    scores = scores if scores.flags.writeable else scores.copy()
+    scores = kernel_floats(model.scores(rows.data, fit))
     if not np.isfinite(scores).all():
         raise FitError(
             f"The {model.title} model has scores that are not finite. Check the data for extreme "

@@ -54,9 +54,10 @@ def _deviance(model: NodeModel, fit: Fit) -> float:
     return fit.objective if model.is_least_squares else float(fit.state.arrays()["deviance"][0])
 
 
-def limited(tree: ModelTreeRecord, max_leaves: int | None) -> ModelTreeRecord:
-    """Keep the best part of the tree that has at most `max_leaves` leaves, and number it."""
-    kept = limit_leaves(tree, max_leaves)
+def finished(tree: ModelTreeRecord, options: ModelTreeOptions) -> ModelTreeRecord:
+    """Apply `prune` and `max_leaves` to a grown tree, and number what is left."""
+    tree = tree if options.prune is None else pruned(tree, options)
+    kept = limit_leaves(tree, options.max_leaves)
     return tree if kept is tree else replace(kept, nodes=number_depth_first(kept.nodes))
 
 

@@ -1,7 +1,5 @@
 """Grow one model tree from a table, or many from its arrays."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,11 +7,9 @@ import pandas as pd
 
 from fissure.data.encoding import Column
 from fissure.inference.dependence import Dependence, first_times
-from fissure.mob.criteria import limited, pruned
-from fissure.mob.evidence.node import PendingNode, TreeSetup
-from fissure.mob.growth import fit_root, grow
+from fissure.mob.growth import Growth
 from fissure.mob.refit import refit_nodes
-from fissure.mob.request import EncodedCall, Request, encode_call
+from fissure.mob.request import Request, encode_call
 from fissure.mob.rows import NodeRows, NodeVariable, node_variable, restrict, root_rows
 from fissure.runtime.arrays import Floats
 from fissure.runtime.blas import one_blas_thread
@@ -30,7 +26,6 @@ class ModelTreeGrower:
         self.table = self.call.table
         self.runs_in_threads = self.call.specification.model.runs_in_threads
         self._rows = root_rows(self.call.data, self.table.clusters)
-        self._record = _empty_record(self.call)
         stable = request.options.ties == "rows"
         self._variables = {
             column.variable.name: node_variable(column, self._rows, stable=stable)
@@ -51,9 +46,9 @@ class ModelTreeGrower:
             whole = self._variables[column.variable.name]
             return whole if len(kept) == len(places) else restrict(whole, kept, places)
 
-        setup, root = _start(self.call, rows, variable_of, seed)
+        growth = Growth.of(self.call, rows, variable_of, seed)
         del rows
-        return _finish(self._record, setup, root, self.call.request.n_threads)
+        return growth.tree()
 
     @one_blas_thread()
     def refit(self, tree: TreeRecord, weights: Floats) -> ModelTreeRecord:
@@ -78,78 +73,16 @@ def grow_tree(
     With `variances` it is as `with_variances` returns it. Where no node will be pruned, that work
     is done as it grows, while each node's rows are at hand.
     """
-    call, options, dependence = encode_call(request, frame), request.options, None
-    record, training = _empty_record(call), Training(frame, call.table.used)
+    call, options = encode_call(request, frame), request.options
+    training, rows = Training(frame, call.table.used), root_rows(call.data, call.table.clusters)
+    growth = Growth.of(call, rows, partial(node_variable, root=rows, stable=options.ties == "rows"))
     is_kept_whole = options.prune is None and options.max_leaves is None
-    if (
-        variances
-        and is_kept_whole
-        and options.std_errors == "sandwich"
-        and not record.model.scaling
-    ):
+    if variances and is_kept_whole and options.std_errors == "sandwich":
         times = first_times(call.table.columns) if request.cluster is None else None
-        dependence = Dependence(clusters=call.table.clusters, times=times)
-    rows, stable = root_rows(call.data, call.table.clusters), options.ties == "rows"
-    setup, root = _start(call, rows, partial(node_variable, root=rows, stable=stable), None)
+        if not call.specification.model.scaling:
+            growth.dependence = Dependence(clusters=call.table.clusters, times=times)
     del call, rows
-    record = _finish(record, setup, root, request.n_threads, dependence)
-    if variances and dependence is None:
+    record = growth.tree()
+    if variances and growth.dependence is None:
         record = with_variances(record, training.rows)
     return record, training
-
-
-def _empty_record(call: EncodedCall) -> ModelTreeRecord:
-    request = call.request
-    return ModelTreeRecord(
-        formula=request.formula,
-        nodes=(),
-        variables=tuple(column.variable for column in call.table.columns),
-        sample=call.sample,
-        options={"rules": request.rules, "cluster": request.cluster, "seed": request.seed}
-        | request.options.as_plain(),
-        specification=call.specification,
-    )
-
-
-def _start(
-    call: EncodedCall,
-    rows: NodeRows,
-    variable_of: Callable[[Column], NodeVariable],
-    seed: int | None,
-) -> tuple[TreeSetup, list[PendingNode]]:
-    request, specification = call.request, call.specification
-    setup = TreeSetup(
-        model=specification.model,
-        columns=call.table.columns,
-        options=request.options,
-        seed=request.seed if seed is None else seed,
-    )
-    n_responses = len(specification.response.expressions)
-    return fit_root(setup, rows, variable_of, n_responses, request.n_threads)
-
-
-def _finish(
-    empty: ModelTreeRecord,
-    setup: TreeSetup,
-    root: list[PendingNode],
-    n_threads: int,
-    dependence: Dependence | None = None,
-) -> ModelTreeRecord:
-    n_used, weighted = len(root[0].rows), {}
-    if root[0].rows.data.weights_are_sampling:
-        weights = root[0].rows.data.weights
-        weighted["design_effect"] = float(weights @ weights / weights.sum())  # Kish's, at mean 1
-    nodes, notes = grow(setup, root, n_threads, dependence)
-    record = replace(
-        empty,
-        nodes=nodes,
-        sample=replace(empty.sample, n_used=n_used, notes=(*empty.sample.notes, *notes)),
-        options={
-            **empty.options,
-            **weighted,
-            "seed": setup.seed,
-            "min_child_size": setup.options.min_child_size,
-        },
-    )
-    record = record if setup.options.prune is None else pruned(record, setup.options)
-    return limited(record, setup.options.max_leaves)

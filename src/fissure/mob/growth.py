@@ -1,10 +1,11 @@
 """Grow a model tree (Zeileis, Hothorn and Hornik, 2008)."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from fissure import limits
 from fissure.data.encoding import Column
@@ -12,58 +13,107 @@ from fissure.errors import FitError, OptionError, listing, suggestion
 from fissure.inference.dependence import Dependence
 from fissure.mob.analysis import Decision, decide, untested_reason
 from fissure.mob.covariance import reported_fit
-from fissure.mob.criteria import root_deviance
+from fissure.mob.criteria import finished, root_deviance
 from fissure.mob.evidence.clipping import clipped
 from fissure.mob.evidence.node import PendingNode, TreeSetup
 from fissure.mob.options import ModelTreeOptions
+from fissure.mob.request import EncodedCall
 from fissure.mob.rows import NodeRows, NodeVariable, divide, places_of
 from fissure.mob.scores import standardized_scores
 from fissure.models.base import Fit
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import run_task_queue, thread_budget, thread_map
-from fissure.tree.records import ModelNode, whole_if_possible
-from fissure.tree.variances import children_variance, events_and_variance
+from fissure.tree.pruning import numbered
+from fissure.tree.records import ModelTreeRecord, Path, whole_if_possible
+from fissure.tree.variances import events_and_variances
 
 _CASES_PER_COEFFICIENT = 10
 _FLOOR_SHARE = 0.02
 _WORK_WORTH_THREADS = 100_000  # rows times coefficients; below it, threads only queue for Python
 
 
-class Growth(NamedTuple):
-    """A grown tree."""
+@dataclass(kw_only=True)
+class Growth:
+    """One tree of a call, on some of its rows. Its nodes' rows are freed as soon as they can be."""
 
-    nodes: tuple[ModelNode, ...]  # numbered depth first
-    notes: list[str]
+    empty: ModelTreeRecord  # all but the nodes
+    setup: TreeSetup
+    root: list[PendingNode]  # each pending node is alone in a list, emptied to free its rows
+    n_threads: int
+    dependence: Dependence | None = None  # given, each node gets its variance on the way
+    _fields: dict[Path, dict[str, Any]] = field(default_factory=dict)
+    _decisions: dict[Path, Decision] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        call: EncodedCall,
+        rows: NodeRows,
+        variable_of: Callable[[Column], NodeVariable],
+        seed: int | None = None,
+    ) -> Self:
+        """Fit the root, while `variable_of` gives each variable in these rows."""
+        request, model, columns = call.request, call.specification.model, call.table.columns
+        seed = request.seed if seed is None else seed
+        setup = TreeSetup(model=model, columns=columns, options=request.options, seed=seed)
+        n_responses = len(call.specification.response.expressions)
+        jobs: list[Callable[[], Any]] = [partial(_fit_root, setup, rows, n_responses)]
+        jobs += [partial(variable_of, column) for column in columns]
+        n_threads = request.n_threads if model.runs_in_threads else 1
+        is_small = len(rows) * len(jobs) < _WORK_WORTH_THREADS
+        (setup, root), *variables = thread_map(operator.call, jobs, 1 if is_small else n_threads)
+        root.variables.extend(variables)
+        resolved: dict[str, Any] = {"seed": seed, "min_child_size": setup.options.min_child_size}
+        if rows.data.weights_are_sampling:  # Kish's, at mean 1
+            weights = rows.data.weights
+            resolved["design_effect"] = float(weights @ weights / weights.sum())
+        empty = replace(call.record(**resolved), sample=replace(call.sample, n_used=len(rows)))
+        return cls(empty=empty, setup=setup, root=[root], n_threads=n_threads)
+
+    def tree(self) -> ModelTreeRecord:
+        """Grow and prune the tree."""
+        sample, options = self.empty.sample, self.setup.options
+        with progress("Growing the tree", sample.n_used) as advance:
+            expand = partial(self._expand, advance)
+            run_task_queue(expand, self.root, _work, self.n_threads, _WORK_WORTH_THREADS)
+        notes = _notes(options, [self._decisions[path] for path in sorted(self._decisions)])
+        sample = replace(sample, notes=(*sample.notes, *notes))
+        return finished(replace(self.empty, nodes=numbered(self._fields), sample=sample), options)
+
+    def _expand(
+        self, advance: Callable[[float], None], held: list[PendingNode], n_threads: int
+    ) -> list[list[PendingNode]]:
+        setup, node = self.setup, held.pop()
+        path, variables, n_rows = node.path, node.variables, len(node.rows)
+        limits.TREE_DEPTH.check(len(path), "The tree")
+        with thread_budget(n_threads):
+            decision = self._decisions[path] = decide(setup, node, n_threads)
+            self._fields[path] = self._described(node, decision)
+        del node  # the children hold copies of its rows
+        children = _children(setup, path, variables, decision, n_threads) if decision.split else []
+        decision.children = decision.child_rows = ()
+        advance(0 if children else n_rows)
+        return [[child] for child in children]
+
+    def _described(self, node: PendingNode, decision: Decision) -> dict[str, Any]:
+        model, options, rows, fit = self.setup.model, self.setup.options, node.rows, node.fit
+        node.scores.clear()
+        fields = {
+            "n": whole_if_possible(rows.size),
+            "stop_reason": decision.stop_reason,
+            "split": decision.split,
+            "tests": decision.tests,
+            "fit": reported_fit(model, rows, fit) if options.std_errors == "model" else fit,
+        }
+        if self.dependence is None:
+            return fields
+        children = zip(decision.child_rows, (own for _, own in decision.children), strict=True)
+        units = self.dependence.take(rows.positions)
+        return fields | events_and_variances(model, rows.data, fit, children, units)
 
 
-class _Analysed(NamedTuple):
-    """What is kept of a node once its rows are freed."""
-
-    size: float
-    fit: Fit
-    decision: Decision
-    estimates: dict[str, Any]
-
-
-def fit_root(
-    setup: TreeSetup,
-    rows: NodeRows,
-    variable_of: Callable[[Column], NodeVariable],
-    n_responses: int,
-    n_threads: int,
-) -> tuple[TreeSetup, list[PendingNode]]:
-    """Return the setup with `min_child_size` resolved, and the root alone in a list.
-
-    `variable_of` gives each variable in these rows, and runs beside the fit. `n_responses` counts
-    the columns on the formula's left side.
-    """
-    jobs: list[Callable[[], Any]] = [partial(_fit_root, setup, rows, n_responses)]
-    jobs += [partial(variable_of, column) for column in setup.columns]
-    if not setup.model.runs_in_threads or len(rows) * len(jobs) < _WORK_WORTH_THREADS:
-        n_threads = 1
-    (setup, root), *variables = thread_map(lambda job: job(), jobs, n_threads)
-    root.variables.extend(variables)
-    return setup, [root]
+def _work(held: list[PendingNode]) -> int:
+    return len(held[0].rows) * len(held[0].fit.names)
 
 
 def smallest_child(
@@ -96,72 +146,9 @@ def _fit_root(setup: TreeSetup, rows: NodeRows, n_responses: int) -> tuple[TreeS
     return replace(setup, options=options, root_size=rows.size, least_gain=least_gain), root
 
 
-def grow(
-    setup: TreeSetup, root: list[PendingNode], n_threads: int, dependence: Dependence | None = None
-) -> Growth:
-    """Grow from the root. Each pending node is alone in a list, emptied to free its rows.
-
-    Given the `dependence` of the table's rows, each node gets its `events_and_variance` on the way.
-    """
-    done: dict[tuple[int, ...], _Analysed] = {}
-
-    def expand(held: list[PendingNode], n_threads: int) -> list[list[PendingNode]]:
-        node = held.pop()
-        path, variables, n_rows = node.path, node.variables, len(node.rows)
-        limits.TREE_DEPTH.check(len(path), "The tree")
-        fit, units = node.fit, dependence and dependence.take(node.rows.positions)
-        with thread_budget(n_threads):
-            estimates = (
-                events_and_variance(setup.model, node.rows.data, fit, units) if units else {}
-            )
-            decision = decide(setup, node, n_threads)
-        if units and "variance" in estimates:
-            parts = list(
-                zip(decision.child_rows, (own for _, own in decision.children), strict=True)
-            )
-            estimates["children_variance"] = children_variance(
-                setup.model, node.rows.data, parts, units
-            )
-        if setup.options.std_errors == "model":
-            fit = reported_fit(setup.model, node.rows, fit)
-        done[path] = _Analysed(node.rows.size, fit, decision, estimates)
-        del node  # the children hold copies of its rows
-        children = _children(setup, path, variables, decision, n_threads) if decision.split else []
-        decision.children = decision.child_rows = ()
-        advance(0 if children else n_rows)
-        return [[child] for child in children]
-
-    def work(held: list[PendingNode]) -> int:
-        return len(held[0].rows) * len(held[0].fit.names)
-
-    with progress("Growing the tree", len(root[0].rows)) as advance:
-        n_threads = n_threads if setup.model.runs_in_threads else 1
-        run_task_queue(expand, root, work, n_threads, _WORK_WORTH_THREADS)
-    ids = {path: number for number, path in enumerate(sorted(done), 1)}
-    children: dict[tuple[int, ...], list[int]] = {path: [] for path in ids}
-    for path in list(ids)[1:]:
-        children[path[:-1]].append(ids[path])
-    nodes = tuple(
-        ModelNode(
-            id=ids[path],
-            parent=ids[path[:-1]] if path else None,
-            children=tuple(children[path]),
-            depth=len(path),
-            n=whole_if_possible(done[path].size),
-            stop_reason=done[path].decision.stop_reason,
-            split=done[path].decision.split,
-            tests=done[path].decision.tests,
-            fit=done[path].fit,
-            **done[path].estimates,
-        )
-        for path in ids
-    )
-    return Growth(nodes, _notes(setup.options, [done[path].decision for path in ids]))
-
-
 def _children(
     setup: TreeSetup,
-    path: tuple[int, ...],
+    path: Path,
     variables: list[NodeVariable],
     decision: Decision,
     n_threads: int,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from fissure.errors import OptionError
@@ -117,9 +118,14 @@ class ModelTreeOptions:
                     "them out, or leave out test_coefficients and treatment."
                 )
 
-    def as_plain(self) -> dict[str, Any]:
-        """Return the options as JSON values. A pruning function becomes "custom"."""
+    @cached_property
+    def plain(self) -> dict[str, Any]:
+        """The options as JSON values. A pruning function becomes "custom"."""
         return plain_options(self)
+
+    def as_plain(self) -> dict[str, Any]:
+        """Return `plain`."""
+        return dict(self.plain)
 
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> "ModelTreeOptions":

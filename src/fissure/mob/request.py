@@ -1,7 +1,8 @@
 """A call of `model_tree`, and the encoding of its table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from fissure.data.encoding import EncodedTable, learn_column
 from fissure.data.expression import display_name
 from fissure.data.formula import Formula, Term, parse_formula
 from fissure.data.sample import Sample, terms_without_identifiers, without_identifiers
-from fissure.data.types import ColumnType
+from fissure.data.types import ColumnType, Variable
 from fissure.errors import DataError, FormulaError, OptionError
 from fissure.inference.dependence import cluster_codes
 from fissure.inference.weights import WeightSummary, WeightType, weight_sentence, weight_type_of
@@ -25,6 +26,7 @@ from fissure.models.inputs import (
     prepare,
 )
 from fissure.runtime.arrays import Floats, Ints
+from fissure.tree.records import ModelNode, ModelTreeRecord
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -47,6 +49,25 @@ class Request:
     seed: int
     n_threads: int
 
+    def record(
+        self,
+        specification: Specification,
+        variables: Iterable[Variable],
+        sample: Sample,
+        nodes: Iterable[ModelNode],
+        **resolved: Any,
+    ) -> ModelTreeRecord:
+        """Return the record of a tree of this call, with the options that its growth `resolved`."""
+        call = {"rules": self.rules, "cluster": self.cluster, "seed": self.seed}
+        return ModelTreeRecord(
+            formula=self.formula,
+            nodes=tuple(nodes),
+            variables=tuple(variables),
+            sample=sample,
+            options=call | self.options.plain | resolved,
+            specification=specification,
+        )
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class EncodedCall:
@@ -57,6 +78,11 @@ class EncodedCall:
     sample: Sample
     table: EncodedTable
     data: ModelData
+
+    def record(self, nodes: Iterable[ModelNode] = (), **resolved: Any) -> ModelTreeRecord:
+        """See `Request.record`."""
+        variables = (column.variable for column in self.table.columns)
+        return self.request.record(self.specification, variables, self.sample, nodes, **resolved)
 
     def drawn(self, weights: Floats | None, offset: Floats | None) -> tuple[ModelData, Ints]:
         """Return the data with other weights and a further offset, and the rows with a weight."""

@@ -40,6 +40,7 @@ class SplitSearch:
     rows: NodeRows
     fit: Fit
     options: ModelTreeOptions
+    least: int  # cases in a child
     pooled: Bools | None = None  # by code, rare levels that must stay together
     n_failed: int = 0  # candidates that could not be fitted
     approximated: list[str] = field(default_factory=list)  # variables with too many levels
@@ -52,17 +53,13 @@ class SplitSearch:
             return self._threshold(column, variable.sorted())
         return self._grouping(column, variable, scores)
 
-    @property
-    def _least(self) -> int:
-        return self.options.min_child_size or 1
-
     def _counted(self, choice: Choice) -> Choice:
         self.n_failed += choice.n_failed
         return choice
 
     def _best_cut(self, order: Ints, cuts: Ints) -> tuple[float, int]:
         """Return the objective and place of the best admissible cut. Without one, NaN and 0."""
-        cuts = cuts[within(self.rows.sizes_before(order, cuts), self._least, self.rows.size)]
+        cuts = cuts[within(self.rows.sizes_before(order, cuts), self.least, self.rows.size)]
         if len(cuts):
             choice = self._counted(self.model.best_cut(self.rows.data, self.fit, order, cuts))
             if choice.index is not None:
@@ -119,7 +116,7 @@ class SplitSearch:
         search = self.model.grouping_search(self.rows.data, self.fit, codes, n_levels)
         levels = groupings.Levels(
             sizes=np.bincount(codes, self.rows.frequencies).astype(np.float64),
-            least=self._least,
+            least=self.least,
             choose=lambda candidates: self._counted(search(candidates)),
         )
         if n_levels <= self.options.max_enumerated_levels:

@@ -1,6 +1,6 @@
-"""Remove splits from a tree. The engines supply the rule."""
+"""Number the nodes of a tree, and remove splits from it by a rule that the engine supplies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, cast
@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from scipy import special
 
-from fissure.tree.records import AnyNode, ModelTreeRecord, Record, TreeRecord
+from fissure.tree.records import AnyNode, ModelNode, ModelTreeRecord, Path, Record, TreeRecord
 
 
 def prune_nodes(
@@ -38,6 +38,24 @@ def unsplit(tree: Record) -> Record:
     """Return the tree's root alone."""
     root: Any = replace(tree.nodes[0], children=(), split=None, stop_reason="pruned")
     return replace(tree, nodes=(root,)) if tree.nodes[0].children else tree
+
+
+def numbered(fields: Mapping[Path, Mapping[str, Any]]) -> tuple[ModelNode, ...]:
+    """Return nodes with ids in depth-first order, given their other fields by their paths."""
+    ids = {path: number for number, path in enumerate(sorted(fields), 1)}
+    children: dict[Path, list[int]] = {path: [] for path in ids}
+    for path in list(ids)[1:]:
+        children[path[:-1]].append(ids[path])
+    return tuple(
+        ModelNode(
+            id=ids[path],
+            parent=ids[path[:-1]] if path else None,
+            children=tuple(children[path]),
+            depth=len(path),
+            **fields[path],
+        )
+        for path in ids
+    )
 
 
 def number_depth_first(nodes: Sequence[AnyNode]) -> tuple[AnyNode, ...]:

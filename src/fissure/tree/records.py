@@ -18,6 +18,7 @@ from fissure.models.psychometric.mantel_haenszel import ItemTests
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 Group: TypeAlias = tuple[Label | None, ...]  # levels, or FIRM's bins from 1; None is missing
+Path: TypeAlias = tuple[int, ...]  # which child a node is at each step from the root
 Unseen: TypeAlias = Literal["stop", "largest", "error"]
 StopReason: TypeAlias = Literal[
     "pure",

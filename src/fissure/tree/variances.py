@@ -1,6 +1,6 @@
 """Give the nodes of a model tree their events and sandwich variances, from its own rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from fissure.data.encoding import Column, encode
 from fissure.inference.dependence import Dependence, cluster_codes, first_times
-from fissure.inference.sandwich import Variance, fit_variance, joint_variance
+from fissure.inference.sandwich import fit_variance, joint_variance
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.inputs import new_data
 from fissure.models.psychometric.mantel_haenszel import item_tests
@@ -30,32 +30,31 @@ def dependence_of(tree: TreeRecord, rows: pd.DataFrame, counts: Floats | None = 
     return Dependence(frequencies=frequencies, clusters=clusters, times=times)
 
 
-def events_and_variance(
-    model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence | None
+def events_and_variances(
+    model: NodeModel,
+    data: ModelData,
+    fit: Fit,
+    children: Iterable[tuple[Ints, Fit]],
+    dependence: Dependence | None,
 ) -> dict[str, Any]:
-    """Return a node's fields `events` and, given the `dependence` of its rows, `variance`."""
+    """Return a node's field `events` and, given the `dependence` of its rows, its variances.
+
+    The `children`, each some of its rows with their fit, are read if they share clusters or times.
+    """
     found: dict[str, Any] = {}
     if (events := model.events(data)) is not None:
         counted = events * data.weights if data.weights_are_counts else events
         found["events"] = whole_if_possible(counted.sum())
-    if dependence is not None and fit.covariance is not None and not fit.separated:
-        if data.weights_are_counts and (data.weights != 1).any():
-            dependence = replace(dependence, frequencies=data.weights)
-        found["variance"] = fit_variance(model, data, fit, dependence)
+    if dependence is None or fit.covariance is None or fit.separated:
+        return found
+    has_frequencies = data.weights_are_counts and (data.weights != 1).any()
+    own = replace(dependence, frequencies=data.weights) if has_frequencies else dependence
+    found["variance"] = fit_variance(model, data, fit, own)
+    if (units := dependence.units) is None or not (parts := list(children)):
+        return found
+    if all(f.covariance is not None and f.is_finite and np.ptp(units[rows]) for rows, f in parts):
+        found["children_variance"] = joint_variance(model, data, parts, dependence)
     return found
-
-
-def children_variance(
-    model: NodeModel, data: ModelData, children: Sequence[tuple[Ints, Fit]], dependence: Dependence
-) -> Variance | None:
-    """Return the joint variance of a node's children, if they can share clusters or times."""
-    units = dependence.units
-    if not children or units is None:
-        return None
-    for rows, fit in children:
-        if fit.covariance is None or not fit.is_finite or not np.ptp(units[rows]):
-            return None
-    return joint_variance(model, data, children, dependence)
 
 
 @one_blas_thread()
@@ -78,11 +77,7 @@ def with_variances(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord
         if has_items and node.parent and (first := tree.node(node.parent).children[0]) != node.id:
             node = replace(node, item_tests=item_tests(data.take(reaching[first]), cases))
         units = dependence and dependence.take(own)
-        found = events_and_variance(model, cases, node.fit, units)
-        if units and "variance" in found:
-            children = () if units.units is None else node.children
-            parts = [(own.searchsorted(reaching[at]), tree.node(at).fit) for at in children]
-            found["children_variance"] = children_variance(model, cases, parts, units)
-        return replace(node, **found)
+        children = ((own.searchsorted(reaching[at]), tree.node(at).fit) for at in node.children)
+        return replace(node, **events_and_variances(model, cases, node.fit, children, units))
 
     return replace(tree, nodes=tuple(map(estimated, tree.nodes)))

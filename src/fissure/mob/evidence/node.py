@@ -22,6 +22,7 @@ from fissure.mob.scores import Scores, information_proportions, standardized_sco
 from fissure.models.base import Fit, NodeModel
 from fissure.runtime.arrays import Ints
 from fissure.runtime.threads import thread_map
+from fissure.tree.records import Path
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,7 +54,7 @@ class TreeSetup:
 class PendingNode:
     """A node that has been fitted, and awaits its analysis."""
 
-    path: tuple[int, ...]  # which child it is at each step from the root
+    path: Path
     rows: NodeRows
     fit: Fit
     variables: list[NodeVariable]

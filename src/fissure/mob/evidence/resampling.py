@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fissure.inference.blocks import matrix_power
 from fissure.mob.evidence.statistics import (
     Cells,
     add_to_random_cells,
@@ -80,7 +81,7 @@ def _permutation_sampler(pool: Floats, sizes: Floats, is_large: Bools) -> Sample
     counts[1:] -= counts[:-1].copy()
     n_permuted, k, large = int(counts.sum()), pool.shape[1], is_large.nonzero()[0]
     shares = sizes[large] / sizes[large].sum()
-    root = _symmetric_root(pool.T @ pool / len(pool)) if len(large) > 1 else None
+    root = matrix_power(pool.T @ pool, 0.5) / math.sqrt(len(pool)) if len(large) > 1 else None
 
     def draw(generator: np.random.Generator, n_tables: int) -> Floats:
         sums = shuffled_sums(pool, counts, generator.random((n_tables, n_permuted)))
@@ -119,7 +120,7 @@ def normal_multipliers(
     ends = np.bincount(cells.of_row, minlength=len(cells.sizes) + 1).cumsum()[:-1]
     parts = (terms.take(rows, axis=0) for rows in np.split(order, ends)[:-1])
     covariances = np.array([part.T @ part for part in parts])
-    roots = _symmetric_root(covariances)
+    roots = matrix_power(covariances, 0.5)
     if isinstance(proportions, str):
         proportions = symmetric_inverse(covariances.sum(axis=0)) @ covariances
 
@@ -194,8 +195,3 @@ def _pool(scores: Floats, frequencies: Floats | None) -> Floats:
 
 def _sort_keys(scores: Floats) -> Floats:
     return scores @ np.sqrt(np.arange(scores.shape[1]) + math.pi)
-
-
-def _symmetric_root(covariances: Floats) -> Floats:
-    values, vectors = np.linalg.eigh(covariances)
-    return (vectors * np.sqrt(values.clip(0))[..., np.newaxis, :]) @ vectors.swapaxes(-1, -2)

@@ -13,7 +13,7 @@ from fissure.runtime.arrays import Floats
 from fissure.views.formats import DIGITS, moment, number
 from fissure.views.plots.lettering import LEADING, text_width
 from fissure.views.plots.sheet import Box, Label, Sheet
-from fissure.views.plots.style import GRID, MUTED
+from fissure.views.plots.style import BLUE, GRID, MUTED
 
 TICK_SIZE = 7.0
 _TICK_GAP = 4.0
@@ -103,6 +103,20 @@ def numeric_scale(
     ):
         digits += 1
     return Scale(low, high, ticks, [number(tick, digits) for tick in ticks], title)
+
+
+def interval_scale(
+    rows: Floats, mark: float, title: str = "", *, is_ratio: bool = False, **options: Any
+) -> Scale:
+    """Return an axis for rows of (estimate, lower, upper) that one wild interval does not flatten.
+
+    It holds the value `mark` too. Ratios come as logarithms. `options` go to `numeric_scale`.
+    """
+    lengths = rows[:, 2] - rows[:, 1]
+    known = lengths[np.isfinite(lengths)]
+    usual = lengths <= (4 * np.median(known) if known.size else 0)
+    scale = numeric_scale([rows[:, 0], rows[usual], [mark], [0.0] * is_ratio], title, **options)
+    return ratio_scale(scale.low, scale.high, title) if is_ratio else scale
 
 
 def category_scale(names: Sequence[object], title: str, width: float) -> Scale:
@@ -203,6 +217,17 @@ class Frame:
     ) -> None:
         """Draw a dot at each point."""
         self.sheet.dots(*self.place(positions, values), colour, size, **look)
+
+    def estimate(
+        self, value: float, lower: float, upper: float, size: float = 5, marker: str = "o"
+    ) -> None:
+        """Draw an estimate in the middle of a strip. An arrow ends an interval that is cut off."""
+        self.whiskers([0.5], [lower], [upper], BLUE, 1.5)
+        self.dots([0.5], [value], BLUE, size, marker=marker)
+        if lower < self.values.low:
+            self.dots([0.5], [lower], BLUE, marker="<" if self.lies else "v")
+        if upper > self.values.high:
+            self.dots([0.5], [upper], BLUE, marker=">" if self.lies else "^")
 
     def bar(self, positions: tuple[float, float], values: tuple[float, float], fill: str) -> Box:
         """Fill a rectangle, and return it."""

@@ -106,18 +106,28 @@ class _Group(Artist):
 
 
 class Sheet:
-    """Collects marks, later ones on top, until `finish` makes the figure."""
+    """Collects marks, later ones on top, until `finish` makes the figure.
 
-    def __init__(self) -> None:
+    Attributes:
+        top: Where the free room starts, at first under the heading and the key.
+    """
+
+    def __init__(
+        self, width: float = 0, title: str = "", subtitle: str = "", key: Sequence[KeyEntry] = ()
+    ) -> None:
+        self.width, self.top = width, MARGIN
         self._figure = new_figure(1, 1)
         self._surface = self._figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[])
         self._surface.set_axis_off()
         self._group = _Group(None)
         self._surface.add_artist(self._group)
         self._insets: list[tuple[Axes, Box]] = []
+        if title:
+            self.top = self.heading(title, subtitle, width)
+        self.top = self.key(key, self.top, width)
 
     @contextmanager
-    def group(self, gid: str) -> Iterator[None]:
+    def group(self, gid: str | None) -> Iterator[None]:
         """Keep together the marks made in the block, so that a report can move or select them."""
         outer, self._group = self._group, _Group(gid)
         outer.members.append(self._group)
@@ -139,6 +149,11 @@ class Sheet:
         for at, line in enumerate(label.lines):
             self.text(x, top + (at + 0.5) * label.size * LEADING, line, align, **font)
         return top + label.height
+
+    def write_in(self, label: Label, box: Box, align: Align = "center") -> None:
+        """Write a label halfway down a box."""
+        x = {"left": box.left, "center": box.centre, "right": box.right}[align]
+        self.write(label, x, box.middle - label.height / 2, align)
 
     def write_upwards(self, label: Label, left: float, y: float) -> None:
         """Write a label turned to read from below, as a vertical axis's title is."""
@@ -213,8 +228,10 @@ class Sheet:
         label = Label.of(text, width - 2 * MARGIN, colour=MUTED)
         return self.write(label, MARGIN, top) + 3 * bool(text)
 
-    def finish(self, width: float, height: float) -> Figure:
-        """Return the figure, at a size in points."""
+    def finish(self, note: Any = "", height: float = 0) -> Figure:
+        """Return the figure, with any note at its foot."""
+        width = note if height else self.width
+        height = height or self.note(note, self.top, width) + MARGIN
         self._figure.set_size_inches(width / 72, height / 72)
         self._surface.set(xlim=(0, width), ylim=(height, 0))
         for axes, box in self._insets:

@@ -209,8 +209,13 @@ def subplots(
     return figure, panels[:n_panels]
 
 
-def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Put a legend under the panels, in as many columns as fit, with each label once."""
+def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]] | None = None) -> None:
+    """Put a legend under the panels, in as many columns as fit, with each label once.
+
+    By default it has the marks that were drawn with a `label`, unless that starts with "_".
+    """
+    if entries is None:
+        entries = [e for a in figure.axes for e in zip(*a.get_legend_handles_labels(), strict=True)]
     entries = list({label: (mark, label) for mark, label in entries}.values())
     if not entries:
         return

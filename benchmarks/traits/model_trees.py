@@ -101,9 +101,17 @@ def lognormal(model: str, rng: Generator, ratio: float = 1.0) -> Call:
     return frame.assign(y=rng.lognormal(0, 2, 5000) * np.where(frame["z1"] > 0.9, ratio, 1)), {}
 
 
-def skewed_spread(model: str, rng: Generator) -> Call:
+def skewed_spread(model: str, rng: Generator, share: float = 0.5, ratio: float = 3.0) -> Call:
     frame = base(rng, 1000)
-    errors = (rng.lognormal(size=1000) - np.exp(0.5)) * np.where(frame["z1"] > 0.5, 3, 1)
+    errors = (rng.lognormal(size=1000) - np.exp(0.5)) * np.where(frame["z1"] > 1 - share, ratio, 1)
+    return frame.assign(y=frame["x"] + errors), {}
+
+
+def skewed_level(model: str, rng: Generator) -> Call:
+    """One level has 50 rows, whose lognormal errors are four times as large."""
+    frame, is_small = base(rng, 1000), np.arange(1000) < 50
+    frame["z3"] = frame["z3"].cat.add_categories(4).mask(is_small, 4)
+    errors = (rng.lognormal(size=1000) - np.exp(0.5)) * np.where(is_small, 4, 1)
     return frame.assign(y=frame["x"] + errors), {}
 
 
@@ -139,7 +147,7 @@ def cuts_at_the_effect(model: str, rng: Generator) -> bool:
 
 def cells() -> list[Cell]:
     """Return the cells."""
-    few = ("linear", "poisson")
+    few, fourfold = ("linear", "poisson"), partial(skewed_spread, share=0.125, ratio=4)
     unchanged: list[tuple[str, Any, Any, float]] = [
         ("sampling weights that change with a variable", weighted, MODELS, 0.05),
         ("sampling weights that go with the response", sampled_by_response, MODELS, 0.05),
@@ -155,6 +163,8 @@ def cells() -> list[Cell]:
         ("one 9999", typing_error, ["poisson"], 0.05),
         ("lognormal, σ = 2", lognormal, ["linear"], 0.05),
         ("lognormal errors, and a step in spread", skewed_spread, ["linear"], 0.05),
+        ("the same, fourfold in an eighth", fourfold, ["linear"], 0.05),
+        ("the same, fourfold in a level of 50 rows", skewed_level, ["linear"], 0.05),
         ("a treatment, and a step in the baseline", trial, MODELS, 0.05),
         ("a treatment, and a trend in it", partial(trial, n=5000, step=False), ["cox"], 0.05),
     ]
@@ -162,9 +172,12 @@ def cells() -> list[Cell]:
         ("a shift of 0.3 within 40 clusters", partial(clustered, shift=0.3), "linear"),
         ("10% against 18%, 200 rare levels", partial(rare_levels, change=0.34), "logistic"),
         ("a shift of 0.5, one 9999", partial(typing_error, shift=0.5), "linear"),
+        ("a shift of 0.5, a step in spread, one 9999",
+         partial(typing_error, shift=0.5, spread=3), "linear"),
+        ("lognormal, σ = 2, halved in a tenth", partial(lognormal, ratio=0.5), "linear"),
         ("a shift of 0.2, one 9999", partial(typing_error, shift=0.2), "poisson"),
         ("lognormal, σ = 2, doubled in a tenth", partial(lognormal, ratio=2.0), "linear"),
-    ]
+    ]  # fmt: skip
 
     def cell(model: str, trait: str, measure: str, sample: Any, **target: Any) -> Cell:
         return Cell(f"model_tree, {model}", trait, measure, sample, **{"repeats": 100, **target})

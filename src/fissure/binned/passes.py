@@ -58,7 +58,7 @@ def totals_job(
 ) -> Totals:
     """`starts` has each variable's first row in the table, and its length. [0] asks for none."""
     _, slopes, curvatures = derivatives(model, data, np.nan_to_num(fit.coefficients))
-    cases = data.weights if data.weights_are_counts else np.ones(len(data))
+    cases = data.cases
     table = np.zeros((starts[-1], (len(bread) + 1) ** 2))
     if len(table):
         tabulate(codes.take(rows, axis=1), starts, data.X, cases, slopes, curvatures, table)

@@ -41,7 +41,7 @@ def blocks_of(model: NodeModel, data: ModelData, fit: Fit, edges: Ints) -> Block
     With one linear predictor, a block has its expected information. Otherwise it has its share of
     the cases, since a few rows' observed information is too noisy to divide by.
     """
-    scores, cases = model.scores(data, fit), cases_of(data)
+    scores, cases = model.scores(data, fit), data.cases
     if fit.separated or not (np.isfinite(scores).all() and scores.any()):
         return None
     if has_one_predictor(model, data, fit):
@@ -104,7 +104,7 @@ def matrix_power(matrices: Floats, power: float) -> Floats:
 
 def cases_of(data: ModelData) -> Floats:
     """Return the number of cases that each row stands for."""
-    return data.weights if data.weights_are_counts else np.ones(len(data))
+    return data.cases
 
 
 def triangular_whitener(matrix: Floats) -> Floats:

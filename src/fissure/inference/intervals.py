@@ -40,14 +40,20 @@ def wald_estimate(
     """
     below, above = selection.half_widths(level, df)
     t = (value - null) / error if error != 0 else math.inf if value != null else 0.0
-    bend, q = abs(skewness) / 3, critical_value(level, df)
-    longer = bend * (q * q + 0.5)
+    longer = abs(skewness) * (2 * critical_value(level, df) ** 2 + 1) / 6
     below, above = (below + longer, above) if skewness < 0 else (below, above + longer)
-    if t * skewness < 0 and math.isfinite(t):
-        rest = max(abs(t) - bend / 2, 0.0)
-        t = math.copysign(2 * rest / (1 + math.sqrt(1 + 4 * bend * rest)), t)
+    p = selection.p(skew_corrected(t, skewness), df)
     lower, upper = float(value - below * error), float(value + above * error)
-    return Estimate(term, float(value), float(error), lower, upper, selection.p(t, df))
+    return Estimate(term, float(value), float(error), lower, upper, p)
+
+
+def skew_corrected(t: float, skewness: float) -> float:
+    """Shrink a t statistic that points away from the long tail, as in `wald_estimate`."""
+    if not (t * skewness < 0 and math.isfinite(t)):
+        return t
+    bend = abs(skewness) / 3
+    rest = max(abs(t) - bend / 2, 0.0)
+    return math.copysign(2 * rest / (1 + math.sqrt(1 + 4 * bend * rest)), t)
 
 
 def mean_variance(values: Floats, weights: Floats, dependence: Dependence) -> tuple[float, ...]:

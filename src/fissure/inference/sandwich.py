@@ -14,7 +14,7 @@ import numpy as np
 
 from fissure.inference.dependence import Dependence, unit_sums
 from fissure.inference.serial import long_run_covariance
-from fissure.models.base import Fit, ModelData, NodeModel, symmetric_inverse
+from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.threads import thread_map
@@ -31,14 +31,6 @@ class Variance:
     covariance: Floats
     df: Floats  # of each estimate's t distribution
     skewness: Floats | None = None  # of each estimate, if it is linear in the response
-
-
-def bread_of(model: NodeModel, data: ModelData, fit: Fit) -> Floats:
-    """Return the inverse of the model's `information`. By default that is the fit's covariance."""
-    if fit.covariance is None or type(model).information is not NodeModel.information:
-        return symmetric_inverse(model.information(data, fit))
-    estimated = ~np.isnan(fit.coefficients)
-    return fit.covariance[estimated][:, estimated]
 
 
 def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Dependence) -> Variance:
@@ -169,7 +161,7 @@ class _Parts(NamedTuple):
         if fit.covariance is not None and np.array_equal(columns, ~np.isnan(fit.coefficients)):
             covariance = fit.covariance[columns][:, columns]
         return cls(
-            model.scores(data, fit), bread_of(model, data, fit), X, weights, whitener, covariance
+            model.scores(data, fit), model.bread(data, fit), X, weights, whitener, covariance
         )
 
     def row_influences(self, rows: slice, counts: Floats | None) -> tuple[Floats, Floats]:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.inference.blocks import Blocks, blocks_of, cases_of, cumulated, matrix_power, spaced
+from fissure.inference.blocks import Blocks, blocks_of, cumulated, matrix_power, spaced
 from fissure.inference.dependence import FEWEST_TIMES
 from fissure.inference.serial import serial_inflation
 from fissure.models.base import Fit, ModelData, NodeModel
@@ -93,7 +93,7 @@ def refined(
     The rows are in order, and may be cut at `edges`. Raises `FitError` if some cannot be fitted.
     """
     ends, searched = [0, *cuts, len(data)], set()
-    before = cumulated(cases_of(data))
+    before = cumulated(data.cases)
     for _, at in itertools.product(range(len(cuts)), range(1, len(ends) - 1)):
         start, stop = ends[at - 1], ends[at + 1]
         if (start, ends[at], stop) in searched:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.inference.sandwich import bread_of
 from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, NodeModel
@@ -47,7 +46,7 @@ def sandwich(model: NodeModel, rows: NodeRows, fit: Fit) -> Floats:
         return np.full((terms.shape[1],) * 2, np.nan)
     if fit.objective == 0:  # an exact fit has infinite information
         return np.zeros((terms.shape[1],) * 2)
-    influences = terms @ bread_of(model, rows.data, fit)
+    influences = terms @ model.bread(rows.data, fit)
     factor = (rows.size - 1) / fit.residual_df if fit.residual_df < np.inf else 1.0
     return factor * n_units / (n_units - 1) * (influences.T @ influences)
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.inference.sandwich import bread_of
 from fissure.mob.covariance import independent_terms, model_scores, per_root_case
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
-from fissure.models.base import Fit, NodeModel, symmetric_inverse
+from fissure.models.base import Fit, NodeModel
 from fissure.models.numerics.least_squares import solve_triangle, triangular_factor
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats
 
 _STEP = 1e-3
@@ -93,7 +93,7 @@ def information_proportions(
     estimated = ~np.isnan(fit.coefficients)
     # Each step moves the sum of one column of standardised scores by about `_STEP`.
     steps = _STEP * np.linalg.inv(scores.transform)
-    steps = steps @ bread_of(model, rows.data, fit)
+    steps = steps @ model.bread(rows.data, fit)
     base, changes = sums(scores.values), []
     for step in steps:
         moved = fit.coefficients.copy()

@@ -7,7 +7,8 @@ import numpy as np
 
 from fissure.inference.intervals import Estimate, score_bounds, wald_estimate
 from fissure.inference.selective import Selection
-from fissure.models.base import Fit, mapped_covariance, mapped_values
+from fissure.models.base import Fit
+from fissure.models.numerics.matrices import mapped_covariance, mapped_values
 from fissure.runtime.arrays import Floats
 from fissure.tree.moments import Moments, derivatives, effective_size, node_moments
 from fissure.tree.records import FirmNode, ModelNode, ModelTreeRecord, Node, TreeRecord

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.base import Fit, symmetric_inverse
+from fissure.models.base import Fit
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats
 from fissure.tree.records import ModelNode, Node, TreeRecord
 

@@ -12,8 +12,9 @@ from fissure.data.sample import Sample
 from fissure.data.types import Label, Variable
 from fissure.errors import OptionError
 from fissure.inference.sandwich import Variance
-from fissure.models.base import Fit, NodeModel, mapped_values
+from fissure.models.base import Fit, NodeModel
 from fissure.models.inputs import Specification
+from fissure.models.numerics.matrices import mapped_values
 from fissure.models.psychometric.mantel_haenszel import ItemTests
 from fissure.runtime.arrays import Bools, Floats, Ints
 

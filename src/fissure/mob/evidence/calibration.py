@@ -3,7 +3,7 @@
 That distribution takes every group's sum of scores to be normal, with a covariance in proportion to
 the group's size. A permutation test drops the first assumption, and a wild bootstrap the second. A
 long-run variance allows for time. A test's p-value is the largest that it gets. Each resampling is
-skipped if a bound makes it needless.
+skipped if a bound, or Edgeworth's expansion, makes it needless.
 """
 
 import math
@@ -17,6 +17,7 @@ import numpy as np
 from fissure.distributions.edgeworth import log_tail_ratio
 from fissure.distributions.permutation import Draw, permutation_test
 from fissure.inference.blocks import matrix_power
+from fissure.inference.intervals import skew_corrected
 from fissure.inference.serial import serial_inflation
 from fissure.mob.covariance import per_root_case
 from fissure.mob.evidence import resampling
@@ -31,6 +32,7 @@ _LOG_P_OF_UNEVEN_SPREAD = math.log(0.05)
 _LOG_SMALL_CORRECTION = math.log(2)  # up to which Edgeworth's expansion replaces permutations
 _LOG_CLEAR = 3.0  # a log p-value this far below the level need go no further
 _MOST_THIRD_MOMENTS = 24  # the length of a score; there are its cube
+_CLEAR_SKEWNESS = 1.645  # standard errors, for a one-sided test at 5%
 _MARGIN = 1.15  # for cuts that are less correlated than the large-sample distribution takes them
 _FLOATS_IN_A_BATCH = 2**17
 
@@ -51,6 +53,7 @@ class Calibration:
     scores: Floats
     log_level: float  # that this test's own p-value must reach
     min_child_size: int
+    is_clipped: bool  # whether the scores are those of a clipped response
     spread_may_vary: bool  # whether the scores' variance can change while the tested part does not
     proportions: Callable[[Callable[[Floats], Floats]], Floats | None]  # `information_proportions`
     masses: Floats | None  # each row's share of the information, if that is known
@@ -63,10 +66,15 @@ class Calibration:
         p_value = PValue(self.test.log_p)
         if self.rows.clusters is not None:
             return max(p_value, self._by_clusters())
-        for check in (self._in_time, self._by_permutation, self._by_bootstrap):
+        checks = self._by_clipping_bias, self._in_time, self._by_permutation, self._by_bootstrap
+        for check in checks:
             if p_value.log_p <= self.log_level:
                 p_value = max(p_value, check())
         return p_value
+
+    @property
+    def _is_ordered(self) -> bool:
+        return self.test.form != BETWEEN_LEVELS
 
     @cached_property
     def _cells(self) -> Cells:
@@ -104,30 +112,50 @@ class Calibration:
             <= self.log_level
         )
 
+    @cached_property
+    def _means(self) -> Floats:
+        """Each coarse cell's mean score under the alternative: its own, or its side's of a cut."""
+        cells = self._coarse_cells
+        sums = cells.sums(self.scores)
+        sums -= np.outer(cells.sizes / cells.sizes.sum(), sums.sum(axis=0))
+        if not self._is_ordered:
+            return sums / cells.sizes[:, np.newaxis]
+        left, before = sums.cumsum(axis=0)[:-1], cells.sizes.cumsum()[:-1]
+        after = cells.sizes.sum() - before
+        cut = (np.square(left).sum(axis=1) / (before * after)).argmax()
+        sides = np.where(np.arange(len(sums)) <= cut, before[cut], -after[cut])
+        return left[cut] / sides[:, np.newaxis]
+
+    def _influences(self) -> Floats:
+        """Return what each row's departure from `_means` adds to the contrast along them."""
+        means = np.vstack([self._means, 0 * self._means[0]]).take(self._coarse_cells.of_row, axis=0)
+        residuals = self.scores - self.rows.data.cases[:, np.newaxis] * means
+        return np.einsum("ij,ij->i", residuals, means)
+
     def _in_time(self) -> PValue:
         """Scale the statistic by the long-run variance of the contrast that gave it."""
         times, is_along = self.times
         if times is None:
             return PValue(self.test.log_p)
-        cells = self._coarse_cells
-        sums, ordered = cells.sums(self.scores), self.test.form != BETWEEN_LEVELS
-        sums -= np.outer(cells.sizes / cells.sizes.sum(), sums.sum(axis=0))
-        means = sums / cells.sizes[:, np.newaxis]
-        if ordered:
-            left, before = sums.cumsum(axis=0)[:-1], cells.sizes.cumsum()[:-1]
-            after = cells.sizes.sum() - before
-            cut = int((np.square(left).sum(axis=1) / (before * after)).argmax())
-            means[: cut + 1], means[cut + 1 :] = left[cut] / before[cut], -left[cut] / after[cut]
-        frequencies, is_along = self.rows.frequencies, is_along and ordered
-        if is_along:
-            values = self.scores @ means[0] * (cells.of_row < len(means))
+        if is_along := is_along and self._is_ordered:
+            values = self.scores @ self._means[0] * (self._coarse_cells.of_row < len(self._means))
         else:
-            fitted = np.vstack([means, 0 * means[0]]).take(cells.of_row, axis=0)
-            cases = 1.0 if frequencies is None else frequencies[:, np.newaxis]
-            values = np.einsum("ij,ij->i", self.scores - cases * fitted, fitted)
-        inflation = serial_inflation(values, times, frequencies, shifts=is_along)
+            values = self._influences()
+        inflation = serial_inflation(values, times, self.rows.frequencies, shifts=is_along)
         statistic = inflation.corrected(self.test.statistic)
         return PValue(self.test.log_tail(statistic, self.scores.shape[1]))
+
+    def _skewness_factor(self) -> float:
+        """Return what Hall's correction divides the statistic by, where groups have own variances.
+
+        A group that happens to lack its long tail looks both different and precise.
+        """
+        cases = self.rows.data.cases
+        each = self._influences() / cases
+        error = math.sqrt(np.sum(cases * each**2)) + 1e-100
+        t = float(self._coarse_cells.sizes @ np.square(self._means).sum(axis=1)) / error
+        corrected = skew_corrected(t, float(np.sum(cases * (each / error) ** 3)))
+        return (t / max(corrected, 1e-100)) ** 2
 
     def _by_permutation(self) -> PValue:
         test, (scores, frequencies) = self.test, self._cases
@@ -136,7 +164,7 @@ class Calibration:
         largest = math.sqrt(squares.max() * self.rows.size / test.smallest_size)
         if self._is_significant_over(self._inflation + largest * math.sqrt(test.statistic) / 3):
             return PValue(test.log_p)
-        sizes, ordered = self._coarse_cells.sizes, test.form != BETWEEN_LEVELS
+        sizes, ordered = self._coarse_cells.sizes, self._is_ordered
         if k <= _MOST_THIRD_MOMENTS:
             # The expansion fails far in the tail, so a large statistic is judged by a smaller one.
             excess = max(self.log_level - _LOG_CLEAR - test.log_p, 0.0)
@@ -156,8 +184,7 @@ class Calibration:
         if self._is_significant_over(self._inflation * self.rows.size / self.test.smallest_size):
             return PValue(self.test.log_p)
         design_changes = any(map(self._changes, self._design()))
-        spread_changes = self.spread_may_vary and self._changes(self._squared_lengths())
-        if not (design_changes or spread_changes):
+        if not (design_changes or self._spread_changes):
             return PValue(self.test.log_p)
         terms, cells = per_root_case(self.scores, self.rows), self._coarse_cells
         proportions: Floats | Literal["covariance"] | None = "covariance"
@@ -165,12 +192,13 @@ class Calibration:
             proportions = cells.proportions(self.masses, terms.shape[1])
         elif self.spread_may_vary:
             proportions = self.proportions(cells.sums) if design_changes else None
-        ordered = self.test.form != BETWEEN_LEVELS
+        ordered = self._is_ordered
         sampler, most_variance = resampling.normal_multipliers(terms, cells, proportions, ordered)
         # The draws are normal, so the largest variance decides their tail.
-        if self._is_significant_over(_MARGIN * max(most_variance * self.rows.size, 1.0)):
+        divisor = self._skewness_factor()
+        if self._is_significant_over(_MARGIN * max(divisor * most_variance * self.rows.size, 1.0)):
             return PValue(self.test.log_p)
-        return self._resample(sampler, 1)
+        return self._resample(sampler, 1, divisor)
 
     def _by_clusters(self) -> PValue:
         assert self.rows.clusters is not None
@@ -186,11 +214,28 @@ class Calibration:
             return PValue(self.test.log_p)
         return self._resample(sampler, 2)
 
-    def _squared_lengths(self) -> Floats:
-        squares = np.einsum("ij,ij->i", self.scores, self.scores)
-        return (squares if self.rows.frequencies is None else squares / self.rows.frequencies**2)[
-            :, None
-        ]
+    @cached_property
+    def _lengths(self) -> Floats:
+        """Each case's ‖s‖, which shows a change in spread better than its square (Levene, 1960)."""
+        return np.sqrt(np.einsum("ij,ij->i", self.scores, self.scores)) / self.rows.data.cases
+
+    @cached_property
+    def _spread_changes(self) -> bool:
+        return self.spread_may_vary and self._changes(self._lengths[:, np.newaxis])
+
+    def _by_clipping_bias(self) -> PValue:
+        """Give 1 to a change that clipping alone can make.
+
+        It takes more off the long tail of a wider group, whose mean so moves away from that tail.
+        """
+        if not (self.is_clipped and self._spread_changes):
+            return PValue(self.test.log_p)
+        cases = self.rows.data.cases
+        excess = self._lengths - np.average(self._lengths, weights=cases)
+        wider = self._coarse_cells.sums((cases * excess)[:, np.newaxis])[:, 0] @ self._means
+        skews = self.scores @ wider * excess  # along the wider cells' departure
+        is_opposed = skews.sum() < -_CLEAR_SKEWNESS * math.sqrt(np.square(skews) @ (1 / cases))
+        return PValue(0.0 if is_opposed else self.test.log_p)
 
     def _design(self) -> Iterator[Floats]:
         """Yield the regressors with their leverage, offset and weights, then what is unanswered."""
@@ -217,20 +262,20 @@ class Calibration:
     @cached_property
     def _coarse_cells(self) -> Cells:
         """Return the cells, with neighbours along an order merged until there are few."""
-        return self._cells if self.test.form == BETWEEN_LEVELS else self._cells.coarse()
+        return self._cells.coarse() if self._is_ordered else self._cells
 
     def _statistic(self, scores: Floats, cells: Cells, floor: float) -> float:
         shares, table = cells.sizes / self.rows.size, cells.sums(scores)[np.newaxis]
         return float(cell_statistics(table, shares, self.test.form, floor)[0])
 
-    def _resample(self, sampler: Sampler, stream: int) -> PValue:
+    def _resample(self, sampler: Sampler, stream: int, divisor: float = 1.0) -> PValue:
         shares, form = self._coarse_cells.sizes / self.rows.size, self.test.form
         # A level too small to be a child counts for less, or one outlier in it would hide the rest.
         floor = self.min_child_size / self.rows.size
         floor *= 1 - floor
         return self._count(
             lambda source, size: cell_statistics(sampler.draw(source, size), shares, form, floor),
-            self._statistic(self.scores, self._coarse_cells, floor),
+            self._statistic(self.scores, self._coarse_cells, floor) / divisor,
             sampler.cost,
             stream,
         )

@@ -13,7 +13,8 @@ import numpy as np
 from fissure.distributions.tails import log_chi2_tail
 from fissure.mob.covariance import sandwich
 from fissure.mob.rows import NodeRows
-from fissure.models.base import Fit, NodeModel, symmetric_inverse
+from fissure.models.base import Fit, NodeModel
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Floats
 
 

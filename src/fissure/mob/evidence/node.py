@@ -59,6 +59,7 @@ class PendingNode:
     fit: Fit
     variables: list[NodeVariable]
     scores: list[Scores | None] = field(default_factory=list)  # held only while they are needed
+    is_clipped: bool = False
 
 
 class Confirmed(NamedTuple):
@@ -82,7 +83,7 @@ def node_scores(setup: TreeSetup, node: PendingNode) -> Scores | None:
 def forms_of(setup: TreeSetup, node: PendingNode) -> list[PendingNode]:
     """Return the node, and the node with its response clipped if its tails are long."""
     if setup.options.calibrate and (found := clipped(setup.model, node.rows, node.fit)):
-        return [node, replace(node, rows=found[0], fit=found[1], scores=[])]
+        return [node, replace(node, rows=found[0], fit=found[1], scores=[], is_clipped=True)]
     return [node]
 
 
@@ -160,6 +161,7 @@ class Evidence:
             scores=scores.values,
             log_level=log_level,
             min_child_size=1 if options.multiway else options.min_child_size or 1,
+            is_clipped=self.node.is_clipped,
             spread_may_vary=is_free or not model.coefficients_fix_spread,
             proportions=partial(information_proportions, model, rows, self.node.fit, scores),
             masses=scores.masses,

@@ -15,15 +15,8 @@ from fissure.mob.covariance import independent_terms, model_scores
 from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.rows import Coded, NodeRows, NodeVariable
 from fissure.mob.scores import Scores, efficient_projection, symmetric_whitener, whitener_of
-from fissure.models.base import (
-    Choice,
-    Fit,
-    GroupingSearch,
-    ModelData,
-    NodeModel,
-    first_best,
-    symmetric_inverse,
-)
+from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, NodeModel, first_best
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Floats, Ints
 
 _MOST_QUANTILES = 12

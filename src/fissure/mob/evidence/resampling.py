@@ -17,7 +17,7 @@ from fissure.mob.evidence.statistics import (
     shuffled_sums,
     subtract_total,
 )
-from fissure.models.base import symmetric_inverse
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _MOST_PERMUTED_EXACTLY = 500  # cases

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
 
+from fissure.api.inputs import Input
 from fissure.api.result import Result
-from fissure.assess.audit.auditing import AuditRecord, Kind, audit_table
-from fissure.data.table import as_frame
+from fissure.assess.audit.auditing import AuditRecord, Kind, audit_job, audit_table
+from fissure.assess.audit.rows import Call
 from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.firm.options import FirmOptions
-from fissure.firm.request import Request
+from fissure.firm.request import STREAMED_BYTES, Request
 from fissure.runtime.options import check_choice, check_column_names, check_number
 from fissure.runtime.threads import thread_count
 from fissure.views.text import audit as audit_text
@@ -43,6 +46,8 @@ def audit(
     max_leaves: int | None = None,
     min_child_size: float | None = None,
     min_effect: float | None = None,
+    stream: bool | None = None,
+    read_options: Mapping[str, Any] | None = None,
     seed: int = 0,
     n_threads: int | None = None,
 ) -> Audit:
@@ -50,7 +55,7 @@ def audit(
 
     Args:
         formula: "response ~ variables that may define segments". The model need not use them.
-        data: A table, or a file's path, with rows that the model was not trained on.
+        data: A table, a Dask DataFrame or a path, with rows that the model was not trained on.
         predicted: Probabilities or expected values, as a column's name or an array, or else a
             fitted scikit-learn, LightGBM or statsmodels model. One that was fitted without column
             names gets the formula's variables, in their order.
@@ -71,6 +76,9 @@ def audit(
         min_child_size: The fewest cases in a segment. By default 20, or 2% if that is less.
         min_effect: The least share of the residual variance that a finding must explain. By
             default 0.0001, and less for rare events.
+        stream: Whether to read a path in batches, and keep only the response, the predictions and
+            a code for each variable. By default, files above 32 MB are. The result is the same.
+        read_options: For a path, the options of `fissure.read`, such as {"delimiter": ";"}.
         seed: Decides the permutations that test a borderline split.
         n_threads: By default, every core. The result does not depend on it.
     """
@@ -98,7 +106,14 @@ def audit(
         n_threads=thread_count(n_threads),
     )
     given = {"predicted": predicted} | ({} if compare is None else {"compare": compare})
-    record = audit_table(request, as_frame(data), given, model, exposure)
+    call, rows = Call(request, given, model, exposure), Input(data, stream, read_options, n_threads)
+    has_array = not all(isinstance(v, str) or hasattr(v, "predict") for v in given.values())
+    if has_array and stream:
+        raise OptionError("A stream needs its predictions as a column or a model, not an array.")
+    if not has_array and rows.is_in_parts(STREAMED_BYTES):
+        record = rows.run(partial(audit_job, call))
+    else:
+        record = audit_table(call, rows.frame())
     if record.warning is not None:
         warnings.warn(record.warning, stacklevel=2)
     return Audit(record)

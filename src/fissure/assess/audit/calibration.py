@@ -9,10 +9,15 @@ from scipy import linalg, special
 
 from fissure.assess.audit.inputs import Family
 from fissure.inference.dependence import Dependence
-from fissure.inference.sandwich import mean_influences, variance_of
+from fissure.inference.intervals import (
+    UNSELECTED,
+    Estimate,
+    mean_variance,
+    score_bounds,
+    wald_estimate,
+)
 from fissure.inference.selective import Selection
 from fissure.runtime.arrays import Floats, Ints
-from fissure.tree.estimates import Estimate, wald_estimate
 from fissure.tree.routing import rows_by_stop
 
 _SHARES = (0.35, 0.35, 0.1, 0.1)  # of the overall level: for the mean, the slope and two bends
@@ -151,13 +156,11 @@ def mean_estimate(
     values: Floats,
     weights: Floats,
     dependence: Dependence,
-    selection: Selection = Selection(),  # noqa: B008
+    selection: Selection = UNSELECTED,
     least_variance: float = 0.0,
 ) -> Estimate:
     """Return a weighted mean, with a 95% sandwich interval that allows for skewness."""
-    found = variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
-    variance, df = found.covariance[0, 0], found.df[0]
-    skewness = 0.0 if found.skewness is None else float(found.skewness[0])
+    variance, df, skewness = mean_variance(values, weights, dependence)
     if variance < least_variance:  # which is known, and not estimated
         variance, df, skewness = least_variance, math.inf, 0.0
     mean = float(weights @ values / weights.sum())
@@ -172,7 +175,7 @@ def score_p(scored: Scored, term: Floats, means: Floats, least: float) -> float:
     variances, weights = scored.variances(scored.inside(means)) * term**2, scored.weights
     null = np.square(weights / weights.sum()) @ (variances / (scored.cases * scored.exposure))
     scores, null = term * (scored.actual - means), null * (scored.family != "linear")
-    found = mean_estimate(scores, weights, scored.dependence, Selection(), float(null))
+    found = mean_estimate(scores, weights, scored.dependence, UNSELECTED, float(null))
     is_large = found.estimate**2 * scored.exposure.mean() > least * scored.mean(variances)
     return found.p if is_large and found.p < 1 else 1.0
 
@@ -230,9 +233,7 @@ def calibration_slope(scored: Scored) -> Estimate:
 
 
 def observed_and_expected(
-    scored: Scored,
-    rows: Ints,
-    selection: Selection = Selection(),  # noqa: B008
+    scored: Scored, rows: Ints, selection: Selection = UNSELECTED
 ) -> dict[str, float]:
     """Return some rows' mean outcome and prediction, and their ratio, or for numbers difference.
 
@@ -247,17 +248,16 @@ def observed_and_expected(
     if scored.family != "linear":
         spread = scored.variances(np.array(observed)).item()
         size = weights.sum() ** 2 / np.sum(weights**2 / (cases * scored.exposure[rows]))
-        z = np.multiply(selection.half_widths(0.95), [-1, 1])
+        z = np.array(selection.half_widths(0.95))
         if spread > 0 and error > 0:
             size = spread / error**2
             if dependence.units is not None or scored.family == "poisson":
-                z = np.maximum(abs(z), abs(np.array([lower, upper]) - estimate) / error) * [-1, 1]
-        ends = observed * size + z * z / 2 + z * np.sqrt(size * spread + z * z / 4)
-        ends /= size + z * z * (scored.family == "logistic")
+                z = np.maximum(z, abs(np.array([lower, upper]) - estimate) / error)
+        ends = score_bounds(observed, size, *z, is_share=scored.family == "logistic")
         null = scored.variances(np.array(expected)).item() / size
         p = selection.p(estimate / math.sqrt(max(null, 1e-300))) if not spread else p
         with np.errstate(divide="ignore", invalid="ignore"):
-            estimate, error, lower, upper = np.array([observed, error, *ends.clip(0)]) / expected
+            estimate, error, lower, upper = np.array([observed, error, *ends]) / expected
     values = (cases.sum(), observed, expected, estimate, error, lower, upper, p)
     names = ("n", "observed", "expected", "estimate", "std_error", "lower", "upper", "p")
     return dict(zip(names, map(float, values), strict=True))

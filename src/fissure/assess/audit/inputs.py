@@ -1,8 +1,7 @@
 """Read an audit's response, and its predictions from a column, an array or a fitted model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,14 @@ from fissure.data.types import Label, Nominal, Numeric
 from fissure.errors import DataError, OptionError, listing
 from fissure.models.regression.responses import class_codes, numbers, refuse
 from fissure.runtime.arrays import Floats
-from fissure.tree.target import plain_yes
+from fissure.tree.target import class_position, plain_yes
 
 Family: TypeAlias = Literal["logistic", "poisson", "linear"]
 
 _PLAINLY = 3.0  # standard errors
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Response:
+class Response(NamedTuple):
     """The response as numbers, with NaN where it is missing. The target class is 1."""
 
     values: Floats
@@ -63,14 +61,19 @@ def read_response(column: pd.Series, family: Family | None, target: Label | None
 
 
 def read_predictions(
-    name: str, given: Any, frame: pd.DataFrame, variables: Sequence[str], target: Label | None
+    name: str, given: Any, frame: pd.DataFrame, variables: Sequence[str]
 ) -> Floats:
-    """Return a number for each row, or NaN. `name` is the option that gave them."""
+    """Return a number for each row, or NaN, or else a classifier's probability of each class.
+
+    `name` is the option that gave them.
+    """
     if isinstance(given, str):
-        require_columns(frame.columns, [given])
         return as_numbers(frame[given])
     if hasattr(given, "predict"):
-        given = _predict(name, given, frame, variables, target)
+        predicted = _predict(name, given, frame, variables) if len(frame) else []
+        if hasattr(given, "classes_"):
+            return np.asarray(predicted, np.float64)
+        given = predicted
     elif isinstance(given, pd.Series) and _is_reordered(given.index, frame.index):
         raise DataError(
             f"{name} has the table's row labels in another order. Pass {name}.loc[data.index] to "
@@ -83,6 +86,18 @@ def read_predictions(
             "column's name, a fitted model, or one number a row, such as predict_proba(X)[:, 1]."
         )
     return as_numbers(pd.Series(values.ravel(), frame.index, name=name))
+
+
+def of_target(name: str, model: Any, predictions: Floats, target: Label | None) -> Floats:
+    """Return `read_predictions` as one number a row: a classifier's probability of `target`."""
+    if predictions.ndim == 1:
+        return predictions
+    if target is None:
+        raise OptionError(f"{name} is a classifier, and the response has no classes.")
+    classes = list(model.classes_)
+    if len(classes) == 2 and set(classes) == {0, 1} and target not in classes:
+        target = 1  # the model was fitted to the response coded as 0 and 1
+    return predictions[:, _place(target, classes, f"The model {name}")]
 
 
 def includes_exposure(counts: Floats, predicted: Floats, exposure: Floats) -> bool:
@@ -100,9 +115,7 @@ def _is_reordered(labels: pd.Index, index: pd.Index) -> bool:
     return len(labels) == len(index) and not labels.equals(index) and labels.isin(index).all()
 
 
-def _predict(
-    name: str, model: Any, frame: pd.DataFrame, variables: Sequence[str], target: Label | None
-) -> Any:
+def _predict(name: str, model: Any, frame: pd.DataFrame, variables: Sequence[str]) -> Any:
     frame = frame.reset_index(drop=True)
     try:
         if hasattr(getattr(model, "model", None), "exog_names"):  # statsmodels
@@ -116,14 +129,7 @@ def _predict(
         if is_booster or hasattr(model, "booster_"):  # it maps categories to those of training
             X = X.astype({column: "category" for column in X if X[column].dtype.kind == "O"})
         X = X.to_numpy() if names is None and not hasattr(model, "booster_") else X
-        if not hasattr(model, "classes_"):
-            return model.predict(X)
-        classes = list(model.classes_)
-        if target is None:
-            raise OptionError(f"{name} is a classifier, and the response has no classes.")
-        if len(classes) == 2 and set(classes) == {0, 1} and target not in classes:
-            target = 1  # the model was fitted to the response coded as 0 and 1
-        return model.predict_proba(X)[:, _place(target, classes, f"The model {name}")]
+        return model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
     except (DataError, OptionError):
         raise
     except Exception as error:  # the model's own library decides what it raises
@@ -144,7 +150,8 @@ def _features(frame: pd.DataFrame, names: Any, variables: Sequence[str]) -> pd.D
 
 
 def _place(target: Label, classes: Sequence[Label], owner: str) -> int:
-    for place, label in enumerate(classes):
-        if label == target or str(label) == str(target):
-            return place
-    raise OptionError(f"{owner} has no class {target!r}. Set target to one of {listing(classes)}.")
+    try:
+        return class_position(classes, target)
+    except OptionError:
+        fix = f"Set target to one of {listing(classes)}."
+        raise OptionError(f"{owner} has no class {target!r}. {fix}") from None

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from fissure.assess.audit import calibration
 from fissure.assess.audit.calibration import Scored
+from fissure.assess.audit.variables import Variables
 from fissure.assess.segments import root_groupings
 from fissure.runtime.arrays import Floats
 from fissure.tree.pruning import prune_nodes
 from fissure.tree.records import FirmNode, FirmRecord, GroupingTest
-from fissure.tree.routing import apply_tree, rows_by_node
+from fissure.tree.routing import rows_by_node
 
 # The share of a segment that the predictions explain. With less, the tree's own test loses little.
 # With more, the segment is nearly a range of the predictions, and so a matter of calibration.
@@ -22,7 +22,7 @@ _ABSORBED = (0.1, 0.8)
 
 def with_absorbed_split(
     tree: FirmRecord,
-    rows: pd.DataFrame,
+    variables: Variables,
     scored: Scored,
     means: Floats,
     least: float,
@@ -43,11 +43,10 @@ def with_absorbed_split(
         test = root.tests[split.variable]
         if not (isinstance(test, GroupingTest) and test.log_p_adjusted < 0):
             continue
-        stops = apply_tree(one, rows)
+        stops = variables.stops(one)
         sums = np.bincount(stops, scored.weights * (scored.actual - means))
-        inside = stops == np.argmax(
-            sums**2 / np.bincount(stops, scored.weights * variances).clip(1e-300)
-        )
+        sizes = np.bincount(stops, scored.weights * variances).clip(1e-300)
+        inside = stops == np.argmax(sums**2 / sizes)
         indicator = replace(
             scored,
             family="linear",
@@ -55,10 +54,8 @@ def with_absorbed_split(
             predicted=scored.link,
             case_weights=scored.case_weights * variances,
         )
-        term, share = (
-            inside - calibration.recalibrated(indicator, scored.n_knots),
-            indicator.mean(indicator.actual),
-        )
+        term = inside - calibration.recalibrated(indicator, scored.n_knots)
+        share = indicator.mean(indicator.actual)
         absorbed = 1 - indicator.mean(term**2) / max(share * (1 - share), 1e-300)
         if not _ABSORBED[0] < absorbed < _ABSORBED[1]:
             continue
@@ -73,7 +70,7 @@ def with_absorbed_split(
     return tree
 
 
-def confirmed(tree: FirmRecord, rows: pd.DataFrame, scored: Scored, means: Floats) -> FirmRecord:
+def confirmed(tree: FirmRecord, variables: Variables, scored: Scored, means: Floats) -> FirmRecord:
     """Prune the splits that show no difference in how wrong the model itself is.
 
     The children must still differ when their node is recalibrated by itself, as the root was, or
@@ -83,7 +80,8 @@ def confirmed(tree: FirmRecord, rows: pd.DataFrame, scored: Scored, means: Float
     """
     if len(tree.nodes) == 1:
         return tree
-    reaching, children = rows_by_node(tree, apply_tree(tree, rows)), np.zeros(len(rows), np.intp)
+    reaching = rows_by_node(tree, variables.stops(tree))
+    children = np.zeros(len(means), np.uint16)
     scales = calibration.pearson_scales(scored, means)
 
     def is_weak(node: FirmNode) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -41,9 +41,10 @@ def run_on_file(
     path: str | os.PathLike[str],
     read_options: Mapping[str, Any],
     n_threads: int,
+    variables: Iterable[Variable] = (),
 ) -> Result:
     """Run a job on a file or folder, with memory that does not depend on its rows."""
-    late: list[Variable] = []  # columns whose first batch misled
+    late = list(variables)  # and then the columns whose first batch misled
     with local_files(path) as files:  # a pipe becomes a file, whose start can be read twice
         place = path if reading.stored_bytes(path) else files[0]
         batches = partial(reading.read_batches, place, n_threads=n_threads, **read_options)

@@ -96,6 +96,11 @@ def grow_distributed(request: Request, table: Any) -> FirmRecord:
     return run_on_partitions(partial(_job, request, n_threads=1), table)
 
 
+def tree_job(request: Request, head: pd.DataFrame, n_threads: int) -> Job[FirmRecord]:
+    """Return the job that grows a tree on a table's parts, each packed by `n_threads`."""
+    return _job(request, head, n_threads)
+
+
 def _job(request: Request, head: pd.DataFrame, n_threads: int | None = None) -> Job[FirmRecord]:
     plan = plan_of(replace(request, n_threads=n_threads or request.n_threads), head, is_whole=False)
     return Job(_columns(plan), partial(pack_part, plan), partial(_grown, request, plan))

@@ -11,12 +11,12 @@ import pandas as pd
 
 from fissure.api.result import Result
 from fissure.api.trees.model_tree import ModelTree, growers
+from fissure.assess.robust import set_aside
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
 from fissure.diagnosis.candidate import Candidate
 from fissure.diagnosis.diagnosing import diagnose_table
 from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Kind
-from fissure.diagnosis.robust import set_aside
 from fissure.diagnosis.terms import tree_request
 from fissure.errors import OptionError
 from fissure.inference.weights import WeightType

@@ -129,6 +129,8 @@ def _process(
 
     if isinstance(tree, FirmRecord):
         raise OptionError("Only a model tree has a fluctuation process. Ask for 'merges'.")
+    if "treatment" in tree.options:
+        raise OptionError("The process of a treatment's tree is not kept. Ask for 'effects'.")
     if tree.specification.shared is not None:
         raise OptionError(
             "A tree with shared terms is not tested by that process. Ask for 'tests'."

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from fissure.models.numerics.least_squares import least_squares, linear_predictor
+from fissure.models.numerics.least_squares import (
+    column_factor,
+    least_squares,
+    linear_predictor,
+    solve_triangle,
+)
 
 
 @pytest.mark.parametrize("n_rows", [5, 256, 1000])
@@ -43,3 +48,12 @@ def test_a_factor_made_in_parts_is_that_of_all_the_rows():
     fit, kept = least_squares(X, y), [0, 1, 2, 4]
     assert np.flatnonzero(fit.estimated).tolist() == kept
     np.testing.assert_allclose(fit.coefficients[kept], np.linalg.lstsq(X[:, kept], y)[0], 1e-6)
+
+
+@pytest.mark.parametrize("is_collinear", [False, True])
+def test_the_factor_of_many_columns_whitens_them(is_collinear):
+    X = np.random.default_rng(1).normal(size=(200, 40)) * np.geomspace(1e-6, 1e6, 40)
+    if is_collinear:
+        X[:, 7] = X[:, 5] + X[:, 6]
+    Z = X @ solve_triangle(column_factor(X)).whitener
+    assert pytest.approx(np.eye(40 - is_collinear), abs=1e-8) == Z.T @ Z

@@ -85,3 +85,14 @@ def test_a_singular_covariance_names_its_cause(change, message):
     model, data = bind(MODEL, change(simulated()))
     with pytest.raises(FitError, match=message):
         model.fit(data)
+
+
+@pytest.mark.parametrize("are_counts", [True, False])
+def test_influences_are_the_scores_times_the_bread(are_counts):
+    rng = np.random.default_rng(3)
+    frame = responses(MODEL, rng, np.zeros(60), 4) * [1, 10, 0.1, 3]
+    weights = rng.integers(1, 4, 60)
+    model, data = bind(MODEL, frame, weights, weights_are_counts=are_counts)
+    fit = model.fit(data)
+    expected = model.scores(data, fit) @ model.bread(data, fit)
+    assert model.influences(data, fit) == pytest.approx(expected, abs=1e-10)

@@ -161,7 +161,8 @@ class Choice:
     n_failed: int = 0  # candidates skipped because a fit raised `FitError`
 
 
-# Takes candidates as (n_candidates, n_levels), True for the levels that go left.
+# Takes candidates as (n_candidates, n_levels), True for the levels that go left. If a choice is
+# costly, it may have a method `estimates`, which returns a rough objective for each candidate.
 GroupingSearch: TypeAlias = Callable[[Bools], Choice]
 
 
@@ -319,6 +320,10 @@ class NodeModel(ABC):
             return symmetric_inverse(self.information(data, fit))
         estimated = ~np.isnan(fit.coefficients)
         return fit.covariance[estimated][:, estimated]
+
+    def influences(self, data: ModelData, fit: Fit) -> Floats:
+        """Return `scores` times `bread`: how far each row moves the estimates, to first order."""
+        return self.scores(data, fit) @ self.bread(data, fit)
 
     def working_weights(self, data: ModelData, fit: Fit) -> Floats:
         """Return the W for which X′WX is in proportion to the information. It gives leverages."""

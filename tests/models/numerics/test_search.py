@@ -121,3 +121,17 @@ def test_children_that_cannot_be_fitted_are_skipped(name, row):
     fast, exhaustive = model.best_cut(*arguments), NodeModel.best_cut(model, *arguments)
     assert fast.index == exhaustive.index
     assert 0 < fast.n_failed <= exhaustive.n_failed
+
+
+@pytest.mark.parametrize("name", ["logistic", "weibull"])
+def test_estimates_near_the_last_choice_are_close_to_refits(name):
+    rng = np.random.default_rng(2)
+    codes = rng.integers(30, size=6000)
+    model, data = simulate.bind(name, simulate.table(name, rng, np.where(codes < 15, 0.5, -0.5)))
+    choose = model.grouping_search(data, model.fit(data), codes, 30)
+    left = np.arange(30) < 15
+    choose(left[np.newaxis])
+    moved = left ^ np.eye(30, dtype=bool)[12:18]
+    estimates = choose.estimates(moved)
+    exact = np.array([choose(group[np.newaxis]).objective for group in moved])
+    assert estimates - estimates[0] == pytest.approx(exact - exact[0], abs=0.3)

@@ -1,23 +1,33 @@
-"""Weighted least squares by orthogonal transformations, with R's rule for aliased columns."""
+"""Weighted least squares by orthogonal transformations, with R's rule for aliased columns.
 
+Rows are summarised by their factor: the upper triangular R with R′R = [X y]′W[X y]. Every first run
+compiles the kernels here, so they allocate nothing, which would double the wait.
+"""
+
+import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from fissure.runtime.arrays import Bools, Floats, Ints, kernel_floats
-from fissure.runtime.kernel import kernel, reduction_kernel
-from fissure.runtime.threads import thread_imap
+from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
+from fissure.runtime.threads import thread_map
 
 ALIASING_TOLERANCE = 1e-7  # as in R's lm
 _CONSTANT = 1e-12  # a column with no more of its length left is rounding error, however centred
-BLOCK_ROWS = 256  # a block stays in the fastest cache
+_BLOCK_ROWS = 256  # a block stays in the fastest cache
+_BLOCK_FLOATS = 2**16  # and the blocks of all cells together in the next
 _PART_ROWS = 65_536  # more are factored in parts, which threads can share
 _ROUNDING = 1e-14  # of a residual, relative to the terms that it is the difference of
 _UNDERFLOW = 1e-290  # a smaller sum of squares has lost its digits
+_WIDE = 32  # columns, beyond which forming X′X is several times faster than reflecting X
+_WELL_CONDITIONED = 1e-5  # share of each column's sum of squares that the earlier ones leave
+_POSITIONS, _ONE_CELL = np.arange(_PART_ROWS, dtype=np.int32), np.zeros(_PART_ROWS, np.int32)
 
 
 class Rows(NamedTuple):
-    """A least-squares problem, as writable C-ordered floats."""
+    """A least-squares problem."""
 
     X: Floats
     y: Floats
@@ -58,7 +68,7 @@ def least_squares(
 
 def has_intercept(X: Floats) -> bool:
     """Return whether the first column is all ones."""
-    return X.size > 0 and bool((X[:, 0] == 1).all())
+    return X.size > 0 and not np.count_nonzero(X[:, 0] != 1)
 
 
 def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
@@ -67,56 +77,114 @@ def linear_predictor(X: Floats, coefficients: Floats) -> Floats:
 
 
 def triangular_factor(X: Floats, y: Floats, weights: Floats) -> Floats:
-    """Return the upper triangular R with R'R = [X y]' W [X y], never forming that product."""
-    width = X.shape[1] + 1
+    """Return the factor of some rows, never forming their cross-products."""
+    if len(y) <= _PART_ROWS:
+        return cell_factors(Rows(X, y, weights), _POSITIONS[: len(y)], _ONE_CELL, 1)[0]
 
     def of_part(start: int) -> Floats:
-        part = (array[start : start + _PART_ROWS] for array in (X, y, weights))
-        rows = Rows(*(kernel_floats(array) for array in part))
-        triangle, positions = np.zeros((width, width)), np.arange(len(rows.y), dtype=np.int32)
-        add_rows(triangle, rows, positions, np.empty((width, BLOCK_ROWS)))
-        return triangle
+        part = slice(start, start + _PART_ROWS)
+        return triangular_factor(X[part], y[part], weights[part])
 
-    if len(y) <= _PART_ROWS:
-        return of_part(0)
-    parts = thread_imap(of_part, range(0, len(y), _PART_ROWS))
-    triangle = next(parts)
-    for other in parts:
-        add_block(triangle, other.T.copy(), width)
-    return triangle
+    return running_factors(np.array(thread_map(of_part, range(0, len(y), _PART_ROWS))))[-1]
+
+
+def column_factor(X: Floats) -> Floats:
+    """Return the factor of unweighted rows with a zero response, accurately enough to whiten X."""
+    if X.shape[1] > _WIDE:
+        products = X.T @ X
+        with suppress(np.linalg.LinAlgError):
+            lower = np.linalg.cholesky(products)
+            if (lower.diagonal() ** 2 > _WELL_CONDITIONED * products.diagonal()).all():
+                return np.ascontiguousarray(np.pad(lower.T, (0, 1)))
+    return triangular_factor(X, np.zeros(len(X)), np.ones(len(X)))
+
+
+def cell_factors(rows: Rows, positions: Ints, cells: Ints, n_cells: int) -> Floats:
+    """Return each cell's factor. The row `positions[i]` is in `cells[i]`, and both are int32."""
+    width = rows.X.shape[1] + 1
+    fitting = max(_BLOCK_FLOATS // (n_cells * width), width)
+    blocks = np.empty((n_cells, width, min(fitting, _BLOCK_ROWS, len(positions) // n_cells + 1)))
+    factors, filled = np.zeros((n_cells, width, width)), np.zeros(n_cells, np.int64)
+    _add_rows(factors, *map(kernel_floats, rows), positions, cells, blocks, filled)
+    return factors
+
+
+def running_factors(factors: Floats) -> Floats:
+    """Pool each of some factors with all those before it, in place."""
+    _accumulate(factors, np.empty(factors.shape[1:]))
+    return factors
+
+
+def residual_sums(factors: Floats, *, centred: bool) -> Floats:
+    """Return the residual sum of squares that each factor holds."""
+    reduced = factors.copy()
+    _drop_aliased(reduced, ALIASING_TOLERANCE, _CONSTANT if centred else ALIASING_TOLERANCE)
+    return reduced[:, -1, -1] ** 2
 
 
 def solve_triangle(
     triangle: Floats, tolerance: float = ALIASING_TOLERANCE, *, centred: bool = False
 ) -> LeastSquares:
-    """Return the fit that a `triangular_factor` holds. The factor is overwritten."""
-    whitener, coefficients, exact, rank = _solve(triangle, tolerance, centred)
-    inverse = whitener @ whitener.T
-    if rank < len(coefficients):
+    """Return the fit that a factor holds. The factor is overwritten."""
+    size = len(triangle) - 1
+    _drop_aliased(
+        triangle[np.newaxis], tolerance, min(_CONSTANT, tolerance) if centred else tolerance
+    )
+    whitener, coefficients = np.zeros((size, size)), triangle[:size, size].copy()
+    rank, terms = _back_substitute(triangle, whitener, coefficients)
+    inverse, length = whitener @ whitener.T, float(triangle[size, size])
+    if rank < size:
         aliased = triangle.diagonal()[:-1] == 0
         coefficients[aliased] = inverse[aliased] = inverse[:, aliased] = np.nan
         whitener = np.ascontiguousarray(whitener[:, ~aliased])
-    return LeastSquares(coefficients, float(triangle[-1, -1] ** 2), inverse, whitener, exact)
-
-
-@kernel
-def add_rows(triangle: Floats, rows: Rows, positions: Ints, block: Floats) -> None:
-    """Update a factor with the rows at some int32 positions. `block` is scratch for `add_block`."""
-    X, y, weights = rows
-    for start in range(0, positions.size, block.shape[1]):
-        size = min(block.shape[1], positions.size - start)
-        for i in range(size):
-            row = positions[start + i]
-            root = np.sqrt(weights[row])
-            for j in range(X.shape[1]):
-                block[j, i] = root * X[row, j]
-            block[X.shape[1], i] = root * y[row]
-        add_block(triangle, block, size)
+    return LeastSquares(
+        coefficients, length * length, inverse, whitener, length <= _ROUNDING * terms
+    )
 
 
 @reduction_kernel
-def add_block(triangle: Floats, block: Floats, size: int) -> None:
-    """Update a factor with the rows `block[:, :size].T`, by Householder steps that destroy them."""
+def _add_rows(
+    factors: Floats,
+    X: Floats,
+    y: Floats,
+    weights: Floats,
+    positions: Ints,
+    cells: Ints,
+    blocks: Floats,
+    filled: Ints,
+) -> None:
+    """Collect each cell's rows in its own block, which joins the cell's factor when it is full."""
+    for i in range(positions.size):
+        row, cell = positions[i], cells[i]
+        root, at = math.sqrt(weights[row]), filled[cell]
+        for j in range(X.shape[1]):
+            blocks[cell, j, at] = root * X[row, j]
+        blocks[cell, X.shape[1], at] = root * y[row]
+        filled[cell] = at + 1
+        if at + 1 == blocks.shape[2]:
+            _add_block(factors[cell], blocks[cell], at + 1)
+            filled[cell] = 0
+    for cell in range(filled.size):
+        _add_block(factors[cell], blocks[cell], filled[cell])
+
+
+@reduction_kernel
+def _accumulate(factors: Floats, block: Floats) -> None:
+    width = block.shape[0]
+    for later in range(1, factors.shape[0]):
+        for i in range(width):
+            for j in range(width):
+                block[j, i] = factors[later, i, j]
+                factors[later, i, j] = factors[later - 1, i, j]
+        _add_block(factors[later], block, width)
+
+
+@inner_kernel
+def _add_block(triangle: Floats, block: Floats, size: int) -> None:
+    """Update a factor with the rows `block[:, :size].T`, by Householder steps that destroy them.
+
+    Only reduction kernels call it, so that its sums vectorise.
+    """
     width = triangle.shape[0]
     for j in range(width):
         below = 0.0
@@ -124,7 +192,7 @@ def add_block(triangle: Floats, block: Floats, size: int) -> None:
             below += block[j, i] * block[j, i]
         if below < _UNDERFLOW:
             continue
-        length = np.sqrt(triangle[j, j] ** 2 + below)
+        length = math.sqrt(triangle[j, j] * triangle[j, j] + below)
         head = triangle[j, j] + length  # the diagonal is never negative, so nothing cancels
         for k in range(j + 1, width):
             product = 0.0
@@ -138,50 +206,51 @@ def add_block(triangle: Floats, block: Floats, size: int) -> None:
 
 
 @kernel
-def drop_aliased(triangle: Floats, tolerance: float, centred: bool) -> None:
-    """Zero the aliased columns of a factor. Its last entry is then the root of the RSS."""
-    for j in range(triangle.shape[0] - 1):
-        squared_length = 0.0
-        for i in range(1, j + 1):
-            squared_length += triangle[i, j] ** 2
-        of_mean = (min(_CONSTANT, tolerance) if centred else tolerance) * triangle[0, j]
-        if triangle[j, j] ** 2 <= tolerance**2 * squared_length + of_mean**2:
-            _dissolve_row(triangle, j)
-            for i in range(j + 1):
-                triangle[i, j] = 0.0
+def _drop_aliased(factors: Floats, tolerance: float, mean_tolerance: float) -> None:
+    """Zero the aliased columns of each factor. Its last entry is then the root of the RSS.
+
+    `mean_tolerance` applies to the part of a column's length that lies along the first column.
+    """
+    width = factors.shape[1]
+    for at in range(factors.shape[0]):
+        R = factors[at]
+        for column in range(width - 1):
+            least = (mean_tolerance * R[0, column]) ** 2.0
+            for i in range(1, column + 1):
+                least += (tolerance * R[i, column]) ** 2.0
+            if not R[column, column] ** 2.0 <= least:
+                continue
+            # Rotate its row into the rows below, as if the column had never been there.
+            for j in range(column + 1, width):
+                length = math.hypot(R[j, j], R[column, j])
+                if length > 0.0:
+                    cosine, sine = R[j, j] / length, R[column, j] / length
+                    for k in range(j, width):
+                        upper, lower = R[column, k], R[j, k]
+                        R[j, k] = cosine * lower + sine * upper
+                        R[column, k] = cosine * upper - sine * lower
+            for i in range(column + 1):
+                R[i, column] = 0.0
 
 
 @kernel
-def _solve(triangle: Floats, tolerance: float, centred: bool) -> tuple[Floats, Floats, bool, int]:
-    """Return R⁻¹, the coefficients, whether they fit exactly, and the rank. Aliased parts are 0."""
-    drop_aliased(triangle, tolerance, centred)
-    size, rank, terms = triangle.shape[0] - 1, 0, 0.0
-    inverse, coefficients = np.zeros((size, size)), np.zeros(size)
-    for j in range(size):
-        if triangle[j, j] != 0.0:
-            rank += 1
-            inverse[j, j] = 1.0 / triangle[j, j]
-            for i in range(j):
-                for k in range(i, j):
-                    inverse[i, j] -= inverse[i, k] * triangle[k, j] * inverse[j, j]
-    for i in range(size):
-        squared_length = 0.0
-        for j in range(size):
-            coefficients[i] += inverse[i, j] * triangle[j, size]
-            squared_length += triangle[j, i] ** 2
-        terms += abs(coefficients[i]) * np.sqrt(squared_length)
-    return inverse, coefficients, triangle[size, size] <= _ROUNDING * terms, rank
+def _back_substitute(R: Floats, inverse: Floats, coefficients: Floats) -> tuple[int, float]:
+    """Turn zeros into R⁻¹, and R's last column into the coefficients. Aliased parts are 0.
 
-
-@kernel
-def _dissolve_row(triangle: Floats, row: int) -> None:
-    """Rotate the row of an aliased column into the rows below it, as if it had never been there."""
-    for j in range(row + 1, triangle.shape[0]):
-        length = np.hypot(triangle[j, j], triangle[row, j])
-        if length == 0.0:
-            continue
-        cosine, sine = triangle[j, j] / length, triangle[row, j] / length
-        for k in range(j, triangle.shape[0]):
-            upper, lower = triangle[row, k], triangle[j, k]
-            triangle[j, k] = cosine * lower + sine * upper
-            triangle[row, k] = cosine * upper - sine * lower
+    Returns the rank, and the sum over the columns of |coefficient| times length.
+    """
+    size, rank, terms = coefficients.size, 0, 0.0
+    for i in range(size - 1, -1, -1):
+        reciprocal = 0.0 if R[i, i] == 0.0 else 1.0 / R[i, i]
+        inverse[i, i], squared_length = reciprocal, 0.0
+        for k in range(i + 1, size):
+            coefficients[i] -= R[i, k] * coefficients[k]
+            multiple = R[i, k] * reciprocal
+            for j in range(k, size):
+                inverse[i, j] -= multiple * inverse[k, j]
+        coefficients[i] *= reciprocal
+        for k in range(i + 1):
+            squared_length += R[k, i] * R[k, i]
+        rank += R[i, i] != 0.0
+        terms += abs(coefficients[i]) * math.sqrt(squared_length)
+    return rank, terms

@@ -335,6 +335,7 @@ class Groupings:
         self.masses = np.add.reduceat(node.masses, self._edges[:-1])
         self.losses: dict[bytes, float] = {}
         self.latest = deque[tuple[Optimum, Floats]](maxlen=_EXPANSIONS_KEPT)
+        self.unexpanded: dict[str, Optimum] = {}  # the last refit of each side
         with np.errstate(all="ignore"):
             self.at_node = node.optimum, self.level_sums(node.optimum)
 
@@ -344,9 +345,24 @@ class Groupings:
 
     def __call__(self, candidates: Bools) -> Choice:
         with np.errstate(all="ignore"):
-            left, right = _Groups(self, candidates), _Groups(self, ~candidates)
+            left, right = _Groups(self, candidates, "left"), _Groups(self, ~candidates, "right")
             left.other, right.other = right, left
             return _choose(self.node, left, right)
+
+    def estimates(self, candidates: Bools) -> Floats:
+        """Return rough objectives with no refit. They are best near the last grouping chosen."""
+        with np.errstate(all="ignore"):
+            for side in list(self.unexpanded):
+                self.expand_last(side)
+            left, right = _Groups(self, candidates, "left"), _Groups(self, ~candidates, "right")
+            objective = self.node.model.objective
+            return objective(left.estimate, left.masses) + objective(right.estimate, right.masses)
+
+    def expand_last(self, side: str) -> tuple[Optimum, Floats]:
+        """Sum the levels at a side's last refit. That takes a pass, so it waits until needed."""
+        optimum = self.unexpanded.pop(side)
+        self.latest.append((optimum, self.level_sums(optimum)))
+        return self.latest[-1]
 
 
 class _Groups(_Children):
@@ -354,9 +370,9 @@ class _Groups(_Children):
 
     other: "_Groups"  # a group on one side may be much like one on the other
 
-    def __init__(self, levels: Groupings, groups: Bools) -> None:
+    def __init__(self, levels: Groupings, groups: Bools, side: str) -> None:
         super().__init__(levels.node, groups, groups.astype(np.float64) @ levels.masses)
-        self._levels, self._unexpanded = levels, list[Optimum]()
+        self._levels, self._side = levels, side
         self._starts: list[Optimum] = []  # those expanded, and for each candidate the nearest
         self._nearest = np.zeros(len(groups), dtype=np.intp)
         for expansion in (levels.at_node, *levels.latest):
@@ -364,11 +380,10 @@ class _Groups(_Children):
 
     def refine(self, place: int, *, exactly: bool) -> None:
         levels, key = self._levels, self.members[place].tobytes()
-        if self._unexpanded:  # that takes a pass, so it waits until some other group is in doubt
-            optimum = self._unexpanded.pop()
-            levels.latest.append((optimum, levels.level_sums(optimum)))
-            self.expand(*levels.latest[-1])
-            self.other.expand(*levels.latest[-1])
+        if self._side in levels.unexpanded and len(self.members) > 2:
+            expansion = levels.expand_last(self._side)
+            self.expand(*expansion)
+            self.other.expand(*expansion)
             return
         if key not in levels.losses:
             rows = np.repeat(self.members[place], levels.counts)
@@ -378,7 +393,7 @@ class _Groups(_Children):
                 levels.losses[key] = math.inf
             else:
                 levels.losses[key] = optimum.loss
-                self._unexpanded += [optimum] * (len(self.members) > 2)
+                levels.unexpanded[self._side] = optimum
         self.settle(place, levels.losses[key])
 
     def expand(self, optimum: Optimum, level_sums: Floats) -> None:

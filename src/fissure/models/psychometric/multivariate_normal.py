@@ -23,10 +23,10 @@ from fissure.models.descriptions import ProfilePanel
 from fissure.models.numerics import scatter
 from fissure.models.psychometric.profiled import Profile, ProfiledModel
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
+from fissure.runtime.kernel import kernel
 
 RESPONSES = Limit(40, "responses", "Use fewer columns: every pair of them is a coefficient.")
 
-_BLOCK_ENTRIES = 2**15  # of the scores, so that the arrays in between stay in the cache
 _LOG_TWO_PI = math.log(2 * math.pi)
 _LARGEST_VALUE = 1e100  # beyond it, and below its inverse, products of variances leave the floats
 
@@ -106,17 +106,30 @@ class MultivariateNormal(ProfiledModel):
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         means, deviations, correlations = self._parts(fit)
-        inverse, (first, second) = np.linalg.inv(correlations), _pairs(len(means))
-        scores, masses = np.empty((len(data), len(fit.names))), data.multiplicities[:, np.newaxis]
-        step = max(_BLOCK_ENTRIES // len(fit.names), 1)
-        for rows in (slice(start, start + step) for start in range(0, len(data), step)):
-            standard = (data.y[rows] - means) / deviations
-            pull = standard @ inverse
-            weighted = pull * data.weights[rows, np.newaxis]
-            by_pair = weighted[:, first] * pull[:, second] - masses[rows] * inverse[first, second]
-            by_deviation = (weighted * standard - masses[rows]) / deviations
-            np.concatenate([weighted / deviations, by_deviation, by_pair], axis=1, out=scores[rows])
+        inverse, masses = np.linalg.inv(correlations), data.multiplicities
+        standard = (data.y - means) / deviations
+        pull = standard @ inverse
+        weighted = pull * data.weights[:, np.newaxis]
+        scores = np.empty((len(data), len(fit.names)))
+        scores[:, : len(means)] = weighted / deviations
+        scores[:, len(means) : 2 * len(means)] = (
+            weighted * standard - masses[:, np.newaxis]
+        ) / deviations
+        _fill_pairs(scores, weighted, pull, -inverse, np.outer(masses / 2, np.ones(len(means))))
         return scores
+
+    def influences(self, data: ModelData, fit: Fit) -> Floats:
+        """With z standardised, a row moves a correlation ρ by z₁z₂ − ρ(z₁² + z₂²)/2, over n."""
+        means, deviations, correlations = self._parts(fit)
+        weights, masses = data.weights[:, np.newaxis], data.multiplicities[:, np.newaxis]
+        standard, size = (data.y - means) / deviations, masses.sum()
+        weighted = standard * (weights / size)
+        halves = weighted * standard / 2
+        influences = np.empty((len(data), len(fit.names)))
+        influences[:, : len(means)] = weighted * (deviations * size / weights.sum())
+        influences[:, len(means) : 2 * len(means)] = (halves - masses / (2 * size)) * deviations
+        _fill_pairs(influences, weighted, standard, -correlations, halves)
+        return influences
 
     def means(self, fit: Fit) -> pd.Series:
         """Return the mean of each response."""
@@ -227,6 +240,20 @@ class MultivariateNormal(ProfiledModel):
 
 def _pairs(n_columns: int) -> tuple[Ints, ...]:
     return np.triu_indices(n_columns, 1)
+
+
+@kernel
+def _fill_pairs(out: Floats, u: Floats, v: Floats, matrix: Floats, shares: Floats) -> None:
+    """Write uᵢvⱼ + matrix[i, j]·(sharesᵢ + sharesⱼ) to each row's last columns, for all i < j."""
+    n_columns = u.shape[1]
+    for row in range(u.shape[0]):
+        at = 2 * n_columns
+        for i in range(n_columns):
+            for j in range(i + 1, n_columns):
+                out[row, at] = u[row, i] * v[row, j] + matrix[i, j] * (
+                    shares[row, i] + shares[row, j]
+                )
+                at += 1
 
 
 def _objective(log_determinant: Floats | float, size: Floats | float, n_columns: int) -> Floats:

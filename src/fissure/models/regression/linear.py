@@ -26,9 +26,7 @@ from fissure.models.numerics.least_squares import (
     linear_predictor,
 )
 from fissure.models.regression.linear_scan import cut_objectives, grouping_objectives, level_factors
-from fissure.runtime.arrays import Array, Bools, Floats, Ints
-
-_MOST_FLOATS = 2**22  # held at once for the candidates of a grouping search
+from fissure.runtime.arrays import Array, Floats, Ints, kernel_floats
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -157,16 +155,10 @@ class Linear(NodeModel):
     ) -> GroupingSearch:
         factors, centred = level_factors(_rows(data), codes, n_levels), has_intercept(data.X)
 
-        def choose(candidates: Bools) -> Choice:
-            batches = np.array_split(
-                candidates, 1 + len(candidates) * factors[0].size // _MOST_FLOATS
-            )
-            objectives = [grouping_objectives(factors, batch, centred=centred) for batch in batches]
-            return first_best(np.concatenate(objectives), fit.objective)
-
-        return choose
+        return lambda candidates: first_best(
+            grouping_objectives(factors, candidates, centred=centred), fit.objective
+        )
 
 
 def _rows(data: ModelData) -> Rows:
-    y = data.y[:, 0] - data.offset if data.offset.any() else data.y[:, 0]
-    return Rows(*(np.require(array, None, ["C", "W"]) for array in (data.X, y, data.weights)))
+    return Rows(kernel_floats(data.X), data.y[:, 0] - data.offset, kernel_floats(data.weights))

@@ -8,7 +8,8 @@ from fissure.runtime.kernel import kernel
 
 
 @kernel
-def _use_factor(factor, b, z, x):
+def _use_factor(factor, b, z, x, inverse):
+    cholesky.invert_factor(factor, inverse)
     return cholesky.forward_substitute(factor, b, z), cholesky.solve(factor, b, x)
 
 
@@ -17,12 +18,13 @@ def test_the_factor_and_its_solutions_agree_with_numpy(size):
     rng = np.random.default_rng(size)
     X, b = rng.normal(size=(40, size)), rng.normal(size=size)
     matrix, lower = X.T @ X, np.linalg.cholesky(X.T @ X)
-    factor = np.full((size, size), np.nan)
+    factor, inverse = np.full((2, size, size), np.nan)
     z, x = np.empty((2, size))
     log_determinant = cholesky.log_determinant(np.tril(matrix), factor)
-    forms = _use_factor(factor, b, z, x)
+    forms = _use_factor(factor, b, z, x, inverse)
     assert log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
     assert np.tril(factor) == pytest.approx(lower)
+    assert np.tril(inverse) == pytest.approx(np.linalg.inv(lower))
     assert z == pytest.approx(np.linalg.solve(lower, b))
     assert x == pytest.approx(np.linalg.solve(matrix, b))
     assert forms == pytest.approx((b @ x, b @ x))

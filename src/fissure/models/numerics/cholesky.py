@@ -63,3 +63,16 @@ def solve(factor: Floats, b: Floats, x: Floats) -> float:
             x[i] -= factor[j, i] * x[j]
         x[i] /= factor[i, i]
     return squared_length
+
+
+@inner_kernel
+def invert_factor(factor: Floats, inverse: Floats) -> None:
+    """Write L⁻¹ to the lower triangle of `inverse`. Pass an upper triangle R as `R.T`."""
+    for j in range(len(inverse)):
+        inverse[j, j] = 1 / factor[j, j]
+        for i in range(j):
+            inverse[j, i] = 0.0
+        for k in range(j):
+            multiple = factor[j, k] * inverse[j, j]
+            for i in range(k + 1):
+                inverse[j, i] -= multiple * inverse[k, i]

@@ -137,13 +137,22 @@ class DistanceFitter(Fitter):
         else:
             path, null = trace.path, MultivariateNull(len(names))
             first = max(3 * len(rows) // 5, (len(rows) + len(names) + 1) // 2)
-            verdict = judge(path, trace.statistic, null, SearchOptions(), first)
+            verdict = judge(
+                path, trace.statistic, null, SearchOptions(peak_refinement=not self.coarse), first
+            )
             if len(verdict.outliers) and len(rows) < min(_ROWS_A_VARIABLE * len(names), _FEW_ROWS):
                 # The envelopes are too low for so few rows, so simulation sets the threshold.
                 observed = trace.statistic[verdict.monitor_from - path.first : -1]
                 simulate = partial(_simulated, *Y.shape)
                 threshold = calibrate(observed, simulate, null, len(rows), setup).threshold
-                verdict = judge(path, trace.statistic, null, SearchOptions(), first, threshold)
+                verdict = judge(
+                    path,
+                    trace.statistic,
+                    null,
+                    SearchOptions(peak_refinement=not self.coarse),
+                    first,
+                    threshold,
+                )
             core[rows[path.inside(verdict.clean_size)]] = True
         return core, len(rows) < len(core)
 

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from fissure.forward.rule.records import TINY, Group
-from fissure.runtime.arrays import Floats
+from fissure.runtime.arrays import Bools, Floats
 
 FEWEST_IN_A_GROUP = 4
 
@@ -23,6 +23,7 @@ _DENSER = 2.0  # than the gap
 _LEVEL = 0.01  # of each of the overlapping tests
 _POPULATION = 0.375  # of the rows
 _BESIDE = 5.5  # standard deviations
+_LASTING = 0.75  # of a group's rows
 _MAD_TO_SD = 1.4826
 
 
@@ -53,7 +54,23 @@ def find_group(direction: Floats, places: Floats, level: float) -> Group | float
     size = np.count_nonzero(far > cut)
     if size > _POPULATION * len(places) and centre < _BESIDE:
         return float(centre + 2)
-    p_of_size = special.betainc(size, len(places) - size + 1, special.ndtr(-cut)) * 2 * len(_EDGES)
-    if p_of_size > level:
-        return 0.0
-    return Group(direction=direction, cut=float(cut), log_p=math.log(max(p_of_size, TINY)))
+    return _group_beyond(cut, size, direction, len(places), level) or 0.0
+
+
+def lasting_group(direction: Floats, places: Floats, members: Bools, level: float) -> Group | None:
+    """Return a group that an earlier fit set apart, if most of its rows are still the farthest."""
+    n_members = np.count_nonzero(members)
+    cut = max(np.partition(places, -n_members - 1)[-n_members - 1], _NEAREST)
+    if np.count_nonzero(members & (places > cut)) < _LASTING * n_members:
+        return None
+    return _group_beyond(cut, np.count_nonzero(places > cut), direction, len(places), level)
+
+
+def _group_beyond(
+    cut: float, size: int, direction: Floats, n_rows: int, level: float
+) -> Group | None:
+    """Return the rows beyond a cut as a group, unless normal errors might put so many there."""
+    p = special.betainc(size, n_rows - size + 1, special.ndtr(-cut)) * 2 * len(_EDGES)
+    if p > level:
+        return None
+    return Group(direction=direction, cut=float(cut), log_p=math.log(max(p, TINY)))

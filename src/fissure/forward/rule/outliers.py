@@ -18,7 +18,7 @@ from scipy import special
 
 from fissure.errors import FitError
 from fissure.forward.core.records import Setup
-from fissure.forward.rule.gaps import FEWEST_IN_A_GROUP, find_group
+from fissure.forward.rule.gaps import FEWEST_IN_A_GROUP, find_group, lasting_group
 from fissure.forward.rule.records import (
     BAND,
     Boundary,
@@ -71,30 +71,49 @@ def find_outliers(
     n_tests = n_tests or len(data)
     own_level = level * len(data) / n_tests
     state = _reweighted(fitter, own_level)
-    members, is_small = _members(data, state), len(data) <= _FEW_ROWS
+    is_small, is_regression = len(data) <= _FEW_ROWS, model is not None
 
     def finished(state: _State, *, with_tail: bool) -> Judgement:
         # With many rows a group would show its gap, and so many beyond the bound are a long tail.
         is_long = np.mean(state.measured.log_p < math.log(level / n_tests)) > _LONG_TAIL
-        if with_tail or (is_long and model is not None and not (is_small or state.groups)):
+        if with_tail or (is_long and is_regression and not (is_small or state.groups)):
             state = _grown(fitter, state.kept, own_level, band=level / n_tests, groups=state.groups)
         return _tested_by_deletion(fitter, state, level, n_tests)
 
     # Few rows cannot tell a narrow spread from a trimmed one, so its fit takes in the whole tail.
-    adapted = partial(finished, with_tail=is_small and model is not None)
+    adapted = partial(finished, with_tail=is_small and is_regression)
     # Only the rows of the fit are tested, so that outliers cannot pass for spread or skewness.
-    if fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
-        return adapted(_reweighted(fitter, own_level, members))
-    judgement = finished(state, with_tail=not fitter.allows_for_trimming)
+    members = _members(data, state)
+    if is_adapted := fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
+        judgement = adapted(_reweighted(fitter, own_level, members))
+    else:
+        judgement = finished(state, with_tail=not fitter.allows_for_trimming)
+
     # Few rows may fail to prove a spread or a skewness that is there, and that explains the alarm.
-    if is_small and np.count_nonzero(judgement.is_outlier & ~members) > members.sum() / 4:
+    n_alone = np.count_nonzero(judgement.is_outlier & ~members)
+    in_doubt = is_regression or (not is_adapted and n_alone > members.sum() / 4)
+    if is_small and in_doubt and judgement.is_outlier.any():
         reference, tested = judgement.boundary.reference, _balanced(judgement)
         if fitter.adapt(reference, judgement.kept, tested, _DOUBT_LEVEL):
             other = adapted(_reweighted(fitter, own_level))
-            bound = -special.ndtri(level / n_tests / 2)  # a fit too vague to tell explains nothing
-            is_far = (np.abs(other.residuals) > bound) & (model is not None)
-            return judgement if (other.is_outlier | is_far).any() else other
+            if not other.is_outlier.any() and (
+                not is_regression or _explains(other, data, members)
+            ):
+                return other
     return judgement
+
+
+def _explains(judgement: Judgement, data: ModelData, members: Bools) -> bool:
+    """Whether a fit with a spread accounts for every row, the `members` of a group among them.
+
+    It does not if it is only too vague to declare a row, or if the group is alone in being so wide.
+    """
+    boundary = judgement.boundary
+    bound = -special.ndtri(boundary.level / boundary.n_tests / 2)
+    if np.abs(judgement.residuals).max() > bound:
+        return False
+    weights = boundary.reference.adapted(data).weights / data.weights
+    return not members.any() or np.median(weights[members]) >= 0.99 * weights[~members].min()
 
 
 def _balanced(judgement: Judgement) -> Bools:
@@ -159,7 +178,13 @@ def _members(data: ModelData, state: _State) -> Bools:
 def _reweighted(fitter: Fitter, level: float, barred: Bools | None = None) -> _State:
     """Search, and grow the core. A group is `barred` from a fit whose spread could absorb it."""
     core, is_sample = fitter.core()
-    return _grown(fitter, core, level, band=BAND, may_leave=is_sample, barred=barred)
+    state = _grown(fitter, core, level, band=BAND, may_leave=is_sample, barred=barred)
+    if state.groups or fitter.model is None or barred is None or not barred.any():
+        return state
+    # A spread that was fitted without the group may close its gap, and yet not explain it.
+    lines = fitter.lines(state.reference, state.measured.residuals, state.kept)
+    groups = (lasting_group(direction, places, barred, level) for direction, places in lines)
+    return state._replace(groups=tuple(filter(None, groups)))
 
 
 def _grown(

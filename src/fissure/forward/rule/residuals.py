@@ -183,7 +183,9 @@ class ResidualFitter(Fitter):
         path, p, options = trace.path, len(trace.names), setup.options
         first = first_monitored(path, p, replace(options, monitor_from="half"))
         statistic = bias_corrected(trace.statistic, path, p)
-        verdict = judge(path, statistic, RegressionNull(p), SearchOptions(), first)
+        verdict = judge(
+            path, statistic, RegressionNull(p), SearchOptions(peak_refinement=True), first
+        )
         core[rows[path.inside(verdict.clean_size)[places]]] = True
         return core, is_sample
 

@@ -16,6 +16,7 @@ from fissure.runtime.arrays import Floats
 
 _MOST_VARIABLES = 8
 _ROWS_A_TERM = 12
+_ROWS_FOR_A_CURVE = 4 * _ROWS_A_TERM
 _N_KNOTS = 25
 _END = 1.645  # the normal score of the 95% point
 _LEAST_DF = 6.0  # with fewer, even a gross error at the end of a variable would pass
@@ -72,15 +73,25 @@ class Spread:
     whitener: Floats  # makes the terms orthonormal over the degrees of freedom of the fit
 
     def variances(self, Z: Floats) -> Floats:
-        """Return each row's variance. Among the few rows at either end it may rise but not fall."""
+        """Return each row's variance.
+
+        Few rows lie beyond a variable's 5% and 95% points, and hardly any beyond those of several.
+        So there the variance may rise but not fall, and by no more than one variable raises it.
+        """
         logs, first = np.full(len(Z), self.coefficients[0]), 1
+        total_rise, largest_rise = np.zeros((2, len(Z)))
         for each in self.variables:
             own, first = self.coefficients[first : first + each.n_terms], first + each.n_terms
             scores = each.scores_of(Z)
-            part, ends = each.terms(scores) @ own, np.flatnonzero(np.abs(scores) > _END)
+            part = each.terms(scores) @ own
             if len(each.knots) == _N_KNOTS:
-                part[ends] = np.maximum(part[ends], each.terms(_END * np.sign(scores[ends])) @ own)
+                ends = np.flatnonzero(np.abs(scores) > _END)
+                rise = part[ends] - each.terms(_END * np.sign(scores[ends])) @ own
+                part[ends] -= rise
+                total_rise[ends] += rise
+                largest_rise[ends] = np.maximum(largest_rise[ends], rise)
             logs += part
+        logs += np.clip(total_rise, 0, largest_rise)
         return np.exp(logs)
 
     def degrees_of_freedom(self, Z: Floats) -> Floats:
@@ -99,8 +110,8 @@ class Spread:
 
 
 def new_variable(name: str, direction: Floats, Z: Floats, least_degree: int = 1) -> SpreadVariable:
-    """Return a variable with one term for each power of ten in the number of rows."""
-    degree = max(int(math.log10(len(Z))), least_degree)
+    """Return a variable with a term for each power of ten in the rows, and two if they allow."""
+    degree = max(int(math.log10(len(Z))), 2 if len(Z) >= _ROWS_FOR_A_CURVE else least_degree)
     empty = np.empty(0)
     return SpreadVariable(
         name=name, direction=direction, degree=degree, knots=empty, scores=empty

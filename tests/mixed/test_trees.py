@@ -234,3 +234,8 @@ def test_a_level_with_no_events_costs_only_its_own_coefficient(random_effects):
 def test_a_bad_call_says_what_to_do(options, message):
     with pytest.raises(fs.FissureError, match=message):
         fs.model_tree(FORMULA, DATA, **options)
+
+
+def test_the_record_holds_the_seed():
+    tree = fs.model_tree("y ~ x | u", pupils(), random_effects="1 | school", seed=7)
+    assert tree.record.options["seed"] == tree.to_dict()["options"]["seed"] == 7

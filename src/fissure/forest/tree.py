@@ -20,7 +20,7 @@ from fissure.forest.cases import cases_of
 from fissure.forest.centring import LEAST_OVERLAP, Treatment, centre, encode_with_treatment
 from fissure.forest.estimates import treatment_columns
 from fissure.inference.sandwich import Variance
-from fissure.mixed.terms import AS_GIVEN, cluster_column
+from fissure.mixed.terms import AS_GIVEN, written_terms
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import Fit, ModelData, block_diagonal, mapped_covariance
 from fissure.models.inputs import Specification, new_data
@@ -111,7 +111,8 @@ class TreatmentGrower:
             request = replace(request, formula=f"{left} ~ {request.global_terms} + {right}")
             adjusted, within = encode_with_treatment(request, frame, name, propensity)
         if request.random_effects is not None and request.cluster is None:
-            column = frame.loc[call.table.used, cluster_column(request.random_effects)]
+            outer = written_terms(request.random_effects)[0].columns[0]
+            column = frame.loc[call.table.used, outer]
             table = replace(adjusted.table, clusters=pd.factorize(column)[0])
             adjusted = replace(adjusted, table=table)
         cases = cases_of(adjusted)

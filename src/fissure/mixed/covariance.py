@@ -8,12 +8,17 @@ A list by grouping holds arrays of shape (n_clusters, n_effects, n_columns).
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fissure.mixed.terms import Grouping
+from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints, kernel_floats
 from fissure.runtime.kernel import kernel
+
+RUNAWAY_INFORMATION = 1e-7  # of a case, along a direction in which the optimum is at infinity
+_MOST_TERMS = 200  # of a power series in a cluster's leverage
 
 
 def cross_sums(codes: Ints, n_codes: int, left: Floats, right: Floats) -> Floats:
@@ -56,7 +61,8 @@ class Covariance:
     """V for some `factors` Λ, one for each grouping. With no groupings it is diagonal."""
 
     def __init__(self, products: Products, factors: Sequence[Floats]) -> None:
-        self.products, self.factors, self.groupings = products, factors, products.groupings
+        self.products, self.factors = products, factors
+        self.groupings, self.weights = products.groupings, products.weights
         self.log_determinant = 0.0  # of A
         self._inverses: list[Floats] = []  # of L's diagonal blocks
         self._links: dict[tuple[int, int], Floats] = {}  # the other blocks of L′
@@ -71,6 +77,11 @@ class Covariance:
                 self._inverses.append(1 / root if len(factor) == 1 else np.linalg.inv(root))
                 self.log_determinant += 2 * float(np.log(root.diagonal(0, 1, 2)).sum())
 
+    def take(self, rows: Ints) -> "Covariance":
+        """Return the covariance of some rows."""
+        groupings = [grouping.take(rows) for grouping in self.groupings]
+        return Covariance(Products(groupings, self.weights[rows]), self.factors)
+
     def _eliminated(self, level: int, inner_parts: Sequence[Floats]) -> Floats | float:
         """Return what the clusters within each cluster of a grouping have accounted for."""
         total: Floats | float = 0.0
@@ -81,7 +92,7 @@ class Covariance:
             total = total + cross_sums(codes, n_clusters, *flat)
         return total
 
-    def forward(self, sums: Sequence[Floats]) -> list[Floats]:
+    def _forward(self, sums: Sequence[Floats]) -> list[Floats]:
         """Return L⁻¹Λ′sums."""
         solved: list[Floats] = []
         for level, (factor, own) in enumerate(zip(self.factors, sums, strict=True)):
@@ -91,12 +102,12 @@ class Covariance:
 
     def explained(self, sums: Sequence[Floats]) -> Floats | float:
         """Return M′WM − M′V⁻¹M, given Z′WM."""
-        flat = (part.reshape(-1, part.shape[2]) for part in self.forward(sums))
+        flat = (part.reshape(-1, part.shape[2]) for part in self._forward(sums))
         return sum((part.T @ part for part in flat), 0.0)
 
     def modes(self, sums: Sequence[Floats]) -> list[Floats]:
         """Return A⁻¹Λ′sums. Given Z′Wy, these are y's random effects, standardised."""
-        solved = self.forward(sums)
+        solved = self._forward(sums)
         for level in reversed(range(len(solved))):
             for outer in range(level + 1, len(solved)):
                 around = solved[outer][self.products.around[level, outer]]
@@ -108,20 +119,80 @@ class Covariance:
         """Return W⁻¹V⁻¹values, which is what is left of some columns after their random effects."""
         if not self.groupings:
             return values
-        modes = self.modes(self.products.sums(values * self.products.weights[:, np.newaxis]))
+        modes = self.modes(self.products.sums(values * self.weights[:, np.newaxis]))
         return values - random_part(self.groupings, self.factors, modes)
 
-    def conditional_variances(self, rows: Ints | slice, designs: Sequence[Floats]) -> Floats:
-        """Return the variance of Σ z′b given the data, with each grouping's z for some rows."""
+    def solve(self, values: Floats) -> Floats:
+        """Return V⁻¹ times some columns."""
+        return self.residuals(values) * self.weights[:, np.newaxis]
+
+    def loadings(
+        self, rows: Ints | slice = slice(None), designs: Sequence[Floats] = ()
+    ) -> list[Floats]:
+        """Return L⁻¹Λ′z at each row's own clusters, by grouping. By default z is the row's Z."""
         solved: list[Floats] = []
-        for level, (grouping, design) in enumerate(zip(self.groupings, designs, strict=True)):
-            left = design @ self.factors[level]
+        for level, grouping in enumerate(self.groupings):
+            left = (designs[level] if designs else grouping.Z) @ self.factors[level]
             for inner, part in enumerate(solved):
                 links = self._links[inner, level][self.groupings[inner].codes[rows]]
                 left -= np.einsum("rij,ri->rj", links, part)
             inverses = self._inverses[level][grouping.codes[rows]]
             solved.append(np.einsum("rij,rj->ri", inverses, left))
-        return np.square(np.hstack(solved)).sum(axis=1)
+        return solved
+
+
+def conditional_variances(loadings: Sequence[Floats]) -> Floats:
+    """Return the variance of each row's Σ z′b given the data."""
+    return np.square(np.hstack(loadings)).sum(axis=1)
+
+
+class Basis(NamedTuple):
+    """Columns Q = X·whitener that are orthonormal under V⁻¹."""
+
+    Q: Floats
+    VQ: Floats  # V⁻¹Q
+    whitener: Floats
+
+    @classmethod
+    def of(cls, X: Floats, covariance: Covariance) -> "Basis":
+        """Span a design, but for the directions on which it has no information."""
+        whitener = least_squares(X, np.zeros(len(X))).whitener
+        Q = X @ whitener
+        return cls(Q, covariance.solve(Q), whitener).rotated(covariance)
+
+    def rotated(self, covariance: Covariance) -> "Basis":
+        """Make columns of about unit length orthonormal."""
+        values, vectors = np.linalg.eigh(self.Q.T @ self.VQ)
+        kept = values > RUNAWAY_INFORMATION * 1e-3 * covariance.weights.mean()
+        rotation = vectors[:, kept] / np.sqrt(values[kept])
+        return Basis(*(matrix @ rotation for matrix in self))
+
+    def remainder(self, slopes: Floats) -> Floats:
+        """Turn V⁻¹y into V⁻¹(y − Qβ) at the best β."""
+        return slopes - self.VQ @ (slopes @ self.Q)
+
+    def scores(self, units: Ints, slopes: Floats) -> Floats:
+        """Return each unit's Q′slopes."""
+        return cross_sums(units, int(units.max()) + 1, slopes, self.Q)[:, 0]
+
+
+def held_out(slopes: Floats, parts: Sequence[tuple[Basis, Ints]], tolerance: float) -> Floats:
+    """Return each unit's slopes at the coefficients of a fit without it.
+
+    Its residuals are then (I − H)⁻¹r, with H its leverage. The series r + Hr + … never forms H.
+    The design comes in orthogonal parts, each with the rows' units.
+    """
+    total, term = slopes.copy(), slopes
+    least = tolerance * np.linalg.norm(total)
+    for _ in range(_MOST_TERMS):
+        term = sum(
+            np.einsum("ij,ij->i", basis.VQ, basis.scores(units, term).take(units, axis=0))
+            for basis, units in parts
+        )
+        total += term
+        if np.linalg.norm(term) <= least:
+            break
+    return total
 
 
 def random_part(

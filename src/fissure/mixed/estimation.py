@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from fissure.data.design import Design
+from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import Variance, variance_of
-from fissure.mixed.joint import JointFit, SharedRows, WorkingModel, joint_fit, n_unfitted
+from fissure.mixed.covariance import conditional_variances
+from fissure.mixed.joint import JointFit, SharedRows, joint_fit, n_unfitted
 from fissure.mixed.likelihood import MixedFit
-from fissure.models.base import symmetric_inverse
 from fissure.models.numerics.least_squares import linear_predictor
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.models.shared_terms import GlobalTerms, RandomTerm, SharedTerms
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import ModelNode, ModelTreeRecord
@@ -21,9 +23,8 @@ _NEGLIGIBLE = 1e-4  # an entry of Λ this small, relative to the errors, is on t
 def estimated_tree(
     tree: ModelTreeRecord,
     shared: SharedRows,
-    design: Design | None,
     reaching: Mapping[int, Ints],
-    previous: JointFit | None = None,
+    start: Floats | None = None,
 ) -> ModelTreeRecord:
     """Fit the leaves, which `reaching` gives the rows of, together with the shared terms.
 
@@ -31,42 +32,30 @@ def estimated_tree(
     predict too. That is a weighted mean of its leaves, whose variance follows from theirs.
     """
     model, data = tree.model, shared.rows.data
-    by_model = tree.options["std_errors"] == "model"
-    leaves = [reaching[leaf.id] for leaf in tree.leaves]
-    joint = joint_fit(model, shared, leaves, previous, with_hessian=by_model)
-    influences = None if by_model else joint.influences()
+    by_model, n_leaves = tree.options["std_errors"] == "model", len(tree.leaves)
+    places = np.empty(len(data), np.intp)
+    for place, leaf in enumerate(tree.leaves):
+        places[reaching[leaf.id]] = place
+    joint = joint_fit(model, shared, places, start, by_model=by_model)
     skipped, identity = n_unfitted(model, data), np.eye(len(joint.coefficients))
     k = data.X.shape[1] - skipped
-    of_global = identity[len(leaves) * k :][: shared.X_global.shape[1]]
-    others = identity[len(leaves) * k + len(of_global) :]
-
-    def variance(matrix: Floats, *, by_model: bool = by_model) -> Variance:
-        """Return that of `matrix` times the joint coefficients."""
-        used = np.abs(matrix) > 1e-8
-        is_known = (used @ ~np.isnan(joint.coefficients)) & (used @ joint.unbounded == 0)
-        if by_model or influences is None:
-            df = np.where(used, joint.df, np.inf).min(axis=1)
-            found = Variance(covariance=matrix @ joint.covariance @ matrix.T, df=df)
-        else:
-            found = variance_of(np.nan_to_num(influences) @ matrix.T, shared.dependence)
-            is_known &= ~(used @ np.isnan(influences).any(axis=0))  # one cluster decides it
-        return Variance(
-            covariance=np.where(np.outer(is_known, is_known), found.covariance, np.nan),
-            df=np.where(is_known, found.df, np.nan),
-        )
+    of_global = identity[n_leaves * k :][: shared.X_global.shape[1]]
+    others = identity[n_leaves * k + len(of_global) :]
+    variance = partial(_variance, joint, shared.dependence)
 
     coefficients = joint.coefficients[of_global.any(axis=0)]
     offset = data.offset + linear_predictor(shared.X_global, coefficients)
-    terms = () if joint.mixed is None else _random_terms(joint.mixed)
+    terms = _random_terms(joint.mixed)
     for grouping, term in zip(shared.groupings, terms, strict=True):
         effects = np.linalg.solve(grouping.whitener, term.effects.T).T
         offset = offset + np.einsum("ij,ij->i", grouping.Z, effects[grouping.codes])
     data = replace(data, offset=offset)
 
     blocks = {leaf.id: identity[at * k :][:k] for at, leaf in enumerate(tree.leaves)}
+    weights = joint.mixed.covariance.weights
     information = {
-        leaf: _information(data.X[rows], joint.working.weights[rows], skipped)
-        for leaf, rows in zip(blocks, leaves, strict=True)
+        leaf: _information(data.X[reaching[leaf]], weights[reaching[leaf]], skipped)
+        for leaf in blocks
     }
 
     def matrix_of(node: ModelNode) -> Floats:
@@ -88,25 +77,25 @@ def estimated_tree(
         children = [matrix_of(tree.node(child)) for child in node.children]
         return replace(
             node,
-            fit=replace(fit, covariance=variance(matrix, by_model=True).covariance),
+            fit=replace(fit, covariance=_variance(joint, None, matrix).covariance),
             variance=own,
             children_variance=variance(np.vstack(children)) if children else None,
         )
 
     global_terms = None
-    if design is not None:
+    if shared.global_design is not None:
         found = variance(of_global)
         global_terms = GlobalTerms(
-            design=design,
+            design=shared.global_design,
             coefficients=coefficients,
             std_errors=np.sqrt(found.covariance.diagonal().clip(0)),
             df=found.df,
-            single_row=_set_by_one_row(joint.working, data.X.shape[1] * len(leaves)),
+            single_row=_set_by_one_row(joint, data.X.shape[1] * n_leaves),
         )
     record = SharedTerms(
         global_terms=global_terms,
         random_terms=terms[::-1],
-        residual_variance=joint.residual_variance,
+        residual_variance=joint.mixed.residual_variance,
         log_likelihood=joint.log_likelihood,
         n_parameters=joint.n_parameters,
     )
@@ -117,11 +106,31 @@ def estimated_tree(
     )
 
 
-def _set_by_one_row(working: WorkingModel, first: int) -> Bools:
+def _variance(joint: JointFit, dependence: Dependence | None, matrix: Floats) -> Variance:
+    """Return that of `matrix` times the coefficients. Without a `dependence` it is the model's."""
+    used = np.abs(matrix) > 1e-8
+    is_known = (used @ ~np.isnan(joint.coefficients)) & ~(used @ joint.unbounded)
+    if dependence is None or joint.influences is None:
+        df = np.where(used, joint.df, np.inf).min(axis=1)
+        found = Variance(covariance=matrix @ joint.covariance @ matrix.T, df=df)
+    else:
+        columns = matrix.any(axis=0)
+        influences = joint.influences[:, columns]
+        is_decided = np.isnan(influences.sum(axis=0))  # by one cluster
+        influences[:, is_decided] = 0
+        found = variance_of(influences @ matrix[:, columns].T, dependence)
+        is_known &= ~(used[:, columns] @ is_decided)
+    return Variance(
+        covariance=np.where(np.outer(is_known, is_known), found.covariance, np.nan),
+        df=np.where(is_known, found.df, np.nan),
+    )
+
+
+def _set_by_one_row(joint: JointFit, first: int) -> Bools:
     """Mark the coefficients, from the `first` on, that move with a row of leverage 1."""
-    alone = np.einsum("ij,ij->i", working.Q, working.VQ) > 1 - 1e-8
-    loadings = working.whitener[first:]
-    moves = np.square(working.Q[alone] @ loadings.T) * working.weights[alone, np.newaxis]
+    Q, VQ, whitener = joint.basis
+    alone, loadings = np.einsum("ij,ij->i", Q, VQ) > 1 - 1e-8, whitener[first:]
+    moves = np.square(Q[alone] @ loadings.T) * joint.mixed.covariance.weights[alone, np.newaxis]
     return np.asarray((moves > 1e-8 * np.square(loadings).sum(axis=1)).any(axis=0))
 
 
@@ -144,7 +153,7 @@ def _random_terms(fit: MixedFit) -> tuple[RandomTerm, ...]:
                 np.tile(row if other is grouping else 0 * other.Z[0], (len(members), 1))
                 for other in covariance.groupings
             ]
-            errors.append(np.sqrt(covariance.conditional_variances(members, designs)))
+            errors.append(np.sqrt(conditional_variances(covariance.loadings(members, designs))))
         term = RandomTerm(
             columns=grouping.columns,
             design=grouping.design,

@@ -19,7 +19,7 @@ from fissure.mob.growth import smallest_child
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.mob.rows import NodeRows, root_rows
-from fissure.models.base import Fit
+from fissure.models.base import Fit, NodeModel
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelTreeRecord, TreeRecord
@@ -46,10 +46,10 @@ class MixedGrower:
         used = pd.DataFrame({name: frame.get(AS_GIVEN + name, frame[name]) for name in columns})
         used = used[call.table.used] if columns else frame[call.table.used]
         groupings = groupings_of(request.random_effects, used, request.types, call.data.weights)
-        self._design, X_global = None, np.empty((len(used), 0))
+        design, X_global = None, np.empty((len(used), 0))
         if request.global_terms is not None:
-            self._design, X_global = global_design(request.global_terms, used, request.types)
-            if twice := [name for name in self._design.names[1:] if name in spec.design.names]:
+            design, X_global = global_design(request.global_terms, used, request.types)
+            if twice := [name for name in design.names[1:] if name in spec.design.names]:
                 raise FormulaError(
                     f"Both the formula and global_terms hold {listing(twice)}. A coefficient is "
                     "either each leaf's own or shared, so keep it in one place."
@@ -70,9 +70,10 @@ class MixedGrower:
                 f"The clusters in {cluster!r} cut across those of the random effects. Leave "
                 "cluster out, or name a column whose groups hold whole clusters."
             )
-        _check_groupings(groupings, call, self._design)
+        _check_groupings(groupings, call, design)
         self._shared = SharedRows(
             rows=root_rows(call.data, clusters),
+            global_design=design,
             X_global=X_global,
             groupings=groupings,
             dependence=Dependence(
@@ -81,50 +82,36 @@ class MixedGrower:
             ),
         )
         self._variables = [Ranked.of(column) for column in call.table.columns]
-        self._record = ModelTreeRecord(
-            formula=request.formula,
-            nodes=(),
-            variables=tuple(column.variable for column in call.table.columns),
-            sample=call.sample,
-            options={"rules": request.rules, "cluster": cluster}
-            | {"global_terms": request.global_terms, "random_effects": request.random_effects}
-            | call.request.options.as_plain(),
-            specification=spec,
-        )
+        self._options = {"cluster": cluster, "global_terms": request.global_terms}
+        self._options["random_effects"] = request.random_effects
 
     @one_blas_thread()
     def grow(
         self, weights: Floats | None = None, offset: Floats | None = None, seed: int | None = None
     ) -> ModelTreeRecord:
         """Grow and prune a tree. `offset` is added to the call's own, and `seed` replaces it."""
-        shared, request, record = self._subsample(weights, offset), self.call.request, self._record
-        root = record.model.fit(shared.rows.data)
-        _check_root(record, shared.rows, root, request.options)
-        n_coefficients = record.model.n_penalised(root)
-        least = smallest_child(request.options, n_coefficients, shared.rows.size, n_responses=1)
+        shared, request = self._subsample(weights, offset), self.call.request
+        model = self.call.specification.model
+        root = model.fit(shared.rows.data)
+        _check_root(model, shared.rows, root, request.options)
+        least = smallest_child(request.options, model.n_penalised(root), shared.rows.size, 1)
         options = replace(request.options, min_child_size=least)
         growth = Growth(
-            model=record.model,
+            model=model,
             shared=shared,
             variables=self._variables,
             options=options,
             seed=request.seed if seed is None else seed,
             n_threads=request.n_threads,
         )
-        nodes, joint = growth.run(root)
+        nodes, parameters = growth.run(root)
+        record = self.call.record(nodes, **self._options, seed=growth.seed, min_child_size=least)
         notes = (*record.sample.notes, *[_FEW_CLUSTERS] * growth.trusted_the_model)
         record = replace(
-            record,
-            nodes=nodes,
-            sample=replace(record.sample, n_used=len(shared.rows), notes=notes),
-            options={
-                **record.options,
-                "seed": growth.seed,
-                "min_child_size": options.min_child_size,
-            },
+            record, sample=replace(record.sample, n_used=len(shared.rows), notes=notes)
         )
         reaching = rows_by_node(record, self._leaves(record, shared))
-        record = estimated_tree(record, shared, self._design, reaching, joint)
+        record = estimated_tree(record, shared, reaching, parameters)
         if options.prune is None:
             return record
         smaller = pruned(record, options)
@@ -137,7 +124,7 @@ class MixedGrower:
         return self._refit(tree, self._subsample(weights, None))
 
     def _refit(self, tree: ModelTreeRecord, shared: SharedRows) -> ModelTreeRecord:
-        return refit_jointly(tree, shared, self._design, self._leaves(tree, shared))
+        return refit_jointly(tree, shared, self._leaves(tree, shared))
 
     def _leaves(self, tree: ModelTreeRecord, shared: SharedRows) -> Ints:
         values = self.table.values(shared.rows.positions)
@@ -181,16 +168,20 @@ def _check_groupings(groupings: list[Grouping], call: EncodedCall, design: Desig
             f"Each cluster of {listing(inner.columns)} {cause}, so its random effects cannot be "
             "told from the errors. Name a column whose rows differ, or keep one row a cluster."
         )
-    for factor in design.factors if design else ():
-        if factor.is_categorical and design and (factor.expression,) in design.terms:
-            own = (g for g in groupings if g.design.has_intercept)
-            for grouping in (
-                g for g in own if factor.variable and g.columns == (factor.variable.name,)
-            ):
-                raise FormulaError(
-                    f"{listing(grouping.columns)} has both a global term and a random intercept, "
-                    "which stand for the same thing. Keep one; '0 + x | ...' has only a slope."
-                )
+    factors = [
+        (factor.variable.name,)
+        for factor in (design.factors if design else ())
+        if design
+        and factor.variable
+        and factor.is_categorical
+        and (factor.expression,) in design.terms
+    ]
+    for grouping in groupings:
+        if grouping.design.has_intercept and grouping.columns in factors:
+            raise FormulaError(
+                f"{listing(grouping.columns)} has both a global term and a random intercept, "
+                "which stand for the same thing. Keep one; '0 + x | ...' has only a slope."
+            )
 
 
 def _no_global_terms(title: str) -> OptionError:
@@ -200,8 +191,8 @@ def _no_global_terms(title: str) -> OptionError:
     )
 
 
-def _check_root(tree: ModelTreeRecord, rows: NodeRows, fit: Fit, options: ModelTreeOptions) -> None:
-    model, names = tree.model, vars(tree.model)["regressors"]
+def _check_root(model: NodeModel, rows: NodeRows, fit: Fit, options: ModelTreeOptions) -> None:
+    names = vars(model)["regressors"]
     has_baselines = model.with_own_baselines(rows.data, rows.positions * 0)[1].strata is not None
     if (
         fit.names[: len(names)] != names

@@ -10,32 +10,35 @@ import numpy as np
 from fissure import limits
 from fissure.errors import FitError
 from fissure.inference.dependence import FEWEST_TIMES, times_of
-from fissure.mixed.contrasts import Evidence, NodeDesign, Units
-from fissure.mixed.joint import JointFit, SharedRows, WorkingModel, joint_fit, n_unfitted
+from fissure.mixed.contrasts import Evidence, NodeDesign, Units, WorkingModel
+from fissure.mixed.joint import SharedRows, n_unfitted, rough_fit
 from fissure.mixed.variables import NodeVariable, Ranked
+from fissure.mob.analysis import untested_reason
 from fissure.mob.evidence.instability import adjusted
 from fissure.mob.options import ModelTreeOptions
 from fissure.models.base import Fit, NodeModel
-from fissure.runtime.arrays import Bools, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.progress import pulse
 from fissure.runtime.threads import thread_map
+from fissure.tree.pruning import Path, numbered
 from fissure.tree.records import ModelNode, Split, StopReason, VariableTest, whole_if_possible
 
 FEWEST_CLUSTERS = 12  # fewer have too few sign patterns to reach a level of 5% over some variables
 LARGE_CLUSTER = 20  # rows; taking out its random effects then leaves them nearly independent
-_FEWEST_IN_A_CHILD = 3  # clusters, without which it has no sandwich variance
+_NEGLIGIBLE_SHIFT = 0.1  # of a score, in standard errors
 _ROWS_WORTH_THREADS = 30_000
 
 
 @dataclass(kw_only=True, eq=False)
 class _GrowingNode:
-    path: tuple[int, ...]  # which child it is at each step from the root
+    path: Path
     rows: Ints
     fit: Fit  # on its own, without the shared terms
     stop_reason: StopReason | None = None
     tests: dict[str, VariableTest] = field(default_factory=dict)
     split: Split | None = None
     gain: float = 0.0  # the split's score statistic
+    overlap: tuple[Floats, ...] = ()  # its `Divisions.overlap`
     children: Sequence["_GrowingNode"] = ()
 
     def descend(self) -> list["_GrowingNode"]:
@@ -55,58 +58,44 @@ class Growth:
     trusted_the_model: bool = False
     _units: dict[str, Units] = field(default_factory=dict)
 
-    def run(self, root_fit: Fit) -> tuple[tuple[ModelNode, ...], JointFit | None]:
-        """Return the nodes, numbered depth first, and the last joint fit that the tests needed."""
-        root = _GrowingNode(path=(), rows=np.arange(len(self.shared.rows)), fit=root_fit)
-        level, joint = [root], None
+    def run(self, root_fit: Fit) -> tuple[tuple[ModelNode, ...], Floats | None]:
+        """Return the nodes, and the random effects' parameters in the last fit for tests."""
+        rows, options = self.shared.rows, self.options
+        root = _GrowingNode(path=(), rows=np.arange(len(rows)), fit=root_fit)
+        level, parameters, leaves = [root], None, np.zeros(len(rows), np.intp)
         while level := [node for node in level if self._is_open(node)]:
             limits.TREE_DEPTH.check(max(len(node.path) for node in level), "The tree")
-            leaves = [node.rows for node in root.descend() if not node.children]
-            joint = joint_fit(self.model, self.shared, leaves, joint)
-            working = joint.working.within(leaves)
+            for place, leaf in enumerate(node for node in root.descend() if not node.children):
+                leaves[leaf.rows] = place
+            fit = rough_fit(self.model, self.shared, leaves, parameters)
+            working, parameters = WorkingModel(self.shared, leaves, fit), fit.parameters
             self._units.clear()
             for node in level:
                 pulse()
                 self._decide(node, working)
-            level = self._next_level(level)
-        nodes = self._limited(root)
-        ids = {node.path: number for number, node in enumerate(nodes, 1)}
-        return tuple(self._record(node, ids) for node in nodes), joint
-
-    def _next_level(self, level: Sequence[_GrowingNode]) -> list[_GrowingNode]:
-        """Return the new children, and the nodes whose splits must be confirmed after a refit.
-
-        A step in one node biases the global terms, which then leave a false trend in the others.
-        So with global terms, only the strongest split on each variable is made at once.
-        """
-        following: list[_GrowingNode] = []
-        taken = set()
-        for node in sorted(level, key=lambda node: -node.gain):
-            if node.split and node.split.variable in taken and self.shared.X_global.size:
-                node.children, node.split = (), None
-                following.append(node)
-            elif node.split:
-                taken.add(node.split.variable)
-                following += node.children
-        return following
+            level = _next_level(level)
+        fields = {
+            node.path: {
+                "n": whole_if_possible(rows.size_of(node.rows)),
+                "stop_reason": node.stop_reason,
+                "split": node.split,
+                "tests": node.tests,
+                "fit": node.fit,
+            }
+            for node in _limited(root, options.max_leaves)
+        }
+        return numbered(fields), parameters
 
     def _is_open(self, node: _GrowingNode) -> bool:
-        options = self.options
-        if node.fit.separated:
-            node.stop_reason = "separation"
-        elif options.max_depth is not None and len(node.path) >= options.max_depth:
-            node.stop_reason = "max_depth"
-        elif self.shared.rows.size_of(node.rows) < 2 * (options.min_child_size or 1) * (1 - 1e-12):
-            node.stop_reason = "min_child_size"
+        size = self.shared.rows.size_of(node.rows)
+        reason = untested_reason(self.options, node.fit, size, len(node.path))
+        node.stop_reason = "separation" if node.fit.separated else reason
         return node.stop_reason is None
 
     def _decide(self, node: _GrowingNode, working: WorkingModel) -> None:
         """Split on the significant variable that the model finds strongest, if it can be split."""
-        options, rows, seed = (
-            self.options,
-            self.shared.rows,
-            (self.seed, len(node.path), *node.path),
-        )
+        options, rows = self.options, self.shared.rows
+        seed = (self.seed, len(node.path), *node.path)
         design = NodeDesign(working, node.rows, rows.data.X[node.rows], self._tested())
         if not design.n_tested:
             node.stop_reason = "tests_failed"
@@ -155,31 +144,23 @@ class Growth:
         self, node: _GrowingNode, variable: NodeVariable, evidence: Evidence, *, by_cluster: bool
     ) -> None:
         rows, name = self.shared.rows, variable.variable.name
-
-        def is_admissible(cells: Ints, left: Bools) -> Bools:
-            if rows.clusters is None or not by_cluster:
-                return np.ones(len(left), dtype=bool)
-            holds = np.zeros((left.shape[1], int(rows.clusters.max()) + 1), dtype=np.float32)
-            holds[cells, rows.clusters[node.rows]] = 1
-            counts = [np.count_nonzero(side @ holds, axis=1) for side in (left, ~left)]
-            return np.minimum(*counts) >= _FEWEST_IN_A_CHILD
-
+        clusters = rows.clusters[node.rows] if by_cluster and rows.clusters is not None else None
         node.stop_reason = "no_admissible_split"
-        if (best := variable.split(is_admissible)) is None:
+        if (best := variable.split(clusters)) is None:
             return
-        partition, node.gain = best
+        partition, division = best
+        node.gain, node.overlap = float(division.statistics[0]), division.overlap()
         if node.gain < self.options.min_effect * rows.size:  # a deviance is about 1 for each case
             node.stop_reason = "min_effect"
             return
+        parts = [node.rows[child] for child in partition.children]
         try:
-            node.children = [
-                _GrowingNode(
-                    path=(*node.path, at), rows=own, fit=self.model.fit(rows.data.take(own))
-                )
-                for at, own in enumerate(node.rows[child] for child in partition.children)
-            ]
+            fits = [self.model.fit(rows.data.take(own)) for own in parts]
         except FitError:
             return
+        node.children = [
+            _GrowingNode(path=(*node.path, at), rows=parts[at], fit=fits[at]) for at in (0, 1)
+        ]
         node.stop_reason = None
         node.split = Split(
             variable=name,
@@ -232,23 +213,30 @@ class Growth:
             self._units[kind] = Units(working, codes, frequencies)
         return self._units[kind]
 
-    def _limited(self, root: _GrowingNode) -> list[_GrowingNode]:
-        """Undo the weakest of the last splits until no more than `max_leaves` are left."""
-        while (len(nodes := root.descend()) + 1) // 2 > (self.options.max_leaves or math.inf):
-            last = (n for n in nodes if n.children and not any(c.children for c in n.children))
-            weakest = min(last, key=lambda node: node.gain)
-            weakest.children, weakest.split, weakest.stop_reason = (), None, "pruned"
-        return nodes
 
-    def _record(self, node: _GrowingNode, ids: dict[tuple[int, ...], int]) -> ModelNode:
-        return ModelNode(
-            id=ids[node.path],
-            parent=ids[node.path[:-1]] if node.path else None,
-            children=tuple(ids[child.path] for child in node.children),
-            depth=len(node.path),
-            n=whole_if_possible(self.shared.rows.size_of(node.rows)),
-            stop_reason=node.stop_reason,
-            split=node.split,
-            tests=node.tests,
-            fit=node.fit,
-        )
+def _next_level(level: Sequence[_GrowingNode]) -> list[_GrowingNode]:
+    """Return the new children, and the nodes whose splits must be confirmed after a refit.
+
+    A step in one node biases the global terms, which then leave a false trend in the others. So a
+    split waits if the stronger ones will move the global coefficients enough to change its scores.
+    """
+    following: list[_GrowingNode] = []
+    moves = []
+    for node in sorted((node for node in level if node.split), key=lambda node: -node.gain):
+        loadings, move = node.overlap
+        if moves and np.linalg.norm(sum(moves) @ loadings) > _NEGLIGIBLE_SHIFT:
+            node.children, node.split = (), None
+            following.append(node)
+        else:
+            moves.append(move)
+            following += node.children
+    return following
+
+
+def _limited(root: _GrowingNode, max_leaves: int | None) -> list[_GrowingNode]:
+    """Undo the weakest of the last splits until no more than `max_leaves` are left."""
+    while (len(nodes := root.descend()) + 1) // 2 > (max_leaves or math.inf):
+        last = (n for n in nodes if n.children and not any(c.children for c in n.children))
+        weakest = min(last, key=lambda node: node.gain)
+        weakest.children, weakest.split, weakest.stop_reason = (), None, "pruned"
+    return nodes

@@ -9,21 +9,24 @@ import numpy as np
 
 from fissure.errors import FitError
 from fissure.mixed.covariance import (
+    RUNAWAY_INFORMATION,
+    Basis,
     Covariance,
     Products,
+    conditional_variances,
     factors_of,
     random_part,
     starting_parameters,
 )
 from fissure.mixed.terms import Grouping
-from fissure.models.base import Fit, ModelData, symmetric_inverse
+from fissure.models.base import Fit, ModelData
 from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.models.regression.glm import GLM
 from fissure.runtime.arrays import Floats
 
 _STEP = 1e-4  # of central differences, in parameters whose standard errors are far larger
 _LEAST_CURVATURE = 1e-12  # of a case; a separated row has less
-RUNAWAY_INFORMATION = 1e-7  # of a case, along a direction in which the optimum is at infinity
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -58,7 +61,7 @@ def linear_fit(data: ModelData, groupings: Sequence[Grouping], start: Floats | N
         coefficients=coefficients,
         modes=scaled.modes(scaled.products.sums(residuals[:, 0] * weights / variance)),
         covariance=scaled,
-        slopes=scaled.residuals(residuals)[:, 0] * weights / variance,
+        slopes=scaled.solve(residuals)[:, 0],
         residual_variance=variance,
         log_likelihood=-deviance / 2,
     )
@@ -136,13 +139,10 @@ class GeneralizedMixed:
         """Alternate the mode and REML on its working response (Breslow and Clayton, 1993)."""
         parameters = starting_parameters(self._groupings, start)
         data = replace(self._data, offset=self._offset)
-        coefficients = least_squares(self._X, next(self._model.starts(data))[0] + 0 * data.offset)[
-            0
-        ]
+        eta = next(self._model.starts(data))[0] + np.zeros(len(data))
+        coefficients = np.nan_to_num(least_squares(self._X, eta).coefficients)
         modes = [np.zeros((g.n_clusters, g.Z.shape[1], 1)) for g in self._groupings]
-        mode = self._mode(
-            self._X, self._offset, parameters, np.nan_to_num(coefficients), modes, 1e-3
-        )
+        mode = self._mode(self._X, self._offset, parameters, coefficients, modes, 1e-3)
         for _ in range(10):
             products = mode.covariance.products
             working = mode.eta - self._offset + mode.slopes / products.weights
@@ -155,7 +155,9 @@ class GeneralizedMixed:
 
     def laplace_fit(self, rough: MixedFit, *, with_hessian: bool) -> MixedFit:
         """Minimise the penalised deviance plus log |A| in β and Λ, as lme4's `glmer` does."""
-        directions = self._directions(rough.covariance)
+        # Steps in β of one standard error, but for those to an optimum at infinity.
+        basis = Basis.of(self._X, rough.covariance)
+        directions = basis.whitener[:, np.square(basis.Q).sum(axis=0) < 1 / RUNAWAY_INFORMATION]
         D, centre = self._X @ directions, self._offset + self._X @ rough.coefficients
         size, latest = len(rough.parameters), [rough.modes]
 
@@ -199,20 +201,9 @@ class GeneralizedMixed:
             slopes=mode.slopes,
         )
 
-    def _directions(self, covariance: Covariance) -> Floats:
-        """Return steps in β of one standard error, but for those to an optimum at infinity."""
-        X, weights = self._X, covariance.products.weights
-        whitener = least_squares(X, np.zeros(len(X)), np.full(len(X), 1 / len(X))).whitener
-        Q = X @ whitener
-        values, vectors = np.linalg.eigh(Q.T @ (covariance.residuals(Q) * weights[:, np.newaxis]))
-        kept = values > RUNAWAY_INFORMATION * len(X)
-        return whitener @ vectors[:, kept] / np.sqrt(values[kept])
-
     def _gradient(self, mode: _Mode, X: Floats) -> Floats:
         """Return the gradient in X's coefficients. log |A| follows them through the weights."""
-        variances = mode.covariance.conditional_variances(
-            slice(None), [grouping.Z for grouping in self._groupings]
-        )
+        variances = conditional_variances(mode.covariance.loadings())
         changes = (self._terms(mode.eta + _STEP)[2] - self._terms(mode.eta - _STEP)[2]) / 2 / _STEP
         moved = mode.covariance.residuals(X)  # how the predictor moves, as the modes follow
         return (variances * changes) @ moved - 2 * mode.slopes @ X
@@ -252,9 +243,8 @@ class GeneralizedMixed:
                 break
             working = eta - offset + slopes / weights
             if X.size:
-                coefficients = _Restricted(X, working, covariance.products, None).profile(
-                    covariance
-                )[0]
+                problem = _Restricted(X, working, covariance.products, None)
+                coefficients = problem.profile(covariance)[0]
             sums = covariance.products.sums(weights * (working - X @ coefficients))
             modes = covariance.modes(sums)
         assert best is not None

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fissure.data.design import Design, design_matrix
+from fissure.data.design import design_matrix
 from fissure.mixed.estimation import estimated_tree
 from fissure.mixed.joint import SharedRows
 from fissure.mixed.terms import groupings_of
@@ -19,12 +19,10 @@ from fissure.tree.routing import apply_tree, rows_by_node
 from fissure.tree.variances import dependence_of, with_variances
 
 
-def refit_jointly(
-    tree: ModelTreeRecord, shared: SharedRows, design: Design | None, leaves: Ints
-) -> ModelTreeRecord:
+def refit_jointly(tree: ModelTreeRecord, shared: SharedRows, leaves: Ints) -> ModelTreeRecord:
     """Refit to rows that lie in these `leaves`. A split is undone as in `refit_nodes`."""
-    reaching = rows_by_node(tree, leaves)
-    return estimated_tree(refit_nodes(tree, shared.rows, leaves), shared, design, reaching)
+    refitted = refit_nodes(tree, shared.rows, leaves)
+    return estimated_tree(refitted, shared, rows_by_node(tree, leaves))
 
 
 @one_blas_thread()
@@ -38,16 +36,16 @@ def refit_shared(tree: ModelTreeRecord, rows: pd.DataFrame) -> ModelTreeRecord:
     clusters = dependence.clusters
     if groupings and (clusters is None or not groupings[-1].lies_within(clusters)):
         clusters = groupings[-1].codes
+    design, X_global = None, np.empty((len(rows), 0))
+    if terms is not None:
+        design = terms.design
+        X_global = design_matrix(design, rows)[:, -len(terms.coefficients) :]
     own = root_rows(data, clusters)
     shared = SharedRows(
         rows=own,
-        X_global=np.empty((len(rows), 0))
-        if terms is None
-        else design_matrix(terms.design, rows)[:, -len(terms.coefficients) :],
+        global_design=design,
+        X_global=X_global,
         groupings=groupings,
         dependence=replace(dependence, clusters=clusters, frequencies=own.frequencies),
     )
-    leaves = apply_tree(tree, rows, "largest")
-    return with_variances(
-        refit_jointly(tree, shared, terms.design if terms else None, leaves), rows
-    )
+    return with_variances(refit_jointly(tree, shared, apply_tree(tree, rows, "largest")), rows)

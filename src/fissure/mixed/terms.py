@@ -12,11 +12,11 @@ from fissure.data.design import Design, learn_design
 from fissure.data.encoding import factorize
 from fissure.data.expression import column_of, columns_in
 from fissure.data.formula import Term, parse_formula, split_outside_brackets
-from fissure.data.types import ColumnType, Label
+from fissure.data.types import ColumnType
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.mob.rows import renumber
 from fissure.models.numerics.least_squares import least_squares
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 
 # Before a centred treatment's name, this labels the original column, which the shared terms read.
 AS_GIVEN = "(as given) "
@@ -40,7 +40,7 @@ class Grouping:
     whitener: Floats  # turns the design into `Z`
     Z: Floats  # uncorrelated columns of mean square 1, in which one start suits all data
     codes: Ints  # each row's cluster, from 0 and without gaps
-    labels: list[tuple[Label, ...]]  # of each cluster
+    labels: Array  # of each cluster, a tuple with a label for each of `columns`
 
     @property
     def n_clusters(self) -> int:
@@ -57,15 +57,9 @@ class Grouping:
     def take(self, rows: Ints) -> "Grouping":
         """Return the term in some of the rows."""
         codes, present = renumber(self.codes[rows])
-        labels = [self.labels[code] for code in present]
-        return replace(self, Z=self.Z[rows], codes=codes.astype(np.intp), labels=labels)
-
-    def divided(self, groups: Ints) -> "Grouping":
-        """Return the term with a cluster for each part of a cluster that lies in one group."""
-        _, firsts, codes = np.unique(
-            groups * self.n_clusters + self.codes, return_index=True, return_inverse=True
+        return replace(
+            self, Z=self.Z[rows], codes=codes.astype(np.intp), labels=self.labels[present]
         )
-        return replace(self, codes=codes, labels=[self.labels[at] for at in self.codes[firsts]])
 
     def lies_within(self, codes: Ints) -> bool:
         """Whether all rows of each cluster have one of these codes."""
@@ -102,11 +96,6 @@ def shared_columns(global_terms: str | None, random_effects: str | None) -> tupl
     for term in written_terms(random_effects):
         names = [*names, *columns_in(term.regressors), *term.columns]
     return tuple(dict.fromkeys(names))
-
-
-def cluster_column(random_effects: str | None) -> str | None:
-    """Return the first column that labels clusters, which in a/b is the outer one."""
-    return next((term.columns[0] for term in written_terms(random_effects)), None)
 
 
 def global_design(
@@ -172,9 +161,7 @@ def _terms(text: str, columns: Iterable[str]) -> tuple[Term, ...]:
     return parse_formula(f"~ {text}", columns).terms()
 
 
-def _clusters(
-    frame: pd.DataFrame, columns: tuple[str, ...]
-) -> tuple[Ints, list[tuple[Label, ...]]]:
+def _clusters(frame: pd.DataFrame, columns: tuple[str, ...]) -> tuple[Ints, Array]:
     """Number the clusters in the order of their labels, so that the rows' order does not matter."""
     codes, values = np.zeros(len(frame), dtype=np.intp), []
     for name in columns:
@@ -189,4 +176,4 @@ def _clusters(
             "variance to estimate. Leave the term out."
         )
     labels = ([found[at] for at in positions[firsts]] for positions, found in values)
-    return codes, list(zip(*labels, strict=True))
+    return codes, np.fromiter(zip(*labels, strict=True), object)

@@ -1,6 +1,5 @@
 """Test one variable in a node, and find its best split."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ _MOST_CUTS = 24  # compared at once; the search for a split then looks closer ar
 _MOST_GROUPED = 6  # levels whose every grouping enters a test
 _MOST_SEARCHED = 10  # levels whose every grouping is tried for a split
 _MOST_CELLS = 64
+_FEWEST_IN_A_CHILD = 3  # clusters, without which it has no sandwich variance
 
 
 class Ranked(NamedTuple):
@@ -43,7 +43,7 @@ class _Candidates(NamedTuple):
 
 
 class NodeVariable:
-    """A variable in a node, whose children need `least` cases and, if given, a few `clusters`."""
+    """A variable in a node. `positions` are the node's rows in the table."""
 
     def __init__(
         self,
@@ -78,50 +78,48 @@ class NodeVariable:
         divisions = Divisions(self._node, found.cell_of[self.codes], found.left)
         return divisions.test(units, log_level, rng, summed=summed) if divisions.df.any() else None
 
-    def split(
-        self, is_admissible: Callable[[Ints, Bools], Bools]
-    ) -> tuple[Partition, float] | None:
-        """Return the division with the largest statistic, and that statistic.
-
-        `is_admissible` takes each row's cell and the divisions, and may rule some out.
-        """
-
-        def statistics(found: _Candidates) -> Floats:
-            if not len(found.left):
-                return np.zeros(1)
-            cells = found.cell_of[self.codes]
-            allowed = is_admissible(cells, found.left)
-            return Divisions(self._node, cells, found.left).statistics * allowed
-
+    def split(self, clusters: Ints | None) -> tuple[Partition, Divisions] | None:
+        """Return the division with the largest statistic. A child needs a few of any `clusters`."""
         if not self._is_nominal:
-            tried = [self._best_cut(np.arange(len(self._values)), statistics)]
+            tried = [self._best_cut(np.arange(len(self._values)), clusters)]
         elif len(self._sizes) <= _MOST_SEARCHED:
-            tried = [_best(found := self._groupings(), statistics(found))]
+            tried = [self._best(self._groupings(), clusters)]
         else:
             node = self._node
             sums = cross_sums(self.codes, len(self._sizes), node.slopes, node.X)[:, 0]
             ranks = promising_orders(self._sizes, sums[:, -node.n_tested :])
-            tried = [self._best_cut(np.argsort(each), statistics) for each in ranks]
+            tried = [self._best_cut(np.argsort(each), clusters) for each in ranks]
         statistic, left = max(tried, key=lambda pair: pair[0])
-        return (self._partition(left), statistic) if statistic > 0 else None
+        if not statistic:
+            return None
+        alone = Divisions(self._node, 1 * left[self.codes], np.array([[False, True]]))
+        return self._partition(left), alone
 
-    def _best_cut(
-        self, order: Ints, statistics: Callable[[_Candidates], Floats]
-    ) -> tuple[float, Bools]:
+    def _best(self, found: _Candidates, clusters: Ints | None) -> tuple[float, Bools]:
+        """Return the largest statistic, or 0 if there is none, and the values on its left."""
+        cells, left = found.cell_of[self.codes], found.left
+        if clusters is not None:
+            holds = np.zeros((left.shape[1], int(clusters.max()) + 1), dtype=np.float32)
+            holds[cells, clusters] = 1
+            counts = [np.count_nonzero(side @ holds, axis=1) for side in (left, ~left)]
+            left = left[np.minimum(*counts) >= _FEWEST_IN_A_CHILD]
+        if not len(left):
+            return 0.0, found.cell_of < 0
+        statistics = Divisions(self._node, cells, left).statistics
+        return float(statistics.max()), left[statistics.argmax()][found.cell_of]
+
+    def _best_cut(self, order: Ints, clusters: Ints | None) -> tuple[float, Bools]:
+        """Compare some cuts, and then those between the best one's neighbours."""
         low, high, best = 0, len(order), 0
         while True:
             edges = self._edges(order, self._least, low, high)
             edges = np.union1d(edges, [best]) if best else edges
-            values = statistics(found := self._cuts(order, edges))
-            if not values.any():
-                return _best(found, values)
-            best = int(found.left[values.argmax()][found.cell_of[order]].sum())
-            lower, higher = (
-                edges[edges < best].max(initial=low),
-                edges[edges > best].min(initial=high),
-            )
-            if higher - lower <= 2 or (lower, higher) == (low, high):
-                return _best(found, values)
+            statistic, left = self._best(self._cuts(order, edges), clusters)
+            best = int(left[order].sum())
+            lower = edges[edges < best].max(initial=low)
+            higher = edges[edges > best].min(initial=high)
+            if not statistic or higher - lower <= 2 or (lower, higher) == (low, high):
+                return statistic, left
             low, high = lower, higher
 
     def _edges(self, order: Ints, least: float, low: int = 0, high: int | None = None) -> Ints:
@@ -153,9 +151,8 @@ class NodeVariable:
 
     def _large_enough(self, cell_of: Ints, left: Bools) -> _Candidates:
         sizes = left @ np.bincount(cell_of, self._sizes, left.shape[1])
-        return _Candidates(
-            cell_of, left[np.minimum(sizes, self._sizes.sum() - sizes) >= self._least]
-        )
+        smaller = np.minimum(sizes, self._sizes.sum() - sizes)
+        return _Candidates(cell_of, left[smaller >= self._least])
 
     def _partition(self, left: Bools) -> Partition:
         """Describe a division of the distinct values."""
@@ -174,9 +171,3 @@ class NodeVariable:
             threshold=threshold_between(self.variable, around, self._options.threshold),
             missing_child=int(not left[-1]) if len(left) > len(values) else None,
         )
-
-
-def _best(found: _Candidates, statistics: Floats) -> tuple[float, Bools]:
-    if not statistics.any():
-        return 0.0, found.cell_of < 0
-    return float(statistics.max()), found.left[statistics.argmax()][found.cell_of]

@@ -20,7 +20,6 @@ _TICK_GAP = 4.0
 _MOST_DIGITS = 15
 _MOST_NAMES_LISTED = 30
 _DAY = 86_400
-_RARE = 0.3  # below this, bars on an axis to 100% look alike
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +47,37 @@ class Scale:
         """The room that the labels need beside a vertical axis."""
         return max((label.width + _TICK_GAP for label in self.tick_labels), default=0.0)
 
-    @property
-    def label_height(self) -> float:
-        """The room that the labels need under a horizontal axis."""
-        return max((label.height + 2 for label in self.tick_labels), default=0.0)
+    def height(self, width: float) -> float:
+        """Return the room that a horizontal axis of some width needs for its labels and title."""
+        ticks = max((label.height + 2 for label in self.tick_labels), default=0.0)
+        return ticks + self._title(width).height
+
+    def draw_under(self, sheet: Sheet, box: Box, *, title_first: bool = False) -> float:
+        """Label a box's horizontal axis, without any tick that would touch the one before."""
+        title, bottom = self._title(box.width), box.bottom + self.height(box.width)
+        sheet.write(
+            title, box.centre, box.bottom if title_first else bottom - title.height, "center"
+        )
+        free_from = box.left - 6
+        for share, label in zip(self.share(self.ticks), self.tick_labels, strict=True):
+            half = label.width / 2
+            x = min(max(box.left + share * box.width, box.left + half - 6), box.right - half + 6)
+            if x - half >= free_from - 1e-6:
+                sheet.write(label, x, box.bottom + title.height * title_first + 2, "center")
+                free_from = x + half + (_TICK_GAP if math.isinf(self.slot) else 0)
+        return bottom
+
+    def draw_beside(self, sheet: Sheet, box: Box) -> None:
+        """Write the ticks of a box's vertical axis, without any that would touch the one before."""
+        free_from = math.inf
+        for share, text in zip(self.share(self.ticks), self.labels, strict=True):
+            y = box.bottom - share * box.height
+            if y <= free_from:
+                sheet.text(box.left - _TICK_GAP, y, text, "right", size=TICK_SIZE, color=MUTED)
+                free_from = y - TICK_SIZE * LEADING
+
+    def _title(self, width: float) -> Label:
+        return Label.of(self.title, width, size=TICK_SIZE, colour=MUTED, most_lines=3)
 
 
 def share_scale(title: str, headroom: float = 0.0, top: float = 1.0) -> Scale:
@@ -59,14 +85,6 @@ def share_scale(title: str, headroom: float = 0.0, top: float = 1.0) -> Scale:
     ticks = (0, top / 2, top)
     labels = [f"{100 * tick:g}%" for tick in ticks]
     return Scale(-top * headroom / 3, top * (1 + headroom), ticks, labels, title)
-
-
-def share_top(highest: float) -> float:
-    """Return where an axis of shares ends: at 100%, or at a round share if all are rare."""
-    if not 0 < highest <= _RARE:
-        return 1.0
-    power = 10.0 ** math.floor(math.log10(highest))
-    return next(step * power for step in (1, 2, 3, 4, 6, 8, 10) if step * power >= highest)
 
 
 def ratio_scale(low: float, high: float, title: str = "") -> Scale:
@@ -145,24 +163,7 @@ UNIT = Scale(0.0, 1.0)
 
 
 def label_horizontal_axis(sheet: Sheet, scale: Scale, box: Box, top: float) -> None:
-    """Write the ticks of a box's horizontal axis, leaving out any that would touch the last."""
-    free_from = box.left - 6
-    for share, label in zip(scale.share(scale.ticks), scale.tick_labels, strict=True):
-        half = label.width / 2
-        x = min(max(box.left + share * box.width, box.left + half - 6), box.right - half + 6)
-        if x - half >= free_from - 1e-6:
-            sheet.write(label, x, top + 2, "center")
-            free_from = x + half + (_TICK_GAP if math.isinf(scale.slot) else 0)
-
-
-def label_vertical_axis(sheet: Sheet, scale: Scale, box: Box, right: float) -> None:
-    """Write the ticks of a box's vertical axis, leaving out any that would touch the last."""
-    free_from = math.inf
-    for share, text in zip(scale.share(scale.ticks), scale.labels, strict=True):
-        y = box.bottom - share * box.height
-        if y <= free_from:
-            sheet.text(right - _TICK_GAP, y, text, "right", size=TICK_SIZE, color=MUTED)
-            free_from = y - TICK_SIZE * LEADING
+    scale.draw_under(sheet, box)
 
 
 @dataclass(frozen=True, slots=True)

@@ -228,6 +228,10 @@ class Sheet:
         label = Label.of(text, width - 2 * MARGIN, colour=MUTED)
         return self.write(label, MARGIN, top) + 3 * bool(text)
 
+    def paragraph(self, text: str) -> None:
+        """Write small print across the sheet."""
+        self.top = self.note(text, self.top, self.width)
+
     def finish(self, note: Any = "", height: float = 0) -> Figure:
         """Return the figure, with any note at its foot."""
         width = note if height else self.width

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fissure.views.plots.frames import TICK_SIZE, UNIT, Frame, Scale, label_horizontal_axis
+from fissure.views.plots.frames import UNIT, Frame, Scale
 from fissure.views.plots.sheet import Align, Box, KeyEntry, Label, Sheet
-from fissure.views.plots.style import MARGIN, MUTED
+from fissure.views.plots.style import MARGIN
 
 _GAP, _TITLE_WIDTH, _NARROWEST = 12.0, 110.0, 400.0
 
@@ -74,17 +74,15 @@ def draw_table(
                 if isinstance(column, Words):
                     sheet.write_in(column.cells[at], box, column.align)
                 else:
-                    column.draw(Frame(sheet, box, UNIT, column.scale, lies=True), at)
+                    frame = Frame(sheet, box, UNIT, column.scale, lies=True)
+                    frame.grid()
+                    column.draw(frame, at)
         sheet.top += height
     foot = sheet.top
     for column, left in zip(columns, lefts, strict=True):
         if isinstance(column, Strips):
-            box = Box(left, foot, column.width, 0)
-            label_horizontal_axis(sheet, column.scale, box, foot)
-            name = Label.of(
-                column.scale.title, box.width, size=TICK_SIZE, colour=MUTED, most_lines=2
-            )
-            sheet.top = max(sheet.top, sheet.write(name, box.centre, foot + 13, "center") + 5)
+            bottom = column.scale.draw_under(sheet, Box(left, foot, column.width, 0))
+            sheet.top = max(sheet.top, bottom + 6)
     return sheet
 
 

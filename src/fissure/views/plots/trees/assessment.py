@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from fissure.assess.drift import DriftRecord
 from fissure.assess.stability import StabilityRecord
@@ -20,7 +20,16 @@ from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
 from fissure.tree.records import TreeRecord
 from fissure.tree.target import target_class
-from fissure.views.formats import count, number, percent, rate
+from fissure.views.formats import count, number, rate
+from fissure.views.plots.charts import (
+    MOST_BARS,
+    as_percent,
+    draw_calibration,
+    draw_shares,
+    importance_chart,
+    name_rows,
+    share_chart,
+)
 from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.style import (
     BLUE,
@@ -36,7 +45,6 @@ from fissure.views.plots.style import (
 )
 from fissure.views.text.assessment import DRIFT_TITLE, stability_title, validation_title
 
-_MOST_BARS = 20
 _MOST_PANELS = 6
 _MOST_LABELLED_LEAVES = 14
 
@@ -69,78 +77,54 @@ def plot_calibration(record: ValidationRecord) -> Figure:
         raise OptionError("Calibration needs a response with one class or one number a row.")
     if "node" in table:  # a few rows with new values may stop above the leaves
         in_leaves = table["node"].isin([leaf.id for leaf in record.tree.leaves])
-        table = table[in_leaves | ~in_leaves.any()].reset_index()
+        table = table[in_leaves | ~in_leaves.any()]
     label = target_class(record.tree)
-    subject = "the response" if label is None else f"class {label}"
-    figure, (axes,) = subplots(
-        f"Calibration for {subject}",
-        f"{validation_title(record)}, with 95% intervals.",
-        size=(5.5, 4.5),
-    )
-    x, y = table["expected"], table["observed"]
-    axes.axline((x[0], x[0]), slope=1, color=MUTED, linestyle="--", linewidth=1)
-    axes.vlines(x, table["lower"], table["upper"], color=BLUE, linewidth=1.2)
-    axes.plot(x, y, "o", color=BLUE, markersize=4)
-    if "node" in table and len(table) <= _MOST_BARS:
-        for node, *point in zip(table["node"], x, y, strict=True):
-            axes.annotate(
-                str(node), tuple(point), (4, -3), textcoords="offset points", size=SMALL_SIZE
-            )
-    axes.set(xlabel="expected", ylabel="observed")
-    for axis in (axes.xaxis, axes.yaxis) if label is not None else ():
-        axis.set_major_formatter(PercentFormatter(1))
+    subtitle = f"{validation_title(record)}, with 95% intervals."
+    figure, (axes,) = subplots(f"Calibration for {_subject(label)}", subtitle, size=(5.5, 4.5))
+    draw_calibration(axes, table, table["lower"], table["upper"])
+    if "node" in table and len(table) <= MOST_BARS:
+        for node, x, y in zip(table["node"], table["expected"], table["observed"], strict=True):
+            axes.annotate(str(node), (x, y), (4, -3), textcoords="offset points", size=SMALL_SIZE)
+    if label is not None:
+        as_percent(axes.xaxis, axes.yaxis)
     return figure
 
 
 @styled
 def plot_drift(record: DriftRecord) -> Figure:
     """Draw the shares, in training and now, of the leaves that add most to the PSI."""
-    shown = record.leaves.nlargest(_MOST_BARS, "psi")
+    shown = record.leaves.nlargest(MOST_BARS, "psi")
     subtitle = f"PSI {number(record.psi, 3)}. The leaves that add most to it come first."
-    figure, axes = _bar_frame(DRIFT_TITLE, subtitle, "node " + shown["node"].astype(str))
-    for column, shift, colour in (("expected", -0.18, FAINT), ("observed", 0.18, BLUE)):
-        axes.barh(np.arange(len(shown)) + shift, shown[column], 0.36, color=colour)
-    axes.xaxis.set_major_locator(MaxNLocator(6))
-    axes.set(
-        xlim=(0, 1.05 * shown[["expected", "observed"]].max(axis=None)), xlabel="share of cases"
-    )
-    add_key(figure, [(Patch(color=FAINT), "training rows"), (Patch(color=BLUE), "these rows")])
+    names = "node " + shown["node"].astype(str)
+    figure, axes = share_chart(DRIFT_TITLE, subtitle, names, "share of cases")
+    rows = np.arange(len(shown))
+    axes.barh(rows - 0.18, shown["expected"], 0.36, color=FAINT, label="training rows")
+    axes.barh(rows + 0.18, shown["observed"], 0.36, color=BLUE, label="these rows")
+    add_key(figure)
     return figure
 
 
 @styled
 def plot_importance(tree: TreeRecord, table: pd.DataFrame) -> Figure:
     """Draw each variable's share of the gain in fit."""
-    shown = table.head(_MOST_BARS)
-    figure, axes = _bar_frame("Variable importance", tree.formula, shown["variable"])
-    bars = axes.barh(range(len(shown)), shown["importance"], 0.65, color=BLUE)
-    axes.bar_label(bars, shown["importance"].map(percent), padding=3, size=SMALL_SIZE)
-    axes.set_xlabel("share of the gain in fit over all splits")
-    return figure
+    return importance_chart(tree.formula, table, "share of the gain in fit over all splits")
 
 
 @styled
 def plot_gains(tree: TreeRecord, table: pd.DataFrame, target: Label | None) -> Figure:
     """Draw the cumulative gain, and the lift of the best nodes, however few cases they hold."""
-    subject = "the response" if target is None else f"class {target}"
-    figure, (gains, lift) = subplots(
-        f"Gains and lift for {subject}", tree.formula, n_panels=2, n_columns=2, size=(8, 4)
-    )
+    title = f"Gains and lift for {_subject(target)}"
+    figure, (gains, lift) = subplots(title, tree.formula, n_panels=2, n_columns=2, size=(8, 4))
     edges = np.append(0, table["cumulative_share"])
     gains.plot([0, 1], [0, 1], "--", color=MUTED, linewidth=1)
     gains.plot(edges, np.append(0, table["cumulative_gain"]), "o-", color=BLUE, markersize=3)
-    gains.set_ylabel("share of the total reached")
-    gains.yaxis.set_major_formatter(PercentFormatter(1))
-    gains.set_xlabel("share of cases, best nodes first")
-    gains.xaxis.set_major_formatter(PercentFormatter(1))
+    gains.set(xlabel="share of cases, best nodes first", ylabel="share of the total reached")
+    as_percent(gains.xaxis, gains.yaxis)
     best = table.head(_MOST_LABELLED_LEAVES)
     bars = lift.barh(range(len(best)), best["lift"], 0.7, color=BLUE)
     words = best["observed"].map(partial(number, digits=3) if target is None else rate)
     lift.bar_label(bars, words, padding=3, size=SMALL_SIZE, bbox={"color": "white", "pad": 0})
-    names = "node " + best["node"].astype(str) + ", n = " + best["n"].map(count)
-    lift.set_yticks(range(len(best)), names, color=INK)
-    lift.set_ylim(len(best) - 0.4, -0.6)
-    lift.grid(False, axis="y")
+    name_rows(lift, "node " + best["node"].astype(str) + ", n = " + best["n"].map(count))
     lift.axvline(1, linestyle="--", color=MUTED, linewidth=1)
     lift.margins(x=0.2)
     which = f" of the best {len(best)} of {len(table):,}" * (len(best) < len(table))
@@ -156,23 +140,15 @@ def plot_stability(record: StabilityRecord, kind: str = "variables") -> Figure:
     return kinds[kind](record)
 
 
-def _bar_frame(title: str, subtitle: str, names: pd.Series) -> tuple[Figure, Axes]:
-    labels = [wrapped(name, 170, SMALL_SIZE, most_lines=2) for name in names]
-    figure, (axes,) = subplots(title, subtitle, size=(7.5, 1.0 + 0.33 * len(labels)))
-    axes.set_yticks(range(len(labels)), labels, color=INK)
-    axes.set(xlim=(0, 1.1), xticks=np.linspace(0, 1, 6), ylim=(max(len(labels), 1) - 0.4, -0.6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(False, axis="y")
-    return figure, axes
+def _subject(target: Label | None) -> str:
+    return "the response" if target is None else f"class {target}"
 
 
 def _variables(record: StabilityRecord) -> Figure:
-    shown = record.variables.head(_MOST_BARS)
+    shown = record.variables.head(MOST_BARS)
     title = "How often each variable is chosen"
-    figure, axes = _bar_frame(title, stability_title(record), shown["variable"])
-    colours = [BLUE if used else FAINT for used in shown["in_tree"]]
-    bars = axes.barh(range(len(shown)), shown["chosen"], 0.65, color=colours)
-    axes.bar_label(bars, shown["chosen"].map(percent), padding=3, size=SMALL_SIZE)
+    figure, axes = share_chart(title, stability_title(record), shown["variable"], "")
+    draw_shares(axes, shown["chosen"], [BLUE if used else FAINT for used in shown["in_tree"]])
     axes.barh(range(len(shown)), shown["at_root"], 0.2, color=INK)
     entries = {BLUE: "used by the tree", FAINT: "not used by it", INK: "chosen at the root"}
     add_key(figure, [(Patch(color=colour), text) for colour, text in entries.items()])
@@ -182,14 +158,11 @@ def _variables(record: StabilityRecord) -> Figure:
 def _cutpoints(record: StabilityRecord) -> Figure:
     having = set(record.cutpoints["variable"])
     names = [name for name in record.variables["variable"] if name in having][:_MOST_PANELS]
+    title = "Where the ordered variables are cut" if names else "No ordered variable is ever cut"
     n_panels = max(len(names), 1)
+    size = (8, 0.4 + 1.8 * math.ceil(n_panels / 2))
     figure, panels = subplots(
-        "Where the ordered variables are cut" if names else "No ordered variable is ever cut",
-        stability_title(record),
-        n_panels=n_panels,
-        n_columns=2,
-        size=(8, 0.4 + 1.8 * math.ceil(n_panels / 2)),
-        sharey=True,
+        title, stability_title(record), n_panels=n_panels, n_columns=2, size=size, sharey=True
     )
     for axes, name in zip(panels, names, strict=False):
         cuts = record.cutpoints[record.cutpoints["variable"] == name]
@@ -219,18 +192,16 @@ def _cut_panel(axes: Axes, variable: Variable, cuts: pd.DataFrame) -> None:
         own = places[cuts["in_tree"]]
     for place in own:
         axes.axvline(place, color=RED, linestyle="--", linewidth=1.2)
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.locator_params(axis="y", nbins=4)
     axes.set_title(wrapped(variable.name, 200))
 
 
 def _together(record: StabilityRecord) -> Figure:
     table = record.together
     side = min(2.5 + 0.3 * len(table), 6.5)
-    figure, (axes,) = subplots(
-        "How often rows stay together",
-        "The chance that a case from each of two leaves shares a leaf in a resampled tree.",
-        size=(max(side + 1.2, 5.0), side),
-    )
+    title = "How often rows stay together"
+    subtitle = "The chance that a case from each of two leaves shares a leaf in a resampled tree."
+    figure, (axes,) = subplots(title, subtitle, size=(max(side + 1.2, 5.0), side))
     shades = LinearSegmentedColormap.from_list("together", [WASH, BLUE])
     image = axes.imshow(table.to_numpy(), cmap=shades, vmin=0, vmax=1)
     figure.colorbar(image, format=PercentFormatter(1), shrink=0.8)

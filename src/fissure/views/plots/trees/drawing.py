@@ -1,7 +1,6 @@
 """The one drawing of a tree, for FIRM trees and model trees alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +10,17 @@ from matplotlib.path import Path
 from fissure.tree.conditions import seen_condition
 from fissure.tree.records import Node, TreeRecord
 from fissure.views.formats import counted
-from fissure.views.plots.frames import TICK_SIZE, Scale, label_horizontal_axis, label_vertical_axis
 from fissure.views.plots.sheet import Box, Label, Sheet
 from fissure.views.plots.style import MARGIN, MUTED
 from fissure.views.plots.trees.cards import (
     BADGE_HEIGHT,
-    NodePanel,
     NodeText,
     SplitCard,
     TipCards,
     branch_label,
     tip_facts,
 )
-from fissure.views.plots.trees.layout import Layout, Needs, Outline, lay_out
+from fissure.views.plots.trees.layout import Needs, Outline, lay_out
 from fissure.views.plots.trees.panels import Panels, firm_colours
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import tree_title
@@ -34,16 +31,6 @@ _BRANCH = "#c9d2dc"
 _CORNER = 7.0
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
-    """What a drawing shows."""
-
-    tree: TreeRecord
-    shown: Outline
-    panels: Panels | NodePanel | None
-    text: NodeText | None = None
-
-
 class Drawing(NamedTuple):
     """A drawn tree, and the plain values from which a report lays it out again when it folds."""
 
@@ -51,36 +38,47 @@ class Drawing(NamedTuple):
     layout: Mapping[str, Any]
 
 
-def draw_tree(content: Content, orientation: str = "auto", title: str | None = None) -> Drawing:
+def draw_tree(
+    tree: TreeRecord,
+    shown: Outline,
+    panels: Panels | None,
+    text: NodeText | None = None,
+    orientation: str = "auto",
+    title: str | None = None,
+) -> Drawing:
     """Draw a tree. An empty `title` leaves out the heading."""
-    painter = _Painter(content, sideways=orientation == "horizontal")
+    painter = _Painter(tree, shown, panels, text, orientation == "horizontal")
     if orientation == "auto" and painter.layout.breadth > _WIDEST_HANGING:
-        painter = _Painter(content, sideways=True)
-    return painter.paint(tree_title(content.tree) if title is None else title)
+        painter = _Painter(tree, shown, panels, text, sideways=True)
+    return painter.paint(tree_title(tree) if title is None else title)
 
 
 class _Painter:
     """Measures a tree when it is made, and draws it on `paint`."""
 
-    def __init__(self, content: Content, *, sideways: bool) -> None:
-        tree, shown, text = content.tree, content.shown, content.text
-        self._tree, self._shown, self._sideways = tree, shown, sideways
-        self._panels = content.panels if isinstance(content.panels, Panels) else None
+    def __init__(
+        self,
+        tree: TreeRecord,
+        shown: Outline,
+        panels: Panels | None,
+        text: NodeText | None,
+        sideways: bool,
+    ) -> None:
+        self._tree, self._shown, self._panels, self._sideways = tree, shown, panels, sideways
         self._wording, colours = Wording(tree), firm_colours(tree)
         self._labels = {
             node.id: branch_label(self._wording.values(seen_condition(tree, node)))
             for node in shown.nodes[1:]
         }
         self._splits = {id: SplitCard(tree.node(id), colours, text, tree) for id in shown.opened}
-        listed = not (self._panels and self._panels.shows_estimates)
+        listed = not (panels and panels.shows_estimates)
         facts = [
             (tip, [(str(text(tip)), "")] if text else tip_facts(tree, tip, with_estimates=listed))
             for tip in shown.tips
         ]
-        self._tips = TipCards(facts, content.panels, sideways=sideways)
+        self._tips = TipCards(facts, panels, sideways=sideways)
         self._needs = {node.id: self._room_for(node) for node in shown.nodes}
-        self.layout: Layout = lay_out(shown, self._needs, level_labels=not sideways)
-        self._sheet = Sheet()
+        self.layout = lay_out(shown, self._needs, level_labels=not sideways)
         self._origin = (0.0, 0.0)  # across and along
 
     def _room_for(self, node: Node) -> Needs:
@@ -88,48 +86,47 @@ class _Painter:
         if not self._sideways:
             return Needs(max(card.width, label.width + 8) + 10, card.height, label.height)
         gap = BADGE_HEIGHT + 2 if node.id in self._splits else 3
-        return Needs(
-            max(card.height + gap, label.height + 3 + 4 * min(len(label.lines), 2)),
-            card.width,
-            label.width,
-        )
+        labelled = label.height + 3 + 4 * min(len(label.lines), 2)
+        return Needs(max(card.height + gap, labelled), card.width, label.width)
 
     def paint(self, title: str) -> Drawing:
-        sheet, layout, panels = self._sheet, self.layout, self._panels
-        value_title = self._value_title()
-        gutter = value_title.height + panels.values.label_width + 4 if value_title.lines else 0.0  # type: ignore[union-attr]
+        layout, panels, first = self.layout, self._panels, self._shown.nodes[0]
+        value_title, gutter = Label(()), 0.0
+        if panels and panels.values.title and not self._sideways:
+            room = self._tips.plot.height + 30
+            value_title = Label.of(panels.values.title, room, size=7.5, colour=MUTED, most_lines=6)
+            gutter = value_title.height + panels.values.label_width + 4
         body = gutter + (layout.length if self._sideways else layout.breadth)
+        subtitle = self._tree.formula
+        if first.parent is not None:
+            subtitle += f"\nNode {first.id}: {self._wording.path(first)}"
         width = max(body + 2 * MARGIN + 3, _NARROWEST)
-        top = sheet.heading(title, self._subtitle(), width) if title else MARGIN
-        top = sheet.key(panels.key if panels else (), top, width)
-        top = sheet.note(self._note(), top, width) + 10
-        left = (width - body) / 2 + gutter
+        sheet = Sheet(width, title, subtitle, panels.key if panels else ())
+        sheet.paragraph(self._note())
+        left, top = (width - body) / 2 + gutter, sheet.top + 10
         if self._sideways:
-            top = self._row_axis(left, top, title_first=True)
-            self._origin = (top, left)
+            top = self._row_axis(sheet, left, top, title_first=True)
+            self._origin, sheet.top = (top, left), top + layout.breadth
             with sheet.group("part-foot"):
-                bottom = top + layout.breadth
                 if len(self._shown.tips) > 8:
-                    bottom = self._row_axis(left, bottom, title_first=False)
+                    sheet.top = self._row_axis(sheet, left, sheet.top, title_first=False)
         else:
-            self._origin, bottom = (left, top), top + layout.length
-            self._column_axis(value_title)
+            self._origin, sheet.top = (left, top), top + layout.length
+            if panels:  # the values are labelled once, to the left of the first tip
+                card = self._card(self._shown.tips[0])
+                plot = self._tips.plot_at(card.left, card.top)._replace(left=left + 4)
+                panels.values.draw_beside(sheet, plot)
+                sheet.write_upwards(value_title, left - gutter + 5, plot.middle)
         for node in self._shown.nodes[1:]:
-            self._branch(node)
+            self._branch(sheet, node)
         for node in self._shown.nodes:
             with sheet.group(f"node-{node.id}"):
-                self._node(node)
-        return Drawing(sheet.finish(width, bottom + MARGIN), self._plain_layout())
-
-    def _subtitle(self) -> str:
-        first = self._shown.nodes[0]
-        if first.parent is None:
-            return self._tree.formula
-        return f"{self._tree.formula}\nNode {first.id}: {self._wording.path(first)}"
+                self._node(sheet, node)
+        return Drawing(sheet.finish(), self._plain_layout())
 
     def _note(self) -> str:
         notes, panels = [], self._panels
-        if panels and panels.positions and self._sideways:
+        if panels and panels.positions and panels.values.title and self._sideways:
             notes.append(f"Vertical axes: {panels.values.title}.")
         if panels:
             notes += [panels.note, panels.positions.note if panels.positions else ""]
@@ -137,35 +134,15 @@ class _Painter:
             notes.append(f"Not drawn: the splits under {counted(n_closed, 'dashed node')}.")
         return " ".join(filter(None, notes))
 
-    def _value_title(self) -> Label:
-        if self._panels is None or self._sideways:
-            return Label(())
-        room = self._tips.plot.height + 30
-        return Label.of(self._panels.values.title, room, size=7.5, colour=MUTED, most_lines=6)
-
-    def _column_axis(self, title: Label) -> None:
-        """Label the values once, to the left of the first tip."""
-        if self._panels is not None:
-            scale, left = self._panels.values, self._origin[0] + 4
-            plot = self._tips.plot_in(self._card(self._shown.tips[0]))
-            label_vertical_axis(self._sheet, scale, plot, left)
-            self._sheet.write_upwards(
-                title, left - scale.label_width - title.height - 3, plot.middle
-            )
-
-    def _row_axis(self, left: float, top: float, *, title_first: bool) -> float:
+    def _row_axis(self, sheet: Sheet, left: float, top: float, *, title_first: bool) -> float:
         """Label the horizontal axis of the rows, above or below them all. Return its bottom."""
         if self._panels is None:
             return top
-        scale: Scale = self._panels.positions or self._panels.values
-        start = self.layout.places[self._shown.tips[0].id].start
-        plot = self._tips.plot_in(Box(left + start, top, 0, 0))
-        title = Label.of(scale.title, plot.width, size=TICK_SIZE, colour=MUTED, most_lines=3)
-        self._sheet.write(
-            title, plot.centre, top + scale.label_height * (not title_first), "center"
+        plot = self._tips.plot_at(left + self.layout.places[self._shown.tips[0].id].start, top)
+        scale = self._panels.positions or self._panels.values
+        return (
+            scale.draw_under(sheet, plot._replace(top=top, height=0), title_first=title_first) + 1
         )
-        label_horizontal_axis(self._sheet, scale, plot, top + title.height * title_first)
-        return top + title.height + scale.label_height + 1
 
     def _point(self, across: float, along: float) -> tuple[float, float]:
         across, along = across + self._origin[0], along + self._origin[1]
@@ -179,7 +156,7 @@ class _Painter:
         card, place = self._splits.get(node.id, self._tips), self.layout.places[node.id]
         return self._box(place.centre, place.start, card.width, card.height)
 
-    def _branch(self, node: Node) -> None:
+    def _branch(self, sheet: Sheet, node: Node) -> None:
         """Draw the branch to a node, as thick as its share of the cases."""
         assert node.parent is not None
         above, here = self.layout.places[node.parent], self.layout.places[node.id]
@@ -191,22 +168,17 @@ class _Painter:
             *((here.centre, along) for along in (bus + radius, here.start)),
         ]
         corner = [Path.LINETO, Path.CURVE3, Path.CURVE3]
-        path = Path(
-            [self._point(*point) for point in points], [Path.MOVETO, *corner * 2, Path.LINETO]
-        )
+        path = Path([self._point(*p) for p in points], [Path.MOVETO, *corner * 2, Path.LINETO])
         thickness = 1 + 7 * node.n / self._shown.nodes[0].n
-        self._sheet.path(path, edge=_BRANCH, linewidth=thickness, gid=f"edge-{node.id}")
+        sheet.path(path, edge=_BRANCH, linewidth=thickness, gid=f"edge-{node.id}")
 
-    def _node(self, node: Node) -> None:
+    def _node(self, sheet: Sheet, node: Node) -> None:
         if label := self._labels.get(node.id):
             place = self.layout.places[node.id]
             box = self._box(place.centre, place.label - 2, label.width + 6, label.height + 3)
-            self._sheet.box(box, "white", radius=3)
-            self._sheet.write(label, box.centre, box.top + 1.5, "center")
-        if node.id in self._splits:
-            self._splits[node.id].draw(self._sheet, self._card(node))
-        else:
-            self._tips.draw(self._sheet, node, self._card(node))
+            sheet.box(box, "white", radius=3)
+            sheet.write_in(label, box)
+        self._splits.get(node.id, self._tips).draw(sheet, node, self._card(node))
 
     def _plain_layout(self) -> dict[str, Any]:
         across, along = self._origin

@@ -7,8 +7,7 @@ across the picture, which is why no label or branch can meet another.
 
 import heapq
 import statistics
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -53,6 +52,12 @@ def outline(tree: TreeRecord, top: int = 1, depth: int | None = None) -> Outline
     return Outline(tuple(nodes), frozenset(opened))
 
 
+def largest(nodes: Sequence[Node], most: int) -> list[Node]:
+    """Return the `most` largest of some nodes, in their own order."""
+    kept = {node.id for node in heapq.nlargest(most, nodes, key=lambda node: node.n)}
+    return [node for node in nodes if node.id in kept]
+
+
 class Needs(NamedTuple):
     """The room that a node takes."""
 
@@ -85,29 +90,24 @@ def lay_out(shown: Outline, needs: Mapping[int, Needs], *, level_labels: bool) -
     With `level_labels`, a level's cards start only after all its labels, those of tips included.
     """
     centres, breadth = _across(shown, needs)
-    by_depth: dict[int, list[Node]] = defaultdict(list)
-    for node in shown.nodes:
-        by_depth[node.depth].append(node)
     places: dict[int, Place] = {}
-    labels_from: dict[int, float] = {}
-    tips_from, label_start, gap = 0.0, 0.0, 0.0
-    for _, nodes in sorted(by_depth.items()):
-        inner = [node for node in nodes if node.id in shown.opened]
-        tips_from = max(tips_from, *(label_start + needs[node.id].label + gap for node in nodes))
-        labels_from |= dict.fromkeys((node.id for node in nodes), label_start)
-        if not inner:
-            break
-        start = (
-            label_start + gap + max(needs[n.id].label for n in (nodes if level_labels else inner))
-        )
-        bus = start + max(needs[node.id].card for node in inner) + _TO_BUS
-        for node in inner:
-            end = start + needs[node.id].card
-            places[node.id] = Place(centres[node.id], label_start, start, end, bus)
-        label_start, gap = bus + _TO_LABEL, _TO_CARD
+    tips_from, label, gap = 0.0, 0.0, 0.0
+    level = shown.nodes[:1]
+    while level:
+        inner = [node for node in level if node.id in shown.opened]
+        tips_from = max(tips_from, *(label + needs[node.id].label + gap for node in level))
+        above = level if level_labels else inner
+        start = label + gap + max((needs[node.id].label for node in above), default=0)
+        bus = start + max((needs[node.id].card for node in inner), default=0) + _TO_BUS
+        for node in level:
+            places[node.id] = Place(
+                centres[node.id], label, start, start + needs[node.id].card, bus
+            )
+        label, gap = bus + _TO_LABEL, _TO_CARD
+        level = tuple(node for node in shown.nodes if node.depth == level[0].depth + 1)
     for tip in shown.tips:
         end = tips_from + needs[tip.id].card
-        places[tip.id] = Place(centres[tip.id], labels_from[tip.id], tips_from, end, end)
+        places[tip.id] = places[tip.id]._replace(start=tips_from, end=end, bus=end)
     return Layout(places, breadth, max(place.end for place in places.values()))
 
 

@@ -1,11 +1,12 @@
 """What a tree's leaves show, and the two panels of FIRM trees: class shares, mean and spread."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
 
 from fissure.data.encoding import encode
@@ -15,25 +16,11 @@ from fissure.data.types import Label
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.estimates import node_estimates
 from fissure.tree.prediction import class_shares
-from fissure.tree.records import (
-    FirmNode,
-    FirmRecord,
-    ModelTreeRecord,
-    Node,
-    Training,
-    TreeRecord,
-)
+from fissure.tree.records import FirmNode, FirmRecord, ModelTreeRecord, Node, Training, TreeRecord
 from fissure.tree.routing import apply_tree, rows_by_node
 from fissure.tree.target import target_position
 from fissure.views.formats import rate
-from fissure.views.plots.frames import (
-    TICK_SIZE,
-    Frame,
-    Scale,
-    numeric_scale,
-    share_scale,
-    share_top,
-)
+from fissure.views.plots.frames import TICK_SIZE, UNIT, Frame, Scale, numeric_scale, share_scale
 from fissure.views.plots.lettering import text_width
 from fissure.views.plots.sheet import Box, KeyEntry
 from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE, WASH
@@ -41,7 +28,8 @@ from fissure.views.plots.style import BLUE, FAINT, INK, LUMA, MUTED, PALETTE, WA
 PANEL_WIDTH = 124.0
 PALE = "#bcdcf0"
 _REST = "#cfd6de"  # the class that is not the target
-BOX_QUANTILES = (0.05, 0.25, 0.75, 0.95)
+_RARE = 0.3  # below this, bars on an axis to 100% look alike
+_BOX_QUANTILES = (0.05, 0.25, 0.75, 0.95)
 BOX_KEY = KeyEntry("middle half of the cases, with whiskers to 5% and 95%", PALE)
 
 
@@ -55,8 +43,22 @@ class Panels:
     key: Sequence[KeyEntry] = ()
     note: str = ""
     width: float = PANEL_WIDTH
+    least_height: float = 0.0  # in a sideways tree
     shows_estimates: bool = False  # so that the card need not list them
     shows_rows: bool = False  # whether any mark is one row of the data
+
+
+def own_panels(panel: Callable[[Axes, Node], object]) -> Panels:
+    """Return panels that a user's function draws, on Axes with their own ticks."""
+
+    def draw(frame: Frame, node: Node) -> None:
+        left, top, width, height = frame.box
+        axes = frame.sheet.axes(Box(left + 30, top, width - 30, height - 16))
+        axes.tick_params(labelsize=TICK_SIZE, length=2, pad=2)
+        axes.locator_params(nbins=3)
+        panel(axes, node)
+
+    return Panels(draw=draw, values=UNIT, positions=UNIT, width=146, least_height=84)
 
 
 def rows_by_tip(tree: TreeRecord, training: Training, tips: Sequence[Node]) -> dict[int, Ints]:
@@ -70,20 +72,19 @@ def response_name(tree: TreeRecord) -> str:
     return display_name(tree.response.expressions[-2 if tree.response.form == "surv" else 0])
 
 
-def quantiles(values: Floats, weights: Floats, shares: Sequence[float]) -> Floats:
-    """Return weighted quantiles, or NaN if there are no values."""
+def box_ends(values: Floats, weights: Floats) -> Floats:
+    """Return the weighted quantiles that a box is drawn from, or NaN if there are no values."""
     if not len(values):
-        return np.full(len(shares), np.nan)
-    if weights.min() == weights.max():
-        return np.quantile(values, shares, method="inverted_cdf")  # which needs no sort
-    return np.quantile(values, shares, weights=weights, method="inverted_cdf")
+        return np.full(4, np.nan)
+    uneven = weights if np.ptp(weights) else None  # without weights, there is no sort
+    return np.quantile(values, _BOX_QUANTILES, weights=uneven, method="inverted_cdf")
 
 
-def draw_box(frame: Frame, position: float, half_width: float, ends: Floats) -> None:
+def draw_box(frame: Frame, position: float, ends: Floats) -> None:
     """Draw a box from the second of four values to the third, with whiskers to the others."""
     if np.isfinite(ends).all():
         frame.whiskers([position], ends[:1], ends[3:], FAINT, 1)
-        frame.bar((position - half_width, position + half_width), (ends[1], ends[2]), PALE)
+        frame.bar((position - 0.27, position + 0.27), (ends[1], ends[2]), PALE)
 
 
 def ink_on(fill: str) -> str:
@@ -118,23 +119,23 @@ class ClassColours:
 
     @property
     def key(self) -> list[KeyEntry]:
-        entries = list(map(KeyEntry, self.labels, self.colours))
         if self.top < 1:
             return [KeyEntry(f"class {self.labels[1]}; a full bar is {rate(self.top)}", BLUE)]
-        return entries
+        return list(map(KeyEntry, self.labels, self.colours))
 
     def zoom(self, shares: Iterable[Floats]) -> None:
-        """End the axis just above the target's highest share, given all that are to be drawn."""
+        """End the axis at a round share just above the target's highest, if all are rare."""
         if len(self.labels) == 2:
-            highest = (np.nanmax(self.pooled(each)[..., 1], initial=0) for each in shares)
-            self.top = share_top(max(highest, default=1))
-            self.colours[0] = WASH if self.top < 1 else _REST
+            highest = max((np.nanmax(self.pooled(s)[..., 1], initial=0) for s in shares), default=1)
+            self.top, self.colours[0] = 1.0, _REST
+            if 0 < highest <= _RARE:
+                tops = 10.0 ** np.floor(np.log10(highest)) * np.array([1, 2, 3, 4, 6, 8, 10])
+                self.top, self.colours[0] = tops[tops >= highest][0], WASH
 
-    def title(self, response: str) -> str:
-        """Name an axis of shares. Of two classes, it reads off the target."""
-        if len(self.labels) == 2:
-            return f"share with {response} = {self.labels[1]}"
-        return f"share of {response}"
+    def scale(self, response: str, headroom: float = 0.0, prefix: str = "") -> Scale:
+        """Return the axis of shares. Of two classes, it reads off the target."""
+        what = f"with {response} = {self.labels[1]}" if len(self.labels) == 2 else f"of {response}"
+        return share_scale(f"{prefix}share {what}", headroom, self.top)
 
     def pooled(self, shares: Floats) -> Floats:
         """Return shares by colour, from shares by class along the last axis."""
@@ -157,7 +158,7 @@ class ClassColours:
             for (share, colour), start in zip(parts, ends, strict=False)
         ]
         for (share, colour), box in zip(parts[:1] if is_binary else parts, boxes, strict=False):
-            text = rate(share) if self.top < 1 else whole_percent(share)
+            text = rate(share) if self.top < 1 else _whole_percent(share)
             width, height = text_width(text, TICK_SIZE) + 2, TICK_SIZE + 2
             if is_binary and not _holds(box, width, height) and (rest := boxes[1]):
                 beside = rest._replace(width=width + 2)
@@ -172,7 +173,7 @@ def _holds(box: Box | None, width: float, height: float) -> bool:
     return box is not None and box.width >= width and box.height >= height
 
 
-def whole_percent(share: float) -> str:
+def _whole_percent(share: float) -> str:
     """Write a share to the nearest per cent, without rounding it to all or nothing."""
     if 1e-6 < share < 0.005 or 0.995 <= share < 1 - 1e-6:
         return "<1%" if share < 0.5 else ">99%"
@@ -197,7 +198,7 @@ def share_panels(tree: FirmRecord, colours: ClassColours) -> Panels:
     def draw(frame: Frame, node: FirmNode) -> None:
         colours.stack(frame, (0.08, 0.92), class_shares(node))
 
-    scale = share_scale(colours.title(response_name(tree)), top=colours.top)
+    scale = colours.scale(response_name(tree))
     return Panels(draw=draw, values=scale, key=colours.key, shows_estimates=True)
 
 
@@ -209,37 +210,24 @@ def spread_panels(tree: FirmRecord, training: Training | None, tips: Sequence[Fi
         sds = {tip.id: tip.outcome.sd or 0.0 for tip in tips}
         ends = {id: means[id].estimate + sd * np.array([-1, -1, 1, 1]) for id, sd in sds.items()}
     else:
-        box_key, ends = BOX_KEY, dict(_response_quantiles(tree, training, tips))
-    overall = means[1].estimate
+        table, column = training.rows, tree.options.get("weights")
+        y = encode(tree.target.variable, evaluate(tree.target.response.expressions[0], table))
+        weights = read_weights(table[column]) if column else np.ones(len(table))
+        box_key, reaching = BOX_KEY, rows_by_tip(tree, training, tips)
+        ends = {id: box_ends(y[rows], weights[rows]) for id, rows in reaching.items()}
 
     def draw(frame: Frame, node: FirmNode) -> None:
         mean = means[node.id]
-        draw_box(frame, 0.5, 0.27, ends[node.id])
-        frame.level(overall)
-        frame.whiskers([0.5], [mean.lower], [mean.upper], BLUE, 1.8)
-        frame.dots([0.5], [mean.estimate], BLUE, 5)
+        draw_box(frame, 0.5, ends[node.id])
+        frame.level(means[1].estimate)
+        frame.estimate(mean.estimate, mean.lower, mean.upper)
 
-    scale = numeric_scale(
-        [*ends.values(), [mean.estimate for mean in means.values()]],
-        response_name(tree),
-        n_ticks=5,
-        is_date=tree.target.variable.is_date,
-    )
+    values = [*ends.values(), [mean.estimate for mean in means.values()]]
+    is_date = tree.target.variable.is_date
+    scale = numeric_scale(values, response_name(tree), n_ticks=5, is_date=is_date)
     key = [
         KeyEntry("mean, with 95% interval", BLUE, "dot"),
         box_key,
         KeyEntry("mean of all cases", MUTED, "dashes"),
     ]
     return Panels(draw=draw, values=scale, key=key, shows_rows=training is not None)
-
-
-def _response_quantiles(
-    tree: FirmRecord, training: Training, tips: Sequence[FirmNode]
-) -> Mapping[int, Floats]:
-    frame, column = training.rows, tree.options.get("weights")
-    y = encode(tree.target.variable, evaluate(tree.target.response.expressions[0], frame))
-    weights = read_weights(frame[column]) if column else np.ones(len(frame))
-    return {
-        id: quantiles(y[rows], weights[rows], BOX_QUANTILES)
-        for id, rows in rows_by_tip(tree, training, tips).items()
-    }

@@ -1,11 +1,10 @@
 """Leaf panels that show a profile: worths, item difficulties, thresholds, or several means."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from fissure.models.base import Fit
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.plots.frames import Frame, category_scale, numeric_scale
 from fissure.views.plots.lettering import text_width
@@ -21,19 +20,7 @@ def profile_panels(tree: ModelTreeRecord, tips: Sequence[ModelNode]) -> Panels |
     """Return each tip's profile over that of all cases, if the model has profiles."""
     if (panel := tree.model.profile_panel(tree.nodes[0].fit)) is None:
         return None
-    return _panels(tree, tips, panel.values, panel.value_title, panel.position_title)
-
-
-def _panels(
-    tree: ModelTreeRecord,
-    tips: Sequence[ModelNode],
-    profile: Callable[[Fit], pd.Series | pd.DataFrame],
-    value_title: str,
-    position_title: str,
-) -> Panels:
-    tables = {
-        node.id: pd.DataFrame(profile(node.fit)) for node in (tree.nodes[0], *tips) if node.fit
-    }
+    tables = {node.id: pd.DataFrame(panel.values(node.fit)) for node in (tree.nodes[0], *tips)}
     names, n_lines = list(tables[1].index), tables[1].shape[1]
     positions = np.arange(len(names))
     colours = [PALETTE[line % len(PALETTE)] for line in range(n_lines)]
@@ -62,8 +49,8 @@ def _panels(
     as_shifts = is_crowded and n_lines == 1
     return Panels(
         draw=draw_shifts if as_shifts else draw,
-        values=numeric_scale([table.to_numpy() for table in tables.values()], value_title),
-        positions=category_scale(names, position_title, width),
+        values=numeric_scale([table.to_numpy() for table in tables.values()], panel.value_title),
+        positions=category_scale(names, panel.position_title, width),
         key=[*key, KeyEntry("all cases", FAINT, "dot" if as_shifts else "dashes")],
         width=width,
         shows_estimates=True,

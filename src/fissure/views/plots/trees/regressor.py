@@ -17,6 +17,7 @@ from fissure.runtime.options import check_choice
 from fissure.tree.records import ModelNode, ModelTreeRecord, Training
 from fissure.views.plots.trees.panels import rows_by_tip
 
+_MOST_LEVELS = 30
 _ROWS_AVERAGED = 40  # of a tip, to find the mean design at each value of a regressor
 
 
@@ -29,6 +30,7 @@ class Regressor:
         data: The training rows, if the tree has them.
         x: Each of those rows' value, or the code of its level.
         rows: By tip, positions in `data`.
+        can_be_drawn: Without rows, that needs levels that every tip is known to hold.
     """
 
     def __init__(
@@ -42,33 +44,42 @@ class Regressor:
         if column is not None:
             check_choice("regressor", column, spec.design.columns)
         self._column = column = column or next(iter(spec.design.columns), None)
-        self._variable = _variable_of(spec, column)
-        self._matrix_column = _sole_matrix_column(spec, self._variable)
-        self.name, self.is_date = column or "", self._variable.is_date
-        if self._matrix_column is not None:
-            self.name = display_name(spec.design.names[self._matrix_column])
+        variable = _variable_of(spec, column)
+        self._matrix_column = _sole_matrix_column(spec, variable)
+        self.name, self.is_date = column or "", variable.is_date
+        self.levels = None if variable.kind == "numeric" else variable.levels
+        own = {self.name}
+        if (at := self._matrix_column) is not None:
+            self.name = display_name(spec.design.names[at])
             self.is_date &= self.name == column
-        self.levels = None if self._variable.kind == "numeric" else self._variable.levels
-        own = {column} if self._matrix_column is None else self._term_columns()
-        others = {*spec.design.columns, *(spec.precision_design or spec.design).columns} - own
-        others |= set(spec.shared.regressors if spec.shared else ()) - own
-        self.stands_alone = not others and spec.offset is None
+            own = set(columns_of([spec.design.terms[spec.design.term_of_column[at]]]))
+        others = {*spec.design.columns, *(spec.precision_design or spec.design).columns}
+        others |= set(spec.shared.regressors if spec.shared else ())
+        self._stands_alone = others <= own and spec.offset is None
+        is_complete = not any(np.isnan(tip.fit.coefficients).any() for tip in tips)
+        needs_no_rows = self.levels is not None and self._stands_alone and is_complete
+        has_room = len(self.levels or ()) <= _MOST_LEVELS
+        self.can_be_drawn = has_room and (training is not None or needs_no_rows)
+
         self.data: ModelData | None = None
         self.x = np.empty(0)
         self.rows: dict[int, Ints] = {tip.id: np.arange(0) for tip in tips}
         if training is not None:
-            self._frame = training.rows
-            self.data = new_data(spec, self._frame, with_response=True)
-            self.x, self.rows = self._values(self.data), rows_by_tip(tree, training, tips)
+            self.frame, self.rows = training.rows, rows_by_tip(tree, training, tips)
+            self.data = new_data(spec, self.frame, with_response=True)
+            if self._matrix_column is not None:
+                self.x = self.data.X[:, self._matrix_column]
+            elif column is not None:
+                self.x = encode(variable, self.frame[column])
+            else:
+                self.x = np.zeros(len(self.data))
 
     @property
     def caveat(self) -> str:
         """What a reader must know about a fitted curve."""
-        if self._spec.strata is not None:
-            return (
-                f"Fits are for the {self._spec.strata.name} with most events, at the node's means."
-            )
-        return "" if self.stands_alone else "Fits hold the other terms at their means in the node."
+        if strata := self._spec.strata:
+            return f"Fits are for the {strata.name} with most events, at the node's means."
+        return "" if self._stands_alone else "Fits hold the other terms at their means in the node."
 
     def levels_in(self, node: ModelNode) -> Ints:
         """Return the codes of the levels that a tip holds."""
@@ -92,20 +103,8 @@ class Regressor:
             varied.X[:, self._matrix_column] = values
             return varied
         some = rows[spread_sample(len(rows), _ROWS_AVERAGED)]
-        varied = self._encoded(self._frame.iloc[some], values)
+        varied = self._encoded(self.frame.iloc[some], values)
         return _averaged(varied, self.data.weights[some], len(values))
-
-    def _term_columns(self) -> set[str | None]:
-        design = self._spec.design
-        assert self._matrix_column is not None
-        return set(columns_of([design.terms[design.term_of_column[self._matrix_column]]]))
-
-    def _values(self, data: ModelData) -> Floats:
-        if self._matrix_column is not None:
-            return data.X[:, self._matrix_column]
-        if self._column is None:
-            return np.zeros(len(data))
-        return encode(self._variable, self._frame[self._column])
 
     def _encoded(self, rows: pd.DataFrame, values: Floats | Ints) -> ModelData:
         """Encode a copy of the rows for each value of the regressor."""

@@ -1,11 +1,11 @@
 """Leaf panels for survival models: Kaplan-Meier curves, with the fitted curves over them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
+from fissure.models.base import ModelData
 from fissure.runtime.arrays import Array, Floats
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.views.formats import count, number
@@ -41,15 +41,6 @@ def kaplan_meier(
     return np.where(at <= distinct[-1], surviving[np.searchsorted(distinct, at, "right")], np.nan)
 
 
-class _Curve(NamedTuple):
-    """One group in one tip. Only `fitted` is known without the training rows."""
-
-    colour: str
-    fitted: Floats
-    observed: Floats | None = None
-    at_risk: Sequence[float] = ()  # at the ticks
-
-
 def survival_panels(
     tree: ModelTreeRecord, regressor: Regressor, tips: Sequence[ModelNode]
 ) -> Panels:
@@ -67,39 +58,16 @@ def survival_panels(
     times = np.linspace(0, _last_time(tree, regressor), _N_TIMES)
     positions = numeric_scale([times], response_name(tree), n_ticks=3)
 
-    def curves(node: ModelNode) -> Iterator[_Curve]:
-        rows = regressor.rows[node.id]
-        for colour, value in zip(PALETTE, values if names else [0], strict=False):
-            group = rows[regressor.x[rows] == value] if names else rows
-            if not len(group) and (data is not None or not names):
-                continue
-            typical = regressor.along(node, np.array([value])) if names else regressor.mean(node)
-            fitted = model.predict(node.fit, typical, "survival", times)[0]
-            if data is None:
-                yield _Curve(colour, fitted)
-                continue
-            (ends, events, *entries), weights = data.y[group].T, data.weights[group]
-            sizes = weights if data.weights_are_counts else np.ones(len(group))
-            # A row that enters at a tick is counted there, as all are at time 0.
-            entered = [np.nextafter(each, -np.inf) for each in entries]
-            followed = at_risk(ends, sizes, np.array(positions.ticks), *entered).tolist()
-            yield _Curve(
-                colour, fitted, kaplan_meier(ends, events, weights, times, *entries), followed
-            )
-
-    by_tip = {tip.id: list(curves(tip)) for tip in tips}
-
     def draw(frame: Frame, node: ModelNode) -> None:
-        for line, curve in enumerate(by_tip[node.id], 1):
-            if curve.observed is not None:
-                frame.line(times, curve.observed, curve.colour, 1.3, drawstyle="steps-post")
-            frame.line(times, curve.fitted, curve.colour, 1, linestyle=(0, (2.5, 1.5)))
-            for tick, size in zip(positions.ticks, curve.at_risk, strict=False):
-                x, y = frame.place(tick, (0.4 - line) * _LINE)
-                half = text_width(count(size), _COUNT_SIZE) / 2
-                x = np.clip(x, frame.box.left + half, frame.box.right - half)
-                font = {"size": _COUNT_SIZE, "color": curve.colour}
-                frame.sheet.text(float(x), float(y), count(size), "center", **font)
+        rows = regressor.rows[node.id]
+        groups = [rows[regressor.x[rows] == value] for value in values] if names else [rows]
+        present = [at for at, own in enumerate(groups) if len(own) or (names and data is None)]
+        for line, at in enumerate(present):
+            if data is not None:
+                _draw_observed(frame, data.take(groups[at]), times, PALETTE[at], line)
+            typical = regressor.along(node, values[[at]]) if names else regressor.mean(node)
+            fitted = model.predict(node.fit, typical, "survival", times)[0]
+            frame.line(times, fitted, PALETTE[at], 1, linestyle=(0, (2.5, 1.5)))
 
     named = names if regressor.name else ()
     key = [KeyEntry(f"{regressor.name} = {v}", c) for v, c in zip(named, PALETTE, strict=False)]
@@ -113,6 +81,20 @@ def survival_panels(
         note += " Only the fitted curves are adjusted."
     key.append(KeyEntry("fitted", MUTED, "dashes"))
     return Panels(draw=draw, values=scale, positions=positions, key=key, note=note.strip())
+
+
+def _draw_observed(frame: Frame, data: ModelData, times: Floats, colour: str, line: int) -> None:
+    """Draw a group's Kaplan-Meier curve, and its numbers at risk on a line under the axis."""
+    (ends, events, *entries), ticks = data.y.T, np.array(frame.positions.ticks)
+    observed = kaplan_meier(ends, events, data.weights, times, *entries)
+    frame.line(times, observed, colour, 1.3, drawstyle="steps-post")
+    # A row that enters at a tick is counted there, as all are at time 0.
+    entered = [np.nextafter(each, -np.inf) for each in entries]
+    for tick, size in zip(ticks, at_risk(ends, data.cases, ticks, *entered), strict=True):
+        x, y = map(float, frame.place(tick, -(line + 0.6) * _LINE))
+        half = text_width(count(size), _COUNT_SIZE) / 2
+        x = min(max(x, frame.box.left + half), frame.box.right - half)
+        frame.sheet.text(x, y, count(size), "center", size=_COUNT_SIZE, color=colour)
 
 
 def _last_time(tree: ModelTreeRecord, regressor: Regressor) -> float:

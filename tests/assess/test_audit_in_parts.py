@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 import fissure as fs
 
 CALLS = {
-    "every column": ("y ~ . - count - second", {}),
+    "every column": ("y ~ . - count - second - row", {}),
     "two models, in time": ("y ~ a + region + day", {"compare": "second"}),
     "a survey": ("y ~ a + region", {"weights": "years", "cluster": "town"}),
     "counts": ("count ~ a + region + row", {"exposure": "years"}),

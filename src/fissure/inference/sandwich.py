@@ -39,8 +39,9 @@ def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Depend
         found = variance_of(fit_influences(model, data, fit, dependence), dependence)
     else:
         parts, counts = _Parts.of(model, data, fit), dependence.frequencies
-        scales = np.sqrt(parts.bread.diagonal().clip(1e-300))
-        size = max(_BLOCK_FLOATS // len(scales), 1024)
+        scales = np.sqrt(np.asarray(fit.covariance).diagonal()[~np.isnan(fit.coefficients)])
+        scales = np.where(scales > 1e-150, scales, 1.0)  # they only keep fourth powers in range
+        size = max(_BLOCK_FLOATS // len(scales), 1024, 8 * len(scales))
 
         def of_block(start: int) -> Floats:
             rows = slice(start, start + size)
@@ -130,7 +131,7 @@ def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Depe
         return parts.row_influences(slice(None), dependence.frequencies)[0].T
     Z = parts.whitener.T @ parts.X.T * np.sqrt(parts.weights)
     leverages, directions = np.linalg.eigh(_products(Z, units))
-    steps = unit_sums(parts.scores, units) @ parts.bread
+    steps = unit_sums(parts.steps, units)
     if parts.covariance is None:
         typical = np.square(leverages).sum(axis=1) / leverages.sum(axis=1).clip(1e-300)
         return steps * _inflation(typical)[:, np.newaxis]
@@ -145,8 +146,7 @@ def fit_influences(model: NodeModel, data: ModelData, fit: Fit, dependence: Depe
 class _Parts(NamedTuple):
     """What the influences on one fit are made of."""
 
-    scores: Floats
-    bread: Floats  # H⁻¹
+    steps: Floats  # H⁻¹s for each row
     X: Floats
     weights: Floats  # the W of the leverages
     whitener: Floats  # of X under W
@@ -160,17 +160,14 @@ class _Parts(NamedTuple):
         columns, covariance = whitener.any(axis=1), None
         if fit.covariance is not None and np.array_equal(columns, ~np.isnan(fit.coefficients)):
             covariance = fit.covariance[columns][:, columns]
-        return cls(
-            model.scores(data, fit), model.bread(data, fit), X, weights, whitener, covariance
-        )
+        return cls(model.influences(data, fit), X, weights, whitener, covariance)
 
     def row_influences(self, rows: slice, counts: Floats | None) -> tuple[Floats, Floats]:
         """Return the influence of one case of each row, as a column, and its leverage."""
         X, cases = self.X[rows], 1.0 if counts is None else counts
         Z = self.whitener.T @ X.T
         leverages = np.einsum("ji,ji->i", Z, Z) * self.weights[rows] / cases
-        steps = self.bread.T @ self.scores[rows].T
-        steps *= _inflation(leverages) / cases
+        steps = np.multiply(self.steps[rows].T, _inflation(leverages) / cases, order="C")
         if self.covariance is not None and (alone := leverages >= _DECISIVE).any():
             X = X[alone][:, self.whitener.any(axis=1)]
             moves = self.covariance @ X.T

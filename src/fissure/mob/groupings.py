@@ -1,5 +1,6 @@
 """Divide the levels of a nominal variable in two. The last level always goes right."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ class Levels:
     sizes: Floats
     least: float  # the fewest cases on either side
     choose: GroupingSearch
+    estimate: Callable[[Bools], Floats] | None = None  # rough objectives, if choosing takes refits
 
     def admit(self, left_sizes: Floats) -> Bools:
         """Return which sizes of the left side leave enough cases on both."""
@@ -63,10 +65,10 @@ def _improved(levels: Levels, sums: Floats, left: Bools) -> Bools:
     """Move one level at a time to the other side, for as long as that lowers the objective."""
     objective = levels.choose(left[np.newaxis]).objective
     for _ in range(_MOST_ROUNDS):
-        moves = _promising_moves(levels, sums, left)
-        if not len(moves):
+        if not len(candidates := _promising_moves(levels, sums, left)):
             break
-        candidates = left ^ (moves[:, np.newaxis] == np.arange(len(left)))
+        if levels.estimate is not None:  # many moves for the price of one refit
+            candidates = np.vstack([candidates, _run_of_moves(levels, levels.estimate, sums, left)])
         choice = levels.choose(candidates)
         if choice.index is None or choice.objective >= objective - TIE_TOLERANCE * abs(objective):
             break
@@ -74,11 +76,23 @@ def _improved(levels: Levels, sums: Floats, left: Bools) -> Bools:
     return ~left if left[-1] else left
 
 
-def _promising_moves(levels: Levels, sums: Floats, left: Bools) -> Ints:
-    """Return the admissible moves that leave the largest score statistic between the sides."""
+def _run_of_moves(
+    levels: Levels, estimate: Callable[[Bools], Floats], sums: Floats, left: Bools
+) -> Bools:
+    for _ in range(_MOST_ROUNDS):
+        candidates = np.vstack([left, _promising_moves(levels, sums, left)])
+        if not (best := estimate(candidates).argmin()):
+            break
+        left = candidates[best]
+    return left
+
+
+def _promising_moves(levels: Levels, sums: Floats, left: Bools) -> Bools:
+    """Return the admissible groupings, one move away, of the largest score statistics."""
     signs = np.where(left, -1.0, 1.0)
     sizes = levels.sizes[left].sum() + signs * levels.sizes
     moves = np.flatnonzero(levels.admit(sizes))
     moved = sums[left].sum(axis=0) + signs[moves, np.newaxis] * sums[moves]
     statistics = np.square(moved).sum(axis=1) / (sizes[moves] * (levels.sizes.sum() - sizes[moves]))
-    return np.sort(moves[np.argsort(-statistics, kind="stable")[:_MOVES_TRIED]])
+    moves = np.sort(moves[np.argsort(-statistics, kind="stable")[:_MOVES_TRIED]])
+    return left ^ (moves[:, np.newaxis] == np.arange(len(left)))

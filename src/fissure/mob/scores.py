@@ -11,7 +11,7 @@ from fissure.mob.covariance import independent_terms, model_scores, per_root_cas
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, NodeModel
-from fissure.models.numerics.least_squares import solve_triangle, triangular_factor
+from fissure.models.numerics.least_squares import column_factor, solve_triangle
 from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats
 
@@ -115,7 +115,7 @@ def whitener_of(terms: Floats, information: Floats | None = None) -> Floats:
 
     `information` gives the size to expect of each column, which tells it from rounding error.
     """
-    triangle = triangular_factor(terms, np.zeros(len(terms)), np.ones(len(terms)))
+    triangle = column_factor(terms)
     if information is not None and (information.diagonal() > 0).all():
         ratios = np.square(triangle[:, :-1]).sum(axis=0) / information.diagonal()
         triangle[:, :-1] *= ratios > _NEGLIGIBLE * ratios.max()

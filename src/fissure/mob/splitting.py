@@ -15,6 +15,7 @@ from fissure.mob.evidence.statistics import cell_sums
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.rows import Coded, NodeRows, NodeVariable, Sorted, renumber, within
 from fissure.models.base import Choice, Fit, NodeModel, first_best
+from fissure.models.numerics.search import Groupings
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import Group
 
@@ -118,6 +119,7 @@ class SplitSearch:
             sizes=np.bincount(codes, self.rows.frequencies).astype(np.float64),
             least=self.least,
             choose=lambda candidates: self._counted(search(candidates)),
+            estimate=search.estimates if isinstance(search, Groupings) else None,
         )
         if n_levels <= self.options.max_enumerated_levels:
             return groupings.best_of_all(levels)

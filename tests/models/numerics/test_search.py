@@ -124,7 +124,7 @@ def test_children_that_cannot_be_fitted_are_skipped(name, row):
 
 
 @pytest.mark.parametrize("name", ["logistic", "weibull"])
-def test_estimates_near_the_last_choice_are_close_to_refits(name):
+def test_estimates_near_the_last_choice_err_little_beside_the_moves(name):
     rng = np.random.default_rng(2)
     codes = rng.integers(30, size=6000)
     model, data = simulate.bind(name, simulate.table(name, rng, np.where(codes < 15, 0.5, -0.5)))
@@ -134,4 +134,4 @@ def test_estimates_near_the_last_choice_are_close_to_refits(name):
     moved = left ^ np.eye(30, dtype=bool)[12:18]
     estimates = choose.estimates(moved)
     exact = np.array([choose(group[np.newaxis]).objective for group in moved])
-    assert estimates - estimates[0] == pytest.approx(exact - exact[0], abs=0.3)
+    assert np.ptp(estimates - exact) < 0.05 * np.ptp(exact)

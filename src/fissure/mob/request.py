@@ -100,16 +100,10 @@ class EncodedCall:
 
 def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
     """Parse the formula, drop the rows that cannot be used, and encode the rest."""
-    reserved = [request.weights, request.cluster, *offset_columns(request.offset, frame.columns)]
-    reserved += [*request.shared_columns, request.model.strata_column]
+    reserved = reserved_columns(request, frame)
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=3)
     names, notes = partitioning_names(request, formula, frame)
-    prepared = _prepare(request, formula, frame, names, notes)
-    if request.weights is not None and request.weights_are_counts:
-        summary = WeightSummary.of(prepared.data.weights)
-        weight_type = weight_type_of(summary, request.weight_type, request.weights)
-        prepared = as_sampling_weights(prepared) if weight_type == "sampling" else prepared
-        notes.append(weight_sentence(request.weights, weight_type))
+    prepared = prepare_call(request, formula, frame, names, notes)
     needed = list(dict.fromkeys([*names, *filter(None, [request.cluster])]))
     used = frame.loc[prepared.used, needed] if prepared.sample.dropped else frame
     clusters = cluster_codes(used, request.cluster)
@@ -122,7 +116,7 @@ def encode_call(request: Request, frame: pd.DataFrame) -> EncodedCall:
     return EncodedCall(
         request=replace(request, options=options),
         specification=prepared.specification,
-        sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
+        sample=prepared.sample,
         table=EncodedTable(
             used=prepared.used,
             columns=tuple(learn_column(used[name], request.types.get(name)) for name in names),
@@ -167,16 +161,22 @@ def partitioning_names(
     return names, notes
 
 
-def _prepare(
+def reserved_columns(request: Request, frame: pd.DataFrame) -> list[str]:
+    """Return the columns that the options read, which `.` leaves out."""
+    named = filter(None, [request.weights, request.cluster, request.model.strata_column])
+    return [*named, *offset_columns(request.offset, frame.columns), *request.shared_columns]
+
+
+def prepare_call(
     request: Request, formula: Formula, frame: pd.DataFrame, names: list[str], notes: list[str]
 ) -> Prepared:
-    """Encode the model's inputs, and add to `notes` the identifiers that `.` left out."""
+    """Encode the model's inputs. A formula's only part is its regressors if there are no `names`."""
     terms: tuple[Term, ...] = ((),)
-    if len(formula.parts) > 1:
+    if len(formula.parts) > 1 or not names:
         terms, left_out = terms_without_identifiers(frame, formula, request.types, trust_named=True)
-        notes += left_out
+        notes = [*notes, *left_out]
     drop = request.options.missing == "drop"
-    return prepare(
+    prepared = prepare(
         request.model,
         formula.response,
         terms,
@@ -194,3 +194,10 @@ def _prepare(
         whole_responses=drop and not request.model.never_drops_partial_responses,
         centre=request.rules != "partykit",
     )
+    if request.weights is not None and request.weights_are_counts:
+        summary = WeightSummary.of(prepared.data.weights)
+        weight_type = weight_type_of(summary, request.weight_type, request.weights)
+        prepared = as_sampling_weights(prepared) if weight_type == "sampling" else prepared
+        notes = [*notes, weight_sentence(request.weights, weight_type)]
+    sample = replace(prepared.sample, notes=(*prepared.sample.notes, *notes))
+    return replace(prepared, sample=sample)

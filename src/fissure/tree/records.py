@@ -194,6 +194,11 @@ class BaseRecord(Generic[AnyNode]):
         return {}
 
     @cached_property
+    def known_routes(self) -> dict[tuple[int, Unseen], Any]:
+        """The same for `route`."""
+        return {}
+
+    @cached_property
     def _variables_by_name(self) -> dict[str, Variable]:
         return {variable.name: variable for variable in self.variables}
 

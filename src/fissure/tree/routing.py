@@ -33,11 +33,18 @@ class Route:
 
 def route(tree: TreeRecord, node: Node, unseen: Unseen | None = None) -> Route:
     """Spell out an inner node's split, with the values that it never met."""
+    known = tree.known_routes if tree.node(node.id) is node else {}
+    if (key := (node.id, unseen or tree.unseen)) not in known:
+        known[key] = _route(tree, node, key[1])
+    return known[key]
+
+
+def _route(tree: TreeRecord, node: Node, unseen: Unseen) -> Route:
     split, children = node.split, node.children
     assert split is not None
     variable = tree.variable(split.variable)
     fallback = node.id
-    if (unseen or tree.unseen) == "largest":
+    if unseen == "largest":
         fallback = max(children, key=lambda child: tree.node(child).n)
     if split.groups is None:
         cuts, targets = _threshold_targets(variable, split, children)
@@ -52,9 +59,9 @@ def route(tree: TreeRecord, node: Node, unseen: Unseen | None = None) -> Route:
         if variable.kind != "nominal" and seen.size:
             # An ordered value follows the nearest one that the node saw, the lower on a tie.
             nearest = seen[np.searchsorted((seen[:-1] + seen[1:]) / 2, np.arange(len(values)))]
-            targets = tuple(targets[index] for index in nearest)
+            targets = tuple(np.take(targets, nearest).tolist())
         if variable.kind == "numeric":
-            changes = [i for i in range(len(cuts)) if targets[i] != targets[i + 1]]
+            changes = np.diff(targets).nonzero()[0].tolist()
             cuts = tuple(cuts[i] for i in changes)
             targets = (*(targets[i] for i in changes), targets[-1])
     return Route(variable=variable, cuts=cuts, targets=targets, missing=missing, unseen=fallback)
@@ -128,7 +135,7 @@ def apply_encoded(
     for start in range(0, n_rows, _BLOCK_ROWS):
         rows = slice(start, start + _BLOCK_ROWS)
         block = np.stack([column[rows] for column in columns], dtype=np.float64)
-        _descend(*flat, ids, block, stops[rows])
+        _descend(flat, ids, block, stops[rows])
     return stops
 
 
@@ -171,18 +178,9 @@ def rows_by_node(tree: TreeRecord, stops: Ints) -> dict[int, Ints]:
 
 
 @kernel
-def _descend(
-    columns: Ints,
-    is_numeric: Bools,
-    cuts: Floats,
-    cut_starts: Ints,
-    targets: Ints,
-    target_starts: Ints,
-    ids: Ints,
-    values: Floats,
-    stops: Ints,
-) -> None:
-    """Fill `stops` from `values`, which has a row for each column of the `FlatTree`."""
+def _descend(tree: FlatTree, ids: Ints, values: Floats, stops: Ints) -> None:
+    """Fill `stops` from `values`, which has a row for each of the tree's columns."""
+    columns, is_numeric, cuts, cut_starts, targets, target_starts = tree
     nodes, active = np.zeros(stops.size, np.uint32), np.empty(stops.size, np.uint32)
     n_active = stops.size
     for row in range(n_active):

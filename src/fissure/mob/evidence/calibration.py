@@ -195,7 +195,7 @@ class Calibration:
         ordered = self._is_ordered
         sampler, most_variance = resampling.normal_multipliers(terms, cells, proportions, ordered)
         # The draws are normal, so the largest variance decides their tail.
-        divisor = self._skewness_factor()
+        divisor = self._skewness_factor() if self._spread_changes else 1.0
         if self._is_significant_over(_MARGIN * max(divisor * most_variance * self.rows.size, 1.0)):
             return PValue(self.test.log_p)
         return self._resample(sampler, 1, divisor)

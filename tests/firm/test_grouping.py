@@ -6,11 +6,13 @@ import pytest
 from scipy import stats
 
 import fissure as fs
+from fissure.data.sources import Memory
 from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
+from fissure.firm.grouping.screening import Screen
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import FirmOptions
 from fissure.firm.request import Request
-from fissure.firm.tables import Block, completed, paths_to, tally
+from fissure.firm.tables import Block, tally
 from tests.firm.made import mixed_table
 from tests.oracles import firm as oracle
 
@@ -102,7 +104,14 @@ def test_the_manual_s_rules_run_an_ordinal_response_as_classes_or_by_its_scores(
 @pytest.mark.parametrize("response", ["amount", "bought", "brand", "grade"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"adjust": "none"}, {"search": "exhaustive"}, {"multiple_comparison": "original"}],
+    [
+        {},
+        {"adjust": "none"},
+        {"search": "exhaustive"},
+        {"multiple_comparison": "original"},
+        {"statistic": "likelihood_ratio", "ordinal_test": False},
+        {"adjust": "bonferroni"},
+    ],
 )
 def test_screening_permutations_loses_none_that_reach_the_observed_p_value(response, options):
     request = Request(
@@ -111,14 +120,16 @@ def test_screening_permutations_loses_none_that_reach_the_observed_p_value(respo
     grower = FirmGrower(request, mixed_table(150))
     analyser, (codes, y, *_) = grower.grow().nodes[0].tests.analyser, grower._block
     units = np.array([[y.mean()], [y.std()]])
-    query = analyser.query(paths_to([1], 0, {}, 1), *units)
+    query = analyser.query(*units)
     rng = np.random.default_rng(0)
     blocks = (Block(codes, rng.permutation(y), None) for _ in range(300))
-    tables = np.vstack([completed(query, tally(query, block)) for block in blocks])
+    tables = np.vstack([tally(query, Memory(block)).tables for block in blocks])
     shapes, level = analyser.shapes(tables), np.log(0.05)
     settings = analyser.settings._replace(calibrate_below=level)
     whole = analyser.analyse(tables, shapes, 1, settings).results
-    screened = analyser.analyse(tables, shapes, 1, settings, np.tile([0, np.inf], (3, 1))).results
+    kept = Screen(analyser, tables[0], level).apply(tables)
+    screened = np.zeros_like(whole)
+    screened[kept] = analyser.analyse(tables[kept], shapes[kept], 1, settings).results
     reaches = whole[..., LOG_P] < level
     assert reaches.any()
     np.testing.assert_array_equal(screened[reaches], whole[reaches])

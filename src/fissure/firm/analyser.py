@@ -2,25 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import NamedTuple
 
 import numpy as np
 
-from fissure.data.types import Label, Variable
+from fissure.data.types import Variable
 from fissure.errors import OptionError
 from fissure.firm.grouping.analysis import N_RESULTS, analyse
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.grouping.workspace import Settings, Workspace, new_workspace, settings_of
 from fissure.firm.options import FirmOptions
-from fissure.firm.tables import SHAPE_BINS, Paths, Query, n_categories
+from fissure.firm.tables import ROOT, SHAPE_BINS, Paths, Query, n_categories
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.interrupts import interruptible
 from fissure.runtime.threads import thread_map
-from fissure.tree.target import plain_yes, rarest
 
 _TASK_CATEGORIES = 2_000  # the least work that is worth a task
-_NO_SCREEN = np.empty((0, 2))
 
 
 class Analysis(NamedTuple):
@@ -49,6 +47,7 @@ class Analyser:
     refined: frozenset[str] = frozenset()  # the predictors whose bins are fine ones
     codes: tuple[float, ...] = ()  # the values of a numeric response that may be codes of classes
     may_clip: bool = True  # whether long tails may also be tested clipped
+    pooled: tuple[int, ...] = ()  # how many categories each predictor has, if some were pooled
 
     def __post_init__(self) -> None:
         scores = self.options.scores
@@ -69,7 +68,7 @@ class Analyser:
     @cached_property
     def starts(self) -> Ints:
         """Where each predictor's categories start in a node's table, and where the last end."""
-        return np.array([0, *accumulate(map(n_categories, self.variables))])
+        return np.array([0, *accumulate(self.pooled or map(n_categories, self.variables))])
 
     @cached_property
     def ordered(self) -> Bools:
@@ -80,11 +79,6 @@ class Analyser:
     def is_numeric(self) -> bool:
         """Whether the response is."""
         return self.target.kind == "numeric"
-
-    @property
-    def width(self) -> int:
-        """The columns of a tallied table."""
-        return 3 if self.is_numeric else 1 + len(self.target.levels)
 
     @cached_property
     def class_scores(self) -> Floats | None:
@@ -109,31 +103,23 @@ class Analyser:
         """The scores of the ordinal test, if that is the one in use."""
         return None if self.settings.means else self.class_scores
 
-    def class_values(self, counts: list[float], target: Label | None) -> Floats:
-        """Return what each class adds to the rate that `monotone` constrains, given the root's."""
-        classes = self.target.levels
-        if target is None and self.target.kind == "ordinal":
-            return np.array(self.options.scores or range(len(classes)), np.float64)
-        for guess in (target, plain_yes(classes), rarest(classes, counts)):
-            if guess is not None:
-                break
-        return np.array([label == guess or str(label) == str(guess) for label in classes], float)
-
     def span(self, predictor: int) -> slice:
         """Return a predictor's categories in a node's table."""
         return slice(self.starts[predictor], self.starts[predictor + 1])
 
-    def query(self, paths: Paths, centres: Floats, scales: Floats, n_threads: int = 1) -> Query:
+    def query(self, centres: Floats, scales: Floats, paths: Paths = ROOT) -> Query:
         """Return the query for the tables of some nodes."""
-        return Query(
-            paths, self.starts, self.width, not self.is_numeric, centres, scales, n_threads
-        )
+        width = 3 if self.is_numeric else 1 + len(self.target.levels)
+        return Query(paths, self.starts, width, centres, scales)
+
+    def scored(self, cells: Floats) -> Floats:
+        """Turn counts of classes into the size, sum and sum of squares of their scores."""
+        assert self.class_scores is not None
+        return cells[..., 1:] @ self.class_scores[:, None] ** np.arange(3)
 
     def tested(self, tables: Floats) -> Floats:
         """Return tables as the tests read them: classes with scores may count as numbers."""
-        if self.is_numeric or self.class_scores is None or not self.settings.means:
-            return tables
-        return tables[..., 1:] @ self.class_scores[:, None] ** np.arange(3)
+        return self.scored(tables) if self.settings.means and not self.is_numeric else tables
 
     def shapes(self, tables: Floats) -> Floats:
         """Return the response's distribution in each node, as `tail_deviance` takes it."""
@@ -150,18 +136,13 @@ class Analyser:
         return np.take_along_axis(np.stack([values, shares], axis=1), order, axis=2)
 
     def analyse(
-        self,
-        tables: Floats,
-        shapes: Floats,
-        n_threads: int = 1,
-        settings: Settings | None = None,
-        screen: Floats = _NO_SCREEN,
+        self, tables: Floats, shapes: Floats, n_threads: int = 1, settings: Settings | None = None
     ) -> Analysis:
         """Analyse every predictor in some nodes."""
         tables, starts, n_predictors = self.tested(tables), self.starts, len(self.variables)
         groups = np.full((len(tables), starts[-1]), -1, np.int16)
-        results = np.empty((len(tables), n_predictors, N_RESULTS))
-        most = max(map(n_categories, self.variables))
+        results = np.zeros((len(tables), n_predictors, N_RESULTS))
+        most = int((starts[1:] - starts[:-1]).max())
         # A task is a range of nodes or, where one node is work enough, a range of its predictors.
         effort = int(starts[-1]) + most * most // 50
         n_nodes = max(_TASK_CATEGORIES // effort, 1)
@@ -176,14 +157,12 @@ class Analyser:
                 self.ordered[first : first + step],
                 settings or self.settings,
                 self.ordinal_scores,
-                screen[first : first + step],
                 new_workspace(most, tables.shape[2]),
                 groups[nodes],
                 results[nodes, first : first + step],
             )
 
-        firsts = range(0, n_predictors, step)
-        tasks = [(n, f) for n in range(0, len(tables), n_nodes) for f in firsts]
+        tasks = product(range(0, len(tables), n_nodes), range(0, n_predictors, step))
         if most > 1000:  # one task can then take seconds
             thread_map(lambda task: interruptible(lambda: run(task)), tasks, n_threads)
         else:
@@ -200,16 +179,15 @@ class Analyser:
         work: Workspace | None = None,
     ) -> Floats:
         """Analyse a predictor in a node with other settings. Return results; write `groups`."""
-        tables, results = self.tested(table)[None], np.empty((1, 1, N_RESULTS))
+        table, results = self.tested(table), np.zeros((1, 1, N_RESULTS))
         analyse(
-            tables,
+            table[None],
             shape[None],
             self.starts[predictor : predictor + 2],
             self.ordered[predictor : predictor + 1],
             settings,
             self.ordinal_scores,
-            _NO_SCREEN,
-            work or new_workspace(n_categories(self.variables[predictor]), tables.shape[2]),
+            work or new_workspace(*table[self.span(predictor)].shape),
             groups[None],
             results,
         )

@@ -15,26 +15,26 @@ from fissure.firm import permuting
 from fissure.firm.analyser import Analyser
 from fissure.firm.coding import Moments
 from fissure.firm.estimates import Rows, central_moments, mean_variance
-from fissure.firm.finishing import Demands, Monotone, deviance, finished
+from fissure.firm.finishing import Demands, Grouping, Monotone, deviance
 from fissure.firm.forms import FormTester
-from fissure.firm.grouping.analysis import LOG_P, LOG_P_NORMAL, N_CATEGORIES, N_GROUPS
+from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
 from fissure.firm.grouping.workspace import TIE, ZERO, log_level
 from fissure.firm.node_tests import NodeTable, NodeTests, labelled_groups
 from fissure.firm.tables import (
     SHAPE_BINS,
     Block,
     Paths,
-    add_tallies,
-    completed,
     locate,
+    n_categories,
     paths_to,
     tally,
 )
 from fissure.inference.sandwich import Variance
-from fissure.runtime.arrays import Ints
+from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 from fissure.tree.records import FirmNode, Outcome, Split, StopReason, whole_if_possible
+from fissure.tree.target import plain_yes, rarest
 
 _PASS_CELLS = 2**22  # of the tables that one pass fills
 _KEPT_CELLS = 2**22  # of the tables that a tree keeps for its traces
@@ -97,7 +97,9 @@ class TreeBuilder:
             )
         ]
         self._nodes += level
-        cells = (int(self._analyser.starts[-1]) + SHAPE_BINS) * self._analyser.width
+        cells = (int(self._analyser.starts[-1]) + SHAPE_BINS) * max(
+            len(self._analyser.target.levels) + 1, 3
+        )
         with progress("Growing the tree") as advance:
             while level:
                 limits.TREE_DEPTH.check(level[0].depth, "The tree")
@@ -138,14 +140,13 @@ class TreeBuilder:
         """Tally some nodes of one level, analyse them, and split those that should be."""
         analyser = self._analyser
         centres, scales = np.array([(node.mean, node.scale) for node in nodes]).T.copy()
-        query = analyser.query(self._paths(nodes), centres, scales, row_threads)
+        query = analyser.query(centres, scales, self._paths(nodes))._replace(n_threads=row_threads)
         if all(map(self._reason_to_skip, nodes)):
             query = query._replace(starts=analyser.starts[:1])
-        found = self._blocks.reduce(partial(tally, query), add_tallies)
-        tables = completed(query, found)
+        tables, lows, highs = tally(query, self._blocks)
         bins = np.ascontiguousarray(tables[:, query.starts[-1] :])
         for node, total, low, high in zip(
-            nodes, bins.sum(axis=1).tolist(), *found[1:], strict=True
+            nodes, bins.sum(axis=1).tolist(), lows, highs, strict=True
         ):
             self._describe(node, total, float(low), float(high))
             node.stop_reason = self._reason_to_skip(node)
@@ -167,7 +168,7 @@ class TreeBuilder:
             self._choose(node, tests)
             if node.id in self._force:
                 self._force_split(node)
-        self._run_permutation_tests([node for node in nodes if self._needs_permutation_test(node)])
+        self._run_permutation_tests(list(filter(self._is_borderline, nodes)))
         for node, tests, own in zip(nodes, tested, limits, strict=True):
             if node.stop_reason is None:
                 self._decide(node, tests, own)
@@ -191,12 +192,21 @@ class TreeBuilder:
         for name, way in (self._options.monotone or {}).items():
             rates = np.array([0.0, 1.0, 0.0])
             if (counts := self._nodes[0].counts) is not None:
-                rates = np.append(0.0, self._analyser.class_values(counts, self._target))
+                rates = np.append(0.0, self._class_values(counts))
             at = self._analyser.positions[name]
             limits[at] = Monotone(
                 rates if way == "increasing" else -rates, *node.bounds.get(at, ())
             )
         return limits
+
+    def _class_values(self, counts: list[float]) -> Floats:
+        """Return what each class adds to the rate that `monotone` constrains, given the root's."""
+        classes, target = self._analyser.target.levels, self._target
+        if target is None and self._analyser.target.kind == "ordinal":
+            return np.array(self._options.scores or range(len(classes)), np.float64)
+        if target is None and (target := plain_yes(classes)) is None:
+            target = rarest(classes, counts)
+        return np.array([label == target or str(label) == str(target) for label in classes], float)
 
     def _describe(self, node: _PendingNode, total: list[float], low: float, high: float) -> None:
         """Replace what a node's parent implied with the node's own sums."""
@@ -247,25 +257,14 @@ class TreeBuilder:
             node.is_forced = True
             del self.failed_forced_splits[node.id]
 
-    def _needs_permutation_test(self, node: _PendingNode) -> bool:
-        """Return whether only normal theory supports a split, and permuting can settle it."""
-        tests, level, design = node.tests, log_level(self._level), self._analyser.design
-        if (
-            tests is None
-            or node.stop_reason
-            or node.is_forced
-            or tests.adjusted[node.chosen] < level
-        ):
+    def _is_borderline(self, node: _PendingNode) -> bool:
+        """Only independent cases can be permuted."""
+        design = self._analyser.design
+        if design.is_sampling or design.n_clusters or node.id in self.serial:
             return False
-        return bool(
-            node.size <= permuting.MOST_CASES * (1 + ZERO)
-            and tests.results[node.chosen, LOG_P_NORMAL] + tests.log_factors[node.chosen] < level
-            and not (design.is_sampling or design.n_clusters or node.id in self.serial)
-            and not (tests.forms[node.chosen] or self._options.monotone)
-            and 0.05 * math.exp(tests.log_plain_share) >= permuting.LEAST_LEVEL
-            and tests.active.size <= permuting.MOST_PREDICTORS
-            and tests.results[:, N_CATEGORIES].sum() <= permuting.MOST_CATEGORIES
-        )
+        if node.tests is None or node.stop_reason or node.is_forced or self._options.monotone:
+            return False
+        return permuting.is_borderline(node.tests, node.chosen, node.size, self._level)
 
     def _run_permutation_tests(self, borderline: list[_PendingNode]) -> None:
         sizes = [node.size for node in borderline]
@@ -274,21 +273,11 @@ class TreeBuilder:
             gathered = self._blocks.reduce(gather, permuting.join_gathered)
             thread_map(partial(self._permute, *gathered), enumerate(nodes), self._n_threads)
 
-    def _permute(self, slots: Ints, rows: Block, task: tuple[int, _PendingNode]) -> None:
-        """Give a node the larger of its permutation p-value and that of normal theory."""
+    def _permute(self, slots: Ints, codes: Ints, y: Array, task: tuple[int, _PendingNode]) -> None:
         slot, node = task
-        tests, seed = node.tests, (self._seed, node.id)
-        assert tests is not None
-        table, codes = tests.tables[0], rows.codes[:, slots == slot]
-        codes[:] = table.places[table.starts[:-1, None] + codes] - table.analyser.starts[:-1, None]
-        cases, level = Block(codes, rows.y[slots == slot], None), self._level
-        level *= math.exp(tests.log_plain_share)
-        log_p = permuting.permuted_log_p(table.analyser, cases, level, seed, self._n_threads)
-        log_p -= tests.log_plain_share
-        by_theory = tests.results[node.chosen, LOG_P_NORMAL] + tests.log_factors[node.chosen]
-        if log_p < tests.adjusted[node.chosen]:
-            tests.adjusted[node.chosen] = max(log_p, by_theory)
-            tests.permuted = node.chosen if log_p >= by_theory else None
+        assert node.tests is not None
+        cases, seed = Block(codes[:, slots == slot], y[slots == slot], None), (self._seed, node.id)
+        permuting.settle(node.tests, node.chosen, cases, self._level, seed)
 
     def _decide(self, node: _PendingNode, tests: NodeTests, limits: dict[int, Monotone]) -> None:
         """Split on the best of the significant predictors whose groups meet every demand."""
@@ -308,10 +297,11 @@ class TreeBuilder:
                 whole = max(whole, deviance(table) * self._nodes[0].size / node.size)
             gain = (options.min_effect or 0) * whole
             demands = Demands(log_bar, float(gain), float(options.min_child_size or 0))
-            ids, is_slight = finished(
-                table, chosen, cuts, None if node.is_forced else demands, limits.get(chosen)
-            )
-            if ids[ids >= 0].min() < ids.max():
+            grouping = Grouping(table, chosen)
+            is_slight = not node.is_forced and grouping.finish(demands, cuts, limits.get(chosen))
+            if grouping.ids.min() < grouping.ids.max():
+                ids = np.full(n_categories(variable), -1)
+                ids[grouping.present] = grouping.ids
                 self._split(node, tests, chosen, ids, limits.get(chosen))
                 return
             node.stop_reason = "min_effect" if is_slight else "no_admissible_split"

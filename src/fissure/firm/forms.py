@@ -21,7 +21,7 @@ from fissure.firm.finishing import Monotone
 from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
 from fissure.firm.grouping.coarsening import Coarsening, coarsenings
 from fissure.firm.node_tests import NodeTable, NodeTests, ResponseForm
-from fissure.firm.tables import Query, add_tallies, completed, tally, tally_units
+from fissure.firm.tables import Query, Tally, tally, tally_units
 from fissure.runtime.arrays import Floats, Ints
 
 # A second form's share of the level. The first keeps nearly all its power, except under long tails.
@@ -63,12 +63,12 @@ class FormTester:
         analyser, found = self._analyser, [list[NodeTable]() for _ in tables]
         rows = self._tally(query._replace(power=0)) if analyser.design.is_sampling else tables
         rows = np.ascontiguousarray(rows[:, : analyser.starts[-1], 0])
-        maps = [way.maps(analyser, rows) for way in self._coarsenings]
+        maps = {way: own for way in self._coarsenings if (own := way.maps(rows)) is not None}
         for response in self._responses(query, tables):
             squared = None
             if analyser.design.is_sampling:
                 squared = self._tally(response.query._replace(power=2))
-            for way, own in zip(self._coarsenings, maps, strict=True):
+            for way, own in maps.items():
                 made = self._tables(
                     response, squared, way, own[response.nodes], rows[response.nodes]
                 )
@@ -84,15 +84,13 @@ class FormTester:
         ]
 
     def _tally(self, query: Query) -> Floats:
-        return completed(query, self._blocks.reduce(partial(tally, query), add_tallies))
+        return tally(query, self._blocks).tables
 
     def _responses(self, query: Query, tables: Floats) -> Iterator[_Response]:
         analyser, nodes = self._analyser, np.arange(len(tables))
         yield _Response("plain", nodes, query, tables)
         if analyser.codes:
-            query = query._replace(
-                classes=analyser.codes, width=1 + len(analyser.codes), counts_classes=True
-            )
+            query = query._replace(classes=analyser.codes, width=1 + len(analyser.codes))
             yield _Response("classes", nodes, query, self._tally(query))
         elif analyser.is_numeric and analyser.options.calibrate and analyser.may_clip:
             values, shares = analyser.shapes(tables).swapaxes(0, 1)
@@ -171,7 +169,7 @@ class FormTester:
             fill = partial(
                 tally_units, query.among(nodes), maps[nodes], analyser.starts, design.time, n_units
             )
-            found = completed(query, self._blocks.reduce(fill, add_tallies))
+            found = self._blocks.reduce(fill, Tally.plus).tables
             for at, units in zip(nodes, np.split(found, len(nodes)), strict=True):
                 results = tables[at].results
                 is_open = results[:, N_GROUPS] > (0 if design.n_clusters else 1)

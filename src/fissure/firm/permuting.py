@@ -5,75 +5,98 @@ A split is borderline if normal theory finds it significant and the large-deviat
 the merging repeated for each permutation, so the test is exact.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from fissure.distributions.permutation import permutation_test
-from fissure.firm.analyser import Analyser
-from fissure.firm.grouping.analysis import LOG_P_SAFE
-from fissure.firm.tables import Block, Paths, completed, locate, paths_to, tally
+from fissure.firm.grouping.analysis import LOG_P_NORMAL, LOG_P_SAFE, N_CATEGORIES
+from fissure.firm.grouping.screening import Screen
+from fissure.firm.grouping.workspace import ZERO
+from fissure.firm.node_tests import NodeTests
+from fissure.firm.tables import Block, Paths, locate, tally_rows
 from fissure.runtime.arrays import Array, Floats, Ints
 
-MOST_CASES = 2_000  # in a node that is permuted
-MOST_PREDICTORS = 200  # active in it
-MOST_CATEGORIES = 2_000  # of those predictors together
-LEAST_LEVEL = 0.004  # a stricter test would take more than 5,000 permutations
 GATHERED_CASES = 50_000  # in one pass; rounding the weights can double them
-
+_MOST_CASES = 2_000  # in a node that is permuted
+_MOST_PREDICTORS = 200  # active in it
+_MOST_CATEGORIES = 2_000  # of those predictors together
+_LEAST_LEVEL = 0.004  # a stricter test would take more than 5,000 permutations
 _BATCH = 25
 
 
-def gather(paths: Paths, block: Block) -> tuple[Ints, Block]:
-    """Return the slot and the row of every case in the wanted nodes. Weights are rounded."""
+def is_borderline(tests: NodeTests, chosen: int, size: float, alpha: float) -> bool:
+    """Return whether only normal theory supports a split, and permuting can settle it."""
+    return bool(
+        alpha > 0
+        and _log_p_by_theory(tests, chosen) < math.log(alpha) <= tests.adjusted[chosen]
+        and not tests.forms[chosen]
+        and size <= _MOST_CASES * (1 + ZERO)
+        and 0.05 * math.exp(tests.log_plain_share) >= _LEAST_LEVEL
+        and tests.active.size <= _MOST_PREDICTORS
+        and tests.results[:, N_CATEGORIES].sum() <= _MOST_CATEGORIES
+    )
+
+
+def _log_p_by_theory(tests: NodeTests, chosen: int) -> float:
+    return tests.results[chosen, LOG_P_NORMAL] + tests.log_factors[chosen]
+
+
+def gather(paths: Paths, block: Block) -> tuple[Ints, Ints, Array]:
+    """Return the slot, codes and response of each case in the wanted nodes. Weights are rounded."""
     rows, slots = locate(paths, block.codes, 0, block.y.size)
     if block.weights is not None:
         copies = np.rint(block.weights[rows]).astype(np.intp)
         rows, slots = rows.repeat(copies), slots.repeat(copies)
-    return slots, Block(block.codes[:, rows], block.y[rows], None)
+    return slots, block.codes[:, rows], block.y[rows]
 
 
-def join_gathered(a: tuple[Ints, Block], b: tuple[Ints, Block]) -> tuple[Ints, Block]:
+def join_gathered(a: Sequence[Array], b: Sequence[Array]) -> Sequence[Array]:
     """Join what `gather` found in two blocks."""
-    codes, y = np.hstack([a[1].codes, b[1].codes]), np.concatenate([a[1].y, b[1].y])
-    return np.concatenate([a[0], b[0]]), Block(codes, y, None)
+    return list(map(np.hstack, zip(a, b, strict=True)))
 
 
-def permuted_log_p(
-    analyser: Analyser, cases: Block, alpha: float, seed: Sequence[int], n_threads: int
-) -> float:
-    """Return the log p-value of a node's best split. It does not depend on the cases' order."""
+def settle(tests: NodeTests, chosen: int, cases: Block, alpha: float, seed: Sequence[int]) -> None:
+    """Give a split the larger of its permutation p-value and that of normal theory.
+
+    The result does not depend on the order of the node's `cases`.
+    """
     if cases.y.size < 2 or np.ptp(cases.y) == 0:
-        return 0.0
-    order = np.lexsort([*cases.codes, cases.y])
-    codes, y = cases.codes[:, order], cases.y[order]
-    # A batch of permutations is one block, whose extra predictor sends each to a node of its own.
-    copy = np.arange(_BATCH, dtype=codes.dtype).repeat(y.size)
-    codes = np.ascontiguousarray(np.vstack([np.tile(codes, _BATCH), copy]))
-    children = np.arange(_BATCH) + 2
-    paths = paths_to(children.tolist(), 1, {1: (len(codes) - 1, children)}, _BATCH + 1)
-    centres, scales = np.full(_BATCH, y.mean()), np.full(_BATCH, y.std())
-    query = analyser.query(paths, centres, scales)
+        return
+    table, analyser = tests.tables[0], tests.tables[0].analyser
+    codes = table.places[table.starts[:-1, None] + cases.codes] - analyser.starts[:-1, None]
+    order = np.lexsort([*codes, cases.y])
+    y = cases.y[order]
+    # A batch of permutations is one block, with a copy of the cases for each.
+    codes = np.tile(codes[:, order].astype(cases.codes.dtype), _BATCH)
+    rows = np.arange(_BATCH * y.size, dtype=np.uint32)
+    slots = rows // np.uint32(y.size)
+    query = analyser.query(np.full(_BATCH, y.mean()), np.full(_BATCH, y.std()))
 
     def tables_of(responses: Array) -> Floats:
-        block = Block(codes, responses.ravel(), None)
-        return completed(query, tally(query, block))[: len(responses)]
+        block, used = Block(codes, responses.ravel(), None), slice(responses.size)
+        return tally_rows(query, block, rows[used], slots[used]).tables[: len(responses)]
 
-    table = tables_of(y[None])
-    shape = analyser.shapes(table)
-    observed = analyser.analyse(table, shape).results[0, :, LOG_P_SAFE].min()
+    own = tables_of(y[None])
+    shape = analyser.shapes(own)
+    observed = float(analyser.analyse(own, shape).results[0, :, LOG_P_SAFE].min())
     # Only whether a permutation reaches the observed p-value matters, so those that cannot are
     # neither grouped nor calibrated. The margin is wider than the test's tolerance for ties.
-    screen = np.tile([0.0, np.inf], (len(analyser.variables), 1))
-    settings = analyser.settings._replace(calibrate_below=float(observed) * (1 - 1e-6))
+    settings = analyser.settings._replace(calibrate_below=observed * (1 - 1e-6))
+    screen = Screen(analyser, own[0], settings.calibrate_below)
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
         tables = tables_of(generator.permuted(y[None].repeat(size, axis=0), axis=1))
-        results = analyser.analyse(
-            tables, shape.repeat(size, axis=0), settings=settings, screen=screen
-        ).results
-        return -results[:, :, LOG_P_SAFE].min(axis=1)
+        statistics, kept = np.zeros(size), screen.apply(tables)
+        if kept.size:
+            found = analyser.analyse(tables[kept], shape.repeat(kept.size, axis=0), 1, settings)
+            statistics[kept] = -found.results[:, :, LOG_P_SAFE].min(axis=1)
+        return statistics
 
-    return permutation_test(
-        draw, -observed, alpha=alpha, seed=seed, batch_size=_BATCH, n_threads=n_threads
-    ).log_p
+    alpha *= math.exp(tests.log_plain_share)
+    outcome = permutation_test(draw, -observed, alpha=alpha, seed=seed, batch_size=_BATCH)
+    log_p, by_theory = outcome.log_p - tests.log_plain_share, _log_p_by_theory(tests, chosen)
+    if log_p < tests.adjusted[chosen]:
+        tests.adjusted[chosen] = max(log_p, by_theory)
+        tests.permuted = chosen if log_p >= by_theory else None

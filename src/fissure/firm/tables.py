@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fissure.data.sources import Source
 from fissure.data.types import Variable
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.kernel import kernel
@@ -51,10 +52,9 @@ class Query(NamedTuple):
     paths: Paths
     starts: Ints  # of each predictor's categories in a node's table, and then of the response's
     width: int
-    counts_classes: bool
     centres: Floats  # for each node wanted; a numeric response is summed as (y - centre) / scale
     scales: Floats
-    n_threads: int
+    n_threads: int = 1
     limit: float = math.inf  # at which that is clipped, on either side
     classes: tuple[float, ...] = ()  # a numeric response's values, if it is to count as classes
     power: int = 1  # of the weights
@@ -78,9 +78,14 @@ class Query(NamedTuple):
 class Tally(NamedTuple):
     """The answer to a query."""
 
-    tables: Floats  # (nodes, categories, width); with classes, column 0 is left for their total
+    tables: Floats  # (nodes, categories, width), with each category's size in column 0
     low: Floats  # a numeric response's range in each node
     high: Floats
+
+    def plus(self, other: "Tally") -> "Tally":
+        """Return the tally of two blocks together."""
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Tally(self.tables + other.tables, low, high)
 
 
 def n_categories(variable: Variable) -> int:
@@ -108,23 +113,30 @@ def paths_to(
     return Paths(by_node[0], by_node[1], by_node[2], all_targets, np.array(slot, np.int32), depth)
 
 
-def tally(query: Query, block: Block) -> Tally:
-    """Fill the tables from one block. Its ranges do not depend on the threads, so nor do sums."""
+ROOT = paths_to([1], 0, {}, 1)
+
+
+def tally(query: Query, blocks: Source) -> Tally:
+    """Fill the tables, in one pass over the rows."""
+    return blocks.reduce(functools.partial(_tally_block, query), Tally.plus)
+
+
+def _tally_block(query: Query, block: Block) -> Tally:
+    """The ranges of rows do not depend on the threads, so nor do the sums."""
     block, n_rows = query.read(block), block.y.size
 
     def fill(ends: tuple[int, int]) -> Tally:
-        return _filled(query, block, *locate(query.paths, block.codes, *ends))
+        return tally_rows(query, block, *locate(query.paths, block.codes, *ends))
 
-    cells, work = (
-        max(math.prod(_shape(query, block)), 1),
-        n_rows * (query.starts.size + query.paths.depth),
-    )
+    cells = max(math.prod(_shape(query, block)), 1)
+    work = n_rows * (query.starts.size + query.paths.depth)
     n_ranges = min(work // max(_RANGE_CELLS, 4 * cells), _SUMMED_CELLS // cells, _MOST_RANGES)
     if n_ranges < 2:
         return fill((0, n_rows))
     edges = np.linspace(0, n_rows, n_ranges - n_ranges % 2 + 1).astype(int).tolist()
-    found = thread_map(fill, itertools.pairwise(edges), query.n_threads)
-    return functools.reduce(_add_in_place, found)
+    return functools.reduce(
+        Tally.plus, thread_map(fill, itertools.pairwise(edges), query.n_threads)
+    )
 
 
 def tally_units(
@@ -143,7 +155,7 @@ def tally_units(
     for at, column in enumerate(codes):
         column[:] = maps.take(offsets + query.starts[at] + column) - starts[at]
     centres, scales = query.centres.repeat(n_units), query.scales.repeat(n_units)
-    return _filled(
+    return tally_rows(
         query._replace(starts=starts, centres=centres, scales=scales),
         Block(codes, y[rows], None if weights is None else weights[rows]),
         np.arange(rows.size, dtype=np.uint32),
@@ -156,33 +168,19 @@ def _shape(query: Query, block: Block) -> tuple[int, int, int]:
     return query.centres.size, int(query.starts[-1]) + n_bins, query.width
 
 
-def _filled(query: Query, block: Block, rows: Ints, slots: Ints) -> Tally:
+def tally_rows(query: Query, block: Block, rows: Ints, slots: Ints) -> Tally:
+    """Add each of some rows to the table of its slot."""
     shape = _shape(query, block)
-    found = Tally(np.zeros(shape), np.full(shape[0], np.inf), np.full(shape[0], -np.inf))
+    tables, low, high = np.zeros(shape), np.full(shape[0], np.inf), np.full(shape[0], -np.inf)
     inputs = (rows, slots, block.codes, block.y, block.weights, query.starts)
+    flat, places = tables.reshape(-1), np.empty(_BATCH, np.uint64)
     if block.y.dtype.kind == "f":
-        _add_numbers(*inputs, query.centres, query.scales, query.limit, *found)
+        units = (query.centres, query.scales, query.limit)
+        _add_numbers(*inputs, *units, flat, low, high, places, np.empty((_BATCH, 3)))
     else:
-        _add_classes(*inputs, found.tables)
-    return found
-
-
-def completed(query: Query, found: Tally) -> Floats:
-    """Return a tally's tables, with the size of each category in column 0."""
-    if query.counts_classes:
-        found.tables[..., 0] = np.einsum("ijk->ij", found.tables[..., 1:])
-    return found.tables
-
-
-def add_tallies(a: Tally, b: Tally) -> Tally:
-    """Return the tally of two blocks together."""
-    return Tally(a.tables + b.tables, np.minimum(a.low, b.low), np.maximum(a.high, b.high))
-
-
-def _add_in_place(a: Tally, b: Tally) -> Tally:
-    for operation, total, part in zip((np.add, np.minimum, np.maximum), a, b, strict=True):
-        operation(total, part, out=total)
-    return a
+        _add_classes(*inputs, query.width, flat, places)
+        tables[..., 0] = np.einsum("ijk->ij", tables[..., 1:])
+    return Tally(tables, low, high)
 
 
 def locate(paths: Paths, codes: Ints, start: int, stop: int) -> tuple[Ints, Ints]:
@@ -221,20 +219,22 @@ def _add_classes(
     classes: Ints,
     weights: Floats | None,
     starts: Ints,
-    tables: Floats,
+    n_columns: int,
+    flat: Floats,
+    places: Ints,
 ) -> None:
-    flat, width = tables.reshape(tables.size), np.uint64(tables.shape[2])
-    places = np.empty(_BATCH, np.uint64)
+    """Add to the tables, laid `flat`. Unsigned indices spare the checks for negative ones."""
+    width, stride = np.uint64(n_columns), np.uint64((starts[-1] + 1) * n_columns)
     for first in range(0, rows.size, _BATCH):
         batch, batch_slots = rows[first : first + _BATCH], slots[first : first + _BATCH]
         for at in range(batch.size):
-            places[at] = batch_slots[at] * np.uint64(tables.shape[1]) * width + classes[batch[at]]
+            places[at] = batch_slots[at] * stride + classes[batch[at]]
         for predictor in range(starts.size - 1):
-            column, table = codes[predictor], flat[starts[predictor] * tables.shape[2] :]
+            column, table = codes[predictor], flat[starts[predictor] * n_columns :]
             for at in range(batch.size):
                 row = batch[at]
                 table[places[at] + column[row] * width] += 1.0 if weights is None else weights[row]
-        table = flat[starts[-1] * tables.shape[2] :]
+        table = flat[starts[-1] * n_columns :]
         for at in range(batch.size):
             table[places[at]] += 1.0 if weights is None else weights[batch[at]]
 
@@ -250,12 +250,15 @@ def _add_numbers(
     centres: Floats,
     scales: Floats,
     limit: float,
-    tables: Floats,
+    flat: Floats,
     low: Floats,
     high: Floats,
+    places: Ints,
+    terms: Floats,
 ) -> None:
-    flat, one, two, width = tables.reshape(tables.size), np.uint64(1), np.uint64(2), np.uint64(3)
-    places, terms = np.empty(_BATCH, np.uint64), np.empty((_BATCH, 3))
+    """Do as `_add_classes`, with each row's weight and its two powers of z in `terms`."""
+    one, two, width = np.uint64(1), np.uint64(2), np.uint64(3)
+    stride = np.uint64((starts[-1] + SHAPE_BINS) * 3)
     for first in range(0, rows.size, _BATCH):
         batch, batch_slots = rows[first : first + _BATCH], slots[first : first + _BATCH]
         table = flat[starts[-1] * 3 :]
@@ -265,7 +268,7 @@ def _add_numbers(
             z = min(max((value - centres[slot]) / scales[slot], -limit), limit)
             weight = 1.0 if weights is None else weights[batch[at]]
             terms[at, 0], terms[at, 1], terms[at, 2] = weight, weight * z, weight * z * z
-            places[at] = slot * np.uint64(tables.shape[1]) * width
+            places[at] = slot * stride
             # A float's exponent and first mantissa bit number the half-doublings of |z|.
             leading_bits = int(np.float64(abs(z) * _OFF_GRID).view(np.int64) >> 51)
             far = min(max(leading_bits - _NEAREST_BIN + 1, 0), SHAPE_BINS // 2)

@@ -23,7 +23,7 @@ from fissure.firm.grouping.workspace import RESPLIT, Settings, new_workspace
 from fissure.firm.node_tests import NodeTable, NodeTests, labelled_groups, named
 from fissure.firm.options import FirmOptions
 from fissure.firm.refit import cases_of
-from fissure.firm.tables import Block, completed, paths_to, tally
+from fissure.firm.tables import Block, tally
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.runtime.options import fields_among
@@ -190,8 +190,8 @@ def _table_of(
     )
     y = np.array(cases.y) if analyser.is_numeric else (cases.y + 1).astype(np.uint16)
     block = Block(codes.astype(np.uint16)[None], y, cases.weights)
-    query = analyser.query(paths_to([1], 0, {}, 1), np.array([centre]), np.array([scale or 1.0]))
-    tables = completed(query, tally(query, block))
+    query = analyser.query(np.array([centre]), np.array([scale or 1.0]))
+    tables = tally(query, Memory(block)).tables
     (tests,) = FormTester(analyser, Memory(block), 1).test(query, tables, [0.0], [{}])
     wanted = (test.response_form, test.predictor_form != "plain")
     found = (table for table in tests.tables if (table.response_form, table.is_second) == wanted)

@@ -2,7 +2,7 @@
 
 import math
 
-from fissure.distributions.tails import log_chi2_tail, log_f_tail
+from fissure.distributions.tails import log_chi2_tail
 from fissure.firm.grouping.calibration import tail_deviance, unequal_spread_statistic
 from fissure.firm.grouping.merging import merge_phase, merge_small, sum_groups
 from fissure.firm.grouping.multipliers import log_group_count_factor, log_multiplier
@@ -27,7 +27,6 @@ def analyse(
     ordered: Bools,
     settings: Settings,
     scores: Floats | None,
-    screen: Floats,
     work: Workspace,
     groups: Ints,
     results: Floats,
@@ -42,10 +41,9 @@ def analyse(
         ordered: Whether each predictor's categories have an order.
         settings: The options. If the groups are preset, `groups` holds their ids on entry.
         scores: Those of an ordinal response.
-        screen: Empty, or (predictors, 2) if the nodes are permutations of one. See `_may_reach`.
         work: Scratch.
         groups: (nodes, categories). Gets each category's group id, or -1 if it is absent.
-        results: (nodes, predictors, `N_RESULTS`).
+        results: (nodes, predictors, `N_RESULTS`), zero on entry.
     """
     for node in range(tables.shape[0]):
         for predictor in range(ordered.size):
@@ -61,18 +59,12 @@ def analyse(
                     size += tables[node, category, 0]
                     n_categories += 1
             result = results[node, predictor]
-            for column in range(N_RESULTS):
-                result[column] = 0.0
             result[N_CATEGORIES] = n_categories
             if n_categories < 2 or (settings.means and size <= n_categories):
                 continue
             rule = FREE
             if ordered[predictor]:
                 rule = FLOATING if tables[node, start, 0] > 0 else MONOTONIC
-            if screen.size and not _may_reach(
-                work, n_categories, rule, settings, scores, screen[predictor]
-            ):
-                continue
             if not settings.preset:
                 _search(work, n_categories, rule, settings, scores)
             _evaluate(work, n_categories, rule, shapes[node], settings, scores, result)
@@ -82,36 +74,6 @@ def analyse(
                 if tables[node, category, 0] > 0:
                     groups[node, category] = work.group[present]
                     present += 1
-
-
-@inner_kernel
-def _may_reach(
-    work: Workspace, c: int, rule: int, settings: Settings, scores: Floats | None, known: Floats
-) -> bool:
-    """Return False only if no grouping of c categories has a log p below `calibrate_below`.
-
-    Merging never raises chi-squared, or the sum of squares between groups. So that of the c
-    categories, tested as if it came from k groups, bounds the p-value of every k-grouping below.
-
-    Permutations share their margins, so the answer rises with the statistic alone. `known` keeps
-    a statistic that gave False and one that gave True, which settle most calls. Threads may
-    overwrite each other's entries, as any such pair is valid.
-    """
-    statistic, df, df_within, multiple = overall_test(work.cells, c, c, settings, scores)
-    if not known[0] < statistic < known[1]:
-        return not statistic <= known[0]
-    for k in range(2, c + 1):
-        if settings.means:
-            df_k = df_within + c - k
-            raw = log_f_tail(statistic * (df / df_within) * df_k / (k - 1), k - 1.0, df_k)
-        else:
-            raw = log_chi2_tail(statistic, df / (c - 1) * (k - 1))
-        log_ways = log_multiplier(c, k, rule, settings.exhaustive, work.values)
-        if _conservative(raw, log_ways, multiple, settings) < settings.calibrate_below:
-            known[1] = statistic
-            return True
-    known[0] = statistic
-    return False
 
 
 @inner_kernel

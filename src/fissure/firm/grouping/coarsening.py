@@ -1,36 +1,55 @@
 """Pool a node's categories before they are tested. Only their sizes count, so tests stay valid."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
 from fissure.firm.analyser import Analyser
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.kernel import inner_kernel, kernel
+from fissure.runtime.kernel import kernel
 
-_KEEP, _QUANTILES, _TAILS, _POOL, _SKIP = range(5)
 _WIDEST_TAIL, _N_TAILS, _LEAST_TAIL = 0.04, 5, 10  # each tail is a third of the last
 _RARE_SHARE, _RARE_CASES, _FEWEST_RARE = 0.01, 5, 3
 
 
-class Coarsening(NamedTuple):
-    """One way to pool categories. `analyser` has stand-ins for the predictors, with fewer bins."""
+# Given each node's cases, a predictor's span in them, `n_bins` and the least size of a tail, it
+# adds each category's number among the pooled ones to the maps.
+_Pooling: TypeAlias = Callable[[Floats, int, int, int, float, Ints], None]
 
-    analyser: Analyser
-    kinds: Ints
-    is_second: bool
 
-    def maps(self, fine: Analyser, sizes: Floats) -> Ints:
-        """Return each category's row in the coarse table, given its cases in each node."""
-        maps, options = np.empty((len(sizes), fine.starts[-1]), np.intp), fine.options
+class Coarsening:
+    """One way to pool categories, and the `analyser` of the coarse tables.
+
+    Where a second form would add nothing, a predictor gets one category, and so no test.
+    """
+
+    def __init__(
+        self, fine: Analyser, poolings: Mapping[int, tuple[_Pooling, int]], *, is_second: bool
+    ) -> None:
+        """`poolings` has the method and the number of categories of some predictors."""
+        self._fine, self._poolings, self.is_second = fine, poolings, is_second
+        counts = np.diff(fine.starts)
+        pooled = np.ones_like(counts) if is_second else counts.copy()
+        pooled[list(poolings)] = [count for _, count in poolings.values()]
+        self.analyser = replace(fine, pooled=tuple(pooled.tolist())) if poolings else fine
+        is_kept = np.array([not (is_second or at in poolings) for at in range(len(counts))])
+        numbers = np.arange(fine.starts[-1]) - fine.starts[:-1].repeat(counts)
+        self._unpooled = self.analyser.starts[:-1].repeat(counts) + numbers * is_kept.repeat(counts)
+
+    def maps(self, sizes: Floats) -> Ints | None:
+        """Return each category's row in each node's coarse table, unless none is of any use."""
+        options, starts = self._fine.options, self._fine.starts.tolist()
+        maps = self._unpooled[None].repeat(len(sizes), axis=0)
         least = float(max(options.min_child_size or 0, _LEAST_TAIL))
-        _coarsen(sizes, fine.starts, self.analyser.starts, self.kinds, options.n_bins, least, maps)
-        return maps
+        for at, (pooling, _) in self._poolings.items():
+            pooling(sizes, starts[at], starts[at + 1], options.n_bins, least, maps)
+        return None if self.is_second and (maps == self._unpooled).all() else maps
 
     def summed(self, tables: Floats, maps: Ints) -> Floats:
         """Return the coarse tables."""
-        if not self.kinds.any():
+        if not self._poolings:
             return tables
         n_rows = self.analyser.starts[-1] + tables.shape[1] - maps.shape[1]
         coarse = np.zeros((len(tables), n_rows, tables.shape[2]))
@@ -40,97 +59,78 @@ class Coarsening(NamedTuple):
 
 def coarsenings(analyser: Analyser) -> list[Coarsening]:
     """Return the usual categories and, if any predictor has them, its tails or pooled levels."""
-    first, second, n_bins = [], [], analyser.options.n_bins
-    for variable in analyser.variables:
-        if variable.name in analyser.refined and len(variable.cutpoints or ()) >= n_bins:
-            first.append((_QUANTILES, replace(variable, cutpoints=(0.0,) * 2 * n_bins)))
-            second.append((_TAILS, replace(variable, cutpoints=(0.0,) * 2 * _N_TAILS)))
-            continue
-        first.append((_KEEP, variable))
-        may_pool = variable.kind == "nominal" and len(variable.levels) > _FEWEST_RARE
-        skipped = replace(variable, levels=(), cutpoints=())
-        second.append(
-            (_POOL, variable) if may_pool and analyser.options.calibrate else (_SKIP, skipped)
-        )
-    found = []
-    for way in (first, second)[: 1 + any(kind != _SKIP for kind, _ in second)]:
-        kinds, variables = zip(*way, strict=True)
-        coarse = replace(analyser, variables=variables) if any(kinds) else analyser
-        found.append(Coarsening(coarse, np.array(kinds), way is second))
-    return found
+    first: dict[int, tuple[_Pooling, int]] = {}
+    second: dict[int, tuple[_Pooling, int]] = {}
+    options = analyser.options
+    for at, variable in enumerate(analyser.variables):
+        if variable.name in analyser.refined and len(variable.cutpoints or ()) >= options.n_bins:
+            first[at] = (_quantile_bins, 2 * options.n_bins + 2)
+            second[at] = (_tail_bins, 2 * _N_TAILS + 2)
+        elif (
+            options.calibrate and variable.kind == "nominal" and len(variable.levels) > _FEWEST_RARE
+        ):
+            second[at] = (_pool_rare, len(variable.levels) + 1)
+    usual = Coarsening(analyser, first, is_second=False)
+    return [usual, Coarsening(analyser, second, is_second=True)] if second else [usual]
 
 
 @kernel
-def _coarsen(
-    sizes: Floats, starts: Ints, firsts: Ints, kinds: Ints, n_bins: int, least: float, maps: Ints
-) -> None:
-    """Fill `maps`. Where a second form would add nothing, it gets one category, and no test."""
-    for node in range(sizes.shape[0]):
-        for predictor in range(kinds.size):
-            start, stop, kind = starts[predictor], starts[predictor + 1], kinds[predictor]
-            own, codes = sizes[node, start:stop], maps[node, start:stop]
-            for category in range(own.size):
-                codes[category] = category
-            is_of_use = kind != _SKIP
-            if kind == _QUANTILES:
-                _quantile_bins(own, n_bins, codes)
-            elif kind == _TAILS:
-                is_of_use = _tail_bins(own, n_bins, least, codes)
-            elif kind == _POOL:
-                is_of_use = _pool_rare(own, codes)
-            for category in range(own.size):
-                codes[category] = firsts[predictor] + codes[category] * is_of_use
-
-
-@inner_kernel
-def _quantile_bins(sizes: Floats, n_bins: int, codes: Ints) -> None:
+def _quantile_bins(sizes: Floats, start: int, stop: int, n_bins: int, _: float, maps: Ints) -> None:
     """Give a point mass a bin of its own, and share the others equally among the rest."""
-    step = np.inf
-    for _ in range(n_bins):
-        rest, n_free, n_present = 0.0, n_bins, 0
-        for at in range(1, sizes.size):
-            rest += sizes[at] * (sizes[at] < step)
-            n_free -= sizes[at] >= step
-            n_present += sizes[at] > 0
-        if n_free < 1 or not rest / n_free < step:
-            break
-        step = rest / n_free
-    code, below, last = 0, 0.0, -1
-    for at in range(1, sizes.size):
-        if sizes[at] > 0:
-            is_alone = sizes[at] >= step or n_present <= n_bins
-            quantile = -1 if is_alone else int((below + sizes[at] / 2) / step)
-            code += is_alone or quantile != last
-            below, last = below + sizes[at] * (not is_alone), quantile
-        codes[at] = min(max(code, 1), 2 * n_bins + 1)
+    for node in range(sizes.shape[0]):
+        step = np.inf
+        for _round in range(n_bins):
+            rest, n_free, n_present = 0.0, n_bins, 0
+            for at in range(start + 1, stop):
+                rest += sizes[node, at] * (sizes[node, at] < step)
+                n_free -= sizes[node, at] >= step
+                n_present += sizes[node, at] > 0
+            if n_free < 1 or not rest / n_free < step:
+                break
+            step = rest / n_free
+        code, below, last = 0, 0.0, -1
+        for at in range(start + 1, stop):
+            size = sizes[node, at]
+            if size > 0:
+                is_alone = size >= step or n_present <= n_bins
+                quantile = -1 if is_alone else int((below + size / 2) / step)
+                code += is_alone or quantile != last
+                below, last = below + size * (not is_alone), quantile
+            maps[node, at] += min(max(code, 1), 2 * n_bins + 1)
 
 
-@inner_kernel
-def _tail_bins(sizes: Floats, n_bins: int, least: float, codes: Ints) -> bool:
-    total, n_present, below = 0.0, 0, 0.0
-    for at in range(1, sizes.size):
-        total += sizes[at]
-        n_present += sizes[at] > 0
-    for at in range(1, sizes.size):
-        middle, tail, codes[at] = below + sizes[at] / 2, _WIDEST_TAIL * total, 1 + _N_TAILS
-        for _ in range(_N_TAILS):
-            if tail >= least:
-                codes[at] += int(middle > total - tail) - int(middle < tail)
+@kernel
+def _tail_bins(sizes: Floats, start: int, stop: int, n_bins: int, least: float, maps: Ints) -> None:
+    for node in range(sizes.shape[0]):
+        total, n_present = 0.0, 0
+        for at in range(start + 1, stop):
+            total += sizes[node, at]
+            n_present += sizes[node, at] > 0
+        tail = _WIDEST_TAIL * total
+        for n_wider in range(_N_TAILS if n_present > n_bins else 0):
+            if tail < least:
+                break
+            below, central = 0.0, 0 if n_wider else 1 + _N_TAILS
+            for at in range(start + 1, stop):
+                middle = below + sizes[node, at] / 2
+                maps[node, at] += central + int(middle > total - tail) - int(middle < tail)
+                below += sizes[node, at]
             tail /= 3
-        below += sizes[at]
-    return n_present > n_bins and _WIDEST_TAIL * total >= least
 
 
-@inner_kernel
-def _pool_rare(sizes: Floats, codes: Ints) -> bool:
-    total, first, n_rare = 0.0, 0, 0
-    for at in range(sizes.size):
-        total += sizes[at]
-    for at in range(sizes.size):
-        if 0 < sizes[at] < max(_RARE_SHARE * total, _RARE_CASES):
-            first = first if n_rare else at
-            codes[at], n_rare = first, n_rare + 1
-    return n_rare >= _FEWEST_RARE
+@kernel
+def _pool_rare(sizes: Floats, start: int, stop: int, _bins: int, _: float, maps: Ints) -> None:
+    for node in range(sizes.shape[0]):
+        total, first, n_rare = 0.0, 0, 0
+        for at in range(start, stop):
+            total += sizes[node, at]
+        least = max(_RARE_SHARE * total, _RARE_CASES)
+        for at in range(start, stop):
+            if 0 < sizes[node, at] < least:
+                first, n_rare = first if n_rare else at, n_rare + 1
+        for at in range(start, stop if n_rare >= _FEWEST_RARE else start):
+            place = first if 0 < sizes[node, at] < least else at
+            maps[node, at] += place - start
 
 
 @kernel

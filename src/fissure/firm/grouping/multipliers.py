@@ -4,10 +4,10 @@ import math
 
 from fissure.firm.grouping.workspace import FLOATING, FREE
 from fissure.runtime.arrays import Floats
-from fissure.runtime.kernel import inner_kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 
-@inner_kernel
+@kernel
 def log_multiplier(c: int, k: int, rule: int, exhaustive: bool, spare: Floats) -> float:
     """Return the log of the number of legal groupings of c categories into 2 <= k <= c groups.
 

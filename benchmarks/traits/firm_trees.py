@@ -39,6 +39,9 @@ RESPONSES = {
     "a tenth with three times the spread": lambda rng, data: (
         data["y"] * (1 + 2 * (data["a"] > 0.9))
     ),
+    "skewed, four times as wide in an eighth": lambda rng, data: (
+        (np.exp(data["y"]) - np.exp(0.5)) * (1 + 3 * (data["a"] > 0.875))
+    ),
     "long tails whose spread grows": lambda rng, data: rng.standard_t(3, len(data)) * data["b"],
 }
 

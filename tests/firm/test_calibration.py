@@ -127,3 +127,12 @@ def test_a_permuted_split_depends_on_neither_order_nor_weights_nor_source(tmp_pa
     shuffled[30:].to_parquet(tmp_path / "b.parquet")
     assert_same_tree(tree, fs.firm_tree("y ~ .", tmp_path, stream=True))
     assert "(by permutation)" in str(tree)
+
+
+def test_clipping_a_wider_skewed_group_makes_no_split():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"wide": np.arange(4000) < 600})
+    errors = rng.lognormal(size=4000) * (1 + 3 * data["wide"])
+    data["y"] = errors - errors.groupby(data["wide"]).transform("mean")
+    assert len(fs.firm_tree("y ~ wide", data).nodes) == 1
+    assert fs.firm_tree("y ~ wide", data.assign(y=errors)).node(1).split

@@ -23,7 +23,7 @@ _MOST_CASES = 2_000  # in a node that is permuted
 _MOST_PREDICTORS = 200  # active in it
 _MOST_CATEGORIES = 2_000  # of those predictors together
 _LEAST_LEVEL = 0.004  # a stricter test would take more than 5,000 permutations
-_BATCH = 25
+_BATCH_CASES = 20_000  # in the 25 to 100 permutations that are drawn at a time
 
 
 def is_borderline(tests: NodeTests, chosen: int, size: float, alpha: float) -> bool:
@@ -68,11 +68,12 @@ def settle(tests: NodeTests, chosen: int, cases: Block, alpha: float, seed: Sequ
     codes = table.places[table.starts[:-1, None] + cases.codes] - analyser.starts[:-1, None]
     order = np.lexsort([*codes, cases.y])
     y = cases.y[order]
+    batch = min(max(_BATCH_CASES // y.size, 25), 100)
     # A batch of permutations is one block, with a copy of the cases for each.
-    codes = np.tile(codes[:, order].astype(cases.codes.dtype), _BATCH)
-    rows = np.arange(_BATCH * y.size, dtype=np.uint32)
+    codes = np.tile(codes[:, order].astype(cases.codes.dtype), batch)
+    rows = np.arange(batch * y.size, dtype=np.uint32)
     slots = rows // np.uint32(y.size)
-    query = analyser.query(np.full(_BATCH, y.mean()), np.full(_BATCH, y.std()))
+    query = analyser.query(np.full(batch, y.mean()), np.full(batch, y.std()))
 
     def tables_of(responses: Array) -> Floats:
         block, used = Block(codes, responses.ravel(), None), slice(responses.size)
@@ -95,7 +96,7 @@ def settle(tests: NodeTests, chosen: int, cases: Block, alpha: float, seed: Sequ
         return statistics
 
     alpha *= math.exp(tests.log_plain_share)
-    outcome = permutation_test(draw, -observed, alpha=alpha, seed=seed, batch_size=_BATCH)
+    outcome = permutation_test(draw, -observed, alpha=alpha, seed=seed, batch_size=batch)
     log_p, by_theory = outcome.log_p - tests.log_plain_share, _log_p_by_theory(tests, chosen)
     if log_p < tests.adjusted[chosen]:
         tests.adjusted[chosen] = max(log_p, by_theory)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fissure as fs
 from fissure.forward.core.records import Flag
-from fissure.forward.glm.steps import EXPANDED
+from fissure.forward.glm.subset_fits import EXPANDED
 from tests.forward.kinds import (
     calcium_model,
     correlated,

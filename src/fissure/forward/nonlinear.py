@@ -1,17 +1,16 @@
 """The forward search for nonlinear least squares. The Jacobian stands in for the design."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fissure.errors import DataError, FitError, OptionError
-from fissure.forward.core.loop import run_search
+from fissure.forward.core.batches import BatchSearch
 from fissure.forward.core.records import Setup
 from fissure.forward.core.subsets import candidate_subsets, first_full_rank, row_pool
+from fissure.forward.linear.replay import Fits, no_fits
 from fissure.forward.linear.trace import LeastSquaresTrace, studentise
 from fissure.models.base import Fit, ModelData
 from fissure.models.numerics.least_squares import least_squares
@@ -24,74 +23,17 @@ _SPARE_ROWS = 2  # of a start, beyond the parameters
 _POOL_ROWS = 500
 
 
-class NonlinearStepper:
-    """A `Stepper` that calls the user's functions, and so looks at every row at every step."""
-
-    def __init__(self, model: Nonlinear, data: ModelData, first: int, beta: Floats) -> None:
-        self.model, self.data, self.beta = model, data, beta
-        self.residuals = _residuals(model, data, beta)
-        self.leverages: Floats | None = None  # None while the subset has no fit
-        n_steps = len(data) - first + 1
-        self.coefficients, self.variances = np.full((2, n_steps, len(beta)), np.nan)
-        self.rss, self.shifts, self.totals = np.full((3, n_steps), np.nan)
-
-    def refit(self, step: int, moves: Ints, inside: Bools) -> None:
-        self.leverages, subset = None, self.data.take(inside)
-        try:
-            beta = self.model.estimate(subset, self.beta)
-        except FitError:
-            return
-        jacobian = self.model.gradients(self.data, beta)
-        if not np.isfinite(jacobian[inside]).all():
-            return
-        tangent = least_squares(jacobian[inside], subset.y[:, 0])
-        if tangent.rank < len(beta):
-            return
-        with np.errstate(all="ignore"):
-            self.leverages = np.nan_to_num(np.square(jacobian @ tangent.whitener).sum(axis=1))
-        self.beta, self.residuals = beta, _residuals(self.model, self.data, beta)
-        self.coefficients[step], self.variances[step] = beta, tangent.inverse.diagonal()
-        self.rss[step] = np.square(self.residuals[inside]).sum()
-        self.totals[step] = len(subset) * subset.y.var()
-        if step:
-            change = beta - self.coefficients[step - 1]
-            self.shifts[step] = np.square(jacobian[inside] @ change).sum()
-
-    def measure(self, rows: Ints, values: Floats) -> None:
-        np.abs(self.residuals, out=values)
-
-    def extremes(self, rows: Ints, values: Floats, inside: Bools) -> tuple[float, float]:
-        if self.leverages is None:
-            return math.nan, math.nan
-        shares = np.where(inside, 1 - self.leverages, 1 + self.leverages)
-        adjusted = values / np.sqrt(np.where(shares > 1e-10, shares, np.inf))
-        return adjusted.min(where=~inside, initial=np.inf), adjusted.max(where=inside, initial=0.0)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NonlinearTrace(LeastSquaresTrace):
     """A search through a nonlinear regression."""
 
     model: Nonlinear
     data: ModelData
-    stepper: NonlinearStepper
+    estimates: Fits
 
     @property
-    def coefficients(self) -> Floats:
-        return self.stepper.coefficients
-
-    @property
-    def variances(self) -> Floats:
-        return self.stepper.variances
-
-    @cached_property
-    def curves(self) -> Mapping[str, Floats]:
-        with np.errstate(all="ignore"):
-            return {
-                **self._scale_curves(),
-                "r2": 1 - self.stepper.rss / self.stepper.totals,
-                "cook": self.stepper.shifts / (len(self.names) * self.s**2),
-            }
+    def fits(self) -> Fits:
+        return self.estimates
 
     def residuals(self, m: int) -> Floats:
         """Return the residuals over the s of the last step that has a fit."""
@@ -119,23 +61,65 @@ def search_nonlinear(model: Nonlinear, data: ModelData, setup: Setup) -> Nonline
         beta = model.fit(data.take(start), near).coefficients
     except FitError as error:
         raise FitError(f"The {len(start):,} rows of the start cannot be fitted. {error}") from None
-    stepper = NonlinearStepper(model, data, len(start), beta)
     tolerance = _TIE * (np.median(np.abs(y - np.median(y))) or np.abs(y).max())
-    state = run_search(stepper, start, n_rows, tolerance)  # type: ignore[arg-type]
-    path, s = state.path(), np.sqrt(stepper.rss)
-    flags = studentise(path, p, s, state.nearest, state.farthest, tolerance)
+    search = BatchSearch(start, n_rows, tolerance)
+    estimates = _take_steps(model, data, search, beta)
+    path, s = search.path(), np.sqrt(search.totals)
+    nearest, farthest = search.nearest[0], search.farthest[0]
+    flags = studentise(path, p, s, nearest, farthest, tolerance)
     return NonlinearTrace(
         names=model.names,
         setup=setup,
         path=path,
-        statistic=state.nearest,
+        statistic=nearest,
         flags=flags,
         model=model,
         data=data,
-        stepper=stepper,
+        estimates=estimates,
+        y=y,
+        tolerance=tolerance,
         s=s,
-        max_studentized=state.farthest,
+        max_studentized=farthest,
     )
+
+
+def _take_steps(model: Nonlinear, data: ModelData, search: BatchSearch, beta: Floats) -> Fits:
+    """Run a search to its end. Where a subset has no fit, the last one orders the rows."""
+    fits, inside = no_fits(len(search.totals), len(beta)), search.inside
+    sizes, last_fitted = np.abs(_residuals(model, data, beta)), None
+    for step in search:
+        try:
+            beta, jacobian, whitener = _tangent(model, data, inside, beta)
+        except FitError:
+            search.advance(sizes, sizes)
+            continue
+        if last_fitted == step - 1:
+            change = beta - fits.coefficients[step - 1]
+            fits.shifts[step] = np.square(jacobian[inside] @ change).sum()
+        sizes, last_fitted = np.abs(_residuals(model, data, beta)), step
+        with np.errstate(all="ignore"):
+            whitened = jacobian @ whitener
+            leverages = np.nan_to_num(np.einsum("ij,ij->i", whitened, whitened))
+            shares = np.where(inside, 1 - leverages, 1 + leverages)
+            studentised = sizes / np.sqrt(np.where(shares > 1e-10, shares, np.inf))
+            steps = search.advance(sizes, studentised, sizes**2)
+        fits.coefficients[steps] = beta
+        fits.variances[steps] = np.square(whitener).sum(axis=1)
+    return fits
+
+
+def _tangent(
+    model: Nonlinear, data: ModelData, inside: Bools, guess: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Return a subset's estimate, every row's gradient J there, and a root of its (J'J)⁻¹."""
+    subset = data.take(inside)
+    beta = model.estimate(subset, guess)
+    jacobian = model.gradients(data, beta)
+    if np.isfinite(design := jacobian.compress(inside, axis=0)).all():
+        tangent = least_squares(design, subset.y[:, 0])
+        if tangent.rank == len(beta):
+            return beta, jacobian, tangent.whitener
+    raise FitError("The gradients of the subset lack rank.")
 
 
 def _residuals(model: Nonlinear, data: ModelData, beta: Floats) -> Floats:

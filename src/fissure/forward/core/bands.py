@@ -29,7 +29,7 @@ _N_PROBES = 48
 
 
 class Bands(NamedTuple):
-    """The nested bands of some rows. All but the last three fields have an entry for each depth."""
+    """The nested bands of some rows. All but the last two fields have an entry for each depth."""
 
     rows: Ints  # (n_depths, n_rows), increasing within a band
     sizes: Ints
@@ -39,12 +39,11 @@ class Bands(NamedTuple):
     ceilings: Floats  # and outside rows above this
     depth: Ints  # (1,): the innermost band that stands
     cut_off: Floats  # (1,): that of the last step
-    first_anchor: int  # the band at depth d has the anchor first_anchor + d
 
 
-def new_bands(rows: Ints, first_anchor: int, *, banded: bool) -> Bands:
-    """Return band 0 of `rows`, with room for narrower ones if `banded`."""
-    n_depths = min(MAX_DEPTH, len(rows).bit_length() // 2 + 1) if banded else 1
+def new_bands(rows: Ints) -> Bands:
+    """Return band 0 of `rows`, with room for narrower ones."""
+    n_depths = min(MAX_DEPTH, len(rows).bit_length() // 2 + 1)
     table = np.empty((n_depths, len(rows)), dtype=np.int32)
     table[0] = rows
     return Bands(
@@ -56,7 +55,6 @@ def new_bands(rows: Ints, first_anchor: int, *, banded: bool) -> Bands:
         ceilings=np.full(n_depths, np.inf),
         depth=np.zeros(1, dtype=np.intp),
         cut_off=np.full(1, np.nan),
-        first_anchor=first_anchor,
     )
 
 

@@ -51,27 +51,26 @@ def has_many_duplicates(columns: Sequence[Floats]) -> bool:
     return bool(sizes @ (sizes - 1) * (n_rows / len(rows)) ** 2 >= FEWEST_PAIRS)
 
 
-def new_duplicates(columns: Sequence[Floats], inside: Bools) -> tuple[Duplicates, Bools]:
-    """Return the groups of a search that has taken a step, and mark their first and last rows."""
+def new_duplicates(columns: Sequence[Floats], inside: Bools) -> tuple[Duplicates, Ints]:
+    """Return the groups of a search that has taken a step, and their first and last rows."""
     groups = number_rows(columns).astype(np.int32)
     members = np.argsort(groups, kind="stable").astype(np.int32)
     starts = np.append(0, np.bincount(groups).cumsum())
-    size, is_end = len(starts) - 1, np.zeros(len(groups), dtype=bool)
-    is_end[members[starts[:-1]]] = is_end[members[starts[1:] - 1]] = True
+    ends = np.union1d(members[starts[:-1]], members[starts[1:] - 1])
+    size = len(starts) - 1
     held = np.bincount(groups[inside], minlength=size)
     scratch = np.zeros(size, dtype=bool), np.empty(size, dtype=np.int32), np.empty(size)
-    return Duplicates(groups, members, starts, held, *scratch), is_end
+    return Duplicates(groups, members, starts, held, *scratch), ends
 
 
 @kernel
 def cut_off_of_groups(
     duplicates: Duplicates, rows: Ints, values: Floats, inside: Bools, gain: int, scratch: Floats
 ) -> float:
-    """Like `find_cut_off`, for the whole groups that `rows` belong to."""
+    """Like `find_cut_off`, for the whole groups that `rows` belong to and a gain of 0 or 1."""
     n_found, places = _gather(duplicates, rows, values, gain)
     nearest, farthest = plain_extremes(rows, values, inside)
-    low = min(nearest, farthest) if gain >= 0 else -np.inf
-    high = max(nearest, farthest) if gain <= 1 else np.inf
+    low, high = min(nearest, farthest), max(nearest, farthest)
     # A band may have only one end of a group that is partly inside, which these two then miss.
     n_doubtful = 0
     for at in range(n_found):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fissure.models.numerics.least_squares import has_intercept
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, reduction_kernel
 
@@ -34,11 +35,6 @@ def new_factor(X: Floats, y: Floats) -> QRFactor:
     width = X.shape[1] + 1
     centres = np.append(centres_of(X), _middles(y) if has_intercept(X) else 0.0)
     return QRFactor(X, y, centres, np.zeros((width, width)), np.ones(1), np.empty(width))
-
-
-def has_intercept(X: Floats) -> bool:
-    """Return whether the first column is all ones."""
-    return X.shape[1] > 0 and bool((X[:, 0] == 1).all())
 
 
 def centres_of(X: Floats) -> Floats:
@@ -141,22 +137,9 @@ def solve(triangle: Floats, coefficients: Floats) -> None:
         coefficients[j] = total / triangle[j, j]
 
 
-@inner_kernel
-def invert(triangle: Floats, inverse: Floats) -> None:
-    """Fill in the lower triangular L = (R')⁻¹ of the regressors. A row's leverage is |Lx|²."""
-    for j in range(len(inverse)):
-        inverse[j, j] = 1 / triangle[j, j]
-        for i in range(j):
-            inverse[j, i] = 0.0
-        for k in range(j):
-            multiple = triangle[k, j] * inverse[j, j]
-            for i in range(k + 1):
-                inverse[j, i] -= multiple * inverse[k, i]
-
-
 @reduction_kernel
 def leverage_of(X: Floats, row: np.uint32, centres: Floats, whitener: Floats) -> float:
-    """Return the leverage of a row, given the `invert` of a subset's triangle."""
+    """Return the leverage of a row, |Lx|², given L = (R')⁻¹ for a subset's triangle R."""
     leverage = 0.0
     for j in range(len(whitener)):
         whitened = 0.0

@@ -1,14 +1,11 @@
-"""The one search loop: fit S(m), then let S(m + 1) be the m + 1 rows that fit best.
+"""The compiled search loop: fit S(m), then let S(m + 1) be the m + 1 rows that fit best.
 
-A kind of data plugs in as a `Stepper`. To be compiled it is a NamedTuple of arrays and numbers,
-whose methods Numba can compile, and its own file holds the entry to the loop:
+A kind of data plugs in as a `Stepper`: a NamedTuple of arrays and numbers, whose methods Numba can
+compile. Its own file holds the entry to the loop, so that each kind is compiled and cached apart:
 
     @kernel
     def _advance(stepper: MyStepper, state: SearchState, budget: int) -> None:
         advance(stepper, state, budget)
-
-Only that kernel is cached, and it is renewed when either file changes. Any other object with the
-same methods runs through the same loop in Python, and so may call a user's functions.
 """
 
 import inspect
@@ -18,12 +15,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numba import types
-from numba.extending import overload_method, register_jitable
+from numba.extending import overload_method
 
 from fissure.forward.core.bands import (
     FALL,
     FINEST,
-    MAX_DEPTH,
     RISE,
     Bands,
     find_cut_off,
@@ -40,17 +36,13 @@ from fissure.forward.core.duplicates import (
 )
 from fissure.forward.core.records import Path
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import INNER_OPTIONS
+from fissure.runtime.kernel import INNER_OPTIONS, inner_kernel
 from fissure.runtime.progress import progress
-
-N_ANCHORS = 2 * MAX_DEPTH
 
 _USABLE_ROOM = 0.85  # a band is renewed before the cut-off leaves it, which is cheaper than after
 _STEPS_BETWEEN_RETRIES = 32  # of narrowing a band that ties kept large
 _WORK_OF_A_FIT = 64  # counted in rows measured
 _SECONDS_BETWEEN_RETURNS = 0.05
-
-_generic = register_jitable(_nrt=False, **INNER_OPTIONS)
 
 
 class Stepper(Protocol):
@@ -59,10 +51,11 @@ class Stepper(Protocol):
     Outputs are scratch arrays, to be filled from the front in the order of `rows`.
     """
 
-    def refit(self, step: int, moves: Ints, inside: Bools) -> None:
+    def refit(self, step: int, moves: Ints, inside: Bools) -> bool:
         """Fit the subset, which `row` has entered or `~row` has left for each of `moves`.
 
-        At step 0 the moves are the start. This is the place to store what is monitored.
+        At step 0 the moves are the start. This is the place to store what is monitored. False makes
+        the loop return before this step, for a fit that is made outside it.
         """
 
     def measure(self, rows: Ints, values: Floats) -> None:
@@ -76,17 +69,17 @@ class Stepper(Protocol):
         """
 
     def anchor(
-        self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
+        self, depth: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
     ) -> None:
-        """Remember the fit as `anchor`, below N_ANCHORS, and bound the rows' later values.
+        """Remember the fit as the anchor of the band at `depth`, and bound the rows' later values.
 
         While the rows stay on their sides, the monitored value of one outside must be at least
         value - sensitivity * drift, and of one inside at most value + sensitivity * drift. Scale
         the two so that a typical row near the cut-off has a sensitivity of about 1.
         """
 
-    def drift(self, anchor: int) -> float:
-        """Return how far the fit is from `anchor`, or infinity if its bounds no longer hold."""
+    def drift(self, depth: int) -> float:
+        """Return how far the fit is from an anchor, or infinity if its bounds no longer hold."""
 
 
 def _compile_method(name: str) -> None:
@@ -111,9 +104,7 @@ class SearchState(NamedTuple):
     farthest: Floats  # the greatest inside it
     n_steps: Ints  # (1,): the steps done
     inside: Bools
-    strata: tuple[Bands, ...]  # one, or the ones and the zeros of a balanced search
-    totals: Ints  # the rows, by stratum
-    counts: Ints  # the rows inside, by stratum
+    bands: Bands
     duplicates: Duplicates | None  # if the bands have only the two ends of each group of equal rows
     tolerance: float  # discrepancies this close to the cut-off are tied
     values: Floats
@@ -124,83 +115,111 @@ class SearchState(NamedTuple):
         return Path(n_rows=len(self.inside), moves=self.moves[: self.ends[-1]], ends=self.ends)
 
 
-@_generic
+def run_search(
+    entry: Callable[[Any, SearchState, int], None],
+    stepper: Stepper,
+    columns: Sequence[Floats],
+    start: Ints,
+    tolerance: float,
+    until: int | None = None,
+) -> SearchState:
+    """Search from `start`, and return the final state.
+
+    Args:
+        entry: The stepper's entry to `advance`.
+        stepper: The kind of data, not yet fitted.
+        columns: All that the stepper knows of each row, so that equal rows can be told.
+        start: The rows of the first subset.
+        tolerance: Discrepancies this close to the cut-off are tied, and go to the lower row.
+        until: The size of the last subset, if it is not to hold every row.
+    """
+    n_rows = len(columns[0])
+    n_steps = (until or n_rows) - len(start) + 1
+    state = SearchState(
+        moves=np.empty(6 * n_rows, dtype=np.int32),
+        ends=np.full(n_steps, len(start)),
+        nearest=np.empty(n_steps),
+        farthest=np.empty(n_steps),
+        n_steps=np.zeros(1, dtype=np.intp),
+        inside=np.zeros(n_rows, dtype=bool),
+        bands=new_bands(np.arange(n_rows, dtype=np.int32)),
+        duplicates=None,
+        tolerance=float(tolerance),
+        values=np.empty(n_rows),
+        scratch=np.empty(n_rows),
+    )
+    state.inside[start] = True
+    state.moves[: len(start)] = np.sort(start)
+    budget = 2**16
+    with progress("Searching", n_steps) as count:
+        if has_many_duplicates(columns):
+            entry(stepper, state, 1)
+            count(1)
+            duplicates, ends = new_duplicates(columns, state.inside)
+            bands = new_bands(ends)._replace(cut_off=state.bands.cut_off)
+            state = state._replace(bands=bands, duplicates=duplicates)
+        while (done := state.n_steps[0]) < n_steps:
+            if state.ends[done] + n_rows > len(state.moves):
+                state = state._replace(moves=np.resize(state.moves, 2 * len(state.moves)))
+            began = time.monotonic()
+            entry(stepper, state, budget)
+            if time.monotonic() - began < _SECONDS_BETWEEN_RETURNS:
+                budget = min(4 * budget, 2**26)
+            count(state.n_steps[0] - done)
+    return state
+
+
+@inner_kernel
 def advance(stepper: Stepper, state: SearchState, budget: int) -> None:
     """Take steps until `budget` rows have been measured, the list of moves is full, or the end."""
-    step, n_rows = state.n_steps[0], state.inside.size
-    while step < state.ends.size and budget > 0 and state.ends[step] + n_rows <= state.moves.size:
-        end = state.ends[step]
-        stepper.refit(step, state.moves[state.ends[step - 1] if step else 0 : end], state.inside)
-        for stratum in range(len(state.strata)):
-            bands = state.strata[stratum]
-            gain = _quota(state, stratum, state.ends[0] + step + 1) - state.counts[stratum]
-            budget -= _WORK_OF_A_FIT + _renew_bands(stepper, state, bands, step)
-            end += _select(stepper, state, bands, state.duplicates, gain, step, end)
-            budget -= bands.sizes[bands.depth[0]]
-            state.counts[stratum] += gain
+    step, ends, bands = state.n_steps[0], state.ends, state.bands
+    while step < ends.size and budget > 0 and ends[step] + state.inside.size <= state.moves.size:
+        moves = state.moves[ends[step - 1] if step else 0 : ends[step]]
+        if not stepper.refit(step, moves, state.inside):
+            break
+        budget -= _WORK_OF_A_FIT + _renew_bands(stepper, state, step)
+        n_moves = _select(stepper, state, state.duplicates, step)
+        budget -= bands.sizes[bands.depth[0]]
         step += 1
-        if step < state.ends.size:
-            state.ends[step] = end
+        if step < ends.size:
+            ends[step] = ends[step - 1] + n_moves
     state.n_steps[0] = step
 
 
-@_generic
-def _quota(state: SearchState, stratum: int, size: int) -> int:
-    """Return a stratum's rows in a subset of `size`: its share, rounded half to even."""
-    n_rows = state.inside.size
-    if size >= n_rows:
-        return state.totals[stratum]
-    if len(state.strata) == 1:
-        return size
-    ones = min(max(int(np.rint(size * state.totals[0] / n_rows)), 1), size - 1)
-    return size - ones if stratum else ones
-
-
-@_generic
-def _renew_bands(stepper: Stepper, state: SearchState, bands: Bands, step: int) -> int:
+@inner_kernel
+def _renew_bands(stepper: Stepper, state: SearchState, step: int) -> int:
     """Draw again the bands that are used up, and return the number of rows that this took."""
-    due = step % _STEPS_BETWEEN_RETRIES == 1
+    bands, due = state.bands, step % _STEPS_BETWEEN_RETRIES == 1
     for depth in range(1, bands.depth[0] + 1):
         shift, room = bands.cut_off[0] - bands.centres[depth], _USABLE_ROOM * bands.radii[depth]
-        holds = stepper.drift(bands.first_anchor + depth) < bands.radii[depth]
-        if not (holds and -FALL * room < shift < RISE * room):
-            bands.depth[0], due = depth - 1, True
+        if not (stepper.drift(depth) < bands.radii[depth] and -FALL * room < shift < RISE * room):
+            bands.depth[0] = depth - 1
+            due = True
             break
     work = 0
     while due and bands.sizes[bands.depth[0]] > FINEST and bands.depth[0] + 1 < bands.sizes.size:
         depth = bands.depth[0]
         rows = bands.rows[depth][: bands.sizes[depth]]
-        stepper.anchor(
-            bands.first_anchor + depth + 1, rows, state.inside, state.values, state.scratch
-        )
+        stepper.anchor(depth + 1, rows, state.inside, state.values, state.scratch)
         due = narrow(bands, state.inside, state.values, state.scratch, state.tolerance)
         work += rows.size
     return work
 
 
-@_generic
-def _select(
-    stepper: Stepper,
-    state: SearchState,
-    bands: Bands,
-    duplicates: Duplicates | None,
-    gain: int,
-    step: int,
-    end: int,
-) -> int:
+@inner_kernel
+def _select(stepper: Stepper, state: SearchState, duplicates: Duplicates | None, step: int) -> int:
     """Choose the next subset in the narrowest band that settles it. Return the moves made."""
-    depth = bands.depth[0]
+    bands, inside, values = state.bands, state.inside, state.values
+    depth, gain = bands.depth[0], int(state.ends[0] + step < inside.size)
     while True:
         rows = bands.rows[depth][: bands.sizes[depth]]
-        stepper.measure(rows, state.values)
+        stepper.measure(rows, values)
         if duplicates is None:
-            cut_off = find_cut_off(rows, state.values, state.inside, gain, state.scratch)
+            cut_off = find_cut_off(rows, values, inside, gain, state.scratch)
         else:
-            cut_off = cut_off_of_groups(
-                duplicates, rows, state.values, state.inside, gain, state.scratch
-            )
+            cut_off = cut_off_of_groups(duplicates, rows, values, inside, gain, state.scratch)
         tied = (cut_off - state.tolerance, cut_off + state.tolerance)
-        nearest, farthest = stepper.extremes(rows, state.values, state.inside)
+        nearest, farthest = stepper.extremes(rows, values, inside)
         floor, ceiling = bands.floors[depth], bands.ceilings[depth]
         settled = floor < tied[0] and tied[1] < ceiling
         if depth == 0 or (settled and not (farthest < floor or nearest > ceiling)):
@@ -209,94 +228,10 @@ def _select(
     bands.cut_off[0] = cut_off
     if depth < bands.depth[0]:
         # The next band in has missed this step's moves. An empty radius has it drawn again.
-        bands.depth[0], bands.radii[depth + 1] = depth + 1, 0.0
-    state.nearest[step] = np.minimum(state.nearest[step], nearest)
-    state.farthest[step] = np.maximum(state.farthest[step], farthest)
+        bands.depth[0] = depth + 1
+        bands.radii[depth + 1] = 0.0
+    state.nearest[step], state.farthest[step] = nearest, farthest
+    moves = state.moves[state.ends[step] :]
     if duplicates is None:
-        return interchange(rows, state.values, state.inside, gain, tied, state.moves[end:])
-    return interchange_groups(
-        duplicates, rows, state.values, state.inside, gain, tied, state.moves[end:]
-    )
-
-
-def run_search(
-    stepper: Stepper,
-    start: Ints,
-    n_rows: int,
-    tolerance: float,
-    *,
-    entry: Callable[[Any, SearchState, int], None] | None = None,
-    ones: Bools | None = None,
-    until: int | None = None,
-    columns: Sequence[Floats] = (),
-) -> SearchState:
-    """Search from `start`, and return the final state.
-
-    Args:
-        stepper: The kind of data, not yet fitted.
-        start: The rows of the first subset.
-        n_rows: The number of rows.
-        tolerance: Discrepancies this close to the cut-off are tied, and go to the lower row.
-        entry: The stepper's compiled entry to `advance`. Without one the loop runs in Python and
-            measures every row at every step, so the stepper needs no `anchor` or `drift`.
-        ones: For a balanced search, the rows whose share in each subset is held.
-        until: The size of the last subset, if not `n_rows`.
-        columns: All that the stepper knows of each row. Given these, many equal rows cost no time.
-    """
-    every = np.arange(n_rows, dtype=np.int32)
-    groups = [every] if ones is None else [every[ones], every[~ones]]
-    strata = tuple(
-        new_bands(rows, at * MAX_DEPTH, banded=entry is not None) for at, rows in enumerate(groups)
-    )
-    del groups, every
-    state = _new_state(start, n_rows, (until or n_rows) - len(start) + 1, strata, tolerance)
-    budget = 2**16 if entry else 2**10
-    with progress("Searching", len(state.ends)) as count:
-        if entry and columns and has_many_duplicates(columns):
-            entry(stepper, state, 1)
-            count(1)
-            state = _by_groups(state, columns)
-        while (done := state.n_steps[0]) < len(state.ends):
-            if state.ends[done] + n_rows > len(state.moves):
-                state = state._replace(moves=np.resize(state.moves, 2 * len(state.moves)))
-            began = time.monotonic()
-            (entry or advance)(stepper, state, budget)
-            if time.monotonic() - began < _SECONDS_BETWEEN_RETURNS:
-                budget = min(4 * budget, 2**26)
-            count(state.n_steps[0] - done)
-    return state
-
-
-def _by_groups(state: SearchState, columns: Sequence[Floats]) -> SearchState:
-    duplicates, is_end = new_duplicates(columns, state.inside)
-    strata = []
-    for bands in state.strata:
-        rows = bands.rows[0]
-        strata.append(new_bands(rows[is_end[rows]], bands.first_anchor, banded=True))
-        strata[-1].cut_off[:] = bands.cut_off
-    return state._replace(strata=tuple(strata), duplicates=duplicates)
-
-
-def _new_state(
-    start: Ints, n_rows: int, n_steps: int, strata: tuple[Bands, ...], tolerance: float
-) -> SearchState:
-    inside = np.zeros(n_rows, dtype=bool)
-    inside[start] = True
-    values, scratch = np.empty((2, n_rows))
-    moves = np.empty(6 * n_rows, dtype=np.int32)
-    moves[: len(start)] = np.sort(start)
-    return SearchState(
-        moves=moves,
-        ends=np.full(n_steps, len(start)),
-        nearest=np.full(n_steps, np.inf),
-        farthest=np.full(n_steps, -np.inf),
-        n_steps=np.zeros(1, dtype=np.intp),
-        inside=inside,
-        strata=strata,
-        totals=np.array([bands.sizes[0] for bands in strata]),
-        counts=np.array([np.count_nonzero(inside[bands.rows[0]]) for bands in strata]),
-        duplicates=None,
-        tolerance=float(tolerance),
-        values=values,
-        scratch=scratch,
-    )
+        return interchange(rows, values, inside, gain, tied, moves)
+    return interchange_groups(duplicates, rows, values, inside, gain, tied, moves)

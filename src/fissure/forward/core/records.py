@@ -79,6 +79,12 @@ class Path:
         entering = np.flatnonzero(self.moves >= 0)
         return self.first + np.searchsorted(self.ends, entering, side="right"), self.moves[entering]
 
+    def sums(self, values: Floats) -> Floats:
+        """Return the sum of a value for each row over each subset."""
+        changes = values[np.maximum(self.moves, ~self.moves)]
+        changes[self.moves < 0] *= -1
+        return np.append(0.0, np.cumsum(changes))[self.ends]
+
     @cached_property
     def entry_steps(self) -> Ints:
         """The step at which each row entered for the last time."""

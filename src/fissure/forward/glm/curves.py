@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.forward.core.records import Path
-from fissure.forward.glm import rows as glm_rows
-from fissure.forward.glm.fit import CONVERGED, move
+from fissure.forward.glm.fit import CONVERGED
 from fissure.forward.glm.rows import (
     DEVIANCE,
     PEARSON,
@@ -18,18 +17,19 @@ from fissure.forward.glm.rows import (
     WEIGHTED_SQUARE,
     GlmRows,
     members_of,
+    terms_of,
 )
-from fissure.forward.glm.steps import EXPANDED, RENEWED
+from fissure.forward.glm.subset_fits import EXPANDED, HELD, RENEWED
 from fissure.forward.glm.taylor import (
     TaylorSums,
-    degree_for,
+    apply_moves,
+    expand,
     first_moment,
     new_expansion,
     second_moment,
     total,
     visit,
 )
-from fissure.forward.glm.taylor_fit import apply_moves, expand
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.runtime.progress import progress
@@ -58,7 +58,7 @@ class Monitored(NamedTuple):
 
 def direct_sums(rows: GlmRows, members: Ints, beta: Floats) -> Sums:
     """Return the sums over one subset."""
-    terms, Z = glm_rows.terms_of(rows, members, beta), rows.Z[members]
+    terms, Z = terms_of(rows, members, beta), rows.Z[members]
     sums = (terms.sum(axis=1), terms @ Z, Z.T * terms[WEIGHT] @ Z)
     return Sums(*(part[np.newaxis] for part in sums))
 
@@ -94,13 +94,18 @@ def monitored(sums: Sums, changes: Floats, whitener: Floats) -> Monitored:
 def monitored_along(
     rows: GlmRows, path: Path, betas: Floats, outcomes: Ints, whitener: Floats
 ) -> Monitored:
-    """Go along the path again, expanding the sums amid each stretch that one expansion served."""
+    """Go along the path again, expanding the sums amid each stretch that one expansion served.
+
+    The steps of a batch share the tests and variances of its fit, and have no shift.
+    """
     n_steps, p = betas.shape
     result = Monitored(*(np.full(shape, np.nan) for shape in [*[(n_steps,)] * 4, (n_steps, p)]))
     changes = np.diff(betas, axis=0, prepend=np.nan)
-    expansion = new_expansion(p, degree_for(p), RANKS) if EXPANDED in outcomes else None
+    is_held = outcomes == HELD
+    changes[is_held | np.roll(is_held, 1)] = np.nan
+    is_continued = is_held | ((outcomes == EXPANDED) & (np.arange(n_steps) % _MOST_AT_ONCE > 0))
+    firsts = np.flatnonzero(~is_continued).tolist()
     inside, done = np.zeros(path.n_rows, dtype=bool), 0
-    firsts = np.flatnonzero((outcomes != EXPANDED) | (np.arange(n_steps) % _MOST_AT_ONCE == 0))
     with progress("Working out the curves", n_steps) as count:
         for first, last in zip(firsts, [*firsts[1:], n_steps], strict=True):
             count(last - first)
@@ -108,41 +113,42 @@ def monitored_along(
                 continue
             moves, done = path.moves[done : path.ends[first]], path.ends[first]
             np.logical_xor.at(inside, np.maximum(moves, ~moves), True)
-            members = members_of(inside)
-            if expansion is None or last == first + 1:
-                sums = direct_sums(rows, members, betas[first])
+            members, steps = members_of(inside), slice(first, last)
+            if outcomes[last - 1] == EXPANDED:
+                sums = _expanded_sums(rows, members, path.moves, path.ends[steps], betas[steps])
             else:
-                shapes = (len(RANKS),), (len(RANKS), p), (p, p)
-                sums = Sums(*(np.zeros((last - first, *shape)) for shape in shapes))
-                some, ends = betas[first:last], path.ends[first:last]
-                middle = (some.min(axis=0) + some.max(axis=0)) / 2
-                _fill_sums(expansion, rows, members, middle, path.moves, ends, some, sums)
-            for whole, part in zip(
-                result, monitored(sums, changes[first:last], whitener), strict=True
-            ):
-                whole[first:last] = part
+                sums = direct_sums(rows, members, betas[first])
+            for whole, part in zip(result, monitored(sums, changes[steps], whitener), strict=True):
+                whole[steps] = part
+            if is_held[last - 1]:
+                moves = path.moves[done : path.ends[last - 1]]
+                terms = terms_of(rows, np.maximum(moves, ~moves), betas[first])[[DEVIANCE, PEARSON]]
+                added = np.where(moves < 0, -terms, terms).cumsum(axis=1)
+                added = added[:, path.ends[first + 1 : last] - done - 1]
+                result.deviance[first + 1 : last] += added[0]
+                result.pearson[first + 1 : last] += added[1]
     return result
+
+
+def _expanded_sums(rows: GlmRows, members: Ints, moves: Ints, ends: Ints, betas: Floats) -> Sums:
+    """Return the sums over the subsets of some steps, of which the first has the `members`."""
+    (n_steps, p), n_terms = betas.shape, len(RANKS)
+    expansion = new_expansion(p, n_terms)
+    expand(expansion, rows, members, (betas.min(axis=0) + betas.max(axis=0)) / 2)
+    sums = Sums(*(np.zeros((n_steps, *shape)) for shape in [(n_terms,), (n_terms, p), (p, p)]))
+    _fill_sums(expansion, rows, moves, ends, betas - expansion.origin, sums)
+    return sums
 
 
 @kernel
 def _fill_sums(
-    expansion: TaylorSums,
-    rows: GlmRows,
-    members: Ints,
-    origin: Floats,
-    moves: Ints,
-    ends: Ints,
-    betas: Floats,
-    sums: Sums,
+    expansion: TaylorSums, rows: GlmRows, moves: Ints, ends: Ints, shifts: Floats, sums: Sums
 ) -> None:
-    p, degree = betas.shape[1], len(expansion.monomials.starts) - 2
-    shift = np.empty(p)
-    expand(expansion, rows, members, origin)
-    for at in range(len(betas)):
+    p, degree = shifts.shape[1], expansion.degree
+    for at in range(len(shifts)):
         if at:
             apply_moves(expansion, rows, moves[ends[at - 1] : ends[at]])
-        move(betas[at], origin, -1.0, shift)
-        visit(expansion, shift)
+        visit(expansion, shifts[at])
         for term in range(len(RANKS)):
             if RANKS[term] == 0:
                 sums.totals[at, term] = total(expansion, term)

@@ -1,7 +1,7 @@
 """Fit a GLM to a subset in the search loop: by maximum likelihood, or else by Firth's penalty.
 
-This Newton iteration is apart from the models' own because it runs inside the compiled loop, where
-it can neither call Python nor allocate, and because it tests each step for separation.
+This Newton iteration is apart from the models' own because it tests each step for separation, and
+because the calls from Python would take longer than the many small fits of a search.
 """
 
 import math
@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.forward.glm.rows import NEGLIGIBLE, GlmRows, derivatives, dot_row, eta_scale
-from fissure.models.numerics.scatter import log_determinant
+from fissure.models.numerics.cholesky import forward_substitute, log_determinant, solve
 from fissure.models.regression.families import unit_deviance
 from fissure.models.regression.links import CAUCHIT, LOG, LOGIT
 from fissure.runtime.arrays import Floats, Ints
-from fissure.runtime.kernel import inner_kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 CONVERGED, SINGULAR, SEPARATED = range(3)
 ON_THE_PLANE = 1e-7  # of a separating direction's largest margin
@@ -25,6 +25,7 @@ _MOST_HALVINGS = 30
 _TOLERANCE = 1e-5  # a Newton step that moves no η by more than this leaves an error of its square
 _FIRTH_TOLERANCE = 1e-6  # in the penalised deviance. That fit only orders the rows
 _MANY_ROWS, _FIRTH_STEPS_OF_MANY = 500, 8  # each such fit goes on from the last
+_HOPELESS = 1e12  # a deviance from which Newton's method would not come back
 _SAFE_STEP = 0.2  # of a row's `eta_scale`: such a step needs no line search
 _FAR, _FAR_WEIGHT = 8.0, 0.1  # beyond this margin a weight is below exp(−8)
 
@@ -37,34 +38,63 @@ class NewtonWork(NamedTuple):
     factor: Floats  # its Cholesky factor
     step: Floats
     trial: Floats
-    origin: Floats
     separator: Floats  # the last separating direction found, scaled to a largest margin of 1
 
 
 def new_work(p: int) -> NewtonWork:
-    return NewtonWork(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((4, p)))
+    return NewtonWork(np.zeros(p), np.zeros((p, p)), np.zeros((p, p)), *np.zeros((3, p)))
+
+
+@kernel
+def fit_subset(
+    rows: GlmRows,
+    members: Ints,
+    moves: Ints,
+    is_separated: bool,
+    last: Floats,
+    safe: Floats,
+    beta: Floats,
+    work: NewtonWork,
+) -> int:
+    """Put in `beta` the fit to the subset that `moves` have made, and say how that ended.
+
+    It begins from the `last` fit, or from `safe` if that is not valid or too far for the rows that
+    enter. This reorders `members`.
+    """
+    if not is_separated:
+        origin = last
+        for at in range(moves.size):
+            if moves[at] >= 0 and not _deviance(rows, moves[at : at + 1], last) < _HOPELESS:
+                origin = safe
+        outcome = _maximise(rows, members, origin, beta, work)
+        if outcome != SEPARATED:
+            return outcome
+    for origin in (last, safe):
+        assign(beta, origin)
+        if _penalise(rows, members, beta, work):
+            separates(rows, members, beta, work.separator)  # the better proof, where it is one
+            return SEPARATED
+    return SINGULAR
 
 
 @inner_kernel
-def maximise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> int:
-    """Move a valid `beta` to the maximum of the likelihood, and say how that ended.
+def _maximise(rows: GlmRows, members: Ints, origin: Floats, beta: Floats, work: NewtonWork) -> int:
+    """Go from a valid `origin` to the maximum of the likelihood, and say how that ended.
 
     In a nearly separated subset all but a few rows are negligible. So the few are fitted first, and
-    that stands if the rest are still negligible. This reorders `members`.
+    that stands if the rest are still negligible.
     """
-    assign(work.origin, beta)
-    for is_screened in (rows.link.code != CAUCHIT, False):
-        n_near = (
-            _bring_forward(rows, members, beta, 1.5 * NEGLIGIBLE) if is_screened else members.size
-        )
+    assign(beta, origin)
+    n_near = _bring_forward(rows, members, beta, 1.5 * NEGLIGIBLE)
+    while True:
         outcome = _newton(rows, members[:n_near], beta, work)
         if n_near == members.size:
-            break
-        if outcome == CONVERGED and _bring_forward(rows, members[n_near:], beta, NEGLIGIBLE) == 0:
-            break
+            return outcome
         if outcome != CONVERGED:
-            assign(beta, work.origin)
-    return outcome
+            assign(beta, origin)
+        elif _bring_forward(rows, members[n_near:], beta, NEGLIGIBLE) == 0:
+            return outcome
+        n_near = members.size
 
 
 @inner_kernel
@@ -73,7 +103,7 @@ def _bring_forward(rows: GlmRows, members: Ints, beta: Floats, limit: float) -> 
     n_near = 0
     for at in range(members.size):
         row = members[at]
-        side = rows.sides[row]
+        side = rows.sides[row] * (rows.link.code != CAUCHIT)
         if side == 0 or side * (dot_row(rows.Z, row, beta) + rows.offset[row]) <= limit:
             members[at], members[n_near] = members[n_near], row
             n_near += 1
@@ -87,7 +117,7 @@ def _newton(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> int
     A step that harms no row and helps some proves separation. An optimum on the edge of the valid
     means counts as converged.
     """
-    objective = np.nan
+    objective, proof = np.nan, work.separator
     for _ in range(_MOST_ITERATIONS):
         kind = _OBSERVED
         while kind <= _UNWEIGHTED and math.isnan(_linearise(rows, members, beta, work, kind)):
@@ -112,15 +142,15 @@ def _newton(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> int
         share = 1.0
         if largest_move < _SAFE_STEP and kind == _OBSERVED:
             objective = np.nan
-        elif separates(rows, members, work.step, work) or separates(rows, members, beta, work):
+        elif separates(rows, members, work.step, proof) or separates(rows, members, beta, proof):
             return SEPARATED
         else:
-            before = deviance(rows, members, beta) if math.isnan(objective) else objective
+            before = _deviance(rows, members, beta) if math.isnan(objective) else objective
             for halvings in range(_MOST_HALVINGS + 1):
                 if halvings == _MOST_HALVINGS:
                     return CONVERGED
                 move(beta, work.step, share, work.trial)
-                objective = deviance(rows, members, work.trial)
+                objective = _deviance(rows, members, work.trial)
                 if objective <= before * (1 + 1e-12):
                     break
                 share /= 2
@@ -131,25 +161,12 @@ def _newton(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> int
 
 
 @inner_kernel
-def order_separated(
-    rows: GlmRows, members: Ints, near: Floats, safe: Floats, beta: Floats, work: NewtonWork
-) -> int:
-    """Put Firth's fit in `beta`, starting from `near` or else from `safe`, and say how it ended."""
-    for origin in (near, safe):
-        assign(beta, origin)
-        if _penalise(rows, members, beta, work):
-            separates(rows, members, beta, work)  # the better proof, where it is one
-            return SEPARATED
-    return SINGULAR
-
-
-@inner_kernel
 def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> bool:
     """Move `beta` to Firth's fit, which minimises the deviance less log det of the information.
 
     Returns False if the information is singular at `beta`.
     """
-    objective = deviance(rows, members, beta) - _linearise(rows, members, beta, work, _EXPECTED)
+    objective = _deviance(rows, members, beta) - _linearise(rows, members, beta, work, _EXPECTED)
     if not math.isfinite(objective):
         return False
     for _ in range(_MOST_ITERATIONS if members.size <= _MANY_ROWS else _FIRTH_STEPS_OF_MANY):
@@ -162,7 +179,7 @@ def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> b
             if halvings == _MOST_HALVINGS:
                 return True
             move(beta, work.step, share, work.trial)
-            objective = deviance(rows, members, work.trial)
+            objective = _deviance(rows, members, work.trial)
             objective -= _linearise(rows, members, work.trial, work, _EXPECTED)
             if objective <= before:
                 break
@@ -171,9 +188,9 @@ def _penalise(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -> b
     return True
 
 
-@inner_kernel
-def separates(rows: GlmRows, members: Ints, direction: Floats, work: NewtonWork) -> bool:
-    """Whether a direction helps some rows without limit and harms none. If so, keep it."""
+@kernel
+def separates(rows: GlmRows, members: Ints, direction: Floats, proof: Floats) -> bool:
+    """Whether a direction helps some rows without limit and harms none. If so, it is the proof."""
     best, worst, length = 0.0, 0.0, 0.0
     for value in direction:
         length += abs(value)
@@ -185,7 +202,7 @@ def separates(rows: GlmRows, members: Ints, direction: Floats, work: NewtonWork)
     if not (best > 0 and worst <= ON_THE_PLANE * best):
         return False
     for j in range(direction.size):
-        work.separator[j] = direction[j] / best
+        proof[j] = direction[j] / best
     return True
 
 
@@ -197,7 +214,7 @@ def margin(rows: GlmRows, row: int, direction: Floats) -> float:
 
 
 @inner_kernel
-def deviance(rows: GlmRows, members: Ints, beta: Floats) -> float:
+def _deviance(rows: GlmRows, members: Ints, beta: Floats) -> float:
     """Return the deviance of some rows, which is infinite if any mean is not valid."""
     total = 0.0
     for row in members:
@@ -210,23 +227,6 @@ def deviance(rows: GlmRows, members: Ints, beta: Floats) -> float:
 @inner_kernel
 def is_negligible(rows: GlmRows, row: int, eta: float) -> bool:
     return rows.sides[row] * eta > NEGLIGIBLE and rows.link.code != CAUCHIT
-
-
-@inner_kernel
-def solve(factor: Floats, gradient: Floats, step: Floats) -> float:
-    """Solve L·Lᵀ·step = gradient, and return stepᵀ·gradient."""
-    p, decrement = step.size, 0.0
-    for i in range(p):
-        rest = gradient[i]
-        for j in range(i):
-            rest -= factor[i, j] * step[j]
-        step[i] = rest / factor[i, i]
-        decrement += step[i] ** 2
-    for i in range(p - 1, -1, -1):
-        for j in range(i + 1, p):
-            step[i] -= factor[j, i] * step[j]
-        step[i] /= factor[i, i]
-    return decrement
 
 
 @inner_kernel
@@ -269,13 +269,9 @@ def _add_penalty(rows: GlmRows, members: Ints, beta: Floats, work: NewtonWork) -
         if is_negligible(rows, row, eta):
             continue
         score, weight, _ = derivatives(family, link, y, eta)
-        leverage = 0.0
-        for i in range(beta.size):
-            rest = rows.Z[row, i]
-            for j in range(i):
-                rest -= work.factor[i, j] * whitened[j]
-            whitened[i] = rest / work.factor[i, i]
-            leverage += rows.weights[row] * weight * whitened[i] ** 2
+        leverage = (
+            rows.weights[row] * weight * forward_substitute(work.factor, rows.Z[row], whitened)
+        )
         if leverage < 1e-14:
             continue
         if link.code == LOGIT:

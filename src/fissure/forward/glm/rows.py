@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.factor import centres_of, has_intercept
+from fissure.forward.core.factor import centres_of
+from fissure.models.numerics.least_squares import has_intercept
 from fissure.models.regression.deviances import predictors_of
 from fissure.models.regression.families import (
     BINOMIAL,
@@ -74,7 +75,7 @@ def sides_of(y: Floats, family: int, link: Link) -> Floats:
 
 def members_of(inside: Bools) -> Ints:
     """List a subset's rows in the type that the kernels are compiled for."""
-    return np.flatnonzero(inside).astype(np.int32)
+    return inside.nonzero()[0].astype(np.int32)
 
 
 def own_predictors(rows: GlmRows) -> Floats:

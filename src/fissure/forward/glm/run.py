@@ -5,16 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from fissure.errors import DataError, OptionError
-from fissure.forward.core.loop import run_search
+from fissure.forward.core.batches import BatchSearch
 from fissure.forward.core.records import Path, Setup
 from fissure.forward.core.subsets import candidate_subsets, row_pool
 from fissure.forward.glm.fit import SINGULAR
-from fissure.forward.glm.rows import GlmRows, deviances, own_predictors
-from fissure.forward.glm.steps import advance_glm, new_stepper
+from fissure.forward.glm.rows import (
+    PEARSON,
+    GlmRows,
+    deviances,
+    members_of,
+    own_predictors,
+    terms_of,
+)
+from fissure.forward.glm.steps import run_expanded
+from fissure.forward.glm.subset_fits import SubsetFits
+from fissure.forward.glm.taylor import degree_for
 from fissure.models.regression.families import BINOMIAL
 from fissure.models.regression.links import LOGIT
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.progress import progress
+
+FEWEST_ROWS_TO_EXPAND = 600  # smaller tables do not repay compiling that code
 
 _TIE = 1e-9
 _POOL_ROWS = 500
@@ -48,21 +59,25 @@ def run_glm(
 ) -> GlmRun:
     """Search some rows of the design `X`, given coefficients `safe` that are valid for them all."""
     start, beta = robust_start(rows, X, setup) if setup.start is None else (setup.start, safe)
-    (n_rows, p), balanced = rows.Z.shape, setup.options.balanced and is_binary(rows)
+    n_rows, p = rows.Z.shape
+    fits = SubsetFits(rows, len(start), beta, safe)
     probed = np.arange(0, n_rows, 1 + n_rows // _PROBED_ROWS)
-    usual = 1.0 if balanced else np.median(abs_residuals(rows, probed, safe))
-    stepper = new_stepper(
-        rows, len(start), beta, safe, balanced=balanced, has_dispersion=has_dispersion
-    )
-    ones = rows.y == 1 if balanced else None
-    columns = rows.Z, rows.y, rows.weights, rows.offset
-    state = run_search(
-        stepper, start, n_rows, _TIE * usual, entry=advance_glm, ones=ones, columns=columns
-    )
-    betas, dispersions = stepper.coefficients, stepper.dispersions
-    nearest, farthest, monitored = state.nearest, state.farthest, state.nearest
-    if balanced:
-        nearest, farthest, monitored = _balanced_extremes(rows, betas, stepper.edges)
+    tolerance = _TIE * np.median(abs_residuals(rows, probed, safe))
+    # The coefficients of a nearly separated subset move too fast for an expansion to last.
+    if n_rows >= FEWEST_ROWS_TO_EXPAND and degree_for(p) and not is_binary(rows):
+        state = run_expanded(fits, start, tolerance, has_dispersion=has_dispersion)
+        path, nearest, farthest = state.path(), state.nearest, state.farthest
+        monitored = nearest
+    elif setup.options.balanced and is_binary(rows):
+        search = BatchSearch(start, n_rows, _TIE, ones=rows.y == 1)
+        path = _run_in_batches(fits, search, has_dispersion=has_dispersion, by_margins=True)
+        nearest, farthest, monitored = _balanced_extremes(rows, search)
+    else:
+        search = BatchSearch(start, n_rows, tolerance)
+        path = _run_in_batches(fits, search, has_dispersion=has_dispersion, by_margins=False)
+        nearest, farthest = search.nearest[0], search.farthest[0]
+        monitored = nearest
+    dispersions = fits.dispersions
     with np.errstate(all="ignore"):
         statistic = monitored / np.sqrt(dispersions)
         if has_dispersion:
@@ -70,11 +85,11 @@ def run_glm(
             dispersions[exact] = 0.0
             statistic[exact] = np.where(monitored[exact] > 4 * _rounding(rows), np.inf, 0.0)
             statistic[0] = statistic[0] if len(start) > p else np.nan
-    statistic[stepper.outcomes == SINGULAR] = statistic[-1] = nearest[-1] = np.nan
+    statistic[fits.outcomes == SINGULAR] = statistic[-1] = nearest[-1] = np.nan
     return GlmRun(
-        path=state.path(),
-        betas=betas,
-        outcomes=stepper.outcomes,
+        path=path,
+        betas=fits.betas,
+        outcomes=fits.outcomes,
         nearest=nearest,
         farthest=farthest,
         statistic=statistic,
@@ -82,9 +97,28 @@ def run_glm(
     )
 
 
+def _run_in_batches(
+    fits: SubsetFits, search: BatchSearch, *, has_dispersion: bool, by_margins: bool
+) -> Path:
+    """Order the rows by deviance residuals or, where those would underflow, by their margins."""
+    rows, every = fits.rows, np.arange(len(search.inside), dtype=np.int32)
+    for step in search:
+        fits.refit(step, members_of(search.inside), search.moves)
+        etas = rows.Z @ fits.beta + rows.offset
+        values = -rows.sides * etas if by_margins else np.sqrt(deviances(rows, every, etas))
+        pearson = terms_of(rows, every, fits.beta)[PEARSON] if has_dispersion else None
+        fits.hold(search.advance(values, values, pearson))
+    path = search.path()
+    if has_dispersion:
+        df = path.steps - len(fits.beta)
+        fits.dispersions = search.totals / np.where(df > 0, df, np.nan)
+    return path
+
+
 def abs_residuals(rows: GlmRows, chosen: Ints, beta: Floats) -> Floats:
     """Return the size of some rows' deviance residuals."""
-    return np.sqrt(deviances(rows, chosen, rows.Z[chosen] @ beta + rows.offset[chosen]))
+    etas = rows.Z[chosen] @ beta + rows.offset[chosen]
+    return np.sqrt(deviances(rows, chosen.astype(np.int32), etas))
 
 
 def robust_start(rows: GlmRows, X: Floats, setup: Setup) -> tuple[Ints, Floats]:
@@ -96,6 +130,7 @@ def robust_start(rows: GlmRows, X: Floats, setup: Setup) -> tuple[Ints, Floats]:
     if options.start_method not in (None, "lms"):
         raise OptionError(f"start_method is {options.start_method!r}. This model takes only 'lms'.")
     pool = row_pool(X, rng, _POOL_ROWS) if options.refine_start else np.arange(len(rows.y))
+    pool = pool.astype(np.int32)
     Z, y, offset = rows.Z[pool], rows.y[pool], rows.offset[pool]
     targets = own_predictors(rows)[pool] - offset
     subsets = candidate_subsets(X[pool], options.n_subsets, rng)
@@ -128,20 +163,18 @@ def robust_start(rows: GlmRows, X: Floats, setup: Setup) -> tuple[Ints, Floats]:
     return pool[subsets[best]], fits[best]
 
 
-def _balanced_extremes(rows: GlmRows, betas: Floats, edges: Floats) -> tuple[Floats, ...]:
+def _balanced_extremes(rows: GlmRows, search: BatchSearch) -> tuple[Floats, ...]:
     """Return the least residual outside, the greatest inside, and the one that is monitored.
 
     That is the larger of the next zero's and the next one's, because a balanced search takes in
     outlying ones while zeros that fit are still outside.
     """
-    residuals = np.empty_like(edges)
-    scales = np.sqrt(1 + np.einsum("ij,ij->i", betas, betas))[:, np.newaxis]
-    for outcome, row in enumerate([rows.y.argmin(), rows.y.argmax()]):
-        margins = edges[:, outcome]
-        etas = (-rows.sides[row] * scales * margins).ravel()
-        sizes = np.sqrt(deviances(rows, np.full(len(etas), row), etas)).reshape(margins.shape)
-        residuals[:, outcome] = np.where(np.isinf(margins), np.nan, sizes)
-    outside, inside = residuals[..., 0].T, residuals[..., 1].T
+    edges = np.array([search.nearest, search.farthest])  # minus the margins
+    for stratum, row in enumerate([rows.y.argmax(), rows.y.argmin()]):
+        etas = -rows.sides[row] * edges[:, stratum].ravel()
+        sizes = np.sqrt(deviances(rows, np.full(len(etas), row, dtype=np.int32), etas))
+        edges[:, stratum] = np.where(np.isinf(etas), np.nan, sizes).reshape(2, -1)
+    outside, inside = edges
     return np.fmin(*outside), np.fmax(*inside), np.fmax(*outside)
 
 

@@ -15,10 +15,6 @@ from fissure.models.regression.deviances import means_of
 from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, POISSON
 from fissure.runtime.arrays import Floats, Ints
 
-FEWEST_ROWS_TO_SKIP = 2_000
-
-_CLEAR_SLOPE = 10.0  # χ² for each coefficient
-_SHORTEST_LEAD = 300  # steps, in which a search that starts late forgets its start
 _SUBSETS_OF_A_SIMULATION = 40
 _GROSS = 0.999  # the level of the Bonferroni bound past which rows do not shape the simulations
 _LARGEST_COUNT = 1e15
@@ -64,29 +60,16 @@ def calibrate_glm(
         at, means = -1, means_of(rows.link, rows.Z @ run.betas[-1] + rows.offset)
     dispersion = run.dispersions[at] or 1e-6 * np.abs(means).mean() ** (2 - rows.family % BINOMIAL)
     options = replace(setup.options, n_subsets=_SUBSETS_OF_A_SIMULATION, refine_start=True)
-    # Most of a binary search's time goes on nearly separated subsets, which are not monitored.
-    late = monitor_from - max((n_rows - monitor_from) // 2, _SHORTEST_LEAD)
-    skips = options.balanced and n_rows >= FEWEST_ROWS_TO_SKIP and 2 * late > n_rows
-    # Without a clear slope, though, where a search ends up depends on where it began.
-    skips = skips and n_rows * means.var() > _CLEAR_SLOPE * p * means.mean() * (1 - means.mean())
 
     def simulate(seed: Seed) -> Floats:
         rng = np.random.default_rng(seed)
         y = draw(rng, rows.family, means, rows.weights, dispersion)
         drawn = rows._replace(y=y, sides=sides_of(y, rows.family, rows.link))
-        start = _best_rows(drawn, run.betas[at], late) if skips and is_binary(drawn) else None
-        afresh = Setup(options=options, start=start, seed=int(rng.integers(2**31)))
+        afresh = Setup(options=options, seed=int(rng.integers(2**31)))
         again = run_glm(drawn, X, run.betas[at], afresh, has_dispersion=has_dispersion)
         return again.statistic[:-1]
 
     return calibrate(observed, simulate, null, n_rows, setup, adjust=True, fewest=fewest)
-
-
-def _best_rows(rows: GlmRows, beta: Floats, size: int) -> Ints:
-    """Return the balanced subset of binary rows that `beta` fits best."""
-    order = np.argsort(-rows.sides * (rows.Z @ beta + rows.offset), kind="stable")
-    is_one, n_ones = rows.y[order] == 1, min(max(round(size * rows.y.mean()), 1), size - 1)
-    return np.append(order[is_one][:n_ones], order[~is_one][: size - n_ones])
 
 
 def draw(

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.factor import QRFactor, invert, leading_rank, leverage_of, solve, update
+from fissure.forward.core.factor import QRFactor, leading_rank, leverage_of, solve, update
 from fissure.forward.core.records import Path
+from fissure.models.numerics.cholesky import invert_factor
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
@@ -22,6 +23,12 @@ class Fits(NamedTuple):
     entry_residuals: Floats
 
 
+def no_fits(n_steps: int, p: int, n_moves: int = 0) -> Fits:
+    """Return fits that are all NaN."""
+    shapes = ((n_steps, p), (n_steps, p), n_steps, n_moves, n_moves)
+    return Fits(*(np.full(shape, np.nan) for shape in shapes))
+
+
 class AddedColumn(NamedTuple):
     """By step, the last column w and the response y, once the other columns are projected out."""
 
@@ -32,9 +39,8 @@ class AddedColumn(NamedTuple):
 
 def fits_along(path: Path, factor: QRFactor) -> Fits:
     """Return the fits to the subsets of a path, from a factor of no rows."""
-    n_steps, p, n_moves = len(path.ends), factor.X.shape[1], len(path.moves)
-    shapes = ((n_steps, p), (n_steps, p), n_steps, n_moves, n_moves)
-    fits = Fits(*(np.full(shape, np.nan) for shape in shapes))
+    n_steps, p = len(path.ends), factor.X.shape[1]
+    fits = no_fits(n_steps, p, len(path.moves))
     inside, centred = np.zeros(path.n_rows, dtype=bool), np.full(p, np.nan)
     for first, last in _stretches(n_steps, p**3):
         _fill_fits(factor, path.moves, path.ends, first, last, inside, centred, fits)
@@ -47,13 +53,6 @@ def added_column_along(path: Path, factor: QRFactor) -> AddedColumn:
     for first, last in _stretches(len(path.ends), factor.triangle.size):
         _fill_added_column(factor, path.moves, path.ends, first, last, inside, parts)
     return AddedColumn(*parts)
-
-
-def sums_along(path: Path, values: Floats) -> Floats:
-    """Return the sum of a value for each row over each subset."""
-    changes = values[np.maximum(path.moves, ~path.moves)]
-    changes[path.moves < 0] *= -1
-    return np.append(0.0, np.cumsum(changes))[path.ends]
 
 
 def _stretches(n_steps: int, work_of_a_step: int) -> list[tuple[int, int]]:
@@ -110,7 +109,7 @@ def _fill_fits(
                 gap -= triangle[j, k] * centred[k]
             fits.shifts[step] += gap**2
         solve(triangle, centred)
-        invert(triangle, whitener)
+        invert_factor(triangle.T, whitener)
         for at in range(ends[step - 1] if step else ends[0], ends[step]):
             row = moves[at]
             if row >= 0:

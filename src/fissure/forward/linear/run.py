@@ -30,7 +30,7 @@ class LinearRun(NamedTuple):
 
 def run_linear(factor: QRFactor, start: Ints, until: int | None) -> LinearRun:
     """Search from `start`, given a factor of no rows, to the subset of `until` rows or of all."""
-    n, last = len(factor.y), until or len(factor.y)
+    last = until or len(factor.y)
     design = factor.X[start] - factor.centres[:-1]
     scales = np.abs(design).max(axis=0, initial=0.0)
     b = np.linalg.lstsq(design / scales, factor.y[start] - factor.centres[-1])[0] / scales
@@ -39,10 +39,7 @@ def run_linear(factor: QRFactor, start: Ints, until: int | None) -> LinearRun:
     skips = len(plane) > len(start) + _LARGE_PLANE and np.isin(start, plane).all()
     first = plane if skips else start
     stepper = new_stepper(factor, len(first), last - len(first) + 1)
-    columns = factor.X, factor.y
-    state = run_search(
-        stepper, first, n, tolerance, entry=advance_linear, until=until, columns=columns
-    )
+    state = run_search(advance_linear, stepper, [factor.X, factor.y], first, tolerance, until)
     rest = LinearRun(state.path(), stepper.scales, state.nearest, state.farthest, tolerance)
     return _across_plane(factor.X, start, rest) if skips else rest
 

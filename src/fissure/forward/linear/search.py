@@ -1,6 +1,6 @@
 """The forward search for linear regression."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,7 @@ from fissure.forward.core.checks import check_regression, require_usable_start
 from fissure.forward.core.duplicates import number_rows
 from fissure.forward.core.factor import centres_of, new_factor
 from fissure.forward.core.records import Setup, Verdict
-from fissure.forward.linear.replay import Fits, fits_along, sums_along
+from fissure.forward.linear.replay import Fits, fits_along
 from fissure.forward.linear.run import run_linear
 from fissure.forward.linear.start import robust_start
 from fissure.forward.linear.trace import LeastSquaresTrace, studentise
@@ -25,41 +25,21 @@ class LinearTrace(LeastSquaresTrace):
     """A search through a linear regression. Coefficients are worked out when first read."""
 
     X: Floats
-    y: Floats
-    tolerance: float  # residuals this close are tied
 
     @cached_property
-    def _fits(self) -> Fits:
+    def fits(self) -> Fits:
         return fits_along(self.path, new_factor(self.X, self.y))
 
-    @property
-    def coefficients(self) -> Floats:
-        return self._fits.coefficients
-
-    @property
-    def variances(self) -> Floats:
-        return self._fits.variances
-
-    @cached_property
-    def curves(self) -> Mapping[str, Floats]:
-        m, p, s2 = self.path.steps, len(self.names), self.s**2
-        centred = self.y - np.median(self.y)
-        total = sums_along(self.path, centred**2) - sums_along(self.path, centred) ** 2 / m
-        modified = np.full(len(m), np.nan)
+    def _own_curves(self) -> dict[str, Floats]:
+        largest = np.full(len(self.s), np.nan)  # where several rows enter
         steps, _, distances = self.modified_cook()
-        np.fmax.at(modified, steps - self.path.first, distances)
-        with np.errstate(all="ignore"):
-            return {
-                **self._scale_curves(),
-                "r2": np.where(total > m * self.tolerance**2, 1 - s2 * (m - p) / total, np.nan),
-                "cook": self._fits.shifts / (p * s2),
-                "modified_cook": modified,  # the largest, where several rows enter
-            }
+        np.fmax.at(largest, steps - self.path.first, distances)
+        return {"modified_cook": largest}
 
     def modified_cook(self) -> tuple[Ints, Ints, Floats]:
         """Return the step, the row and Atkinson's modified Cook distance of every entry."""
         (steps, rows), entering, p = self.path.entries(), self.path.moves >= 0, len(self.names)
-        h, e = self._fits.entry_leverages[entering], self._fits.entry_residuals[entering]
+        h, e = self.fits.entry_leverages[entering], self.fits.entry_residuals[entering]
         s_before = np.append(np.nan, self.s)[steps - self.path.first]
         with np.errstate(all="ignore"):
             return steps, rows, np.sqrt((steps - p) / p * h) * np.abs(e) / ((1 - h) * s_before)

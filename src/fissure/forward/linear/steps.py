@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.bands import plain_extremes
-from fissure.forward.core.factor import QRFactor, invert, leading_rank, leverage_of, solve, update
-from fissure.forward.core.loop import N_ANCHORS, SearchState, advance
+from fissure.forward.core.bands import MAX_DEPTH, plain_extremes
+from fissure.forward.core.factor import QRFactor, leading_rank, leverage_of, solve, update
+from fissure.forward.core.loop import SearchState, advance
+from fissure.models.numerics.cholesky import invert_factor
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
 
@@ -41,16 +42,16 @@ class LinearStepper(NamedTuple):
     anchor_ages: Floats  # inflation / unit when the leverages of the band were last worked out
     n_start: int
 
-    def refit(self, step: int, moves: Ints, inside: Bools) -> None:
+    def refit(self, step: int, moves: Ints, inside: Bools) -> bool:
         triangle, p = self.factor.triangle, self.coefficients.size
         self.inflation[0] /= update(self.factor, moves, inside)
         self.step[0] = step
         if leading_rank(triangle) < p:
             self.inflation[0] = np.inf
-            return
+            return True
         self.scales[step] = triangle[p, p]
         solve(triangle, self.coefficients)
-        invert(triangle, self.whitener)
+        invert_factor(triangle.T, self.whitener)
         for j in range(p):
             for k in range(j, p):
                 self.root[j, k] = triangle[j, k]
@@ -58,8 +59,9 @@ class LinearStepper(NamedTuple):
             self.inflation[0] = 1.0
             for row in range(inside.size):
                 self.leverage_bounds[row] = np.inf
-            for anchor in range(N_ANCHORS):
-                self.anchor_inflation[anchor] = self.anchor_ages[anchor] = 0.0
+            for depth in range(MAX_DEPTH):
+                self.anchor_inflation[depth] = self.anchor_ages[depth] = 0.0
+        return True
 
     def measure(self, rows: Ints, values: Floats) -> None:
         X, y, centres, b = self.factor.X, self.factor.y, self.factor.centres, self.coefficients
@@ -94,20 +96,20 @@ class LinearStepper(NamedTuple):
         return np.sqrt(nearest), np.sqrt(farthest)
 
     def anchor(
-        self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
+        self, depth: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
     ) -> None:
         p, inflation = self.coefficients.size, self.inflation[0]
         unit = max(p, 1) / max(self.n_start + self.step[0], 1)
-        self.anchor_units[anchor], self.anchor_inflation[anchor] = unit, inflation
+        self.anchor_units[depth], self.anchor_inflation[depth] = unit, inflation
         # A bound on a leverage does as well as the leverage, while the two are still close.
-        stale = not inflation / unit < _LOOSENESS * self.anchor_ages[anchor - 1]
+        stale = not inflation / unit < _LOOSENESS * self.anchor_ages[depth - 1]
         if stale:
-            self.anchor_ages[anchor - 1] = inflation / unit
-        self.anchor_ages[anchor] = self.anchor_ages[anchor - 1]
+            self.anchor_ages[depth - 1] = inflation / unit
+        self.anchor_ages[depth] = self.anchor_ages[depth - 1]
         for j in range(p):
-            self.anchor_coefficients[anchor, j] = self.coefficients[j]
+            self.anchor_coefficients[depth, j] = self.coefficients[j]
             for k in range(j, p):
-                self.anchor_roots[anchor, j, k] = self.root[j, k]
+                self.anchor_roots[depth, j, k] = self.root[j, k]
         self.measure(rows, values)
         for at in range(rows.size):
             row = np.uint32(rows[at])
@@ -119,22 +121,22 @@ class LinearStepper(NamedTuple):
             values[at] /= np.sqrt(spread)  # NaN, which is no bound, if the leverage may reach 1
             sensitivities[at] = np.sqrt(leverage / (unit * spread))
 
-    def drift(self, anchor: int) -> float:
+    def drift(self, depth: int) -> float:
         p, inflation = self.coefficients.size, self.inflation[0]
-        if inflation > _GROWTH * self.anchor_inflation[anchor] and inflation < np.inf:
+        if inflation > _GROWTH * self.anchor_inflation[depth] and inflation < np.inf:
             # The inflation overstates the growth, since it forgets the rows that entered.
-            growth = _growth(self.anchor_roots[anchor], self.whitener)
+            growth = _growth(self.anchor_roots[depth], self.whitener)
             if not 0 < growth < 0.8 * _GROWTH:
                 return np.inf
-            self.anchor_inflation[anchor] = inflation / growth
+            self.anchor_inflation[depth] = inflation / growth
         total = 0.0
         for j in range(p):
             shift = 0.0
             for k in range(j, p):
-                change = self.coefficients[k] - self.anchor_coefficients[anchor, k]
-                shift += self.anchor_roots[anchor, j, k] * change
+                change = self.coefficients[k] - self.anchor_coefficients[depth, k]
+                shift += self.anchor_roots[depth, j, k] * change
             total += shift**2
-        return np.sqrt(total * self.anchor_units[anchor])
+        return np.sqrt(total * self.anchor_units[depth])
 
 
 def new_stepper(factor: QRFactor, n_start: int, n_steps: int) -> LinearStepper:
@@ -149,11 +151,11 @@ def new_stepper(factor: QRFactor, n_start: int, n_steps: int) -> LinearStepper:
         step=np.zeros(1, dtype=np.intp),
         inflation=np.full(1, np.inf),
         leverage_bounds=np.empty(n_rows),
-        anchor_coefficients=np.zeros((N_ANCHORS, p)),
-        anchor_roots=np.zeros((N_ANCHORS, p, p)),
-        anchor_inflation=np.zeros(N_ANCHORS),
-        anchor_units=np.zeros(N_ANCHORS),
-        anchor_ages=np.zeros(N_ANCHORS),
+        anchor_coefficients=np.zeros((MAX_DEPTH, p)),
+        anchor_roots=np.zeros((MAX_DEPTH, p, p)),
+        anchor_inflation=np.zeros(MAX_DEPTH),
+        anchor_units=np.zeros(MAX_DEPTH),
+        anchor_ages=np.zeros(MAX_DEPTH),
         n_start=n_start,
     )
 

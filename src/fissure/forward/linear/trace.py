@@ -1,7 +1,9 @@
 """What the searches of linear and nonlinear least squares monitor alike."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from fissure.distributions.envelopes import NullDistribution, RegressionNull, consistency_factor
 from fissure.forward.core.records import Flag, Path
 from fissure.forward.core.trace import Trace
+from fissure.forward.linear.replay import Fits
 from fissure.runtime.arrays import Floats, Ints
 
 
@@ -19,13 +22,19 @@ class LeastSquaresTrace(Trace):
     statistic_name: ClassVar[str] = "min_deletion_residual"
     residual_name: ClassVar[str] = "scaled_residual"
 
+    y: Floats
+    tolerance: float  # residuals this close are tied
     s: Floats  # by step: the residual standard deviation, with no consistency factor
     max_studentized: Floats
 
     @property
     @abstractmethod
-    def variances(self) -> Floats:
-        """The diagonal of (X'X)⁻¹ at each step."""
+    def fits(self) -> Fits:
+        """The fit at each step."""
+
+    @property
+    def coefficients(self) -> Floats:
+        return self.fits.coefficients
 
     @property
     def null(self) -> NullDistribution:
@@ -34,15 +43,26 @@ class LeastSquaresTrace(Trace):
     @property
     def t_values(self) -> Floats:
         with np.errstate(all="ignore"):
-            return self.coefficients / (self.s[:, np.newaxis] * np.sqrt(self.variances))
+            return self.coefficients / (self.s[:, np.newaxis] * np.sqrt(self.fits.variances))
 
-    def _scale_curves(self) -> dict[str, Floats]:
-        return {
-            self.statistic_name: self.statistic,
-            "max_studentized_residual": self.max_studentized,
-            "s2": self.s**2,
-            "s2_consistent": self.s**2 / consistency_factor(self.path.steps, self.path.n_rows),
-        }
+    @cached_property
+    def curves(self) -> Mapping[str, Floats]:
+        m, p, s2 = self.path.steps, len(self.names), self.s**2
+        centred = self.y - np.median(self.y)
+        total = self.path.sums(centred**2) - self.path.sums(centred) ** 2 / m
+        with np.errstate(all="ignore"):
+            curves = {
+                self.statistic_name: self.statistic,
+                "max_studentized_residual": self.max_studentized,
+                "s2": s2,
+                "s2_consistent": s2 / consistency_factor(m, self.path.n_rows),
+                "r2": np.where(total > m * self.tolerance**2, 1 - s2 * (m - p) / total, np.nan),
+                "cook": self.fits.shifts / (p * s2),
+            }
+        return curves | self._own_curves()
+
+    def _own_curves(self) -> dict[str, Floats]:
+        return {}
 
 
 def studentise(

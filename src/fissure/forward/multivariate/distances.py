@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.bands import plain_extremes
-from fissure.forward.core.loop import N_ANCHORS, SearchState, advance, run_search
+from fissure.forward.core.bands import MAX_DEPTH, plain_extremes
+from fissure.forward.core.loop import SearchState, advance, run_search
 from fissure.forward.core.records import Path
 from fissure.models.numerics.scatter import log_determinant
 from fissure.runtime.arrays import Bools, Floats, Ints
@@ -37,30 +37,31 @@ class DistanceStepper(NamedTuple):
     variances: Floats  # by step
     log_determinants: Floats  # by step; NaN where the covariance is singular
 
-    def refit(self, step: int, moves: Ints, inside: Bools) -> None:
+    def refit(self, step: int, moves: Ints, inside: Bools) -> bool:
         _refit(self, step, moves, inside)
+        return True
 
     def measure(self, rows: Ints, values: Floats) -> None:
-        _measure(self.Y, self.centres[N_ANCHORS], self.whitener, rows, values, self.gaps)
+        _measure(self.Y, self.centres[MAX_DEPTH], self.whitener, rows, values, self.gaps)
 
     def extremes(self, rows: Ints, values: Floats, inside: Bools) -> tuple[float, float]:
         return plain_extremes(rows, values, inside)
 
     def anchor(
-        self, anchor: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
+        self, depth: int, rows: Ints, inside: Bools, values: Floats, sensitivities: Floats
     ) -> None:
         v = self.mean.size
         for i in range(v):
-            self.centres[anchor, i] = self.centres[N_ANCHORS, i]
+            self.centres[depth, i] = self.centres[MAX_DEPTH, i]
             for j in range(i + 1):
-                self.roots[anchor, i, j] = self.roots[N_ANCHORS, i, j]
-        _measure(self.Y, self.centres[N_ANCHORS], self.whitener, rows, values, self.gaps)
+                self.roots[depth, i, j] = self.roots[MAX_DEPTH, i, j]
+        _measure(self.Y, self.centres[MAX_DEPTH], self.whitener, rows, values, self.gaps)
         typical = _typical_cut_off(v)
         for at in range(rows.size):
             sensitivities[at] = max(values[at] / typical, 1.0)
 
-    def drift(self, anchor: int) -> float:
-        return _drift(self.whitener, self.roots, self.centres, anchor)
+    def drift(self, depth: int) -> float:
+        return _drift(self.whitener, self.roots, self.centres, depth)
 
 
 def run_multivariate(
@@ -70,7 +71,7 @@ def run_multivariate(
 
     The columns must be roughly centred and scaled, and the start of full rank.
     """
-    (n_rows, v), n_steps = Y.shape, (until or len(Y)) - len(start) + 1
+    v, n_steps = Y.shape[1], (until or len(Y)) - len(start) + 1
     stepper = DistanceStepper(
         Y=Y,
         first=len(start),
@@ -78,15 +79,15 @@ def run_multivariate(
         scatter=np.zeros((v, v)),
         largest=np.zeros(v),
         factor=np.zeros((v, v)),
-        centres=np.zeros((N_ANCHORS + 1, v)),
-        roots=np.tile(np.eye(v), (N_ANCHORS + 1, 1, 1)),
+        centres=np.zeros((MAX_DEPTH + 1, v)),
+        roots=np.tile(np.eye(v), (MAX_DEPTH + 1, 1, 1)),
         whitener=np.eye(v),
         gaps=np.zeros(v),
         means=np.empty((n_steps, v)),
         variances=np.empty((n_steps, v)),
         log_determinants=np.empty(n_steps),
     )
-    state = run_search(stepper, start, n_rows, _TIE, entry=_advance, until=until, columns=[Y])
+    state = run_search(_advance, stepper, [Y], start, _TIE, until)
     singular = np.isnan(stepper.log_determinants)
     state.nearest[singular | np.isinf(state.nearest)] = state.farthest[singular] = np.nan
     return state.path(), state.nearest, state.farthest, stepper
@@ -118,14 +119,14 @@ def _refit(stepper: DistanceStepper, step: int, moves: Ints, inside: Bools) -> N
         return
     roots, whitener, scale = stepper.roots, stepper.whitener, 1 / math.sqrt(size - 1)
     for i in range(v):
-        stepper.centres[N_ANCHORS, i] = mean[i]
+        stepper.centres[MAX_DEPTH, i] = mean[i]
         for j in range(i + 1):
-            roots[N_ANCHORS, i, j] = scale * stepper.factor[i, j]
-        whitener[i, i] = 1 / roots[N_ANCHORS, i, i]
+            roots[MAX_DEPTH, i, j] = scale * stepper.factor[i, j]
+        whitener[i, i] = 1 / roots[MAX_DEPTH, i, i]
         for j in range(i):
             total = 0.0
             for k in range(j, i):
-                total += roots[N_ANCHORS, i, k] * whitener[k, j]
+                total += roots[MAX_DEPTH, i, k] * whitener[k, j]
             whitener[i, j] = -total * whitener[i, i]
 
 
@@ -184,16 +185,16 @@ def _typical_cut_off(n_variables: int) -> float:
 
 
 @inner_kernel
-def _drift(whitener: Floats, roots: Floats, centres: Floats, anchor: int) -> float:
+def _drift(whitener: Floats, roots: Floats, centres: Floats, depth: int) -> float:
     """Bound ‖A − I‖ by the mean of its diagonal and the Frobenius norm of the rest."""
     v, trace, squares, shift = len(whitener), 0.0, 0.0, 0.0
     for i in range(v):
         b = 0.0
         for j in range(i + 1):
-            b += whitener[i, j] * (centres[anchor, j] - centres[N_ANCHORS, j])
+            b += whitener[i, j] * (centres[depth, j] - centres[MAX_DEPTH, j])
             entry = -1.0 if i == j else 0.0
             for k in range(j, i + 1):
-                entry += whitener[i, k] * roots[anchor, k, j]
+                entry += whitener[i, k] * roots[depth, k, j]
             squares += entry * entry
             trace += entry if i == j else 0.0
         shift += b * b

@@ -19,7 +19,7 @@ from fissure.forward.core.checks import check_regression, check_size
 from fissure.forward.core.factor import has_intercept, new_factor
 from fissure.forward.core.records import MonitoredCurve, Panel, SearchSource, Setup
 from fissure.forward.core.subsets import first_full_rank
-from fissure.forward.linear.replay import added_column_along, sums_along
+from fissure.forward.linear.replay import added_column_along
 from fissure.forward.linear.search import LinearTrace, search_linear
 from fissure.forward.rule.outliers import find_outliers
 from fissure.forward.searches.panels import search_each
@@ -143,7 +143,7 @@ def _scores(trace: LinearTrace, slopes: Floats, jacobians: Floats) -> Floats:
     """
     path = trace.path
     a, b, c = added_column_along(path, new_factor(np.column_stack([trace.X, slopes]), trace.y))
-    mean, df = sums_along(path, jacobians) / path.steps, path.steps - len(trace.names) - 1
+    mean, df = path.sums(jacobians) / path.steps, path.steps - len(trace.names) - 1
     with np.errstate(all="ignore"):
         scores = (mean * (b**2 + c**2) - a * b) / (a * c) * np.sqrt(df)
     return np.where((df > 0) & (a > 0) & (trace.s > 0), scores, np.nan)

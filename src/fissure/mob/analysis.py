@@ -178,6 +178,8 @@ class _Analysis:
         model, options, p_value = self.setup.model, self.options, confirmed.p_value
         is_checked = options.calibrate and options.alpha < 1
         needs_wald = is_checked and form.has_nuisance
+        if options.min_effect == 1 and not needs_wald:  # only the tests are wanted
+            return Decision(stop_reason="min_effect")
         found = self._finite_split(form, index, confirmed, must=needs_wald and len(form.names) < 2)
         if found is None:
             return Decision(stop_reason="no_admissible_split")

@@ -1,12 +1,13 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from fissure.forest.additive import sparse_regression
-from fissure.forest.growing import Rules, grow_tree
-from fissure.forest.trees import Groups, _debiased, grow_trees
+from fissure.forest.growing import Rules, Table, grow_tree
+from fissure.forest.trees import Groups, Setting, _debiased, grow_trees
 from tests.oracles import forest as oracle
 
 
@@ -24,7 +25,8 @@ def test_the_first_cut_and_the_leaves_are_the_oracles(seed):
     codes, Z, y, h, values = rows(seed, n_variables=1)
     choosing, filling = np.arange(400, dtype=np.uint32).reshape(2, -1)
     rules = Rules(2, 70, 1, False)
-    splits, sets, leaves = grow_tree(codes, values, np.array([False]), choosing, filling, rules, 0)
+    table = Table(codes, values, np.array([False]), np.array([39], np.uint8))
+    splits, sets, leaves = grow_tree(table, choosing, filling, rules, 0)
     reached = np.array([oracle.leaf_of(row, 0, splits, sets) for row in codes.T])
     left = oracle.best_cut(codes[0, :200], oracle.whitened_scores(Z[:200], y[:200], h[:200]), 70)
     assert np.array_equal(reached[:200] == 0, left)
@@ -40,10 +42,8 @@ def test_a_variable_with_few_values_competes_fairly():
         codes = random.integers([[2], [250], [8]], size=(3, 200)).astype(np.uint8)
         values = np.vstack([np.ones((2, 200)), random.normal(size=200)])
         halves = np.tile(np.arange(200, dtype=np.uint32), (2, 1))
-        nominal = np.array([False, False, True])
-        chosen.append(
-            grow_tree(codes, values, nominal, *halves, Rules(1, 20, 3, False), 0)[0][0, 0]
-        )
+        table = Table(codes, values, np.array([False, False, True]), codes.max(axis=1))
+        chosen.append(grow_tree(table, *halves, Rules(1, 20, 3, False), 0)[0][0, 0])
     assert np.abs(np.bincount(chosen) / 600 - 1 / 3).max() < 0.08
 
 
@@ -51,9 +51,11 @@ def test_solutions_out_of_bag_are_the_oracles():
     codes, *_, values = rows(0)
     random = np.random.default_rng(1)
     groups = Groups.of(np.arange(400) // 2, random)
-    given = {"n_trees": 120, "scale": 1, "honest": True, "n_threads": 1, "advance": None}
-    nominal = np.array([False, True, False])
-    trees = grow_trees(codes, values, nominal, groups, Rules(2, 3, 3, True), random=random, **given)
+    bins = [
+        SimpleNamespace(variable=SimpleNamespace(kind=k)) for k in ("numeric", "nominal", "numeric")
+    ]
+    setting = Setting(bins, codes, groups, random, n_threads=1)
+    trees = grow_trees(values, 2, setting, 120, honest=True, is_balanced=True)
     theta, variances = trees.solve(codes, groups.of_row, variances=True)
     assert len(trees.sets)
     for row in range(0, 400, 40):

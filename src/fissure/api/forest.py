@@ -97,7 +97,7 @@ def model_forest(
         formula=formula,
         model=resolve_model(model).stratified(strata),
         rules="calibrated",
-        options=ModelTreeOptions(max_depth=1),
+        options=ModelTreeOptions(max_depth=1, min_effect=1),  # for the root's tests alone
         types=declared_types(frame, types),
         weights=weights,
         weights_are_counts=True,

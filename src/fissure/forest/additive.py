@@ -26,42 +26,46 @@ def sparse_regression(information: Floats, score: Floats, odds: Floats) -> tuple
     correlations, z = information / np.outer(scales, scales), score / scales
     np.fill_diagonal(correlations, 1.0)
     slabs = np.geomspace(2, max(np.abs(z).max(initial=0), 8), 4)  # in standard errors
-    priors = np.array([(share, slab**2) for share in _SHARES for slab in slabs])
-    means, variances, bounds = _posteriors(correlations, z, odds, priors)
-    weights = special.softmax(bounds)
+    priors = np.array([(share / (1 - share), slab**2) for share in _SHARES for slab in slabs])
+    means, variances, rests = np.zeros((3, len(priors), z.size))
+    bounds, rests[:] = np.zeros(len(priors)), z
+    _fit_posteriors(correlations, odds, priors, means, variances, rests, bounds)
+    weights = special.softmax(bounds + (means * (z + rests)).sum(axis=1) / 2)
     mean = weights @ means
     return mean / scales, weights @ (variances + (means - mean) ** 2) / scales**2
 
 
 @reduction_kernel
-def _posteriors(
-    correlations: Floats, z: Floats, odds: Floats, priors: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Return each prior's means, variances and lower bound on the log evidence."""
-    means, variances = np.zeros((len(priors), z.size)), np.zeros((len(priors), z.size))
-    bounds = np.zeros(len(priors))
+def _fit_posteriors(
+    correlations: Floats,
+    odds: Floats,
+    priors: Floats,
+    means: Floats,
+    variances: Floats,
+    rests: Floats,
+    bounds: Floats,
+) -> None:
+    """Fit each prior by coordinate ascent, where `rests` is z less what the means explain.
+
+    `bounds` gets the lower bound on the log evidence, but for the likelihood's part.
+    """
     for k in range(len(priors)):
-        share, slab, rest = priors[k, 0], priors[k, 1], z.copy()
+        slab = priors[k, 1]
         shrink = slab / (1.0 + slab)
-        penalty = 0.0
         for _ in range(_MOST_SWEEPS):
-            change = penalty = 0.0
-            for j in range(z.size):
-                own, prior = rest[j] + means[k, j], odds[j] * share / (1.0 - share)
+            bounds[k], is_settled = 0.0, True
+            for j in range(odds.size):
+                own, prior = rests[k, j] + means[k, j], odds[j] * priors[k, 0]
                 log_odds = math.log(prior) + (shrink * own**2 - math.log1p(slab)) / 2
                 chance = 1.0 / (1.0 + math.exp(-log_odds))
                 step = chance * shrink * own - means[k, j]
                 means[k, j] += step
                 variances[k, j] = chance * shrink * (1.0 + (1.0 - chance) * shrink * own**2)
                 # At its optimum, a term's own part of the bound is the log of its evidence.
-                evidence = max(log_odds, 0.0) + math.log1p(math.exp(-abs(log_odds)))
-                penalty += evidence - math.log1p(prior) - means[k, j] * (own - means[k, j] / 2)
-                change = max(change, abs(step))
-                for i in range(z.size):
-                    rest[i] -= correlations[j, i] * step
-            if change < 1e-3:
+                evidence = log_odds * (log_odds > 0.0) + math.log1p(math.exp(-abs(log_odds)))
+                bounds[k] += evidence - math.log1p(prior) - means[k, j] * (own - means[k, j] / 2)
+                is_settled &= abs(step) < 1e-3
+                for i in range(odds.size):
+                    rests[k, i] -= correlations[j, i] * step
+            if is_settled:
                 break
-        bounds[k] = penalty
-        for j in range(z.size):
-            bounds[k] += means[k, j] * (z[j] + rest[j]) / 2
-    return means, variances, bounds

@@ -18,10 +18,12 @@ from fissure.forest.centring import regress
 from fissure.forest.effects import Scale, outcomes, treatment_of
 from fissure.forest.estimates import estimate_table, with_model_ratios
 from fissure.forest.records import ForestRecord, ForestTraining, Rows, link_effects, predict
-from fissure.forest.surface import Setting, fit_nuisance
+from fissure.forest.surface import fit_nuisance
+from fissure.forest.trees import Setting
 from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import fit_influences, mean_influences, variance_of
-from fissure.models.base import ResponseColumns, symmetric_inverse
+from fissure.models.base import ResponseColumns
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 

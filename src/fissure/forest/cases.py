@@ -9,8 +9,8 @@ import pandas as pd
 from fissure.data.encoding import EncodedTable
 from fissure.errors import DataError
 from fissure.forest.bins import code_table, learn_bins
-from fissure.forest.surface import Local, Problem, Setting
-from fissure.forest.trees import Groups
+from fissure.forest.surface import Local, Problem
+from fissure.forest.trees import Groups, Setting
 from fissure.inference.dependence import Dependence
 from fissure.mob.request import EncodedCall
 from fissure.models.base import ModelData, NodeModel

@@ -22,8 +22,8 @@ from fissure.errors import DataError, FormulaError, OptionError
 from fissure.forest.bins import Bins
 from fissure.forest.cases import Cases, linear_problem
 from fissure.forest.estimates import treatment_columns
-from fissure.forest.surface import Setting, Surface, fit_nuisance, forest_of
-from fissure.forest.trees import Groups, Trees
+from fissure.forest.surface import PILOT_TREES, Surface, fit_nuisance
+from fissure.forest.trees import Groups, Setting, Trees, grow_trees
 from fissure.mob.request import EncodedCall, Request, encode_call
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.models.numerics.least_squares import least_squares
@@ -177,9 +177,8 @@ def centre(call: EncodedCall, cases: Cases, treatment: Treatment, frame: pd.Data
         ):
             # Log odds reach 0 or 1 only at infinity, but the shares in a plain forest's leaves do.
             given = np.eye(n_arms)[treatment.arm_of(data.X)].T * data.weights
-            trees = forest_of(
-                np.vstack([np.ones(len(data)), data.weights, given]), (1, n_arms), setting
-            )
+            values = np.vstack([np.ones(len(data)), data.weights, given])
+            trees = grow_trees(values, 1, setting, PILOT_TREES)
             shares = trees.solve(setting.codes, setting.groups.of_row)[0][:, 0]
             if (floors := _floors(treatment, data, shares)).any():
                 support, propensities = trees, _supported(propensities, shares, floors)

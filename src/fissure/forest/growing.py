@@ -8,15 +8,20 @@ any other model it is a Newton step from the linear predictor at which g and h w
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from fissure.forest.bins import MISSING
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
-from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
+from fissure.runtime.kernel import INNER_OPTIONS, inner_kernel, kernel
 
 _LEAST_SHARE = 0.05  # of its parent's rows that a child needs
 _FEWEST_FILLING = 3  # a leaf with fewer rows takes its parent's, so that it gives no row away
 _COLLINEAR = 1e-8
+_MOST_DEPTH = 500
+# What is known of a node that waits: its ranges in the choosing rows, in the filling rows and in
+# those that would fill it as a leaf, and the place in the splits that will point to it.
+_START, _STOP, _FIRST, _LAST, _FILL_FIRST, _FILL_LAST, _POINTER, _CODES = range(8)
 
 
 class Rules(NamedTuple):
@@ -28,138 +33,160 @@ class Rules(NamedTuple):
     is_balanced: bool  # a child needs that many rows on each side of the last regressor's mean
 
 
-@kernel
+class Table(NamedTuple):
+    """What trees are grown on. Its arrays have the rows last."""
+
+    codes: Array  # (n_variables, n_rows)
+    values: Floats  # z, h and g
+    nominal: Bools  # by variable
+    highest: Ints  # each variable's highest code, but for that of missing
+
+
+class _Scratch(NamedTuple):
+    """A tree's working arrays. They are made in Python, as allocations are slow to compile."""
+
+    pending: Ints  # a stack of nodes, each ending with every variable's lowest and highest code
+    variables: Ints  # those to try come first
+    work: Floats  # a node's values
+    scores: Floats  # as `_score` writes them, with a last row of 0 if their number is odd
+    sums: Floats  # by code
+    order: Ints  # of the codes
+    goes_right: Array  # by code
+    spare: Ints  # for rows
+
+
 def grow_tree(
-    codes: Array,
-    values: Floats,
-    nominal: Bools,
+    table: Table, choosing: Ints, filling: Ints, rules: Rules, seed: int
+) -> tuple[Ints, Array, Array]:
+    """Return the splits, level sets and leaves that `Trees` describes. Node 0 is the root.
+
+    The uint32 rows `choosing` choose the splits, and `filling` give the leaves' means. Both get
+    reordered.
+    """
+    q, n = rules.n_regressors, len(choosing)
+    n_scores, most = q * (len(table.values) - q - 1), n // rules.min_child_size + 1
+    scratch = _Scratch(
+        pending=np.empty((_MOST_DEPTH + 1, _CODES + 2 * len(table.codes)), np.int64),
+        variables=np.arange(len(table.codes)),
+        work=np.empty((len(table.values), n)),
+        scores=np.zeros((1 + n_scores + n_scores % 2, n)),
+        sums=np.empty((257, n_scores + 3)),
+        order=np.empty(256, np.int64),
+        goes_right=np.empty(256, np.uint8),
+        spare=np.empty(max(n, len(filling)), np.uint32),
+    )
+    scratch.pending[0] = 0
+    scratch.pending[0, :_CODES] = 0, n, 0, len(filling), 0, len(filling), -1
+    scratch.pending[0, _CODES + 1 :: 2] = table.highest
+    splits, sets = np.empty((most, 4), np.int32), np.zeros((most, 32), np.uint8)
+    leaves = np.empty((most + 1, q * (q + 1) // 2 + n_scores), np.float32)
+    n_splits, n_sets = _grow(table, choosing, filling, rules, seed, scratch, (splits, sets, leaves))
+    return splits[:n_splits], sets[:n_sets], leaves[: n_splits + 1]
+
+
+@kernel
+def _grow(
+    table: Table,
     choosing: Ints,
     filling: Ints,
     rules: Rules,
     seed: int,
-) -> tuple[Ints, Array, Array]:
-    """Return the splits, level sets and leaves that `Trees` describes. Node 0 is the root.
-
-    `codes` is (n_variables, n_rows), and `values` is z, h and g, also with rows last. The rows
-    `choosing` choose the splits, and `filling` give the leaves' means. Both get reordered.
-    """
-    n_variables, q, n = codes.shape[0], rules.n_regressors, choosing.size
-    n_scores, most = q * (values.shape[0] - q - 1), n // rules.min_child_size + 1
-    splits, sets = np.empty((most, 4), np.int32), np.zeros((most, 32), np.uint8)
-    leaves = np.zeros((most + 1, q * (q + 1) // 2 + n_scores), np.float32)
-    own, work = np.empty((n_variables, n), np.uint8), np.empty((values.shape[0], n))
-    # A pending node has its range of each kind of row, its parent's filling rows, the place in
-    # `splits` that points to it, and the range of codes that each variable can still have.
-    pending, ranges = np.zeros((512, 7), np.int64), np.zeros((512, n_variables, 2), np.uint8)
-    for variable in range(n_variables):
-        for i in range(n):
-            code = own[variable, i] = codes[variable, choosing[i]]
-            ranges[0, variable, 1] = max(ranges[0, variable, 1], code * (code != MISSING))
-    own_values = np.empty_like(work)
-    for j in range(values.shape[0]):
-        for i in range(n):
-            own_values[j, i] = values[j, choosing[i]]
-    rows, spare = np.arange(n).astype(np.uint32), np.empty(max(n, filling.size), np.uint32)
-    scores, sides = np.zeros((n_scores + n_scores % 2, n)), np.zeros(n)
-    sums, order = np.empty((256, n_scores + 3)), np.empty(256, np.int64)
-    goes_right, variables = np.zeros(256, np.uint8), np.arange(n_variables)
-    coarse, left = np.empty((256, 4)), np.empty(n_scores + 3)
-    pending[0, 1], pending[0, 3], pending[0, 5], pending[0, 6] = n, filling.size, filling.size, -1
+    scratch: _Scratch,
+    tree: tuple[Ints, Array, Array],
+) -> tuple[int, int]:
+    """Fill the `tree` depth first, and return its numbers of splits and of sets."""
+    codes, values, nominal, _ = table
+    pending, variables, work, scores, sums, order, goes_right, spare = scratch
+    splits, sets, leaves = tree
     top = n_splits = n_sets = n_leaves = 0
     least = rules.min_child_size * (2 + 2 * rules.is_balanced)
     while top >= 0:
-        node = pending[top]
-        start, stop, first, last, pointer = node[0], node[1], node[2], node[3], node[6]
+        node, best, rule = pending[top], -1, -1
+        here, first, last = choosing[node[_START] : node[_STOP]], node[_FIRST], node[_LAST]
         if last - first >= _FEWEST_FILLING:
-            node[4], node[5] = first, last
-        here, best, rule = rows[start:stop], -1, -1
-        if stop - start >= least and last - first > _FEWEST_FILLING and top < 500:
-            _score(own_values, here, q, work, scores, sides)
+            node[_FILL_FIRST], node[_FILL_LAST] = first, last
+        if here.size >= least and last - first > _FEWEST_FILLING and top < _MOST_DEPTH:
+            _score(values, here, rules.n_regressors, work, scores)
             strongest = -math.inf
             for k in range(rules.n_tried):
                 seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
-                other = k + (seed * (n_variables - k) >> 31)
-                variables[k], variables[other] = variables[other], variables[k]
-                v = variables[k]
-                low, high = int(ranges[top, v, 0]), int(ranges[top, v, 1])
-                found = _instability(own[v], here, scores, low, high, nominal[v], coarse)
+                other = k + (seed * (variables.size - k) >> 31)
+                v = variables[other]
+                variables[other], variables[k] = variables[k], v
+                low, high = node[_CODES + 2 * v], node[_CODES + 2 * v + 1]
+                found = _instability(codes[v], here, scores, low, high, nominal[v], sums)
                 if found > strongest:
                     strongest, best = found, v
             if best >= 0:
-                _sum_by_code(own[best], here, scores[:n_scores], sides, sums)
-                rule = _best_cut(sums, nominal[best], rules, order, left, goes_right)
-        index = n_splits if rule >= 0 else ~n_leaves
+                _sum_by_code(codes[best], here, scores, sums)
+                rule = _best_cut(sums, nominal[best], rules, order, goes_right)
+        pointer = node[_POINTER]
         if pointer >= 0:
-            splits[pointer >> 1, 2 + (pointer & 1)] = index
+            splits[pointer >> 1, 2 + (pointer & 1)] = n_splits if rule >= 0 else ~n_leaves
         if rule < 0:
-            _fill(values, filling[node[4] : node[5]], q, leaves[n_leaves])
+            rows = filling[node[_FILL_FIRST] : node[_FILL_LAST]]
+            _fill(values, rows, rules.n_regressors, leaves[n_leaves])
             n_leaves, top = n_leaves + 1, top - 1
             continue
-        for j in range(7):
-            pending[top + 1, j] = node[j]
-        for v in range(n_variables):
-            ranges[top + 1, v, 0], ranges[top + 1, v, 1] = ranges[top, v, 0], ranges[top, v, 1]
+        left = pending[top + 1]  # and the node becomes its own right child
+        for j in range(node.size):
+            left[j] = node[j]
         if nominal[best]:
             for code in range(256):
                 sets[n_sets, code >> 3] |= goes_right[code] << (code & 7)
             rule, n_sets = ~n_sets, n_sets + 1
         else:
-            cut = (rule & 255) - (rule >> 8)
-            ranges[top + 1, best, 1] = min(cut, ranges[top, best, 1])
-            ranges[top, best, 0] = min(cut + 1, ranges[top, best, 1])
+            cut, at = (rule & 255) - (rule >> 8), _CODES + 2 * best
+            if cut < node[at + 1]:  # or else only missing values go right
+                left[at + 1], node[at] = cut, cut + 1
         splits[n_splits, 0], splits[n_splits, 1] = best, rule
-        node[0] = pending[top + 1, 1] = start + _divide(here, own[best], goes_right, spare)
+        node[_START] = left[_STOP] = node[_START] + _divide(here, codes[best], goes_right, spare)
         middle = first + _divide(filling[first:last], codes[best], goes_right, spare)
-        node[2] = pending[top + 1, 3] = middle
-        node[6], pending[top + 1, 6] = 2 * n_splits + 1, 2 * n_splits
+        node[_FIRST] = left[_LAST] = middle
+        left[_POINTER], node[_POINTER] = 2 * n_splits, 2 * n_splits + 1
         n_splits, top = n_splits + 1, top + 1
-    return splits[:n_splits].copy(), sets[:n_sets].copy(), leaves[:n_leaves].copy()
+    return n_splits, n_sets
 
 
-@reduction_kernel
-def _score(values: Floats, rows: Ints, q: int, work: Floats, scores: Floats, sides: Floats) -> None:
-    """Fit a node, and write its rows' scores with variance 1, and their sides of the mean.
+@numba.njit(_nrt=False, fastmath={"reassoc", "contract"}, **INNER_OPTIONS)
+def _score(values: Floats, rows: Ints, q: int, work: Floats, scores: Floats) -> None:
+    """Fit a node. Write in `scores` its rows' sides of the mean, and their scores with variance 1.
 
     Gram-Schmidt makes the regressors orthogonal under h, which whitens the scores. A regressor
     that is aliased in the node has scores of 0.
     """
-    n = rows.size
+    n, h, mean = rows.size, work[q], 0.0
     for j in range(values.shape[0]):
         for i in range(n):
             work[j, i] = values[j, rows[i]]
-    mean = 0.0
     for i in range(n):
         mean += work[q - 1, i]
     for i in range(n):
-        sides[i] = work[q - 1, i] * n > mean
+        scores[0, i] = work[q - 1, i] * n > mean
     for a in range(q):
-        length = before = 0.0
+        length = total = 0.0
         for i in range(n):
-            before += work[q, i] * values[a, rows[0]] ** 2
-            length += work[q, i] * work[a, i] ** 2
-        scale = 1.0 / math.sqrt(length) if length > _COLLINEAR * before else 0.0
-        for i in range(n):
-            work[a, i] *= scale
+            total += h[i]
+            length += h[i] * work[a, i] ** 2
+        is_aliased = length <= _COLLINEAR * total * values[a, rows[0]] ** 2
+        inverse = 0.0 if is_aliased else 1.0 / length
+        for i in range(n * is_aliased):
+            work[a, i] = 0.0
         for b in range(a + 1, values.shape[0]):
+            # The later regressors have yet to be weighted by h, and the slopes are so already.
             product = 0.0
-            if b < q:
-                for i in range(n):
-                    product += work[q, i] * work[a, i] * work[b, i]
-                for i in range(n):
-                    work[b, i] -= product * work[a, i]
-            elif b > q:
-                for i in range(n):
-                    product += work[a, i] * work[b, i]
-                for i in range(n):
-                    work[b, i] -= product * work[a, i] * work[q, i]
+            for i in range(n * (b != q)):
+                product += work[a, i] * work[b, i] * (h[i] if b < q else 1.0)
+            for i in range(n * (b != q)):
+                work[b, i] -= product * inverse * work[a, i] * (1.0 if b < q else h[i])
     for j in range(q * (values.shape[0] - q - 1)):
         a, b, squares = j % q, q + 1 + j // q, 0.0
         for i in range(n):
-            scores[j, i] = work[a, i] * work[b, i]
-            squares += scores[j, i] ** 2
+            scores[1 + j, i] = work[a, i] * work[b, i]
+            squares += scores[1 + j, i] ** 2
         scale = math.sqrt(n / squares) if squares > 0.0 else 0.0
         for i in range(n):
-            scores[j, i] *= scale
+            scores[1 + j, i] *= scale
 
 
 @inner_kernel
@@ -177,7 +204,7 @@ def _instability(
         shift += 1
     n_bins = ((high - low) >> shift) + 2
     total = mean = variance = 0.0
-    for j in range(0, scores.shape[0], 2):  # two scores at a time keep the hot loop short
+    for j in range(1, scores.shape[0], 2):  # two scores at a time keep the hot loop short
         for b in range(n_bins):
             sums[b, 0] = sums[b, 1] = sums[b, 2] = 0.0
         for i in range(n):
@@ -202,12 +229,12 @@ def _instability(
             share += size
     if variance <= 0.0 or total <= 0.0:
         return -math.inf
-    n_scores = scores.shape[0] - (scores[-1, 0] == 0.0)
+    n_scores = scores.shape[0] - 1 - (scores[-1, 0] == 0.0)
     return (total / n - n_scores * mean) / math.sqrt(variance)
 
 
 @inner_kernel
-def _sum_by_code(codes: Array, rows: Ints, scores: Floats, sides: Floats, sums: Floats) -> None:
+def _sum_by_code(codes: Array, rows: Ints, scores: Floats, sums: Floats) -> None:
     """Write each code's rows, rows above the mean, and sums of scores."""
     for code in range(256):
         sums[code, 0] = 0.0
@@ -217,29 +244,28 @@ def _sum_by_code(codes: Array, rows: Ints, scores: Floats, sides: Floats, sums: 
             for j in range(1, sums.shape[1]):
                 sums[code, j] = 0.0
         sums[code, 0] += 1.0
-        sums[code, 1] += sides[i]
-        for j in range(scores.shape[0]):
-            sums[code, 2 + j] += scores[j, i]
+        for j in range(sums.shape[1] - 2):
+            sums[code, 1 + j] += scores[j, i]
 
 
 @inner_kernel
-def _best_cut(
-    sums: Floats, nominal: bool, rules: Rules, order: Ints, left: Floats, goes_right: Array
-) -> int:
+def _best_cut(sums: Floats, nominal: bool, rules: Rules, order: Ints, goes_right: Array) -> int:
     """Mark the codes right of the cut with the largest |S|²/(n_left·n_right), and return its rule.
 
     That is -1 if no cut is admissible. Missing is tried on both sides. Levels are put in the order
     of the score that differs most between them. Codes that the node lacks join the larger child.
     """
-    n_codes, n, n_above, n_scores = 0, 0.0, 0.0, sums.shape[1] - 3
+    n_codes, n, n_above = 0, 0.0, 0.0
+    left, n_scores = sums[256], sums.shape[1] - 3  # the last row and column are spare
     for code in range(256):
         if sums[code, 0] > 0.0:
             order[n_codes], n_codes = code, n_codes + 1
             n, n_above = n + sums[code, 0], n_above + sums[code, 1]
     if nominal:
-        _sort_levels(sums, order[:n_codes])
+        _sort_levels(sums, order, n_codes)
     has_missing = not nominal and sums[MISSING, 0] > 0.0
-    least = max(rules.min_child_size, _LEAST_SHARE * n)
+    least = rules.min_child_size if rules.min_child_size > _LEAST_SHARE * n else _LEAST_SHARE * n
+    fewest = rules.min_child_size * rules.is_balanced  # on each side of the mean
     best, best_gain, best_size, missing_left = -1, 0.0, 0.0, 0
     for side in range(1 + has_missing):
         for j in range(2 + n_scores):
@@ -250,8 +276,11 @@ def _best_cut(
                 left[j] += sums[order[k], j]
                 gain += left[j] ** 2 * (j >= 2)
             size, above = left[0], left[1]
-            fewest = min(above, size - above, n_above - above, n - size - n_above + above)
-            if min(size, n - size) < least or (rules.is_balanced and fewest < rules.min_child_size):
+            if not (
+                least <= size <= n - least
+                and fewest <= above <= n_above - fewest
+                and fewest <= size - above <= n - n_above - fewest
+            ):
                 continue
             if gain > best_gain * size * (n - size):
                 best, best_gain, best_size, missing_left = k, gain / (size * (n - size)), size, side
@@ -273,15 +302,15 @@ def _best_cut(
 
 
 @inner_kernel
-def _sort_levels(sums: Floats, levels: Ints) -> None:
+def _sort_levels(sums: Floats, levels: Ints, n_levels: int) -> None:
     chosen, largest = 2, -1.0
     for j in range(2, sums.shape[1] - 1):
         between = 0.0
-        for level in levels:
-            between += sums[level, j] ** 2 / sums[level, 0]
+        for k in range(n_levels):
+            between += sums[levels[k], j] ** 2 / sums[levels[k], 0]
         if between > largest:
             chosen, largest = j, between
-    for k in range(levels.size):
+    for k in range(n_levels):
         level, at = levels[k], k
         sums[level, -1] = sums[level, chosen] / sums[level, 0]
         while at > 0 and sums[levels[at - 1], -1] > sums[level, -1]:

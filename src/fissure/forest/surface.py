@@ -5,7 +5,6 @@ A forest flattens a steady trend, which the additive model takes; it in turn blu
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,9 +15,9 @@ from scipy.optimize import nnls
 from fissure.errors import FitError
 from fissure.forest.additive import sparse_regression
 from fissure.forest.bins import Bins, term_matrix
-from fissure.forest.growing import Rules
-from fissure.forest.trees import Groups, Trees, grow_trees
-from fissure.models.base import Fit, symmetric_inverse
+from fissure.forest.trees import Setting, Trees, grow_trees
+from fissure.models.base import Fit
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Array, Floats, Ints
 
 PILOT_TREES = 100
@@ -50,19 +49,6 @@ class Problem(NamedTuple):
     weights: Floats
     local: Callable[[Floats], Local]
     is_treatment: bool = False  # then Z is 1 and the centred treatment, and only that has a trend
-
-
-class Setting(NamedTuple):
-    """The variables and the sampling, which a call's surfaces share."""
-
-    bins: Sequence[Bins]
-    codes: Array
-    groups: Groups
-    random: np.random.Generator
-    n_threads: int
-    advance: Callable[[float], None] | None = None  # counts the trees grown
-    min_child_size: int = 5
-    max_features: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -153,36 +139,10 @@ def fit_surface(problem: Problem, setting: Setting, n_trees: int) -> Fitted:
     return Fitted(surface, fitter.theta, fitter.local, errors)
 
 
-def forest_of(
-    values: Floats,
-    shape: tuple[int, int],
-    setting: Setting,
-    n_trees: int = PILOT_TREES,
-    scale: int = 1,
-    honest: bool = False,
-    is_balanced: bool = False,
-) -> Trees:
-    """Grow trees on the rows of z, h and g, for coefficients of a shape."""
-    n_variables = len(setting.bins)
-    rules = Rules(
-        n_regressors=shape[0],
-        min_child_size=max(setting.min_child_size, 2 * math.prod(shape)),
-        n_tried=min(n_variables, setting.max_features or math.isqrt(n_variables) + 20),
-        is_balanced=is_balanced,
-    )
-    return grow_trees(
-        setting.codes,
-        values,
-        np.array([each.variable.kind == "nominal" for each in setting.bins]),
-        setting.groups,
-        rules,
-        n_trees=n_trees,
-        scale=scale,
-        honest=honest,
-        random=setting.random,
-        n_threads=setting.n_threads,
-        advance=setting.advance,
-    )
+def _not_negative(gram: Floats, target: Floats) -> Floats:
+    """Solve least squares from its normal equations, with no coefficient below 0."""
+    factor = np.linalg.cholesky(gram)
+    return nnls(factor.T, np.linalg.solve(factor, target))[0]
 
 
 def _weighted(weights: Floats, parts: Floats | list[Floats]) -> Floats:
@@ -233,7 +193,15 @@ class _Fitter:
         if not honest:  # Levenberg's damping: a leaf that expects no event cannot leap for one
             h = np.maximum(h, _DAMPING * h.sum() * problem.weights / problem.weights.sum())
         values = np.vstack([problem.Z.T, h, local.slopes.T])
-        trees = forest_of(values, self.shape, setting, n_trees, scale, honest, problem.is_treatment)
+        trees = grow_trees(
+            values,
+            self.shape[0],
+            setting,
+            n_trees,
+            scale=scale,
+            honest=honest,
+            is_balanced=problem.is_treatment,
+        )
         wanted = final and problem.is_treatment
         theta, variance = trees.solve(setting.codes, setting.groups.of_row, variances=wanted)
         self.forests.append(trees)
@@ -250,14 +218,13 @@ class _Fitter:
             centred -= (centred @ (h * z**2) / (h @ z**2 or 1.0))[:, np.newaxis]
             gram = (centred * (h * z**2)) @ centred.T
             target = centred[:-1] @ (z * self.local.slopes[:, c]) + gram[:-1, -1]
-            ridge = 1e-9 * gram.trace() + 1e-300
-            factor = np.linalg.cholesky(gram[:-1, :-1] + ridge * np.eye(len(own)))
-            weights[:, a, c] = nnls(factor.T, np.linalg.solve(factor, target))[0]
-            if len(own) > 1 and gram[0, 0] < _CLEAR_GAIN * self._dispersion():
+            gram += (1e-9 * gram.trace() + 1e-300) * np.eye(len(gram))
+            if gram[0, 0] < _CLEAR_GAIN * self._dispersion():
                 # So faint a trend cannot be weighed, and its prior has shrunk it already.
-                rest = target[1:] - gram[1:-1, 0]
-                factor = np.linalg.cholesky(gram[1:-1, 1:-1] + ridge * np.eye(len(rest)))
-                weights[:, a, c] = 1, *nnls(factor.T, np.linalg.solve(factor, rest))[0]
+                rest = _not_negative(gram[1:-1, 1:-1], target[1:] - gram[1:-1, 0])
+                weights[:, a, c] = 1, *rest
+            else:
+                weights[:, a, c] = _not_negative(gram[:-1, :-1], target)
             # James and Stein's shrinkage. Out of bag, a forest of noise has twice the usual χ².
             signal = weights[1:, a, c] @ gram[1:-1, 1:-1] @ weights[1:, a, c]
             weights[1:, a, c] *= 1 - min(2 * self._dispersion() / (signal + 1e-200), 1)

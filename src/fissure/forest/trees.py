@@ -3,6 +3,7 @@
 Trees come in bags of two, which share one half of the sample. That gives the variance.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fissure.forest.growing import Rules, grow_tree
+from fissure.forest.bins import MISSING, Bins
+from fissure.forest.growing import Rules, Table, grow_tree
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.runtime.threads import thread_map
@@ -42,6 +44,19 @@ class Groups(NamedTuple):
         return len(self.starts) - 1
 
 
+class Setting(NamedTuple):
+    """The variables and the sampling, which a call's surfaces share."""
+
+    bins: Sequence[Bins]
+    codes: Array
+    groups: Groups
+    random: np.random.Generator
+    n_threads: int
+    advance: Callable[[float], None] | None = None  # counts the trees grown
+    min_child_size: int = 5
+    max_features: int | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
 class Trees:
     """Many trees in flat arrays. A reference to a node is a split's index, or ~index of a leaf.
@@ -68,16 +83,21 @@ class Trees:
         def block(start: int) -> tuple[Floats, Floats]:
             rows = slice(start, start + _BLOCK)
             own = np.ascontiguousarray(codes[:, rows])
-            left_out = np.zeros((0, 0), bool)
+            is_used = np.ones((len(self.roots), own.shape[1]), bool)
             if groups is not None and self.in_bag is not None:
-                left_out = self.in_bag.take(groups[rows], axis=1)
-            return self._solve(_route(own, self.roots, self.splits, self.sets, left_out), variances)
+                is_used = ~self.in_bag.take(groups[rows], axis=1).repeat(2, axis=0)
+            reached = np.zeros(is_used.shape, np.int32)
+            moving = np.empty(own.shape[1] + 1, np.uint32)
+            _route(own, self.roots, self.splits, self.sets, is_used, moving, reached)
+            return self._solve(reached, variances)
 
         parts = thread_map(block, range(0, max(codes.shape[1], 1), _BLOCK))
         return np.concatenate([a for a, _ in parts]), np.concatenate([b for _, b in parts])
 
     def _solve(self, reached: Ints, variances: bool) -> tuple[Floats, Floats]:
-        q, means = self.n_regressors, _mean_leaves(reached, self.leaves)
+        q, sums = self.n_regressors, np.zeros((reached.shape[1], 1 + self.leaves.shape[1]))
+        _sum_leaves(reached, self.leaves, sums)
+        n_bags, means = sums[:, 0] / 2, sums[:, 1:] / sums[:, :1]
         i, j = np.tril_indices(q)
         A = np.empty((len(means), q, q))
         A[:, i, j] = A[:, j, i] = means[:, : len(i)]
@@ -89,61 +109,71 @@ class Trees:
             # A tree's ψ = A⁻¹(b_leaf − A_leaf·θ) is linear in its leaf's means.
             c, t = inverse[:, a], theta[:, :, 0]
             contrasts = np.hstack([-c[:, i] * t[:, j] - c[:, j] * t[:, i] * (i != j), c])
-            moments = _bag_moments(reached, self.leaves, np.ascontiguousarray(contrasts))
-            found[:, a, 0] = _debiased(*moments.T)
+            squares = np.zeros((len(means), 2))
+            _sum_bags(reached, self.leaves, np.ascontiguousarray(contrasts), squares)
+            found[:, a, 0] = _debiased(*squares.T / n_bags, n_bags)
         return theta, found
 
 
 def grow_trees(
-    codes: Array,
     values: Floats,
-    nominal: Bools,
-    groups: Groups,
-    rules: Rules,
-    *,
+    n_regressors: int,
+    setting: Setting,
     n_trees: int,
-    scale: int,
-    honest: bool,
-    random: np.random.Generator,
-    n_threads: int,
-    advance: Callable[[float], None] | None,
+    *,
+    scale: int = 1,
+    honest: bool = False,
+    is_balanced: bool = False,
 ) -> Trees:
-    """Grow trees through joblib: in threads, unless `joblib.parallel_config` names a backend."""
+    """Grow trees on the rows of z, h and g. `scale` multiplies the size of their leaves.
+
+    They grow through joblib: in threads, unless `joblib.parallel_config` names a backend.
+    """
     from joblib import Parallel, delayed
 
-    n_rows, n_bags = codes.shape[1], max((n_trees + 1) // 2, 2)
+    codes, groups, random = setting.codes, setting.groups, setting.random
+    (n_variables, n_rows), n_bags = codes.shape, max((n_trees + 1) // 2, 2)
     ranks = random.permuted(np.tile(np.arange(groups.size, dtype=np.int16), (n_bags, 1)), axis=1)
     in_bag = ranks < groups.size // 2
     in_bag[1] = ~in_bag[0]  # so that every row is out of some bag
     share = min(1.0, 2 * _MOST_ROWS / n_rows)
-    least = n_rows * share / (4 if honest else 2) / _MOST_LEAVES / (1 + rules.is_balanced)
-    rules = rules._replace(min_child_size=scale * max(rules.min_child_size, round(least)))
-    arrays = codes.take(groups.order, axis=1), values.take(groups.order, axis=1), nominal
+    least = n_rows * share / (4 if honest else 2) / _MOST_LEAVES / (1 + is_balanced)
+    n_coefficients = n_regressors * (len(values) - n_regressors - 1)
+    rules = Rules(
+        n_regressors=n_regressors,
+        min_child_size=scale * max(setting.min_child_size, 2 * n_coefficients, round(least)),
+        n_tried=min(n_variables, setting.max_features or math.isqrt(n_variables) + 20),
+        is_balanced=is_balanced,
+    )
+    table = Table(
+        codes=codes.take(groups.order, axis=1),
+        values=values.take(groups.order, axis=1),
+        nominal=np.array([each.variable.kind == "nominal" for each in setting.bins]),
+        highest=(codes * (codes != MISSING)).max(axis=1),
+    )
     jobs = [
-        delayed(_grow_bags)(arrays, groups.starts, bags, rules, share, honest, seed)
+        delayed(_grow_bags)(table, groups.starts, bags, rules, share, honest, seed)
         for bags in np.split(in_bag, range(_BAGS_IN_JOB, n_bags, _BAGS_IN_JOB))
         for seed in random.integers(2**63, size=1)
     ]
     parts = []
-    for part in Parallel(n_jobs=n_threads, prefer="threads", return_as="generator")(jobs):
+    for part in Parallel(n_jobs=setting.n_threads, prefer="threads", return_as="generator")(jobs):
         parts.append(part)
-        if advance is not None:
-            advance(len(part[0]))
+        if setting.advance is not None:
+            setting.advance(len(part[0]))
     roots, splits, sets, leaves = _joined(parts)
-    q = rules.n_regressors
     return Trees(
-        roots=roots, splits=splits, sets=sets, leaves=leaves, n_regressors=q, in_bag=in_bag
+        roots=roots,
+        splits=splits,
+        sets=sets,
+        leaves=leaves,
+        n_regressors=n_regressors,
+        in_bag=in_bag,
     )
 
 
 def _grow_bags(
-    arrays: tuple[Array, Floats, Bools],
-    starts: Ints,
-    bags: Bools,
-    rules: Rules,
-    share: float,
-    honest: bool,
-    seed: int,
+    table: Table, starts: Ints, bags: Bools, rules: Rules, share: float, honest: bool, seed: int
 ) -> tuple[Array, ...]:
     random, trees = np.random.default_rng(seed), []
     for bag in bags.repeat(2, axis=0):
@@ -151,7 +181,7 @@ def _grow_bags(
         drawn = drawn[: max(round(share * len(drawn)), 2)]
         halves = (drawn[::2], drawn[1::2]) if honest else (drawn, drawn)
         choosing, filling = (_rows_of(np.sort(half), starts) for half in halves)
-        tree = grow_tree(*arrays, choosing, filling, rules, int(random.integers(2**31)))
+        tree = grow_tree(table, choosing, filling, rules, int(random.integers(2**31)))
         trees.append((np.array([0 if len(tree[0]) else -1], np.int32), *tree))
     return _joined(trees)
 
@@ -177,32 +207,31 @@ def _debiased(between: Floats, within: Floats, n_bags: Floats) -> Floats:
     return H + error * ratio + within / n_bags
 
 
-@kernel
 def _rows_of(groups: Ints, starts: Ints) -> Ints:
-    n = 0
-    for group in groups:
-        n += starts[group + 1] - starts[group]
-    rows, n = np.empty(n, np.uint32), 0
-    for group in groups:
-        for row in range(starts[group], starts[group + 1]):
-            rows[n], n = row, n + 1
-    return rows
+    sizes = starts[groups + 1] - starts[groups]
+    ends = sizes.cumsum()
+    return (np.arange(ends[-1]) + (starts[groups + 1] - ends).repeat(sizes)).astype(np.uint32)
 
 
 @kernel
-def _route(codes: Array, roots: Ints, splits: Ints, sets: Array, left_out: Bools) -> Ints:
-    """Return ~index of each row's leaf as (n_trees, n_rows), with 0 where its bag is `left_out`.
+def _route(
+    codes: Array,
+    roots: Ints,
+    splits: Ints,
+    sets: Array,
+    is_used: Bools,
+    moving: Ints,
+    reached: Ints,
+) -> None:
+    """Write ~index of each row's leaf in `reached`, (n_trees, n_rows), and 0 if it is not used.
 
     All rows go down one level at a time, so that no step waits for the one before it.
     """
-    n = codes.shape[1]
-    reached, moving = np.zeros((roots.size, n), np.int32), np.empty(n + 1, np.uint32)
     for tree in range(roots.size):
         nodes, n_moving = reached[tree], 0
-        for row in range(n):
-            is_used = left_out.size == 0 or not left_out[tree >> 1, row]
-            nodes[row], moving[n_moving] = roots[tree] * is_used, row
-            n_moving += is_used & (roots[tree] >= 0)
+        for row in range(nodes.size):
+            nodes[row], moving[n_moving] = roots[tree] * is_used[tree, row], row
+            n_moving += is_used[tree, row] & (roots[tree] >= 0)
         while n_moving:
             n_before, n_moving = n_moving, 0
             for i in range(n_before):
@@ -216,29 +245,23 @@ def _route(codes: Array, roots: Ints, splits: Ints, sets: Array, left_out: Bools
                 child = splits[node, np.uint64(2 + right)]
                 nodes[row], moving[n_moving] = child, row
                 n_moving += child >= 0
-    return reached
 
 
 @kernel
-def _mean_leaves(reached: Ints, leaves: Array) -> Floats:
-    means, counts = np.zeros((reached.shape[1], leaves.shape[1])), np.zeros(reached.shape[1])
+def _sum_leaves(reached: Ints, leaves: Array, sums: Floats) -> None:
+    """Add to each row's `sums` its number of trees, and then its leaves' means."""
     for tree in range(reached.shape[0]):
         for row in range(reached.shape[1]):
             if reached[tree, row]:
                 leaf = np.uint64(~reached[tree, row])
-                counts[row] += 1.0
+                sums[row, 0] += 1.0
                 for j in range(leaves.shape[1]):
-                    means[row, j] += leaves[leaf, j]
-    for row in range(reached.shape[1]):
-        for j in range(leaves.shape[1]):
-            means[row, j] /= counts[row]
-    return means
+                    sums[row, 1 + j] += leaves[leaf, j]
 
 
 @kernel
-def _bag_moments(reached: Ints, leaves: Array, contrasts: Floats) -> Floats:
-    """Return the mean square of the bags' means of ψ, its part from within bags, and the bags."""
-    moments = np.zeros((reached.shape[1], 3))
+def _sum_bags(reached: Ints, leaves: Array, contrasts: Floats, squares: Floats) -> None:
+    """Add to `squares` those of the bags' means of ψ, and their part from within the bags."""
     for tree in range(0, reached.shape[0], 2):
         for row in range(reached.shape[1]):
             if reached[tree, row]:
@@ -247,10 +270,5 @@ def _bag_moments(reached: Ints, leaves: Array, contrasts: Floats) -> Floats:
                 for j in range(leaves.shape[1]):
                     first += contrasts[row, j] * leaves[one, j]
                     second += contrasts[row, j] * leaves[other, j]
-                moments[row, 0] += (first + second) ** 2 / 4
-                moments[row, 1] += (first - second) ** 2 / 4
-                moments[row, 2] += 1.0
-    for row in range(reached.shape[1]):
-        moments[row, 0] /= moments[row, 2]
-        moments[row, 1] /= moments[row, 2]
-    return moments
+                squares[row, 0] += (first + second) ** 2 / 4
+                squares[row, 1] += (first - second) ** 2 / 4

@@ -256,6 +256,16 @@ def jobs():
     for model in ("linear", "poisson"):
         rows = functools.partial(regular, model=model)
         found[f"forward_search, {model}, with its path"] = call(with_path, LINE, rows, model=model)
+    found["forward_search, 20 coefficients of counts, with its path"] = call(
+        with_path,
+        "y ~ " + " + ".join(f"x{j}" for j in range(1, 20)),
+        lambda n: table(n, "20 regressors").assign(y=regular(n, "poisson")["y"]),
+        model="poisson",
+    )
+    growth = fs.models.Nonlinear(lambda X, b: b[0] * np.exp(b[1] * X[:, 0]), [12, 0.1])
+    found["forward_search, nonlinear, with its path"] = call(
+        with_path, "y ~ x1", regular, model=growth
+    )
     found["forward_search, multivariate"] = call(fs.forward_search, POINTS)
     found["cluster_search"] = call(fs.cluster_search, POINTS)
     found["multivariate_fan_search"] = call(

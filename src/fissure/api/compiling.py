@@ -7,7 +7,6 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,6 @@ import fissure as fs
 from fissure.distributions import tails
 from fissure.errors import OptionError
 from fissure.firm.grouping.calibration import as_chi_squared
-from fissure.forward.core import duplicates
 from fissure.runtime.kernel import is_kept
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_count
@@ -121,12 +119,11 @@ def _forest() -> None:
 
 
 def _search(formula: str, model: str | None, n_rows: int, n_copies: int = 1) -> None:
-    """The loop is compiled apart for many equal rows, and for a GLM with many rows."""
-    table = pd.concat([_table(n_rows // n_copies)] * n_copies, ignore_index=True)
+    """The loop is compiled apart for many equal rows, and is used by a GLM only with many rows."""
+    table = pd.concat([_table(n_rows)] * n_copies, ignore_index=True)
     options: dict[str, Any] = {"model": model} if model else {}
-    with mock.patch.object(duplicates, "FEWEST_PAIRS", n_rows // 2):  # or the table would be large
-        search = fs.forward_search(formula, table, **options)
-        _ = search.curves, search.coefficients
+    search = fs.forward_search(formula, table, **options)
+    _ = search.curves, search.coefficients
 
 
 def _tails() -> None:
@@ -150,18 +147,22 @@ def _linear_searches() -> None:
     fs.diagnose(f"y ~ x | {_VARIABLES}", table.assign(y=table["y"] + 9 * (table.index < 2)))
 
 
-_GLMS = ((f"event ~ {_LINE}", "logistic"), (f"count ~ {_LINE}", "poisson"))
+def _glm_searches() -> None:
+    _search(f"event ~ {_LINE}", "logistic", 200)
+    _search(f"count ~ {_LINE}", "poisson", 800)
+    _search(f"count ~ {_LINE}", "poisson", 40, 600)
+
 
 # The longest come first. Jobs that run side by side should share few kernels.
 JOBS: tuple[Callable[[], None], ...] = (
     _model_trees,
     partial(_firm, "y", "event"),
-    *(partial(_search, *glm, n, copies) for glm in _GLMS for n in (200, 800) for copies in (1, 2)),
+    _glm_searches,
     _linear_searches,
     partial(_firm, "rank"),
-    partial(_search, f"y ~ {_LINE}", None, 200, 2),
+    partial(_search, f"y ~ {_LINE}", None, 40, 600),
     partial(_search, f"~ {_LINE}", None, 200),
-    partial(_search, f"~ {_LINE}", None, 200, 2),
+    partial(_search, f"~ {_LINE}", None, 40, 600),
     _forest,
     _columns,
     _tails,

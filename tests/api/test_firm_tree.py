@@ -144,15 +144,15 @@ def test_a_resample_may_lack_a_forced_split():
     tree, data = emv_tree(force={1: ("emv", [[1], [None, 2, 3, 4, 5, 6, 7]])})
     assert (
         "cannot be split on 'emv' as forced"
-        in tree._regrow(data[data["emv"] != 1]).grow().sample.notes[-1]
+        in tree._call.grower(data[data["emv"] != 1]).grow().sample.notes[-1]
     )
 
 
 def test_a_resample_keeps_the_kind_of_response():
     tree, data = emv_tree()
-    assert tree._regrow(data[data["outcome"] != 2]).grow().classes is None
+    assert tree._call.grower(data[data["outcome"] != 2]).grow().classes is None
     ordinal = fs.firm_tree("outcome ~ emv", data, types={"outcome": "ordinal"}, scores=[0, 1, 5])
-    assert ordinal._regrow(data[data["outcome"] != 2]).grow().classes == (1, 2, 3)
+    assert ordinal._call.grower(data[data["outcome"] != 2]).grow().classes == (1, 2, 3)
 
 
 def test_numerals_beside_a_floating_code_are_ordered_by_value():

@@ -189,10 +189,10 @@ def test_the_rand_index_is_scikit_learns():
 
 def test_a_division_uses_every_case_once_and_keeps_clusters_whole(data):
     rng = np.random.default_rng(0)
-    assert np.sum(Cases.of_frame(data, "a", None).divide([0.2, 0.8], rng), axis=0).tolist() == list(
-        data["a"]
-    )
-    parts = Cases.of_frame(data, None, "a").divide([0.5, 0.5], rng)
+    parts = Cases(data["a"].to_numpy(float), None, is_weighted=True).divide([0.2, 0.8], rng)
+    assert np.sum(parts, axis=0).tolist() == list(data["a"])
+    clustered = fs.firm_tree("y ~ b", data, cluster="a").record
+    parts = Cases.of_frame(clustered, data).divide([0.5, 0.5], rng)
     assert set(data["a"][parts[0] > 0]).isdisjoint(data["a"][parts[1] > 0])
 
 

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import fissure as fs
-from fissure.assess import drift
 
 
 def table(seed, n, mean):
@@ -15,7 +14,8 @@ def table(seed, n, mean):
 
 @pytest.mark.parametrize("weights", [None, "w"])
 @pytest.mark.parametrize("source", ["folder", "dask"])
-def test_drift_in_parts_is_that_of_the_whole_table(source, weights, tmp_path):
+def test_drift_in_parts_is_that_of_the_whole_table(source, weights, tmp_path, monkeypatch):
+    monkeypatch.setattr("fissure.api.trees.tree.STREAMED_BYTES", 0)
     tree = fs.firm_tree("y ~ a + g", table(0, 2000, 0), weights=weights)
     new = table(1, 3000, 0.5).drop(columns="y")
     new.loc[2900:, ["a", "g"]] = np.nan, "new"
@@ -25,7 +25,7 @@ def test_drift_in_parts_is_that_of_the_whole_table(source, weights, tmp_path):
         parts = tmp_path
         for at in range(3):
             new[1000 * at : 1000 * (at + 1)].to_parquet(tmp_path / f"{at}.parquet", index=False)
-    found, whole = drift.drift_of(tree.record, tree._training, parts), tree.drift(new).record
+    found, whole = tree.drift(parts).record, tree.drift(new).record
     assert found.n == 3000
     assert found.psi == pytest.approx(whole.psi)
     pd.testing.assert_frame_equal(found.leaves, whole.leaves)

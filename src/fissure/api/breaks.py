@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.result import Result
-from fissure.api.trees.model_tree import ModelTree
+from fissure.api.trees.model_result import ModelTree
 from fissure.breaks.finding import breaks_in
 from fissure.breaks.monitoring import MonitorRecord, monitored
 from fissure.breaks.records import BreaksRecord

@@ -62,4 +62,6 @@ class Input:
         if not self._is_path:
             return run_on_partitions(lambda head: planner(head, 1), self.data)
         options, n_threads = self.read_options or {}, thread_count(self.n_threads)
-        return run_on_file(lambda head: planner(head, n_threads), self.data, options, n_threads)
+        return run_on_file(
+            lambda head: planner(head, n_threads), self.data, options, n_threads, self.variables
+        )

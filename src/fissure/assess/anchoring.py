@@ -6,14 +6,15 @@ item's change look like a change in the others. So they are aligned on items tha
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fissure.errors import OptionError, listing, suggestion
+from fissure.inference.intervals import wald_estimate
 from fissure.inference.selective import Selection, adjusted_within_split
 from fissure.runtime.arrays import Bools, Floats
-from fissure.tree.estimates import wald_estimate
 from fissure.tree.moments import Moments, reported_fit
 from fissure.tree.records import ModelNode, ModelTreeRecord
 from fissure.tree.selection import split_selections
@@ -27,6 +28,35 @@ def sibling_pairs(tree: ModelTreeRecord) -> Iterator[tuple[ModelNode, ModelNode]
     for node in tree.nodes:
         for child in node.children[1:]:
             yield tree.node(node.children[0]), tree.node(child)
+
+
+def bias_table(
+    tree: ModelTreeRecord, pair: Sequence[ModelNode] | None, **options: Any
+) -> pd.DataFrame:
+    """Return `anchored_differences` of the items at every split, or between two nodes."""
+    if tree.model.scaling is None or not tree.model.scaling.has_items:
+        raise OptionError(f"The {tree.model.title} model has no items. Use changes().")
+    pairs = list(sibling_pairs(tree)) if pair is None else [_apart(tree, pair)]
+    tables = {
+        (baseline.id, other.id): anchored_differences(tree, baseline, other, **options)
+        for baseline, other in pairs or [(tree.nodes[0], tree.nodes[0])]
+    }
+    table = pd.concat(tables, names=["baseline", "node"]).reset_index()
+    return table if pairs else table.iloc[:0]
+
+
+def _apart(tree: ModelTreeRecord, nodes: Sequence[ModelNode]) -> tuple[ModelNode, ModelNode]:
+    """Return two nodes that share no rows, so that their estimates are independent."""
+    if len(nodes) != 2:
+        ids = [node.id for node in nodes]
+        raise OptionError(f"nodes is {ids}. Give the ids of two nodes, the baseline first.")
+    for outer, inner in (nodes, nodes[::-1]):
+        if inner.id in [below.id for below in tree.descend(outer.id)]:
+            raise OptionError(
+                f"Node {outer.id} holds the rows of node {inner.id}. Compare two nodes that share "
+                "no rows."
+            )
+    return nodes[0], nodes[1]
 
 
 def anchored_differences(

@@ -9,10 +9,11 @@ import pandas as pd
 
 from fissure.assess.anchoring import anchored_differences
 from fissure.data.design import INTERCEPT
+from fissure.inference.intervals import Estimate, wald_estimate
 from fissure.inference.selective import adjusted_within_split
-from fissure.models.base import Fit, symmetric_inverse
+from fissure.models.base import Fit
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Floats
-from fissure.tree.estimates import Estimate, wald_estimate
 from fissure.tree.moments import children_moments, derivatives
 from fissure.tree.records import ModelTreeRecord, Node, TreeRecord
 from fissure.tree.selection import split_selections

@@ -1,12 +1,8 @@
 """Are these the training rows, and if not, how far has the population moved?"""
 
 import math
-import os
-import warnings
-from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,15 +16,13 @@ from fissure.assess.outcomes import (
     weight_columns,
     with_priors,
 )
-from fissure.data import reading
 from fissure.data.encoding import MISSING, UNSEEN, encode
-from fissure.data.sample import read_weights
-from fissure.data.sources import Partitions
-from fissure.data.table import as_frame, require_columns
+from fissure.data.jobs import Job
+from fissure.data.sample import Sample, read_weights
+from fissure.data.table import require_columns
 from fissure.data.types import Variable
 from fissure.errors import DataError
-from fissure.firm.request import STREAMED_BYTES
-from fissure.runtime.arrays import Array, Bools, Floats
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.tree.privacy import unused_variables
 from fissure.tree.records import Marginal, Node, Training, TreeRecord, whole_if_possible
 from fissure.tree.routing import apply_tree, rows_by_node, split_variables
@@ -38,6 +32,7 @@ _FEWEST_LABELS = 30  # fewer rows might agree by chance
 _ROWS_FOR_CUTS = 100_000
 
 _Tally: TypeAlias = dict[int | str, Floats]
+_ROWS = 0  # the key, which is no node's id, of the numbers of rows and of rows with a weight
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -45,6 +40,7 @@ class DriftRecord:
     """The population stability index (PSI) of some rows against a tree's training rows."""
 
     tree: TreeRecord
+    sample: Sample
     n: float
     psi: float  # over the leaves
     leaves: pd.DataFrame  # node, n, expected, observed, psi
@@ -145,11 +141,11 @@ def with_population(tree: TreeRecord, training: Training | None) -> TreeRecord:
     if training is None:
         return tree
     unused = unused_variables(tree)
-    kept = tuple(m for m in marginals(tree, training.rows) if m.variable not in unused)
+    kept = tuple(m for m in _marginals(tree, training.rows) if m.variable not in unused)
     return replace(tree, fingerprint=fingerprint(tree, training.frame), marginals=kept)
 
 
-def marginals(tree: TreeRecord, rows: pd.DataFrame) -> tuple[Marginal, ...]:
+def _marginals(tree: TreeRecord, rows: pd.DataFrame) -> tuple[Marginal, ...]:
     """Return the distribution of each variable, over its levels or about ten bins."""
     weights, found = row_weights(tree, rows)[1], []
     if tree.options.get("priors"):
@@ -186,79 +182,70 @@ def psi_terms(expected: Array, observed: Array) -> Floats:
 
     A bin that is empty on one side counts half a case there, which keeps the logarithm finite.
     """
-    sides = [np.where(sizes > 0, sizes, 0.5) / sizes.sum() for sizes in (expected, observed)]
+    sides = [_never_empty(sizes) / sizes.sum() for sizes in (expected, observed)]
     terms = (sides[1] - sides[0]) * np.log(sides[1] / sides[0])
     return np.where(expected + observed > 0, terms, 0.0)
 
 
-def is_read_in_parts(data: Any) -> bool:
-    """Whether some rows are a Dask DataFrame, or a file or folder that is too large to load."""
-    if isinstance(data, str | os.PathLike):
-        return reading.stored_bytes(data) > STREAMED_BYTES
-    return hasattr(data, "to_delayed") and hasattr(data, "columns")
+def _never_empty(sizes: Array) -> Floats:
+    return np.where(sizes > 0, sizes, 0.5)
 
 
-def _tally(tree: TreeRecord, known: tuple[Marginal, ...], part: pd.DataFrame) -> _Tally:
+def with_marginals(tree: TreeRecord, training: Training | None) -> TreeRecord:
+    """Return the tree with the distribution of every variable, unless it was loaded with them."""
+    return tree if training is None else replace(tree, marginals=_marginals(tree, training.rows))
+
+
+def tally(tree: TreeRecord, frame: pd.DataFrame) -> _Tally:
     """Return each node's cases and weight by its id, and the weights of each variable's bins."""
-    frame = as_frame(part)
     counts, weights = row_weights(tree, frame)
     if (sampling := weight_columns(tree)[1]) in frame.columns:  # on one scale in every part
         weights = np.nan_to_num(read_weights(frame[sampling]))
-    reaching = rows_by_node(tree, apply_tree(tree, frame, "largest"))
-    sums: _Tally = {
-        node: np.array([counts[rows].sum(), weights[rows].sum()]) for node, rows in reaching.items()
-    }
-    for marginal in (m for m in known if m.variable in frame.columns):
+    stops = apply_tree(tree, frame, "largest")
+    by_node = _node_sums(tree, stops, counts), _node_sums(tree, stops, weights)
+    sums: _Tally = {node.id: np.array([own[node.id] for own in by_node]) for node in tree.nodes}
+    sums[_ROWS] = np.array([len(frame), np.count_nonzero(counts)], float)
+    for marginal in (m for m in tree.marginals if m.variable in frame.columns):
         name, variable = marginal.variable, tree.variable(marginal.variable)
         sums[name] = _sizes(variable, marginal.cuts, encode(variable, frame[name]), weights)
     return sums
 
 
-def _add(first: _Tally, second: _Tally) -> _Tally:
-    return {key: sums + second[key] for key, sums in first.items()}
+def tally_job(tree: TreeRecord, head: pd.DataFrame, n_threads: int) -> Job[_Tally]:
+    """Return the job that adds up `tally` over the parts of a table, given its first rows."""
+    require_columns(head.columns, (variable.name for variable in split_variables(tree)))
+    wanted = {*(m.variable for m in tree.marginals), *(v.name for v in split_variables(tree))}
+    columns = [name for name in head.columns if name in wanted or name in weight_columns(tree)]
+
+    def add(first: _Tally, second: _Tally) -> _Tally:
+        return {key: sums + second[key] for key, sums in first.items()}
+
+    return Job(
+        columns or [head.columns[0]], partial(tally, tree), lambda parts: parts.reduce(dict, add)
+    )
 
 
-def _tallied(
-    tree: TreeRecord, known: tuple[Marginal, ...], data: Any, options: Mapping[str, Any]
-) -> _Tally:
-    """Add up `_tally` in one pass over a table, a file's batches or Dask's partitions."""
-    tally = partial(_tally, tree, known)
-    if isinstance(data, pd.DataFrame):
-        return tally(data)
-    if not isinstance(data, str | os.PathLike):
-        return Partitions(data.to_delayed()).reduce(tally, _add)
-    variables = [v for v in tree.variables if v.kind == "numeric" or v.levels]
-    batches = partial(reading.read_batches, data, variables=variables, **options)
-    with closing(batches()) as frames, warnings.catch_warnings(action="ignore"):
-        present = next(frames).columns
-    require_columns(present, (variable.name for variable in split_variables(tree)))
-    wanted = {*(variable.name for variable in variables), *weight_columns(tree)}
-    with closing(batches(columns=[name for name in present if name in wanted] or None)) as frames:
-        return reduce(_add, map(tally, frames))
+def _node_sums(tree: TreeRecord, stops: Ints, values: Floats) -> Floats:
+    """Return, by id, each node's sum over the rows that pass through it."""
+    sums = np.bincount(stops, values, tree.nodes[-1].id + 1).astype(np.float64)
+    for node in reversed(tree.nodes):
+        sums[node.id] += sums[list(node.children)].sum()
+    return sums
 
 
-def drift_of(tree: TreeRecord, training: Training | None, data: Any, **options: Any) -> DriftRecord:
-    """Compare the leaves' shares, and each variable's distribution, with those of training.
-
-    `data` is a DataFrame, or is read in parts; then `options` say how to read a file.
-    """
-    known = tree.marginals if training is None else marginals(tree, training.rows)
-    sums = _tallied(tree, known, data, options)
+def drift_of(tree: TreeRecord, training: Training | None, sums: _Tally) -> DriftRecord:
+    """Compare a `tally` of the leaves, and of each variable, with the training rows."""
     n_cases, total = sums[1]
     if not total > 0:
         raise DataError("The table has no rows with a positive weight. Pass one that has.")
-    now = {node.id: sums[node.id][1] * n_cases / total for node in tree.nodes}
-    then = {node.id: population_of(node) for node in tree.nodes}
+    now, then = np.zeros((2, tree.nodes[-1].id + 1))
+    for node in tree.nodes:
+        now[node.id], then[node.id] = sums[node.id][1] * n_cases / total, population_of(node)
     if training is not None and not tree.options.get("priors"):
-        own = row_weights(tree, training.rows)[1]
         stops = apply_tree(tree, training.rows, "largest")
-        then = {node: own[rows].sum() for node, rows in rows_by_node(tree, stops).items()}
-
-    def sizes(ids: list[int] | tuple[int, ...]) -> tuple[Floats, Floats]:
-        return np.array([then[id] for id in ids], float), np.array([now[id] for id in ids], float)
-
+        then = _node_sums(tree, stops, row_weights(tree, training.rows)[1])
     ids = [leaf.id for leaf in tree.leaves]
-    expected, observed = sizes(ids)
+    expected, observed = then[ids], now[ids]
     leaves = pd.DataFrame({"node": ids, "n": [whole_if_possible(sums[id][0]) for id in ids]})
     leaves["expected"], leaves["observed"] = expected / expected.sum(), observed / observed.sum()
     leaves["psi"] = psi_terms(expected, observed)
@@ -267,11 +254,11 @@ def drift_of(tree: TreeRecord, training: Training | None, data: Any, **options: 
     by_splits = dict.fromkeys((variable.name for variable in tree.variables), 0.0)
     for node in tree.nodes:
         if node.split is not None and now[node.id] > 0:
-            q, p = (np.where(side > 0, side, 0.5) for side in sizes(node.children))
+            q, p = (_never_empty(side[list(node.children)]) for side in (then, now))
             log_ratios = np.log(p / p.sum() * q.sum() / q)
             by_splits[node.split.variable] += (p / now[1] - q / then[1]) @ log_ratios
     rows = {name: [name, math.nan, part, math.nan, math.nan] for name, part in by_splits.items()}
-    for marginal in (m for m in known if m.variable in sums):
+    for marginal in (m for m in tree.marginals if m.variable in sums):
         name, found = marginal.variable, sums[marginal.variable] * n_cases / total
         psi = _pooled_psi(np.array(marginal.sizes, float), found)
         rows[name] = [name, psi, by_splits[name], *(found[1::-1] / found.sum())]
@@ -279,8 +266,19 @@ def drift_of(tree: TreeRecord, training: Training | None, data: Any, **options: 
         rows.values(), columns=["variable", "psi", "leaf_psi", "missing", "unseen"]
     )
     variables = variables.sort_values(["psi", "leaf_psi"], ascending=False, ignore_index=True)
-    psi = float(leaves["psi"].sum())
-    return DriftRecord(tree=tree, n=float(n_cases), psi=psi, leaves=leaves, variables=variables)
+    n_rows, n_used = map(int, sums[_ROWS])
+    return DriftRecord(
+        tree=tree,
+        sample=Sample(
+            n_rows=n_rows,
+            n_used=n_used,
+            dropped={"no weight": n_rows - n_used} if n_used < n_rows else {},
+        ),
+        n=float(n_cases),
+        psi=float(leaves["psi"].sum()),
+        leaves=leaves,
+        variables=variables,
+    )
 
 
 def _pooled_psi(expected: Floats, observed: Floats) -> float:

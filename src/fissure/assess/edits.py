@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fissure.assess.growers import TreeCall
+from fissure.assess.resampling import weights_of
 from fissure.data.encoding import MISSING, codes_of, encode
 from fissure.data.table import require_columns
 from fissure.data.types import Variable
@@ -17,18 +19,23 @@ from fissure.errors import DataError, OptionError, listing, suggestion
 from fissure.firm.refit import cases_of, reestimate
 from fissure.mixed.refit import refit_shared
 from fissure.mob.refit import refit
-from fissure.models.base import symmetric_inverse
 from fissure.runtime.arrays import Array, Bools
 from fissure.runtime.options import as_list
 from fissure.tree.moments import children_moments
 from fissure.tree.pruning import prune_nodes
-from fissure.tree.records import FirmRecord, Group, Node, Split, TreeRecord, VariableTest
+from fissure.tree.records import FirmRecord, Group, Node, Split, Training, TreeRecord, VariableTest
 from fissure.tree.routing import apply_tree, route
 from fissure.tree.selection import tested_estimates
 from fissure.tree.variances import with_variances
 
-Missing = int | Literal["alone"] | None
-Refit = Callable[[TreeRecord], TreeRecord] | None  # where the rows alone cannot give the estimates
+
+class AskedSplit(NamedTuple):
+    """The arguments of `Tree.split`."""
+
+    variable: str
+    at: Any
+    groups: Iterable[Any] | None
+    missing: int | Literal["alone"] | None
 
 
 def collapsed(tree: TreeRecord, node_id: int) -> TreeRecord:
@@ -39,30 +46,23 @@ def collapsed(tree: TreeRecord, node_id: int) -> TreeRecord:
 
 
 def split_at(
-    tree: TreeRecord,
-    rows: pd.DataFrame,
-    node_id: int,
-    name: str,
-    *,
-    at: Any,
-    groups: Iterable[Any] | None,
-    missing: Missing,
-    anew: Refit = None,
+    tree: TreeRecord, own: Training, call: TreeCall | None, node_id: int, asked: AskedSplit
 ) -> TreeRecord:
     """Return the tree with a node split as asked, in place of any split that it has."""
-    node, names = tree.node(node_id), [variable.name for variable in tree.variables]
+    node, rows, name = tree.node(node_id), own.rows, asked.variable
+    names = [variable.name for variable in tree.variables]
     try:
         if name not in names:
             raise OptionError(
                 f"The tree has no such variable.{suggestion(name, names)} It has {listing(names)}."
             )
-        if (at is None) == (groups is None):
+        if (asked.at is None) == (asked.groups is None):
             raise OptionError("Give either at, for cuts, or groups, for levels.")
         if (variable := tree.variable(name)).kind != "numeric" and not variable.levels:
             raise OptionError("The model file omits its levels. Edit the tree before saving it.")
         require_columns(rows.columns, [name])
         values = encode(variable, rows[name][rows_through(tree, rows, node_id)])
-        split = _asked_split(variable, values, at, groups, missing)
+        split = _asked_split(variable, values, asked)
         first = tree.nodes[-1].id + 1
         ids = range(first, first + len(split.groups or (None, *split.thresholds)))
         children = [_leaf(node, id=id, parent=node_id, depth=node.depth + 1) for id in ids]
@@ -73,13 +73,13 @@ def split_at(
             raise OptionError(
                 f"Child {place + 1} of {len(ids)} would have no rows. Leave that cut or group out."
             )
-        return _tested(_estimated(edited, rows, node_id, ids, anew), node_id, values)
+        return _tested(_estimated(edited, own, call, node_id, ids), node_id, values)
     except (OptionError, DataError) as error:
         raise OptionError(f"Node {node_id} cannot be split on {name!r}. {error}") from None
 
 
 def merged(
-    tree: TreeRecord, rows: pd.DataFrame, ids: Sequence[int], anew: Refit = None
+    tree: TreeRecord, own: Training, call: TreeCall | None, ids: Sequence[int]
 ) -> TreeRecord:
     """Return the tree with some children of one node made one leaf, which takes the lowest id."""
     nodes = list({node.id: node for node in map(tree.node, ids)}.values())
@@ -109,18 +109,19 @@ def merged(
     others = [node for child in children if child != kept.id for node in tree.descend(child)]
     top = replace(parent, split=replace(split, edited=True, permuted=False), children=children)
     edited = _with_branch(tree, [top, _leaf(kept), *others])
-    edited = _estimated(edited, rows, parent.id, [kept.id], anew)
+    edited = _estimated(edited, own, call, parent.id, [kept.id])
+    rows = own.rows
     values = encode(way.variable, rows[split.variable][rows_through(tree, rows, parent.id)])
     return _tested(edited, parent.id, values)
 
 
 def grafted(
     tree: TreeRecord,
-    rows: pd.DataFrame,
+    own: Training,
+    call: TreeCall | None,
     node_id: int,
     branch: TreeRecord,
     given: Collection[str],
-    anew: Refit = None,
 ) -> TreeRecord:
     """Return the tree with a node's splits replaced by those of a tree grown on its rows.
 
@@ -129,7 +130,6 @@ def grafted(
     top, last = tree.node(node_id), tree.nodes[-1].id
     ids = {node.id: last + place for place, node in enumerate(branch.nodes)} | {1: node_id}
     penalty = math.log(tree.nodes[0].n / top.n) if tree.options.get("alpha_by_share") else 0.0
-
     has_same_bins = branch.variables == tree.variables
 
     def adjusted(log_p: float) -> float:
@@ -163,7 +163,7 @@ def grafted(
 
     nodes = list(map(moved, branch.nodes))
     new = [node.id for node in nodes[1:]]
-    return _estimated(_with_branch(tree, nodes), rows, node_id, new, anew)
+    return _estimated(_with_branch(tree, nodes), own, call, node_id, new)
 
 
 def rows_through(tree: TreeRecord, rows: pd.DataFrame, node_id: int) -> Bools:
@@ -197,9 +197,8 @@ def _as_thresholds(
     return replace(split, groups=None, missing_child=place), tuple(children)
 
 
-def _asked_split(
-    variable: Variable, values: Array, at: Any, groups: Iterable[Any] | None, missing: Missing
-) -> Split:
+def _asked_split(variable: Variable, values: Array, asked: AskedSplit) -> Split:
+    _, at, groups, missing = asked
     split = Split(variable=variable.name, log_p=0.0, log_p_adjusted=0.0, edited=True)
     if variable.kind == "numeric":
         if at is None:
@@ -245,7 +244,7 @@ def _codes(variable: Variable, labels: list[Any]) -> list[int]:
     return codes
 
 
-def _missing_place(sizes: Array, missing: Missing, has_missing: bool) -> int | None:
+def _missing_place(sizes: Array, missing: int | str | None, has_missing: bool) -> int | None:
     if missing == "alone":
         return len(sizes)
     if len(sizes) < 2:
@@ -259,13 +258,24 @@ def _missing_place(sizes: Array, missing: Missing, has_missing: bool) -> int | N
     return int(missing)
 
 
+def refitted(tree: TreeRecord, own: Training, call: TreeCall | None) -> TreeRecord | None:
+    """Fit every leaf afresh if all move together: with a treatment, or with shared terms."""
+    if "treatment" in tree.options:  # its grower alone has the centred rows
+        if call is None:
+            raise OptionError("A loaded tree cannot adjust new leaves. Edit it before saving it.")
+        grower = call.engine(own.frame)
+        return grower.refit(tree, weights_of(grower, own.used))
+    if isinstance(tree, FirmRecord) or not tree.specification.shared:
+        return None
+    return refit_shared(tree, own.rows)
+
+
 def _estimated(
-    tree: Any, rows: pd.DataFrame, node_id: int, new: Iterable[int], anew: Refit
+    tree: Any, own: Training, call: TreeCall | None, node_id: int, new: Iterable[int]
 ) -> TreeRecord:
     """Give the new nodes below a node their sizes and estimates. Only the way to them is fitted."""
-    new, top = set(new), tree.node(node_id)
-    if anew or (not isinstance(tree, FirmRecord) and tree.specification.shared):
-        whole = anew(tree) if anew else refit_shared(tree, rows)  # every leaf moves with them
+    new, top, rows = set(new), tree.node(node_id), own.rows
+    if (whole := refitted(tree, own, call)) is not None:
         if len(whole.nodes) < len(tree.nodes):
             raise DataError(f"The model cannot be fitted in a child of node {node_id}.")
         return whole
@@ -301,19 +311,15 @@ def _tested(tree: Any, node_id: int, values: Array) -> TreeRecord:
     tested = tested_estimates(tree, moments)
     log_p = log_adjusted = math.nan
     if tested.any():
-        pick = np.kron(np.eye(k)[1:] - np.eye(k)[0], np.eye(len(tested))[tested])
-        difference = pick @ np.nan_to_num(moments.values)
-        covariance = pick @ np.nan_to_num(moments.covariance) @ pick.T
-        statistic = float(difference @ symmetric_inverse(covariance) @ difference)
+        _, difference, precision = moments.wald(np.eye(k)[1:] - np.eye(k)[0], tested)
+        statistic = float(difference @ precision @ difference)
         df = float(moments.df[np.tile(tested, k)].min())
 
         def log_tail(n_groups: int) -> float:
             size = (n_groups - 1) * int(tested.sum())
-            return (
-                log_f_tail(statistic / size, size, df)
-                if df < 1e9
-                else log_chi2_tail(statistic, size)
-            )
+            if df >= 1e9:
+                return log_chi2_tail(statistic, size)
+            return log_f_tail(statistic / size, size, df)
 
         c, kind = len(np.unique(values)), tree.variable(node.split.variable).kind
         log_groupings = c * math.log(k) - math.lgamma(k + 1)

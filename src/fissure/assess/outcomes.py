@@ -6,19 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import MISSING, UNSEEN, Column, as_numbers, encode
+from fissure.data.encoding import MISSING, UNSEEN, as_numbers, encode
 from fissure.data.expression import evaluate
 from fissure.data.sample import missing_rows, read_weights
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError
-from fissure.inference.dependence import Dependence, first_times
 from fissure.models.inputs import offset_columns
-from fissure.runtime.arrays import Array, Bools, Floats
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.tree.prediction import class_shares, predict, prediction_kinds
 from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 from fissure.tree.routing import apply_tree
-from fissure.tree.target import plain_yes, rarest, target_class
+from fissure.tree.target import plain_yes, rarest, target_position
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +50,8 @@ def row_weights(tree: TreeRecord, frame: pd.DataFrame) -> tuple[Array, Floats]:
     """Return `counts` and `weights` as in `Outcomes`. Without their column, all are 1."""
     frequencies, sampling = weight_columns(tree)
     if (frequencies or sampling) not in frame.columns:
-        return np.ones(len(frame)), np.ones(len(frame))
+        ones = np.ones(len(frame))
+        return ones, ones
     weights = np.nan_to_num(read_weights(frame[frequencies or sampling]))
     if frequencies or not weights.any():
         return weights, weights
@@ -64,19 +64,6 @@ def with_priors(tree: TreeRecord, values: Array | None, weights: Floats) -> Floa
         return weights
     priors = class_shares(tree.nodes[0])
     return weights * priors[values] * weights.sum() / np.bincount(values, weights)[values]
-
-
-def dependence_in(tree: TreeRecord, rows: pd.DataFrame, counts: Floats) -> Dependence:
-    """Return which of some rows are independent, as the tree's call describes them."""
-    clusters, times = None, None
-    if (cluster := tree.options.get("cluster")) is not None:
-        require_columns(rows.columns, [cluster])
-        clusters = pd.factorize(rows[cluster], sort=True, use_na_sentinel=False)[0]
-    elif tree.options.get("rules") == "calibrated":
-        numeric = (v for v in tree.variables if v.kind == "numeric" and v.name in rows.columns)
-        times = first_times(Column(v, encode(v, rows[v.name])) for v in numeric)
-    frequencies = None if (counts == 1).all() else counts
-    return Dependence(frequencies=frequencies, clusters=clusters, times=times)
 
 
 def outcomes(tree: TreeRecord, frame: pd.DataFrame, *, is_training: bool = False) -> Outcomes:
@@ -96,9 +83,11 @@ def outcomes(tree: TreeRecord, frame: pd.DataFrame, *, is_training: bool = False
         absent = np.array(list(missing_rows(frame, response.columns, {}).values()))
         partial = tree.model.keeps_partial_responses
         scorable &= ~(absent.all(axis=0) if partial else absent.any(axis=0))
-    values, weights = None if values is None else values[scorable], weights[scorable]
+    if not scorable.all():
+        frame, counts, weights = frame[scorable], counts[scorable], weights[scorable]
+        values = None if values is None else values[scorable]
     weights = with_priors(tree, values, weights) if is_training else weights
-    return Outcomes(frame[scorable], scorable, counts[scorable], weights, values)
+    return Outcomes(frame, scorable, counts, weights, values)
 
 
 def response_values(tree: TreeRecord, frame: pd.DataFrame) -> Array | None:
@@ -164,8 +153,9 @@ def cross_table(
     classes: Sequence[Label], actual: Array, predicted: Array, weights: Floats
 ) -> pd.DataFrame:
     """Return the confusion table of some class codes."""
-    counts = np.zeros((len(classes) + 1, len(classes)))
-    np.add.at(counts, (np.where(actual == UNSEEN, len(classes), actual), predicted), weights)
+    k = len(classes)
+    cells = np.where(actual == UNSEEN, k, actual) * k + predicted
+    counts = np.bincount(cells, weights, (k + 1) * k).reshape(k + 1, k)
     table = pd.DataFrame(
         counts if (counts % 1).any() else counts.astype(np.int64),
         index=pd.Index([*classes, "(other)"], name="actual", dtype=object),
@@ -174,28 +164,32 @@ def cross_table(
     return table if counts[-1].any() else table.iloc[:-1]
 
 
-def target_values(tree: TreeRecord, seen: Outcomes, target: Label | None) -> tuple[Floats, Floats]:
-    """Return each row's number, or whether it has the target class, and what the tree predicts."""
+def target_values(
+    tree: TreeRecord, seen: Outcomes, target: Label | None
+) -> tuple[Ints, Floats, Floats]:
+    """Return each row's node, its number or whether it has the target class, and its prediction."""
     if seen.values is None or not {"proba", "mean"} & set(prediction_kinds(tree)):
         raise OptionError("Gains and segments need a response with one class or one number a row.")
     if not len(seen.rows):
         raise DataError("No row has a response and the regressors. Pass rows that have.")
-    if (label := target_class(tree, target)) is None:
-        return seen.values, predict(tree, seen.rows, "mean")
-    code = (tree.classes or ()).index(label)
-    return (seen.values == code) * 1.0, predict(tree, seen.rows, "proba")[:, code]
+    stops, code = apply_tree(tree, seen.rows), target_position(tree, target)
+    if not tree.classes:
+        return stops, seen.values, predict(tree, seen.rows, "mean", stops=stops)
+    chances = predict(tree, seen.rows, "proba", stops=stops)
+    return stops, (seen.values == code) * 1.0, chances[:, code]
 
 
 def gains_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd.DataFrame:
     """Rank the nodes by what the tree predicts, and accumulate what happened in them."""
-    actual, predicted = target_values(tree, seen, target)
-    sums = {
+    stops, actual, predicted = target_values(tree, seen, target)
+    columns = {
         "n": seen.weights,
         "cases": seen.counts,
         "total": seen.weights * actual,
         "predicted": seen.weights * predicted,
     }
-    return gains_of(pd.DataFrame(sums).groupby(apply_tree(tree, seen.rows)).sum())
+    sums = pd.DataFrame({name: np.bincount(stops, values) for name, values in columns.items()})
+    return gains_of(sums[sums["cases"] > 0])
 
 
 def gains_of(sums: pd.DataFrame) -> pd.DataFrame:

@@ -2,21 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from fissure.inference.dependence import Dependence
-from fissure.inference.sandwich import mean_influences, variance_of
+from fissure.inference.intervals import UNSELECTED, mean_variance, score_bounds
 from fissure.inference.selective import Selection, critical_value
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.records import whole_if_possible
 from fissure.tree.routing import rows_by_stop
 
 _CALIBRATION_GROUPS = 10
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Predictions:
     """Each row's prediction and outcome: of a number, or of the target class as 0 or 1."""
 
@@ -25,6 +26,14 @@ class Predictions:
     weights: Floats
     dependence: Dependence
     is_share: bool
+
+    @cached_property
+    def places(self) -> Ints:
+        """Each row's place among the distinct predictions, from the least."""
+        codes, distinct = pd.factorize(self.predicted)  # hashing is quick where there are few
+        ranks = np.empty_like(codes, shape=len(distinct))
+        ranks[distinct.argsort()] = np.arange(len(distinct))
+        return ranks[codes]
 
 
 def mean_with_error(
@@ -35,36 +44,27 @@ def mean_with_error(
         mean = float(np.average(values, weights=weights))
     if not math.isfinite(mean):
         return mean, math.nan, math.nan
-    variance = variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
-    return mean, math.sqrt(variance.covariance[0, 0]), float(variance.df[0])
+    variance, df, _ = mean_variance(values, weights, dependence)
+    return mean, math.sqrt(variance), df
 
 
 def observed_mean(
-    scored: Predictions,
-    rows: Ints,
-    level: float = 0.95,
-    selection: Selection = Selection(),  # noqa: B008
+    scored: Predictions, rows: Ints, level: float = 0.95, selection: Selection = UNSELECTED
 ) -> dict[str, float]:
     """Return some rows' cases, mean prediction and mean outcome, with a t or Wilson's interval."""
     weights, dependence = scored.weights[rows], scored.dependence.take(rows)
     mean, error, df = mean_with_error(scored.actual[rows], weights, dependence)
-    n = (
-        len(rows)
-        if dependence.frequencies is None
-        else whole_if_possible(dependence.frequencies.sum())
-    )
+    counts = dependence.frequencies
+    n = len(weights) if counts is None else whole_if_possible(counts.sum())
     if not scored.is_share:
         below, above = selection.half_widths(level, df)
-        bounds = [mean - below * error, mean + above * error]
+        lower, upper = mean - below * error, mean + above * error
     else:
         size = mean * (1 - mean) / error**2 if 0 < mean < 1 and error > 0 else n
-        z = np.multiply(
-            selection.half_widths(level, math.inf if dependence.units is None else df), [-1, 1]
-        )
-        centre, half = mean * size + z * z / 2, np.sqrt(size * mean * (1 - mean) + z * z / 4)
-        bounds = np.clip((centre + z * half) / (size + z * z), 0, 1).tolist()
+        z = selection.half_widths(level, math.inf if dependence.units is None else df)
+        lower, upper = score_bounds(mean, size, *z)
     expected = float(np.average(scored.predicted[rows], weights=weights))
-    return {"n": n, "expected": expected, "observed": mean, "lower": bounds[0], "upper": bounds[1]}
+    return {"n": n, "expected": expected, "observed": mean, "lower": lower, "upper": upper}
 
 
 def table_by(scored: Predictions, groups: Ints, name: str) -> pd.DataFrame:
@@ -75,10 +75,10 @@ def table_by(scored: Predictions, groups: Ints, name: str) -> pd.DataFrame:
 
 def calibration_table(scored: Predictions) -> pd.DataFrame:
     """Return `observed_mean` for up to ten groups of about equal weight, by rising prediction."""
-    places, totals = _ties(scored)
+    totals = np.bincount(scored.places, scored.weights)
     middles = (totals.cumsum() - totals / 2) / totals.sum()
     groups = np.unique((middles * _CALIBRATION_GROUPS).astype(int), return_inverse=True)[1]
-    return table_by(scored, groups[places] + 1, "group")
+    return table_by(scored, groups[scored.places] + 1, "group")
 
 
 def measures_table(scored: Predictions) -> pd.DataFrame:
@@ -102,7 +102,7 @@ def measures_table(scored: Predictions) -> pd.DataFrame:
 
     centred, rate = y - mean(y), mean(y)
     if scored.is_share and np.ptp(y) > 0:
-        places, _ = _ties(scored)
+        places = scored.places
         yes, no = (np.bincount(places, weights * v) / (weights @ v) for v in (y, 1 - y))
         no_below, yes_above = no.cumsum() - no / 2, 1 - yes.cumsum() + yes / 2
         auc = float(yes @ no_below)
@@ -126,9 +126,3 @@ def measures_table(scored: Predictions) -> pd.DataFrame:
         add("calibration slope", slope, x * (centred - slope * x) / mean(x * x))
     columns = ["measure", "estimate", "std_error", "lower", "upper"]
     return pd.DataFrame([(name, *row) for name, row in rows.items()], columns=columns)
-
-
-def _ties(scored: Predictions) -> tuple[Ints, Array]:
-    """Return each row's place among the distinct predictions, and the weight of each of those."""
-    places = np.unique(scored.predicted, return_inverse=True)[1]
-    return places, np.bincount(places, scored.weights)

@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from fissure.data.sample import read_weights
-from fissure.data.table import require_columns
+from fissure.assess.outcomes import frequency_column, row_weights
 from fissure.errors import DataError
-from fissure.runtime.arrays import Floats, Ints
+from fissure.inference.dependence import cluster_codes
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_count
@@ -39,14 +39,11 @@ class Cases:
         self.divisible = clusters is None and is_weighted and not (counts % 1).any()
 
     @classmethod
-    def of_frame(cls, frame: pd.DataFrame, weights: str | None, cluster: str | None) -> "Cases":
+    def of_frame(cls, tree: TreeRecord, frame: pd.DataFrame) -> "Cases":
         """Return the cases of all the rows, so that a division does not depend on the formula."""
-        require_columns(frame.columns, filter(None, [weights, cluster]))
-        counts, clusters = np.ones(len(frame)), None
-        if weights is not None:
-            counts = np.nan_to_num(read_weights(frame[weights]))
-        if cluster is not None:
-            clusters = pd.factorize(frame[cluster], sort=True, use_na_sentinel=False)[0]
+        weights = frequency_column(tree)
+        counts = np.ones(len(frame)) if weights is None else row_weights(tree, frame)[0]
+        clusters = cluster_codes(frame, tree.options.get("cluster"))
         return cls(counts, clusters, is_weighted=weights is not None)
 
     def divide(self, shares: Sequence[float], random: np.random.Generator) -> list[Floats]:
@@ -75,6 +72,12 @@ class Cases:
             (self.counts * (times < start), self.counts * ((start <= times) & (times < end)))
             for start, end in itertools.pairwise(edges)
         ]
+
+
+def weights_of(grower: Grower, marked: Bools) -> Floats:
+    """Return the weights that choose some whole rows of the table that a grower was given."""
+    table = grower.table
+    return marked[table.used] * (np.ones(len(table)) if table.weights is None else table.weights)
 
 
 def grow_on(

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fissure.assess.drift import population_of, psi_terms
-from fissure.assess.outcomes import Outcomes, dependence_in, gains_of, target_values, weight_columns
+from fissure.assess.outcomes import Outcomes, gains_of, target_values, weight_columns
 from fissure.assess.performance import Predictions, observed_mean
 from fissure.data.types import Label
 from fissure.errors import DataError, OptionError
+from fissure.inference.intervals import UNSELECTED
 from fissure.inference.selective import Selection
 from fissure.models.base import Fit
 from fissure.models.inputs import new_data
@@ -30,6 +31,7 @@ from fissure.tree.records import (
 from fissure.tree.routing import apply_tree, rows_by_stop
 from fissure.tree.selection import node_selections
 from fissure.tree.target import target_position
+from fissure.tree.variances import dependence_of
 
 _COLUMNS = ["node", "n", "share", "estimate", "lower", "upper"]
 
@@ -38,10 +40,8 @@ def own_segments(tree: FirmRecord, target: Label | None, level: float) -> pd.Dat
     """Return each leaf's own mean, or share of the target class, highest first."""
     place, root, rows = target_position(tree, target), tree.nodes[0], []
     for leaf in tree.leaves:
-        found, share = (
-            node_estimates(tree, leaf, level)[place],
-            population_of(leaf) / population_of(root),
-        )
+        found = node_estimates(tree, leaf, level)[place]
+        share = population_of(leaf) / population_of(root)
         rows.append((leaf.id, leaf.n, share, found.estimate, found.lower, found.upper))
     return _ranked(rows, node_moments(tree, root).values[place])
 
@@ -73,23 +73,16 @@ def observed_segments(
     tree: TreeRecord, seen: Outcomes, target: Label | None, level: float, *, is_training: bool
 ) -> pd.DataFrame:
     """Do as `own_segments` with what happened in some rows, which may be a model tree's own."""
-    actual, predicted = target_values(tree, seen, target)
-    scored = Predictions(
-        predicted=predicted,
-        actual=actual,
-        weights=seen.weights,
-        dependence=dependence_in(tree, seen.rows, seen.counts),
-        is_share=bool(tree.classes),
-    )
+    stops, actual, predicted = target_values(tree, seen, target)
+    dependence = dependence_of(tree, seen.rows, seen.counts)
+    scored = Predictions(predicted, actual, seen.weights, dependence, bool(tree.classes))
     rows = []
-    for leaf, own in rows_by_stop(apply_tree(tree, seen.rows)).items():
-        selection = Selection()
+    for leaf, own in rows_by_stop(stops).items():
+        selection = UNSELECTED
         if is_training and isinstance(tree, ModelTreeRecord):
             selection = _selection(tree, leaf, seen.rows.iloc[own], target_position(tree, target))
-        found, share = (
-            observed_mean(scored, own, level, selection),
-            seen.weights[own].sum() / seen.weights.sum(),
-        )
+        found = observed_mean(scored, own, level, selection)
+        share = seen.weights[own].sum() / seen.weights.sum()
         rows.append((leaf, found["n"], share, found["observed"], found["lower"], found["upper"]))
     return _ranked(rows, float(np.average(actual, weights=seen.weights)))
 
@@ -104,7 +97,7 @@ def _selection(tree: ModelTreeRecord, leaf: int, rows: pd.DataFrame, place: int)
 
     slope = derivatives(mean_prediction, node.fit)
     variance = (slope @ np.nan_to_num(node_moments(tree, node).covariance) @ slope.T).item()
-    return node_selections(tree, node, slope / variance**0.5)[0] if variance > 0 else Selection()
+    return node_selections(tree, node, slope / variance**0.5)[0] if variance > 0 else UNSELECTED
 
 
 def _ranked(rows: Sequence[tuple[float, ...]], overall: float) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Would other samples have given the same tree?"""
 
-import functools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from fissure.data.types import Label
 from fissure.errors import FissureError, FitError
 from fissure.runtime.arrays import Floats, Ints
 from fissure.tree.growing import Grower
-from fissure.tree.records import Node, TreeRecord
+from fissure.tree.records import TreeRecord
 from fissure.tree.routing import apply_encoded, apply_tree, route
 
 Cut = tuple[str, Label]  # a variable, and the last value or level on the lower side
@@ -48,8 +47,6 @@ def stability_of(
     tree: TreeRecord,
     grower: Grower,
     frame: pd.DataFrame,
-    cases: Cases,
-    *,
     n_resamples: int,
     share: float,
     seed: int,
@@ -62,9 +59,29 @@ def stability_of(
     leaf_ids = np.array([leaf.id for leaf in tree.leaves])
     leaves = np.searchsorted(leaf_ids, apply_tree(tree, frame, "largest")[grower.table.used])
     weights = row_weights(tree, frame)[1][grower.table.used]
-    job = functools.partial(_resample, cases, share, leaves, weights, len(leaf_ids))
+    cases = Cases.of_frame(tree, frame)
+
+    def resample(grower: Grower, seed: np.random.SeedSequence) -> _Resample | str:
+        part = cases.divide([share, 1 - share], np.random.default_rng(seed))[0]
+        try:
+            grown = grow_on(grower, part, seed)
+        except FissureError as error:
+            return str(error)
+        stops = apply_encoded(grown, grower.table.values(), len(leaves), "largest")
+        width = grown.nodes[-1].id + 1
+        overlap = np.bincount(leaves * width + stops, weights, len(leaf_ids) * width)
+        overlap = overlap.reshape(-1, width)
+        root = grown.nodes[0].split
+        return _Resample(
+            root=None if root is None else root.variable,
+            variables=_variables(grown),
+            cuts=_cuts(grown),
+            n_leaves=len(grown.leaves),
+            overlap=overlap[:, overlap.any(axis=0)].astype(np.float64),
+        )
+
     seeds = np.random.SeedSequence(seed).spawn(n_resamples)
-    attempts = run_jobs(job, grower, seeds, "Resampling", n_threads)
+    attempts = run_jobs(resample, grower, seeds, "Resampling", n_threads)
     results = [attempt for attempt in attempts if isinstance(attempt, _Resample)]
     if len(results) < n_resamples / 2:
         cause = next(attempt for attempt in attempts if isinstance(attempt, str))
@@ -88,49 +105,18 @@ def stability_of(
     )
 
 
-def _resample(
-    cases: Cases,
-    share: float,
-    leaves: Ints,
-    weights: Floats,
-    n_leaves: int,
-    grower: Grower,
-    seed: np.random.SeedSequence,
-) -> _Resample | str:
-    part = cases.divide([share, 1 - share], np.random.default_rng(seed))[0]
-    try:
-        tree = grow_on(grower, part, seed)
-    except FissureError as error:
-        return str(error)
-    width, table = tree.nodes[-1].id + 1, grower.table
-    cells = leaves * width + apply_encoded(tree, table.values(), len(table), "largest")
-    overlap = np.bincount(cells, weights, n_leaves * width).reshape(-1, width)
-    root = tree.nodes[0].split
-    return _Resample(
-        root=None if root is None else root.variable,
-        variables=_variables(tree),
-        cuts=_cuts(tree),
-        n_leaves=len(tree.leaves),
-        overlap=overlap[:, overlap.any(axis=0)].astype(np.float64),
-    )
-
-
 def _variables(tree: TreeRecord) -> set[str]:
     return {node.split.variable for node in tree.nodes if node.split}
 
 
 def _cuts(tree: TreeRecord) -> set[Cut]:
-    return {
-        (node.split.variable, at) for node in tree.nodes if node.split for at in _at(tree, node)
-    }
-
-
-def _at(tree: TreeRecord, node: Node) -> list[Label]:
-    way = route(tree, node)
-    if way.variable.kind != "ordinal":
-        return list(way.cuts)
-    steps = zip(way.variable.levels, way.targets, way.targets[1:], strict=False)
-    return [level for level, here, after in steps if here != after]
+    cuts: set[Cut] = set()
+    for way in (route(tree, node) for node in tree.nodes if node.split):
+        cuts |= {(way.variable.name, cut) for cut in way.cuts}
+        if way.variable.kind == "ordinal":
+            steps = zip(way.variable.levels, way.targets, way.targets[1:], strict=False)
+            cuts |= {(way.variable.name, level) for level, here, after in steps if here != after}
+    return cuts
 
 
 def _variable_table(tree: TreeRecord, results: list[_Resample]) -> pd.DataFrame:

@@ -1,8 +1,5 @@
 """An interval for each numeric threshold of a tree (Hansen, 2000)."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 
@@ -16,30 +13,18 @@ from fissure.runtime.blas import one_blas_thread
 from fissure.tree.records import ModelTreeRecord
 
 
-class Threshold(NamedTuple):
-    """A threshold, with the least and the greatest value at which the change may lie."""
-
-    node: int
-    variable: str
-    threshold: float
-    lower: float
-    upper: float
-
-
 @one_blas_thread()
-def threshold_intervals(
-    tree: ModelTreeRecord, frame: pd.DataFrame, level: float
-) -> list[Threshold]:
-    """Return each threshold's interval, given the thresholds beside it and the splits above it."""
+def threshold_table(tree: ModelTreeRecord, frame: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Return each threshold, with the least and the greatest value at which the change may lie.
+
+    The thresholds beside it and the splits above it are taken as given.
+    """
     if tree.options.get("test_coefficients") or "treatment" in tree.options:
         raise OptionError(
             "These intervals are for a change in the whole model, and this tree tests only some "
             "coefficients. Use stability() to see how its thresholds vary."
         )
-    return list(_intervals(tree, frame, level))
-
-
-def _intervals(tree: ModelTreeRecord, frame: pd.DataFrame, level: float) -> Iterator[Threshold]:
+    found = []
     rows, reaching = rows_of(tree, frame), positions_by_node(tree, frame)
     for node in tree.nodes:
         if node.split is None or (variable := tree.variable(node.split.variable)).kind != "numeric":
@@ -61,4 +46,7 @@ def _intervals(tree: ModelTreeRecord, frame: pd.DataFrame, level: float) -> Iter
                     is_serial=is_serial,
                     clusters=cases.clusters,
                 )
-                yield Threshold(node.id, variable.name, threshold, x[first - 1], x[last])
+                cuts = [threshold, x[first - 1], x[last]]
+                cuts = list(pd.to_datetime(cuts, unit="s")) if variable.is_date else cuts
+                found.append((node.id, variable.name, *cuts))
+    return pd.DataFrame(found, columns=["node", "variable", "threshold", "lower", "upper"])

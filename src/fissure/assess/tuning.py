@@ -2,22 +2,33 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
-from fissure.assess.growers import GrowerFactory, with_options
-from fissure.assess.resampling import Cases
+from fissure.assess.edits import grafted, rows_through
+from fissure.assess.growers import TreeCall
+from fissure.assess.resampling import weights_of
 from fissure.assess.validation import validate_tree
-from fissure.tree.records import FirmRecord, TreeRecord
+from fissure.errors import FissureError, FitError
+from fissure.tree.records import FirmRecord, Training, TreeRecord
+from fissure.tree.selection import level_option
+from fissure.tree.variances import with_variances
 
 
-def level_option(tree: TreeRecord) -> str:
-    """Name the option that a split's adjusted p-value must pass."""
-    return "alpha_split" if isinstance(tree, FirmRecord) else "alpha"
+def regrown(
+    tree: TreeRecord, own: Training, call: TreeCall, node_id: int, given: Mapping[str, Any]
+) -> TreeRecord:
+    """Return the tree with the search run afresh below a node, under the options `given`."""
+    grower = call.with_options(_branch_options(tree, node_id, given)).engine(own.frame)
+    choosing = ~own.used if tree.honest else own.used
+    try:
+        branch = grower.grow(weights_of(grower, choosing & rows_through(tree, own.frame, node_id)))
+    except FissureError as error:
+        raise FitError(f"Node {node_id} cannot be regrown. {error}") from error
+    return grafted(tree, own, call, node_id, branch, given)
 
 
-def branch_options(tree: TreeRecord, node_id: int, given: Mapping[str, Any]) -> dict[str, Any]:
+def _branch_options(tree: TreeRecord, node_id: int, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the options under which a node's rows, taken as a root, grow as part of the tree."""
     node, own = tree.node(node_id), {**tree.options, **given}
     share, level = node.n / tree.nodes[0].n, level_option(tree)
@@ -39,18 +50,22 @@ def branch_options(tree: TreeRecord, node_id: int, given: Mapping[str, Any]) -> 
     return changes
 
 
-def level_losses(
-    tree: TreeRecord,
-    factory: GrowerFactory,
-    frame: pd.DataFrame,
-    cases: Cases,
-    levels: Sequence[float],
-    **how: Any,
-) -> dict[float, float]:
-    """Return each level's cross-validated loss, all on the same folds."""
-    losses = {}
+def at_best_level(
+    tree: TreeRecord, own: Training, call: TreeCall, levels: Sequence[float], folds: int, **how: Any
+) -> tuple[TreeRecord, TreeCall]:
+    """Return the tree and call at the first level of least loss. All have the same folds."""
+    name, losses = level_option(tree), {}
     for level in levels:
-        grower = with_options(factory, {level_option(tree): level})(frame)
-        loss = validate_tree(tree, grower, frame, cases, holdout=None, **how).losses[0].tree
-        losses[float(level)] = math.inf if math.isnan(loss) else loss
-    return losses
+        grower = call.with_options({name: level}).grower(own.frame)
+        found = validate_tree(tree, grower, own.frame, folds=folds, holdout=None, **how).losses[0]
+        losses[float(level)] = math.inf if math.isnan(found.tree) else found.tree
+    best = min(losses, key=losses.__getitem__)
+    call = call.with_options({name: best})
+    grown = call.grower(own.frame).grow()
+    note = f"{name} = {best:g} was chosen by {folds}-fold cross-validation."
+    grown = replace(
+        grown,
+        sample=replace(tree.sample, notes=(*tree.sample.notes, note)),
+        options={**tree.options, **grown.options, "level_losses": list(map(list, losses.items()))},
+    )
+    return (grown if isinstance(grown, FirmRecord) else with_variances(grown, own.rows)), call

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -12,7 +13,6 @@ import pandas as pd
 from fissure.assess.outcomes import (
     class_codes,
     cross_table,
-    dependence_in,
     frequency_column,
     outcomes,
     regressor_levels,
@@ -28,18 +28,20 @@ from fissure.assess.performance import (
     table_by,
 )
 from fissure.assess.resampling import Cases, grow_on, run_jobs
+from fissure.data.sample import Sample
 from fissure.errors import DataError, FissureError, FitError, OptionError
 from fissure.inference.dependence import Dependence
 from fissure.inference.selective import critical_value
 from fissure.models.base import ModelData
 from fissure.models.inputs import new_data
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.tree.growing import Grower
 from fissure.tree.prediction import predict_encoded, prediction_kinds
 from fissure.tree.pruning import unsplit
 from fissure.tree.records import FirmRecord, ModelTreeRecord, Training, TreeRecord
 from fissure.tree.routing import apply_encoded, apply_tree, rows_by_stop
 from fissure.tree.target import target_position
+from fissure.tree.variances import dependence_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,20 +62,21 @@ class ValidationRecord:
     """The results of cross-validation or a hold-out."""
 
     tree: TreeRecord
-    folds: int | None
-    holdout: float | None  # if both are None, the tree itself was scored
-    seed: int
-    division: Literal["cases", "clusters", "time"]
+    sample: Sample  # of the table given
+    folds: int | None = None
+    holdout: float | None = None  # if both are None, the tree itself was scored
+    seed: int = 0
+    division: Literal["cases", "clusters", "time"] = "cases"
     n_scored: float
     n_unscored: float  # held-out cases with a missing value, or a level that their tree never met
     n_repeated: int = 0  # training rows among the other rows, which were left out
     losses: tuple[Loss, ...]  # the first is the one to judge by
     n_leaves: tuple[int, ...]  # of each fold's tree
-    confusion: pd.DataFrame | None
+    confusion: pd.DataFrame | None = None
     # The rest need a response with one number or one class a row.
-    measures: pd.DataFrame | None
-    calibration: pd.DataFrame | None
-    leaves: pd.DataFrame | None  # only if the tree itself was scored
+    measures: pd.DataFrame | None = None
+    calibration: pd.DataFrame | None = None
+    leaves: pd.DataFrame | None = None  # only if the tree itself was scored
 
     @property
     def is_regrown(self) -> bool:
@@ -88,26 +91,35 @@ class _Scores(NamedTuple):
     classes: Array | None  # the codes predicted
     predicted: Floats | None  # the mean, or the probability of the target class
 
+    @classmethod
+    def joined(cls, parts: Sequence["_Scores"]) -> "_Scores":
+        """Return the scores of several parts' rows, one part after another."""
+        losses, *others = zip(*parts, strict=True)
+        joined = {name: np.concatenate([own[name] for own in losses]) for name in losses[0]}
+        return cls(joined, *(None if own[0] is None else np.concatenate(own) for own in others))
 
-def score_tree(tree: TreeRecord, frame: pd.DataFrame) -> ValidationRecord:
-    """Score the tree itself, and its root, on rows that it was not grown on."""
-    seen = outcomes(tree, frame)
+
+def score_tree(tree: TreeRecord, frame: pd.DataFrame, repeated: Bools) -> ValidationRecord:
+    """Score the tree itself, and its root, on all but the `repeated` rows that it was grown on."""
+    others = frame[~repeated] if repeated.any() else frame
+    seen = outcomes(tree, others)
     if not len(seen.rows):
         raise DataError("No row has a response and the regressors. Pass rows that have.")
     scorer, stops = _Scorer(tree, seen.rows), apply_tree(tree, seen.rows)
-    rows = np.arange(len(stops))
-    sides = [[scorer.score(side, rows, seen.counts, stops)] for side in (tree, unsplit(tree))]
-    dependence = dependence_in(tree, seen.rows, seen.counts)
+    sides = [scorer.score(side, slice(None), seen.counts, stops) for side in (tree, unsplit(tree))]
+    dependence = dependence_of(tree, seen.rows, seen.counts)
+    dropped = {"training row": int(repeated.sum()), "cannot be scored": len(others) - len(stops)}
     return ValidationRecord(
         tree=tree,
-        folds=None,
-        holdout=None,
-        seed=0,
-        division="cases",
+        sample=Sample(
+            n_rows=len(frame), n_used=len(stops), dropped={r: n for r, n in dropped.items() if n}
+        ),
         n_scored=float(seen.counts.sum()),
-        n_unscored=float(row_weights(tree, frame)[0][~seen.scorable].sum()),
+        n_unscored=float(row_weights(tree, others[~seen.scorable])[0].sum()),
+        n_repeated=int(repeated.sum()),
         n_leaves=(len(tree.leaves),),
-        **_findings(tree, sides, seen.values, seen.weights, dependence, stops),
+        losses=_losses(sides, seen.weights, dependence),
+        **_tables(tree, sides[0], seen.values, seen.weights, dependence, stops),
     )
 
 
@@ -115,7 +127,6 @@ def validate_tree(
     tree: TreeRecord,
     grower: Grower,
     frame: pd.DataFrame,
-    cases: Cases,
     *,
     folds: int,
     holdout: float | None,
@@ -123,9 +134,9 @@ def validate_tree(
     n_threads: int | None,
 ) -> ValidationRecord:
     """Grow the tree afresh without each held-out part, and score it on that part."""
-    used, table = grower.table.used, grower.table
+    used, cases = grower.table.used, Cases.of_frame(tree, frame)
     own = Training(frame, used).rows
-    dependence = dependence_in(tree, own, cases.counts[used])
+    dependence = dependence_of(tree, own, cases.counts[used])
     if dependence.times is None:
         shares = [1 / folds] * folds if holdout is None else [holdout, 1 - holdout]
         parts = cases.divide(shares, np.random.default_rng(seed))[: 1 if holdout else None]
@@ -138,18 +149,23 @@ def validate_tree(
     draws = [None, *((training, each) for (training, _), each in zip(pairs, seeds, strict=True))]
     whole, *trees = run_jobs(_grow_on_part, grower, draws, "Validating", n_threads)
 
-    scorer = _Scorer(replace(whole, options=tree.options), own)
-    scorer.as_new_clusters = bool(tree.options.get("cluster"))
+    has_clusters = bool(tree.options.get("cluster"))
+    scorer = _Scorer(replace(whole, options=tree.options), own, as_new_clusters=has_clusters)
     held_out = [scorer.scorable(part[used], training[used]) for training, part in pairs]
     rows, counts = (np.concatenate(arrays) for arrays in zip(*held_out, strict=True))
     if not rows.size:
         raise FitError("No held-out row could be scored. Check the table for missing values.")
-    sides: list[list[_Scores]] = [[], [], [], []]
-    for fold, (part, frequencies) in zip(trees, held_out, strict=True):
-        for at, grown in enumerate([fold, whole] * bool(part.size)):
-            stops = apply_encoded(grown, table.values(part), len(part))
-            sides[2 * at].append(scorer.score(grown, part, frequencies, stops))
-            sides[2 * at + 1].append(scorer.score(unsplit(grown), part, frequencies, stops))
+
+    def scores(grown: TreeRecord, part: Ints, frequencies: Floats) -> list[_Scores]:
+        stops = apply_encoded(grown, grower.table.values(part), len(part))
+        return [scorer.score(side, part, frequencies, stops) for side in (grown, unsplit(grown))]
+
+    by_part = [
+        scores(fold, *part) + scores(whole, *part)
+        for fold, part in zip(trees, held_out, strict=True)
+        if part[0].size
+    ]
+    sides = [_Scores.joined(side) for side in zip(*by_part, strict=True)]
     actual = None if scorer.actual is None else scorer.actual[rows]
     weights = counts if frequency_column(tree) else row_weights(tree, own)[1][rows]
     dependence = replace(dependence.take(rows), frequencies=counts)
@@ -158,63 +174,51 @@ def validate_tree(
     weights = with_priors(whole, actual, weights)
     return ValidationRecord(
         tree=tree,
+        sample=whole.sample,
         folds=len(pairs) if holdout is None else None,
         holdout=holdout,
         seed=seed,
-        division="time"
-        if dependence.is_serial
-        else "clusters"
-        if tree.options.get("cluster")
-        else "cases",
+        division="time" if dependence.is_serial else "clusters" if has_clusters else "cases",
         n_scored=float(counts.sum()),
         n_unscored=round(float(sum(part.sum() for _, part in pairs) - counts.sum()), 6),
         n_leaves=tuple(len(fold.leaves) for fold in trees),
-        **_findings(scorer.tree, sides, actual, weights, dependence, inflation=inflation),
+        losses=_losses(sides, weights, dependence, inflation),
+        **_tables(scorer.tree, sides[0], actual, weights, dependence),
     )
 
 
-def _findings(
+def _losses(
+    sides: list[_Scores], weights: Floats, dependence: Dependence, inflation: float = 1.0
+) -> tuple[Loss, ...]:
+    if not sides[0].losses:
+        raise OptionError("This model has neither predictions nor a likelihood to validate.")
+    return tuple(
+        _compare(name, [side.losses[name] for side in sides], weights, dependence, inflation)
+        for name in sides[0].losses
+    )
+
+
+def _tables(
     tree: TreeRecord,
-    sides: list[list[_Scores]],
+    scores: _Scores,
     actual: Array | None,
     weights: Floats,
     dependence: Dependence,
     stops: Ints | None = None,
-    inflation: float = 1.0,
 ) -> dict[str, Any]:
-    """Return a record's tables, from the scores of each part by each side that `_compare` takes."""
-    first = sides[0]
-    if not first[0].losses:
-        raise OptionError("This model has neither predictions nor a likelihood to validate.")
-    losses = tuple(
-        _compare(
-            name,
-            [np.concatenate([s.losses[name] for s in side]) for side in sides],
-            weights,
-            dependence,
-            inflation,
-        )
-        for name in first[0].losses
-    )
-    found: dict[str, Any] = dict.fromkeys(["confusion", "measures", "calibration", "leaves"])
-    classes = [s.classes for s in first if s.classes is not None]
-    if classes and actual is not None:
-        found["confusion"] = cross_table(
-            tree.classes or (), actual, np.concatenate(classes), weights
-        )
-    predicted = [s.predicted for s in first if s.predicted is not None]
-    if predicted and actual is not None:
-        scored = Predictions(
-            predicted=np.concatenate(predicted),
-            actual=(actual == target_position(tree)) * 1.0 if tree.classes else actual,
-            weights=weights,
-            dependence=dependence,
-            is_share=bool(tree.classes),
-        )
-        if np.isfinite(scored.predicted).all():
-            found |= {"measures": measures_table(scored), "calibration": calibration_table(scored)}
-            found["leaves"] = None if stops is None else table_by(scored, stops, "node")
-    return found | {"losses": losses}
+    """Return those of a record's tables that suit the response."""
+    if actual is None or scores.predicted is None:
+        return {}
+    tables = {}
+    if tree.classes and scores.classes is not None:
+        tables["confusion"] = cross_table(tree.classes, actual, scores.classes, weights)
+        actual = (actual == target_position(tree)) * 1.0
+    if np.isfinite(scores.predicted).all():
+        scored = Predictions(scores.predicted, actual, weights, dependence, bool(tree.classes))
+        tables |= {"measures": measures_table(scored), "calibration": calibration_table(scored)}
+        if stops is not None:
+            tables["leaves"] = table_by(scored, stops, "node")
+    return tables
 
 
 def _grow_on_part(grower: Grower, draw: tuple[Floats, np.random.SeedSequence] | None) -> TreeRecord:
@@ -229,9 +233,11 @@ def _grow_on_part(grower: Grower, draw: tuple[Floats, np.random.SeedSequence] | 
 class _Scorer:
     """The responses and regressors of some rows, which all the trees of one grower encode alike."""
 
-    def __init__(self, tree: TreeRecord, frame: pd.DataFrame) -> None:
+    def __init__(
+        self, tree: TreeRecord, frame: pd.DataFrame, as_new_clusters: bool = False
+    ) -> None:
         self.tree, self.actual = tree, response_values(tree, frame)
-        self.frame, self.as_new_clusters = frame, False
+        self.frame, self.as_new_clusters = frame, as_new_clusters
         self.data: ModelData | None = None
         self.levels: list[Array] = []  # a model cannot score a level or class that it never met
         if isinstance(tree, ModelTreeRecord):
@@ -248,7 +254,7 @@ class _Scorer:
             known &= np.bincount(codes, training)[codes] > 0
         return known.nonzero()[0], held_out[known]
 
-    def score(self, tree: TreeRecord, rows: Ints, weights: Floats, strata: Ints) -> _Scores:
+    def score(self, tree: TreeRecord, rows: Ints | slice, weights: Floats, strata: Ints) -> _Scores:
         """Score a tree or its root on some rows, whose nodes in the whole tree are `strata`."""
         stops = strata if len(tree.nodes) > 1 else np.ones_like(strata)
         data = None if self.data is None else self.data.take(rows)
@@ -308,11 +314,10 @@ def _compare(
         differences = sides[0] - sides[1]
         _, error, df = mean_with_error(differences, weights, dependence)
         if len(sides) > 2:
-            _, more, more_df = mean_with_error(
-                sides[2] - sides[3] - differences, weights, dependence
-            )
-            whole = mean_with_error(sides[2] - sides[3], weights, dependence)[1]
-            more = min(more * math.sqrt(inflation), max(error, whole))
+            whole = sides[2] - sides[3]
+            _, more, more_df = mean_with_error(whole - differences, weights, dependence)
+            bound = max(error, mean_with_error(whole, weights, dependence)[1])
+            more = min(more * math.sqrt(inflation), bound)
             error, df = math.hypot(error, more), df if error > more else more_df
     half_width, difference = critical_value(0.95, df) * error, tree - root
     return Loss(

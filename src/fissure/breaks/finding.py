@@ -117,7 +117,7 @@ def _tree(
             variance=variance,
         )
 
-    request, variable = call.request, call.table.columns[0].variable
+    variable = call.table.columns[0].variable
     nodes = [node(1, 0, ends[-1])]
     if breaks:
         nodes += [node(id, *span) for id, span in enumerate(itertools.pairwise(ends), 2)]
@@ -131,12 +131,4 @@ def _tree(
         )
         children = tuple(range(2, len(nodes) + 1))
         nodes[0] = replace(nodes[0], split=split, children=children, stop_reason=None)
-    options = {"rules": "breaks", "cluster": request.cluster, "seed": request.seed}
-    return ModelTreeRecord(
-        formula=request.formula,
-        nodes=tuple(nodes),
-        variables=(variable,),
-        sample=call.sample,
-        options=options | request.options.as_plain() | {"min_child_size": series.least},
-        specification=call.specification,
-    )
+    return call.record(nodes, rules="breaks", min_child_size=series.least)

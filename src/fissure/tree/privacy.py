@@ -1,8 +1,7 @@
 """Take out of a tree what must not travel with it: in a model file, a pickle or a report."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import is_dataclass, replace
-from functools import partial
+from collections.abc import Collection, Iterable
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from fissure.data.table import TYPES_ATTRIBUTE
 from fissure.data.types import Variable
 from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Bools, Floats
-from fissure.tree.records import FirmRecord, GroupingTest, TreeRecord
+from fissure.tree.records import FirmRecord, GroupingTest, Training, TreeRecord
 from fissure.tree.routing import apply_tree, rows_by_node, split_variables
 
 _ROUNDING = 1e-8
@@ -93,29 +92,31 @@ def _set_by_one_row(X: Floats) -> Bools:
     return np.asarray((np.abs(influence[:, alone]) > _ROUNDING).any(axis=1))
 
 
-def pickled_state(state: dict[str, Any]) -> dict[str, Any]:
-    """Return a `Tree`'s attributes without the columns that its call does not read."""
-    tree, training = state["record"], state["_training"]
-    variables = list(tree.variables)
+def pickled_tree(
+    tree: TreeRecord, training: Training | None, call: Any
+) -> tuple[Training | None, Any]:
+    """Return a tree's rows and any `TreeCall`, without the columns that the call does not read."""
+    variables, arguments = list(tree.variables), list(tree.options.values())
     if not isinstance(tree, FirmRecord):
         variables += input_variables(tree.specification)
-    arguments = [*tree.options.values(), *_request_values(state["_regrow"])]
+    if call is not None:
+        arguments += [*_values(call), *_values(call.request)]
     read = _columns_read(tree.formula, tree.response, variables, arguments)
     if training is not None:
         training = replace(training, frame=_with_columns(training.frame, read, tree.formula))
-    return state | {"_training": training, "_regrow": _with_types(state["_regrow"], read)}
+    return training, call and _with_types(call, read)
 
 
 def pickled_training(training: Any, *more_arguments: Any) -> Any:
-    """Do as `pickled_state` for a forest's training: a named tuple with a `frame` and a `call`."""
+    """Do as `pickled_tree` for a forest's training: a named tuple with a `frame` and a `call`."""
     call = training.call
     variables = [column.variable for column in call.table.columns]
     variables += input_variables(call.specification)
-    formula, arguments = call.request.formula, [*_request_values(call.request), *more_arguments]
+    formula, arguments = call.request.formula, [*_values(call.request), *more_arguments]
     read = _columns_read(formula, call.specification.response, variables, arguments)
     return training._replace(
         frame=_with_columns(training.frame, read, formula),
-        call=replace(call, request=_with_types(call.request, read)),
+        call=_with_types(call, read),
     )
 
 
@@ -138,20 +139,11 @@ def _with_columns(whole: pd.DataFrame, read: Collection[str], formula: str) -> p
     return frame
 
 
-def _request_values(factory: Any) -> Iterator[Any]:
-    """Yield the arguments of the call that a grower's factory repeats."""
-    if isinstance(factory, partial):
-        for argument in factory.args:
-            yield from _request_values(argument)
-    elif is_dataclass(factory):
-        yield from (getattr(factory, name) for name in factory.__dataclass_fields__)
+def _values(record: Any) -> list[Any]:
+    return [getattr(record, field.name) for field in fields(record)]
 
 
-def _with_types(factory: Any, names: Collection[str]) -> Any:
-    """Return a grower's factory whose call declares the types, and so the levels, of `names`."""
-    if isinstance(factory, partial):
-        arguments = (_with_types(argument, names) for argument in factory.args)
-        return partial(factory.func, *arguments, **factory.keywords)
-    if types := getattr(factory, "types", None):
-        return replace(factory, types={name: types[name] for name in types if name in names})
-    return factory
+def _with_types(call: Any, names: Collection[str]) -> Any:
+    """Return a call whose `request` declares the types, and so the levels, of `names` alone."""
+    types = {name: kind for name, kind in (call.request.types or {}).items() if name in names}
+    return replace(call, request=replace(call.request, types=types))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from copy import copy
 from typing import TYPE_CHECKING, Any, Literal
 
 import pandas as pd
@@ -11,16 +11,12 @@ import pandas as pd
 from fissure.api.result import Result
 from fissure.api.trees.tree import Tree
 from fissure.assess.drift import DriftRecord, are_training_rows, repeated_rows
-from fissure.assess.outcomes import frequency_column
-from fissure.assess.resampling import Cases
 from fissure.assess.stability import StabilityRecord, stability_of
 from fissure.assess.validation import ValidationRecord, score_tree, validate_tree
 from fissure.data.table import as_frame
 from fissure.errors import OptionError
-from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import check_choice, check_number
 from fissure.tree.growing import Grower
-from fissure.tree.records import TreeRecord
 from fissure.views.text import assessment as assess_text
 
 if TYPE_CHECKING:
@@ -63,11 +59,18 @@ def validate(
     if folds is None and holdout is None and not are_training_rows(record, training, frame):
         repeated = repeated_rows(record, training, frame)
         if not (repeated.any() and repeated.all()):
-            found = score_tree(record, frame[~repeated])
-            return Validation(replace(found, n_repeated=int(repeated.sum())))
-    inputs = _inputs(tree, frame)
+            return Validation(score_tree(record, frame, repeated))
+    grower = _grower(tree, frame)
     return Validation(
-        validate_tree(*inputs, folds=folds or 10, holdout=holdout, seed=seed, n_threads=n_threads)
+        validate_tree(
+            record,
+            grower,
+            frame,
+            folds=folds or 10,
+            holdout=holdout,
+            seed=seed,
+            n_threads=n_threads,
+        )
     )
 
 
@@ -93,66 +96,47 @@ def stability(
     check_number("n_resamples", n_resamples, 2, 100_000, whole=True)
     check_number("share", share, 0.01, 0.99)
     check_number("seed", seed, whole=True)
-    inputs = _inputs(tree, data)
-    return Stability(
-        stability_of(*inputs, n_resamples=n_resamples, share=share, seed=seed, n_threads=n_threads)
-    )
+    frame = as_frame(data)
+    grower = _grower(_checked(tree), frame)
+    return Stability(stability_of(tree.record, grower, frame, n_resamples, share, seed, n_threads))
 
 
-class Validation(Result):
-    """What `validate` found."""
+class _Check(Result):
+    record: ValidationRecord | StabilityRecord | DriftRecord
+
+    def _page(self, **options: Any) -> Page:
+        from fissure.views.report.assessment import check_page
+
+        return check_page(self.record, **options)
+
+
+class Validation(_Check):
+    """What `validate` found. A table that does not suit the response is None.
+
+    Attributes:
+        losses: The tree's and the unsplit model's mean losses, and their difference's interval.
+        confusion: The held-out cases by actual class (rows) and predicted class.
+        measures: AUC, Gini and KS of the target class, or R², and calibration, with 95% intervals.
+        auc: The area under the ROC curve of the target class, or NaN without classes.
+        gini: Twice the `auc`, less 1.
+        ks: The Kolmogorov-Smirnov distance between the predictions for the target and the rest.
+        calibration: Expected against observed, in up to ten groups of rising prediction.
+        leaves: Expected against observed by leaf, if the tree was scored as it stands.
+    """
+
+    record: ValidationRecord
 
     def __init__(self, record: ValidationRecord) -> None:
         self.record = record
-
-    @property
-    def losses(self) -> pd.DataFrame:
-        """Each mean loss of the tree and of the unsplit model, and their difference's interval."""
-        return assess_text.loss_table(self.record)
-
-    @property
-    def confusion(self) -> pd.DataFrame | None:
-        """The held-out cases by actual class (rows) and predicted class, if there are classes."""
-        return None if self.record.confusion is None else self.record.confusion.copy()
-
-    @property
-    def measures(self) -> pd.DataFrame | None:
-        """AUC, Gini and KS of the target class, or R², and calibration, with 95% intervals."""
-        return None if self.record.measures is None else self.record.measures.copy()
-
-    @property
-    def auc(self) -> float:
-        """The area under the ROC curve of the target class, or NaN without classes."""
-        return self._measure("AUC")
-
-    @property
-    def gini(self) -> float:
-        """Twice the `auc`, less 1."""
-        return self._measure("Gini")
-
-    @property
-    def ks(self) -> float:
-        """The Kolmogorov-Smirnov distance between the predictions for the target and the rest."""
-        return self._measure("KS")
-
-    @property
-    def calibration(self) -> pd.DataFrame | None:
-        """Expected against observed, in up to ten groups of rising prediction."""
-        return None if self.record.calibration is None else self.record.calibration.copy()
-
-    @property
-    def leaves(self) -> pd.DataFrame | None:
-        """Expected against observed by leaf, if the tree was scored as it stands."""
-        leaves = self.record.leaves
-        return None if leaves is None else assess_text.with_rules(self.record.tree, leaves)
-
-    def _measure(self, name: str) -> float:
-        table = self.record.measures
-        return (
-            math.nan
-            if table is None
-            else float(table.set_index("measure")["estimate"].get(name, math.nan))
-        )
+        self.losses = assess_text.loss_table(record)
+        self.confusion = copy(record.confusion)
+        self.measures = copy(record.measures)
+        self.calibration = copy(record.calibration)
+        self.leaves = None
+        if record.leaves is not None:
+            self.leaves = assess_text.with_rules(record.tree, record.leaves)
+        found = {} if self.measures is None else dict(self.measures[["measure", "estimate"]].values)
+        self.auc, self.gini, self.ks = (found.get(name, math.nan) for name in ("AUC", "Gini", "KS"))
 
     def plot(self, kind: Literal["losses", "calibration"] = "losses") -> Figure:
         """Return the differences in loss, or observed against expected, with their intervals."""
@@ -165,45 +149,30 @@ class Validation(Result):
         """Return the result as strict JSON values."""
         return assess_text.validation_dict(self.record)
 
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.assessment import check_page
-
-        return check_page(self.record, **options)
-
     def __str__(self) -> str:
         return assess_text.validation_text(self.record)
 
 
-class Stability(Result):
-    """What `stability` found."""
+class Stability(_Check):
+    """What `stability` found.
+
+    Attributes:
+        variables: The share of resampled trees that split on each variable, and do so at the root.
+        cutpoints: The share of resampled trees that cut each ordered variable at each value.
+        together: Leaf by leaf, the chance that a case from each shares a leaf in a resampled tree.
+        n_leaves: The number of leaves of each resampled tree.
+        agreement: Each resampled tree's adjusted Rand index with the tree.
+    """
+
+    record: StabilityRecord
 
     def __init__(self, record: StabilityRecord) -> None:
         self.record = record
-
-    @property
-    def variables(self) -> pd.DataFrame:
-        """The share of resampled trees that split on each variable, anywhere and at the root."""
-        return self.record.variables.copy()
-
-    @property
-    def cutpoints(self) -> pd.DataFrame:
-        """The share of resampled trees that cut each ordered variable at each value."""
-        return self.record.cutpoints.copy()
-
-    @property
-    def together(self) -> pd.DataFrame:
-        """Leaf by leaf, the chance that a case from each shares a leaf in a resampled tree."""
-        return self.record.together.copy()
-
-    @property
-    def n_leaves(self) -> Ints:
-        """The number of leaves of each resampled tree."""
-        return self.record.n_leaves.copy()
-
-    @property
-    def agreement(self) -> Floats:
-        """Each resampled tree's adjusted Rand index with the tree."""
-        return self.record.agreement.copy()
+        self.variables = record.variables.copy()
+        self.cutpoints = record.cutpoints.copy()
+        self.together = record.together.copy()
+        self.n_leaves = record.n_leaves.copy()
+        self.agreement = record.agreement.copy()
 
     def plot(self, kind: Literal["variables", "cutpoints", "together"] = "variables") -> Figure:
         """Return a picture of the table of that name."""
@@ -215,38 +184,27 @@ class Stability(Result):
         """Return the result as strict JSON values."""
         return assess_text.stability_dict(self.record)
 
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.assessment import check_page
-
-        return check_page(self.record, **options)
-
     def __str__(self) -> str:
         return assess_text.stability_text(self.record)
 
 
-class Drift(Result):
-    """What `Tree.drift` found. A PSI under 0.1 is usually read as small, and over 0.25 as large."""
+class Drift(_Check):
+    """What `Tree.drift` found. A PSI under 0.1 is usually read as small, and over 0.25 as large.
+
+    Attributes:
+        psi: The population stability index of the leaves' shares.
+        leaves: Each leaf's share in training (`expected`) and now (`observed`), and its `psi`.
+        variables: Each variable's own `psi`, and the part of the leaves' that arises at its splits.
+            `missing` and `unseen` are the shares of these rows with no value, and with a new label.
+    """
+
+    record: DriftRecord
 
     def __init__(self, record: DriftRecord) -> None:
         self.record = record
-
-    @property
-    def psi(self) -> float:
-        """The population stability index of the leaves' shares."""
-        return self.record.psi
-
-    @property
-    def leaves(self) -> pd.DataFrame:
-        """Each leaf's share in training (`expected`) and now (`observed`), and its part of PSI."""
-        return assess_text.with_rules(self.record.tree, self.record.leaves)
-
-    @property
-    def variables(self) -> pd.DataFrame:
-        """Each variable's own `psi`, and the part of the leaves' that arises at its splits.
-
-        `missing` and `unseen` are the shares of these rows with no value, and with a new label.
-        """
-        return self.record.variables.copy()
+        self.psi = record.psi
+        self.leaves = assess_text.with_rules(record.tree, record.leaves)
+        self.variables = record.variables.copy()
 
     def plot(self) -> Figure:
         """Return the leaves' shares, in training and now."""
@@ -258,11 +216,6 @@ class Drift(Result):
         """Return the result as strict JSON values."""
         return assess_text.drift_dict(self.record)
 
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.assessment import check_page
-
-        return check_page(self.record, **options)
-
     def __str__(self) -> str:
         return assess_text.drift_text(self.record)
 
@@ -273,18 +226,15 @@ def _checked(tree: Tree) -> Tree:
     return tree
 
 
-def _inputs(tree: Tree, data: Any) -> tuple[TreeRecord, Grower, pd.DataFrame, Cases]:
-    record = _checked(tree).record
-    if any(n.stop_reason == "edited" or (n.split and n.split.edited) for n in record.nodes):
+def _grower(tree: Tree, frame: pd.DataFrame) -> Grower:
+    if any(n.stop_reason == "edited" or (n.split and n.split.edited) for n in tree.nodes):
         raise OptionError(
             "An edited tree cannot be grown again, and its own rows would flatter it. Validate it "
             "on rows that it was not grown on, or check the tree before the edits."
         )
-    if tree._regrow is None:
+    if tree._call is None:
         raise OptionError(
             "A loaded tree cannot be grown again, and its own rows would flatter it. Validate it "
             "on rows that it was not grown on, or repeat the call that made it and pass that tree."
         )
-    frame = as_frame(data)
-    cases = Cases.of_frame(frame, frequency_column(record), record.options.get("cluster"))
-    return record, tree._regrow(frame), frame, cases
+    return tree._call.grower(frame)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,22 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
+from fissure.api.inputs import Input
 from fissure.api.trees.tree import Tree
-from fissure.assess.growers import honest_growers, honest_tree, pruned_growers
-from fissure.data import reading
+from fissure.assess.growers import TreeCall
 from fissure.data.table import as_frame
 from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.firm.grouping.workspace import log_level
-from fissure.firm.grower import FirmGrower
 from fissure.firm.options import RULE_SETS, FirmOptions
-from fissure.firm.request import (
-    STREAMED_BYTES,
-    Request,
-    grow_distributed,
-    grow_streamed,
-    grow_tree,
-)
+from fissure.firm.request import STREAMED_BYTES, Request, tree_job
 from fissure.runtime.options import (
     check_choice,
     check_column_names,
@@ -125,8 +117,6 @@ def firm_tree(
     """
     resolved = resolve_options(FirmOptions, RULE_SETS, rules, fields_among(FirmOptions, locals()))
     check_number("seed", seed, whole=True)
-    check_choice("honest", honest, (True, False))
-    check_choice("stream", stream, (None, True, False))
     check_choice("weight_type", weight_type, (None, "frequency", "sampling"))
     check_column_names(weights=weights, cluster=cluster)
     request = Request(
@@ -141,27 +131,15 @@ def firm_tree(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
-    if not isinstance(read_options, Mapping | None):
-        raise OptionError(f"read_options is {read_options!r}. Give a dict of options by name.")
-    is_distributed = hasattr(data, "to_delayed") and hasattr(data, "columns")
-    if honest and (stream or is_distributed):
+    call, rows = TreeCall(request, honest=honest), Input(data, stream, read_options, n_threads)
+    if honest and rows.must_be_in_parts:
         raise OptionError("honest=True needs the rows in memory. Read them into a table first.")
-    if isinstance(data, str | os.PathLike):
-        if stream or (
-            stream is None and not honest and reading.stored_bytes(data) > STREAMED_BYTES
-        ):
-            return _tree(request, grow_streamed(request, data, read_options or {}))
-        data = reading.read(data, n_threads=n_threads, **(read_options or {}))
-    elif stream or read_options:
-        raise OptionError("stream and read_options apply only when the data are a file's path.")
-    if is_distributed:
-        return _tree(request, grow_distributed(request, data))
-    frame = as_frame(data)
-    if not honest:
-        return _tree(request, *grow_tree(request, frame))
-    record, training = honest_tree(FirmGrower(request, frame), frame, weights, request.seed)
-    factory = partial(FirmGrower, request.for_resamples(record))
-    return FirmTree(record, training, honest_growers(factory, request.seed)).with_target(target)
+    if not honest and rows.is_in_parts(STREAMED_BYTES):
+        record, training = rows.run(partial(tree_job, request)), None
+    else:
+        record, training = call.grow(rows.frame())
+    tree = FirmTree(record, training, replace(call, request=request.for_resamples(record)))
+    return tree if target is None else tree.with_target(target)
 
 
 class FirmTree(Tree):
@@ -181,9 +159,7 @@ class FirmTree(Tree):
         """
         check_number("alpha", alpha, 0, 1)
         check_choice("keep_hidden", keep_hidden, (True, False))
-        prune = partial(_pruned, alpha=alpha, keep_hidden=keep_hidden)
-        regrow = self._regrow and pruned_growers(self._regrow, prune)
-        return FirmTree(prune(self.record), self._training, regrow)
+        return self._pruned(partial(_pruned, alpha=alpha, keep_hidden=keep_hidden))
 
     def trace(self, node_id: int = 1, variable: str | None = None, data: Any = None) -> Trace:
         """Return how a predictor's categories were merged in a node, step by step.
@@ -273,11 +249,6 @@ class Trace:
         from fissure.views.text.firm_trace import trace_text
 
         return trace_text(self._tree, self.record)
-
-
-def _tree(request: Request, record: FirmRecord, training: Training | None = None) -> FirmTree:
-    tree = FirmTree(record, training, partial(FirmGrower, request.for_resamples(record)))
-    return tree if request.target is None else tree.with_target(request.target)
 
 
 def _pruned(tree: FirmRecord, alpha: float, keep_hidden: bool) -> FirmRecord:

@@ -8,7 +8,7 @@ import pandas as pd
 from fissure.api.trees.tree import Tree
 from fissure.data.design import design_matrix
 from fissure.data.table import as_frame
-from fissure.models.base import mapped_covariance
+from fissure.models.numerics.matrices import mapped_covariance
 from fissure.runtime.arrays import Array, Floats
 from fissure.tree import prediction
 from fissure.tree.moments import reported_fit

@@ -36,7 +36,7 @@ from .api.trees.firm_tree import FirmTree as FirmTree
 from .api.trees.firm_tree import Trace as Trace
 from .api.trees.firm_tree import firm_tree as firm_tree
 from .api.trees.fitted_model import FittedModel as FittedModel
-from .api.trees.model_tree import ModelTree as ModelTree
+from .api.trees.model_result import ModelTree as ModelTree
 from .api.trees.model_tree import model_tree as model_tree
 from .api.trees.scoring import score_batches as score_batches
 from .api.trees.tree import Tree as Tree

@@ -32,7 +32,7 @@ def assert_same(record, tree):
 
 @pytest.mark.parametrize("options", [{}, {"cluster": "id"}, {"ties": "rows"}, {"prune": "bic"}])
 def test_a_subsample_gives_the_tree_of_its_rows(data, options):
-    grower = pickle.loads(pickle.dumps(fs.model_tree(FORMULA, data, **options)._regrow(data)))
+    grower = pickle.loads(pickle.dumps(fs.model_tree(FORMULA, data, **options)._call.grower(data)))
     kept = data["w"].to_numpy() > 0
     assert_same(
         grower.grow(kept * 1.0, seed=3), fs.model_tree(FORMULA, data[kept], seed=3, **options)
@@ -40,7 +40,7 @@ def test_a_subsample_gives_the_tree_of_its_rows(data, options):
 
 
 def test_weights_and_an_offset_act_as_columns(data):
-    grower = fs.model_tree(FORMULA, data)._regrow(data)
+    grower = fs.model_tree(FORMULA, data)._call.grower(data)
     record = grower.grow(data["w"].to_numpy(float), data["shift"].to_numpy())
     assert_same(record, fs.model_tree(FORMULA, data, weights="w", offset="shift"))
     assert_same(grower.grow(), fs.model_tree(FORMULA, data))
@@ -49,7 +49,7 @@ def test_weights_and_an_offset_act_as_columns(data):
 @pytest.mark.parametrize("option", ["honest", "robust"])
 def test_honest_and_robust_subsamples_give_the_tree_of_their_rows(data, option):
     data = data.assign(y=data["y"] + 30 * (data.index % 100 == 1))
-    grower = fs.model_tree(FORMULA, data, **{option: True})._regrow(data)
+    grower = fs.model_tree(FORMULA, data, **{option: True})._call.grower(data)
     kept = data["w"].to_numpy() > 0
     expected = fs.model_tree(FORMULA, data[kept], seed=1, **{option: True})
     record = grower.grow(kept * 1.0, seed=1)
@@ -59,7 +59,7 @@ def test_honest_and_robust_subsamples_give_the_tree_of_their_rows(data, option):
 
 def test_a_pruned_tree_is_regrown_pruned(data):
     pruned = fs.model_tree(FORMULA, data, alpha=0.9).prune("bic")
-    assert_same(pruned._regrow(data).grow(), pruned)
+    assert_same(pruned._call.grower(data).grow(), pruned)
 
 
 def test_the_signature_lists_every_option():

@@ -12,20 +12,19 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fissure.data.sources import Source
 from fissure.data.types import Variable
+from fissure.firm import clipping
 from fissure.firm.analyser import Analyser
 from fissure.firm.design_effects import (
     Effect,
     design_effect,
     effective_scales,
-    grouped,
     serial_effect,
 )
 from fissure.firm.finishing import Monotone
-from fissure.firm.grouping.analysis import LOG_P, LOG_P_SAFE, N_GROUPS
+from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
 from fissure.firm.grouping.coarsening import Coarsening, coarsenings
 from fissure.firm.node_tests import NodeTable, NodeTests, ResponseForm
 from fissure.firm.tables import Query, Tally, tally, tally_units
@@ -33,11 +32,6 @@ from fissure.runtime.arrays import Floats, Ints
 
 # A second form's share of the level. The first keeps nearly all its power, except under long tails.
 _SHARES = {"predictor": 0.1, "classes": 0.15, "clipped": 0.5}
-_LONG_TAILS = 10.0  # a kurtosis; an exponential distribution's is 9
-_CLIP = 2.0  # robust standard deviations
-_CLIPPED_VARIANCE = 0.9205  # of a normal variable, clipped there
-_FAR = 10.0  # robust standard deviations, beyond which a value counts no further for skewness
-_CHANCE = 1.28  # standard errors
 _MOST_UNITS = 256
 _UNIT_CELLS = 2**22  # filled in one pass
 _MOST_ROUNDS = 5
@@ -51,7 +45,7 @@ class _Response(NamedTuple):
     nodes: Ints
     query: Query
     tables: Floats
-    skews: Floats | None = None  # if it is clipped: the side of each node's longer tail, or 0
+    tails: list[clipping.Tails] | None = None  # of each node, if the response is clipped
 
 
 class FormTester:
@@ -103,16 +97,16 @@ class FormTester:
             query = query._replace(classes=analyser.codes, width=1 + len(analyser.codes))
             yield _Response("classes", nodes, query, self._tally(query))
         elif analyser.is_numeric and analyser.options.calibrate and analyser.may_clip:
-            values, shares = analyser.shapes(tables).swapaxes(0, 1)
-            second = (shares * values**2).sum(axis=1)
-            nodes = nodes[(shares * values**4).sum(axis=1) > _LONG_TAILS * second**2]
+            nodes = nodes[clipping.have_long_tails(analyser.shapes(tables))]
             if nodes.size:
                 # An outlier leaves the other cases in one bin, so they are binned once more.
-                query = _robust(query.among(nodes), tables[nodes, query.starts[-1] :])
+                query = clipping.in_robust_units(
+                    query.among(nodes), tables[nodes, query.starts[-1] :]
+                )
                 bins = self._tally(query._replace(starts=query.starts[:1]))
-                skews = _skews(bins)
-                query = _robust(query, bins)._replace(limit=_CLIP)
-                yield _Response("clipped", nodes, query, self._tally(query), skews)
+                query = clipping.in_robust_units(query, bins)._replace(limit=clipping.LIMIT)
+                tails = list(map(clipping.Tails.of, bins))
+                yield _Response("clipped", nodes, query, self._tally(query), tails)
 
     def _tables(
         self, response: _Response, squared: Floats | None, way: Coarsening, maps: Ints, rows: Floats
@@ -152,9 +146,8 @@ class FormTester:
         ]
         if any(analyser.design[:2]) or analyser.design.time is not None:
             self._correct(tables, query, fine if squared is None else squared, maps)
-        if response.skews is not None:
-            for table, skew in zip(tables, response.skews, strict=True):
-                _drop_clipping_bias(table, skew)
+        for table, tails in zip(tables, response.tails or (), strict=False):
+            clipping.drop_bias(table, tails)
         return tables
 
     def _correct(self, tables: list[NodeTable], query: Query, squared: Floats, maps: Ints) -> None:
@@ -189,61 +182,6 @@ class FormTester:
                 for predictor in np.flatnonzero(is_open).tolist():
                     if predictor != design.time:
                         _correct(tables[at], predictor, squared[at], units.swapaxes(0, 1))
-
-
-def _two_points(bins: Floats) -> tuple[Floats, Floats]:
-    """Return the values and shares of two points for each bin, which keep its mean and variance."""
-    sizes, totals, squares = bins.transpose(2, 0, 1)
-    means = totals / np.where(sizes > 0, sizes, 1.0)
-    sds = np.sqrt(np.maximum(squares / np.where(sizes > 0, sizes, 1.0) - means**2, 0.0))
-    shares = sizes / (2 * sizes.sum(axis=1, keepdims=True))
-    return np.hstack([means - sds, means + sds]), np.tile(shares, 2)
-
-
-def _skews(bins: Floats) -> Floats:
-    """Return the sign of what clipping takes from each node's mean, or 0 if chance explains it.
-
-    The bins are in robust units. What is taken is bounded too, so that no outlier decides.
-    """
-    values, shares = _two_points(bins)
-    taken = values.clip(-_FAR, _FAR) - values.clip(-_CLIP, _CLIP)
-    mean, square = (shares * taken).sum(axis=1), (shares * taken**2).sum(axis=1)
-    return np.sign(mean) * (bins[..., 0].sum(axis=1) * mean**2 > _CHANCE**2 * square)
-
-
-def _drop_clipping_bias(table: NodeTable, skew: float) -> None:
-    """Discount the differences that clipping alone can make. The plain test is still run.
-
-    Clipping takes more off the long tail of a wider group, whose mean so moves away from that tail.
-    The spreads are compared by Levene's (1960) test, on squared deviations.
-    """
-    values, shares = table.shape
-    noise = shares @ values**4 - (shares @ values**2) ** 2
-    for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < _HOPELESS) if skew else ():
-        span = table.analyser.span(predictor)
-        ids = table.groups[span]
-        sizes, totals, squares = grouped(table.cells[span][ids >= 0], ids[ids >= 0]).T
-        variances = squares / sizes - (totals / sizes) ** 2
-        excess = variances - np.average(variances, weights=sizes)
-        differ = sizes @ excess**2 > noise * special.chdtri(len(sizes) - 1, 0.05)
-        if differ and skew * (totals @ excess) < 0:
-            table.results[predictor, LOG_P_SAFE] = 0.0
-
-
-def _robust(query: Query, bins: Floats) -> Query:
-    """Move each node's centre and scale towards Huber's (1964) Proposal 2, from its bins.
-
-    Clipping is then symmetric about a symmetric response, whose spread alone cannot shift its mean.
-    """
-    values, shares = _two_points(bins)
-    centre, scale = np.zeros((len(bins), 1)), np.ones((len(bins), 1))
-    for _ in range(20):
-        clipped = np.clip(values, centre - _CLIP * scale, centre + _CLIP * scale)
-        centre = (shares * clipped).sum(axis=1, keepdims=True)
-        variance = (shares * (clipped - centre) ** 2).sum(axis=1, keepdims=True)
-        scale = np.maximum(np.sqrt(variance / _CLIPPED_VARIANCE), 1e-5)
-    centres = query.centres + query.scales * centre[:, 0]
-    return query._replace(centres=centres, scales=query.scales * scale[:, 0])
 
 
 def _correct(

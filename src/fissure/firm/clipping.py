@@ -1,0 +1,87 @@
+"""Clip a long-tailed response, for a second test in which large values cannot hide a shift."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fissure.firm.design_effects import grouped
+from fissure.firm.grouping.analysis import LOG_P_SAFE
+from fissure.firm.node_tests import NodeTable
+from fissure.firm.tables import Query
+from fissure.runtime.arrays import Bools, Floats
+
+LIMIT = 2.0  # robust standard deviations
+_CLIPPED_VARIANCE = 0.9205  # of a normal variable, clipped there
+_LONG_TAILS = 10.0  # a kurtosis; an exponential distribution's is 9
+_FAR = 10.0  # robust standard deviations, beyond which a value counts no further for skewness
+_CHANCE = 1.28  # standard errors
+
+
+def have_long_tails(shapes: Floats) -> Bools:
+    """Return the nodes in which the response is worth clipping."""
+    squares, shares = shapes[:, 0] ** 2, shapes[:, 1]
+    return np.vecdot(shares, squares**2) > _LONG_TAILS * np.vecdot(shares, squares) ** 2
+
+
+def _two_points(bins: Floats) -> tuple[Floats, Floats]:
+    """Return the values and shares of two points for each bin, which keep its mean and variance."""
+    sizes, totals, squares = np.moveaxis(bins, -1, 0)
+    means = totals / np.where(sizes > 0, sizes, 1.0)
+    sds = np.sqrt(np.maximum(squares / np.where(sizes > 0, sizes, 1.0) - means**2, 0.0))
+    shares = sizes / (2 * sizes.sum(axis=-1, keepdims=True))
+    return np.hstack([means - sds, means + sds]), np.hstack([shares, shares])
+
+
+def in_robust_units(query: Query, bins: Floats) -> Query:
+    """Move each node's centre and scale towards Huber's (1964) Proposal 2, from its bins.
+
+    Clipping is then symmetric about a symmetric response, whose spread alone cannot shift its mean.
+    """
+    values, shares = _two_points(bins)
+    centre, scale = np.zeros((len(bins), 1)), np.ones((len(bins), 1))
+    for _ in range(20):
+        clipped = np.clip(values, centre - LIMIT * scale, centre + LIMIT * scale)
+        centre = (shares * clipped).sum(axis=1, keepdims=True)
+        variance = (shares * (clipped - centre) ** 2).sum(axis=1, keepdims=True)
+        scale = np.maximum(np.sqrt(variance / _CLIPPED_VARIANCE), 1e-5)
+    centres = query.centres + query.scales * centre[:, 0]
+    return query._replace(centres=centres, scales=query.scales * scale[:, 0])
+
+
+class Tails(NamedTuple):
+    """What clipping does to the response in one node."""
+
+    side: float  # the sign of what it takes from the mean, or 0 if chance explains that
+    slope: float  # the change in the clipped variance for one in the clipped mean, under a shift
+
+    @classmethod
+    def of(cls, bins: Floats) -> "Tails":
+        """Read bins in robust units. What is taken is bounded too, so that no outlier decides."""
+        values, shares = _two_points(bins)
+        clipped = values.clip(-LIMIT, LIMIT)
+        taken, inside = values.clip(-_FAR, _FAR) - clipped, shares * (values == clipped)
+        is_clear = bins[:, 0].sum() * (shares @ taken) ** 2 > _CHANCE**2 * (shares @ taken**2)
+        slope = 2 * inside @ (clipped - shares @ clipped) / max(inside.sum(), 1e-300)
+        return cls(np.sign(shares @ taken) * is_clear, slope)
+
+
+def drop_bias(table: NodeTable, tails: Tails) -> None:
+    """Discount the differences that clipping alone can make. The plain test still counts.
+
+    Clipping takes more off the long tail of a wider group, whose mean so moves away from that tail.
+    The spreads are compared by Levene's (1960) test on squared deviations, less what a shift of the
+    groups would do to them.
+    """
+    values, shares = table.shape
+    noise = shares @ (values**2 - shares @ values**2 - tails.slope * values) ** 2
+    for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < 0) if tails.side else ():
+        span = table.analyser.span(predictor)
+        ids = table.groups[span]
+        sizes, totals, squares = grouped(table.cells[span][ids >= 0], ids[ids >= 0]).T
+        means = totals / sizes
+        spreads = squares / sizes - means**2 - tails.slope * means
+        excess = spreads - np.average(spreads, weights=sizes)
+        differ = sizes @ excess**2 > noise * special.chdtri(len(sizes) - 1, 0.05)
+        if differ and tails.side * (totals @ excess) < 0:
+            table.results[predictor, LOG_P_SAFE] = 0.0

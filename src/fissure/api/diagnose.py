@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.result import Result
-from fissure.api.trees.model_tree import ModelTree, growers
+from fissure.api.trees.model_result import ModelTree
+from fissure.assess.growers import TreeCall
 from fissure.assess.robust import set_aside
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import Types
@@ -229,7 +230,7 @@ class Diagnosis(Result):
         found = set_aside(
             tree, record.outliers, self._frame, record.used, replace(sample, notes=())
         )
-        return ModelTree(*found, growers(request, robust=bool(record.outliers.any())))
+        return ModelTree(*found, TreeCall(request, robust=bool(record.outliers.any())))
 
     @cached_property
     def search(self) -> Search:

@@ -48,11 +48,11 @@ def fit_variance(model: NodeModel, data: ModelData, fit: Fit, dependence: Depend
             cases = None if counts is None else counts[rows]
             influences, leverages = parts.row_influences(rows, cases)
             influences /= scales[:, np.newaxis]
-            return _moments(influences, cases, leverages)
+            return influence_moments(influences, cases, leverages)
 
         moments = np.sum(thread_map(of_block, range(0, len(data), size), brief=True), axis=0)
         n_cases = len(data) if counts is None else counts.sum()
-        found = _from_moments(moments, scales, n_cases, has_leverages=True)
+        found = variance_from_moments(moments, scales, n_cases, has_leverages=True)
     if model.is_least_squares:
         return _padded(found, [fit])
     # Rows that one part of a model fits exactly, as two counts do a hurdle's, have no residuals.
@@ -75,7 +75,7 @@ def part_moments(
         dispersion = np.nansum(fit.covariance.diagonal()) / bread.trace()
         steps[alone] = np.sqrt(dispersion * curvatures[alone] / cases[alone])
     moves *= steps / np.sqrt(bread.diagonal()).clip(1e-150)[:, np.newaxis]
-    return _moments(moves, cases, leverages)
+    return influence_moments(moves, cases, leverages)
 
 
 def summed_variance(
@@ -85,7 +85,7 @@ def summed_variance(
     own = ~np.isnan(fit.coefficients)
     scales = np.sqrt(bread.diagonal()[own]) * (fit.objective != 0)
     moments = moments[np.append(own, [True] * 3)][:, own]
-    found = _from_moments(moments, scales, n_cases, has_leverages=True)
+    found = variance_from_moments(moments, scales, n_cases, has_leverages=True)
     return _padded(found if model.is_least_squares else replace(found, skewness=None), [fit])
 
 
@@ -191,8 +191,8 @@ def variance_of(influences: Floats, dependence: Dependence) -> Variance:
     n_units = len(influences) if counts is None else counts.sum()
     blank, columns = 0 * influences.sum(axis=0), np.nan_to_num(influences.T.copy(), copy=False)
     scales = np.abs(columns).max(axis=1, initial=1e-150)
-    moments = _moments(columns / scales[:, np.newaxis], counts, np.zeros(len(influences)))
-    found = _from_moments(moments, scales, n_units, has_leverages=False)
+    moments = influence_moments(columns / scales[:, np.newaxis], counts, np.zeros(len(influences)))
+    found = variance_from_moments(moments, scales, n_units, has_leverages=False)
     covariance, df = found.covariance, found.df
     if dependence.is_serial and n_units > 1:
         covariance, serial_df = long_run_covariance(columns.T)
@@ -200,7 +200,7 @@ def variance_of(influences: Floats, dependence: Dependence) -> Variance:
     return replace(found, covariance=covariance + np.add.outer(blank, blank), df=df + blank)
 
 
-def _moments(influences: Floats, counts: Floats | None, leverages: Floats) -> Floats:
+def influence_moments(influences: Floats, counts: Floats | None, leverages: Floats) -> Floats:
     """Return Σ uu′ above Σ u³, Σ u⁴ and Σ hu², for influences u in columns. These add."""
     counted = influences if counts is None else influences * counts
     squares = counted * influences
@@ -209,10 +209,10 @@ def _moments(influences: Floats, counts: Floats | None, leverages: Floats) -> Fl
     return np.array([*np.inner(counted, influences), third, fourth, squares @ leverages])
 
 
-def _from_moments(
+def variance_from_moments(
     moments: Floats, scales: Floats, n_units: float, *, has_leverages: bool
 ) -> Variance:
-    """Return the variance from the `_moments` of influences that were divided by `scales`.
+    """Return the variance from the `influence_moments` of influences that were divided by `scales`.
 
     The degrees of freedom are Satterthwaite's, from the spread of the squared influences (Pan and
     Wall, 2002). They fall where a few units carry an estimate, or the tails are long. HC3 is too

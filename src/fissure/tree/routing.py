@@ -1,9 +1,10 @@
 """Where each value goes at a split. Prediction, rules, SQL and PMML all start from `route`."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,19 +53,25 @@ def _route(tree: TreeRecord, node: Node, unseen: Unseen) -> Route:
     else:
         child_of = {v: c for group, c in zip(split.groups, children, strict=True) for v in group}
         missing = child_of.get(None, fallback)
-        cuts = variable.cutpoints or ()
-        values = range(1, len(cuts) + 2) if variable.kind == "numeric" else variable.levels
-        targets = tuple(child_of.get(value, fallback) for value in values)
-        seen = np.flatnonzero([value in child_of for value in values])
-        if variable.kind != "nominal" and seen.size:
-            # An ordered value follows the nearest one that the node saw, the lower on a tie.
-            nearest = seen[np.searchsorted((seen[:-1] + seen[1:]) / 2, np.arange(len(values)))]
-            targets = tuple(np.take(targets, nearest).tolist())
-        if variable.kind == "numeric":
-            changes = np.diff(targets).nonzero()[0].tolist()
-            cuts = tuple(cuts[i] for i in changes)
-            targets = (*(targets[i] for i in changes), targets[-1])
+        cuts, targets = _group_targets(variable, child_of, fallback)
     return Route(variable=variable, cuts=cuts, targets=targets, missing=missing, unseen=fallback)
+
+
+def _group_targets(
+    variable: Variable, child_of: Mapping[Any, int], fallback: int
+) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """An ordered value follows the nearest one that the node saw, the lower on a tie."""
+    if variable.kind == "numeric":
+        bins, cutpoints = sorted(child_of.keys() - {None}), variable.cutpoints or ()
+        steps = [(a, b) for a, b in itertools.pairwise(bins) if child_of[a] != child_of[b]]
+        cuts = tuple(cutpoints[(a + b) // 2 - 1] for a, b in steps)
+        return cuts, (*(child_of[a] for a, _ in steps), child_of[bins[-1]] if bins else fallback)
+    targets = [child_of.get(level, fallback) for level in variable.levels]
+    seen = np.flatnonzero([level in child_of for level in variable.levels])
+    if variable.kind == "ordinal" and seen.size:
+        nearest = seen[np.searchsorted((seen[:-1] + seen[1:]) / 2, np.arange(len(targets)))]
+        targets = [targets[index] for index in nearest]
+    return (), tuple(targets)
 
 
 def _threshold_targets(

@@ -10,12 +10,12 @@ from .psychometric.rasch import Rasch as Rasch
 from .psychometric.rating_scale import RatingScale as RatingScale
 from .regression.beta import Beta as Beta
 from .regression.glm import GLM as GLM
-from .regression.hurdle import Hurdle as Hurdle
 from .regression.linear import Linear as Linear
 from .regression.multinomial import Multinomial as Multinomial
 from .regression.negative_binomial import NegativeBinomial as NegativeBinomial
 from .regression.nonlinear import Nonlinear as Nonlinear
 from .regression.ordinal import ProportionalOdds as ProportionalOdds
-from .regression.zero_inflated import ZeroInflated as ZeroInflated
+from .regression.two_part import Hurdle as Hurdle
+from .regression.two_part import ZeroInflated as ZeroInflated
 from .survival.accelerated import Survival as Survival
 from .survival.cox import Cox as Cox

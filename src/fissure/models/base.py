@@ -3,15 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fissure.data.encoding import learn_column
-from fissure.data.types import ColumnType, Label, Numeric
+from fissure.data.types import Label, Numeric
 from fissure.errors import FitError, OptionError
+from fissure.models.data import ModelData as ModelData
+from fissure.models.data import ResponseColumns as ResponseColumns
 from fissure.models.descriptions import ClosedForm, ProfilePanel
 from fissure.models.numerics.matrices import block_diagonal as block_diagonal
 from fissure.models.numerics.matrices import mapped_covariance as mapped_covariance
@@ -25,85 +27,8 @@ if TYPE_CHECKING:
     from fissure.models.regression.glm import GLM
 
 TIE_TOLERANCE = 1e-10  # sums of objectives this close, relative to the node's own, are tied
-_FEWEST_SHARED = 50_000  # rows
 
-
-@dataclass(frozen=True, slots=True)
-class ResponseColumns:
-    """The left side of a formula, evaluated but not yet encoded."""
-
-    form: Literal["single", "surv", "cbind", "none"]
-    columns: tuple[pd.Series, ...]
-    types: Mapping[str, ColumnType] = field(default_factory=dict)  # declared, by column name
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ModelData:
-    """The rows that a model is fitted to, as C-ordered floats."""
-
-    y: Floats  # (n_rows, n_responses), from `NodeModel.encode_response`
-    X: Floats  # (n_rows, n_regressors), with the intercept if the formula has one
-    weights: Floats  # (n_rows,), positive
-    offset: Floats  # (n_rows,), zero where there is none
-    X_precision: Floats | None = None  # the design of a formula's middle part
-    strata: Ints | None = None  # codes, negative if missing or new; see `NodeModel.strata_column`
-    weights_are_counts: bool = True  # False for the other kinds, where sizes count rows
-    weights_are_sampling: bool = False  # then their mean is 1 in the whole table
-
-    def __len__(self) -> int:
-        return len(self.weights)
-
-    @property
-    def size(self) -> float:
-        """The number of cases that the rows stand for."""
-        return float(self.weights.sum()) if self.weights_are_counts else float(len(self))
-
-    @property
-    def cases(self) -> Floats:
-        """The number of cases that each row stands for: its frequency, or 1."""
-        return self.weights if self.weights_are_counts else np.ones(len(self))
-
-    @property
-    def weights_are_precisions(self) -> bool:
-        """Whether a weight is an inverse variance, and not a multiple of a row's log-likelihood."""
-        return not (self.weights_are_counts or self.weights_are_sampling)
-
-    @property
-    def multiplicities(self) -> Floats:
-        """How many times each row's normal log-likelihood counts."""
-        return np.ones(len(self)) if self.weights_are_precisions else self.weights
-
-    @property
-    def log_precisions(self) -> Floats:
-        """The logarithm of what divides each row's variance."""
-        if not self.weights_are_precisions:
-            return np.zeros(len(self))
-        return np.log(self.weights, np.zeros(len(self)), where=self.weights != 0)
-
-    def take(self, rows: Ints | Bools | slice) -> Self:
-        """Return some of the rows. The result may share memory, so do not write to it."""
-        if not isinstance(rows, slice) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-
-        def pick(array: Floats) -> Floats:
-            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
-
-        def share_or_pick(array: Floats) -> Floats:
-            """Most weights and offsets are constant, and then a large node needs no copy."""
-            if isinstance(rows, slice) or not max(_FEWEST_SHARED, len(self) / 8) < len(rows):
-                return pick(array)
-            is_shared = len(rows) <= len(self) and array.min() == array.max()
-            return array[: len(rows)] if is_shared else pick(array)
-
-        return replace(
-            self,
-            y=pick(self.y),
-            X=pick(self.X),
-            weights=share_or_pick(self.weights),
-            offset=share_or_pick(self.offset),
-            X_precision=None if self.X_precision is None else pick(self.X_precision),
-            strata=None if self.strata is None else self.strata[rows],
-        )
+Names: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -276,10 +201,7 @@ class NodeModel(ABC):
         return None
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         """Return the model set up for these training responses and design columns.
 
@@ -306,20 +228,15 @@ class NodeModel(ABC):
     def information(self, data: ModelData, fit: Fit) -> Floats:
         """Return minus the derivative of the summed `scores` in the estimated coefficients.
 
-        Its inverse is the bread of a sandwich covariance. The default is right where the scores
-        are those of a log-likelihood.
+        The default is right where the scores are those of a log-likelihood.
         """
-        if fit.covariance is None:
-            raise FitError(f"The {self.title} model gives no covariance of its coefficients.")
-        estimated = ~np.isnan(fit.coefficients)
-        return symmetric_inverse(fit.covariance[np.ix_(estimated, estimated)])
+        return symmetric_inverse(self._covariance_of_estimates(fit)) * self._score_scale(fit)
 
     def bread(self, data: ModelData, fit: Fit) -> Floats:
         """Return the inverse of `information`: the bread of a sandwich covariance."""
-        if fit.covariance is None or type(self).information is not NodeModel.information:
+        if type(self).information is not NodeModel.information:
             return symmetric_inverse(self.information(data, fit))
-        estimated = ~np.isnan(fit.coefficients)
-        return fit.covariance[estimated][:, estimated]
+        return self._covariance_of_estimates(fit) / (self._score_scale(fit) or math.inf)
 
     def influences(self, data: ModelData, fit: Fit) -> Floats:
         """Return `scores` times `bread`: how far each row moves the estimates, to first order."""
@@ -411,6 +328,16 @@ class NodeModel(ABC):
             return self._refit_each(((data.take(left), data.take(~left)) for left in sides), fit)
 
         return choose
+
+    def _covariance_of_estimates(self, fit: Fit) -> Floats:
+        if fit.covariance is None:
+            raise FitError(f"The {self.title} model gives no covariance of its coefficients.")
+        estimated = ~np.isnan(fit.coefficients)
+        return fit.covariance.compress(estimated, axis=0).compress(estimated, axis=1)
+
+    def _score_scale(self, fit: Fit) -> float:
+        """Return `scores` over those of the log-likelihood that `fit.covariance` is from."""
+        return 1.0
 
     def _refit_each(self, children: Iterable[tuple[ModelData, ModelData]], fit: Fit) -> Choice:
         objectives = []

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from fissure.data.encoding import infer_type, learn_column
 from fissure.data.types import Label, Nominal, Numeric
 from fissure.errors import DataError, FitError, OptionError
 from fissure.models.adapters import statsmodels_results
-from fissure.models.base import Fit, ModelData, NodeModel, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, NodeModel, ResponseColumns
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.runtime.arrays import Array, Floats
 
@@ -41,18 +41,20 @@ class Custom(NodeModel):
 
     function: Callable[..., Any]
     predictor: Callable[[Floats, Floats, Floats], Array] | None
-    regressors: tuple[str, ...]
+    regressors: Names
     levels: tuple[Label, ...]  # of a response that is not numeric
 
-    runs_in_threads: ClassVar[bool] = False
-    state_type: ClassVar = statsmodels_results.MeanFunction
+    title = "custom"
+    prediction_kinds = ("mean",)
+    runs_in_threads = False
+    state_type = statsmodels_results.MeanFunction
 
     def __init__(
         self,
         fit: Callable[..., Any],
         predict: Callable[[Floats, Floats, Floats], Array] | None = None,
         *,
-        regressors: tuple[str, ...] = (),
+        regressors: Names = (),
         levels: tuple[Label, ...] = (),
     ) -> None:
         if not callable(fit) or not (predict is None or callable(predict)):
@@ -62,22 +64,11 @@ class Custom(NodeModel):
             object.__setattr__(self, name, value)
 
     @property
-    def title(self) -> str:
-        return "custom"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("mean",)
-
-    @property
     def foreign_fitter(self) -> Callable[[ModelData, Fit], Any]:
         return self.result
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         column, levels = response.columns[0], tuple[Label, ...]()
         kind = response.types.get(str(column.name)) or infer_type(column)

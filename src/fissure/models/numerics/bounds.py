@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.models.numerics.terms import Terms, plain
-from fissure.runtime.arrays import Floats, Ints
+from fissure.models.numerics.terms import Terms
+from fissure.runtime.arrays import Floats, Ints, kernel_floats
 from fissure.runtime.kernel import inner_kernel, kernel
 
 _FAR_OUT = 1.5  # times the root mean square length of a whitened row
@@ -110,7 +110,7 @@ class Screen:
         Z = np.concatenate(local.designs)
         gradients = Z * slopes[self._predictor_of] if local.gradients is None else local.gradients
         arrays = (Z, losses, gradients, curvatures, local.trust, local.cases)
-        return RowTerms(self._predictor_of, *map(plain, arrays))
+        return RowTerms(self._predictor_of, *map(kernel_floats, arrays))
 
 
 class _Rule(NamedTuple):

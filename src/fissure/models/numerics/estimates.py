@@ -1,5 +1,6 @@
 """A finished optimisation, and the `Fit` that it becomes, also when its optimum is at infinity."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -7,12 +8,13 @@ import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import listing
-from fissure.models.base import Fit, State
+from fissure.models.base import Fit, Names, State
 from fissure.models.numerics.matrices import symmetric_inverse
-from fissure.models.numerics.newton import Expansion
+from fissure.models.numerics.newton import Expansion, Minimum, newton_step
 from fissure.runtime.arrays import Bools, Floats
 
-RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
+UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
+_RUNAWAY = 1e-3  # a converged fit's next step moves no predictor by this much
 _STEPS_TO_THE_LIMIT = 15  # each divides the separated rows' scores by e, so that they vanish
 _SETTLED = 1e-3  # the most that a finite estimate's variance changes, relatively, in one step
 
@@ -23,18 +25,6 @@ class Recession(NamedTuple):
     limit: Floats  # parameters so far along it that they stand for infinity
     covariance: Floats  # after one Newton step along it
 
-    @classmethod
-    def along(
-        cls, expand: Callable[[Floats], Expansion], point: Floats, step: Floats, whitener: Floats
-    ) -> "Recession | None":
-        """Return the recession along a step in whitened coordinates, if the loss never rises."""
-        with np.errstate(all="ignore"):
-            here, there, far = (expand(point + n * step) for n in (0, 1, _STEPS_TO_THE_LIMIT))
-        if not (there.is_finite and far.loss <= here.loss + 1e-9 * abs(here.loss)):
-            return None
-        limit = whitener @ (point + _STEPS_TO_THE_LIMIT * step)
-        return cls(limit, whitener @ symmetric_inverse(there.hessian) @ whitener.T)
-
 
 class Estimates(NamedTuple):
     """A finished fit, in the parameters that Newton's method works on."""
@@ -43,18 +33,52 @@ class Estimates(NamedTuple):
     estimated: Bools
     loss: float
     covariance: Floats  # the inverse Hessian of the loss; zero where not `estimated`
-    runs_away: bool  # the loss still falls along some direction, however little
+    runs_away: bool  # the optimum may be at infinity; a model with a test for that applies it
     notes: tuple[str, ...]
     recession: Recession | None = None
 
+    @classmethod
+    def at(
+        cls,
+        minimum: Minimum,
+        expand: Callable[[Floats], Expansion],
+        whitener: Floats,
+        largest_change: Callable[[Floats], float],
+    ) -> "Estimates":
+        """Finish a minimisation in whitened coordinates. The loss is NaN if it overflows.
+
+        `largest_change` returns the most that a step moves any row's predictor.
+        """
+        point, recession = minimum.point, None
+
+        def covariance(there: Expansion) -> Floats:
+            return whitener @ symmetric_inverse(there.hessian) @ whitener.T
+
+        with np.errstate(all="ignore"):
+            here = expand(point)
+            step = newton_step(here)[0] if here.is_finite else None
+            runs_away = step is None or bool(largest_change(step) > _RUNAWAY)
+            if step is not None and runs_away and minimum.converged:
+                limit = point + _STEPS_TO_THE_LIMIT * step
+                following = expand(point + step)
+                if following.is_finite and expand(limit).loss <= here.loss + 1e-9 * abs(here.loss):
+                    recession = Recession(whitener @ limit, covariance(following))
+        return cls(
+            parameters=whitener @ point,
+            estimated=np.count_nonzero(whitener, axis=1) > 0,
+            loss=here.loss if here.is_finite else math.nan,
+            covariance=covariance(here),
+            runs_away=runs_away,
+            notes=() if minimum.converged else (UNCONVERGED,),
+            recession=recession,
+        )
+
     def as_fit(
         self,
-        names: tuple[str, ...],
-        *,
-        separated: bool,
+        names: Names,
+        effects: Iterable[str],
         state: State | None = None,
-        effects: Iterable[str] = (),
-        dispersion: Floats | float = 1.0,
+        dispersion: float = 1.0,
     ) -> Fit:
         """Return the fit of a model whose loss is its negative log-likelihood.
 
@@ -63,6 +87,7 @@ class Estimates(NamedTuple):
         kept, and names the coefficients that are unbounded.
         """
         parameters, notes, unbounded = self.parameters, self.notes, list[str]()
+        separated = self.runs_away
         if separated and self.recession is not None:
             variances = self.covariance.diagonal()
             moving = np.abs(self.recession.covariance.diagonal() - variances) > _SETTLED * variances

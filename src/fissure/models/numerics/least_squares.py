@@ -105,7 +105,8 @@ def cell_factors(rows: Rows, positions: Ints, cells: Ints, n_cells: int) -> Floa
     fitting = max(_BLOCK_FLOATS // (n_cells * width), width)
     blocks = np.empty((n_cells, width, min(fitting, _BLOCK_ROWS, len(positions) // n_cells + 1)))
     factors, filled = np.zeros((n_cells, width, width)), np.zeros(n_cells, np.int64)
-    _add_rows(factors, *map(kernel_floats, rows), positions, cells, blocks, filled)
+    X, y, weights = map(kernel_floats, rows)
+    _add_rows(factors, X, y, weights, positions, cells, blocks, filled)
     return factors
 
 

@@ -1,17 +1,25 @@
 """Small matrices of coefficients' covariances, information and maps."""
 
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from fissure.runtime.arrays import Floats
 
 
 def block_diagonal(*blocks: Floats) -> Floats:
-    """Join square matrices along the diagonal."""
-    ends = np.cumsum([len(block) for block in blocks])
-    matrix = np.zeros((ends[-1], ends[-1]))
-    for block, end in zip(blocks, ends, strict=True):
-        matrix[end - len(block) : end, end - len(block) : end] = block
+    """Join matrices along the diagonal."""
+    rows, columns = (spans([block.shape[axis] for block in blocks]) for axis in (0, 1))
+    matrix = np.zeros((rows[-1].stop, columns[-1].stop))
+    for block, own_rows, own_columns in zip(blocks, rows, columns, strict=True):
+        matrix[own_rows, own_columns] = block
     return matrix
+
+
+def spans(widths: Sequence[int]) -> list[slice]:
+    """Return the places of some blocks that are laid end to end."""
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(widths, initial=0))]
 
 
 def mapped_values(matrix: Floats | None, values: Floats) -> Floats:

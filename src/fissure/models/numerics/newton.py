@@ -9,6 +9,10 @@ import numpy as np
 from fissure.errors import FitError
 from fissure.runtime.arrays import Floats
 
+NO_VALID_START = (
+    "No coefficients were found at which every row has a valid mean and a finite likelihood. "
+    "Check the data for extreme values, or use another link."
+)
 _TOLERANCE = 1e-11  # on the Newton decrement, relative to the loss
 _FLAT = 1e-14  # the least curvature that a step assumes, where the diagonal is 1
 _SHORT = 1e-3
@@ -68,10 +72,7 @@ def minimise(
         for point in starts:
             if (here := expand(point)).is_finite:
                 return _descend(expand, point, here, rule)
-    raise FitError(
-        "No coefficients were found at which every row has a valid mean and a finite likelihood. "
-        "Check the data for extreme values, or use another link."
-    )
+    raise FitError(NO_VALID_START)
 
 
 def newton_step(here: Expansion) -> tuple[Floats, Floats | None]:

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,7 +68,6 @@ class Optimum(NamedTuple):
     parameters: Floats
     loss: float
     bases: Sequence[Basis]
-    converged: bool
     slack: float = 0.0  # how much too high a loss expanded here may be
     influence: Callable[[ModelData], Floats] | None = None  # by row; see `_Ends._slacks`
     context: Any = None  # whatever else the model needs to expand other rows here
@@ -82,15 +81,29 @@ class HopelessError(FitError):
         self.culprits = culprits  # by default every row
 
 
-class Screened(Protocol):
-    """What the search needs of a model. `Regression` explains each."""
+class Screened(ABC):
+    """What the search needs of a model."""
 
     @property
-    def guarantee(self) -> Guarantee: ...
-    def optimise(self, data: ModelData, start: Floats | None) -> Optimum: ...
-    def local(self, data: ModelData, optimum: Optimum) -> Local: ...
-    def masses(self, data: ModelData) -> Floats: ...
-    def objective(self, loss: Floats, mass: Floats) -> Floats: ...
+    def guarantee(self) -> Guarantee:
+        """What the search may assume about the loss."""
+        return Guarantee()
+
+    @abstractmethod
+    def optimise(self, data: ModelData, start: Floats | None) -> Optimum:
+        """Minimise the loss and no more, which is all that a candidate split needs."""
+
+    @abstractmethod
+    def local(self, data: ModelData, optimum: Optimum) -> Local:
+        """Return the terms of any rows at an optimum."""
+
+    def masses(self, data: ModelData) -> Floats:
+        """Return what each row adds to the `mass` that `objective` takes."""
+        return data.weights
+
+    def objective(self, loss: Floats, mass: Floats) -> Floats:
+        """Return the objective from the loss, which it rises with, less any sum over rows."""
+        return loss
 
 
 class Node:

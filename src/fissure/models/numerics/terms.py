@@ -3,8 +3,7 @@
 Arrays here have rows on their last axis, so that NumPy's loops run along them.
 """
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +33,13 @@ class Terms(NamedTuple):
         """Return the terms of two predictors, from (7, n_rows) in the order of the fields."""
         return cls(values[0], values[1:3], values[3:].reshape(2, 2, -1))
 
+    def reparametrise(self, predictor: int, slope: Floats, bend: Floats) -> None:
+        """Apply the chain rule in place, given a predictor's two derivatives in a new one."""
+        self.curvatures[predictor] *= slope
+        self.curvatures[:, predictor] *= slope
+        self.curvatures[predictor, predictor] += bend * self.slopes[predictor]
+        self.slopes[predictor] *= slope
+
 
 class Basis(NamedTuple):
     """Coordinates in which a design's columns are uncorrelated, with mean square one."""
@@ -62,22 +68,6 @@ CONSTANT = Basis(np.ones((1, 1)))  # of a predictor that is one parameter, such 
 FIXED = Basis(np.zeros((1, 0)))  # of such a predictor where the rows say nothing about it
 
 
-def constant_design(n_rows: int) -> Floats:
-    """Return the design of a predictor that is the same in every row."""
-    return np.ones((n_rows, 1))
-
-
-def plain(values: Floats) -> Floats:
-    """Return an array in the one layout that the kernels are compiled for."""
-    flags = values.flags
-    return values if flags.c_contiguous and flags.writeable else values.copy()
-
-
 def chunks(start: int, stop: int) -> Iterator[slice]:
     """Cover a range of rows with slices of at most `CHUNK_ROWS`."""
     return (slice(at, min(at + CHUNK_ROWS, stop)) for at in range(start, stop, CHUNK_ROWS))
-
-
-def spans(widths: Sequence[int]) -> list[slice]:
-    """Return the place of each predictor's parameters among all of them."""
-    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(widths, initial=0))]

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from scipy import special
 from fissure.data.encoding import as_numbers
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.limits import Limit
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.conditional import ConditionalModel, Description, Parameters
 from fissure.models.psychometric.connectivity import reachable, require_linked
@@ -55,15 +55,15 @@ class BradleyTerry(ConditionalModel):
         has_ties: Whether the table has a tie. Learnt from the table.
     """
 
-    state_type: ClassVar = WorthParameters
-
     objects: Sequence[str] | None = None
     _: KW_ONLY
     pairs: tuple[tuple[int, int], ...] = ()
     has_ties: bool = False
 
-    has_items: ClassVar[bool] = False
-    never_drops_partial_responses: ClassVar[bool] = True
+    title = "Bradley-Terry"
+    state_type = WorthParameters
+    has_items = False
+    never_drops_partial_responses = True
 
     def __post_init__(self) -> None:
         if self.objects is None:
@@ -73,10 +73,6 @@ class BradleyTerry(ConditionalModel):
         if len(names) < 2 or len(set(names)) < len(names):
             raise OptionError(f"objects is {self.objects!r}. List two or more different names.")
         object.__setattr__(self, "objects", names)
-
-    @property
-    def title(self) -> str:
-        return "Bradley-Terry"
 
     @property
     def profiles(self) -> Mapping[str, Profile]:
@@ -97,10 +93,7 @@ class BradleyTerry(ConditionalModel):
         return self._parameter_names[len(self._names) :]
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         if response.form not in ("cbind", "single"):
             raise FormulaError(

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ class ConditionalModel(ScalingModel):
     has a column for each direction of the parameters that no possible answer would have informed.
     """
 
-    keeps_partial_responses: ClassVar[bool] = True
+    keeps_partial_responses = True
 
     @property
     @abstractmethod

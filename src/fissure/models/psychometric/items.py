@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, FormulaError, listing
 from fissure.limits import Limit
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.ability import weighted_abilities
 from fissure.models.psychometric.coding import read_item, score_item
@@ -45,13 +45,12 @@ class ItemResponseModel(ConditionalModel):
         unscored: For each item, any answer that was declared to count as missing.
     """
 
-    state_type: ClassVar = ItemParameters
-
     items: tuple[str, ...] = ()
     levels: tuple[tuple[Label, ...], ...] = ()
     unscored: tuple[Label | None, ...] = ()
 
-    has_items: ClassVar[bool] = True
+    state_type = ItemParameters
+    has_items = True
 
     @abstractmethod
     def _choose_levels(self, items: Sequence[Variable]) -> list[tuple[Label, ...]]:
@@ -82,10 +81,7 @@ class ItemResponseModel(ConditionalModel):
         return kind.startswith("ability")
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         names = [str(column.name) for column in response.columns]
         if response.form != "cbind" or len(names) < 2 or len(set(names)) < len(names):

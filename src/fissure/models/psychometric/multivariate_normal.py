@@ -16,13 +16,14 @@ from fissure.models.base import (
     Fit,
     GroupingSearch,
     ModelData,
+    Names,
     ResponseColumns,
     first_best,
 )
 from fissure.models.descriptions import ProfilePanel
 from fissure.models.numerics import scatter
 from fissure.models.psychometric.profiled import Profile, ProfiledModel
-from fissure.runtime.arrays import Array, Bools, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints, kernel_floats
 from fissure.runtime.kernel import kernel
 
 RESPONSES = Limit(40, "responses", "Use fewer columns: every pair of them is a coefficient.")
@@ -44,9 +45,7 @@ class MultivariateNormal(ProfiledModel):
 
     responses: tuple[str, ...] = ()
 
-    @property
-    def title(self) -> str:
-        return "multivariate normal"
+    title = "multivariate normal"
 
     @property
     def prediction_kinds(self) -> tuple[str, ...]:
@@ -60,10 +59,7 @@ class MultivariateNormal(ProfiledModel):
         return kind == "distance"
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         names = tuple(str(column.name) for column in response.columns)
         if response.form not in ("cbind", "single") or len(set(names)) < len(names):
@@ -106,7 +102,7 @@ class MultivariateNormal(ProfiledModel):
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         means, deviations, correlations = self._parts(fit)
-        inverse, masses = np.linalg.inv(correlations), data.multiplicities
+        inverse, masses = kernel_floats(np.linalg.inv(correlations)), data.multiplicities
         standard = (data.y - means) / deviations
         pull = standard @ inverse
         weighted = pull * data.weights[:, np.newaxis]

@@ -20,9 +20,7 @@ class PartialCredit(ItemResponseModel):
     table to its highest.
     """
 
-    @property
-    def title(self) -> str:
-        return "partial credit"
+    title = "partial credit"
 
     @property
     def _parameter_names(self) -> tuple[str, ...]:

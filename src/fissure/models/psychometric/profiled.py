@@ -17,8 +17,8 @@ Profile: TypeAlias = Callable[[Fit], pd.Series]
 class ProfiledModel(NodeModel):
     """A model that predicts the same labelled values, its profile, for every row of a node."""
 
-    takes_regressors: ClassVar[bool] = False
-    takes_offset: ClassVar[bool] = False
+    takes_regressors = False
+    takes_offset = False
 
     @property
     @abstractmethod

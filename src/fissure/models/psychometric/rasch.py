@@ -20,9 +20,7 @@ class Rasch(ItemResponseModel):
     coefficients, named by item, are difficulties relative to the first item.
     """
 
-    @property
-    def title(self) -> str:
-        return "Rasch"
+    title = "Rasch"
 
     @property
     def _parameter_names(self) -> tuple[str, ...]:

@@ -24,9 +24,7 @@ class RatingScale(ItemResponseModel):
     category on, named `C2`, `C3` and so on. The first two τ are zero.
     """
 
-    @property
-    def title(self) -> str:
-        return "rating scale"
+    title = "rating scale"
 
     @property
     def profiles(self) -> Mapping[str, Profile]:

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from fissure.errors import FitError
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.estimates import Estimates
-from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.search import HopelessError, Optimum
-from fissure.models.numerics.terms import Basis, Terms, plain
+from fissure.models.numerics.terms import Terms
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.links import (
     LINKS,
@@ -26,7 +25,7 @@ from fissure.models.regression.links import (
     relative_curvature,
 )
 from fissure.models.regression.model import Regression
-from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.arrays import Array, Floats, kernel_floats
 from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
 
@@ -47,11 +46,12 @@ class Beta(Regression):
         precision_regressors: Those of the precision's.
     """
 
-    takes_precision_part: ClassVar[bool] = True
-
     link: str = "logit"
-    regressors: tuple[str, ...] = ()
-    precision_regressors: tuple[str, ...] = ()
+    regressors: Names = ()
+    precision_regressors: Names = ()
+
+    prediction_kinds = ("mean", "link", "precision", "variance", "quantile")
+    takes_precision_part = True
 
     def __post_init__(self) -> None:
         check_choice("link", self.link, [name for name in LINKS if LINKS[name].code >= LOGIT])
@@ -60,36 +60,21 @@ class Beta(Regression):
     def title(self) -> str:
         return "beta regression" + f" ({self.link} link)" * (self.link != "logit")
 
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("mean", "link", "precision", "variance", "quantile")
-
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         responses.single_column(response, self.title)
         return replace(self, regressors=regressors, precision_regressors=precision_regressors)
 
     def encode_response(self, response: ResponseColumns) -> Floats:
-        y = responses.numbers(response.columns[0])
+        column = response.columns[0]
+        y = responses.numbers(column)
         advice = "Divide percentages by 100. With exact 0s or 1s, use GLM('quasibinomial')."
-        responses.refuse(
-            response.columns[0], (y <= 0) | (y >= 1), "strictly between 0 and 1", advice
-        )
+        responses.refuse(column, (y <= 0) | (y >= 1), "strictly between 0 and 1", advice)
         return y[:, np.newaxis]
 
-    def designs(self, data: ModelData) -> Sequence[Floats]:
-        assert data.X_precision is not None
-        return (data.X, data.X_precision)
-
-    def bases(self, data: ModelData) -> Sequence[Basis]:
-        return [Basis.of(X, data.weights) for X in self.designs(data)]
-
     def terms(self, data: ModelData, predictors: Floats, *, expected: bool = False) -> Terms:
-        y, eta = plain(data.y[:, 0]), predictors[0] + data.offset
+        y, eta = kernel_floats(data.y[:, 0]), predictors[0] + data.offset
         values = _unit_terms(LINKS[self.link], y, eta, predictors[1], not expected)
         return Terms.of_two(values * data.weights)
 
@@ -114,23 +99,18 @@ class Beta(Regression):
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         precisions = (PRECISION_PREFIX + name for name in self.precision_regressors)
-        return estimates.as_fit((*self.regressors, *precisions), separated=False)
-
-    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
-        return block_diagonal(centring, precision_centring)
+        return estimates._replace(runs_away=False).as_fit((*self.regressors, *precisions), ())
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
-        return InverseLink(fit.coefficients, self.link or 0)
+        return InverseLink(fit.coefficients, self.link)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         eta, log_precisions = self.predictors(data, fit.coefficients)
         eta += data.offset
         means, precisions = deviances.means_of(LINKS[self.link], eta), np.exp(log_precisions)
         if kind == "quantile":
-            shapes = (
-                share[:, np.newaxis] * precisions[:, np.newaxis] for share in (means, 1 - means)
-            )
-            return special.betaincinv(*shapes, responses.asked_probabilities(at))
+            shapes = np.array([means, 1 - means]) * precisions
+            return special.betaincinv(*shapes[..., np.newaxis], responses.asked_probabilities(at))
         variances = means * (1 - means) / (1 + precisions)
         return {"mean": means, "link": eta, "precision": precisions, "variance": variances}[kind]
 

@@ -1,11 +1,13 @@
 """The loss of a generalized linear model, half its deviance, for whole arrays of rows."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 
-from fissure.models.numerics.terms import Terms, plain
+from fissure.models.numerics.terms import Terms
+from fissure.models.regression import links
 from fissure.models.regression.families import (
     BINOMIAL,
     GAMMA,
@@ -14,11 +16,19 @@ from fissure.models.regression.families import (
     unit_deviance,
     working_values,
 )
-from fissure.models.regression.links import LOG, LOGIT, Link, apply_link, inverse_link
-from fissure.runtime.arrays import Floats
+from fissure.models.regression.links import LOG, LOGIT, Link, inverse_link
+from fissure.runtime.arrays import Floats, kernel_floats
 from fissure.runtime.kernel import kernel
 
 _TINY = np.finfo(float).tiny
+_LINKS: dict[int, Callable[[Floats], Floats]] = {
+    links.LOG: np.log,
+    links.LOGIT: special.logit,
+    links.PROBIT: special.ndtri,
+    links.CLOGLOG: lambda means: np.log(-np.log1p(-means)),
+    links.LOGLOG: lambda means: -np.log(-np.log(means)),
+    links.CAUCHIT: lambda means: np.tan(np.pi * (means - 0.5)),
+}
 
 
 def is_exponential(family: int, link: Link) -> bool:
@@ -32,7 +42,9 @@ def logistic_terms(y: Floats, eta: Floats, weights: Floats, *, binary: bool) -> 
     logs = np.log1p(odds)
     if not binary:
         logs += _times_log(y) + _times_log(1.0 - y)
-    return Terms.of_one(*_logistic_terms(plain(y), plain(eta), plain(weights), odds, logs))
+    return Terms.of_one(
+        *_logistic_terms(kernel_floats(y), kernel_floats(eta), kernel_floats(weights), odds, logs)
+    )
 
 
 def poisson_terms(y: Floats, eta: Floats, weights: Floats) -> Terms:
@@ -47,18 +59,21 @@ def general_terms(
     family: int, link: Link, y: Floats, eta: Floats, weights: Floats, *, expected: bool = False
 ) -> Terms:
     """Return the terms of any family and link, with the observed or the `expected` curvature."""
-    losses, slopes, *curvatures = weights * _unit_terms(family, link, plain(y), plain(eta))
+    losses, slopes, *curvatures = weights * _unit_terms(
+        family, link, kernel_floats(y), kernel_floats(eta)
+    )
     return Terms.of_one(losses, slopes, curvatures[expected])
 
 
 def means_of(link: Link, eta: Floats) -> Floats:
     """Return the inverse link of each predictor."""
-    return _means(link, plain(eta))
+    return _means(link, kernel_floats(eta))
 
 
 def predictors_of(link: Link, means: Floats) -> Floats:
     """Return the link of each mean."""
-    return _predictors(link, plain(means))
+    with np.errstate(all="ignore"):
+        return _LINKS[link.code](means) if link.code in _LINKS else means**link.power
 
 
 def dispersion_cost(family: int, dispersion: Floats) -> Floats:
@@ -119,11 +134,3 @@ def _means(link: Link, eta: Floats) -> Floats:
     for i in range(eta.size):
         means[i] = inverse_link(link, eta[i])
     return means
-
-
-@kernel
-def _predictors(link: Link, means: Floats) -> Floats:
-    eta = np.empty(means.size)
-    for i in range(means.size):
-        eta[i] = apply_link(link, means[i])
-    return eta

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from fissure.data.types import Label
-from fissure.errors import DataError, FormulaError, OptionError, listing
-from fissure.models.base import Fit, ModelData, ResponseColumns, State
+from fissure.errors import OptionError
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
@@ -43,6 +43,7 @@ _VARIANCES = {
 }
 _TITLES = {"gaussian": "Gaussian", "poisson": "Poisson", "inverse_gaussian": "inverse Gaussian"}
 _TITLES |= {"quasibinomial": "quasi-binomial", "quasipoisson": "quasi-Poisson"}
+_RATIOS = {BINOMIAL: "risk_ratio", POISSON: "rate_ratio"}
 _EXACT = 1e-26  # a dispersion this small, relative to the response's size, is rounding error
 
 
@@ -55,11 +56,11 @@ class Spread(State):
     pearson_dispersion: Floats | None = None
     score_factor: Floats | None = None
 
-    def estimated(self) -> tuple[Floats, Floats, Floats]:
+    def estimated(self) -> tuple[float, float, float]:
         """Return the two dispersions and the scores' factor, of a family that has them."""
         if self.dispersion is None or self.pearson_dispersion is None or self.score_factor is None:
             raise ValueError("the fit has no dispersion")
-        return self.dispersion, self.pearson_dispersion, self.score_factor
+        return self.dispersion.item(), self.pearson_dispersion.item(), self.score_factor.item()
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,14 @@ class GLM(Regression):
         unit: The size of a squared response on the scale of the deviance, which the data set.
     """
 
-    state_type: ClassVar = Spread
-
     family: str = "gaussian"
     link: str | float | None = None
     variance: str | None = None
-    regressors: tuple[str, ...] = ()
+    regressors: Names = ()
     classes: tuple[Label, ...] | None = None
     unit: float = 1.0
+
+    state_type = Spread
 
     def __post_init__(self) -> None:
         check_choice("family", self.family, FAMILIES)
@@ -143,16 +144,17 @@ class GLM(Regression):
     @property
     def ratio_name(self) -> str | None:
         if self.link_function.code == LOG:
-            return {BINOMIAL: "risk_ratio", POISSON: "rate_ratio"}.get(
-                self.family_code, "mean_ratio"
-            )
+            return _RATIOS.get(self.family_code, "mean_ratio")
         return "odds_ratio" if self.link_function.code == LOGIT else None
 
+    @property
+    def can_separate(self) -> bool:
+        """Whether a mean can tend to an observed 0 or 1 as the predictor goes to infinity."""
+        link = self.link_function.code
+        return self.family_code in (BINOMIAL, POISSON) and (link == LOG or link >= LOGIT)
+
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         bound = replace(self, regressors=regressors, classes=self._classes_of(response), unit=1.0)
         if self.family_code == BINOMIAL:
@@ -161,30 +163,10 @@ class GLM(Regression):
         return replace(bound, unit=size ** (2 - self.family_code) if 1e-100 < size < 1e100 else 1.0)
 
     def _classes_of(self, response: ResponseColumns) -> tuple[Label, ...] | None:
-        if self.family_code == BINOMIAL and response.form == "cbind":
-            if len(response.columns) != 2:
-                raise FormulaError(
-                    "A binomial response takes two counts: cbind(successes, failures)."
-                )
-            return None
-        column = responses.single_column(response, self.title)
-        if self.family_code != BINOMIAL:
-            return None
-        is_number = column.dtype.kind in "iuf"
-        if is_number and self.is_quasi and ((column > 0) & (column < 1)).any():
-            return None
-        n_values = column.nunique()
-        if n_values != 2:
-            found = (
-                f"only the value {listing(column.iloc[:1].tolist())}, so there is nothing to fit."
-            )
-            many = (
-                f"{n_values:,} values, and {self.title} needs two. For more classes use the "
-                "'multinomial' model; for counts write cbind(successes, failures); for proportions "
-                "use 'beta' or GLM('quasibinomial')."
-            )
-            raise DataError(f"The response {column.name!r} has {found if n_values < 2 else many}")
-        return responses.classes_of(response, column)
+        if self.family_code == BINOMIAL:
+            return responses.binary_classes(response, self.title, takes_shares=self.is_quasi)
+        responses.single_column(response, self.title)
+        return None
 
     def encode_response(self, response: ResponseColumns) -> Floats:
         """Return one column or, for binomial counts, the proportion and the number of trials."""
@@ -283,29 +265,46 @@ class GLM(Regression):
             Spread.of(fit).estimated()
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
-        estimated, loss = estimates.estimated, np.array([max(estimates.loss, 0.0)])
-        rank, mass = int(estimated.sum()), self.masses(data).sum(keepdims=True)
-        objective = float(self.objective(loss, mass)[0])
-        if not self.is_quasi:
-            objective += float(self._constants(data).sum())
-        pearson, state, df = np.ones(1), Spread(deviance=2 * loss), math.inf
+        loss, mass = np.array(max(estimates.loss, 0.0)), self.masses(data).sum()
+        sums = np.zeros(4)
         if self.has_dispersion:
-            df = data.take(self.prior_weights(data) > 0).size - rank
-            dispersion = self._dispersion(loss, mass)
-            pearson, factor = self._pearson(data, estimates.parameters, dispersion, df)
-            state = replace(
-                state, dispersion=dispersion, pearson_dispersion=pearson, score_factor=factor
+            sums = self.dispersion_sums(data, self.terms_at(data, estimates.parameters))
+            sums[2:] *= self._dispersion(loss, mass) > _EXACT * self.unit  # rounding is no residual
+        estimates = estimates._replace(runs_away=estimates.runs_away and self._is_separated(data))
+        fit = self.deviance_fit(estimates, self.regressors, mass, sums)
+        if self.is_quasi:
+            return fit
+        objective = float(self.objective(loss, mass) + self._constants(data).sum())
+        return replace(fit, objective=objective, log_likelihood=-objective)
+
+    def dispersion_sums(self, data: ModelData, terms: Terms) -> Floats:
+        """Sum the cases, the curvatures, the squared Pearson residuals and the squared slopes."""
+        with np.errstate(all="ignore"):
+            squares, curvatures = terms.slopes[0] ** 2, terms.curvatures[0, 0]
+            size = data.cases @ (self.prior_weights(data) > 0)
+            pearson = np.sum(squares / curvatures, where=curvatures > 0)
+            return np.array([size, curvatures.sum(), pearson, np.sum(squares / data.cases)])
+
+    def deviance_fit(self, estimates: Estimates, names: Names, mass: float, sums: Floats) -> Fit:
+        """Return a fit whose objective is the deviance, given the rows' `dispersion_sums`."""
+        loss, rank = np.array([max(estimates.loss, 0.0)]), int(estimates.estimated.sum())
+        state, pearson, df = Spread(deviance=2 * loss), 1.0, math.inf
+        if self.has_dispersion:
+            size, curvature, statistic, squares = sums
+            df = float(size - rank)
+            pearson = statistic / df if df > 0 else math.nan
+            # With this factor, covariance="info" standardises the scores as R's sandwich does.
+            factor = pearson * (curvature / squares) ** 2 if squares > 0 and df > 0 else 0.0
+            state = Spread(
+                deviance=2 * loss,
+                dispersion=self._dispersion(loss, mass),
+                pearson_dispersion=np.array([pearson]),
+                score_factor=np.array([factor]),
             )
-        fit = estimates._replace(loss=objective).as_fit(
-            self.regressors,
-            separated=estimates.runs_away and self._is_separated(data),
-            state=state,
-            effects=slope_names(self.regressors),
-            dispersion=pearson,
-        )
         return replace(
-            fit,
-            log_likelihood=None if self.is_quasi else -objective,
+            estimates.as_fit(names, slope_names(names), state, dispersion=pearson),
+            objective=2 * loss.item(),
+            log_likelihood=None,
             n_parameters=rank + (self.has_dispersion and not self.is_quasi),
             residual_df=df,
         )
@@ -313,28 +312,14 @@ class GLM(Regression):
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         scores = super().scores(data, fit)
         if self.has_dispersion:
-            _, _, factor = Spread.of(fit).estimated()
-            scores *= factor
+            scores *= Spread.of(fit).estimated()[2]
         return scores
-
-    def information(self, data: ModelData, fit: Fit) -> Floats:
-        """Return the expected information, on the scale of `scores`."""
-        information = super().information(data, fit)
-        if self.has_dispersion:
-            _, pearson, factor = Spread.of(fit).estimated()
-            information *= factor * pearson
-        return information
-
-    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
-        return centring
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return InverseLink(fit.coefficients, self.link or 0)
 
     def working_weights(self, data: ModelData, fit: Fit) -> Floats:
-        with np.errstate(all="ignore"):
-            terms = self.expected_terms(data, self.predictors(data, fit.coefficients))
-        return np.nan_to_num(terms.curvatures[0, 0])
+        return np.nan_to_num(self.terms_at(data, fit.coefficients).curvatures[0, 0])
 
     def events(self, data: ModelData) -> Floats | None:
         return data.y.prod(axis=1) if self.classes or data.y.shape[1] == 2 else None
@@ -348,11 +333,8 @@ class GLM(Regression):
             means = np.clip(means, 0.0, 1.0)
         if kind == "mean":
             return means
-        probabilities = np.column_stack([1.0 - means, means])
-        return (
-            probabilities
-            if kind == "proba"
-            else responses.likeliest(probabilities, self.classes or ())
+        return responses.predicted_classes(
+            kind, np.column_stack([1.0 - means, means]), self.classes or ()
         )
 
     def costs(self, fit: Fit, data: ModelData, predictors: Floats) -> Floats:
@@ -360,7 +342,7 @@ class GLM(Regression):
             raise OptionError(f"The {self.family} family has no likelihood. Compare predictions.")
         costs = self.terms(data, predictors).losses
         if self.has_dispersion:
-            dispersion, _, _ = Spread.of(fit).estimated()
+            dispersion = np.array(Spread.of(fit).estimated()[0])
             costs = costs / dispersion
             costs += self.masses(data) * deviances.dispersion_cost(self.family_code, dispersion)
         return costs + self._constants(data)
@@ -368,7 +350,7 @@ class GLM(Regression):
     def _weights_are_precisions(self, data: ModelData) -> bool:
         return self.family == "gaussian" and data.weights_are_precisions
 
-    def _dispersion(self, loss: Floats, mass: Floats) -> Floats:
+    def _dispersion(self, loss: Floats, mass: Floats | float) -> Floats:
         return np.maximum(2 * loss / mass, _EXACT * self.unit)
 
     def _constants(self, data: ModelData) -> Floats:
@@ -378,27 +360,11 @@ class GLM(Regression):
         trials = data.y[:, 1] if data.y.shape[1] == 2 else None
         return data.weights * deviances.response_cost(self.family_code, data.y[:, 0], trials)
 
-    def _pearson(
-        self, data: ModelData, parameters: Floats, dispersion: Floats, df: float
-    ) -> tuple[Floats, Floats]:
-        """Return the dispersion by Pearson's statistic, and the scores' scale."""
-        with np.errstate(all="ignore"):
-            _, (slopes,), ((information,),) = self.expected_terms(
-                data, self.predictors(data, parameters)
-            )
-            squares = slopes**2 * (dispersion > _EXACT * self.unit)
-            pearson = (
-                np.sum(squares / information, where=information > 0) / df if df > 0 else np.nan
-            )
-            # With this factor, covariance="info" standardises the scores as R's sandwich does.
-            spread = (squares / data.weights if data.weights_are_counts else squares).sum()
-            factor = pearson * (information.sum() / spread) ** 2 if spread > 0 and df > 0 else 0.0
-        return np.array([pearson]), np.array([factor])
+    def _score_scale(self, fit: Fit) -> float:
+        return math.prod(Spread.of(fit).estimated()[1:]) if self.has_dispersion else 1.0
 
     def _is_separated(self, data: ModelData) -> bool:
-        family, link = self.family_code, self.link_function
-        if family not in (BINOMIAL, POISSON) or not (link.code == LOG or link.code >= LOGIT):
-            return False
         used = self.prior_weights(data) > 0
         y = data.y[used, 0]
-        return is_separated(data.X[used], 1.0 * ((y == 1) & (link.code >= LOGIT)) - (y == 0))
+        signs = 1.0 * ((y == 1) & (self.link_function.code >= LOGIT)) - (y == 0)
+        return self.can_separate and is_separated(data.X[used], signs)

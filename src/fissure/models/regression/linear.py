@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from fissure.models.base import (
     Fit,
     GroupingSearch,
     ModelData,
+    Names,
     NodeModel,
     ResponseColumns,
     State,
@@ -20,6 +21,7 @@ from fissure.models.base import (
 )
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.least_squares import (
+    LeastSquares,
     Rows,
     has_intercept,
     least_squares,
@@ -44,14 +46,23 @@ class ErrorVariance(State):
         return np.where(data.weights == 0, 0.0, -0.5 * (misfit + spread))
 
 
-def normal_likelihood(data: ModelData, rss: float) -> tuple[float, ErrorVariance]:
-    """Return the log-likelihood of a least-squares fit, and its variance."""
+def normal_fit(data: ModelData, names: Names, solution: LeastSquares, rss: float) -> Fit:
+    """Return a least-squares fit, with its log-likelihood under normal errors."""
+    total, constant = float(data.multiplicities.sum()), 0.0
     if data.weights_are_precisions:
-        total, constant = float(len(data)), float(data.log_precisions.sum())
-    else:
-        total, constant = float(data.weights.sum()), 0.0
+        constant = float(data.log_precisions.sum())
     deviance = total * (math.log(math.tau * rss / total) + 1) if rss / total > 0 else -math.inf
-    return (constant - deviance) / 2, ErrorVariance(variance=np.array([rss / total]))
+    residual_df = data.size - solution.rank
+    return Fit(
+        names=names,
+        coefficients=solution.coefficients,
+        objective=rss,
+        covariance=solution.inverse * (rss / residual_df if residual_df > 0 else math.nan),
+        log_likelihood=(constant - deviance) / 2,
+        n_parameters=solution.rank + 1,
+        residual_df=residual_df,
+        state=ErrorVariance(variance=np.array([rss / total])),
+    )
 
 
 @dataclass(frozen=True)
@@ -62,24 +73,15 @@ class Linear(NodeModel):
         regressors: The names of the design's columns, which the formula sets.
     """
 
-    state_type: ClassVar = ErrorVariance
-    is_least_squares: ClassVar = True
+    regressors: Names = ()
 
-    regressors: tuple[str, ...] = ()
-
-    @property
-    def title(self) -> str:
-        return "linear regression"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("mean",)
+    title = "linear regression"
+    prediction_kinds = ("mean",)
+    state_type = ErrorVariance
+    is_least_squares = True
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         if response.form != "single":
             raise FormulaError(
@@ -103,19 +105,7 @@ class Linear(NodeModel):
         rss = 0.0 if solution.exact else solution.rss
         if not math.isfinite(rss):
             raise FitError("The squares of the data overflow. Rescale the largest columns.")
-        residual_df = data.size - solution.rank
-        variance = rss / residual_df if residual_df > 0 else math.nan
-        log_likelihood, state = normal_likelihood(data, rss)
-        return Fit(
-            names=self.regressors,
-            coefficients=solution.coefficients,
-            objective=rss,
-            covariance=variance * solution.inverse,
-            log_likelihood=log_likelihood,
-            n_parameters=solution.rank + 1,
-            residual_df=residual_df,
-            state=state,
-        )
+        return normal_fit(data, self.regressors, solution, rss)
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         """Return w·r·x / s². An exact fit has zeros, because its residuals are rounding error."""

@@ -62,7 +62,7 @@ def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
 def level_factors(rows: Rows, codes: Ints, n_levels: int) -> Floats:
     """Return the triangular factor of each level's rows."""
     positions = np.arange(len(codes), dtype=np.int32)
-    return cell_factors(rows, positions, np.require(codes, np.int32, "CW"), n_levels)
+    return cell_factors(rows, positions, np.require(codes, np.int32, ["C", "W"]), n_levels)
 
 
 def grouping_objectives(factors: Floats, candidates: Bools, *, centred: bool) -> Floats:

@@ -45,26 +45,6 @@ def resolve_link(link: str | float) -> Link:
 
 
 @kernel
-def apply_link(link: Link, mean: float) -> float:
-    """Return η for a mean inside the link's range."""
-    if link.code == IDENTITY:
-        return mean
-    if link.code == LOG:
-        return math.log(mean)
-    if link.code == POWER:
-        return mean**link.power
-    if link.code == LOGIT:
-        return math.log(mean) - math.log1p(-mean)
-    if link.code == PROBIT:
-        return _normal_quantile(mean)
-    if link.code == CLOGLOG:
-        return math.log(-math.log1p(-mean))
-    if link.code == LOGLOG:
-        return -math.log(-math.log(mean))
-    return math.tan(math.pi * (mean - 0.5))
-
-
-@kernel
 def inverse_link(link: Link, eta: float) -> float:
     """Return the mean μ. Under a power link it is NaN unless η > 0."""
     if link.code == IDENTITY:
@@ -152,14 +132,3 @@ def _log_normal_tail(z: float) -> float:
     s = 1.0 / (z * z)  # erfc is about to underflow, and Mills' series is exact to 4e-13
     series = s * (-1.0 + s * (3.0 + s * (-15.0 + s * 105.0)))
     return -0.5 * z * z - LOG_ROOT_TWO_PI - math.log(z) + math.log1p(series)
-
-
-@kernel
-def _normal_quantile(probability: float) -> float:
-    """Solve by Newton's method on the log of the tail, which is concave."""
-    target = math.log(min(probability, 1.0 - probability))
-    z = math.sqrt(-2.0 * target)
-    for _ in range(8):
-        log_tail = _log_normal_tail(z)
-        z += (log_tail - target) * math.exp(log_tail + 0.5 * z * z + LOG_ROOT_TWO_PI)
-    return z if probability > 0.5 else -z

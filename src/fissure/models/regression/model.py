@@ -1,10 +1,11 @@
 """The base of the node models that are fitted by Newton's method and split by screening."""
 
+import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,18 @@ from fissure.models.base import (
     GroupingSearch,
     ModelData,
     NodeModel,
-    symmetric_inverse,
 )
 from fissure.models.numerics import search
-from fissure.models.numerics.bounds import Guarantee, Local
-from fissure.models.numerics.estimates import RUNAWAY, Estimates, Recession
+from fissure.models.numerics.bounds import Local
+from fissure.models.numerics.estimates import UNCONVERGED, Estimates
 from fissure.models.numerics.least_squares import linear_predictor
-from fissure.models.numerics.newton import Expansion, minimise, newton_step
+from fissure.models.numerics.matrices import block_diagonal, spans
+from fissure.models.numerics.newton import Expansion, Minimum, minimise
 from fissure.models.numerics.search import Optimum
-from fissure.models.numerics.terms import Basis, Terms, chunks, spans
+from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, chunks
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import Result, thread_map
 
-UNCONVERGED = "The fit did not converge: its optimum may be on the edge of the valid means."
 _MOST_KEPT_ROWS = 200_000  # more are whitened afresh in each pass, to save memory
 
 
@@ -48,22 +48,36 @@ class Screening(NodeModel):
         return search.Groupings(self.node(ordered, fit), np.bincount(codes, minlength=n_levels))
 
 
-class Regression(Screening):
-    """A model in which each row's loss depends on a few linear predictors.
+class Regression(Screening, search.Screened):
+    """A model in which each row's loss depends on a few predictors.
 
-    A subclass gives the rows' `terms`, some `starts`, and `report`, which turns the estimates into
-    a `Fit`. With several predictors it also gives their `designs` and `bases`.
+    They are the linear predictor, that of any middle part of the formula, and then `n_constants`
+    that are the same in every row, such as a scale. A subclass gives the rows' `terms`, some
+    `starts`, and `report`, which turns the estimates into a `Fit`.
     """
 
-    has_local_optima: ClassVar[bool] = False  # then a fit's start depends on its rows alone
+    has_local_optima = False  # then a fit's start depends on its rows alone
+
+    @property
+    def n_constants(self) -> int:
+        """The number of predictors that are one parameter each."""
+        return 0
+
+    def informed_constants(self, data: ModelData) -> Iterable[bool]:
+        """Return which of them these rows can estimate. The others stay at zero."""
+        return ()
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
         """Return the design of each predictor, as (n_rows, n_columns)."""
-        return (data.X,)
+        return [*self._linear_designs(data), *np.ones((self.n_constants, len(data), 1))]
 
     def bases(self, data: ModelData) -> Sequence[Basis]:
         """Return the coordinates of each predictor that these rows can estimate."""
-        return [Basis.of(data.X, self.prior_weights(data))]
+        linear = [Basis.of(X, self.prior_weights(data)) for X in self._linear_designs(data)]
+        return linear + [CONSTANT if known else FIXED for known in self.informed_constants(data)]
+
+    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
+        return block_diagonal(centring, precision_centring, np.eye(self.n_constants))
 
     def prior_weights(self, data: ModelData) -> Floats:
         """Return what each row's loss is multiplied by."""
@@ -94,22 +108,9 @@ class Regression(Screening):
         """The loss for each case below which a fit counts as perfect."""
         return 1e-3
 
-    @property
-    def guarantee(self) -> Guarantee:
-        """What the split search may assume about the loss."""
-        return Guarantee()
-
     def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
         """Return each row's share of the trust region, and its cases, as `Local` describes them."""
         return data.weights, np.ones(len(data))
-
-    def masses(self, data: ModelData) -> Floats:
-        """Return what each row adds to the `mass` that `objective` takes."""
-        return data.weights
-
-    def objective(self, loss: Floats, mass: Floats) -> Floats:
-        """Return the objective from the loss, which it rises with, less any sum over rows."""
-        return loss
 
     def predictors(self, data: ModelData, parameters: Floats) -> Floats:
         """Return (n_predictors, n_rows), without the offset. NaN parameters count for nothing."""
@@ -119,30 +120,15 @@ class Regression(Screening):
         return np.array([linear_predictor(X, parameters[place]) for X, place in pairs])
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
-        problem = _WhitenedLoss(self, data)
-        optimum, point = problem.solve(self._start(start))
-        with np.errstate(all="ignore"):
-            here = problem.expand(point, self.expected_terms)
-        if not here.is_finite:
+        loss = _WhitenedLoss(self, data)
+        minimum = loss.solve(self._start(start))[1]
+        expand = partial(loss.expand, terms=self.expected_terms)
+        estimates = Estimates.at(minimum, expand, loss.whitener, loss.largest_change)
+        if math.isnan(estimates.loss):
             raise FitError(f"The {self.title} fit overflows. Check the data for extreme values.")
-        whitener, step = problem.whitener, newton_step(here)[0]
-        runs_away, recession = problem.largest_change(step) > RUNAWAY, None
-        if runs_away and optimum.converged:
-            expand = partial(problem.expand, terms=self.expected_terms)
-            recession = Recession.along(expand, point, step, whitener)
-        estimates = Estimates(
-            parameters=optimum.parameters,
-            estimated=np.count_nonzero(whitener, axis=1) > 0,
-            loss=here.loss,
-            covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
-            runs_away=runs_away,
-            recession=recession,
-            notes=() if optimum.converged else (UNCONVERGED,),
-        )
         return self.report(data, estimates)
 
     def optimise(self, data: ModelData, start: Floats | None) -> Optimum:
-        """Minimise the loss and no more, which is all that a candidate split needs."""
         return _WhitenedLoss(self, data).solve(start)[0]
 
     def softened(self, data: ModelData) -> Iterator[ModelData]:
@@ -153,7 +139,6 @@ class Regression(Screening):
         """Raise `FitError` if the loss has no lower limit, so that `optimum` means nothing."""
 
     def local(self, data: ModelData, optimum: Optimum) -> Local:
-        """Return the terms of any rows at an optimum, for the split search."""
         terms = self.terms(data, self.predictors(data, optimum.parameters))
         return Local(_whitened(self, data, optimum.bases), terms, *self.support(data, terms))
 
@@ -177,11 +162,15 @@ class Regression(Screening):
         thread_map(fill, chunks(0, len(data)), brief=True)
         return scores
 
+    def terms_at(self, data: ModelData, parameters: Floats) -> Terms:
+        """Return the `expected_terms` at some parameters."""
+        with np.errstate(all="ignore"):
+            return self.expected_terms(data, self.predictors(data, parameters))
+
     def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
         if not self.takes_offset:
             return None
-        with np.errstate(all="ignore"):
-            terms = self.expected_terms(data, self.predictors(data, self.parameters(fit)))
+        terms = self.terms_at(data, self.parameters(fit))
         return -terms.slopes[0], np.maximum(terms.curvatures[0, 0], 0.0)
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
@@ -202,6 +191,11 @@ class Regression(Screening):
     def node(self, data: ModelData, fit: Fit) -> search.Node:
         return search.Node(self, data, self.optimise(data, self._start(fit)), fit.objective)
 
+    def _linear_designs(self, data: ModelData) -> list[Floats]:
+        if not self.takes_precision_part or data.X_precision is None:
+            return [data.X]
+        return [data.X, data.X_precision]
+
     def _start(self, fit: Fit | None) -> Floats | None:
         return self.parameters(fit) if fit is not None and fit.is_finite else None
 
@@ -220,26 +214,22 @@ class _WhitenedLoss:
     def __init__(self, model: Regression, data: ModelData) -> None:
         self._model, self._data, self._bases = model, data, model.bases(data)
         self._places = spans([basis.rank for basis in self._bases])
-        columns = spans([len(basis.whitener) for basis in self._bases])
+        self.whitener = block_diagonal(*(basis.whitener for basis in self._bases))
         self._kept: list[_Part] = []
         if len(data) <= _MOST_KEPT_ROWS:
             self._kept = self._over_parts(lambda part: part)
         self._mass = float(model.prior_weights(data).sum())
         if not self._mass > 0:
             raise FitError("The rows hold no trials, so there is nothing to fit.")
-        self.whitener = np.zeros((columns[-1].stop, self._places[-1].stop))
-        for basis, own, place in zip(self._bases, columns, self._places, strict=True):
-            self.whitener[own, place] = basis.whitener
 
-    def solve(self, start: Floats | None) -> tuple[Optimum, Floats]:
-        """Return the optimum, and the same point in whitened coordinates."""
-        resolution = self._model.resolution * self._mass
-        point, loss, converged = minimise(self.expand, self._starts(start), resolution)
-        if not converged:
-            point, loss = self._along_edge(point, loss)
-        optimum = Optimum(self.whitener @ point, loss, self._bases, converged)
+    def solve(self, start: Floats | None) -> tuple[Optimum, Minimum]:
+        """Return the optimum, and the same in whitened coordinates."""
+        minimum = minimise(self.expand, self._starts(start), self._model.resolution * self._mass)
+        if not minimum.converged:
+            minimum = self._along_edge(minimum)
+        optimum = Optimum(self.whitener @ minimum.point, minimum.loss, self._bases)
         self._model.check(self._data, optimum)
-        return optimum, point
+        return optimum, minimum
 
     def expand(
         self, point: Floats, terms: Callable[[ModelData, Floats], Terms] | None = None
@@ -265,11 +255,10 @@ class _WhitenedLoss:
 
     def largest_change(self, step: Floats) -> float:
         """Return the most that a step changes any predictor."""
-        return max(
-            self._over_parts(lambda part: np.abs(self._predictors(part.designs, step)).max())
-        )
+        changes = self._over_parts(lambda part: np.abs(self._predictors(part.designs, step)).max())
+        return max(changes)
 
-    def _along_edge(self, point: Floats, loss: float) -> tuple[Floats, float]:
+    def _along_edge(self, stalled: Minimum) -> Minimum:
         """Follow softened problems to an optimum on an edge, where Newton's method stalls."""
         inner = None
         for data in self._model.softened(self._data):
@@ -277,9 +266,9 @@ class _WhitenedLoss:
             starts = problem._starts(None) if inner is None else [inner]
             inner = minimise(problem.expand, starts, self._model.resolution * self._mass).point
         with np.errstate(all="ignore"):
-            if inner is not None and (inner_loss := self.expand(inner).loss) < loss:
-                return inner, inner_loss
-        return point, loss
+            if inner is not None and (loss := self.expand(inner).loss) < stalled.loss:
+                return Minimum(inner, loss, converged=False)
+        return stalled
 
     def _over_parts(self, function: Callable[[_Part], Result]) -> list[Result]:
         if self._kept:

@@ -1,15 +1,16 @@
 """The multinomial logit model."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from fissure import limits
 from fissure.errors import listing
-from fissure.models.base import Fit, ModelData, ResponseColumns, State
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns, State
 from fissure.models.descriptions import ClosedForm, Softmax
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee
@@ -17,7 +18,7 @@ from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
-from fissure.models.regression.categorical import CategoricalRegression, checked_classes
+from fissure.models.regression.categorical import CategoricalRegression
 from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Bools, Floats
 
@@ -42,33 +43,19 @@ class Multinomial(CategoricalRegression):
         classes: The classes of the response, which the data set.
     """
 
-    state_type: ClassVar = Classes
-
-    takes_offset: ClassVar[bool] = False
-
-    @property
-    def title(self) -> str:
-        return "multinomial logistic regression"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("class", "proba")
-
-    @property
-    def guarantee(self) -> Guarantee:
-        return Guarantee(nonnegative=True, tilt=2**0.5)  # a tilt is a difference of two predictors
+    title = "multinomial logistic regression"
+    prediction_kinds = ("class", "proba")
+    guarantee = Guarantee(nonnegative=True, tilt=2**0.5)  # a tilt is a difference of two predictors
+    state_type = Classes
+    takes_offset = False
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         column = responses.single_column(response, self.title)
-        classes = checked_classes(response, column, responses.classes_of)
-        limits.DESIGN_COLUMNS.check(
-            (len(classes) - 1) * len(regressors), "Over its classes, the model"
-        )
+        classes = responses.classes_of(response, column)
+        n_coefficients = (len(classes) - 1) * len(regressors)
+        limits.DESIGN_COLUMNS.check(n_coefficients, "Over its classes, the model")
         return replace(self, regressors=regressors, classes=classes)
 
     def designs(self, data: ModelData) -> Sequence[Floats]:
@@ -104,7 +91,7 @@ class Multinomial(CategoricalRegression):
         own, places = model.fit(recoded), self._places(present)
         coefficients, covariance = np.full(len(places), np.nan), np.full((len(places),) * 2, np.nan)
         coefficients[places], covariance[np.ix_(places, places)] = own.coefficients, own.covariance
-        absent = [label for label, there in zip(self.classes, present, strict=True) if not there]
+        absent = itertools.compress(self.classes, ~present)
         note = f"No row has the class {listing(absent)}. The odds are against {model.classes[0]!r}."
         return replace(
             own,
@@ -116,13 +103,8 @@ class Multinomial(CategoricalRegression):
         )
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
-        present = np.ones(len(self.classes))
-        return estimates.as_fit(
-            self._names,
-            separated=estimates.runs_away,
-            state=Classes(present=present),
-            effects=slope_names(self._names),
-        )
+        state = Classes(present=np.ones(len(self.classes)))
+        return estimates.as_fit(self._names, slope_names(self._names), state)
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         return Regression.scores(*self._as_fitted(data, fit))
@@ -155,25 +137,21 @@ class Multinomial(CategoricalRegression):
         aliased = self._places(Classes.of(fit).present > 0) & np.isnan(fit.coefficients)
         known[np.abs(contrasts) @ aliased > 0] = np.nan
         labels = (f"{label} vs {self.classes[base]}" for label in self.classes[1:])
+        covariance = contrasts @ np.nan_to_num(fit.covariance) @ contrasts.T
         return replace(
             fit,
             names=tuple(f"{label}:{name}" for label in labels for name in self.regressors),
             coefficients=known * (contrasts @ np.nan_to_num(fit.coefficients)),
-            covariance=np.outer(known, known)
-            * (contrasts @ np.nan_to_num(fit.covariance) @ contrasts.T),
+            covariance=np.outer(known, known) * covariance,
         )
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         probabilities = np.exp(self._log_probabilities(fit, data))
-        return (
-            probabilities if kind == "proba" else responses.likeliest(probabilities, self.classes)
-        )
+        return responses.predicted_classes(kind, probabilities, self.classes)
 
     def costs(self, fit: Fit, data: ModelData, predictors: Floats) -> Floats:
-        codes = np.nan_to_num(data.y).astype(np.intp)
-        return (
-            -data.weights * np.take_along_axis(self._log_probabilities(fit, data), codes, 1)[:, 0]
-        )
+        codes = np.nan_to_num(data.y[:, 0]).astype(np.intp)
+        return -data.weights * self._log_probabilities(fit, data)[np.arange(len(data)), codes]
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -189,7 +167,7 @@ class Multinomial(CategoricalRegression):
         return np.repeat((present & (present.cumsum() > 1))[1:], len(self.regressors))
 
     def _among(self, present: Bools, data: ModelData) -> tuple["Multinomial", ModelData]:
-        classes = tuple(label for label, there in zip(self.classes, present, strict=True) if there)
+        classes = tuple(itertools.compress(self.classes, present))
         codes = (present.cumsum() - 1.0)[data.y.astype(np.intp)]
         return replace(self, classes=classes), replace(data, y=codes)
 

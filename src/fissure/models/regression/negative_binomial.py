@@ -1,22 +1,22 @@
 """Negative binomial regression, with the variance μ + αμ² and α estimated."""
 
 import math
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
-from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.separation import is_separated
-from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design, plain
+from fissure.models.numerics.terms import Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import Regression
-from fissure.runtime.arrays import Array, Floats
+from fissure.runtime.arrays import Array, Floats, kernel_floats
 from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
 
@@ -26,8 +26,52 @@ _SUMMED = 24  # terms of Σ log(1 + kα) that are added one by one
 _POISSON_NOTE = "Its counts are not overdispersed, so alpha is 0 and the fit is Poisson's."
 
 
+class CountRegression(Regression):
+    """A regression of counts whose one constant, if it has any, is a t with α = sinh² t.
+
+    Near 0, t is √α, in which the edge α = 0 is an ordinary minimum. Far out it is linear in log α,
+    along which a truncated count can tend to the logarithmic distribution.
+    """
+
+    guarantee = Guarantee(nonnegative=True)
+
+    @abstractmethod
+    def terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
+        """Return `terms`, but with the derivatives in α in place of those in t."""
+
+    def alpha_of(self, predictors: Floats) -> float:
+        """Return α, which is 0 for a Poisson count."""
+        return float(np.sinh(predictors[-1].flat[: self.n_constants].sum()) ** 2)
+
+    def parameters(self, fit: Fit) -> Floats:
+        parameters = super().parameters(fit)
+        if self.n_constants:
+            parameters[-1] = math.asinh(math.sqrt(parameters[-1]))
+        return parameters
+
+    def terms(self, data: ModelData, predictors: Floats) -> Terms:
+        terms = self.terms_in_alpha(data, predictors)
+        if self.n_constants:
+            twice = 2 * predictors[-1, :1]
+            terms.reparametrise(-1, np.sinh(twice), 2 * np.cosh(twice))
+        return terms
+
+    def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
+        return self.terms_in_alpha(data, predictors).slopes
+
+    def with_alpha(self, data: ModelData, estimates: Estimates) -> Estimates:
+        """Turn the last parameter into α. At α = 0 it counts as not estimated."""
+        *others, root = estimates.parameters
+        jacobian = np.diag([*np.ones(len(others)), np.sinh(2 * root)])
+        estimates = estimates.mapped(lambda at: np.append(at[:-1], np.sinh(at[-1]) ** 2), jacobian)
+        if estimates.parameters[-1] * (1 + data.y.mean()) >= 1e-9:
+            return estimates
+        estimated = np.append(estimates.estimated[:-1], False)
+        return estimates._replace(estimated=estimated, notes=(*estimates.notes, _POISSON_NOTE))
+
+
 @dataclass(frozen=True)
-class NegativeBinomial(Regression):
+class NegativeBinomial(CountRegression):
     """Regression for overdispersed counts. The objective is the negative log-likelihood.
 
     The last coefficient, "(alpha)", is the α of the variance μ + αμ², which is 1/θ in R. Where
@@ -39,32 +83,21 @@ class NegativeBinomial(Regression):
     """
 
     link: str = "log"
-    regressors: tuple[str, ...] = ()
+    regressors: Names = ()
+
+    title = "negative binomial regression"
+    prediction_kinds = ("mean", "link", "variance")
+    n_constants = 1
 
     def __post_init__(self) -> None:
         check_choice("link", self.link, _POWERS)
 
     @property
-    def title(self) -> str:
-        return "negative binomial regression"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("mean", "link", "variance")
-
-    @property
     def ratio_name(self) -> str | None:
         return "rate_ratio" if self.link == "log" else None
 
-    @property
-    def guarantee(self) -> Guarantee:
-        return Guarantee(nonnegative=True)
-
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         responses.single_column(response, self.title)
         return replace(self, regressors=regressors)
@@ -73,23 +106,17 @@ class NegativeBinomial(Regression):
         advice = "For rates use an offset, or GLM('quasipoisson')."
         return responses.counts(response.columns[0], advice)[:, np.newaxis]
 
-    def designs(self, data: ModelData) -> Sequence[Floats]:
-        """The second predictor is that of `alpha_of`."""
-        return (data.X, constant_design(len(data)))
+    def informed_constants(self, data: ModelData) -> Iterable[bool]:
+        return [bool(data.y.any())]
 
-    def bases(self, data: ModelData) -> Sequence[Basis]:
-        return [*super().bases(data), CONSTANT if data.y.any() else FIXED]
-
-    def parameters(self, fit: Fit) -> Floats:
-        parameters = super().parameters(fit)
-        parameters[-1] = math.asinh(math.sqrt(parameters[-1]))
-        return parameters
-
-    def terms(self, data: ModelData, predictors: Floats) -> Terms:
-        return in_root(self._terms_in_alpha(data, predictors), predictors[1])
-
-    def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
-        return self._terms_in_alpha(data, predictors).slopes
+    def terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
+        y, eta = kernel_floats(data.y[:, 0]), predictors[0] + data.offset
+        values = unit_terms(y, self._log_means(eta), self.alpha_of(predictors))
+        terms = Terms.of_two(values * data.weights)
+        if power := _POWERS[self.link]:
+            rate = 1.0 / (power * eta)  # of log μ in η
+            terms.reparametrise(0, rate, -rate / eta)
+        return terms
 
     def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
         centre = float(np.average(data.y[:, 0], weights=data.weights)) or 0.01
@@ -98,73 +125,25 @@ class NegativeBinomial(Regression):
             yield [(means**power if power else np.log(means)) - data.offset, 0.5]
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
-        y, estimates = data.y[:, 0], with_alpha(estimates, data)
-        separated = (
-            estimates.runs_away and self.link == "log" and is_separated(data.X, -1.0 * (y == 0))
-        )
-        return estimates.as_fit(
-            (*self.regressors, ALPHA), separated=separated, effects=slope_names(self.regressors)
-        )
-
-    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
-        return block_diagonal(centring, np.eye(1))
+        can_separate = estimates.runs_away and self.link == "log"
+        separated = can_separate and is_separated(data.X, -1.0 * (data.y[:, 0] == 0))
+        estimates = self.with_alpha(data, estimates._replace(runs_away=separated))
+        return estimates.as_fit((*self.regressors, ALPHA), slope_names(self.regressors))
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
-        return InverseLink(fit.coefficients, self.link or 0)
+        return InverseLink(fit.coefficients, self.link)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
-        eta, root = self.predictors(data, self.parameters(fit))
-        eta += data.offset
+        predictors = self.predictors(data, self.parameters(fit))
+        eta = predictors[0] + data.offset
         if kind == "link":
             return eta
         with np.errstate(all="ignore"):
             means = np.exp(self._log_means(eta))
-            return means if kind == "mean" else means + alpha_of(root) * means**2
+            return means if kind == "mean" else means + self.alpha_of(predictors) * means**2
 
     def _log_means(self, eta: Floats) -> Floats:
         return eta if self.link == "log" else np.log(eta) / _POWERS[self.link]
-
-    def _terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
-        eta, alpha = predictors[0] + data.offset, alpha_of(predictors[1])
-        values = unit_terms(plain(data.y[:, 0]), self._log_means(eta), alpha)
-        terms = Terms.of_two(values * data.weights)
-        if power := _POWERS[self.link]:
-            rate = 1.0 / (power * eta)  # of log μ in η
-            terms.curvatures[0] *= rate
-            terms.curvatures[:, 0] *= rate
-            terms.slopes[0] *= rate
-            terms.curvatures[0, 0] -= terms.slopes[0] / eta
-        return terms
-
-
-def alpha_of(root: Floats) -> float:
-    """Return α = sinh² t for a constant predictor t, or 0 if there is none.
-
-    Near 0, t is √α, in which the edge α = 0 is an ordinary minimum. Far out it is linear in log α,
-    along which a truncated count can tend to the logarithmic distribution.
-    """
-    return float(np.sinh(root.flat[:1].sum()) ** 2)
-
-
-def in_root(terms: Terms, root: Floats) -> Terms:
-    """Turn, in place, terms whose last predictor is α into terms in that of `alpha_of`."""
-    slope, bend = np.sinh(2 * root[:1]), 2 * np.cosh(2 * root[:1])
-    terms.curvatures[-1] *= slope
-    terms.curvatures[:, -1] *= slope
-    terms.curvatures[-1, -1] += bend * terms.slopes[-1]
-    terms.slopes[-1] *= slope
-    return terms
-
-
-def with_alpha(estimates: Estimates, data: ModelData) -> Estimates:
-    """Turn the last parameter into α. At α = 0 it counts as not estimated."""
-    *others, root = estimates.parameters
-    jacobian = np.diag([*np.ones(len(others)), np.sinh(2 * root)])
-    estimates = estimates.mapped(lambda at: np.append(at[:-1], alpha_of(at[-1:])), jacobian)
-    if estimates.parameters[-1] * (1 + data.y.mean()) >= 1e-9:
-        return estimates
-    estimated = np.append(estimates.estimated[:-1], False)
-    return estimates._replace(estimated=estimated, notes=(*estimates.notes, _POISSON_NOTE))
 
 
 @kernel
@@ -193,9 +172,8 @@ def unit_terms(y: Floats, log_means: Floats, alpha: float) -> Floats:
         h, dh, ddh = _log1p_ratio(alpha * mean)
         damping = 1.0 / (1.0 + alpha * mean)
         damped = mean * damping
-        terms[0, i] = (
-            log_factorial - product - count * log_means[i] + (count * alpha + 1) * mean * h
-        )
+        in_mean = (count * alpha + 1) * mean * h - count * log_means[i]
+        terms[0, i] = log_factorial - product + in_mean
         terms[1, i] = (mean - count) * damping
         terms[2, i] = count * damped + mean * mean * dh - first
         terms[3, i] = damped * damping * (1.0 + alpha * count)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,9 @@ import pandas as pd
 from fissure.data.design import INTERCEPT
 from fissure.data.expression import columns_in, unchecked_value
 from fissure.errors import FitError, FormulaError, OptionError, listing
-from fissure.models.base import Fit, ModelData, NodeModel, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, NodeModel, ResponseColumns
 from fissure.models.numerics.least_squares import least_squares
-from fissure.models.regression.linear import ErrorVariance, normal_likelihood
+from fissure.models.regression.linear import ErrorVariance, normal_fit
 from fissure.runtime.arrays import Array, Floats
 
 _DIFFERENCE_STEP = 6e-6  # the cube root of machine precision suits central differences
@@ -35,12 +36,14 @@ class Nonlinear(NodeModel):
         n_skipped_columns: Set when the model is bound to a formula, to hide its intercept.
     """
 
-    state_type: ClassVar = ErrorVariance
-
     mean: Callable[[Floats, Floats], Any]
     initial: Sequence[float] | Mapping[str, float]
     jacobian: Callable[[Floats, Floats], Any] | None = None
     n_skipped_columns: int = 0
+
+    title = "nonlinear regression"
+    prediction_kinds = ("response", "mean")
+    state_type = ErrorVariance
 
     def __post_init__(self) -> None:
         if not callable(self.mean) or not (self.jacobian is None or callable(self.jacobian)):
@@ -51,14 +54,6 @@ class Nonlinear(NodeModel):
             values = np.empty(0)
         if values.ndim != 1 or not values.size or not np.isfinite(values).all():
             raise OptionError(f"initial is {self.initial!r}. Give a finite number per parameter.")
-
-    @property
-    def title(self) -> str:
-        return "nonlinear regression"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("response", "mean")
 
     @property
     def initial_values(self) -> Floats:
@@ -74,10 +69,7 @@ class Nonlinear(NodeModel):
         return tuple(f"b{j}" for j in range(len(self.initial)))
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         if response.form != "single":
             raise FormulaError("Nonlinear regression takes one numeric response, as in 'y ~ x'.")
@@ -106,10 +98,8 @@ class Nonlinear(NodeModel):
         if len(data) < len(self.names):
             raise FitError(f"{len(data)} rows cannot estimate {len(self.names)} parameters.")
         if start is not None:
-            try:
+            with suppress(FitError):
                 return self._minimise(data, start)
-            except FitError:
-                pass
         return self._minimise(data, self.initial_values)
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
@@ -122,18 +112,8 @@ class Nonlinear(NodeModel):
                 f"The mean does not depend on {listing(lost)} apart from the other parameters, at "
                 f"{self._written(beta)}. Try other initial values, or fewer parameters."
             )
-        rss, residual_df = float(data.weights @ residuals**2), data.size - len(beta)
-        log_likelihood, state = normal_likelihood(data, rss)
-        return Fit(
-            names=self.names,
-            coefficients=beta,
-            objective=rss,
-            covariance=tangent.inverse * (rss / residual_df if residual_df > 0 else math.nan),
-            log_likelihood=log_likelihood,
-            n_parameters=len(beta) + 1,
-            residual_df=residual_df,
-            state=state,
-        )
+        rss = float(data.weights @ residuals**2)
+        return normal_fit(data, self.names, tangent._replace(coefficients=beta), rss)
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         residuals = data.y[:, 0] - self.means(data, fit.coefficients)

@@ -1,7 +1,7 @@
 """The proportional odds model for ordered classes (McCullagh, 1980)."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,14 +10,14 @@ from scipy import special
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ClosedForm, CumulativeLogit
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates
 from fissure.models.numerics.matrices import block_diagonal
-from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
+from fissure.models.numerics.terms import Terms
 from fissure.models.regression import responses
-from fissure.models.regression.categorical import CategoricalRegression, checked_classes
+from fissure.models.regression.categorical import CategoricalRegression
 from fissure.runtime.arrays import Array, Floats
 
 
@@ -33,23 +33,12 @@ class ProportionalOdds(CategoricalRegression):
         classes: The classes of the response from low to high, which the data set.
     """
 
-    @property
-    def title(self) -> str:
-        return "proportional odds regression"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("class", "proba", "link")
-
-    @property
-    def guarantee(self) -> Guarantee:
-        return Guarantee(nonnegative=True)
+    title = "proportional odds regression"
+    prediction_kinds = ("class", "proba", "link")
+    guarantee = Guarantee(nonnegative=True)
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         column = responses.single_column(response, self.title)
         if regressors[:1] != (INTERCEPT,):
@@ -57,17 +46,17 @@ class ProportionalOdds(CategoricalRegression):
                 "The thresholds of an ordinal model are its intercepts, and cannot be left out. "
                 "Take the 0 or -1 out of the formula."
             )
-        classes = checked_classes(response, column, responses.ordered_classes)
+        classes = responses.ordered_classes(response, column)
         return replace(self, regressors=regressors, classes=classes)
 
-    def designs(self, data: ModelData) -> Sequence[Floats]:
+    @property
+    def n_constants(self) -> int:
         """The predictors are x′β less the first threshold, and each middle class's width."""
-        return [data.X, *[constant_design(len(data))] * (len(self.classes) - 2)]
+        return len(self.classes) - 2
 
-    def bases(self, data: ModelData) -> Sequence[Basis]:
+    def informed_constants(self, data: ModelData) -> Iterable[bool]:
         """A middle class with no rows has no width."""
-        sizes = responses.class_sizes(data, self.classes)
-        return [*super().bases(data), *(CONSTANT if size else FIXED for size in sizes[1:-1])]
+        return responses.class_sizes(data, self.classes)[1:-1] > 0
 
     def parameters(self, fit: Fit) -> Floats:
         slopes, thresholds = self._parts(fit)
@@ -114,9 +103,7 @@ class ProportionalOdds(CategoricalRegression):
         estimates = estimates.mapped(jacobian.dot, jacobian)
         thresholds = (f"{low}|{high}" for low, high in itertools.pairwise(self.classes))
         names = (*self.regressors[1:], *thresholds)
-        return estimates._replace(estimated=estimates.estimated[order]).as_fit(
-            names, separated=estimates.runs_away, effects=names
-        )
+        return estimates._replace(estimated=estimates.estimated[order]).as_fit(names, effects=names)
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         estimated, n_slopes = ~np.isnan(fit.coefficients), len(self.regressors) - 1
@@ -146,7 +133,7 @@ class ProportionalOdds(CategoricalRegression):
         logits = cuts - eta[:, np.newaxis]
         shares = special.expit(logits[:, 1:]) * special.expit(-logits[:, :-1])
         shares *= -np.expm1(-np.diff(cuts))
-        return shares if kind == "proba" else responses.likeliest(shares, self.classes)
+        return responses.predicted_classes(kind, shares, self.classes)
 
     def _parts(self, fit: Fit) -> tuple[Floats, Floats]:
         """Return the slopes, and the thresholds, of which a missing one equals that before it."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from fissure import limits
 from fissure.data.encoding import UNSEEN, encode, infer_type, learn_column
 from fissure.data.types import Label, Nominal, Numeric, Ordinal, Variable, label_array
 from fissure.errors import DataError, FormulaError, OptionError, listing
@@ -47,12 +48,39 @@ def counts(column: pd.Series, advice: str) -> Floats:
 
 def classes_of(response: ResponseColumns, column: pd.Series) -> tuple[Label, ...]:
     """Return the classes that occur in a response, in their declared order or else sorted."""
+    limits.MULTINOMIAL_CLASSES.check(column.nunique(), f"The response {column.name!r}")
     declared = response.types.get(str(column.name))
     if not isinstance(declared, Nominal | Ordinal):
         ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered
         declared = Ordinal() if ordered else Nominal()
     learnt = learn_column(column, declared)
-    return tuple(learnt.variable.levels[code] for code in np.unique(learnt.values) if code >= 0)
+    classes = tuple(learnt.variable.levels[code] for code in np.unique(learnt.values) if code >= 0)
+    if len(classes) < 2:
+        raise DataError(
+            f"The response {column.name!r} has only the value {listing(classes)}, so there is "
+            "nothing to fit."
+        )
+    return classes
+
+
+def binary_classes(
+    response: ResponseColumns, title: str, *, takes_shares: bool
+) -> tuple[Label, ...] | None:
+    """Return the two classes of a binomial response, or None if it has counts or proportions."""
+    if response.form == "cbind":
+        if len(response.columns) != 2:
+            raise FormulaError("A binomial response takes two counts: cbind(successes, failures).")
+        return None
+    column = single_column(response, title)
+    if takes_shares and column.dtype.kind in "iuf" and ((column > 0) & (column < 1)).any():
+        return None
+    if (n_values := column.nunique()) > 2:
+        raise DataError(
+            f"The response {column.name!r} has {n_values:,} values, and {title} needs two. For "
+            "more classes use the 'multinomial' model; for counts write cbind(successes, "
+            "failures); for proportions use 'beta' or GLM('quasibinomial')."
+        )
+    return classes_of(response, column)
 
 
 def ordered_classes(response: ResponseColumns, column: pd.Series) -> tuple[Label, ...]:
@@ -141,8 +169,10 @@ def asked_probabilities(at: Floats | None) -> Floats:
     return shares
 
 
-def likeliest(probabilities: Floats, classes: Sequence[Label]) -> Array:
-    """Return the first class of largest probability. A row of NaN gets NaN."""
+def predicted_classes(kind: str, probabilities: Floats, classes: Sequence[Label]) -> Array:
+    """Return the probabilities, or the first of the likeliest classes. A row of NaN gets NaN."""
+    if kind == "proba":
+        return probabilities
     labels = label_array(classes)
     chosen, unknown = labels[probabilities.argmax(axis=1)], np.isnan(probabilities[:, 0])
     if unknown.any():

@@ -7,15 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.models.base import Fit, ModelData, NodeModel
-from fissure.models.numerics.estimates import Estimates, Recession, slope_names
+from fissure.models.base import Fit, ModelData, Names, NodeModel
+from fissure.models.numerics.estimates import UNCONVERGED, Estimates, Recession
 from fissure.models.numerics.matrices import symmetric_inverse
-from fissure.models.numerics.newton import StepRule
-from fissure.models.regression.families import BINOMIAL, POISSON
-from fissure.models.regression.glm import GLM, Spread
+from fissure.models.numerics.newton import NO_VALID_START, StepRule
+from fissure.models.regression.glm import GLM
 from fissure.models.regression.linear import ErrorVariance
-from fissure.models.regression.links import LOG, LOGIT
-from fissure.models.regression.model import UNCONVERGED
 from fissure.runtime.arrays import Bools, Floats
 
 _ALIASED = 1e-11  # share of a column's sum of squares that the columns before it leave
@@ -30,41 +27,34 @@ class Sums(NamedTuple):
     information: Floats
     gram: Floats  # X′WX with the prior weights
     n_rows: float
-    size: float
     weight: float
-    mass: float  # see `Regression.masses`
+    mass: float  # see `GLM.masses`
     squares: float  # of the response
-    pearson: float
-    curvature: float
-    spread: float  # of the slopes, by case
+    dispersion_sums: Floats
 
 
 def derivatives(model: NodeModel, data: ModelData, point: Floats) -> tuple[Floats, Floats, Floats]:
     """Return each row's loss, and its `offset_derivatives`."""
-    with np.errstate(all="ignore"):
-        terms = (model.glm or GLM()).expected_terms(data, (data.X @ point)[np.newaxis])
+    terms = (model.glm or GLM()).terms_at(data, point)
     return terms.losses, -terms.slopes[0], terms.curvatures[0, 0]
 
 
 def sums_at(model: NodeModel, data: ModelData, point: Floats) -> Sums:
     """Add up some rows."""
     glm, X = model.glm or GLM(), data.X
-    (losses, slopes, curvatures), weights = derivatives(model, data, point), glm.prior_weights(data)
-    gram, used = (X.T * weights) @ X, weights > 0
+    terms, weights = glm.terms_at(data, point), glm.prior_weights(data)
+    gram = (X.T * weights) @ X
     with np.errstate(all="ignore"):
         return Sums(
-            loss=losses.sum(),
-            gradient=slopes @ X,
-            information=gram if model.is_least_squares else (X.T * curvatures) @ X,
+            loss=terms.losses.sum(),
+            gradient=-terms.slopes[0] @ X,
+            information=gram if model.is_least_squares else (X.T * terms.curvatures[0, 0]) @ X,
             gram=gram,
-            n_rows=used.sum(),
-            size=float(data.weights @ used if data.weights_are_counts else used.sum()),
+            n_rows=(weights > 0).sum(),
             weight=weights.sum(),
             mass=glm.masses(data).sum(),
             squares=np.dot(weights, np.square(data.y[:, 0])),
-            pearson=np.sum(slopes**2 / curvatures, where=curvatures > 0),
-            curvature=curvatures.sum(),
-            spread=np.dot(slopes, slopes / data.weights if data.weights_are_counts else slopes),
+            dispersion_sums=glm.dispersion_sums(data, terms) if glm.has_dispersion else np.zeros(4),
         )
 
 
@@ -83,10 +73,7 @@ class Scoring:
         is_finite = math.isfinite(sums.loss + sums.information.sum() + sums.gradient.sum())
         if not (is_finite or self._n_passes):
             if not self._starts:
-                raise FitError(
-                    "No coefficients were found at which every row has a valid mean and a finite "
-                    "likelihood. Check the data for extreme values, or use another link."
-                )
+                raise FitError(NO_VALID_START)
             self.point = self._starts.pop(0)
             return
         self._n_passes += 1
@@ -115,39 +102,28 @@ class Scoring:
         inverse[own] = symmetric_inverse(matrix[own])
         return inverse
 
-    def fit(self, names: tuple[str, ...]) -> Fit:
+    def fit(self, names: Names) -> Fit:
         """Return the fit. Only `with_likelihood` completes it."""
-        glm, sums, is_linear = self._glm, self.sums, self.model.is_least_squares
-        rank, loss = int(self.estimated.sum()), max(float(sums.loss), 0.0)
-        loss *= not is_linear or loss > _EXACT * sums.squares
-        df = float(sums.size - rank) if glm.has_dispersion else math.inf
-        state: ErrorVariance | Spread = Spread(deviance=np.array([2 * loss]))
-        pearson = 1.0
-        if glm.has_dispersion:
-            pearson = (2 * loss if is_linear else sums.pearson) / df if df > 0 else math.nan
-            factor = pearson * (sums.curvature / sums.spread) ** 2 if sums.spread and df > 0 else 0
-            dispersion = max(2 * loss / sums.mass, _EXACT * glm.unit)
-            state = Spread(
-                deviance=np.array([2 * loss]),
-                dispersion=np.array([dispersion]),
-                pearson_dispersion=np.array([pearson]),
-                score_factor=np.array([float(factor)]),
-            )
-        if is_linear:
-            state = ErrorVariance(variance=np.array([2 * loss / sums.mass]))
+        sums, is_linear = self.sums, self.model.is_least_squares
+        loss, dispersion_sums = float(sums.loss), sums.dispersion_sums.copy()
+        if is_linear:  # the last step has lowered the loss, and with it Pearson's statistic
+            loss *= loss > _EXACT * sums.squares
+            dispersion_sums[2] = 2 * loss
         # On the way to infinity, each step moves the predictors of some rows by about 1.
-        link = glm.link_function.code
-        separated = glm.family_code in (BINOMIAL, POISSON) and (link == LOG or link >= LOGIT)
-        separated &= bool(self._step @ sums.gram @ self._step > 0.01 * sums.weight / sums.n_rows)
-        notes = () if self._is_close or is_linear else (UNCONVERGED,)
-        recession = Recession(self.point, self._earlier_bread)
-        fit = Estimates(
-            self.point, self.estimated, 2 * loss, self.bread, separated, notes, recession
-        ).as_fit(
-            names, separated=separated, state=state, effects=slope_names(names), dispersion=pearson
+        still_moves = self._step @ sums.gram @ self._step > 0.01 * sums.weight / sums.n_rows
+        estimates = Estimates(
+            parameters=self.point,
+            estimated=self.estimated,
+            loss=loss,
+            covariance=self.bread,
+            runs_away=self._glm.can_separate and bool(still_moves),
+            notes=() if self._is_close or is_linear else (UNCONVERGED,),
+            recession=Recession(self.point, self._earlier_bread),
         )
-        n_parameters = rank + (glm.has_dispersion and not glm.is_quasi)
-        return replace(fit, log_likelihood=None, n_parameters=n_parameters, residual_df=df)
+        fit = self._glm.deviance_fit(estimates, names, sums.mass, dispersion_sums)
+        if is_linear:
+            return replace(fit, state=ErrorVariance(variance=np.array([fit.objective / sums.mass])))
+        return fit
 
 
 def log_likelihood_of(model: NodeModel, fit: Fit, data: ModelData) -> float:

@@ -1,22 +1,21 @@
 """Accelerated failure time models for right-censored times: log T = x′β + σε."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.least_squares import linear_predictor
-from fissure.models.numerics.matrices import block_diagonal
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.separation import is_separated
-from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, constant_design
+from fissure.models.numerics.terms import Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Floats
@@ -89,8 +88,19 @@ class Survival(Regression):
     """
 
     distribution: str = "weibull"
-    regressors: tuple[str, ...] = ()
+    regressors: Names = ()
     event_code: int = 1
+
+    prediction_kinds = (
+        "median",
+        "mean",
+        "link",
+        "survival",
+        "hazard",
+        "cumulative_hazard",
+        "quantile",
+    )
+    ratio_name = "time_ratio"
 
     def __post_init__(self) -> None:
         check_choice("distribution", self.distribution, _ERRORS)
@@ -99,23 +109,14 @@ class Survival(Regression):
     def title(self) -> str:
         return f"{_ERRORS[self.distribution].title} survival regression"
 
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("median", "mean", "link", "survival", "hazard", "cumulative_hazard", "quantile")
-
-    @property
-    def ratio_name(self) -> str | None:
-        return "time_ratio"
-
     def hazard_ratios(self, fit: Fit) -> Fit | None:
         """Return −β/σ, with its covariance by the delta method, if the hazards are proportional."""
         if self.distribution not in ("weibull", "exponential") or fit.covariance is None:
             return None
         n_terms, rate = len(self.regressors), 1 / self._scale(fit)
         logs = -rate * fit.coefficients[:n_terms]
-        jacobian = np.column_stack([-rate * np.eye(n_terms), -np.nan_to_num(logs)])[
-            :, : len(fit.names)
-        ]
+        jacobian = np.column_stack([-rate * np.eye(n_terms), -np.nan_to_num(logs)])
+        jacobian = jacobian[:, : len(fit.names)]
         covariance = jacobian @ np.nan_to_num(fit.covariance) @ jacobian.T
         covariance[np.isnan(np.outer(logs, logs) * fit.covariance[:n_terms, :n_terms])] = np.nan
         return replace(fit, names=self.regressors, coefficients=logs, covariance=covariance)
@@ -124,10 +125,7 @@ class Survival(Regression):
         return len(self.regressors)
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         code = responses.event_code(response, self.title)
         return replace(self, regressors=regressors, event_code=code)
@@ -138,18 +136,18 @@ class Survival(Regression):
         responses.refuse(response.columns[-2], y[:, 0] <= 0, "a positive time", advice)
         return y
 
-    def designs(self, data: ModelData) -> Sequence[Floats]:
-        """The predictors are x′β/σ and 1/σ − 1, in which the loss is convex."""
-        return (data.X, constant_design(len(data))) if self._has_scale else (data.X,)
+    @property
+    def n_constants(self) -> int:
+        """The predictors are x′β/σ and, unless σ is 1, 1/σ − 1. The loss is convex in them."""
+        return int(self.distribution != "exponential")
 
-    def bases(self, data: ModelData) -> Sequence[Basis]:
+    def informed_constants(self, data: ModelData) -> Iterable[bool]:
         """With no event the rows say nothing of σ, which stays at 1."""
-        scale = CONSTANT if data.y[:, 1].any() else FIXED
-        return [*super().bases(data), *[scale] * self._has_scale]
+        return [bool(data.y[:, 1].any())] * self.n_constants
 
     def parameters(self, fit: Fit) -> Floats:
         parameters = super().parameters(fit) / self._scale(fit)
-        if self._has_scale:
+        if self.n_constants:
             parameters[-1] = 1 / self._scale(fit) - 1
         return parameters
 
@@ -159,21 +157,19 @@ class Survival(Regression):
         if data.y.shape[1] > 2:
             late = np.flatnonzero(data.y[:, 2] > 0)
             entries = replace(data.take(late), y=data.y[late, 2:] * [1.0, 0.0])
-            for whole, part in zip(
-                terms, self._terms_from_zero(entries, predictors[:, late]), strict=True
-            ):
+            until_entry = self._terms_from_zero(entries, predictors[:, late])
+            for whole, part in zip(terms, until_entry, strict=True):
                 whole[..., late] -= part
         return terms
 
     def _terms_from_zero(self, data: ModelData, predictors: Floats) -> Terms:
         weights, events, log_times = data.weights, data.y[:, 1], np.log(data.y[:, 0])
         u = log_times - data.offset
-        rate = 1.0 + predictors[1, :1].sum() if self._has_scale else 1.0
-        losses, slopes, curvatures = _ERRORS[self.distribution].terms(
-            rate * u - predictors[0], events
-        )
+        rate = 1.0 + predictors[1, :1].sum() if self.n_constants else 1.0
+        errors = _ERRORS[self.distribution]
+        losses, slopes, curvatures = errors.terms(rate * u - predictors[0], events)
         losses += events * (log_times - np.log(rate))
-        if not self._has_scale:
+        if not self.n_constants:
             return Terms.of_one(weights * losses, -weights * slopes, weights * curvatures)
         mixed, barrier = -curvatures * u, events / rate
         values = [losses, -slopes, slopes * u - barrier, curvatures, mixed, mixed]
@@ -181,14 +177,14 @@ class Survival(Regression):
 
     def reported_slopes(self, data: ModelData, predictors: Floats) -> Floats:
         slopes = self.terms(data, predictors).slopes
-        if not self._has_scale:
+        if not self.n_constants:
             return slopes
         rate = 1.0 + predictors[1]
         return np.array([rate * slopes[0], -rate * slopes[1] - predictors[0] * slopes[0]])
 
     @property
     def guarantee(self) -> Guarantee:
-        return Guarantee() if self._has_scale else Guarantee(tilt=1.0)  # the loss is Poisson's
+        return Guarantee() if self.n_constants else Guarantee(tilt=1.0)  # the loss is Poisson's
 
     def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
         return data.weights * (data.y[:, 1] + 1e-3), data.y[:, 1]
@@ -196,13 +192,13 @@ class Survival(Regression):
     def starts(self, data: ModelData) -> Iterator[Sequence[Floats | float]]:
         u = np.log(data.y[:, 0]) - data.offset
         rate = 1.0
-        if self._has_scale and data.y[:, 1].any():
+        if self.n_constants and data.y[:, 1].any():
             rate = 1 / max(float(u.std()), 0.01)
         for centre in (u + 0.5 / rate, u.max()):
-            yield [rate * centre, rate - 1][: 1 + self._has_scale]
+            yield [rate * centre, rate - 1][: 1 + self.n_constants]
 
     def check(self, data: ModelData, optimum: Optimum) -> None:
-        if self._has_scale and optimum.parameters[-1] > 1 / _LEAST_SCALE:
+        if self.n_constants and optimum.parameters[-1] > 1 / _LEAST_SCALE:
             raise HopelessError(
                 f"The {self.title} fits every event's time exactly, so its scale is zero. It needs "
                 "more events than coefficients, at different times.",
@@ -211,15 +207,15 @@ class Survival(Regression):
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         separated = estimates.runs_away and is_separated(data.X, 1.0 - data.y[:, 1])
-        effects = slope_names(self.regressors)
-        if not self._has_scale:
-            return estimates.as_fit(self.regressors, separated=separated, effects=effects)
+        estimates, effects = estimates._replace(runs_away=separated), slope_names(self.regressors)
+        if not self.n_constants:
+            return estimates.as_fit(self.regressors, effects)
         scale = 1 / (1 + estimates.parameters[-1])
         slopes = estimates.parameters[:-1] * scale
         jacobian = scale * np.eye(len(slopes) + 1)
         jacobian[:, -1] = -scale * np.append(slopes, 1.0)
         estimates = estimates.mapped(_on_log_time, jacobian)
-        return estimates.as_fit((*self.regressors, LOG_SCALE), separated=separated, effects=effects)
+        return estimates.as_fit((*self.regressors, LOG_SCALE), effects)
 
     def offset_derivatives(self, data: ModelData, fit: Fit) -> tuple[Floats, Floats] | None:
         found, scale = super().offset_derivatives(data, fit), self._scale(fit)
@@ -227,9 +223,6 @@ class Survival(Regression):
 
     def events(self, data: ModelData) -> Floats | None:
         return data.y[:, 1]
-
-    def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
-        return block_diagonal(centring, np.eye(int(self._has_scale)))
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         zeros = np.zeros((1, len(self.regressors)))
@@ -256,9 +249,5 @@ class Survival(Regression):
                 return slopes / (scale * times)
             return np.exp(-cumulative) if kind == "survival" else cumulative
 
-    @property
-    def _has_scale(self) -> bool:
-        return self.distribution != "exponential"
-
     def _scale(self, fit: Fit) -> float:
-        return math.exp(np.nan_to_num(fit.coefficients[-1])) if self._has_scale else 1.0
+        return math.exp(np.nan_to_num(fit.coefficients[-1])) if self.n_constants else 1.0

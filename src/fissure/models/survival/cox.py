@@ -3,20 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError, OptionError
-from fissure.models.base import Fit, ModelData, ResponseColumns
+from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ClosedForm, InverseLink
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Guarantee, Local
-from fissure.models.numerics.estimates import RUNAWAY, Estimates, Recession
+from fissure.models.numerics.estimates import Estimates
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.matrices import symmetric_inverse
-from fissure.models.numerics.newton import newton_step
 from fissure.models.numerics.terms import Basis, Terms
 from fissure.models.regression import responses
 from fissure.models.regression.model import Screening
@@ -44,29 +43,20 @@ class Cox(Screening):
         strata: A column whose levels each have their own baseline hazard, as `strata=` sets.
     """
 
-    state_type: ClassVar = StepBaseline
-    has_free_baseline: ClassVar = True
-
     ties: str = "efron"
-    regressors: tuple[str, ...] = ()
+    regressors: Names = ()
     skips_first: bool = False
     event_code: int = 1
     strata: str | None = None
 
+    title = "Cox regression"
+    prediction_kinds = ("risk", "link", "survival", "cumulative_hazard", "quantile", "median")
+    ratio_name = "hazard_ratio"
+    state_type = StepBaseline
+    has_free_baseline = True
+
     def __post_init__(self) -> None:
         check_choice("ties", self.ties, ("efron", "breslow"))
-
-    @property
-    def title(self) -> str:
-        return "Cox regression"
-
-    @property
-    def prediction_kinds(self) -> tuple[str, ...]:
-        return ("risk", "link", "survival", "cumulative_hazard", "quantile", "median")
-
-    @property
-    def ratio_name(self) -> str | None:
-        return "hazard_ratio"
 
     @property
     def strata_column(self) -> str | None:
@@ -83,10 +73,7 @@ class Cox(Screening):
         return self, replace(data, strata=groups)
 
     def bind(
-        self,
-        response: ResponseColumns,
-        regressors: tuple[str, ...],
-        precision_regressors: tuple[str, ...] = (),
+        self, response: ResponseColumns, regressors: Names, precision_regressors: Names = ()
     ) -> Self:
         code, skips = responses.event_code(response, self.title), regressors[:1] == (INTERCEPT,)
         if len(regressors) == skips:
@@ -108,46 +95,28 @@ class Cox(Screening):
 
     def fit(self, data: ModelData, start: Fit | None = None) -> Fit:
         partial = PartialLikelihood(self, data)
-        point, loss, converged = partial.solve(
-            start.coefficients if start and start.is_finite else None
+        minimum = partial.solve(start.coefficients if start and start.is_finite else None)
+        estimates = Estimates.at(
+            minimum,
+            partial.expand,
+            partial.basis.whitener,
+            lambda step: abs(step @ partial.Z).max(),
         )
-        whitener, recession, runs_away = partial.basis.whitener, None, True
-        with np.errstate(all="ignore"):
-            here = partial.expand(point)
-            if here.is_finite and converged:
-                step = newton_step(here)[0]
-                if runs_away := bool(np.abs(step @ partial.Z).max() > RUNAWAY):
-                    recession = Recession.along(partial.expand, point, step, whitener)
-        estimates = Estimates(
-            parameters=whitener @ point,
-            estimated=np.count_nonzero(whitener, axis=1) > 0,
-            loss=loss,
-            covariance=whitener @ symmetric_inverse(here.hessian) @ whitener.T,
-            runs_away=runs_away,
-            notes=(),
-            recession=recession,
-        )
-        fit = estimates.as_fit(self.regressors, separated=runs_away, effects=self.regressors)
+        runs_away = estimates.runs_away or not minimum.converged
+        estimates = estimates._replace(loss=minimum.loss, runs_away=runs_away)
+        fit = estimates.as_fit(self.regressors, effects=self.regressors)
         with np.errstate(all="ignore"):
             return replace(fit, state=partial.baseline(fit.coefficients).steps())
 
     def check_loaded(self, root: Fit, fit: Fit) -> None:
-        if isinstance(state := fit.state, StepBaseline):
-            arrays = (
-                state.cumulative_hazard,
-                state.times if state.strata is None else state.strata,
-            )
-            if any(array.shape != state.times.shape for array in arrays):
-                raise ValueError("its baseline needs one hazard for each time")
+        if len({array.shape for name, array in fit.state.arrays().items() if name != "origin"}) > 1:
+            raise ValueError("its baseline needs one hazard for each time")
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         """Return the score residuals."""
-        partial, estimated = PartialLikelihood(self, data), ~np.isnan(fit.coefficients)
-        with np.errstate(all="ignore"):
-            baseline = partial.baseline(
-                fit.coefficients, Basis(np.eye(len(estimated))[:, estimated])
-            )
-            return np.ascontiguousarray(-baseline.rows(data).gradients.T)
+        estimated = ~np.isnan(fit.coefficients)
+        parts = self._row_parts(fit, data, Basis(np.eye(len(estimated))[:, estimated]))
+        return np.ascontiguousarray(-parts.gradients.T)
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
         """Return each row's part of the partial likelihood, with risk sets from these rows."""
@@ -166,9 +135,9 @@ class Cox(Screening):
     def events(self, data: ModelData) -> Floats | None:
         return data.y[:, 1]
 
-    def _row_parts(self, fit: Fit, data: ModelData) -> RowParts:
+    def _row_parts(self, fit: Fit, data: ModelData, basis: Basis | None = None) -> RowParts:
         with np.errstate(all="ignore"):
-            return PartialLikelihood(self, data).baseline(fit.coefficients).rows(data)
+            return PartialLikelihood(self, data).baseline(fit.coefficients, basis).rows(data)
 
     def coefficient_map(self, centring: Floats, precision_centring: Floats) -> Floats | None:
         return centring[int(self.skips_first) :, int(self.skips_first) :]
@@ -210,9 +179,8 @@ class Cox(Screening):
         return parent.objective - float(squares - common) / 2
 
     def node(self, data: ModelData, fit: Fit) -> search.Node:
-        contrast = _Contrast(
-            self, np.nan_to_num(fit.coefficients), PartialLikelihood(self, data).basis
-        )
+        basis = PartialLikelihood(self, data).basis
+        contrast = _Contrast(self, np.nan_to_num(fit.coefficients), basis)
         optimum = contrast.optimise(data, fit.coefficients if fit.is_finite else None)
         return search.Node(contrast, data, optimum, fit.objective)
 
@@ -234,7 +202,7 @@ def _curves(kind: str, at: Floats | None, times: Floats, hazards: Floats, shifts
 
 
 @dataclass(frozen=True)
-class _Contrast:
+class _Contrast(search.Screened):
     """What the split search minimises: a child's objective, less that at the node's coefficients.
 
     This is no sum over rows, so each row stands in with its influence on it. That leaves out how
@@ -246,17 +214,11 @@ class _Contrast:
     model: Cox
     common: Floats
     basis: Basis
-    guarantee: ClassVar = Guarantee(n_nuisances=2)
-
-    def masses(self, data: ModelData) -> Floats:
-        return data.weights
-
-    def objective(self, loss: Floats, mass: Floats) -> Floats:
-        return loss
+    guarantee = Guarantee(n_nuisances=2)
 
     def optimise(self, data: ModelData, start: Floats | None) -> search.Optimum:
         partial = PartialLikelihood(self.model, data)
-        point, loss, converged = partial.solve(start)
+        point, loss, _ = partial.solve(start)
         coefficients, common = partial.basis.whitener @ point, partial.nearest(self.common)
         basis = partial.basis if partial.basis.rank == self.basis.rank else self.basis
         own = partial.baseline(coefficients, basis)
@@ -272,7 +234,6 @@ class _Contrast:
             parameters=coefficients,
             loss=loss - partial.expand(common).loss,
             bases=[basis],
-            converged=converged,
             slack=_SLACK * distance * float(partial.sets.event_weights.mean()),
             influence=influence
             if data.y.shape[1] == 2

@@ -10,8 +10,7 @@ import numpy as np
 
 from fissure.models.base import ModelData
 from fissure.models.numerics.newton import Expansion
-from fissure.models.numerics.terms import plain
-from fissure.runtime.arrays import Array, Bools, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints, kernel_floats
 from fissure.runtime.kernel import inner_kernel, kernel
 
 _MOST_TIED = 100_000  # steps of Efron's rule that one row's frequency can ask for
@@ -40,13 +39,13 @@ class Places(NamedTuple):
         first: Ints = np.zeros(len(data), dtype=np.int64)
         times, last = event_times, first + len(event_times)
         if data.strata is not None:
-            times, least = plain(event_times.imag), int(data.strata.min(initial=0))
+            times, least = kernel_floats(event_times.imag), int(data.strata.min(initial=0))
             starts = event_times.real.searchsorted(np.arange(least, data.strata.max(initial=0) + 2))
             codes = data.strata - least
             first, last = starts.take(codes), starts.take(codes + 1)
-        stop = _search_runs(times, plain(data.y[:, 0]), first, last)
+        stop = _search_runs(times, kernel_floats(data.y[:, 0]), first, last)
         if data.y.shape[1] > 2:
-            first = _search_runs(times, plain(data.y[:, 2]), first, last)
+            first = _search_runs(times, kernel_floats(data.y[:, 2]), first, last)
         return cls(first, stop, data.y[:, 1] * (event_times[stop - 1] == ends))
 
     @property
@@ -66,7 +65,7 @@ class Hazard(NamedTuple):
 
     def exposures(self, places: Places) -> Floats:
         """Return the sums of `jumps` that some rows, which need not be its own, are exposed to."""
-        whole = _sums_over_runs(plain(self.jumps), places.first, places.stop, self.is_first)
+        whole = _sums_over_runs(kernel_floats(self.jumps), places.first, places.stop, self.is_first)
         return whole - self.unshared.take(places.last, axis=1) * places.own
 
 
@@ -147,7 +146,7 @@ class RiskSets:
 
     def _totals_and_means(self, Z: Floats, risks: Floats) -> tuple[Floats, Floats]:
         """Return the risk set's total and its mean of each column, at each step."""
-        values = plain(np.vstack([risks, Z * risks]))
+        values = kernel_floats(np.vstack([risks, Z * risks]))
         sums = _sums_at_risk(values, self._first, self._stop, self._is_first)
         if self._is_tied:
             leaving = np.repeat(self._by_time(values[:, self.events]), self._steps, axis=1)

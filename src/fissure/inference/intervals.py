@@ -3,10 +3,8 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fissure.inference.dependence import Dependence
-from fissure.inference.sandwich import mean_influences, variance_of
+from fissure.inference.sandwich import variance_of_mean
 from fissure.inference.selective import Selection, critical_value
 from fissure.runtime.arrays import Floats
 
@@ -58,7 +56,7 @@ def skew_corrected(t: float, skewness: float) -> float:
 
 def mean_variance(values: Floats, weights: Floats, dependence: Dependence) -> tuple[float, ...]:
     """Return a weighted mean's sandwich variance, its degrees of freedom and its skewness."""
-    found = variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
+    found = variance_of_mean(values, weights, dependence)
     skewness = 0.0 if found.skewness is None else found.skewness[0]
     return float(found.covariance[0, 0]), float(found.df[0]), float(skewness)
 

@@ -185,6 +185,25 @@ def mean_influences(values: Floats, weights: Floats, dependence: Dependence) -> 
     return steps * (_inflation(shares / cases) / cases)[:, np.newaxis]
 
 
+def variance_of_mean(values: Floats, weights: Floats, dependence: Dependence) -> Variance:
+    """Return `variance_of` one mean's influences. Those of many cases are summed in blocks."""
+    if dependence.units is not None or len(values) <= _BLOCK_FLOATS:
+        return variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
+    total, counts = weights.sum(), dependence.frequencies
+    mean, n_cases = weights @ values / total, len(values) if counts is None else counts.sum()
+    scale = max(values.max() - mean, mean - values.min(), 1e-140) / n_cases
+
+    def of_block(start: int) -> Floats:
+        rows = slice(start, start + _BLOCK_FLOATS)
+        cases = None if counts is None else counts[rows]
+        shares = weights[rows] / (total if cases is None else total * cases)
+        influences = (values[rows] - mean) / scale * shares * _inflation(shares)
+        return influence_moments(influences[np.newaxis], cases, np.zeros(len(shares)))
+
+    moments = np.sum([of_block(start) for start in range(0, len(values), _BLOCK_FLOATS)], axis=0)
+    return variance_from_moments(moments, np.array([scale]), n_cases, has_leverages=False)
+
+
 def variance_of(influences: Floats, dependence: Dependence) -> Variance:
     """Return Σ uu′, or its long-run form in time. One unit alone gives NaN."""
     counts = dependence.frequencies if dependence.units is None else None

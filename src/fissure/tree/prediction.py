@@ -64,7 +64,11 @@ def predict_encoded(
     """Do as `predict` for rows that are encoded and routed. A FIRM tree needs no `data`."""
     if isinstance(tree, ModelTreeRecord):
         assert data is not None
-        return _predict_with_models(tree, data, kind, at, stops)
+        # A leaf's rows are gathered from a block that fits the cache, not from the whole table.
+        size = max(2**16, 2**11 * len(tree.nodes))
+        blocks = [slice(start, start + size) for start in range(0, max(len(stops), 1), size)]
+        parts = [_predict_with_models(tree, data.take(b), kind, at, stops[b]) for b in blocks]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
     positions = np.zeros(tree.nodes[-1].id + 1, dtype=np.intp)
     positions[[node.id for node in tree.nodes]] = np.arange(len(tree.nodes))
     if kind == "class":

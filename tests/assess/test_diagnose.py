@@ -380,3 +380,32 @@ def test_a_next_call_keeps_a_quasi_variance():
     diagnosis = fs.diagnose("y ~ x + w", data, model=fs.models.GLM("quasi", "log", "mu^2"))
     assert all('variance="mu^2"' in finding.next_call for finding in diagnosis.findings)
     assert diagnosis.findings
+
+
+def test_a_polynomial_that_differs_by_group_is_no_fault_in_the_scale():
+    data = sample(n=600)
+    data["y"] += data["x"] ** 2 + 3 * (data["g"] == "b") * data["x"]
+    diagnosis = fs.diagnose("y ~ poly(x, 2) + w | z + g", data)
+    assert kinds(diagnosis) == ["subgroups"]
+    assert diagnosis.findings[0].evidence["differing"] == ["x"]
+
+
+def test_numbers_read_as_labels_can_interact():
+    data = sample().assign(k=np.arange(400) % 3)
+    data["y"] += 2 * (data["k"] == 1) * data["x"]
+    (finding,) = fs.diagnose("y ~ x + w + C(k)", data).findings
+    assert (finding.evidence["by"], finding.evidence["term"]) == ("k", "x:C(k)")
+
+
+def test_only_a_plain_power_is_advised_and_the_text_says_why():
+    data = sample(n=200)
+    diagnosis = fs.diagnose("y ~ x + w", data.assign(y=(data["y"] - 11) ** 4))
+    (finding,) = (f for f in diagnosis.findings if f.kind == "transformation")
+    assert finding.evidence["lambda"] in (0, 0.5)
+    assert "outside that interval" in " ".join(str(diagnosis).split())
+
+
+def test_a_code_s_size_is_what_it_does_to_the_fit():
+    data = sample()
+    data.loc[7, "x"] = 99999999
+    assert fs.diagnose("y ~ x + w", data).findings[0].evidence["share"] > 0.5

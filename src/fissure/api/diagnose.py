@@ -18,6 +18,7 @@ from fissure.data.types import Types
 from fissure.diagnosis.candidate import Candidate
 from fissure.diagnosis.diagnosing import diagnose_table
 from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Kind
+from fissure.diagnosis.selection import Selection
 from fissure.diagnosis.terms import tree_request
 from fissure.errors import OptionError
 from fissure.inference.weights import WeightType
@@ -91,14 +92,7 @@ def diagnose(
         from fissure.api.fitted import call_of
 
         text, rows, own = call_of(formula)
-        if (
-            data is not None
-            or weights
-            or precision_weights
-            or offset
-            or strata
-            or model != "linear"
-        ):
+        if data is not None or any([weights, precision_weights, offset, strata, model != "linear"]):
             raise OptionError("A fitted result brings its own rows and model. Leave those out.")
         own = {"cluster": cluster, "weight_type": weight_type} | own
         return diagnose(text, rows, alpha=alpha, types=types, seed=seed, n_threads=n_threads, **own)
@@ -165,7 +159,7 @@ class Diagnosis(Result):
 
     def __init__(self, record: DiagnosisRecord, chosen: Candidate, frame: pd.DataFrame) -> None:
         self.record, self._chosen, self._frame = record, chosen, frame
-        self._positions = np.flatnonzero(record.used)
+        self._positions = np.flatnonzero(chosen.problem.given.used)
         # The command line puts its own in their place.
         self._next_step: diagnosis_text.NextStep = next_call
         self._preamble = "import fissure as fs\n\n# data is the table that was diagnosed\n"
@@ -223,13 +217,13 @@ class Diagnosis(Result):
         record = self.record
         if not record.variables:
             return None
-        request = tree_request(self._chosen, record.variables)
+        level = Selection(self._chosen.problem).level("tree")
+        request = tree_request(self._chosen, level, record.variables)
         if all(finding.kind != "subgroups" or finding.is_tiny for finding in record.findings):
             request = replace(request, options=replace(request.options, max_depth=0))
-        tree, sample = grow_tree(request, record.rows[~record.outliers])[0], record.sample
-        found = set_aside(
-            tree, record.outliers, self._frame, record.used, replace(sample, notes=())
-        )
+        tree = grow_tree(request, record.rows[~record.outliers])[0]
+        used, sample = self._chosen.problem.given.used, replace(record.sample, notes=())
+        found = set_aside(tree, record.outliers, self._frame, used, sample)
         return ModelTree(*found, TreeCall(request, robust=bool(record.outliers.any())))
 
     @cached_property
@@ -246,7 +240,9 @@ class Diagnosis(Result):
         shared = chosen.without(*(r.slot for r in chosen.remedies if r.kind == "subgroups"))
         if shared is not chosen:
             effects = np.zeros(len(frame))
-            effects[self._positions] = chosen.linear - shared.linear + chosen.whole.offset
+            effects[self._positions] = (
+                chosen.fitted.values - shared.fitted.values + chosen.whole.offset
+            )
             frame, offset = frame.assign(**{_SUBGROUP_EFFECTS: effects}), _SUBGROUP_EFFECTS
         return forward_search(
             self.formula,

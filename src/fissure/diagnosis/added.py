@@ -1,27 +1,19 @@
 """Tests for added variables, which hold their level whatever the errors' shape and spread."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from fissure.diagnosis.records import Test
 from fissure.distributions.tails import log_f_tail, log_t_two_sided
 from fissure.inference.dependence import Dependence, unit_sums
-from fissure.inference.sandwich import mean_influences, variance_of
-from fissure.models.base import symmetric_inverse
+from fissure.inference.intervals import mean_variance
+from fissure.inference.sandwich import variance_of
 from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Floats
 
 _ROUNDING = 1e-10  # a direction with less of its squared length left is in the model already
-
-
-class Test(NamedTuple):
-    """The evidence for some added columns."""
-
-    log_p: float = 0.0
-    fall: float = 0.0  # in the scaled deviance, after one scoring step
-    n_added: int = 0
-    sign: float = 0.0  # of the first column's coefficient, if it were added alone
 
 
 class AddedVariables:
@@ -31,34 +23,25 @@ class AddedVariables:
     """
 
     def __init__(
-        self,
-        X: Floats,
-        g: Floats,
-        h: Floats,
-        dependence: Dependence,
-        *,
-        has_dispersion: bool = True,
+        self, X: Floats, g: Floats, h: Floats, dependence: Dependence, has_dispersion: bool = True
     ) -> None:
         self.roots = np.sqrt(h.clip(1e-300))
         whitener = least_squares(X, np.zeros(len(X)), h).whitener
         self.basis = X @ whitener[:, whitener.any(axis=0)] * self.roots[:, np.newaxis]
         self.dependence, self.has_dispersion = dependence, has_dispersion
         self.cases = np.ones(len(X)) if dependence.frequencies is None else dependence.frequencies
-        self.leverages = np.einsum("ij,ij->i", self.basis, self.basis) / self.cases
-        self.residuals = self.left_of(np.where(h > 0, g, 0.0) / self.roots)
+        self.leverages = np.vecdot(self.basis, self.basis) / self.cases
+        working = np.where(h > 0, g, 0.0) / self.roots
+        self.residuals = working - self.basis @ (self.basis.T @ working)
 
-    def left_of(self, values: Floats) -> Floats:
-        """Return what the model's columns leave of some weighted values."""
-        return values - self.basis @ (self.basis.T @ values)
-
-    def test(self, Z: Floats, level: float = 1.0, *, sandwich: bool = True) -> Test:
-        """Return the weaker of the F test and the HC3 Wald test, if the first reaches `level`.
+    def test(self, Z: Floats, level: float = 0.0) -> Test:
+        """Return the F test or, if that reaches `level`, the weaker of it and the HC3 Wald test.
 
         The sandwich allows for uneven spread, clusters and time. The F test guards it where a few
         rows with small residuals would make it too small.
         """
         weighted = Z * self.roots[:, np.newaxis]
-        left = self.left_of(weighted)
+        left = weighted - self.basis @ (self.basis.T @ weighted)
         lengths = np.sqrt(np.einsum("ij,ij->j", weighted, weighted)).clip(1e-150)
         squares, directions = np.linalg.eigh(left.T @ left / np.outer(lengths, lengths))
         new = squares > _ROUNDING
@@ -75,12 +58,12 @@ class AddedVariables:
             dispersion = max(dispersion * n / df, 1.0)
             fall = explained / dispersion
         log_p = log_f_tail(explained / dispersion / k, k, df)
-        if sandwich and log_p <= math.log(level):
+        if math.exp(log_p) < level:
             log_p = max(log_p, self._wald(basis, effects, errors, df))
-        return Test(log_p, fall, k, float(np.sign(left[:, 0] @ self.residuals)))
+        return Test(log_p, fall, k)
 
     def _wald(self, basis: Floats, effects: Floats, errors: Floats, df: float) -> float:
-        leverages = self.leverages + np.einsum("ij,ij->i", basis, basis) / self.cases
+        leverages = self.leverages + np.vecdot(basis, basis) / self.cases
         steps, k = basis * (errors / (1 - leverages).clip(1e-8))[:, np.newaxis], len(effects)
         if (units := self.dependence.units) is None:
             variance = variance_of(steps / self.cases[:, np.newaxis], self.dependence)
@@ -102,13 +85,7 @@ def log_p_positive(
         centred = scores - np.average(scores, axis=0, weights=weights)
         slopes = np.nan_to_num(least_squares(centred, values, weights).coefficients)
         values = values - centred @ slopes
-    variance = variance_of(mean_influences(values[:, np.newaxis], weights, dependence), dependence)
-    mean, square = np.average(values, weights=weights), variance.covariance[0, 0]
-    if not (mean > 0 and square > 0):
-        return 0.0
-    return log_t_two_sided(mean / math.sqrt(square), float(variance.df[0])) - math.log(2)
-
-
-def adjusted(log_p: float, n_tests: float) -> float:
-    """Return the logarithm of Bonferroni's p-value."""
-    return min(log_p + math.log(n_tests), 0.0)
+    variance, df, _ = mean_variance(values, weights, dependence)
+    if (mean := np.average(values, weights=weights)) > 0 and variance > 0:
+        return log_t_two_sided(mean / math.sqrt(variance), df) - math.log(2)
+    return 0.0

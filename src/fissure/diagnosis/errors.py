@@ -7,9 +7,10 @@ import numpy as np
 
 from fissure import models
 from fissure.diagnosis import constants
-from fissure.diagnosis.added import AddedVariables, Test, adjusted, log_p_positive
-from fissure.diagnosis.candidate import Candidate, covariates
-from fissure.diagnosis.records import Axis, Panel, Remedy
+from fissure.diagnosis.added import AddedVariables, log_p_positive
+from fissure.diagnosis.candidate import Candidate
+from fissure.diagnosis.problem import covariates
+from fissure.diagnosis.records import Axis, Panel, Remedy, Test
 from fissure.distributions.tails import log_chi2_tail
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.runtime.arrays import Floats
@@ -23,63 +24,47 @@ def _sizes(candidate: Candidate) -> Floats:
     return np.abs(candidate.residuals.values[candidate.kept]) / np.sqrt(free)
 
 
+def size_panel(candidate: Candidate, axis: Axis) -> Panel:
+    """Return the absolute residuals against some quantity."""
+    sizes = np.abs(candidate.residuals.values)
+    return Panel(axis, Axis("size of the residual", sizes), reference=float(np.nanmean(sizes)))
+
+
 def spread_test(candidate: Candidate, Z: Floats) -> Test:
     """Regress the residuals' sizes on some columns, as in Levene's and Glejser's tests."""
     sizes, dependence = _sizes(candidate).clip(0, constants.CLIP), candidate.dependence
     cases = candidate.added.cases * (candidate.added.leverages < 1 - 1e-8)
     added = AddedVariables(np.ones((len(Z), 1)), sizes * cases, cases, dependence)
-    return added.test(Z, sandwich=dependence.units is not None)
+    return added.test(Z, level=0.0 if dependence.units is None else 1.0)
 
 
 def check_spread(candidate: Candidate) -> list[Remedy]:
     """Test for a spread that changes along the fitted value, a regressor or a listed variable."""
-    problem, kept = candidate.problem, candidate.kept
-    tests: list[tuple[float, Axis, Floats]] = []
-    axes = [*problem.regressors.values(), *map(problem.axis, problem.variables)]
-    for axis in (candidate.fitted, *axes):
-        Z = covariates(axis)[kept]
-        # A trend along the fitted value is the usual fault, and has half of the level.
-        n_tests = 2 if not tests else 2 * (2 * len(axes) + 1)
+    problem, tests = candidate.problem, list[tuple[Test, Axis, Floats]]()
+    axes = [candidate.fitted, *problem.regressors.values(), *map(problem.axis, problem.variables)]
+    for axis in axes:
+        Z = covariates(axis)[candidate.kept]
         for columns in [Z] * bool(Z.size) + [np.hstack([Z, Z**2])] * (not axis.levels):
-            test = spread_test(candidate, columns)
-            tests.append((adjusted(test.log_p, n_tests), axis, columns))
-            n_tests = 2 * (2 * len(axes) + 1)
-    log_p, axis, Z = min(tests, key=lambda test: test[0])
-    if log_p > math.log(problem.level("spread")):
-        return []
+            # A trend along the fitted value is the usual fault, and has half of the level.
+            n_tests = 2 * (2 * len(axes) - 1) if tests else 2
+            tests.append((spread_test(candidate, columns).adjusted(n_tests), axis, columns))
+    test, axis, Z = min(tests, key=lambda each: each[0].log_p)
     X, sizes = np.column_stack([np.ones(len(Z)), Z]), _sizes(candidate)
     expected = X @ np.linalg.lstsq(X, sizes)[0]
     low, high = np.quantile(expected, [0.25, 0.75])
     ratio = float(sizes[expected >= high].mean() / max(sizes[expected <= low].mean(), 1e-300))
-    expected = expected.clip(sizes.mean() / constants.CLIP**2)
-    fall = candidate.data.size * float(np.log(np.mean(expected**2)) - np.log(expected**2).mean())
-    shown = Axis("size of the residual", np.abs(candidate.residuals.values))
-    remedy = Remedy(
-        kind="spread",
-        topic="uneven",
-        log_p=log_p,
-        fall=fall,
-        gain=fall - Z.shape[1] * math.log(candidate.data.size),
-        evidence={"along": axis.name, "ratio": ratio},
-        panels=(Panel(axis, shown, reference=float(np.nanmean(shown.values))),),
-    )
-    return [remedy]
+    variances = expected.clip(sizes.mean() / constants.CLIP**2) ** 2
+    fall = candidate.data.size * float(np.log(variances.mean()) - np.log(variances).mean())
+    evidence, panels = {"along": axis.name, "ratio": ratio}, [size_panel(candidate, axis)]
+    return [Remedy("spread", "uneven", test._replace(fall=fall), evidence, panels)]
 
 
-def _overdispersion(candidate: Candidate, log_p: float, fall: float, model: NodeModel) -> Remedy:
-    sizes = Axis("squared Pearson residual", candidate.residuals.values**2)
-    squares = candidate.data.multiplicities @ sizes.values[candidate.kept]
-    return Remedy(
-        kind="spread",
-        topic="overdispersion",
-        slot="family",
-        log_p=log_p,
-        fall=fall,
-        gain=fall - math.log(candidate.data.size),
-        evidence={"dispersion": squares / (candidate.data.size - candidate.added.basis.shape[1])},
-        panels=(Panel(candidate.fitted, sizes, reference=1.0),),
-        model=model,
-    )
+def _overdispersion(candidate: Candidate, test: Test, model: NodeModel) -> list[Remedy]:
+    squares = Axis("squared Pearson residual", candidate.residuals.values**2)
+    pearson = candidate.data.multiplicities @ squares.values[candidate.kept]
+    evidence = {"dispersion": pearson / (candidate.data.size - candidate.added.basis.shape[1])}
+    panels = [Panel(candidate.fitted, squares, reference=1.0)]
+    return [Remedy("spread", "overdispersion", test, evidence, panels, model=model)]
 
 
 def check_trials(candidate: Candidate) -> list[Remedy]:
@@ -87,92 +72,71 @@ def check_trials(candidate: Candidate) -> list[Remedy]:
     data, glm = candidate.data, candidate.model.glm
     assert glm is not None
     means, trials = glm.predict(candidate.fit, data, "mean"), data.y[:, 1].clip(1)
-    squares, cases = _sizes(candidate) ** 2, data.multiplicities
     variances = 2 + (1 / (means * (1 - means)).clip(1e-12) - 6) / trials
-    informative = cases * (trials > 1) / np.maximum(variances, 2.0)
-    if not informative.any():
+    weights = data.multiplicities * (trials > 1) / np.maximum(variances, 2.0)
+    if not weights.any():
         return []
-    total = float(informative.sum())
-    df = 2 * total**2 / float(informative**2 / cases @ np.maximum(variances, 1.0))
-    df, ratio = max(df - candidate.added.basis.shape[1], 1.0), float(informative @ squares) / total
-    if (log_p := log_chi2_tail(df * ratio, df)) > math.log(candidate.problem.level("spread")):
-        return []
-    model = models.GLM("quasibinomial", glm.link)
-    return [_overdispersion(candidate, log_p, data.size * (ratio - 1 - math.log(ratio)), model)]
+    df = 2 * weights.sum() ** 2 / (weights**2 / data.multiplicities @ np.maximum(variances, 1.0))
+    df = max(float(df) - candidate.added.basis.shape[1], 1.0)
+    ratio = float(np.average(_sizes(candidate) ** 2, weights=weights))
+    test = Test(log_chi2_tail(df * ratio, df), data.size * (ratio - 1 - np.log(ratio)), 1)
+    return _overdispersion(candidate, test, models.GLM("quasibinomial", glm.link))
 
 
-def check_counts(candidate: Candidate, *, is_poisson: bool) -> list[Remedy]:
+def check_counts(candidate: Candidate) -> list[Remedy]:
     """Choose among the Poisson and negative binomial models, with and without extra zeros.
 
     Each fault can pass for the other, so each is tested with the other allowed for.
     """
-    problem, data, names = candidate.problem, candidate.data, candidate.fit.names
-    link, y, dependence = (
-        str(getattr(candidate.model, "link", "log")),
-        data.y[:, 0],
-        candidate.dependence,
-    )
-    names = names[: data.X.shape[1]]
-    wider, inflated = (
-        models.NegativeBinomial(link, names),
-        replace(data, X_precision=data.X[:, :1] * 0 + 1),
-    )
-
-    def ratio_test(narrow: Fit, wide: Fit) -> tuple[float, float]:
-        """Test a parameter that is on its boundary, where half of the statistics are zero."""
-        fall = max(2 * (narrow.objective - wide.objective), 0.0)
-        return log_chi2_tail(fall, 1) - math.log(2), fall
+    model, fit, data = candidate.model, candidate.fit, candidate.data
+    level, dependence = candidate.problem.level, candidate.dependence
+    link, y, names = getattr(model, "link", "log"), data.y[:, 0], fit.names[: data.X.shape[1]]
+    has_likelihood = not data.weights_are_sampling and dependence.units is None
+    found: list[Remedy] = []
+    if model.glm is not None:
+        wider = models.NegativeBinomial(link, names)
+        test = _ratio_test(fit, wide := wider.fit(data))
+        if not has_likelihood:
+            means = model.predict(fit, data, "mean")
+            log_p = log_p_positive(((y - means) ** 2 - y) / means, data.weights, dependence)
+            test = test._replace(log_p=max(test.log_p, log_p))
+        if test.rejects(level("spread")):
+            found = _overdispersion(candidate, test, models.NegativeBinomial(link))
+            model, fit = wider, wide
+    if link != "log" or y.all():
+        return found
 
     def with_zeros(family: str) -> Fit:
-        model = models.ZeroInflated(family)
-        return replace(model, regressors=names, zero_regressors=("(Intercept)",)).fit(inflated)
+        mixture = models.ZeroInflated(family, regressors=names, zero_regressors=("(Intercept)",))
+        return mixture.fit(replace(data, X_precision=np.ones((len(y), 1))))
 
-    model, fit, found = candidate.model, candidate.fit, []
-    if is_poisson:
-        log_p, fall = ratio_test(fit, wide := wider.fit(data))
-        if data.weights_are_sampling or dependence.units is not None:
-            means = model.predict(fit, data, "mean")
-            log_p = max(
-                log_p, log_p_positive(((y - means) ** 2 - y) / means, data.weights, dependence)
-            )
-        if log_p <= math.log(problem.level("spread")):
-            found = [_overdispersion(candidate, log_p, fall, models.NegativeBinomial(link))]
-            model, fit = wider, wide
-    family = "poisson" if is_poisson and not found else "negative_binomial"
-    chances = _chances(model, fit, data, 0)
-    scores = model.scores(data, fit) / data.weights[:, np.newaxis]
+    family = "poisson" if model.glm else "negative_binomial"
+    chances, scores = _chances(model, fit, data, 0), model.scores(data, fit) / data.weights[:, None]
     log_p = log_p_positive((y == 0) - chances, data.weights, dependence, scores)
-    if link != "log" or not (y == 0).any():
+    ratio = _ratio_test(fit, mixed := with_zeros(family))
+    test = ratio._replace(log_p=log_p)
+    if has_likelihood:
+        test = min(test, ratio).adjusted(2)
+    if not test.rejects(level("zeros")):
         return found
-    log_p_ratio, fall = ratio_test(fit, mixed := with_zeros(family))
-    if not data.weights_are_sampling and dependence.units is None:
-        log_p = adjusted(min(log_p, log_p_ratio), 2)
-    if log_p > math.log(problem.level("zeros")):
-        return found
-    if found and ratio_test(with_zeros("poisson"), mixed)[0] > math.log(problem.level("spread")):
-        found, family, fall = [], "poisson", ratio_test(candidate.fit, mixed)[1]
+    if found and not _ratio_test(with_zeros("poisson"), mixed).rejects(level("spread")):
+        found, family = [], "poisson"  # the zeros explain the overdispersion
+        test = test._replace(fall=_ratio_test(candidate.fit, mixed).fall)
     counts = np.arange(min(y.max() + 1, _SHOWN_COUNTS))
-    observed = Axis("observed", np.array([data.weights @ (y == k) for k in counts]))
-    given = (candidate.model, candidate.fit, data)
-    expected = Axis("expected", np.array([data.weights @ _chances(*given, k) for k in counts]))
-    evidence = {"observed": observed.values[0], "expected": expected.values[0]}
-    remedy = Remedy(
-        kind="zeros",
-        topic="zeros",
-        slot="zeros",
-        log_p=log_p,
-        fall=fall,
-        gain=fall - math.log(data.size),
-        evidence=evidence
-        | {"expected_if_overdispersed": data.weights @ chances if found else None},
-        panels=(
-            Panel(
-                Axis("count", counts), observed._replace(name="rows"), curves=(observed, expected)
-            ),
-        ),
-        model=models.ZeroInflated(family),
-    )
-    return [*found, remedy]
+    observed = np.array([data.weights @ (y == k) for k in counts])
+    expected = [data.weights @ _chances(candidate.model, candidate.fit, data, k) for k in counts]
+    evidence = {"observed": observed[0], "expected": expected[0]}
+    evidence["expected_if_overdispersed"] = data.weights @ chances if found else None
+    curves = (Axis("observed", observed), Axis("expected", np.array(expected)))
+    panels = [Panel(Axis("count", counts), Axis("rows", observed), curves=curves)]
+    mixture = models.ZeroInflated(family)
+    return [*found, Remedy("zeros", "zeros", test, evidence, panels, model=mixture)]
+
+
+def _ratio_test(narrow: Fit, wide: Fit) -> Test:
+    """Test a parameter that is on its boundary, where half of the statistics are zero."""
+    fall = max(2 * (narrow.objective - wide.objective), 0.0)
+    return Test(log_chi2_tail(fall, 1) - math.log(2), fall, 1)
 
 
 def _chances(model: NodeModel, fit: Fit, data: ModelData, count: float) -> Floats:

@@ -1,8 +1,9 @@
 """A call of `diagnose`, with its complete rows encoded."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,36 +11,32 @@ import pandas as pd
 from fissure.data import powers
 from fissure.data.design import learn_design
 from fissure.data.encoding import Column, learn_column
-from fissure.data.expression import column_of, display_name
-from fissure.data.formula import Term, parse_formula
-from fissure.data.sample import terms_without_identifiers
+from fissure.data.expression import columns_in, display_name
+from fissure.data.formula import Term, columns_of, parse_formula
+from fissure.data.types import Nominal
 from fissure.diagnosis import constants
 from fissure.diagnosis.records import Axis
-from fissure.errors import DataError, FormulaError
-from fissure.inference.dependence import Dependence
-from fissure.inference.weights import WeightSummary, weight_sentence, weight_type_of
-from fissure.mob.refit import cluster_codes
-from fissure.mob.request import Request, partitioning_names
-from fissure.models.base import ModelData
-from fissure.models.inputs import Prepared, as_sampling_weights, offset_columns, prepare
-from fissure.runtime.arrays import Bools, Ints
+from fissure.errors import DataError
+from fissure.inference.dependence import Dependence, cluster_codes
+from fissure.mob.request import Request, partitioning_names, prepare_call, reserved_columns
+from fissure.models.inputs import Prepared
+from fissure.runtime.arrays import Bools, Floats
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Problem:
     """A model, its rows, and the variables that may divide them."""
 
     request: Request
     given: Prepared
     rows: pd.DataFrame  # with a middle value in the place of each of the `codes`
-    data: ModelData  # as given
     variables: tuple[str, ...]
     dependence: Dependence  # what the tests allow for
     codes: Mapping[str, Bools]  # by regressor, the rows with a value too remote to be a measurement
-    cache: dict[Hashable, Prepared] = field(default_factory=dict)
+    cache: dict[Hashable, Any] = field(default_factory=dict)
 
     def level(self, check: str) -> float:
-        """Return the chance of a false finding that a check is allowed."""
+        """Return the chance of a false finding that a check of the errors is allowed."""
         return self.request.options.alpha * constants.SHARES[check]
 
     @property
@@ -47,148 +44,116 @@ class Problem:
         """The model's terms, as given."""
         return self.given.specification.design.terms
 
-    @cached_property
-    def barred(self) -> Bools:
-        """The rows that no fit uses."""
-        return np.logical_or.reduce([np.zeros(len(self.rows), bool), *self.codes.values()])
+    def remembered(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Return a design that an earlier step may have made."""
+        if key not in self.cache:
+            if len(self.cache) * len(self.rows) > constants.CACHED_ROWS:
+                self.cache.clear()
+            self.cache[key] = make()
+        return self.cache[key]
+
+    def matrix(self, expression: str) -> Floats:
+        """Return the columns that a term would add to a model with an intercept."""
+        terms, types = [(), (expression,)], self.request.types
+        return self.remembered(expression, lambda: learn_design(terms, self.rows, types)[1][:, 1:])
 
     @cached_property
     def columns(self) -> dict[str, Column]:
         """The listed variables, and the columns that the regressors read."""
-        names = dict.fromkeys([*self.variables, *self.given.specification.design.columns])
+        names = dict.fromkeys([*self.variables, *columns_of(self.terms)])
         return {n: learn_column(self.rows[n], self.request.types.get(n)) for n in names}
+
+    def axis(self, name: str, *, as_label: bool = False) -> Axis:
+        """Return a column's values. A missing label is a level of its own."""
+        column = self.columns[name]
+        if column.variable.kind == "numeric":
+            if not as_label:
+                return Axis(name, column.values, is_date=column.variable.is_date)
+            column = learn_column(self.rows[name], Nominal())
+        is_missing = column.values < 0
+        levels = (*map(str, column.variable.levels), *["missing"] * bool(is_missing.any()))
+        return Axis(name, np.where(is_missing, len(levels) - 1.0, column.values), levels)
 
     @cached_property
     def regressors(self) -> dict[str, Axis]:
-        """By expression, each main effect that is one number or one label."""
+        """Each main effect, by expression. A polynomial or a spline is shown along its column."""
         found = {}
         for factor in self.given.specification.design.factors:
-            if (term := (factor.expression,)) not in self.terms:
+            if (x := factor.expression,) not in self.terms or not (read := columns_in(x)):
                 continue
-            name, variable = display_name(factor.expression), factor.variable
-            if variable is not None and variable.kind == self.columns[variable.name].variable.kind:
-                found[factor.expression] = self.axis(variable.name)
-            elif (X := learn_design([term], self.rows, self.request.types)[1]).shape[1] == 1:
-                found[factor.expression] = Axis(name, X[:, 0])
-            elif variable is not None:
-                found[factor.expression] = Axis(name, X.argmax(axis=1) * 1.0, _levels(variable))
+            if factor.variable or self.matrix(x).shape[1] > 1:
+                found[x] = self.axis(read[0], as_label=factor.is_categorical)
+            else:
+                found[x] = Axis(display_name(x), self.matrix(x)[:, 0])
         return found
 
-    def axis(self, name: str) -> Axis:
-        """Return a column's values. A missing label is a level of its own."""
-        variable, values = self.columns[name].variable, self.columns[name].values
-        if variable.kind == "numeric":
-            return Axis(name, values, is_date=variable.is_date)
-        levels = _levels(variable) + ("missing",) * bool((values < 0).any())
-        return Axis(name, np.where(values < 0, len(levels) - 1.0, values), levels)
-
-    def is_plain(self, expression: str) -> bool:
-        """Whether a regressor is a column that no other expression reads, as its square would."""
-        design, name = self.given.specification.design, column_of(expression)
-        others = [(f.expression,) for f in design.factors if f.expression != expression]
-        return name is not None and name not in replace(design, terms=tuple(others)).columns
-
-    def may_log(self, expression: str) -> bool:
-        """Whether a regressor is a positive number with a wide range."""
-        _, x, levels, is_date = self.regressors[expression]
-        if (
-            levels
-            or is_date
-            or not self.is_plain(expression)
-            or column_of(expression) in self.codes
-        ):
-            return False
-        return bool(0 < x.min() * constants.WIDE_RANGE < x.max()) and n_values(x) > 2
+    def has_few_levels(self, name: str) -> bool:
+        """Whether a listed variable is a label whose levels can each have a coefficient."""
+        most = min(self.given.data.size // constants.ROWS_TO_ESTIMATE, constants.MOST_COLUMNS)
+        return 0 < len(self.axis(name).levels) <= max(constants.MOST_LEVELS, most)
 
     def response_with(self, family: powers.Family, power: float) -> str:
         """Write the response on another scale."""
         response = self.given.specification.response.expressions[0]
-        if (family, power) == ("yeo-johnson", 0) and self.data.y.min() >= 0:
+        if (family, power) == ("yeo-johnson", 0) and self.given.data.y.min() >= 0:
             return f"log1p({response})"
         return powers.power_expression(response, power, family)
 
-    def take(self, rows: Ints) -> "Problem":
-        """Return the problem of some of the rows."""
-        return replace(
-            self,
-            rows=self.rows.iloc[rows],
-            data=self.data.take(rows),
-            dependence=self.dependence.take(rows),
-            codes={name: marked[rows] for name, marked in self.codes.items()},
-            cache={},
-        )
+    def sample(self) -> "Problem":
+        """Return the problem of some rows drawn at random."""
+        rng = np.random.default_rng(self.request.seed)
+        rows = np.sort(rng.choice(len(self.rows), constants.SAMPLE, replace=False))
+        given = replace(self.given, data=self.given.data.take(rows))
+        codes = {name: marked[rows] for name, marked in self.codes.items()}
+        dependence = self.dependence.take(rows)
+        return Problem(self.request, given, self.rows.iloc[rows], self.variables, dependence, codes)
 
 
-def n_values(x: np.ndarray) -> int:
+def covariates(axis: Axis) -> Floats:
+    """Return a number's ranks from −1 to 1, or the indicators of a label with few levels."""
+    x = axis.values
+    if axis.levels:
+        n_levels = len(axis.levels) if len(axis.levels) <= constants.MOST_LEVELS else 0
+        return (x[:, np.newaxis] == np.arange(1, n_levels)) * 1.0
+    some = np.sort(x[~np.isnan(x)][:: 1 + len(x) // constants.SAMPLE])
+    ranks = (some.searchsorted(x) + some.searchsorted(x, "right")) / max(len(some), 1) - 1
+    return np.where(np.isnan(x), 0.0, ranks)[:, np.newaxis]
+
+
+def n_values(x: Floats) -> int:
     """Count the distinct values, or at least so many that no rule asks for more."""
     n_early = len(np.unique(x[: constants.SAMPLE]))
     return n_early if n_early > constants.MOST_COLUMNS else len(np.unique(x))
 
 
-def _levels(variable: object) -> tuple[str, ...]:
-    return tuple(map(str, getattr(variable, "levels", ())))
-
-
 def problem_of(request: Request, frame: pd.DataFrame) -> Problem:
     """Parse the formula, and encode the rows that can be used."""
-    reserved = [request.weights, request.cluster, request.model.strata_column]
-    reserved += offset_columns(request.offset, frame.columns)
+    reserved = reserved_columns(request, frame)
     formula = parse_formula(request.formula, frame.columns, reserved, max_parts=2)
-    if formula.response.form == "none":
-        raise FormulaError(f"The formula {formula.text!r} has no response. Put one left of the ~.")
-    terms, notes = terms_without_identifiers(frame, formula, request.types, trust_named=True)
-    variables: list[str] = []
-    if len(formula.parts) == 2:
-        variables, left_out = partitioning_names(request, formula, frame)
-        notes += left_out
-    given = prepare(
-        request.model,
-        formula.response,
-        terms,
-        frame,
-        request.types,
-        offset=request.offset,
-        weights=request.weights,
-        weights_are_counts=request.weights_are_counts,
-        also_complete=filter(None, [request.cluster]),
-        centre=True,
-    )
-    if request.weights is not None and request.weights_are_counts:
-        summary = WeightSummary.of(given.data.weights)
-        weight_type = weight_type_of(summary, request.weight_type, request.weights)
-        given = as_sampling_weights(given) if weight_type == "sampling" else given
-        request = replace(request, weight_type=weight_type)
-        notes.append(weight_sentence(str(request.weights), weight_type))
-    spec, data = given.specification, given.data
-    if spec.model.is_least_squares and (n_classes := n_values(data.y[:, 0])) <= 2:
+    is_listing = len(formula.parts) == 2 or formula.response.form == "none"  # which is refused
+    variables, notes = partitioning_names(request, formula, frame) if is_listing else ([], [])
+    given = prepare_call(request, formula, frame, variables, notes)
+    design, data = given.specification.design, given.data
+    if given.specification.model.is_least_squares and (n_classes := n_values(data.y[:, 0])) <= 2:
         cure = ("one value. Use another.", "two values. Set model to 'logistic'.")[n_classes - 1]
         name = display_name(formula.response.expressions[0])
         raise DataError(f"The response {name!r} has only {cure}")
-    names = [*formula.response.columns, *spec.design.columns, *variables, *filter(None, reserved)]
-    rows = frame.loc[given.used, list(dict.fromkeys(names))]
-    numbers = {
-        n: rows[n].to_numpy(float) for n in spec.design.columns if rows[n].dtype.kind in "iuf"
-    }
-    for factor in spec.design.factors:
-        numbers.pop(factor.variable.name if factor.variable and factor.is_categorical else "", None)
-    codes = {name: remote for name, x in numbers.items() if (remote := _remote(x)).any()}
-    middles = {n: np.where(at, np.median(numbers[n][~at]), numbers[n]) for n, at in codes.items()}
-    has_counts = request.weights is not None and data.weights_are_counts
-    return Problem(
-        request=request,
-        given=replace(given, sample=replace(given.sample, notes=(*given.sample.notes, *notes))),
-        rows=rows.assign(**middles),
-        data=data,
-        variables=tuple(variables),
-        dependence=Dependence(
-            frequencies=data.weights if has_counts else None,
-            clusters=cluster_codes(rows, request.cluster),
-        ),
-        codes=codes,
-    )
+    names = [*formula.response.columns, *design.columns, *variables, *reserved]
+    rows, codes = frame.loc[given.used, list(dict.fromkeys(names))], {}
+    labels = columns_of([(f.expression,) for f in design.factors if f.is_categorical])
+    for name in design.columns:
+        is_number = name not in labels and rows[name].dtype.kind in "iuf"
+        if is_number and (remote := _remote(x := rows[name].to_numpy(float))).any():
+            rows = rows.assign(**{name: np.where(remote, np.median(x[~remote]), x)})
+            codes[name] = remote
+    frequencies = data.weights if request.weights is not None and data.weights_are_counts else None
+    if request.weights is not None and request.weights_are_counts:
+        request = replace(request, weight_type="sampling" if frequencies is None else "frequency")
+    dependence = Dependence(frequencies=frequencies, clusters=cluster_codes(rows, request.cluster))
+    return Problem(request, given, rows, tuple(variables), dependence, codes)
 
 
-def _remote(x: np.ndarray) -> Bools:
+def _remote(x: Floats) -> Bools:
     """Mark the rows with a largest or smallest value that a vast gap parts from all the others."""
     inner = x[(x > x.min()) & (x < x.max())]
     if n_values(inner) < 3:

@@ -1,8 +1,8 @@
 """What a diagnosis found, with the evidence for each finding."""
 
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pandas as pd
@@ -18,6 +18,7 @@ Kind: TypeAlias = Literal[
     "transformation", "nonlinearity", "interaction", "subgroups", "outliers",
     "influence", "spread", "zeros", "dependence", "hazards",
 ]  # fmt: skip
+Slot: TypeAlias = tuple[str, ...]  # one of `MEAN_SHARES`, and the variables that it concerns
 
 
 class Axis(NamedTuple):
@@ -40,18 +41,33 @@ class Panel(NamedTuple):
     reference: float = 0.0  # where the points centre if the model is right
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+class Test(NamedTuple):
+    """The evidence for a change to a model."""
+
+    log_p: float = 0.0
+    fall: float = 0.0  # in the scaled deviance
+    n_added: int = 0  # parameters
+
+    def adjusted(self, n_tests: float) -> "Test":
+        """Return the test with Bonferroni's p-value."""
+        return self._replace(log_p=min(self.log_p + math.log(n_tests), 0.0))
+
+    def rejects(self, level: float) -> bool:
+        """Whether the model as it stands is rejected."""
+        return self.log_p <= math.log(level)
+
+
+@dataclass(frozen=True, eq=False)
 class Remedy:
     """A fault that a check found, and the change to the model that mends it, if one does."""
 
     kind: Kind
     topic: str  # which of a kind's checks, such as "power" or "link"
-    log_p: float = math.nan  # adjusted for everything that this check tried
-    fall: float = 0.0  # in the scaled deviance
-    gain: float = 0.0  # in the criterion
+    test: Test  # adjusted for everything that this check tried
     evidence: Mapping[str, Any]
-    panels: tuple[Panel, ...]
-    slot: Hashable = None  # a model has one remedy at most in each
+    panels: Sequence[Panel]
+    is_tiny: bool = False
+    slot: Slot = ()  # a model has one remedy at most in each
     power: tuple[Family, float] | None = None  # of the response
     logged: tuple[str, ...] = ()  # regressors whose logarithms take their place everywhere
     curve: tuple[str, str] | None = None  # a regressor, and a term with {} in its place
@@ -59,39 +75,16 @@ class Remedy:
     tree: ModelTreeRecord | None = None  # whose leaves are the column SUBGROUP
     model: NodeModel | None = None
 
-    @property
-    def change(self) -> Hashable:
-        """What is equal for remedies that give the same model."""
-        splits = self.tree and tuple((node.id, node.n) for node in self.tree.nodes)
-        return self.power, self.logged, self.curve, self.terms, splits, self.model
 
-
-class Move(NamedTuple):
-    """A coefficient of the user's that a remedy changes."""
-
-    term: str
-    before: float
-    after: float
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class FindingRecord:
+class FindingRecord(NamedTuple):
     """The remedies of one kind, judged with all the others allowed for."""
 
-    remedies: tuple[Remedy, ...]  # the one that gains most first
+    kind: Kind
+    remedies: Sequence[Remedy]  # the one that gains most first
+    gain: float  # what the criterion loses without them
     share: float  # of the misfit, which they remove
     is_tiny: bool
-    moves: tuple[Move, ...] = ()
-
-    @property
-    def kind(self) -> Kind:
-        """What is wrong."""
-        return self.remedies[0].kind
-
-    @property
-    def gain(self) -> float:
-        """What the criterion loses without the remedies."""
-        return sum(remedy.gain for remedy in self.remedies)
+    moves: Mapping[str, tuple[float, float]]  # the user's coefficients, without and with them
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,16 +97,15 @@ class DiagnosisRecord:
     corrected: str  # the formula with any transformation, curves and interactions
     shifts: tuple[str, ...]  # the terms that the corrected model adds for listed variables
     variables: tuple[str, ...]
-    findings: tuple[FindingRecord, ...]  # the most important first
+    findings: Sequence[FindingRecord]  # the most important first
     estimates: pd.DataFrame  # of the model with every remedy
     sample: Sample
     options: Mapping[str, Any]
-    types: Mapping[str, Any] = field(default_factory=dict)  # as the caller gave them
+    types: Mapping[str, Any]  # as the caller gave them
     rows: pd.DataFrame  # the rows used, under their own labels
-    used: Bools  # which rows of the table those are
     outliers: Bools
     off_scale: Bools  # outliers whose response has no value on the new scale
-    influential: Ints
+    influential: list[int]
     tail_rows: Ints
     lone_zeros: Mapping[str, Ints]  # by column, the rows whose 0 is far from its other values
     untransformed: str | None  # why no transformation was tried

@@ -1,161 +1,135 @@
 """Choose the remedies for the mean: stepwise, by one criterion, with the outliers set aside."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import TypeAlias, TypeVar
-
-import numpy as np
 
 from fissure.diagnosis import constants, scale, terms
-from fissure.diagnosis.candidate import Candidate
+from fissure.diagnosis.candidate import UNFITTED, Candidate
 from fissure.diagnosis.problem import Problem, n_values
-from fissure.diagnosis.records import Remedy
-from fissure.errors import DataError, FitError
+from fissure.diagnosis.records import Remedy, Slot
+from fissure.diagnosis.rows import trimmed
 
-Checks: TypeAlias = Mapping[Hashable, Callable[[Candidate], Remedy | None]]
-T = TypeVar("T")
-
-
-def attempt(function: Callable[..., T], *arguments: object) -> T | None:
-    """Return None if a model cannot be fitted, which rules out its remedy and no more."""
-    try:
-        return function(*arguments)
-    except (FitError, DataError):
-        return None
+# Each takes a candidate, the level of its test, and the variables of its slot.
+_CHECKS: Mapping[str, Callable[..., Remedy | None]] = {
+    "scale": scale.check_scale,
+    "curve": terms.check_curve,
+    "interaction": terms.check_interaction,
+    "shift": terms.check_shift,
+    "tree": terms.check_tree,
+}
 
 
-def checks_of(start: Candidate) -> Checks:
-    """Return, by slot, the checks that a problem's mean can be put to."""
-    problem, checks = start.problem, dict[Hashable, Callable[[Candidate], Remedy | None]]()
-    if start.model.is_least_squares and not scale.untransformed(problem):
-        checks["scale"] = scale.check_power
-    elif start.model.glm is not None:
-        checks["scale"] = scale.check_link
-    axes = problem.regressors
-    numbers = [x for x, axis in axes.items() if not axis.levels and n_values(axis.values) > 2]
-    for x in numbers:
-        checks["curve", x] = partial(terms.check_curve, x=x, n_tests=len(numbers))
-    design, fit = start.prepared.specification.design, start.fit
-    variances = np.ones(len(fit.names)) if fit.covariance is None else fit.covariance.diagonal()
-    squares = dict(zip(fit.names, np.nan_to_num(fit.coefficients**2 / variances), strict=True))
-    strengths = dict.fromkeys(design.terms, 0.0)
-    for name, term in zip(design.names, design.term_of_column, strict=True):
-        strengths[design.terms[term]] += squares.get(name, 0.0)
-    strongest = sorted(axes, key=lambda x: -strengths[(x,)])[: constants.MOST_CROSSED]
-    widths = {x: max(len(axes[x].levels) - 1, 1) for x in axes if x in strongest}
-    pairs = [
-        (a, b)
-        for a, b in itertools.combinations(widths, 2)
-        if not {(a, b), (b, a)} & set(problem.terms)
-        and widths[a] * widths[b] <= constants.MOST_COLUMNS
-    ]
-    for a, b in pairs:
-        checks["interaction", a, b] = partial(terms.check_interaction, a=a, b=b, n_tests=len(pairs))
-    labels = [name for name in problem.variables if terms.has_few_levels(problem, name)]
-    labels = [name for name in labels if not problem.rows[name].isna().any()]
-    for name in labels:
-        checks["shift", name] = partial(terms.check_shift, name=name, n_tests=len(labels))
-    clustered = [
-        name
-        for name in problem.variables
-        if name == problem.request.cluster and problem.axis(name).levels
-    ]
-    if variables := tuple(name for name in problem.variables if name not in clustered):
-        checks["tree"] = partial(terms.check_tree, variables=variables)
-    return checks
+def _slots(given: Candidate) -> list[Slot]:
+    """List the checks that a model's mean can be put to."""
+    problem, model = given.problem, given.model
+    widths = {x: problem.matrix(x).shape[1] for x in problem.regressors}
+    has_scale = not scale.untransformed(problem) if model.is_least_squares else model.glm
+    slots: list[Slot] = [("scale",)] if has_scale else []
+    for x, axis in problem.regressors.items():
+        if widths[x] == 1 and n_values(axis.values) > 2:
+            slots.append(("curve", x))
+    strongest = sorted(widths, key=lambda x: -given.effects([(x,)]).std())[: constants.MOST_CROSSED]
+    for a, b in itertools.combinations([x for x in widths if x in strongest], 2):
+        is_new = not {(a, b), (b, a)} & set(problem.terms)
+        if is_new and widths[a] * widths[b] <= constants.MOST_COLUMNS:
+            slots.append(("interaction", a, b))
+    labels = filter(problem.has_few_levels, problem.variables)
+    slots += [("shift", name) for name in labels if problem.rows[name].notna().all()]
+    cluster = problem.request.cluster
+    split = [x for x in problem.variables if x != cluster or not problem.axis(x).levels]
+    return [*slots, ("tree", *split)] if split else slots
 
 
-def select(problem: Problem) -> tuple[Candidate, list[Remedy]]:
-    """Return the chosen model, and the significant remedies that are too small to make."""
-    remedies: tuple[Remedy, ...] = ()
-    if (n_rows := len(problem.rows)) > 2 * constants.SAMPLE:
-        rng = np.random.default_rng(problem.request.seed)
-        rows = np.sort(rng.choice(n_rows, constants.SAMPLE, replace=False))
-        if found := attempt(select, problem.take(rows)):
-            remedies = found[0].without("tree").remedies
-    checks = checks_of(Candidate(problem))
-    current = Candidate(problem, tuple(r for r in remedies if r.slot in checks)).trimmed()
-    current, seen, tiny = _reviewed(current, checks), set[Hashable](), list[Remedy]()
-    for _ in range(constants.MOST_STEPS):
-        seen.add(_key(current))
-        tiny = []
-        free = [slot for slot in checks if all(slot != r.slot for r in current.remedies)]
-        # A tree costs most and explains least, so it waits until nothing else helps.
-        for slots in ([s for s in free if s != "tree"], [s for s in free if s == "tree"]):
-            if better := _step(current, {slot: checks[slot] for slot in slots}, seen, tiny):
+class Selection:
+    """The checks of one problem's mean, and the stepwise search among their remedies."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.slots = problem, _slots(Candidate(problem))
+        self.n_tests = Counter(slot[0] for slot in self.slots)
+        self.seen: set[Hashable] = set()
+
+    def level(self, check: str) -> float:
+        """Return the chance of a false finding that all the slots of a check are allowed."""
+        shares, alpha = constants.MEAN_SHARES, self.problem.request.options.alpha
+        used = sum(shares[name] for name in {check, *self.n_tests})
+        return alpha * shares[check] * sum(shares.values()) / used
+
+    def proposals(self, base: Candidate, slots: Sequence[Slot]) -> list[Remedy]:
+        """Return the significant remedies for a candidate, the most promising first."""
+        found = []
+        for slot in slots:
+            check, *variables = slot
+            level = self.level(check) / self.n_tests[check]
+            with suppress(*UNFITTED):
+                remedy = _CHECKS[check](base, level, *variables)
+                if remedy and remedy.test.rejects(level):
+                    test = remedy.test.adjusted(self.n_tests[check])
+                    is_tiny = base.is_tiny(remedy)
+                    found.append(replace(remedy, test=test, slot=slot, is_tiny=is_tiny))
+        return sorted(found, key=lambda remedy: -base.gain(remedy.test))
+
+    def run(self) -> tuple[Candidate, list[Remedy]]:
+        """Return the chosen model, and the significant remedies that are too small to make."""
+        start: tuple[Remedy, ...] = ()
+        if len(self.problem.rows) > 2 * constants.SAMPLE:
+            with suppress(*UNFITTED):
+                found = Selection(self.problem.sample()).run()[0].remedies
+                start = tuple(r for r in found if r.slot in self.slots and not r.tree)
+        current = self._reviewed(trimmed(Candidate(self.problem, start)))
+        for _ in range(constants.MOST_STEPS):
+            self.seen.add(current.key)
+            tiny: list[Remedy] = []
+            free = [s for s in self.slots if all(s != remedy.slot for remedy in current.remedies)]
+            # A tree costs most and explains least, so it waits until nothing else helps.
+            better = self._step(current, [s for s in free if s[0] != "tree"], tiny)
+            better = better or self._step(current, [s for s in free if s[0] == "tree"], tiny)
+            if better is None:
                 break
-        else:
-            break
-        seen.add(_key(better))
-        current = _reviewed(better, checks)
-    return current, tiny
+            self.seen.add(better.key)
+            current = self._reviewed(better)
+        return current, tiny
 
+    def _step(self, current: Candidate, slots: list[Slot], tiny: list[Remedy]) -> Candidate | None:
+        """Return the model with the remedy that lowers the criterion most, and add to `tiny`.
 
-def _key(candidate: Candidate) -> Hashable:
-    return frozenset(remedy.change for remedy in candidate.remedies)
+        A wrong scale or a subgroup can make outliers of good rows, so those are also sought with
+        the outliers in. A curve or an interaction is not: it could reach any clump of bad rows.
+        """
+        bases = [(current, self.proposals(current, slots))]
+        tiny += [remedy for remedy in bases[0][1] if remedy.is_tiny]
+        n_rows, n_kept = len(current.kept), current.kept.sum()
+        are_few = n_kept > (1 - constants.TINY / 2) * n_rows > constants.SAMPLE
+        if n_kept < current.usable.sum() and not are_few:
+            whole = replace(current, judgement=None)
+            slots = [slot for slot in slots if slot[0] not in ("curve", "interaction")]
+            bases.append((whole, self.proposals(whole, slots)))
+        best, least = None, current.criterion
+        for base, proposals in bases:
+            rivals = [base.plus(remedy) for remedy in proposals if not remedy.is_tiny]
+            rivals = [rival for rival in rivals if rival.key not in self.seen]
+            rival = min([base, *rivals[: constants.MOST_REFITS]], key=lambda each: each.criterion)
+            if rival is not base and (best is None or best.key != rival.key):
+                judged = trimmed(rival)
+                value = min(rival.criterion, judged.criterion)
+                if value < least and judged.criterion < math.inf:
+                    best, least = judged, value
+        return best
 
-
-def _proposals(base: Candidate, checks: Iterable[Callable[..., Remedy | None]]) -> list[Remedy]:
-    found = filter(None, (attempt(check, base) for check in checks))
-    return sorted(found, key=lambda remedy: -remedy.gain)
-
-
-def _step(
-    current: Candidate, checks: Checks, seen: set[Hashable], tiny: list[Remedy]
-) -> Candidate | None:
-    """Return the model with the remedy that lowers the criterion most, and add to `tiny`.
-
-    A wrong scale or a subgroup can make outliers of good rows, so those are also sought with the
-    outliers in. A curve or an interaction is not: it could reach any remote clump of bad rows.
-    """
-    bases = [(current, list(checks.values()))]
-    if len(current.kept) < current.usable.sum():
-        whole = [c for s, c in checks.items() if not isinstance(s, tuple) or s[0] == "shift"]
-        is_few = (
-            len(current.kept) > (1 - constants.TINY / 2) * len(current.whole) > constants.SAMPLE
-        )
-        bases += [(replace(current, judgement=None), whole)] * (not is_few)
-    best, least = None, current.criterion
-    for base, own in bases:
-        proposals = _proposals(base, own)
-        small = [remedy for remedy in proposals if base.is_tiny(remedy)]
-        tiny += small * (base is current)
-        rivals = [base.plus(remedy) for remedy in proposals if remedy not in small]
-        rivals = [rival for rival in rivals if _key(rival) not in seen][: constants.MOST_REFITS]
-        if rivals := [rival for rival in rivals if _criterion(rival) < base.criterion]:
-            rival = min(rivals, key=_criterion)
-            if best is not None and _key(best) == _key(rival):
+    def _reviewed(self, current: Candidate) -> Candidate:
+        """Decide each remedy afresh, given the others, so that one that they explain is dropped."""
+        before = current.key
+        for old in current.remedies:
+            # A curve that was built on a logarithm goes with it.
+            base = current.without(old.slot, *(("curve", x) for x in old.logged))
+            if old not in current.remedies or base.criterion == math.inf:
                 continue
-            trimmed = rival.trimmed()
-            if (value := min(rival.criterion, _criterion(trimmed))) < least and _criterion(
-                trimmed
-            ) < np.inf:
-                best, least = trimmed, value
-    return best
-
-
-def _criterion(candidate: Candidate) -> float:
-    value = attempt(lambda: candidate.criterion)
-    return np.inf if value is None else value
-
-
-def _reviewed(current: Candidate, checks: Checks) -> Candidate:
-    """Decide each remedy afresh, given the others, so that one which they explain is dropped."""
-    before = _key(current)
-    for old in current.remedies:
-        base = current.without(old.slot)
-        if old.logged:  # a curve that was built on the logarithm goes with it
-            base = base.without(*(("curve", x) for x in old.logged))
-        if old not in current.remedies or _criterion(base) == np.inf:
-            continue
-        new = attempt(checks[old.slot], base)
-        if new is None or base.is_tiny(new):
-            current = base
-        elif new.change == old.change:  # only the evidence is new
-            remedies = tuple(new if remedy is old else remedy for remedy in current.remedies)
-            current = replace(current, remedies=remedies)
-        elif _criterion(base.plus(new)) < np.inf:
-            current = base.plus(new)
-    return current if _key(current) == before else current.trimmed()
+            new = next(iter(self.proposals(base, [old.slot])), None)
+            if new is None or new.is_tiny:
+                current = base
+            elif (changed := base.plus(new)).key == current.key or changed.criterion < math.inf:
+                current = changed
+        return current if current.key == before else trimmed(current)

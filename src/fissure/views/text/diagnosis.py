@@ -85,7 +85,8 @@ def _rows(record: DiagnosisRecord, positions: Any) -> str:
 
 
 def _p(remedy: Remedy) -> str:
-    return "p < 1e-16" if remedy.log_p < _SMALLEST_LOG_P else f"p = {formats.p_value(remedy.log_p)}"
+    log_p = remedy.test.log_p
+    return "p < 1e-16" if log_p < _SMALLEST_LOG_P else f"p = {formats.p_value(log_p)}"
 
 
 def _variables(finding: FindingRecord) -> list[str]:
@@ -185,18 +186,15 @@ def effect(record: DiagnosisRecord, finding: FindingRecord) -> str:
             return f"The log hazard ratio of {found['term']} {trend} with time."
     misfit = "residual variance" if record.given_model.is_least_squares else "misfit"
     action = "Setting aside the outlying rows" if first.topic == "outliers" else "The change"
-    moves = [f"{m.term} from {number(m.before, 3)} to {number(m.after, 3)}" for m in finding.moves]
+    moves = [f"{x} from {number(a, 3)} to {number(b, 3)}" for x, (a, b) in finding.moves.items()]
     moved = f", and moves {some(moves, _MOST_NAMES - 1)}" if moves else ""
     return f"{action} cuts the {misfit} by {percent(finding.share)}{moved}."
 
 
 def details(record: DiagnosisRecord, finding: FindingRecord) -> list[str]:
     """Give a finding's size and evidence, in a few lines."""
-    lines, first, found = (
-        [effect(record, finding)],
-        finding.remedies[0],
-        finding.remedies[0].evidence,
-    )
+    first, found = finding.remedies[0], finding.remedies[0].evidence
+    lines = [effect(record, finding)]
     if first.topic == "power":
         (low, high), test = found["interval"], "mean" if first.kind != "spread" else "spread"
         lines.append(
@@ -249,17 +247,17 @@ def _outlier_details(remedy: Remedy) -> list[str]:
 
 def evidence_dict(record: DiagnosisRecord, finding: FindingRecord) -> dict[str, Any]:
     """Return a finding's evidence as plain values."""
-    remedies, log_p = finding.remedies, min(remedy.log_p for remedy in finding.remedies)
+    remedies, log_p = finding.remedies, min(remedy.test.log_p for remedy in finding.remedies)
     values = {"p": math.exp(log_p), "log_p": log_p, **remedies[0].evidence}
     if "positions" in values:
         values["rows"] = record.rows.index[values.pop("positions")].tolist()
     if finding.kind == "nonlinearity":
         values["terms"] = {r.evidence["regressor"]: r.evidence["term"] for r in remedies}
-        values["log_p_by_regressor"] = {r.evidence["regressor"]: r.log_p for r in remedies}
+        values["log_p_by_regressor"] = {r.evidence["regressor"]: r.test.log_p for r in remedies}
     if finding.kind == "subgroups":
         rules = [Wording(r.tree).path(leaf) for r in remedies if r.tree for leaf in r.tree.leaves]
         values |= {"variables": _variables(finding), "rules": rules}
-    values["moves"] = [move._asdict() for move in finding.moves]
+    values["moves"] = [{"term": x, "before": a, "after": b} for x, (a, b) in finding.moves.items()]
     return formats.plain(values | {"share": finding.share, "gain": finding.gain})
 
 

@@ -9,7 +9,7 @@ from fissure.data.expression import quote
 from fissure.data.formula import split_outside_brackets
 from fissure.diagnosis.records import DiagnosisRecord, FindingRecord
 from fissure.models.base import NodeModel
-from fissure.models.catalog import BY_NAME, resolve_model
+from fissure.models.catalog import name_of
 
 _COMMANDS = {"fan_search": "fan", "model_tree": "mob", "forward_search": "forward"}
 _COMMANDS |= {"find_breaks": "breaks"}
@@ -43,49 +43,36 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
     """Choose the method that shows a finding best, of those that take the model and its options."""
     first, model = finding.remedies[0], record.model
     options = {name: record.options[name] for name in _PASSED if record.options.get(name)}
-    for remedy in (found.remedies[0] for found in record.findings if not found.is_tiny):
-        options |= {"cluster": remedy.evidence["variable"]} if remedy.topic == "label" else {}
-    if (named := _named(model)) != "linear":
-        options = {"model": named} | options
-    listed = [quote(name) for name in record.variables if name != options.get("cluster")]
+    made = [remedy for found in record.findings if not found.is_tiny for remedy in found.remedies]
+    for name in (remedy.evidence["variable"] for remedy in made if remedy.topic == "label"):
+        options["cluster"] = name
+    if (named := name_of(model)) != "linear":
+        options = {"model": named or model.stratified(None)} | options
+    listed = [quote(x) for x in record.variables if x != options.get("cluster")]
     after_bar = f" | {' + '.join(listed)}" * bool(listed)
-    left, right = split_outside_brackets(record.corrected, "~")
+    left, right = map(str.strip, split_outside_brackets(record.corrected, "~"))
     if record.off_scale.any() or (first.power and not options):
-        left = split_outside_brackets(record.formula, "~")[0]
-    shifted = " + ".join([f"{left.strip()} ~ {right.strip()}", *record.shifts])
+        left = split_outside_brackets(record.formula, "~")[0].strip()
+    shifted = " + ".join([f"{left} ~ {right}", *record.shifts])
     if (first.power or record.off_scale.any()) and not options:
         is_positive = not record.off_scale.any() and first.evidence["family"] == "box-cox"
         return "fan_search", shifted, {} if is_positive else {"family": "yeo-johnson"}
     is_searched = (model.is_least_squares or model.glm) and options.keys() <= _SEARCH_OPTIONS
-    has_tree = any(
-        remedy.tree for found in record.findings if not found.is_tiny for remedy in found.remedies
-    )
+    has_tree = any(remedy.tree for remedy in made)
     if listed and (finding.kind == "subgroups" or (finding.kind == "outliers" and has_tree)):
         is_robust = is_searched and record.outliers.any() and "precision_weights" not in options
         options |= {"robust": True} if is_robust else {}
-        return "model_tree", f"{left.strip()} ~ {right.strip()}{after_bar}", options
+        return "model_tree", f"{left} ~ {right}{after_bar}", options
     if is_searched and finding.kind in ("outliers", "influence", "nonlinearity", "interaction"):
         return "forward_search", shifted, options
     if first.topic == "time" and options.keys() <= {"model"}:
         return "find_breaks", shifted, options | {"along": first.evidence["variable"]}
-    if first.topic == "hazards" and first.evidence["column"] and "strata" not in options:
-        kept = [
-            t
-            for t in split_outside_brackets(right, "+")
-            if t.strip() != quote(first.evidence["column"])
-        ]
-        if kept:
-            shifted = " + ".join(
-                [f"{left.strip()} ~ {' + '.join(map(str.strip, kept))}", *record.shifts]
-            )
-            options["strata"] = first.evidence["column"]
+    if (column := first.evidence.get("column")) and "strata" not in options:
+        terms = map(str.strip, split_outside_brackets(right, "+"))
+        if kept := [term for term in terms if term != quote(column)]:
+            shifted = f"{left} ~ {' + '.join([*kept, *record.shifts])}"
+            options["strata"] = column
     return "diagnose", shifted + after_bar, options
-
-
-def _named(model: NodeModel) -> str | NodeModel:
-    """Return the name that `model=` has for a model, if it has one."""
-    model = model.stratified(None) if model.strata_column else model
-    return next((name for name in BY_NAME if resolve_model(name) == model), model)
 
 
 def _literal(value: Any) -> str:

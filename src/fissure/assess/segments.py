@@ -81,7 +81,7 @@ def observed_segments(
         selection = UNSELECTED
         if is_training and isinstance(tree, ModelTreeRecord):
             selection = _selection(tree, leaf, seen.rows.iloc[own], target_position(tree, target))
-        found = observed_mean(scored, own, level, selection)
+        found = observed_mean(scored.take(own), level, selection)
         share = seen.weights[own].sum() / seen.weights.sum()
         rows.append((leaf, found["n"], share, found["observed"], found["lower"], found["upper"]))
     return _ranked(rows, float(np.average(actual, weights=seen.weights)))

@@ -265,11 +265,11 @@ class _Scorer:
         losses, classes, values, kinds = {}, None, None, prediction_kinds(tree)
         predicted = partial(predict_encoded, tree, data, stops)
         if actual is not None and tree.classes and "proba" in kinds:
-            happened = actual[:, np.newaxis] == np.arange(len(tree.classes))
             classes = class_codes(tree, predicted("class"))
             chances = predicted("proba")
             values = chances[:, target_position(self.tree)]
-            losses["Brier score"] = ((chances - happened) ** 2).sum(axis=1) / 2
+            misses = chances - (actual[:, np.newaxis] == np.arange(len(tree.classes)))
+            losses["Brier score"] = np.einsum("ij,ij->i", misses, misses) / 2
             losses["error rate"] = (classes != actual) * 1.0
             if isinstance(tree, FirmRecord) and tree.target.costs is not None:
                 costs = np.array(tree.target.costs)[actual.clip(0), classes]
@@ -310,7 +310,7 @@ def _compare(
     unstable tree, which cannot exceed the tree's own mean square, so that is its bound.
     """
     with np.errstate(invalid="ignore"):  # a likelihood of zero makes a loss infinite
-        tree, root = (float(np.average(loss, weights=weights)) for loss in sides[:2])
+        tree, root = (float(weights @ loss / weights.sum()) for loss in sides[:2])
         differences = sides[0] - sides[1]
         _, error, df = mean_with_error(differences, weights, dependence)
         if len(sides) > 2:

@@ -168,8 +168,3 @@ def model_tree(
     frame = rows.frame()
     call = replace(call, request=replace(request, types=declared_types(frame, types)))
     return ModelTree(*call.grow(frame), call).with_target(target)
-
-
-def growers(request: Request, *, robust: bool) -> TreeCall:
-    """Return a call."""
-    return TreeCall(request, robust=robust)

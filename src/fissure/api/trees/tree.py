@@ -101,10 +101,6 @@ class Tree(Result):
         return vars(self) | {"_training": training, "_call": call}
 
     @property
-    def _regrow(self) -> Any:
-        return self._call and self._call.grower
-
-    @property
     def nodes(self) -> tuple[Node, ...]:
         """Every node, in id order. The root is node 1."""
         return self.record.nodes

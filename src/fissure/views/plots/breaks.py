@@ -15,16 +15,17 @@ from fissure.inference.blocks import edges_of, spaced
 from fissure.models.inputs import new_data
 from fissure.tree.estimates import node_estimates
 from fissure.tree.prediction import predict
-from fissure.views.plots.style import BAND, BLUE, RED, SLATE, Key, add_key, styled, subplots
+from fissure.views.plots.style import BAND, BLUE, RED, SLATE, add_key, styled, subplots
 from fissure.views.text.breaks import breaks_sentences, breaks_title
 
 _MOST_POINTS, _MOST_TERMS = 1000, 4
+_INTERVAL = "coefficient's 95% interval"
 
 
 @styled
 def breaks_figure(record: BreaksRecord, rows: pd.DataFrame | None) -> Figure:
     """Draw the response with its fit, if the rows are at hand, and the first coefficients."""
-    tree, key = record.tree, Key()
+    tree = record.tree
     estimates = [node_estimates(tree, leaf) for leaf in tree.leaves]
     has_series = rows is not None and tree.specification.n_responses == 1
     has_series &= tree.model.is_least_squares or tree.model.glm is not None
@@ -42,26 +43,24 @@ def breaks_figure(record: BreaksRecord, rows: pd.DataFrame | None) -> Figure:
         height_ratios=heights,
     )
     if rows is not None and has_series:
-        key += _series(panels[0], record, rows)
+        _series(panels[0], record, rows)
     for term, axes in enumerate(panels[has_series:]):
         for ends, own in zip(record.spans, estimates, strict=True):
             x, row = _placed(record, ends), own[term]
-            band = axes.fill_between(x, row.lower, row.upper, color=BAND, linewidth=0)
+            axes.fill_between(x, row.lower, row.upper, color=BAND, linewidth=0, label=_INTERVAL)
             axes.plot(x, [row.estimate] * 2, color=BLUE)
         axes.set_title(row.term)
-        key.append((band, "coefficient's 95% interval"))
     for each in record.breaks:
+        after, lower, upper = _placed(record, [each.after, each.lower, each.upper])
         for axes in panels:
-            after, lower, upper = _placed(record, [each.after, each.lower, each.upper])
-            key.append((axes.axvline(after, color=RED, linewidth=1), "break"))
-            span = axes.axvspan(lower, upper, color=RED, alpha=0.13, linewidth=0)
-            key.append((span, "break's 95% interval"))
+            axes.axvline(after, color=RED, linewidth=1, label="break")
+            axes.axvspan(lower, upper, color=RED, alpha=0.13, lw=0, label="break's 95% interval")
     _label(panels[-1], record)
-    add_key(figure, key)
+    add_key(figure)
     return figure
 
 
-def _series(axes: Axes, record: BreaksRecord, rows: pd.DataFrame) -> Key:
+def _series(axes: Axes, record: BreaksRecord, rows: pd.DataFrame) -> None:
     """Draw means over each time, or over runs of times if there are many or the rows are 0 or 1."""
     tree, variable = record.tree, record.tree.variables[0]
     times = encode(variable, rows[variable.name])
@@ -77,14 +76,14 @@ def _series(axes: Axes, record: BreaksRecord, rows: pd.DataFrame) -> Key:
         / np.add.reduceat(data.weights[order], starts)
         for values in (times, data.y[:, 0], fitted)
     )
-    points = axes.plot(_placed(record, x), y, ".", color=SLATE, markersize=4)[0]
+    label = "observed means" if len(x) < len(rows) else "observed"
+    axes.plot(_placed(record, x), y, ".", color=SLATE, markersize=4, label=label)
     segments = np.searchsorted(afters, times[order][starts])
     for segment in np.unique(segments):
         own = segments == segment
-        line = axes.plot(_placed(record, x[own]), fitted[own], color=BLUE)[0]
+        axes.plot(_placed(record, x[own]), fitted[own], color=BLUE, label="fitted")
     name = tree.response.expressions[0]
     axes.set_title(f"Share of {name} = {tree.classes[-1]}" if tree.classes else name)
-    return [(points, "observed" + " means" * (len(x) < len(rows))), (line, "fitted")]
 
 
 @styled
@@ -93,14 +92,12 @@ def monitor_figure(record: BreaksRecord, watched: MonitorRecord, headline: str) 
     figure, (axes,) = subplots(f"Monitoring {record.formula}", headline)
     shown = slice(None, None, -(-len(watched.times) // (5 * _MOST_POINTS)))
     x = _placed(record, watched.times[shown])
-    key: Key = [
-        (axes.plot(x, watched.statistics[shown], color=BLUE)[0], "new rows' statistic"),
-        (axes.plot(x, watched.boundary[shown], "--", color=SLATE)[0], "boundary"),
-    ]
+    axes.plot(x, watched.statistics[shown], color=BLUE, label="new rows' statistic")
+    axes.plot(x, watched.boundary[shown], "--", color=SLATE, label="boundary")
     if watched.alarm is not None:
-        key.append((axes.axvline(_placed(record, [watched.alarm])[0], color=RED), "alarm"))
+        axes.axvline(_placed(record, [watched.alarm])[0], color=RED, label="alarm")
     _label(axes, record)
-    add_key(figure, key)
+    add_key(figure)
     return figure
 
 

@@ -59,16 +59,15 @@ def audit_title(record: AuditRecord) -> str:
 
 def amount(record: AuditRecord, value: float) -> str:
     """Write an observed or expected mean."""
-    is_percent = record.family == "logistic" and not 0 < value < 0.01
-    if record.family == "logistic" and not is_percent:
-        return f"{number(100 * value, 2)}%"
-    return percent(value) if is_percent else number(value)
+    if record.family != "logistic":
+        return number(value)
+    return f"{number(100 * value, 2)}%" if 0 < value < 0.01 else percent(value)
 
 
 def overall_figures(record: AuditRecord) -> str:
     """Give observed against expected in all rows, and the calibration slope."""
     slope, text = record.slope, f"Overall, {_against(record, record.overall.iloc[0])}."
-    return text + f" The calibration slope is {_interval(*slope[1:])}." * pd.notna(slope.estimate)
+    return text + f" The calibration slope is {_interval(slope)}." * pd.notna(slope.estimate)
 
 
 def sentence(record: AuditRecord, kind: Kind) -> str:
@@ -168,10 +167,11 @@ def audit_dict(record: AuditRecord) -> dict[str, Any]:
 
 def _against(record: AuditRecord, row: pd.Series) -> str:
     observed, expected = (amount(record, row[name]) for name in ("observed", "expected"))
-    interval = _interval(*row[["estimate", "std_error", "lower", "upper"]])
+    interval = _interval(row)
     return f"{observed} was observed against {expected} expected, a {measure(record)} of {interval}"
 
 
-def _interval(estimate: float, _: float, lower: float, upper: float, *rest: float) -> str:
+def _interval(row: Any) -> str:
+    estimate, lower, upper = row.estimate, row.lower, row.upper
     estimate *= not abs(estimate) < 1e-9 * (float(upper) - float(lower)) < math.inf  # rounding
     return f"{number(estimate, 3)} ({number(lower, 3)} to {number(upper, 3)})"

@@ -85,9 +85,7 @@ def capitalised(text: str) -> str:
 
 def joined(words: Sequence[str], conjunction: str = "and") -> str:
     """Write "a, b and c"."""
-    return (
-        f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
-    )
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if words[1:] else "".join(words)
 
 
 def some(words: Sequence[str], most: int) -> str:
@@ -146,12 +144,16 @@ def sample_sentences(sample: Sample) -> list[str]:
 
 
 def plain(value: Any) -> Any:
-    """Return records and arrays as strict JSON values: NaN is None, and infinity is "inf"."""
+    """Return records, tables and arrays as strict JSON values: NaN is None, infinity is "inf"."""
+    if isinstance(value, pd.DataFrame):
+        value = value.to_dict("records")
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
-    if value is None or isinstance(value, int | float | str):
+    if value is None or value is pd.NA:
+        return None
+    if isinstance(value, int | float | str):
         return value
     if is_dataclass(value):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}

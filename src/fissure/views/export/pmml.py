@@ -8,10 +8,10 @@ import fissure
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError
 from fissure.tree.conditions import Condition, branch_condition
-from fissure.tree.prediction import predicted_class, predicted_shares
-from fissure.tree.records import FirmNode, FirmRecord, Node, TreeRecord
+from fissure.tree.prediction import predicted_shares
+from fissure.tree.records import FirmNode, FirmRecord, TreeRecord
 from fissure.tree.routing import route, split_variables
-from fissure.views.export.values import all_labels, listed_levels
+from fissure.views.export.values import all_labels, listed_levels, outcome_of
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -22,22 +22,24 @@ def tree_pmml(tree: TreeRecord) -> str:
     A model tree's holds its leaves and not their models, so it predicts the node's id.
     """
     inputs = split_variables(tree)
+    names = {variable.name for variable in inputs}
     if isinstance(tree, FirmRecord):
         target = tree.target.variable
     else:
-        name = max(
-            ["leaf", *(v.name + "_" for v in inputs if v.name.rstrip("_") == "leaf")], key=len
-        )
-        target = Variable(name=name, kind="nominal", levels=tuple(str(n.id) for n in tree.nodes))
+        ids = tuple(str(node.id) for node in tree.nodes)
+        target = Variable(name=_free("leaf", names), kind="nominal", levels=ids)
     document = Element("PMML", xmlns="http://www.dmg.org/PMML-4_4", version="4.4")
     header = SubElement(document, "Header", description=tree.formula)
     SubElement(header, "Application", name="fissure", version=fissure.__version__)
     dictionary = SubElement(document, "DataDictionary", numberOfFields=str(len(inputs) + 1))
-    # The inputs list no values, so that a scorer passes an unseen one on to the predicates.
-    dictionary.extend(Element("DataField", _input_field(variable)) for variable in inputs)
-    SubElement(dictionary, "DataField", _field(target.name, target))
+    # The inputs list no values, so that a scorer passes an unseen one on to the predicates. Their
+    # numeric levels are continuous, as some scorers do not compare unlisted categories by value.
+    for variable in (*inputs, target):
+        name, kind = variable.name, _data_type(variable)
+        optype = "continuous" if kind == "double" and variable is not target else _optype(variable)
+        field = SubElement(dictionary, "DataField", name=name, optype=optype, dataType=kind)
     for label in target.levels:
-        SubElement(dictionary[-1], "Value", value=_value(label, target))
+        SubElement(field, "Value", value=_value(label, target))
     stops = "returnNullPrediction" if tree.unseen == "error" else "returnLastPrediction"
     model = SubElement(
         document,
@@ -52,9 +54,8 @@ def tree_pmml(tree: TreeRecord) -> str:
     for variable in inputs:
         SubElement(schema, "MiningField", name=variable.name, invalidValueTreatment="asIs")
     SubElement(schema, "MiningField", name=target.name, usageType="target")
-    model.extend(
-        [_outputs(tree, target, {v.name for v in (*inputs, target)}), _nodes(tree, target)]
-    )
+    _add_outputs(SubElement(model, "Output"), tree, target, {*names, target.name})
+    _add_nodes(model, tree, target)
     indent(document)
     text = tostring(document, encoding="unicode")
     if found := _NOT_XML.search(text):
@@ -74,70 +75,52 @@ def _data_type(variable: Variable) -> str:
     return "boolean" if kinds == {bool} else "double"
 
 
-def _field(name: str, variable: Variable) -> dict[str, str]:
-    optype = "continuous" if variable.kind == "numeric" else "categorical"
-    return {"name": name, "optype": optype, "dataType": _data_type(variable)}
-
-
-def _input_field(variable: Variable) -> dict[str, str]:
-    """Call numeric levels continuous: some scorers do not compare unlisted categories by value."""
-    field = _field(variable.name, variable)
-    return field | {"optype": "continuous"} if field["dataType"] == "double" else field
+def _optype(variable: Variable) -> str:
+    return "continuous" if variable.kind == "numeric" else "categorical"
 
 
 def _value(label: Label, variable: Variable) -> str:
     return str(label).lower() if _data_type(variable) == "boolean" else str(label)
 
 
-def _outputs(tree: TreeRecord, target: Variable, taken: set[str]) -> Element:
-    def free(name: str) -> str:
-        return free(name + "_") if name in taken else name
+def _free(name: str, taken: set[str]) -> str:
+    return _free(name + "_", taken) if name in taken else name
 
-    outputs = Element("Output")
+
+def _add_outputs(outputs: Element, tree: TreeRecord, target: Variable, taken: set[str]) -> None:
+    def add(name: str, optype: str, kind: str, **more: str) -> None:
+        field = {"name": _free(name, taken), "optype": optype, "dataType": kind, **more}
+        SubElement(outputs, "OutputField", field)
+
+    shares = {}
     if isinstance(tree, FirmRecord):
-        SubElement(
-            outputs, "OutputField", _field(free("prediction"), target), feature="predictedValue"
-        )
-    node = {"name": free("node"), "optype": "categorical", "dataType": "string"}
-    SubElement(outputs, "OutputField", node, feature="entityId")
-    named = {f"probability({label})": label for label in target.levels}
-    if named and "target" in tree.options:
-        named["probability"] = tree.options["target"]
-    for name, label in named.items() if isinstance(tree, FirmRecord) else ():
-        share = {"name": free(name), "optype": "continuous", "dataType": "double"}
-        SubElement(
-            outputs, "OutputField", share, feature="probability", value=_value(label, target)
-        )
-    return outputs
+        add("prediction", _optype(target), _data_type(target), feature="predictedValue")
+        shares = {f"probability({label})": label for label in target.levels}
+    add("node", "categorical", "string", feature="entityId")
+    if shares and "target" in tree.options:
+        shares["probability"] = tree.options["target"]
+    for name, label in shares.items():
+        add(name, "continuous", "double", feature="probability", value=_value(label, target))
 
 
-def _nodes(tree: TreeRecord, target: Variable) -> Element:
-    elements = {1: _node(tree, tree.nodes[0], target, Element("True"))}
-    for parent in tree.nodes:
-        if parent.children:
-            way = route(tree, parent)
-            for child in parent.children:
-                predicate = _predicate(branch_condition(way, child))
-                elements[child] = _node(tree, tree.node(child), target, predicate)
-                elements[parent.id].append(elements[child])
-    return elements[1]
-
-
-def _node(tree: TreeRecord, node: Node, target: Variable, predicate: Element) -> Element:
-    if not (isinstance(tree, FirmRecord) and isinstance(node, FirmNode)):
-        element = Element("Node", id=str(node.id), score=str(node.id), recordCount=str(node.n))
+def _add_nodes(model: Element, tree: TreeRecord, target: Variable) -> None:
+    waiting = {1: (model, Element("True"))}  # a node's parent element and predicate
+    for node in tree.descend():
+        parent, predicate = waiting.pop(node.id)
+        id = str(node.id)
+        element = SubElement(parent, "Node", id=id, score=id, recordCount=str(node.n))
         element.append(predicate)
-        return element
-    score = _value(predicted_class(tree, node), target) if tree.classes else str(node.outcome.mean)
-    element = Element("Node", id=str(node.id), score=score, recordCount=str(node.n))
-    element.append(predicate)
-    if node.outcome.counts is not None:
-        for label, n, share in zip(
-            target.levels, node.outcome.counts, predicted_shares(tree, node), strict=True
-        ):
-            numbers = {"recordCount": str(n), "probability": str(share)}
-            SubElement(element, "ScoreDistribution", numbers, value=_value(label, target))
-    return element
+        if isinstance(tree, FirmRecord) and isinstance(node, FirmNode):
+            element.set("score", _value(outcome_of(tree, node), target))
+            shares = predicted_shares(tree, node) if tree.classes else ()
+            for label, n, share in zip(
+                target.levels, node.outcome.counts or (), shares, strict=True
+            ):
+                numbers = {"recordCount": str(n), "probability": str(share)}
+                SubElement(element, "ScoreDistribution", numbers, value=_value(label, target))
+        if node.children:
+            way = route(tree, node)
+            waiting |= {c: (element, _predicate(branch_condition(way, c))) for c in node.children}
 
 
 def _predicate(condition: Condition) -> Element:

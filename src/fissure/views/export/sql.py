@@ -1,16 +1,18 @@
 """A tree as one SQL expression."""
 
+import functools
 from collections.abc import Callable
 
 from fissure.data.types import Label
 from fissure.errors import OptionError
 from fissure.runtime.options import check_choice
-from fissure.tree.conditions import stopping_conditions
-from fissure.tree.prediction import predicted_class, predicted_shares
+from fissure.tree.prediction import predicted_shares
 from fissure.tree.records import FirmRecord, TreeRecord
 from fissure.tree.target import target_class
 from fissure.views.export.sql_columns import condition_sql
 from fissure.views.export.sql_dialects import DIALECTS, Dialect
+from fissure.views.export.sql_models import ModelSql
+from fissure.views.export.values import outcome_of, stops
 
 _ALIASES = {"postgres": "postgresql", "t-sql": "tsql", "mssql": "tsql", "sqlserver": "tsql"}
 
@@ -27,27 +29,26 @@ def tree_sql(
     check_choice("dialect", name, DIALECTS)
     check_choice("output", output, ("node", "prediction", "probability"))
     spelling = DIALECTS[name]
-    result = _result(tree, spelling, output, target)
+    result = str if output == "node" else _predictions(tree, spelling, output, target)
     if len(tree.nodes) == 1:
         return result(1)
-    lines = ["CASE"]
-    for node_id, conditions in stopping_conditions(tree).items():
-        node = tree.node(node_id)
-        if not node.children or tree.unseen != "error":
-            tests = filter(None, (condition_sql(condition, spelling) for condition in conditions))
-            joined = "\n   AND ".join(tests) or "1 = 1"
-            lines.append(f"  WHEN {joined}\n  THEN {result(node_id)}")
-    return "\n".join([*lines, "END"])
+    test = functools.cache(functools.partial(condition_sql, dialect=spelling))
+    lines = []
+    for node, conditions in stops(tree):
+        joined = "\n   AND ".join(filter(None, map(test, conditions))) or "1 = 1"
+        lines.append(f"  WHEN {joined}\n  THEN {result(node.id)}")
+    return "\n".join(["CASE", *lines, "END"])
 
 
-def _result(
+def _predictions(
     tree: TreeRecord, dialect: Dialect, output: str, target: Label | None
 ) -> Callable[[int], str]:
     """Return the function that writes a node's branch of the CASE."""
-    if output == "node":
-        return str
-    classes = tree.classes or ()
-    position = _position(tree, target) if output == "probability" else None
+    classes, position = tree.classes or (), None
+    if output == "probability":
+        if not classes:
+            raise OptionError("This tree's response has no classes. Set output to 'prediction'.")
+        position = classes.index(target_class(tree, target, may_guess=False))
     # The branches of a CASE must have one type.
     as_text = any(isinstance(label, str) for label in classes)
     labels = [dialect.literal(str(label) if as_text else label) for label in classes]
@@ -56,15 +57,12 @@ def _result(
 
         def from_outcome(node_id: int) -> str:
             node = tree.node(node_id)
-            if classes and position is None:
-                return labels[classes.index(predicted_class(tree, node))]
-            value = node.outcome.mean or 0.0
-            value = value if position is None else predicted_shares(tree, node)[position]
-            return dialect.double.format(dialect.real(value))
+            if position is not None:
+                return dialect.constant(predicted_shares(tree, node)[position])
+            value = outcome_of(tree, node)
+            return labels[classes.index(value)] if classes else dialect.constant(float(value))
 
         return from_outcome
-    from fissure.views.export.sql_models import ModelSql
-
     model = ModelSql(tree.specification, dialect)
 
     def from_fit(node_id: int) -> str:
@@ -74,9 +72,3 @@ def _result(
         return model.likeliest(fit, labels) if classes else model.value(fit)
 
     return from_fit
-
-
-def _position(tree: TreeRecord, target: Label | None) -> int:
-    if not tree.classes:
-        raise OptionError("This tree's response has no classes. Set output to 'prediction'.")
-    return tree.classes.index(target_class(tree, target, may_guess=False))

@@ -90,4 +90,4 @@ def _cut(variable: Variable, cut: float, dialect: Dialect) -> str:
     if variable.is_date:
         return dialect.instant.format(dialect.moment.format(f"'{exact_moment(cut)}'"))
     # A four-byte column would round a larger integer to its own precision.
-    return str(int(cut)) if cut.is_integer() and abs(cut) < 2**24 else dialect.real(cut)
+    return str(int(cut)) if cut % 1 == 0 and abs(cut) < 2**24 else dialect.real(cut)

@@ -36,6 +36,7 @@ _COMPARISONS = {
     ast.Gt: ">",
     ast.GtE: ">=",
 }
+_SCALINGS = ("center", "scale", "standardize")
 _LONGEST = 1_000_000  # characters; a function that repeats its argument doubles the text
 
 
@@ -55,14 +56,13 @@ def design_sql(design: Design, dialect: Dialect) -> list[str | None]:
 
 def expression_sql(text: str, dialect: Dialect) -> str:
     """Return an expression that learns nothing, such as an offset."""
-    return _Translator(text, (), dialect).columns(parse_expression(text))[0]
+    return _Translator(text, (), dialect).columns()[0]
 
 
 def _factor_columns(factor: Factor, dialect: Dialect) -> list[str]:
     variable = factor.variable
     if variable is None:
-        translator = _Translator(factor.expression, factor.states, dialect)
-        return translator.columns(parse_expression(factor.expression))
+        return _Translator(factor.expression, factor.states, dialect).columns()
     if variable.is_date:
         seconds = dialect.seconds.format(dialect.column(variable.name))
         return [seconds if factor.unit == 1 else f"({seconds} / {dialect.real(factor.unit)})"]
@@ -97,8 +97,8 @@ class _Translator:
         self._text, self._states, self._dialect = text, map(read_state, states), dialect
         self._may_be_infinite = False
 
-    def columns(self, node: ast.expr) -> list[str]:
-        columns = self._columns(node)
+    def columns(self) -> list[str]:
+        columns = self._columns(parse_expression(self._text))
         return [_if_finite(sql, sql) for sql in columns] if self._may_be_infinite else columns
 
     def _columns(self, node: ast.expr) -> list[str]:
@@ -124,7 +124,7 @@ class _Translator:
     def _translate(self, node: ast.expr) -> str | None:
         match node:
             case ast.Constant(value=int() | float() as number):
-                return self._dialect.double.format(self._dialect.real(number))
+                return self._dialect.constant(number)
             case ast.Name(id=name):
                 return self._dialect.operand.format(self._dialect.column(name))
             case ast.Set(elts=[inner]):
@@ -137,15 +137,9 @@ class _Translator:
                 return self._quotient(self.visit(left), right)
             case ast.BinOp(left=left, op=ast.Pow(), right=right):
                 return self._power(self.visit(left), right)
-            case ast.Compare(left=left, ops=[test], comparators=[right]) if (
-                type(test) in _COMPARISONS
-            ):
-                return self._compare(left, _COMPARISONS[type(test)], right)
-            case ast.Call(args=[value, *_]) if function_name(node) in (
-                "center",
-                "scale",
-                "standardize",
-            ):
+            case ast.Compare(left=left, ops=[op], comparators=[right]) if type(op) in _COMPARISONS:
+                return self._compare(left, _COMPARISONS[type(op)], right)
+            case ast.Call(args=[value, *_]) if function_name(node) in _SCALINGS:
                 sql, state = self.visit(value), next(self._states)
                 for operator, key in (("-", "center"), ("/", "scale")):
                     if state[key] is not None:

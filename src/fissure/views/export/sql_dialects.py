@@ -21,8 +21,8 @@ class Dialect:
     double: str  # as an eight-byte float, for arithmetic
     text: str  # as text that compares byte for byte, whatever the column's collation
     instant: str  # a date or time as something ordered, in UTC unless it has a zone
-    moment: str  # a text literal as a time
     seconds: str  # since 1970
+    moment: str = "{0}"  # a text literal as a time
     zoned: str = "CAST({0} AS TIMESTAMPTZ)"  # a time or text with a zone, as an instant
     label: str = "{0}"  # a literal to compare with `text`
     truth: str = "{0}"  # a column that can be compared with the literals of True and False
@@ -40,7 +40,7 @@ class Dialect:
         if self.sqlglot_name == "sqlite":
             # In double quotes, SQLite takes the name of an absent column for text.
             return "`" + name.replace("`", "``") + "`"
-        return exp.column(name, quoted=True).sql(self.sqlglot_name)
+        return exp.Identifier(this=name, quoted=True).sql(self.sqlglot_name, copy=False)
 
     def call(self, name: str, x: str) -> str:
         """Write a function of one number, given its name in NumPy."""
@@ -58,22 +58,22 @@ class Dialect:
         _refuse_nul(value)
         if self.sqlglot_name == "tsql":
             return "N'" + value.replace("'", "''").replace("\\\n", "\\\\\n\n") + "'"
-        return exp.Literal.string(value).sql(self.sqlglot_name)
+        return exp.Literal.string(value).sql(self.sqlglot_name, copy=False)
+
+    def constant(self, value: float) -> str:
+        """Write a number as an eight-byte float."""
+        return self.double.format(self.real(value))
 
     def real(self, value: float) -> str:
         """Write a float so that the database reads back the same one."""
-        value = float(value)
+        value, is_sqlite = float(value), self.sqlglot_name == "sqlite"
         if math.isnan(value) or (math.isinf(value) and not self.has_infinity):
             return "NULL"
         if math.isinf(value):
             sign = "-" * (value < 0)
-            return (
-                f"{sign}9e999"
-                if self.sqlglot_name == "sqlite"
-                else self.double.format(f"'{sign}Infinity'")
-            )
+            return f"{sign}9e999" if is_sqlite else self.double.format(f"'{sign}Infinity'")
         text = repr(value)
-        if self.sqlglot_name == "sqlite":
+        if is_sqlite:
             # SQLite rounds twice, which can tip a decimal that lies near the middle of two floats.
             near_middle = abs(Decimal(text) - Decimal(value)) > Decimal(0.45 * math.ulp(value))
             return f"{value:.17e}" if near_middle else text
@@ -116,7 +116,6 @@ DIALECTS: Mapping[str, Dialect] = {
         double="CAST({0} AS REAL)",
         text="CAST({0} AS TEXT) COLLATE BINARY",
         instant="JULIANDAY({0})",
-        moment="{0}",
         seconds="(ROUND((JULIANDAY({0}) - 2440587.5) * 86400000) / 1000)",
         has_booleans=False,
         exp_overflows=False,
@@ -142,7 +141,6 @@ DIALECTS: Mapping[str, Dialect] = {
         double="CAST({0} AS FLOAT64)",
         text="COLLATE(CAST({0} AS STRING), '')",
         instant="CAST({0} AS TIMESTAMP)",
-        moment="{0}",
         seconds="(UNIX_MICROS(CAST({0} AS TIMESTAMP)) / 1e6)",
     ),
     "tsql": Dialect(
@@ -156,7 +154,6 @@ DIALECTS: Mapping[str, Dialect] = {
         zoned="CAST({0} AS DATETIMEOFFSET)",
         has_infinity=False,
         instant="CAST({0} AS DATETIMEOFFSET)",
-        moment="{0}",
         seconds="(DATEDIFF_BIG(MICROSECOND, '19700101', CAST({0} AS DATETIMEOFFSET)) / 1e6)",
         has_booleans=False,
         needs_exponent=True,

@@ -1,7 +1,7 @@
 """The predictions of a node model as SQL, for the models where they have a closed form."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +11,11 @@ from fissure.models.base import Fit, closed_form_of
 from fissure.models.descriptions import CumulativeLogit, InverseLink, Softmax, TwoPartMean
 from fissure.models.inputs import Specification
 from fissure.models.regression import links
+from fissure.models.shared_terms import RandomTerm
 from fissure.runtime.arrays import Floats
+from fissure.views.export.sql_columns import comparable, label_list
 from fissure.views.export.sql_design import design_sql, expression_sql
 from fissure.views.export.sql_dialects import Dialect
-from fissure.views.export.sql_shared import shared_sql
 
 _LARGEST_EXPONENT = 690
 _LOGIT = links.resolve_link("logit")
@@ -26,10 +27,14 @@ class ModelSql:
     def __init__(self, specification: Specification, dialect: Dialect) -> None:
         self._model, self._dialect = specification.model, dialect
         self._columns = design_sql(specification.design, dialect)
-        self._specification, self._design = specification, specification.design
-        offset = specification.offset
+        self._specification = specification
+        offset, shared = specification.offset, specification.shared
         self._offsets = [] if offset is None else [expression_sql(offset, dialect)]
-        self._offsets += shared_sql(specification.shared, dialect)
+        if shared is not None:
+            self._offsets += [self._random(term) for term in shared.random_terms if term.clusters]
+            if terms := shared.global_terms:
+                columns = design_sql(terms.design, dialect)[-len(terms.coefficients) :]
+                self._offsets += self._products(np.nan_to_num(terms.coefficients), columns)
 
     def value(self, fit: Fit) -> str:
         """Return the model's default prediction, if that is a number."""
@@ -65,9 +70,8 @@ class ModelSql:
             }
         elif isinstance(form, CumulativeLogit):
             eta = self._predictor(form.coefficients)
-            tests = {
-                at: f"{eta} <= {self._dialect.real(end)}" for at, end in form.likeliest_up_to()
-            }
+            ends = form.likeliest_up_to()
+            tests = {at: f"{eta} <= {self._dialect.real(end)}" for at, end in ends}
             tests[len(labels) - 1] = f"{eta} IS NOT NULL"
         elif isinstance(form, InverseLink):
             link, eta = links.resolve_link(form.link), self._predictor(form.coefficients)
@@ -75,9 +79,8 @@ class ModelSql:
             tests = {0: f"{side} <= {half}", 1: f"{side} > {half}"}
         else:
             raise self._no_closed_form()
-        return (
-            f"CASE {' '.join(f'WHEN {test} THEN {labels[at]}' for at, test in tests.items())} END"
-        )
+        branches = (f"WHEN {test} THEN {labels[at]}" for at, test in tests.items())
+        return f"CASE {' '.join(branches)} END"
 
     def _two_part_mean(self, form: TwoPartMean) -> str:
         whole, alpha, real = self._specification, form.truncated_alpha, self._dialect.real
@@ -97,12 +100,26 @@ class ModelSql:
 
     def _predictor(self, coefficients: Floats) -> str:
         """Return the linear predictor, from the first of some coefficients."""
-        numbers = map(self._dialect.real, self._design.uncentred(coefficients))
-        terms = [
-            self._dialect.double.format(number) if column is None else f"{number} * {column}"
-            for column, number in zip(self._columns, numbers, strict=False)
-        ]
+        terms = self._products(self._specification.design.uncentred(coefficients), self._columns)
         return _sum(terms + self._offsets or ["0"])
+
+    def _products(self, numbers: Iterable[float], columns: Iterable[str | None]) -> list[str]:
+        real, constant = self._dialect.real, self._dialect.constant
+        pairs = zip(numbers, columns, strict=False)
+        return [constant(b) if column is None else f"{real(b)} * {column}" for b, column in pairs]
+
+    def _random(self, term: RandomTerm) -> str:
+        """Return what a cluster's effects add to the linear predictor. A new cluster's are zero."""
+        dialect, branches = self._dialect, []
+        columns = design_sql(term.design, dialect)
+        values = [comparable(variable, dialect) for variable in term.variables]
+        for labels, effects in zip(term.clusters, term.effects, strict=True):
+            tests = " AND ".join(
+                f"{value} IN ({label_list(variable, [label], dialect)})"
+                for value, variable, label in zip(values, term.variables, labels, strict=True)
+            )
+            branches.append(f"WHEN {tests} THEN {' + '.join(self._products(effects, columns))}")
+        return f"CASE {' '.join(branches)} ELSE 0 END"
 
     def _mean(self, eta: str, link: links.Link) -> str:
         match link.code:

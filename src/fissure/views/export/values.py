@@ -3,8 +3,21 @@
 import datetime
 
 from fissure.data.types import Label, Variable
-from fissure.tree.conditions import Condition
+from fissure.tree.conditions import Condition, stopping_conditions
+from fissure.tree.prediction import predicted_class
+from fissure.tree.records import FirmNode, FirmRecord, Node, TreeRecord
 from fissure.views.formats import EPOCH
+
+
+def stops(tree: TreeRecord) -> list[tuple[Node, tuple[Condition, ...]]]:
+    """Return each node where a row can stop without an error, with its conditions."""
+    found = ((tree.node(id), conditions) for id, conditions in stopping_conditions(tree).items())
+    return [(node, own) for node, own in found if not node.children or tree.unseen != "error"]
+
+
+def outcome_of(tree: FirmRecord, node: FirmNode) -> Label:
+    """Return what a FIRM tree predicts in a node: a class or a mean."""
+    return predicted_class(tree, node) if tree.classes else node.outcome.mean or 0.0
 
 
 def all_labels(variable: Variable) -> list[Label]:

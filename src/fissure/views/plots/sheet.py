@@ -20,7 +20,15 @@ from matplotlib.text import Text
 from numpy.typing import ArrayLike
 
 from fissure.views.plots.lettering import LEADING, text_width, wrap
-from fissure.views.plots.style import INK, MARGIN, MUTED, SMALL_SIZE, heading, new_figure
+from fissure.views.plots.style import (
+    INK,
+    MARGIN,
+    MUTED,
+    SMALL_SIZE,
+    StyledFigure,
+    heading,
+    new_figure,
+)
 
 Align = Literal["left", "center", "right"]
 _BASELINE = 0.33  # below the middle of a line, in font sizes
@@ -87,6 +95,23 @@ class KeyEntry(NamedTuple):
     marker: str = "o"  # of a dot
 
 
+class _Line(Text):
+    """A level line of text. A report's SVG aligns it by its anchor, so need not measure it."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        figure = self.get_figure()
+        if not (isinstance(figure, StyledFigure) and figure.is_in_report):
+            super().draw(renderer)
+            return
+        pen = renderer.new_gc()
+        pen.set_foreground(self.get_color())
+        x, y = self.get_transform().transform(self.get_position())
+        font, height = self.get_fontproperties(), renderer.get_canvas_width_height()[1]
+        renderer.open_group("text", self.get_gid())
+        renderer.draw_text(pen, x, height - y, self.get_text(), font, 0, mtext=self)
+        renderer.close_group("text")
+
+
 class _Group(Artist):
     """Marks that are drawn in order, and share one element of an SVG file."""
 
@@ -137,7 +162,7 @@ class Sheet:
     def text(self, x: float, y: float, text: str, align: Align = "left", **font: Any) -> None:
         """Write one line whose middle is at `y`."""
         font = {"size": SMALL_SIZE, **font}
-        self._add(Text(x, y + _BASELINE * font["size"], text, ha=align, **font))
+        self._add(_Line(x, y + _BASELINE * font["size"], text, ha=align, **font))
 
     def write(self, label: Label, x: float, top: float, align: Align = "left") -> float:
         """Write a label downwards from `top`, and return its bottom."""

@@ -78,11 +78,7 @@ _SETTINGS: dict[str, Any] = {
     **{f"{axis}tick.labelcolor": MUTED for axis in "xy"},
     **{f"{axis}tick.labelsize": SMALL_SIZE for axis in "xy"},
 }
-_UNDATED: dict[str, dict[str, None]] = {
-    "png": {},
-    "svg": {"Date": None},
-    "pdf": {"CreationDate": None},
-}
+_UNDATED: dict[str, Any] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 _MOST_PIXELS = 40e6
 _settings_lock = threading.RLock()  # matplotlib's settings belong to the whole process
 
@@ -102,15 +98,13 @@ class StyledFigure(Figure):
 
     heading = ("", "", 0.0)  # title, subtitle and their height, which a report sets as its own text
     key: Sequence[tuple[Artist, str]] = ()
+    is_in_report = False  # where it is only ever rendered as SVG
 
     def narrow_to(self, width: float) -> None:
         """Change the width in inches of a figure from `subplots`, and wrap its labels anew."""
         with _own_settings():
             self.set_figwidth(width)
-            for artist in [
-                *self.legends,
-                *(t for t in self.texts if t.get_gid() == "part-heading"),
-            ]:
+            for artist in self.legends + [t for t in self.texts if t.get_gid() == "part-heading"]:
                 artist.remove()
             add_key(self, self.key)
             for axes in self.axes:

@@ -11,24 +11,14 @@ from fissure.assess.importance import importance_table
 from fissure.assess.outcomes import confusion_table, gains_table, outcomes
 from fissure.assess.segments import own_gains
 from fissure.assess.stability import StabilityRecord
-from fissure.assess.validation import ValidationRecord
 from fissure.errors import OptionError
 from fissure.tree.records import FirmRecord, Training, TreeRecord
 from fissure.tree.target import target_class
 from fissure.views.cells import confusion_cells
-from fissure.views.plots.trees.assessment import (
-    plot_calibration,
-    plot_drift,
-    plot_gains,
-    plot_importance,
-    plot_stability,
-    plot_validation,
-)
+from fissure.views.plots.trees import assessment as plots
 from fissure.views.report.page import Block, Page, Picture, Section, Table
-from fissure.views.text import assessment as assess_text
+from fissure.views.text.assessment import Check, check_finding, check_title, loss_table, with_rules
 from fissure.views.text.tree import interval_caveat, outlier_sentence
-
-Check = ValidationRecord | StabilityRecord | DriftRecord
 
 _MOST_CLASSES = 20
 
@@ -42,7 +32,10 @@ def judging_sections(
         sections.append(Section("What the splits change", _changes(tree)))
         if blocks := _performance(tree, rows):
             sections.append(Section("How the tree does on its own rows", blocks))
-    return sections + [_check_section(check, with_finding=True) for check in checks]
+    for check in checks:
+        finding = " ".join(check_finding(check))
+        sections.append(Section(check_title(check), [finding, *_blocks(check)]))
+    return sections
 
 
 def outlier_sections(training: Training) -> list[Section]:
@@ -53,59 +46,44 @@ def outlier_sections(training: Training) -> list[Section]:
 
 def check_page(check: Check) -> Page:
     """Return the report on a validation, a stability analysis or drift."""
-    title, finding = _title_and_finding(check)
+    tree, title = check.tree, check_title(check)
+    seed = {} if isinstance(check, DriftRecord) else {"resampling seed": check.seed}
     return Page(
         title=title,
-        formula=check.tree.formula,
-        finding=finding,
-        sections=[_check_section(check, with_finding=False)],
-        sample=check.tree.sample,
-        options={
-            **check.tree.options,
-            **({"resampling seed": check.seed} if hasattr(check, "seed") else {}),
-        },
+        formula=tree.formula,
+        finding=check_finding(check),
+        sections=[Section(title, _blocks(check))],
+        sample=tree.sample if isinstance(check, StabilityRecord) else check.sample,
+        options={**tree.options, **seed},
     )
-
-
-def _title_and_finding(check: Check) -> tuple[str, list[str]]:
-    if isinstance(check, ValidationRecord):
-        return assess_text.validation_title(check), assess_text.validation_finding(check)
-    if isinstance(check, DriftRecord):
-        return assess_text.DRIFT_TITLE, assess_text.drift_finding(check)
-    return assess_text.stability_title(check), assess_text.stability_finding(check)
 
 
 def verdict(check: Check) -> str:
     """Return what a check found, for the top of the tree's own report."""
-    title, finding = _title_and_finding(check)
-    return f"{title}: {' '.join(finding if isinstance(check, StabilityRecord) else finding[:1])}"
+    finding = check_finding(check)[: None if isinstance(check, StabilityRecord) else 1]
+    return f"{check_title(check)}: {' '.join(finding)}"
 
 
-def _check_section(check: Check, *, with_finding: bool) -> Section:
-    title, finding = _title_and_finding(check)
-    blocks: list[Block] = [" ".join(finding)] if with_finding else []
-    if isinstance(check, ValidationRecord):
-        blocks += [Picture(plot_validation(check)), Table.of(assess_text.loss_table(check))]
-        if check.measures is not None:
-            blocks += [Table.of(check.measures), Picture(plot_calibration(check))]
-        if check.leaves is not None:
-            blocks.append(Table.of(assess_text.with_rules(check.tree, check.leaves), "By leaf."))
-        if check.confusion is not None and len(check.confusion) <= _MOST_CLASSES:
-            blocks.append(Table(*confusion_cells(check.confusion), "Held-out cases."))
-    elif isinstance(check, DriftRecord):
-        blocks += [Picture(plot_drift(check)), Table.of(check.variables)]
-        blocks.append(
-            Table.of(assess_text.with_rules(check.tree, check.leaves), "Shares of cases.")
-        )
-    else:
-        kinds = {"variables": True, "cutpoints": len(check.cutpoints) > 0}
-        kinds["together"] = len(check.together) > 1
-        blocks += [Picture(plot_stability(check, kind)) for kind in kinds if kinds[kind]]
-    return Section(title, blocks)
+def _blocks(check: Check) -> list[Block]:
+    if isinstance(check, StabilityRecord):
+        kinds = ["variables"] + ["cutpoints"] * (len(check.cutpoints) > 0)
+        kinds += ["together"] * (len(check.together) > 1)
+        return [Picture(plots.plot_stability(check, kind)) for kind in kinds]
+    if isinstance(check, DriftRecord):
+        leaves = Table.of(with_rules(check.tree, check.leaves), "Shares of cases.")
+        return [Picture(plots.plot_drift(check)), Table.of(check.variables), leaves]
+    blocks: list[Block] = [Picture(plots.plot_validation(check)), Table.of(loss_table(check))]
+    if check.measures is not None:
+        blocks += [Table.of(check.measures), Picture(plots.plot_calibration(check))]
+    if check.leaves is not None:
+        blocks.append(Table.of(with_rules(check.tree, check.leaves), "By leaf."))
+    if check.confusion is not None and len(check.confusion) <= _MOST_CLASSES:
+        blocks.append(Table(*confusion_cells(check.confusion), "Held-out cases."))
+    return blocks
 
 
 def _changes(tree: TreeRecord) -> list[Block]:
-    blocks: list[Block] = [Picture(plot_importance(tree, importance_table(tree)))]
+    blocks: list[Block] = [Picture(plots.plot_importance(tree, importance_table(tree)))]
     table, model = changes_table(tree, 0.95), getattr(tree, "model", None)
     if model is not None and model.scaling is not None:  # items have a section of their own
         table = table[table["term"].isin(model.scaling.origin_free_terms)]
@@ -124,7 +102,7 @@ def _performance(tree: TreeRecord, rows: pd.DataFrame | None) -> list[Block]:
         gains = own_gains(tree, None) if seen is None else gains_table(tree, seen, None)
         is_date = isinstance(tree, FirmRecord) and tree.target.variable.is_date
         if (gains["total"] >= 0).all() and not is_date:  # or the total has no shares
-            blocks.append(Picture(plot_gains(tree, gains, target_class(tree)), caption))
+            blocks.append(Picture(plots.plot_gains(tree, gains, target_class(tree)), caption))
             blocks.append(Table.of(gains.drop(columns="total"), link="node", keys=gains["node"]))
     if seen and seen.values is not None and 0 < len(tree.classes or ()) <= _MOST_CLASSES:
         blocks.append(Table(*confusion_cells(confusion_table(tree, seen)), caption))

@@ -22,14 +22,12 @@ def columns_table(
     The levels of the columns `unnamed` are only counted.
     """
     names = [name for name in dict.fromkeys(names) if name in frame.columns]
-    rows = [
-        (
-            str(name),
-            _describe(frame[name].dropna(), name in unnamed),
-            count(int(frame[name].isna().sum())),
+    rows = []
+    for name in names[:_MOST_COLUMNS]:
+        present = frame[name].dropna()
+        rows.append(
+            (str(name), _describe(present, name in unnamed), count(len(frame) - len(present)))
         )
-        for name in names[:_MOST_COLUMNS]
-    ]
     caption = f"The first {_MOST_COLUMNS} of {counted(len(names), 'column')}."
     return Table(("Column", "Values", "Missing"), rows, 2, caption * (len(names) > _MOST_COLUMNS))
 

@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Collection, Iterator
-from functools import partial
 
 from fissure.errors import OptionError
+from fissure.firm.trace import merge_trace
 from fissure.tree.privacy import unused_variables
-from fissure.tree.records import (
-    FirmRecord,
-    GroupingTest,
-    ModelNode,
-    Node,
-    TreeRecord,
-)
+from fissure.tree.records import FirmRecord, GroupingTest, ModelNode, Node, TreeRecord
 from fissure.views.formats import capitalised, counted, number, p_value, percent
 from fissure.views.report.page import Block, Section, Table
-from fissure.views.tables.quoted import Quoted, quoted_estimates
+from fissure.views.tables.quoted import by_scale, quoted_estimates
 from fissure.views.text.conditions import Wording
+from fissure.views.text.firm_trace import action_text
 from fissure.views.text.tree import split_text, stop_text
 
 MOST_TRACED = 30  # categories, since a trace grows as their cube
@@ -42,10 +37,7 @@ def node_details(tree: TreeRecord, node: Node, wording: Wording, *, rows: bool =
 
 def _estimates(tree: TreeRecord, node: Node) -> Iterator[Table]:
     """Yield a table for each scale, such as the hazard ratios and then the other coefficients."""
-    by_scale: dict[str, list[Quoted]] = {}
-    for row in quoted_estimates(tree, node):
-        by_scale.setdefault(row.scale, []).append(row)
-    for scale, quoted in by_scale.items():
+    for scale, quoted in by_scale(quoted_estimates(tree, node)).items():
         rows = []
         for row in quoted[:_MOST_ESTIMATES]:
             value, lower, upper = row.words()
@@ -72,9 +64,6 @@ def _tests(tree: TreeRecord, node: Node, wording: Wording, unnamed: Collection[s
 
 def _merges(tree: TreeRecord, node: Node, test: GroupingTest, wording: Wording) -> Block:
     """Replay the merging from the table that the node kept, as a pass over the rows is slow."""
-    from fissure.firm.trace import merge_trace
-    from fissure.views.text.firm_trace import action_text
-
     assert isinstance(tree, FirmRecord)
     if test.n_categories > MOST_TRACED:
         return f"The merging of {test.n_categories:,} categories is in tree.trace({node.id})."
@@ -82,19 +71,12 @@ def _merges(tree: TreeRecord, node: Node, test: GroupingTest, wording: Wording) 
         trace = merge_trace(tree, None, node.id)
     except OptionError:
         return f"For the merging of the categories, call tree.trace({node.id}, data=...)."
-    words = partial(wording.group, trace.variable)
-    rows = [
-        (
-            str(at),
-            action_text(step, words),
-            number(step.pair.statistic, 3),
-            p_value(step.pair.log_p),
-        )
-        for at, step in enumerate(trace.steps, 1)
-    ]
-    shown = rows[-_MOST_STEPS:]
-    caption = f"Merging {trace.variable.name}" + _part(len(shown), len(rows), "last")
-    return Table(("Step", "Action", trace.statistic_name, "p"), shown, 2, caption)
+    rows = []
+    for at, step in list(enumerate(trace.steps, 1))[-_MOST_STEPS:]:
+        figures = (number(step.pair.statistic, 3), p_value(step.pair.log_p))
+        rows.append((str(at), action_text(trace, step, wording), *figures))
+    caption = f"Merging {trace.variable.name}" + _part(len(rows), len(trace.steps), "last")
+    return Table(("Step", "Action", trace.statistic_name, "p"), rows, 2, caption)
 
 
 def _part(n_shown: int, n_all: int, which: str) -> str:

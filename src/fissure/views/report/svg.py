@@ -24,24 +24,15 @@ def inline_svg(figure: Figure, prefix: str) -> str:
     `prefix` keeps the ids of markers and clipping paths apart from those of other figures.
     The figure's heading is cut off, for the page to write at its own width.
     """
+    top = 0.0
+    if isinstance(figure, StyledFigure):
+        figure.is_in_report, top = True, figure.heading[2]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
-        root = ElementTree.fromstring(figure_bytes(figure, "svg", dpi=130))
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    for parent in list(root.iter()):
-        parent[:] = [
-            child
-            for child in parent
-            if child.tag not in ("metadata", "style") and child.get("id") != "part-heading"
-        ]
-    for element in root.iter():
-        _tidy(element, prefix)
-    for group in root.iter("g"):
-        _share_style(group)
-    _unwrap_groups(root)
+        content = figure_bytes(figure, "svg", dpi=130)
+    root = ElementTree.fromstring(content.replace(b' xmlns="http://www.w3.org/2000/svg"', b"", 1))
+    _tidy(root, prefix)
     width, height = map(float, root.attrib["viewBox"].split()[2:])
-    top = figure.heading[2] if isinstance(figure, StyledFigure) else 0
     box = f"0 {top:g} {width:g} {height - top:g}"
     root.attrib = {"viewBox": box, "style": f"--width: {width:.0f}px"}
     return ElementTree.tostring(root, encoding="unicode")
@@ -65,10 +56,21 @@ def narrow_svg(figure: Figure, prefix: str) -> str:
 
 
 def _tidy(element: ElementTree.Element, prefix: str) -> None:
+    """Drop what a page does not need, shorten the numbers, and turn ids into hooks."""
+    children: list[ElementTree.Element] = []
+    for child in element:
+        if child.tag not in ("metadata", "style") and child.get("id") != "part-heading":
+            _tidy(child, prefix)
+            children += child if child.tag == "g" and not child.attrib else [child]
+    element[:] = children
     attributes = element.attrib
+    styles = {child.get("style") if child.tag == "use" else None for child in children}
+    if len(children) > 1 and len(styles) == 1 and (style := styles.pop()):
+        attributes["style"] = style  # once for all its markers
+        for child in children:
+            del child.attrib["style"]
     element.tail = None
-    if element.tag != "text":
-        element.text = None
+    element.text = in_reading_order(element.text or "") if element.tag == "text" else None
     name = attributes.pop("id", "")
     if name.startswith(("units-", "rows-")):
         kind, *numbers = name.split("-")
@@ -87,25 +89,6 @@ def _tidy(element: ElementTree.Element, prefix: str) -> None:
             if name in attributes:
                 attributes[name] = " ".join(_EXTRA_DIGITS.sub(r"\1", attributes[name]).split())
     if element.tag == "text":
-        element.text = in_reading_order(element.text or "")
         attributes["style"] = re.sub(r"font-family:[^;]*;? ?", "", attributes.get("style", ""))
         if attributes.get("transform", "").startswith("rotate(-0 "):
             del attributes["transform"]
-
-
-def _unwrap_groups(parent: ElementTree.Element) -> None:
-    """Replace each group that has no attributes by its children."""
-    children: list[ElementTree.Element] = []
-    for child in parent:
-        _unwrap_groups(child)
-        children += child if child.tag == "g" and not child.attrib else [child]
-    parent[:] = children
-
-
-def _share_style(group: ElementTree.Element) -> None:
-    """Give a group of markers the one style that each of them has."""
-    styles = {child.get("style", "") if child.tag == "use" else None for child in group}
-    if len(group) > 1 and len(styles) == 1 and (style := styles.pop()):
-        group.set("style", style)
-        for child in group:
-            del child.attrib["style"]

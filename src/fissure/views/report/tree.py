@@ -26,8 +26,8 @@ from fissure.views.report.node_details import MOST_TRACED, node_details
 from fissure.views.report.page import Block, Page, Picture, Section, Table, TreeView
 from fissure.views.report.tree_finding import tree_finding
 from fissure.views.tables.quoted import LEVEL
+from fissure.views.tables.shared import shared_cells
 from fissure.views.text.conditions import Wording
-from fissure.views.text.shared import shared_cells
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
 
 _MOST_COMPARED, _MOST_NODES_TESTED = 20, 12

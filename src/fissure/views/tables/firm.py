@@ -18,23 +18,17 @@ def missingness_table(
     tree: FirmRecord, nodes: Sequence[FirmNode], frame: pd.DataFrame | None
 ) -> pd.DataFrame:
     """Return a row for each node and each ordered predictor that has missing values in it."""
-    wording, rows = Wording(tree), []
+    wording, rows, fills = Wording(tree), [], []
     for node in nodes:
-        fills = fill_values(tree, node, frame)
+        values = fill_values(tree, node, frame)
         for name, test in floating_tests(node).items():
-            variable, fill = tree.variable(name), fills.get(name)
-            group = next(group for group in test.groups if None in group)
-            rows.append(
-                (
-                    *(node.id, name, test.missingness, test.missingness in _INFORMATIVE),
-                    wording.group(variable, group),
-                    math.exp(test.log_p),
-                    pd.Timestamp(fill, unit="s") if variable.is_date and fill is not None else fill,
-                )
-            )
-    columns = ["node", "variable", "position", "informative", "group", "p", "fill"]
-    table = pd.DataFrame(rows, columns=columns)
-    return table.assign(fill=pd.Series([row[-1] for row in rows], dtype=object))
+            variable, fill, place = tree.variable(name), values.get(name), test.missingness
+            group = wording.group(variable, next(group for group in test.groups if None in group))
+            rows.append((node.id, name, place, place in _INFORMATIVE, group, math.exp(test.log_p)))
+            is_date = variable.is_date and fill is not None
+            fills.append(pd.Timestamp(fill, unit="s") if is_date else fill)
+    columns = ["node", "variable", "position", "informative", "group", "p"]
+    return pd.DataFrame(rows, columns=columns).assign(fill=pd.Series(fills, dtype=object))
 
 
 def isolated_table(tree: FirmRecord, frame: pd.DataFrame, max_size: float) -> pd.DataFrame:

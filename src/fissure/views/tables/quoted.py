@@ -83,6 +83,11 @@ def quoted_estimates(tree: TreeRecord, node: Node, level: float = LEVEL) -> list
     return sorted(found, key=lambda row: (row.term not in tested, not is_effect(tree, row.term)))
 
 
+def by_scale(rows: Sequence[Quoted]) -> dict[str, list[Quoted]]:
+    """Group estimates, such as the hazard ratios and then the other coefficients."""
+    return {s: [r for r in rows if r.scale == s] for s in dict.fromkeys(r.scale for r in rows)}
+
+
 def leading(tree: ModelTreeRecord, rows: Sequence[Quoted]) -> list[Quoted]:
     """Return those of a node's estimates that answer the question: all but nuisance parameters."""
     tested = tested_terms(tree)
@@ -114,12 +119,8 @@ def is_effect(tree: ModelTreeRecord, term: str) -> bool:
 def with_limits(node: Node, rows: Sequence[Estimate]) -> list[Estimate]:
     """Put infinity in place of the large value that a fit holds for an unbounded coefficient."""
     unbounded = node.fit.unbounded if isinstance(node, ModelNode) else ()
-    return [
-        Estimate(row.term, row.estimate * math.inf, *[math.nan] * 3)
-        if row.term in unbounded
-        else row
-        for row in rows
-    ]
+    limits = {r.term: Estimate(r.term, r.estimate * math.inf, *[math.nan] * 3) for r in rows}
+    return [limits[row.term] if row.term in unbounded else row for row in rows]
 
 
 def _profile(model: ScalingModel, node: ModelNode, level: float) -> list[Quoted]:

@@ -1,38 +1,37 @@
 """A tree as tables and as plain values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fissure.assess.anchoring import anchored_differences, sibling_pairs
+from fissure.forest.estimates import with_ratios
 from fissure.tree.estimates import Estimate, hazard_estimates, node_estimates
 from fissure.tree.prediction import predicted_class
 from fissure.tree.privacy import without_unused_levels
-from fissure.tree.records import (
-    FirmRecord,
-    GroupingTest,
-    ModelTreeRecord,
-    Node,
-    TreeRecord,
-)
+from fissure.tree.records import FirmRecord, GroupingTest, ModelTreeRecord, Node, TreeRecord
 from fissure.tree.selection import interval_kind
 from fissure.views.formats import DIGITS, plain
 from fissure.views.tables.quoted import is_effect, leading, quoted_estimates, with_limits
-from fissure.views.tables.shared import shared_dict
+from fissure.views.tables.shared import component_table, global_table
 from fissure.views.text.conditions import Wording
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_title
 
 _QUOTED = ("term", "scale", "estimate", "lower", "upper")
 
 
-def coefficient_table(tree: TreeRecord, nodes: Sequence[Node], level: float) -> pd.DataFrame:
+def coefficient_table(
+    tree: TreeRecord,
+    nodes: Sequence[Node],
+    level: float,
+    estimates: Callable[..., list[Estimate]] = node_estimates,
+) -> pd.DataFrame:
     """Return a row for each node and term."""
-    rows = [(n.id, *row) for n in nodes for row in with_limits(n, node_estimates(tree, n, level))]
+    rows = [(n.id, *row) for n in nodes for row in with_limits(n, estimates(tree, n, level))]
     table = pd.DataFrame(rows, columns=["node", *Estimate._fields])
     table.attrs["note"] = interval_caveat(tree)
     return table
@@ -50,18 +49,11 @@ def summary_table(tree: TreeRecord, level: float, digits: int = DIGITS) -> pd.Da
         finite = table["node"].isin([leaf.id for leaf in tree.leaves if not leaf.fit.separated])
         has_ratio = table["term"].map(partial(is_effect, tree)) & finite
         logs = {ratio: table}
-        hazards = [
-            (leaf.id, *row)
-            for leaf in tree.leaves
-            for row in with_limits(leaf, hazard_estimates(tree, leaf, level))
-        ]
-        if hazards:
-            found = pd.DataFrame(hazards, columns=["node", *Estimate._fields])
-            logs["hazard_ratio"] = table[["node", "term"]].merge(found, how="left")
+        if len(hazards := coefficient_table(tree, tree.leaves, level, hazard_estimates)):
+            logs["hazard_ratio"] = table[["node", "term"]].merge(hazards, how="left")
         for name, log in logs.items():
-            for suffix, column in (("", "estimate"), ("_lower", "lower"), ("_upper", "upper")):
-                with np.errstate(over="ignore"):
-                    table[name + suffix] = np.exp(log[column]).where(has_ratio)
+            ratios = with_ratios(log[["estimate", "lower", "upper"]], name).iloc[:, 3:]
+            table[ratios.columns] = ratios.where(has_ratio, axis=0)
     table["stop_reason"] = table["node"].map({leaf.id: leaf.stop_reason for leaf in tree.leaves})
     table["intervals"] = interval_kind(tree)
     return table
@@ -108,19 +100,19 @@ def tree_dict(tree: TreeRecord) -> dict[str, Any]:
     """Return the tree as strict JSON values."""
     tree = without_unused_levels(tree)
     wording = Wording(tree)
+    values = {
+        "method": "firm" if isinstance(tree, FirmRecord) else "model",
+        "title": tree_title(tree),
+        "formula": tree.formula,
+        "classes": tree.classes,
+        "nodes": [_node_dict(tree, node, wording) for node in tree.nodes],
+        "variables": tree.variables,
+    }
+    if isinstance(tree, ModelTreeRecord) and (shared := tree.specification.shared):
+        values["global_coefficients"] = global_table(tree)
+        values["variance_components"] = component_table(shared)  # but no cluster's own effects
     return plain(
-        {
-            "method": "firm" if isinstance(tree, FirmRecord) else "model",
-            "title": tree_title(tree),
-            "formula": tree.formula,
-            "classes": tree.classes,
-            "nodes": [_node_dict(tree, node, wording) for node in tree.nodes],
-            "variables": tree.variables,
-            **shared_dict(tree),
-            "sample": tree.sample,
-            "notes": tree_notes(tree),
-            "options": tree.options,
-        }
+        values | {"sample": tree.sample, "notes": tree_notes(tree), "options": tree.options}
     )
 
 
@@ -128,15 +120,13 @@ def _node_dict(tree: TreeRecord, node: Node, wording: Wording) -> dict[str, Any]
     shared = ("id", "parent", "children", "depth", "n", "stop_reason", "split", "tests")
     values = {name: getattr(node, name) for name in shared} | {"rule": wording.path(node)}
     if isinstance(tree, ModelTreeRecord):
-        node = tree.node(node.id)
-        errors = {row.term: row.std_error for row in node_estimates(tree, node)}
+        node, quoted = tree.node(node.id), leading(tree, quoted_estimates(tree, node))
         return values | {
             "events": node.events,
             "coefficients": node.coefficients,
-            "std_errors": errors,
+            "std_errors": {row.term: row.std_error for row in node_estimates(tree, node)},
             "quoted": [
-                dict(zip(_QUOTED, (row.term, row.scale, *row.values), strict=True))
-                for row in leading(tree, quoted_estimates(tree, node))
+                dict(zip(_QUOTED, (q.term, q.scale, *q.values), strict=True)) for q in quoted
             ],
             "objective": node.objective,
         }

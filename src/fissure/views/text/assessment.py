@@ -1,5 +1,6 @@
 """Validation, stability and the tables that judge a tree, in words."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,70 @@ from fissure.views.formats import (
 )
 from fissure.views.text.conditions import Wording
 
-DRIFT_TITLE = "Drift from the training rows"
+Check = ValidationRecord | StabilityRecord | DriftRecord
+
 _MOST_LEAVES = 30
 _MOST_VARIABLES = 15
 _STEADY = 0.8  # a variable chosen this often counts as steady
+
+
+def check_title(check: Check) -> str:
+    """Name the kind of check."""
+    if isinstance(check, DriftRecord):
+        return "Drift from the training rows"
+    if isinstance(check, StabilityRecord):
+        return f"Stability over {len(check.n_leaves)} subsamples of {percent(check.share)}"
+    how = {"cases": "", "clusters": ", by cluster", "time": ", forwards in time"}[check.division]
+    if check.holdout is not None:
+        return f"Validation on a hold-out of {percent(check.holdout)}{how}"
+    return (
+        f"{check.folds}-fold cross-validation{how}" if check.folds else "Validation on other rows"
+    )
+
+
+def check_finding(check: Check) -> list[str]:
+    """Say what a check found, the verdict first."""
+    if isinstance(check, ValidationRecord):
+        return _validation_finding(check)
+    return _drift_finding(check) if isinstance(check, DriftRecord) else _stability_finding(check)
+
+
+def check_text(check: Check) -> str:
+    """Return the printed form of a check."""
+    parts = [f"{check_title(check)}\n{paragraph(check.tree.formula)}"]
+    parts.append(paragraph(" ".join(check_finding(check))))
+    if isinstance(check, DriftRecord):
+        parts.append(_first_rows(check.leaves, "leaves"))
+        parts.append(_first_rows(check.variables, "variables", _MOST_VARIABLES))
+    elif isinstance(check, StabilityRecord):
+        variables = check.variables
+        shown = variables[variables["in_tree"] | (variables.index < _MOST_VARIABLES)]
+        n_more = len(variables) - len(shown)
+        parts += [text_table(*cells(shown))] + [f"`variables` has {n_more} more."] * bool(n_more)
+    else:
+        tables = {"losses": loss_table(check), "measures": check.measures, "leaves": check.leaves}
+        parts += [_first_rows(table, name) for name, table in tables.items() if table is not None]
+        if check.confusion is not None:
+            parts.append(text_table(*confusion_cells(check.confusion)))
+    return "\n\n".join(parts)
+
+
+def check_dict(check: Check) -> dict[str, Any]:
+    """Return the finding and every field of a check as strict JSON values."""
+    values = {f.name: getattr(check, f.name) for f in fields(check) if f.name != "sample"}
+    tree = values.pop("tree")
+    if values.get("leaves") is not None:
+        values["leaves"] = with_rules(tree, values["leaves"])
+    for name in ("confusion", "together"):  # whose rows have labels
+        if values.get(name) is not None:
+            values[name] = values[name].to_dict("index")
+    if isinstance(check, ValidationRecord):
+        values["target"] = target_class(tree)
+    return plain({"formula": tree.formula, "finding": " ".join(check_finding(check))} | values)
+
+
+validation_text = stability_text = drift_text = check_text
+validation_dict = stability_dict = drift_dict = check_dict
 
 
 def loss_table(record: ValidationRecord) -> pd.DataFrame:
@@ -35,17 +96,19 @@ def loss_table(record: ValidationRecord) -> pd.DataFrame:
     return pd.DataFrame(list(record.losses)).rename(columns={"name": "loss"})
 
 
-def validation_title(record: ValidationRecord) -> str:
-    """Name the kind of validation."""
-    how = {"cases": "", "clusters": ", by cluster", "time": ", forwards in time"}[record.division]
-    if record.holdout is not None:
-        return f"Validation on a hold-out of {percent(record.holdout)}{how}"
-    return (
-        f"{record.folds}-fold cross-validation{how}" if record.folds else "Validation on other rows"
-    )
+def with_rules(tree: TreeRecord, table: pd.DataFrame) -> pd.DataFrame:
+    """Return a table of nodes with each one's rule as the second column."""
+    wording, table = Wording(tree), table.copy()
+    table.insert(1, "rule", [wording.path(tree.node(node)) for node in table["node"]])
+    return table
 
 
-def validation_finding(record: ValidationRecord) -> list[str]:
+def _first_rows(table: pd.DataFrame, name: str, most: int = _MOST_LEAVES) -> str:
+    rest = f"\n`{name}` has {len(table) - most:,} more." * (len(table) > most)
+    return text_table(*cells(table.head(most))) + rest
+
+
+def _validation_finding(record: ValidationRecord) -> list[str]:
     """Say whether the splits help, and on what that rests."""
     loss = record.losses[0]
     verdict = "not clearly better or worse"
@@ -67,9 +130,8 @@ def validation_finding(record: ValidationRecord) -> list[str]:
             f"{source}, which had {leaves}."
         )
     if record.n_repeated:
-        sentences.append(
-            f"Left out {counted(record.n_repeated, 'row')} that the tree was grown on."
-        )
+        repeated = counted(record.n_repeated, "row")
+        sentences.append(f"Left out {repeated} that the tree was grown on.")
     if record.n_unscored:
         sentences.append(
             f"{counted(record.n_unscored, 'case')} could not be scored, for a missing value or a "
@@ -89,19 +151,7 @@ def _calibration_sentences(record: ValidationRecord) -> list[str]:
     return [f"It expects {subject}, and {seen} was observed (95% interval {lower} to {upper})."]
 
 
-def with_rules(tree: TreeRecord, table: pd.DataFrame) -> pd.DataFrame:
-    """Return a table of nodes with each one's rule as the second column."""
-    wording, table = Wording(tree), table.copy()
-    table.insert(1, "rule", [wording.path(tree.node(node)) for node in table["node"]])
-    return table
-
-
-def _first_rows(table: pd.DataFrame, name: str, most: int = _MOST_LEAVES) -> str:
-    rest = f"\n`{name}` has {len(table) - most:,} more." * (len(table) > most)
-    return text_table(*cells(table.head(most))) + rest
-
-
-def drift_finding(record: DriftRecord) -> list[str]:
+def _drift_finding(record: DriftRecord) -> list[str]:
     """Say how far the rows have moved, by the usual limits of 0.1 and 0.25, and what moved them."""
     # Without any change, PSI is about (1/n + 1/m) times a chi-squared (Yurdakul and Naranjo, 2020).
     scale = 1 / record.n + 1 / record.tree.nodes[0].n
@@ -114,10 +164,8 @@ def drift_finding(record: DriftRecord) -> list[str]:
         verdict = f"{'very' if record.psi >= 0.25 else 'somewhat'} differently from training"
     elif record.psi >= 0.1:
         verdict = "no more differently from training than chance explains"
-    sentences = [
-        f"The {counted(record.n, 'case')} fall into the leaves {verdict}: "
-        f"PSI {number(record.psi, 3)}."
-    ]
+    cases = counted(record.n, "case")
+    sentences = [f"The {cases} fall into the leaves {verdict}: PSI {number(record.psi, 3)}."]
     table = record.variables
     if moved := table["variable"][table["psi"] >= 0.1].tolist():
         sentences.append(f"The PSI is 0.1 or more for {some(moved, 6)}.")
@@ -129,78 +177,15 @@ def drift_finding(record: DriftRecord) -> list[str]:
     return sentences
 
 
-def drift_text(record: DriftRecord) -> str:
-    """Return the printed form of drift."""
-    parts = [f"{DRIFT_TITLE}\n{paragraph(record.tree.formula)}"]
-    parts += [paragraph(" ".join(drift_finding(record))), _first_rows(record.leaves, "leaves")]
-    return "\n\n".join([*parts, _first_rows(record.variables, "variables", _MOST_VARIABLES)])
-
-
-def drift_dict(record: DriftRecord) -> dict[str, Any]:
-    """Return drift as strict JSON values."""
-    head = {"formula": record.tree.formula, "finding": " ".join(drift_finding(record))}
-    leaves = with_rules(record.tree, record.leaves).to_dict("records")
-    tables = {"leaves": leaves, "variables": record.variables.to_dict("records")}
-    return plain(head | {"n": record.n, "psi": record.psi} | tables)
-
-
-def validation_text(record: ValidationRecord) -> str:
-    """Return the printed form of a validation."""
-    parts = [
-        f"{validation_title(record)}\n{paragraph(record.tree.formula)}",
-        paragraph(" ".join(validation_finding(record))),
-        text_table(*cells(loss_table(record))),
-    ]
-    if record.measures is not None:
-        parts.append(text_table(*cells(record.measures)))
-    if record.leaves is not None:
-        parts.append(_first_rows(record.leaves, "leaves"))
-    if record.confusion is not None:
-        parts.append(text_table(*confusion_cells(record.confusion)))
-    return "\n\n".join(parts)
-
-
-def validation_dict(record: ValidationRecord) -> dict[str, Any]:
-    """Return a validation as strict JSON values."""
-    names = (
-        "folds",
-        "holdout",
-        "seed",
-        "n_scored",
-        "n_unscored",
-        "n_repeated",
-        "losses",
-        "n_leaves",
-    )
-    confusion = None if record.confusion is None else record.confusion.to_dict("index")
-    head = {"formula": record.tree.formula, "finding": " ".join(validation_finding(record))}
-    leaves = None if record.leaves is None else with_rules(record.tree, record.leaves)
-    tables = {"measures": record.measures, "calibration": record.calibration, "leaves": leaves}
-    rest = {name: None if t is None else t.to_dict("records") for name, t in tables.items()}
-    rest |= {
-        "confusion": confusion,
-        "division": record.division,
-        "target": target_class(record.tree),
-    }
-    return plain(head | {name: getattr(record, name) for name in names} | rest)
-
-
-def stability_title(record: StabilityRecord) -> str:
-    """Name the resampling."""
-    return f"Stability over {len(record.n_leaves)} subsamples of {percent(record.share)}"
-
-
-def stability_finding(record: StabilityRecord) -> list[str]:
+def _stability_finding(record: StabilityRecord) -> list[str]:
     """Say which of the tree's variables keep coming back, and how alike the trees are."""
     own = record.variables[record.variables["in_tree"]]
     steady = own["variable"][own["chosen"] >= _STEADY].tolist()
     shaky = own["variable"][own["chosen"] < _STEADY].tolist()
     sentences = []
     if own.empty:
-        sentences.append(
-            f"The tree has no split, and nor do {percent(np.mean(record.n_leaves == 1))} of the "
-            "subsamples' trees."
-        )
+        unsplit = percent(np.mean(record.n_leaves == 1))
+        sentences.append(f"The tree has no split, and nor do {unsplit} of the subsamples' trees.")
     if steady:
         sentences.append(f"At least {percent(_STEADY)} of the trees split on {joined(steady)}.")
     if shaky:
@@ -216,29 +201,3 @@ def stability_finding(record: StabilityRecord) -> list[str]:
     if record.n_failed:
         sentences.append(f"No tree could be grown on {record.n_failed} further subsamples.")
     return sentences
-
-
-def stability_text(record: StabilityRecord) -> str:
-    """Return the printed form of a stability analysis."""
-    variables = record.variables
-    shown = variables[variables["in_tree"] | (variables.index < _MOST_VARIABLES)]
-    parts = [
-        f"{stability_title(record)}\n{paragraph(record.tree.formula)}",
-        paragraph(" ".join(stability_finding(record))),
-        text_table(*cells(shown)),
-    ]
-    if len(shown) < len(variables):
-        parts.append(f"`variables` has {len(variables) - len(shown)} more.")
-    return "\n\n".join(parts)
-
-
-def stability_dict(record: StabilityRecord) -> dict[str, Any]:
-    """Return a stability analysis as strict JSON values."""
-    names = ("share", "seed", "n_failed", "n_leaves", "agreement")
-    head = {"formula": record.tree.formula, "finding": " ".join(stability_finding(record))}
-    tables = {
-        "variables": record.variables.to_dict("records"),
-        "cutpoints": record.cutpoints.to_dict("records"),
-        "together": record.together.to_dict("index"),
-    }
-    return plain(head | {name: getattr(record, name) for name in names} | tables)

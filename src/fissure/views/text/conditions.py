@@ -3,7 +3,7 @@
 import datetime
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -25,11 +25,11 @@ class Wording:
         self, tree: TreeRecord, digits: int = DIGITS, most_levels: int | None = None
     ) -> None:
         self._tree, self._digits, self._most_levels = tree, digits, most_levels
-        self._writer = functools.cache(self._make_writer)
+        self._digits_of = functools.cache(self._digits_apart)
 
     def branch(self, node: Node) -> str:
         """Describe the branch that leads to a node."""
-        return "all" if node.parent is None else self.condition(seen_condition(self._tree, node))
+        return "all" if node.parent is None else self.rule([seen_condition(self._tree, node)])
 
     def path(self, node: Node) -> str:
         """Describe a node's training rows by the branches that lead to it."""
@@ -37,17 +37,11 @@ class Wording:
 
     def rule(self, conditions: Sequence[Condition]) -> str:
         """Join conditions by "and", with brackets around those that hold an "or"."""
-        parts = [self._alternatives(condition) for condition in conditions]
+        parts = list(filter(None, map(self._alternatives, conditions)))
         words = [
-            f"({' or '.join(part)})" if len(part) > 1 and len(parts) > 1 else " or ".join(part)
-            for part in parts
-            if part
+            " or ".join(p) if 1 in (len(p), len(parts)) else f"({' or '.join(p)})" for p in parts
         ]
         return " and ".join(words) or "all"
-
-    def condition(self, condition: Condition) -> str:
-        """Describe one condition."""
-        return self.rule([condition])
 
     def values(self, condition: Condition) -> str:
         """Describe a condition without the variable's name, as the label of a branch."""
@@ -71,27 +65,39 @@ class Wording:
         if variable.is_duration and 60 <= value * 86400 < 86400 and self._digits < EVERY_DIGIT:
             clock = str(datetime.timedelta(days=value))
             return clock.rstrip("0") if "." in clock else clock
-        return self._writer(variable.name)(value) + " days" * variable.is_duration
+        if variable.is_date:
+            return moment(value)
+        digits, exact = self._digits_of(variable.name), repr(float(value)).removesuffix(".0")
+        # A cut that is as short as a value that someone typed is not rounded.
+        is_short = digits >= DIGITS and float(f"{value:.{digits + 3}g}") == value
+        text = exact if is_short or digits >= EVERY_DIGIT else number(value, digits)
+        return text + " days" * variable.is_duration
 
     def _alternatives(self, condition: Condition) -> list[str]:
         """Return the ways to meet a condition, or none if every value meets it."""
         variable, name = condition.variable, condition.variable.name
         levels, ways = list(condition.levels), []
-        floating = [] if variable.floating is None else [variable.floating]
-        if condition.unseen:
-            chosen = set(levels)
-            others = [level for level in variable.levels if level not in chosen]
-            others += floating * (not condition.missing)
-            if not others:
-                return [] if condition.missing else [f"{name} is not missing"]
-            ways.append(_membership(name, others, "!=", "not in", self._most_levels))
-        elif levels := levels + floating * condition.missing:
-            ways.append(_membership(name, levels, "=", "in", self._most_levels))
+        if condition.missing and variable.floating is not None:
+            levels.append(variable.floating)
+        if levels:
+            ways.append(self._membership(name, levels))
         elif condition.interval == (-math.inf, math.inf):
             return [] if condition.missing else [f"{name} is not missing"]
         elif condition.interval:
             ways.append(self._inequality(variable, *condition.interval))
-        return [*ways, f"{name} is missing"] if condition.missing else ways or ["never"]
+        ways += [f"{name} is missing"] * condition.missing + [f"{name} is new"] * condition.unseen
+        return ways or ["never"]
+
+    def _membership(self, name: str, levels: Iterable[Label]) -> str:
+        # Quotes keep apart the levels that hold the list's own punctuation.
+        words = [
+            f'"{word}"' if word != word.strip() or not word or set(word) & set(",{}") else word
+            for word in map(str, levels)
+        ]
+        most = self._most_levels or len(words)
+        if len(words) > most + 1:
+            words[most:] = [f"and {len(words) - most:,} more"]
+        return f"{name} = {words[0]}" if len(words) == 1 else f"{name} in {{{', '.join(words)}}}"
 
     def _inequality(self, variable: Variable, lower: float, upper: float) -> str:
         if values := self._whole_values(variable, lower, upper):
@@ -130,35 +136,12 @@ class Wording:
             return [f"{variable.floating} or missing"]
         return ["(missing)" if "missing" in variable.levels else "missing"]
 
-    def _make_writer(self, name: str) -> Callable[[float], str]:
-        variable = self._tree.variable(name)
-        if variable.is_date:
-            return moment
+    def _digits_apart(self, name: str) -> int:
+        """Return the fewest digits, from those asked for, that keep a variable's cuts apart."""
         splits = (node.split for node in self._tree.nodes if node.split)
         cuts = {float(cut) for s in splits if s.variable == name for cut in s.thresholds}
-        cuts.update(variable.cutpoints or ())
+        cuts.update(self._tree.variable(name).cutpoints or ())
         digits = self._digits
         while digits < EVERY_DIGIT and len({number(cut, digits) for cut in cuts}) < len(cuts):
             digits += 1
-        return functools.partial(_rounded, digits=digits)
-
-
-def _rounded(value: float, digits: int) -> str:
-    """Round a cut, unless it is as short as a value that someone typed."""
-    exact = repr(float(value)).removesuffix(".0")
-    if digits >= EVERY_DIGIT or (digits >= DIGITS and float(f"{value:.{digits + 3}g}") == value):
-        return exact
-    return number(value, digits)
-
-
-def _membership(
-    name: str, levels: Iterable[Label], one: str, several: str, most: int | None
-) -> str:
-    words = [str(level) for level in levels]
-    # Quotes keep apart the levels that hold the list's own punctuation.
-    words = [f'"{w}"' if w != w.strip() or not w or set(w) & set(",{}") else w for w in words]
-    if len(words) == 1:
-        return f"{name} {one} {words[0]}"
-    if most is not None and len(words) > most + 1:
-        words[most:] = [f"and {len(words) - most:,} more"]
-    return f"{name} {several} {{{', '.join(words)}}}"
+        return digits

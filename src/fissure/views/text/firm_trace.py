@@ -27,25 +27,26 @@ _VERBS = {
 
 def trace_text(tree: FirmRecord, trace: MergeTrace) -> str:
     """Return the categories, every step with its tests, and the p-values of the result."""
-    words = partial(Wording(tree).group, trace.variable)
-    name = partial(_braced, words)
-    lines = [f"Node {trace.node}: {trace.variable.name} ({trace.rule})", ""]
-    if forms := [
-        _FORMS[f] for f in (trace.test.response_form, trace.test.predictor_form) if f in _FORMS
-    ]:
-        lines[0] += f", {' and '.join(forms)}"
+    wording, test = Wording(tree), trace.test
+
+    def braced(*groups: Group) -> str:
+        return " ".join(f"{{{wording.group(trace.variable, group)}}}" for group in groups)
+
+    forms = [_FORMS[form] for form in (test.response_form, test.predictor_form) if form in _FORMS]
+    title = f"Node {trace.node}: {trace.variable.name} ({trace.rule})"
+    lines = [f"{title}, {' and '.join(forms)}" if forms else title, ""]
     lines += [_category_table(tree, trace), ""]
     for position, step in enumerate(trace.steps, 1):
-        lines.append(paragraph(f"{position}. {' '.join(map(name, step.groups))}", "   "))
-        if step.action != "resplit":
-            lines += [paragraph(f"   {line}", "     ") for line in _test_lines(trace, step, name)]
+        lines.append(paragraph(f"{position}. {braced(*step.groups)}", "   "))
         pair = step.pair
-        action = action_text(step, words)
         evidence = f"{trace.statistic_name} = {_statistic(pair)} on {number(pair.df)} df"
-        lines.append(paragraph(f"   {action} ({evidence}, p = {p_value(pair.log_p)})", "     "))
-    test = trace.test
+        details = [] if step.action == "resplit" else _test_lines(trace, step, braced)
+        details.append(
+            f"{action_text(trace, step, wording)} ({evidence}, p = {p_value(pair.log_p)})"
+        )
+        lines += [paragraph(f"   {line}", "     ") for line in details]
     lines += [""] * bool(trace.steps)
-    lines.append(paragraph(f"Groups: {' '.join(map(name, test.groups))}", "   "))
+    lines.append(paragraph(f"Groups: {braced(*test.groups)}", "   "))
     if len(test.groups) == 1:
         return "\n".join([*lines, "With one group, the predictor says nothing in this node."])
     overall = "F" if trace.statistic_name == "t" else trace.statistic_name
@@ -60,37 +61,28 @@ def trace_text(tree: FirmRecord, trace: MergeTrace) -> str:
     lines.append(paragraph(result))
     split = tree.node(trace.node).split
     if split and split.groups and split.variable == trace.variable.name:
-        children = " ".join(map(name, split.groups))
-        if children != " ".join(map(name, test.groups)):
-            lines.append(
-                paragraph(f"With its cuts placed and weak groups joined: {children}", "   ")
-            )
+        final = f"With its cuts placed and weak groups joined: {braced(*split.groups)}"
+        lines += [paragraph(final, "   ")] * (braced(*split.groups) != braced(*test.groups))
     return "\n".join(lines)
 
 
-def action_text(step: Step, words: Callable[[Group], str]) -> str:
-    """Say what a step did, given the words for a group."""
-    pair = step.pair
-    return _VERBS[step.action].format(_braced(words, pair.first), _braced(words, pair.second))
+def action_text(trace: MergeTrace, step: Step, wording: Wording) -> str:
+    """Say what a step did."""
+    groups = (wording.group(trace.variable, group) for group in (step.pair.first, step.pair.second))
+    return _VERBS[step.action].format(*(f"{{{words}}}" for words in groups))
 
 
 def trace_table(tree: FirmRecord, trace: MergeTrace) -> pd.DataFrame:
     """Return a row for each test at each step. The pair acted on has the step's action."""
     name = partial(Wording(tree).group, trace.variable)
-    rows = [
-        (
-            *(position, name(test.first), name(test.second), test.statistic, test.df),
-            *(math.exp(test.log_p), test.log_p, step.action if test == step.pair else None),
-        )
-        for position, step in enumerate(trace.steps, 1)
-        for test in ((step.pair,) if step.action == "resplit" else step.tests)
-    ]
+    rows = []
+    for position, step in enumerate(trace.steps, 1):
+        for test in (step.pair,) if step.action == "resplit" else step.tests:
+            figures = (test.statistic, test.df, math.exp(test.log_p), test.log_p)
+            action = step.action if test == step.pair else None
+            rows.append((position, name(test.first), name(test.second), *figures, action))
     columns = ["step", "first", "second", "statistic", "df", "p", "log_p", "action"]
     return pd.DataFrame(rows, columns=columns)
-
-
-def _braced(words: Callable[[Group], str], group: Group) -> str:
-    return f"{{{words(group)}}}"
 
 
 def _statistic(test: PairTest) -> str:
@@ -101,11 +93,10 @@ def _category_table(tree: FirmRecord, trace: MergeTrace) -> str:
     wording, rows = Wording(tree), []
     for category in trace.categories:
         outcome = category.outcome
-        values = (
-            map(count, outcome.counts)
-            if outcome.counts
-            else map(number, (outcome.mean, outcome.sd))
-        )
+        values = list(map(count, outcome.counts or ())) or [
+            number(outcome.mean),
+            number(outcome.sd),
+        ]
         rows.append([wording.group(trace.variable, category.members), count(category.n), *values])
     return text_table([trace.variable.name, "n", *map(str, tree.classes or ("mean", "sd"))], rows)
 

@@ -11,7 +11,7 @@ from fissure.assess.changes import split_changes
 from fissure.models.base import Fit, NodeModel
 from fissure.models.psychometric.profiled import Profile
 from fissure.tree.moments import reported_fit
-from fissure.tree.records import FirmRecord, ModelNode, ModelTreeRecord, Node, TreeRecord
+from fissure.tree.records import FirmRecord, ModelNode, Node, TreeRecord
 from fissure.views.formats import WIDTH, number, some, text_table
 
 _ALPHA = 0.05
@@ -40,10 +40,8 @@ def profile_line(model: NodeModel, fit: Fit, digits: int) -> str:
     if "ranking" in model.profiles:
         ranks = model.profiles["ranking"](fit)
         tiers = [" = ".join(tier.index) for _, tier in ranks.groupby(ranks)]
-        order = (
-            " > ".join(tiers[:_MOST_NAMES] + ["..."] * (len(tiers) > _MOST_NAMES))
-            or "no object can be ranked"
-        )
+        shown = tiers[:_MOST_NAMES] + ["..."] * (len(tiers) > _MOST_NAMES)
+        order = " > ".join(shown) or "no object can be ranked"
         if len(fit.names) < len(ranks):  # no coefficient for ties
             return order
         return f"{order}; {fit.names[-1]} {number(fit.coefficients[-1], digits)}"
@@ -59,10 +57,7 @@ def profile_line(model: NodeModel, fit: Fit, digits: int) -> str:
 
 def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
     """Name the items or objects that differ between the children of a split."""
-    if isinstance(tree, FirmRecord):
-        return []
-    model = tree.model.scaling
-    if model is None or not node.children:
+    if isinstance(tree, FirmRecord) or (model := tree.model.scaling) is None or not node.children:
         return []
     baseline, *others = map(tree.node, node.children)
     lines = []
@@ -89,19 +84,16 @@ def bias_lines(tree: TreeRecord, node: Node) -> list[str]:
 
 def profile_tables(tree: TreeRecord, digits: int) -> list[str]:
     """Return the leaves' profiles side by side, each table with its title."""
-    tables = {} if isinstance(tree, FirmRecord) else titled_profiles(tree)
-    return [
-        f"{title}\n{_table_text(table, kind, digits)}" for kind, (title, table) in tables.items()
-    ]
+    tables = titled_profiles(tree).items()
+    return [f"{title}\n{_table_text(table, kind, digits)}" for kind, (title, table) in tables]
 
 
-def titled_profiles(tree: ModelTreeRecord) -> dict[str, tuple[str, pd.DataFrame]]:
+def titled_profiles(tree: TreeRecord) -> dict[str, tuple[str, pd.DataFrame]]:
     """Return, by kind, the title and table of each profile that is worth showing."""
-    tables = {
-        kind: profile_table(profile, tree.leaves)
-        for kind, profile in tree.model.profiles.items()
-        if kind in _TITLES
-    }
+    if isinstance(tree, FirmRecord):
+        return {}
+    profiles = tree.model.profiles
+    tables = {k: profile_table(profiles[k], tree.leaves) for k in profiles if k in _TITLES}
     if "thresholds" in tables and (
         "steps" in tables or len(tables["thresholds"]) == len(tables["difficulty"])
     ):

@@ -27,15 +27,16 @@ from fissure.views.formats import (
     sample_sentences,
     some,
     some_rows,
+    text_table,
 )
-from fissure.views.tables.quoted import mean_and_sd, quoted_estimates, tested_terms
+from fissure.views.tables.quoted import by_scale, mean_and_sd, quoted_estimates, tested_terms
+from fissure.views.tables.shared import GLOBAL_TERMS, shared_cells
 from fissure.views.text.conditions import Wording
 from fissure.views.text.profiles import bias_lines, profile_line, profile_tables
-from fissure.views.text.shared import shared_tables
 
 _MOST_VALUES = 8  # of the classes or coefficients in a node's line
 _MOST_QUOTED = 3  # of the estimates with intervals in one line
-_MOST_OUTLIERS = 30
+_MOST_OUTLIERS, _MOST_GLOBAL_TERMS = 30, 12
 _MOST_LEVELS = 30  # in one condition; the rules list them all
 _STOP_WORDS = {
     "pure": "the response has one value",
@@ -60,7 +61,7 @@ _STOP_WORDS = {
 def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
     """Return the whole printed form."""
     wording = Wording(tree, digits, _MOST_LEVELS)
-    lines = [tree_title(tree), paragraph(tree.formula, "    "), tree_size(tree), ""]
+    lines = [tree_title(tree), paragraph(tree.formula, "    "), _size(tree), ""]
     margins = {1: ("", "")}  # what goes before a node's first line, and before its others
     for node in tree.descend():
         first, rest = margins.pop(node.id)
@@ -71,13 +72,14 @@ def tree_text(tree: TreeRecord, digits: int = DIGITS) -> str:
         details += bias_lines(tree, node)
         lines += [f"{rest}{'│' if node.children else ' '}   {detail}" for detail in details]
         for child in node.children:
-            last = child == node.children[-1]
-            margins[child] = (
-                rest + ("└── " if last else "├── "),
-                rest + ("    " if last else "│   "),
-            )
+            fork, stem = ("└── ", "    ") if child == node.children[-1] else ("├── ", "│   ")
+            margins[child] = (rest + fork, rest + stem)
     lines[4:] = map(one_line, lines[4:])
-    lines += [f"\n{table}" for table in profile_tables(tree, digits) + shared_tables(tree, digits)]
+    lines += [f"\n{table}" for table in profile_tables(tree, digits)]
+    for header, rows, _ in shared_cells(tree, digits):
+        n_more = len(rows) - _MOST_GLOBAL_TERMS if header[0] == GLOBAL_TERMS else 0
+        lines += ["", text_table(header, rows[:-n_more] if n_more > 1 else rows)]
+        lines += [f"and {n_more:,} more in global_coefficients()"] * (n_more > 1)
     notes = tree_notes(tree)
     return "\n".join([*lines, *[""] * bool(notes), *map(paragraph, notes)])
 
@@ -90,7 +92,7 @@ def tree_title(tree: TreeRecord) -> str:
     return f"FIRM tree: {kind} response ({'CONFIRM' if kind == 'numeric' else 'CATFIRM'})"
 
 
-def tree_size(tree: TreeRecord) -> str:
+def _size(tree: TreeRecord) -> str:
     """Count the cases and leaves, and give a model tree's objective."""
     leaves = tree.leaves
     size = f"{counted(tree.nodes[0].n, 'case')} in {counted(len(leaves), 'leaf', 'leaves')}"
@@ -110,11 +112,11 @@ def _estimate_lines(tree: TreeRecord, node: Node, digits: int) -> list[str]:
         return [profile_line(tree.model, node.fit, digits)]
     if node.fit.separated:
         return ["no finite estimates"]
-    by_scale: dict[str, list[str]] = {}
-    for row in quoted_estimates(tree, node) if tested or tree.model.ratio_name else ():
-        if row.is_ratio or row.term in tested:
-            by_scale.setdefault(row.scale, []).append(f"{row.term} {row}")
-    lines = [f"{scale}: {_listed(rows, _MOST_QUOTED)}" for scale, rows in by_scale.items()]
+    rows = quoted_estimates(tree, node) if tested or tree.model.ratio_name else []
+    lines = [
+        f"{scale}: {_listed([f'{row.term} {row}' for row in own], _MOST_QUOTED)}"
+        for scale, own in by_scale([r for r in rows if r.is_ratio or r.term in tested]).items()
+    ]
     values = [
         f"{name} {number(value * math.inf if name in node.fit.unbounded else value, digits)}"
         for name, value in node.coefficients.items()
@@ -147,42 +149,28 @@ def split_text(split: Split) -> str:
 def stop_text(tree: TreeRecord, node: Node) -> str:
     """Say why a leaf was not split, with the value of the option that stopped it."""
     assert node.stop_reason is not None
-    options = {
-        name: number(value) if isinstance(value, float) else value
-        for name, value in tree.options.items()
-    }
+    options = {k: number(v) if isinstance(v, float) else v for k, v in tree.options.items()}
     return _STOP_WORDS[node.stop_reason].format_map(Counter(options))
 
 
 def tree_notes(tree: TreeRecord) -> list[str]:
-    """Return the caveats: what was left out, and what the leaves' fits flagged."""
+    """Return the caveats: what was left out, flagged in a leaf, or not tested at the root."""
     flagged: dict[str, list[str]] = {}
     for leaf in tree.leaves:
         for note in leaf.fit.notes if isinstance(leaf, ModelNode) else ():
             flagged.setdefault(note, []).append(str(leaf.id))
-    notes = [
-        f"Node{'s' * (len(ids) > 1)} {', '.join(ids)}: {note}" for note, ids in flagged.items()
-    ]
-    closing = [evidence_sentence(tree), *untested_sentences(tree), interval_caveat(tree)]
-    return [*sample_sentences(tree.sample), *notes, *filter(None, closing)]
-
-
-def evidence_sentence(tree: TreeRecord) -> str:
-    """Say how near a tree with no split came to one."""
-    tests = {name: t.log_p_adjusted for name, t in tree.nodes[0].tests.items() if t.log_p <= 0}
-    if len(tree.nodes) > 1 or not tests:
-        return ""
-    best = min(tests, key=lambda name: (tests[name], tree.nodes[0].tests[name].log_p))
-    return f"No split. The strongest evidence was for {best}, adjusted p = {p_value(tests[best])}."
-
-
-def untested_sentences(tree: TreeRecord) -> list[str]:
-    """Say which variables could not be tested at the root, and why. `tests` has every node's."""
-    by_reason: dict[str, list[str]] = {}
-    for name, test in tree.nodes[0].tests.items():
-        if test.untested:
-            by_reason.setdefault(test.untested, []).append(name)
-    return [f"Not tested, since {why}: {some(names, 8)}." for why, names in by_reason.items()]
+    notes = sample_sentences(tree.sample)
+    notes += [f"Node{'s' * (len(ids) > 1)} {', '.join(ids)}: {n}" for n, ids in flagged.items()]
+    tests = tree.nodes[0].tests
+    evidence = {name: (t.log_p_adjusted, t.log_p) for name, t in tests.items() if t.log_p <= 0}
+    if len(tree.nodes) == 1 and evidence:
+        best = min(evidence, key=evidence.__getitem__)
+        p = p_value(tests[best].log_p_adjusted)
+        notes.append(f"No split. The strongest evidence was for {best}, adjusted p = {p}.")
+    for why in dict.fromkeys(test.untested for test in tests.values() if test.untested):
+        names = [name for name, test in tests.items() if test.untested == why]
+        notes.append(f"Not tested, since {why}: {some(names, 8)}.")
+    return list(filter(None, [*notes, interval_caveat(tree)]))
 
 
 def outlier_sentence(labels: Sequence[object]) -> str:

@@ -43,7 +43,7 @@ from fissure.views.plots.style import (
     styled,
     subplots,
 )
-from fissure.views.text.assessment import DRIFT_TITLE, stability_title, validation_title
+from fissure.views.text.assessment import check_title
 
 _MOST_PANELS = 6
 _MOST_LABELLED_LEAVES = 14
@@ -53,12 +53,9 @@ _MOST_LABELLED_LEAVES = 14
 def plot_validation(record: ValidationRecord) -> Figure:
     """Draw, for each loss, how far the tree is from the unsplit model."""
     losses = [loss for loss in record.losses if math.isfinite(loss.difference)] or record.losses
-    subtitle = (
-        "Tree less unsplit model on held-out cases, with 95% intervals. Below zero is better."
-    )
-    figure, panels = subplots(
-        validation_title(record), subtitle, n_panels=len(losses), size=(7.5, 1.0 * len(losses))
-    )
+    title, size = check_title(record), (7.5, 1.0 * len(losses))
+    note = "Tree less unsplit model on held-out cases, with 95% intervals. Below zero is better."
+    figure, panels = subplots(title, note, n_panels=len(losses), size=size)
     for axes, loss in zip(panels, losses, strict=True):
         axes.axvline(0, color=MUTED, linewidth=1)
         axes.plot([loss.lower, loss.upper], [0, 0], color=BLUE, linewidth=2)
@@ -79,7 +76,7 @@ def plot_calibration(record: ValidationRecord) -> Figure:
         in_leaves = table["node"].isin([leaf.id for leaf in record.tree.leaves])
         table = table[in_leaves | ~in_leaves.any()]
     label = target_class(record.tree)
-    subtitle = f"{validation_title(record)}, with 95% intervals."
+    subtitle = f"{check_title(record)}, with 95% intervals."
     figure, (axes,) = subplots(f"Calibration for {_subject(label)}", subtitle, size=(5.5, 4.5))
     draw_calibration(axes, table, table["lower"], table["upper"])
     if "node" in table and len(table) <= MOST_BARS:
@@ -96,7 +93,7 @@ def plot_drift(record: DriftRecord) -> Figure:
     shown = record.leaves.nlargest(MOST_BARS, "psi")
     subtitle = f"PSI {number(record.psi, 3)}. The leaves that add most to it come first."
     names = "node " + shown["node"].astype(str)
-    figure, axes = share_chart(DRIFT_TITLE, subtitle, names, "share of cases")
+    figure, axes = share_chart(check_title(record), subtitle, names, "share of cases")
     rows = np.arange(len(shown))
     axes.barh(rows - 0.18, shown["expected"], 0.36, color=FAINT, label="training rows")
     axes.barh(rows + 0.18, shown["observed"], 0.36, color=BLUE, label="these rows")
@@ -147,7 +144,7 @@ def _subject(target: Label | None) -> str:
 def _variables(record: StabilityRecord) -> Figure:
     shown = record.variables.head(MOST_BARS)
     title = "How often each variable is chosen"
-    figure, axes = share_chart(title, stability_title(record), shown["variable"], "")
+    figure, axes = share_chart(title, check_title(record), shown["variable"], "")
     draw_shares(axes, shown["chosen"], [BLUE if used else FAINT for used in shown["in_tree"]])
     axes.barh(range(len(shown)), shown["at_root"], 0.2, color=INK)
     entries = {BLUE: "used by the tree", FAINT: "not used by it", INK: "chosen at the root"}
@@ -162,7 +159,7 @@ def _cutpoints(record: StabilityRecord) -> Figure:
     n_panels = max(len(names), 1)
     size = (8, 0.4 + 1.8 * math.ceil(n_panels / 2))
     figure, panels = subplots(
-        title, stability_title(record), n_panels=n_panels, n_columns=2, size=size, sharey=True
+        title, check_title(record), n_panels=n_panels, n_columns=2, size=size, sharey=True
     )
     for axes, name in zip(panels, names, strict=False):
         cuts = record.cutpoints[record.cutpoints["variable"] == name]

@@ -62,8 +62,9 @@ def _describe(frame: pd.DataFrame, name: str, declared: dict[str, ColumnType]) -
         return row | {"type": "unusable", "distinct": int(distinct), "notes": [str(error)]}
     variable = column.variable
     absent = np.isnan(column.values) if variable.kind == "numeric" else column.values < 0
-    present = pd.unique(column.values[~absent])
-    row |= {"distinct": len(present), "missing": int(absent.sum())}
+    present = np.sort(column.values[~absent])  # hashing millions of numbers is far slower
+    n_distinct = int(np.count_nonzero(present[1:] != present[:-1])) + bool(len(present))
+    row |= {"distinct": n_distinct, "missing": int(absent.sum())}
     if not len(present):
         return row | {"type": "empty"}
     if variable.kind != "numeric":
@@ -71,7 +72,7 @@ def _describe(frame: pd.DataFrame, name: str, declared: dict[str, ColumnType]) -
         values = _first_few(list(map(str, variable.levels)), separator)
         return row | {"type": variable.kind, "values": values}
     write = moment if variable.is_date else number
-    values = f"{write(float(present.min()))} to {write(float(present.max()))}"
+    values = f"{write(float(present[0]))} to {write(float(present[-1]))}"
     if variable.is_duration:
         return row | {"type": "duration", "values": f"{values} days"}
     return row | {"type": "date" if variable.is_date else "numeric", "values": values}

@@ -5,9 +5,9 @@ from .base import NodeModel as NodeModel
 from .base import ResponseColumns as ResponseColumns
 from .psychometric.bradley_terry import BradleyTerry as BradleyTerry
 from .psychometric.multivariate_normal import MultivariateNormal as MultivariateNormal
-from .psychometric.partial_credit import PartialCredit as PartialCredit
+from .psychometric.rasch import PartialCredit as PartialCredit
 from .psychometric.rasch import Rasch as Rasch
-from .psychometric.rating_scale import RatingScale as RatingScale
+from .psychometric.rasch import RatingScale as RatingScale
 from .regression.beta import Beta as Beta
 from .regression.glm import GLM as GLM
 from .regression.linear import Linear as Linear

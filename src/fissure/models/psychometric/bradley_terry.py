@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,8 +15,7 @@ from fissure.limits import Limit
 from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.conditional import ConditionalModel, Description, Parameters
-from fissure.models.psychometric.connectivity import reachable, require_linked
-from fissure.models.psychometric.estimable import Estimates
+from fissure.models.psychometric.estimable import Estimates, reachable, require_linked
 from fissure.models.psychometric.likelihood import Likelihood
 from fissure.models.psychometric.profiled import Profile, Shifts
 from fissure.models.psychometric.rows import NO_STRATUM, Rows
@@ -79,8 +77,8 @@ class BradleyTerry(ConditionalModel):
         return {
             "worth": self.worths,
             "ranking": self.ranks,
-            "preference": self.preferences,
-            "tie": self._ties,
+            "preference": lambda fit: self._chances(fit)["preference"],
+            "tie": lambda fit: self._chances(fit)["tie"],
             "worth_std_error": self._worth_errors,
         }
 
@@ -149,10 +147,6 @@ class BradleyTerry(ConditionalModel):
         better = reach & (~reach.T | (log_worths[:, np.newaxis] > log_worths + _SAME_WORTH))
         return self._by_object(np.where(reach.diagonal(), 1.0 + better.sum(axis=0), np.nan), "rank")
 
-    def preferences(self, fit: Fit) -> pd.Series:
-        """Return the chance that the first object of each pair wins."""
-        return self._chances(fit)["preference"]
-
     def shifts(self, before: Fit, after: Fit, *, by_threshold: bool = False) -> Shifts:
         values = self._standings(after)[0] - self._standings(before)[0]
         values[WorthParameters.of(before).placed * WorthParameters.of(after).placed == 0] = np.nan
@@ -165,10 +159,8 @@ class BradleyTerry(ConditionalModel):
         worths = self.worths(fit)
         return np.full(len(data), worths.idxmax() if (worths > 0).any() else None, dtype=object)
 
-    def _ties(self, fit: Fit) -> pd.Series:
-        return self._chances(fit)["tie"]
-
     def _chances(self, fit: Fit) -> pd.DataFrame:
+        """Return the chances that the first object of each pair wins, and of a tie."""
         log_worths, reach = self._standings(fit)
         first, second = np.transpose(self.pairs)
         lead = (log_worths[first] - log_worths[second]) / 2
@@ -240,7 +232,7 @@ class BradleyTerry(ConditionalModel):
         n_objects, reference = len(self._names), estimates.held[-1]
         if estimates.determined.all():
             everything = np.ones((n_objects, n_objects))
-            return Description([], partial(WorthParameters, reach=everything, placed=everything[0]))
+            return [], {"reach": everything, "placed": everything[0]}
         held = self._not_beaten(data.y)
         linked = reachable(held | held.T)
         if linked[reference].sum() == 1:
@@ -261,18 +253,15 @@ class BradleyTerry(ConditionalModel):
         if self.has_ties and not estimates.determined[-1]:
             amount = "many" if (data.y == 0).any() else "few"
             notes.append(f"{_UNDECIDED!r} cannot be estimated here: there are too {amount} ties.")
-        return Description(
-            notes, partial(WorthParameters, reach=1.0 * reach, placed=1.0 * estimated)
-        )
+        return notes, {"reach": 1.0 * reach, "placed": 1.0 * estimated}
 
     def _standings(self, fit: Fit) -> tuple[Floats, Bools]:
         """Return the log-worths, and whether a chain of wins and ties leads from i to j.
 
         An object that is not linked to the reference does not even reach itself.
         """
-        return WorthParameters.of(fit).parameters[: len(self._names)], WorthParameters.of(
-            fit
-        ).reach > 0
+        state = WorthParameters.of(fit)
+        return state.parameters[: len(self._names)], state.reach > 0
 
 
 def _outcomes(series: pd.Series) -> Floats:

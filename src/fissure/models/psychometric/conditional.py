@@ -1,25 +1,26 @@
 """The node model that paired comparisons and item responses have in common."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fissure.errors import FitError
 from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, State
-from fissure.models.psychometric import search
+from fissure.models.psychometric import count_search
 from fissure.models.psychometric.estimable import NO_INFORMATION, Estimates, estimate
 from fissure.models.psychometric.likelihood import Likelihood, Objective
-from fissure.models.psychometric.newton import minimise
 from fissure.models.psychometric.profiled import ScalingModel
 from fissure.models.psychometric.rows import row_terms
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _UNTOUCHED = 1e-12  # information relative to `Objective.scale`
 _NO_SLOPE = 1e-7
+
+# What a model adds to its fit: notes, and the arrays that its state adds to `Parameters`.
+Description: TypeAlias = tuple[list[str], dict[str, Floats]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,13 +29,6 @@ class Parameters(State):
 
     parameters: Floats
     untouched: Floats | None = None
-
-
-class Description(NamedTuple):
-    """What a model adds to its fit."""
-
-    notes: list[str]
-    state: Callable[..., Parameters]  # lacks only the fields of `Parameters`
 
 
 class ConditionalModel(ScalingModel):
@@ -74,7 +68,7 @@ class ConditionalModel(ScalingModel):
         # `start` is not used: parameters that these rows leave free would keep its values.
         likelihood = self._likelihood(data)
         objective = Objective(likelihood, likelihood.tally())
-        optimum = minimise(objective, np.zeros(len(likelihood.origin)))
+        optimum = objective.minimise(np.zeros(len(likelihood.origin)))
         if not optimum.converged:
             raise FitError(f"The {self.title} model did not converge. Check for extreme weights.")
         cell_covariance = objective.moments(optimum.parameters, exact=True)[2]
@@ -89,12 +83,11 @@ class ConditionalModel(ScalingModel):
         estimated[estimates.held] = False
         blank = np.where(estimated, 0.0, np.nan)
         shown = self._shown()
-        notes, state = self._describe(data, estimates, varies)
-        untouched = None
+        notes, arrays = self._describe(data, estimates, varies)
         if estimates.rank < len(likelihood.origin) - 1:
             at_zero = objective.expand(np.zeros(len(likelihood.origin)), exact=True).hessian
             sizes, directions = np.linalg.eigh(at_zero)
-            untouched = directions[:, sizes < _UNTOUCHED * objective.scale]
+            arrays["untouched"] = directions[:, sizes < _UNTOUCHED * objective.scale]
         names = self._parameter_names
         if estimates.held[-1] != references[0] and estimated.any():
             notes.append(f"Here the coefficients are relative to {names[estimates.held[-1]]!r}.")
@@ -107,7 +100,7 @@ class ConditionalModel(ScalingModel):
             n_parameters=estimates.rank,
             separated=not estimated.any(),
             notes=tuple(notes),
-            state=state(parameters=optimum.parameters, untouched=untouched),
+            state=self.state_type(**arrays | {"parameters": optimum.parameters}),
         )
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
@@ -116,14 +109,12 @@ class ConditionalModel(ScalingModel):
         return by_cell @ likelihood.design[:, self._shown()[~np.isnan(fit.coefficients)]]
 
     def log_likelihoods(self, fit: Fit, data: ModelData) -> Floats:
-        likelihood = self._likelihood(data)
-        losses, by_cell = row_terms(
-            likelihood.rows, likelihood.point(Parameters.of(fit).parameters)
-        )
+        likelihood, state = self._likelihood(data), Parameters.of(fit)
+        losses, by_cell = row_terms(likelihood.rows, likelihood.point(state.parameters))
         unknown = np.isnan(data.y).all(axis=1)
-        if (untouched := Parameters.of(fit).untouched) is not None:
+        if state.untouched is not None:
             # A row whose likelihood rests on such a direction would get an arbitrary one.
-            slopes = np.abs(by_cell @ (likelihood.design @ untouched))
+            slopes = np.abs(by_cell @ (likelihood.design @ state.untouched))
             unknown |= slopes.max(axis=1, initial=0.0) > _NO_SLOPE * data.weights
         return np.where(unknown, np.nan, -losses)
 
@@ -132,7 +123,7 @@ class ConditionalModel(ScalingModel):
 
     def best_cut(self, data: ModelData, fit: Fit, order: Ints, cuts: Ints) -> Choice:
         likelihood = self._likelihood(data).in_order(order)
-        return search.best_cut(likelihood, cuts, Parameters.of(fit).parameters, fit.objective)
+        return count_search.best_cut(likelihood, cuts, Parameters.of(fit).parameters, fit.objective)
 
     def grouping_search(
         self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
@@ -140,7 +131,7 @@ class ConditionalModel(ScalingModel):
         ends = np.cumsum(np.bincount(codes, minlength=n_levels))
         levels = np.split(np.argsort(codes, kind="stable"), ends[:-1])
         start = Parameters.of(fit).parameters
-        return search.Groupings(self._likelihood(data), levels, start, fit.objective)
+        return count_search.Groupings(self._likelihood(data), levels, start, fit.objective)
 
     def _covariance(self, fit: Fit) -> Floats:
         """Return the covariance of all the parameters, with zeros for those without an estimate."""

@@ -5,11 +5,13 @@ never touched had none. The origin of the scale is always such a direction. Some
 held at zero, and another is estimable if no such direction can move it while they stay there.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from fissure.errors import DataError, listing
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 NO_INFORMATION = 1e-9  # relative to `Objective.scale`; well above where Newton's method stops
@@ -44,6 +46,26 @@ def estimate(
         held=held,
         rank=int(informed.sum()),
     )
+
+
+def reachable(steps: Bools) -> Bools:
+    """Return whether a chain of `steps[i, j]`, perhaps an empty one, leads from i to j."""
+    reach = steps | np.eye(len(steps), dtype=bool)
+    for via in range(len(steps)):
+        reach |= reach[:, via, np.newaxis] & reach[via]
+    return reach
+
+
+def require_linked(names: Sequence[str], together: Bools, link: str) -> None:
+    """Raise a `DataError` unless a chain of `link`s joins all the names."""
+    linked = reachable(together | together.T)
+    largest = linked[linked.sum(axis=1).argmax()]
+    if not largest.all():
+        inside, outside = (itertools.compress(names, side) for side in (largest, ~largest))
+        raise DataError(
+            f"{listing(outside)} cannot be estimated on one scale with {listing(inside)}, because "
+            f"no {link} links them. Leave those columns out, or analyse the two sets apart."
+        )
 
 
 def _holding(free: Floats, held: list[int]) -> Floats:

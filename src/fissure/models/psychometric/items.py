@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -17,8 +16,7 @@ from fissure.models.descriptions import ProfilePanel
 from fissure.models.psychometric.ability import weighted_abilities
 from fissure.models.psychometric.coding import read_item, score_item
 from fissure.models.psychometric.conditional import ConditionalModel, Description, Parameters
-from fissure.models.psychometric.connectivity import require_linked
-from fissure.models.psychometric.estimable import Estimates
+from fissure.models.psychometric.estimable import Estimates, require_linked
 from fissure.models.psychometric.likelihood import Likelihood, cell_positions
 from fissure.models.psychometric.profiled import Profile, Shifts
 from fissure.models.psychometric.rows import NO_STRATUM, Rows, read_items
@@ -56,9 +54,13 @@ class ItemResponseModel(ConditionalModel):
     def _choose_levels(self, items: Sequence[Variable]) -> list[tuple[Label, ...]]:
         """Return each item's categories, or raise a `DataError` if they do not suit the model."""
 
-    @abstractmethod
     def _design(self, items: Ints, categories: Ints) -> tuple[Floats, Floats]:
         """Return `Likelihood.design` and `Likelihood.origin`, given each cell's position."""
+        return np.eye(len(items)), categories.astype(np.float64)
+
+    @property
+    def _references(self) -> Ints:
+        return np.arange(len(self.items))
 
     def _possible(self, varies: Bools) -> Bools:
         """Return which categories of each item have a chance above zero."""
@@ -146,10 +148,8 @@ class ItemResponseModel(ConditionalModel):
             slopes = self._steps(slopes) if by_threshold else _mean_steps(slopes, changes)
             covariance = covariance + slopes @ self._covariance(fit) @ slopes.T
         profile = self._threshold_list if by_threshold else self.difficulties
-        return Shifts(
-            profile(replace(after, state=replace(ItemParameters.of(after), deltas=changes))),
-            covariance,
-        )
+        changed = replace(after, state=replace(ItemParameters.of(after), deltas=changes))
+        return Shifts(profile(changed), covariance)
 
     def predict(self, fit: Fit, data: ModelData, kind: str, at: Floats | None = None) -> Array:
         if not self.needs_response(kind):
@@ -217,9 +217,7 @@ class ItemResponseModel(ConditionalModel):
         deltas[~estimable] = np.nan
         if estimable.any():
             deltas -= _difficulties(deltas)[estimable].mean() * np.arange(varies.shape[1])
-        return Description(
-            self._notes(data.y, deltas, estimable), partial(ItemParameters, deltas=deltas)
-        )
+        return self._notes(data.y, deltas, estimable), {"deltas": deltas}
 
     def _notes(self, y: Floats, deltas: Floats, estimable: Bools) -> list[str]:
         if not estimable.any():

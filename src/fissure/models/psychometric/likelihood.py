@@ -14,8 +14,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import lapack
 
-from fissure.models.numerics.newton import Expansion
+from fissure.models.numerics.newton import Expansion, StepRule, minimise
 from fissure.models.psychometric.rows import Point, Rows, count_rows
 from fissure.models.psychometric.symmetric import Strata, condition
 from fissure.runtime.arrays import Floats, Ints
@@ -24,6 +25,14 @@ _WORK_OF_A_CALL = 2**27  # multiplications, roughly, between two chances for Ctr
 _MANY_PATTERNS = 16
 _MANY_ITEMS = 6
 _NO_PRODUCTS = np.empty((0, 0))
+
+# Both are relative to `Objective.scale`.
+_RIDGE = 1e-12  # added to the Hessian; also the decrement at which the iteration stops
+_ROUNDING = 1e-9  # an objective below this is zero
+
+_MOST_CHEAP_STEPS = 20
+_FIRST_RADIUS = 4.0  # logits
+_STRETCH = 12.0
 
 
 class Tally(NamedTuple):
@@ -85,6 +94,15 @@ class Likelihood:
         ]
 
 
+class Optimum(NamedTuple):
+    """Where an objective is least."""
+
+    parameters: Floats
+    objective: float
+    factor: Floats  # lower Cholesky factor of the Hessian there, with the ridge
+    converged: bool
+
+
 class Objective:
     """Minus the conditional log-likelihood of the rows in a tally."""
 
@@ -103,6 +121,21 @@ class Objective:
             return False
         changes = (np.count_nonzero(np.diff(strata.patterns)) for _, strata, _ in self._batches)
         return len(self._batches) + int(sum(changes)) > _MANY_PATTERNS
+
+    def minimise(self, start: Floats) -> Optimum:
+        """Follow the objective to its infimum, which is all that a split search needs.
+
+        A constant item or an unbeaten object sends parameters to infinity, and unlinked items leave
+        them free. `estimable.py` says what they mean. The first steps may take a cheap Hessian.
+        """
+        rule, n_calls = _RidgeSteps(self), itertools.count()
+        n_cheap = _MOST_CHEAP_STEPS * self.has_costly_hessian
+        parameters, least, converged = minimise(
+            lambda point: self.expand(point, exact=next(n_calls) >= n_cheap), [start], rule
+        )
+        # Ties are judged relative to an objective, so a perfect fit must be exactly zero.
+        least = least if least > _ROUNDING * self.scale else 0.0
+        return Optimum(parameters, least, rule.factor, converged)
 
     def expand(self, parameters: Floats, *, exact: bool) -> Expansion:
         """Return the objective and gradient, with a Hessian that is `exact` or cheap."""
@@ -133,6 +166,46 @@ class Objective:
         if exact:
             covariance.flat[:: n_cells + 1] += expected
         return float(objective), expected, covariance
+
+
+class _RidgeSteps(StepRule):
+    """Cholesky steps within a trust radius, which doubles each time that it binds.
+
+    Unlike a regression's loss, this one is convex and in logits, so a fixed ridge is safe.
+    """
+
+    most_iterations = 500
+
+    def __init__(self, objective: Objective) -> None:
+        self._ridge, self._radius, self._decrement = _RIDGE * objective.scale, _FIRST_RADIUS, np.inf
+        self._penalty = regulariser(objective.likelihood.origin, objective.scale)
+
+    def step(self, point: Floats, here: Expansion) -> tuple[Floats, None]:
+        matrix, ridge = here.hessian + self._penalty, self._ridge
+        self.factor, failed = lapack.dpotrf(matrix, lower=True)
+        while failed:  # rounding has outweighed the ridge
+            ridge *= 10
+            self.factor, failed = lapack.dpotrf(matrix + ridge * np.eye(len(matrix)), lower=True)
+        step = lapack.dpotrs(self.factor, -here.gradient, lower=True)[0]
+        previous, self._decrement = self._decrement, -float(here.gradient @ step)
+        if self._decrement <= self._ridge:
+            return step, None
+        if (longest := np.abs(step).max()) > self._radius:
+            step *= self._radius / longest
+            self._radius *= 2
+        elif longest > 0.1 and 0.33 < self._decrement / previous < 0.42:
+            step *= _STRETCH  # on the way to infinity, each step only divides what is left by e
+        return step, None
+
+    def negligible(self, loss: float) -> float:
+        return self._ridge
+
+
+def regulariser(origin: Floats, scale: float) -> Floats:
+    """Return what to add to a Hessian so that steps keep the origin and stay finite."""
+    penalty = origin[:, np.newaxis] * (origin * (scale / (origin @ origin)))
+    penalty.flat[:: len(origin) + 1] += _RIDGE * scale
+    return penalty
 
 
 def cell_positions(first_cell: Ints) -> tuple[Ints, Ints]:

@@ -68,9 +68,8 @@ class MultivariateNormal(ProfiledModel):
                 "'cbind(height, weight) ~ age + sex'."
             )
         RESPONSES.check(len(names), "The model")
-        for name, largest in zip(
-            names, np.abs(self.encode_response(response)).max(axis=0), strict=True
-        ):
+        sizes = np.abs(self.encode_response(response)).max(axis=0)
+        for name, largest in zip(names, sizes, strict=True):
             if largest > _LARGEST_VALUE or 0 < largest < 1 / _LARGEST_VALUE:
                 raise DataError(f"The response {name!r} is of size {largest:.1g}. Change its unit.")
         return replace(self, responses=names)
@@ -88,9 +87,7 @@ class MultivariateNormal(ProfiledModel):
         factor /= lengths[:, np.newaxis]
         deviations, correlations = lengths / math.sqrt(size), factor @ factor.T
         np.fill_diagonal(correlations, 1.0)
-        objective = float(
-            _objective(log_determinant, size, n_columns) - data.log_precisions.sum() * n_columns / 2
-        )
+        objective = float(_objective(log_determinant, size, n_columns) + _constant(data))
         means = moments.means[0] + data.y[0]
         return Fit(
             names=self._names,
@@ -102,17 +99,12 @@ class MultivariateNormal(ProfiledModel):
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         means, deviations, correlations = self._parts(fit)
-        inverse, masses = kernel_floats(np.linalg.inv(correlations)), data.multiplicities
-        standard = (data.y - means) / deviations
+        inverse = kernel_floats(np.linalg.inv(correlations))
+        standard, masses = (data.y - means) / deviations, data.multiplicities[:, np.newaxis]
         pull = standard @ inverse
         weighted = pull * data.weights[:, np.newaxis]
-        scores = np.empty((len(data), len(fit.names)))
-        scores[:, : len(means)] = weighted / deviations
-        scores[:, len(means) : 2 * len(means)] = (
-            weighted * standard - masses[:, np.newaxis]
-        ) / deviations
-        _fill_pairs(scores, weighted, pull, -inverse, np.outer(masses / 2, np.ones(len(means))))
-        return scores
+        first = np.hstack([weighted / deviations, (weighted * standard - masses) / deviations])
+        return _with_pairs(first, weighted, pull, -inverse, (masses / 2).repeat(len(means), axis=1))
 
     def influences(self, data: ModelData, fit: Fit) -> Floats:
         """With z standardised, a row moves a correlation ρ by z₁z₂ − ρ(z₁² + z₂²)/2, over n."""
@@ -121,17 +113,14 @@ class MultivariateNormal(ProfiledModel):
         standard, size = (data.y - means) / deviations, masses.sum()
         weighted = standard * (weights / size)
         halves = weighted * standard / 2
-        influences = np.empty((len(data), len(fit.names)))
-        influences[:, : len(means)] = weighted * (deviations * size / weights.sum())
-        influences[:, len(means) : 2 * len(means)] = (halves - masses / (2 * size)) * deviations
-        _fill_pairs(influences, weighted, standard, -correlations, halves)
-        return influences
+        of_means = weighted * (deviations * size / weights.sum())
+        first = np.hstack([of_means, (halves - masses / (2 * size)) * deviations])
+        return _with_pairs(first, weighted, standard, -correlations, halves)
 
     def means(self, fit: Fit) -> pd.Series:
         """Return the mean of each response."""
-        return pd.Series(
-            self._parts(fit)[0], pd.Index(self.responses, name="response"), name="mean"
-        )
+        index = pd.Index(self.responses, name="response")
+        return pd.Series(self._parts(fit)[0], index, name="mean")
 
     def standard_deviations(self, fit: Fit) -> pd.Series:
         """Return the standard deviation of each response, with divisor n."""
@@ -174,13 +163,12 @@ class MultivariateNormal(ProfiledModel):
 
         left = growing(slice(None), cuts)
         right = growing(slice(None, None, -1), len(data) - cuts[::-1])[::-1]
-        return first_best(left + right - data.log_precisions.sum() * n_columns / 2, fit.objective)
+        return first_best(left + right + _constant(data), fit.objective)
 
     def grouping_search(
         self, data: ModelData, fit: Fit, codes: Ints, n_levels: int
     ) -> GroupingSearch:
-        n_columns = data.y.shape[1]
-        constant = data.log_precisions.sum() * n_columns / 2
+        n_columns, constant = data.y.shape[1], _constant(data)
         levels = scatter.no_moments(n_levels, n_columns)
         scatter.add_rows(levels, data.y - data.y[0], data.weights, codes.astype(np.int64))
         sizes = np.bincount(codes, data.multiplicities, n_levels).astype(np.float64)
@@ -189,7 +177,7 @@ class MultivariateNormal(ProfiledModel):
             log_determinants = scatter.group_log_determinants(levels, np.ascontiguousarray(groups))
             return _objective(log_determinants, groups @ sizes, n_columns)
 
-        return lambda left: first_best(child(left) + child(~left) - constant, fit.objective)
+        return lambda left: first_best(child(left) + child(~left) + constant, fit.objective)
 
     @property
     def _names(self) -> tuple[str, ...]:
@@ -239,17 +227,25 @@ def _pairs(n_columns: int) -> tuple[Ints, ...]:
 
 
 @kernel
-def _fill_pairs(out: Floats, u: Floats, v: Floats, matrix: Floats, shares: Floats) -> None:
-    """Write uᵢvⱼ + matrix[i, j]·(sharesᵢ + sharesⱼ) to each row's last columns, for all i < j."""
-    n_columns = u.shape[1]
-    for row in range(u.shape[0]):
-        at = 2 * n_columns
-        for i in range(n_columns):
-            for j in range(i + 1, n_columns):
-                out[row, at] = u[row, i] * v[row, j] + matrix[i, j] * (
-                    shares[row, i] + shares[row, j]
-                )
+def _with_pairs(first: Floats, u: Floats, v: Floats, matrix: Floats, shares: Floats) -> Floats:
+    """Follow each row's `first` columns by uᵢvⱼ + matrix[i, j]·(sharesᵢ + sharesⱼ) for i < j."""
+    size = len(matrix)
+    values = np.empty((len(first), size * (size + 3) // 2))
+    for row in range(len(values)):
+        for at in range(2 * size):
+            values[row, at] = first[row, at]
+        at = 2 * size
+        for i in range(size):
+            for j in range(i + 1, size):
+                both = shares[row, i] + shares[row, j]
+                values[row, at] = u[row, i] * v[row, j] + matrix[i, j] * both
                 at += 1
+    return values
+
+
+def _constant(data: ModelData) -> float:
+    """Return the part of the objective that precision weights add."""
+    return -data.log_precisions.sum() * data.y.shape[1] / 2
 
 
 def _objective(log_determinant: Floats | float, size: Floats | float, n_columns: int) -> Floats:

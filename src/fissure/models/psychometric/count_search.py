@@ -1,4 +1,4 @@
-"""The split search: refit a few candidates from their counts, and rule out the rest by bounds.
+"""The bounds and refits that `branch_and_bound` takes, for models that are fitted from counts.
 
 A child's objective at another child's parameters is an upper bound on its own minimum. Newton's
 method expects to gain g′H⁻¹g / 2 from there, for gradient g and Hessian H. The lower bound of a cut
@@ -17,8 +17,13 @@ from scipy.linalg import lapack
 
 from fissure.models.base import TIE_TOLERANCE, Choice
 from fissure.models.numerics.search import branch_and_bound
-from fissure.models.psychometric.likelihood import Likelihood, Objective, Tally
-from fissure.models.psychometric.newton import Optimum, minimise, regulariser
+from fissure.models.psychometric.likelihood import (
+    Likelihood,
+    Objective,
+    Optimum,
+    Tally,
+    regulariser,
+)
 from fissure.models.psychometric.rows import running_terms
 from fissure.runtime.arrays import Bools, Floats, Ints
 
@@ -84,7 +89,7 @@ class _GrowingChild:
         added = self.rows[self.sizes[smaller] if smaller >= 0 else 0 : self.sizes[chosen]]
         tally = self._tallies[smaller].plus(self._likelihood.tally(added))
         # Whatever is infinite for the larger child is so for this one, but not the other way.
-        optimum = minimise(Objective(self._likelihood, tally), self._parameters[larger])
+        optimum = Objective(self._likelihood, tally).minimise(self._parameters[larger])
         self._fitted.insert(place, chosen)
         self._tallies[chosen], self._parameters[chosen] = tally, optimum.parameters
         self.lower[chosen] = self.upper[chosen] = optimum.objective
@@ -154,7 +159,7 @@ class Groupings:
         for level in group.nonzero()[0]:
             strata[self._strata[level]] += self._counts[level]
         tally = Tally(group @ self._cells, strata)
-        return minimise(Objective(self._likelihood, tally), self._start)
+        return Objective(self._likelihood, tally).minimise(self._start)
 
 
 class _LevelExpansions:

@@ -10,7 +10,7 @@ import numpy as np
 from fissure.errors import FitError
 from fissure.forward.core.records import SearchSource, Setup
 from fissure.forward.core.trace import Trace
-from fissure.forward.kinds import choose_search
+from fissure.forward.kinds import choose_search, is_nonlinear
 from fissure.forward.rule.outliers import LEVEL, find_outliers, judgement_given
 from fissure.forward.rule.records import Judgement
 from fissure.forward.verdict.influence import (
@@ -93,8 +93,8 @@ class SearchRecord:
     def estimate(self, keep: Bools) -> Fit:
         """Fit the model to some of the rows, or raise `FitError`. Means are of the given scale."""
         data, start = self.data if self.model is None else self.searched, None
-        if self.model is not None and not self.model.is_least_squares and self.model.glm is None:
-            start = self.judgement.boundary.reference.start()
+        if self.model is not None and is_nonlinear(self.model):
+            start = self.judgement.boundary.reference.predictor.as_start()  # type: ignore[attr-defined]
         return fit_of(self.model, data if keep.all() else data.take(keep), self.source.names, start)
 
     @cached_property

@@ -6,6 +6,7 @@ predict is no outlier. The residuals are quantile residuals (Dunn and Smyth, 199
 """
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -17,9 +18,19 @@ from fissure.errors import DataError, FitError
 from fissure.forward.core.factor import centres_of
 from fissure.forward.core.records import Setup
 from fissure.forward.kinds import searched_model
-from fissure.forward.rule.records import SCREEN, TINY, Fitter, Measured, Reference
+from fissure.forward.rule.records import (
+    SCREEN,
+    TINY,
+    Fitter,
+    Line,
+    Measured,
+    Reference,
+    both_sides,
+    median_and_scale,
+)
 from fissure.forward.rule.regression import Predictor, sample_of, search_of, whitener_of
 from fissure.models.base import ModelData, NodeModel
+from fissure.models.numerics.least_squares import triangular_factor
 from fissure.models.regression.deviances import means_of
 from fissure.models.regression.families import BINOMIAL, POISSON
 from fissure.models.regression.glm import GLM
@@ -60,9 +71,7 @@ class Counts(Reference):
         means = _means(glm, eta)
         counts, (first, second) = np.rint(y.prod(axis=1)), self.overdispersion
         if glm.family_code == POISSON:
-            odds = np.maximum(
-                np.maximum(first, second * means), 1e-9
-            )  # the variance is μ(1 + odds)
+            odds = np.maximum(max(first, 1e-9), second * means)  # the variance is μ(1 + odds)
             sizes, chances = means / odds, odds / (1 + odds)
             upper = special.betainc(np.maximum(counts, 1), sizes, chances)
             return special.betainc(sizes, counts + 1, 1 - chances), np.where(counts > 0, upper, 1.0)
@@ -74,17 +83,15 @@ class Counts(Reference):
             _binomial_tail(counts, trials, means, first),
         )
 
-    def measure(self, model: NodeModel | None, data: ModelData) -> Measured:
-        glm, eta = _glm(model), self.predictor.linear(data)
+    def _measure(self, model: NodeModel, data: ModelData) -> Measured:
+        glm, eta = searched_model(model).glm, self.predictor.linear(data)
         lower, upper = self.tails(glm, data.y, eta)
         far = np.flatnonzero(np.minimum(lower, upper) < SCREEN)
         errors = np.sqrt(self.predictor.variances(data.X[far] - self.predictor.centres))
         tails = self.tails(glm, data.y[far], eta[far] + _NODES[:, np.newaxis] * errors)
         sides = 1 if self.n_as_unlikely is not None else 2
-        p, log_p = (
-            np.minimum(*(_MASSES @ tail for tail in tails)) / _MASSES.sum(),
-            np.zeros(len(eta)),
-        )
+        p = np.minimum(*(_MASSES @ tail for tail in tails)) / _MASSES.sum()
+        log_p = np.zeros(len(eta))
         log_p[far] = np.log(np.clip(sides * p, TINY, 1.0))
         return Measured(_normal_scores(lower, upper, 0.5), log_p)
 
@@ -93,11 +100,6 @@ class Counts(Reference):
         if self.n_as_unlikely is None:
             return math.log(n_rows)
         return np.log1p(np.interp(log_p, _LOG_CHANCES, self.n_as_unlikely))
-
-
-def _glm(model: NodeModel | None) -> GLM:
-    assert model is not None
-    return searched_model(model).glm
 
 
 def _means(glm: GLM, eta: Floats) -> Floats:
@@ -124,13 +126,14 @@ def _normal_scores(lower: Floats, upper: Floats, shares: Floats | float) -> Floa
     return np.where(is_low, 1, -1) * special.ndtri(np.clip(tails, TINY, 1 - 1e-16))
 
 
-class CountFitter(Fitter):
+class CountFitter(Fitter[Counts]):
     """Fits a `Counts`. Its dispersion is right only once the fit has taken in the whole tail."""
 
     allows_for_trimming: ClassVar[bool] = False
 
     def __init__(self, model: NodeModel, data: ModelData, setup: Setup) -> None:
-        self.model, self.data, self.setup, self.glm = model, data, setup, _glm(model)
+        self.model, self.data, self.setup = model, data, setup
+        self.glm: GLM = searched_model(model).glm
         self.centres = centres_of(data.X)
         self.centred = replace(data, X=data.X - self.centres)
         self.is_binary = self.glm.family_code == BINOMIAL and (data.y[:, 1:] == 1).all()
@@ -147,9 +150,8 @@ class CountFitter(Fitter):
                 core[rows[path.inside(min(max(size, path.first), len(rows)))]] = True
                 return core, False
         # Leave out the rows that could rule a fit, and then those that the rest find unlikely.
-        deviations = np.abs(data.X - np.median(data.X, axis=0))
-        scales = np.median(deviations, axis=0) / special.ndtri(0.75)
-        core = ((deviations <= _REMOTE * scales) | (scales == 0)).all(axis=1)
+        medians, scales = median_and_scale(data.X)
+        core = ((np.abs(data.X - medians) <= _REMOTE * scales) | (scales == 0)).all(axis=1)
         core |= core.mean() < 0.5
         is_low = y <= (2 * np.median(y[y > 0]) if is_poisson and y.any() else np.inf)
         try:
@@ -169,11 +171,9 @@ class CountFitter(Fitter):
         means, y = _means(glm, data.X @ beta + data.offset), data.y[:, 0]
         inflation = len(y) / max(len(y) - int(np.count_nonzero(beta)), 1)
         squares, overdispersion, n_as_unlikely = inflation * (y - means) ** 2, np.zeros(2), None
-        variances = (
-            means
-            if glm.family_code == POISSON
-            else means * (1 - means) / data.y[:, 1:].prod(axis=1)
-        )
+        variances = means
+        if glm.family_code == BINOMIAL:
+            variances = means * (1 - means) / data.y[:, 1:].prod(axis=1)
         if self.is_binary:
             every = _means(glm, self.centred.X @ beta + self.data.offset)
             chances = np.sort(np.log(np.minimum(every, 1 - every)))
@@ -190,7 +190,7 @@ class CountFitter(Fitter):
             extra = _upper_ratio(trials * (squares - variances), trials * variances * (trials - 1))
             overdispersion[0] = min(extra, 1.0)
             ratios = 1 + overdispersion[0] * (trials - 1)
-        whitener = whitener_of(data.X, weights)
+        whitener = whitener_of(triangular_factor(data.X, y, weights))
         if not self.is_binary:  # the sandwich, under the fitted variances
             meat = np.linalg.qr(data.X @ whitener * np.sqrt(weights * ratios)[:, np.newaxis], "r")
             whitener = whitener @ np.linalg.qr(np.vstack([meat, 1e-3 * np.eye(len(beta))])).R.T
@@ -204,16 +204,11 @@ class CountFitter(Fitter):
         self.latest = counts if fit.is_finite else None
         return counts
 
-    def lines(
-        self, reference: Reference, residuals: Floats, kept: Bools
-    ) -> list[tuple[Floats, Floats]]:
-        assert isinstance(reference, Counts)
-        if self.is_binary:
-            return []
-        shares = np.random.default_rng([self.setup.seed, 1]).random(len(kept))
-        tails = reference.tails(self.glm, self.data.y, reference.predictor.linear(self.data))
-        places = _normal_scores(*tails, shares)
-        return [(np.array([side]), side * places) for side in (1.0, -1.0)]
+    def lines(self, reference: Counts, residuals: Floats, kept: Bools) -> Iterator[Line]:
+        if not self.is_binary:
+            shares = np.random.default_rng([self.setup.seed, 1]).random(len(kept))
+            tails = reference.tails(self.glm, self.data.y, reference.predictor.linear(self.data))
+            yield from both_sides(_normal_scores(*tails, shares))
 
 
 def _upper_ratio(tops: Floats, bottoms: Floats) -> float:

@@ -1,5 +1,6 @@
 """The outlier rule for multivariate data, by Mahalanobis distances after any powers."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import ClassVar
@@ -14,12 +15,12 @@ from fissure.forward.multivariate.distances import run_multivariate
 from fissure.forward.multivariate.search import search_multivariate
 from fissure.forward.multivariate.start import robust_start, standardise
 from fissure.forward.options import SearchOptions
-from fissure.forward.rule.records import SCREEN, TINY, Fitter, Measured, Reference
+from fissure.forward.rule.records import SCREEN, TINY, Fitter, Line, Measured, Reference, blocks
 from fissure.forward.rule.skewness import Power, choose_power
 from fissure.forward.verdict.calibration import Seed, calibrate
 from fissure.forward.verdict.rounding import jitter_rounded
 from fissure.forward.verdict.signals import judge
-from fissure.models.base import ModelData, NodeModel
+from fissure.models.base import ModelData
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 _SEARCHED_ROWS, _ROWS_A_VARIABLE = 1_000, 20
@@ -39,7 +40,7 @@ class Distances(Reference):
     whitener: Floats  # times its transpose, the inverse of the covariance
     n_fitted: int
 
-    def measure(self, model: NodeModel | None, data: ModelData) -> Measured:
+    def _measure(self, model: None, data: ModelData) -> Measured:
         (m, v), log_p = (self.n_fitted, len(self.centre)), np.zeros(len(data))
         whitened = self.whitener.T @ transformed(data.X, self.powers).T  # long lines are quickest
         whitened -= (self.centre @ self.whitener)[:, np.newaxis]
@@ -71,10 +72,8 @@ class Distances(Reference):
 
         Dropping column j takes (Pd)ⱼ² / Pⱼⱼ from the squared distance, where P is the precision.
         """
-        precision, gaps = (
-            self.whitener @ self.whitener.T,
-            transformed(row[np.newaxis], self.powers)[0] - self.centre,
-        )
+        precision = self.whitener @ self.whitener.T
+        gaps = transformed(row[np.newaxis], self.powers)[0] - self.centre
         sizes = np.abs(gaps) / self.scales
         left, chosen = list(range(len(gaps))), list[int]()
         while len(chosen) < _MOST_BLAMED:
@@ -106,7 +105,7 @@ def _simulated(n_rows: int, n_variables: int, seed: Seed) -> Floats:
     return run_multivariate(Y, robust_start(standardise(Y), SearchOptions()))[1][:-1]
 
 
-class DistanceFitter(Fitter):
+class DistanceFitter(Fitter[Distances]):
     """Fits a `Distances`. Coarsely rounded columns are searched with that undone at random."""
 
     def __init__(self, data: ModelData, setup: Setup, *, transform: bool) -> None:
@@ -134,36 +133,33 @@ class DistanceFitter(Fitter):
             trace = search_multivariate(Y, names, replace(setup, start=start))
         except DataError:  # the sample lacks rank, and the rows that give it are the far ones
             core[rows] = True
-        else:
-            path, null = trace.path, MultivariateNull(len(names))
-            first = max(3 * len(rows) // 5, (len(rows) + len(names) + 1) // 2)
-            verdict = judge(
-                path, trace.statistic, null, SearchOptions(peak_refinement=not self.coarse), first
-            )
-            if len(verdict.outliers) and len(rows) < min(_ROWS_A_VARIABLE * len(names), _FEW_ROWS):
-                # The envelopes are too low for so few rows, so simulation sets the threshold.
-                observed = trace.statistic[verdict.monitor_from - path.first : -1]
-                simulate = partial(_simulated, *Y.shape)
-                threshold = calibrate(observed, simulate, null, len(rows), setup).threshold
-                verdict = judge(
-                    path,
-                    trace.statistic,
-                    null,
-                    SearchOptions(peak_refinement=not self.coarse),
-                    first,
-                    threshold,
-                )
-            core[rows[path.inside(verdict.clean_size)]] = True
+            return core, len(rows) < len(core)
+        path, null = trace.path, MultivariateNull(len(names))
+        first = max(3 * len(rows) // 5, (len(rows) + len(names) + 1) // 2)
+        # The core ends at the peak, lest a near cluster leak in. A coarse column has its own peaks.
+        options = SearchOptions(peak_refinement=not self.coarse)
+        verdict = judge(path, trace.statistic, null, options, first)
+        if len(verdict.outliers) and len(rows) < min(_ROWS_A_VARIABLE * len(names), _FEW_ROWS):
+            # The envelopes are too low for so few rows, so simulation sets the threshold.
+            observed = trace.statistic[verdict.monitor_from - path.first : -1]
+            simulate = partial(_simulated, *Y.shape)
+            threshold = calibrate(observed, simulate, null, len(rows), setup).threshold
+            verdict = judge(path, trace.statistic, null, options, first, threshold)
+        core[rows[path.inside(verdict.clean_size)]] = True
         return core, len(rows) < len(core)
 
     def fit(self, kept: Bools, trimmed: float) -> Distances:
-        Y = self.Y.compress(kept, axis=0)
-        m, v = Y.shape
+        m, v = int(np.count_nonzero(kept)), self.Y.shape[1]
         if m <= v:
             raise FitError(f"{m:,} rows cannot estimate the covariance of {v:,} variables.")
-        centre = np.ones(m) @ Y / m
-        Y -= centre
-        covariance = Y.T @ Y / ((m - 1) * consistency_factor(1 - trimmed, 1, v))  # type: ignore[arg-type]
+        centre = kept @ self.Y / m
+        # Each block is transposed, since NumPy is quickest along long lines.
+        parts = (
+            self.Y[block].compress(kept[block], axis=0).T.copy() for block in blocks(len(kept))
+        )
+        centred = (part - centre[:, np.newaxis] for part in parts)
+        covariance = sum((part @ part.T for part in centred), np.zeros((v, v)))
+        covariance /= (m - 1) * consistency_factor(1 - trimmed, 1, v)  # type: ignore[arg-type]
         variances = covariance.diagonal().copy()
         variances[self.coarse] = np.maximum(variances[self.coarse], self.noise.var(axis=0))
         scales = np.sqrt(np.where(variances > 0, variances, _RIDGE * np.maximum(centre**2, 1e-100)))
@@ -173,7 +169,7 @@ class DistanceFitter(Fitter):
         whitener = axes / np.sqrt(np.maximum(roots, _RIDGE)) / scales[:, np.newaxis]
         return Distances(powers=self.powers, centre=centre, whitener=whitener, n_fitted=m)
 
-    def adapt(self, reference: Reference, kept: Bools, tested: Bools, level: float) -> bool:
+    def adapt(self, reference: Distances, kept: Bools, tested: Bools, level: float) -> bool:
         powers = (choose_power(self.Y, column, tested, level) for column in range(self.Y.shape[1]))
         self.powers = tuple(filter(None, powers)) if self.transform else ()
         if not self.powers:
@@ -182,18 +178,15 @@ class DistanceFitter(Fitter):
         self.noise = self._noise()
         return True
 
-    def lines(
-        self, reference: Reference, residuals: Floats, kept: Bools
-    ) -> list[tuple[Floats, Floats]]:
+    def lines(self, reference: Distances, residuals: Floats, kept: Bools) -> Iterator[Line]:
         """Look where the rows left out lie on average. None has a say in its own direction."""
-        assert isinstance(reference, Distances)
         out = np.flatnonzero(~kept & (residuals**2 > special.chdtri(len(reference.centre), SCREEN)))
         if len(out) < 2:
-            return []
+            return
         units = (self.Y[out] - reference.centre) @ reference.whitener / residuals[out, np.newaxis]
         total = units.sum(axis=0)
         direction = reference.whitener @ total / (np.linalg.norm(total) + TINY)
         places, others = self.Y @ direction - reference.centre @ direction, total - units
         lengths = np.linalg.norm(others, axis=1) + TINY
         places[out] = residuals[out] * np.einsum("ij,ij->i", units, others) / lengths
-        return [(direction, places + self.noise @ direction[self.coarse])]
+        yield Line(direction, places + self.noise @ direction[self.coarse])

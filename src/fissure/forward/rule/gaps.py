@@ -11,7 +11,7 @@ import math
 import numpy as np
 from scipy import special
 
-from fissure.forward.rule.records import TINY, Group
+from fissure.forward.rule.records import TINY, Group, median_and_scale
 from fissure.runtime.arrays import Bools, Floats
 
 FEWEST_IN_A_GROUP = 4
@@ -24,7 +24,6 @@ _LEVEL = 0.01  # of each of the overlapping tests
 _POPULATION = 0.375  # of the rows
 _BESIDE = 5.5  # standard deviations
 _LASTING = 0.75  # of a group's rows
-_MAD_TO_SD = 1.4826
 
 
 def find_group(direction: Floats, places: Floats, level: float) -> Group | float:
@@ -47,9 +46,8 @@ def find_group(direction: Floats, places: Floats, level: float) -> Group | float
     if not len(at) or p.min() > _LEVEL:
         return 0.0
     best = at[p.argmin()]
-    members = far[counts[1, best] : counts[2, best]]
-    centre = np.median(members)
-    edge = centre - 3 * _MAD_TO_SD * np.median(np.abs(members - centre))
+    centre, scale = median_and_scale(far[counts[1, best] : counts[2, best]])
+    edge = centre - 3 * scale
     cut = max((start[best] + middle[best]) / 2, min(edge, middle[best]), _NEAREST)
     size = np.count_nonzero(far > cut)
     if size > _POPULATION * len(places) and centre < _BESIDE:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -83,7 +83,7 @@ def find_outliers(
     # Few rows cannot tell a narrow spread from a trimmed one, so its fit takes in the whole tail.
     adapted = partial(finished, with_tail=is_small and is_regression)
     # Only the rows of the fit are tested, so that outliers cannot pass for spread or skewness.
-    members = _members(data, state)
+    members = state.members(data)
     if is_adapted := fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
         judgement = adapted(_reweighted(fitter, own_level, members))
     else:
@@ -144,7 +144,7 @@ def _fitter(
     names: Sequence[str] = (),
     *,
     transform: bool = False,
-) -> Fitter:
+) -> Fitter[Any]:
     """Return what fits the clean rows of this kind of data. Only that kind is imported."""
     if model is None:
         from fissure.forward.rule.distances import DistanceFitter
@@ -165,17 +165,12 @@ class _State(NamedTuple):
     trimmed: float
     groups: tuple[Group, ...]
 
-
-def _members(data: ModelData, state: _State) -> Bools:
-    """Return the rows of the groups that a gap sets apart."""
-    members = np.zeros(len(data), dtype=bool)
-    for group in state.groups:
-        places = state.reference.along(data, state.measured.residuals, group.direction)
-        members |= places > group.cut
-    return members
+    def members(self, data: ModelData) -> Bools:
+        """Return the rows of the groups that a gap sets apart."""
+        return self.reference.members(self.groups, data, self.measured.residuals)
 
 
-def _reweighted(fitter: Fitter, level: float, barred: Bools | None = None) -> _State:
+def _reweighted(fitter: Fitter[Any], level: float, barred: Bools | None = None) -> _State:
     """Search, and grow the core. A group is `barred` from a fit whose spread could absorb it."""
     core, is_sample = fitter.core()
     state = _grown(fitter, core, level, band=BAND, may_leave=is_sample, barred=barred)
@@ -188,7 +183,7 @@ def _reweighted(fitter: Fitter, level: float, barred: Bools | None = None) -> _S
 
 
 def _grown(
-    fitter: Fitter,
+    fitter: Fitter[Any],
     kept: Bools,
     level: float,
     *,
@@ -216,7 +211,7 @@ def _grown(
                 elif beyond:
                     covered |= (places > 0) & (places < beyond)
         state = _State(reference, measured, kept, trimmed, found)
-        covered &= allowed & ~_members(data, state)
+        covered &= allowed & ~state.members(data)
         after = covered if may_leave and n_fits < _FREE_FITS else covered | kept
         # Good rows are trimmed only as far in as the nearest row that is left out.
         nearest = math.exp(measured.log_p.max(where=~after, initial=-np.inf))
@@ -227,7 +222,9 @@ def _grown(
     return state
 
 
-def _tested_by_deletion(fitter: Fitter, state: _State, level: float, n_tests: int) -> Judgement:
+def _tested_by_deletion(
+    fitter: Fitter[Any], state: _State, level: float, n_tests: int
+) -> Judgement:
     """Take the farthest row out of the fit and test it, until one passes."""
     reference, measured, kept, trimmed, groups = state
     data = fitter.data

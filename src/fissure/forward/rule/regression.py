@@ -10,10 +10,9 @@ from fissure.forward.core.subsets import row_pool
 from fissure.forward.core.trace import Trace
 from fissure.forward.kinds import choose_search, is_nonlinear
 from fissure.models.base import Fit, ModelData, NodeModel
-from fissure.models.numerics.least_squares import least_squares, triangular_factor
+from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
 
-_BLOCK_ROWS = 4_096  # centred at once, within the cache
 _RIDGE = 1e-13  # of a column's length
 
 
@@ -27,11 +26,7 @@ class Predictor:
 
     def linear(self, data: ModelData) -> Floats:
         """Return the linear predictor, with the offset."""
-        linear = data.offset.copy()
-        for first in range(0, len(data), _BLOCK_ROWS):
-            block = slice(first, first + _BLOCK_ROWS)
-            linear[block] += (data.X[block] - self.centres) @ self.coefficients
-        return linear
+        return (data.X - self.centres) @ self.coefficients + data.offset
 
     def variances(self, gradients: Floats) -> Floats:
         """Return those of the rows' predictions, given their gradients in the coefficients."""
@@ -43,9 +38,9 @@ class Predictor:
         return Fit(names=(), coefficients=self.coefficients, objective=np.nan)
 
 
-def whitener_of(gradients: Floats, weights: Floats) -> Floats:
-    """Return R⁻¹ for R'R = J'WJ, with a ridge that only a column which lacks rank can feel."""
-    triangle = triangular_factor(gradients, np.zeros(len(weights)), weights)[:-1, :-1]
+def whitener_of(factor: Floats) -> Floats:
+    """Return R⁻¹ for a `triangular_factor`, with a ridge that only a lack of rank can feel."""
+    triangle = factor[:-1, :-1]
     lengths = np.linalg.norm(triangle, axis=0)
     ridge = np.diag(_RIDGE * np.where(lengths > 0, lengths, _RIDGE))
     return np.linalg.inv(np.linalg.qr(np.vstack([triangle, ridge]), mode="r"))

@@ -4,7 +4,7 @@ A GLM's are deviance residuals. A nonlinear model's leverages are those of its t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,18 @@ from fissure.forward.core.factor import centres_of
 from fissure.forward.core.records import Setup
 from fissure.forward.kinds import is_nonlinear
 from fissure.forward.options import SearchOptions
-from fissure.forward.rule.records import BAND, SCREEN, TINY, Fitter, Measured, Reference
+from fissure.forward.rule.records import (
+    BAND,
+    SCREEN,
+    TINY,
+    Fitter,
+    Line,
+    Measured,
+    Reference,
+    blocks,
+    both_sides,
+    by_blocks,
+)
 from fissure.forward.rule.regression import Predictor, sample_of, search_of, whitener_of
 from fissure.forward.rule.spread import (
     Spread,
@@ -29,10 +40,15 @@ from fissure.forward.rule.spread import (
 from fissure.forward.verdict.rounding import find_grid, point_mass
 from fissure.forward.verdict.signals import bias_corrected, first_monitored, judge
 from fissure.models.base import Fit, ModelData, NodeModel
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import (
+    has_intercept,
+    running_factors,
+    solve_triangle,
+    triangular_factor,
+)
 from fissure.models.regression.deviances import general_terms, means_of
 from fissure.models.regression.families import BINOMIAL
-from fissure.runtime.arrays import Bools, Floats
+from fissure.runtime.arrays import Bools, Floats, Ints
 
 _SEARCHED_ROWS = 1_000
 _SPREAD_ROWS = 20_000  # a variance function is tested and fitted on so many
@@ -54,7 +70,7 @@ class Scaled(Reference):
         """Return the variance of each row's error."""
         variances = np.exp(self.spread.coefficients)
         if self.spread.variables:
-            variances = self.spread.variances(spread_columns(data))
+            variances = by_blocks(lambda block: self.spread.variances(spread_columns(block)), data)
         return np.maximum(variances / data.weights, self.least_variance)
 
     def adapted(self, data: ModelData) -> ModelData:
@@ -68,22 +84,25 @@ class Scaled(Reference):
         """A variance function's form is chosen from the data, so half of the level is held back."""
         return math.log(n_rows * (2 if self.spread.variables else 1))
 
-    def start(self) -> Fit | None:
-        return self.predictor.as_start()
-
-    def leverages(self, model: NodeModel, data: ModelData) -> Floats:
+    def leverages(self, model: NodeModel, data: ModelData, variances: Floats) -> Floats:
         """Return the variance of each row's prediction over that of its error."""
-        gradients, weights = _tangent(model, data, self.predictor)
-        return self.predictor.variances(gradients) * weights / self.variances(data)
 
-    def measure(self, model: NodeModel | None, data: ModelData) -> Measured:
-        assert model is not None
-        residuals = _errors(model, data, self.predictor) / np.sqrt(self.variances(data))
+        def of_predictions(block: ModelData) -> Floats:
+            gradients, weights = _tangent(model, block, self.predictor)
+            return self.predictor.variances(gradients) * weights
+
+        return by_blocks(of_predictions, data) / variances
+
+    def _measure(self, model: NodeModel, data: ModelData) -> Measured:
+        variances = self.variances(data)
+        residuals = _errors(model, data, self.predictor) / np.sqrt(variances)
         far = np.flatnonzero(np.abs(residuals) > -special.ndtri(SCREEN / 2))
         some, log_p = data.take(far), np.zeros(len(data))
         # Where rounding is coarser than the errors, a row may lie nearer by up to half a step.
-        slack = np.maximum(np.sqrt(3 * self.least_variance / self.variances(some)) - 0.5, 0)
-        t = (np.abs(residuals[far]) - slack) / np.sqrt(1 + self.leverages(model, some))
+        slack = np.maximum(np.sqrt(3 * self.least_variance / variances[far]) - 0.5, 0)
+        t = (np.abs(residuals[far]) - slack) / np.sqrt(
+            1 + self.leverages(model, some, variances[far])
+        )
         df = self.spread.degrees_of_freedom(spread_columns(some))
         log_p[far] = np.log(np.maximum(2 * special.stdtr(df, -t), TINY))
         return Measured(residuals, log_p)
@@ -112,9 +131,8 @@ def _tangent(model: NodeModel, data: ModelData, predictor: Predictor) -> tuple[F
     """Return the gradients of the predictor, and the working weights for a dispersion of 1."""
     ones = np.broadcast_to(1.0, len(data))
     if is_nonlinear(model):
-        return np.nan_to_num(
-            model.gradients(data, predictor.coefficients), posinf=0, neginf=0
-        ), ones
+        gradients = model.gradients(data, predictor.coefficients)
+        return np.nan_to_num(gradients, posinf=0, neginf=0), ones
     if model.is_least_squares or (glm := model.glm) is None:
         return data.X - predictor.centres, ones
     eta, y = predictor.linear(data), data.y[:, 0]
@@ -122,12 +140,18 @@ def _tangent(model: NodeModel, data: ModelData, predictor: Predictor) -> tuple[F
     return data.X - predictor.centres, np.nan_to_num(terms.curvatures[0, 0], posinf=0)
 
 
-def _whitener(model: NodeModel, data: ModelData, predictor: Predictor, weights: Floats) -> Floats:
-    gradients, working = _tangent(model, data, predictor)
-    return whitener_of(gradients, working * weights)
+def _factor(model: NodeModel, data: ModelData, predictor: Predictor, weights: Floats) -> Floats:
+    """Return the triangular factor of the weighted tangent plane, beside the response."""
+    factors = []
+    for block in blocks(len(data)):
+        some = data.take(block)
+        gradients, working = _tangent(model, some, predictor)
+        y = some.y[:, 0] - some.offset
+        factors.append(triangular_factor(gradients, y, working * weights[block]))
+    return running_factors(np.array(factors))[-1]
 
 
-class ResidualFitter(Fitter):
+class ResidualFitter(Fitter[Scaled]):
     """Fits a `Scaled`.
 
     A rounded response is searched with its rounding undone at random, since ties look like
@@ -135,6 +159,7 @@ class ResidualFitter(Fitter):
     """
 
     model: NodeModel
+    variances: Floats  # of every row, under the latest fit
 
     def __init__(
         self, model: NodeModel, data: ModelData, setup: Setup, spread: str, names: Sequence[str]
@@ -142,6 +167,7 @@ class ResidualFitter(Fitter):
         self.model, self.data, self.setup = model, data, setup
         y = data.y[:, 0]
         self.centres = np.zeros(data.X.shape[1]) if is_nonlinear(model) else centres_of(data.X)
+        self.has_intercept = has_intercept(data.X)
         self.at_mass = point_mass(y)
         grid = find_grid(y) if model.glm is None else None
         self.step = 0.0 if grid is None else grid.step
@@ -149,11 +175,10 @@ class ResidualFitter(Fitter):
         self.noise = self.step * rng.uniform(-0.5, 0.5, size)
         self.is_probed = np.random.default_rng(0).random(len(y)) < _SPREAD_ROWS / len(y)
         self.kind = spread if model.is_least_squares else "constant"
-        self.names = names or [
-            f"column {j}" for j in range(spread_columns(data.take(slice(1))).shape[1])
-        ]
+        n_columns = spread_columns(data.take(slice(1))).shape[1]
+        self.names = names or [f"column {j}" for j in range(n_columns)]
         self.variables: tuple[SpreadVariable, ...] = ()
-        self.latest: Scaled | None = None
+        self.latest: Fit | None = None
 
     def core(self) -> tuple[Bools, bool]:
         setup, core = self.setup, np.zeros_like(self.at_mass)
@@ -164,9 +189,7 @@ class ResidualFitter(Fitter):
             gaps = np.abs(self.data.y[:, 0] - self.data.y[self.at_mass.argmax(), 0])
             core[rows] = gaps[rows] <= np.median(gaps[~self.at_mass])
         data = self.data.take(rows := rows[~self.at_mass[rows]])
-        weights = (
-            1 / self.latest.variances(data) if self.variables and self.latest else data.weights
-        )
+        weights = 1 / self.variances[rows] if self.variables else data.weights
         y = data.y + self.noise[rows, np.newaxis] if self.step else data.y
         data = replace(
             data, X=data.X - self.centres, y=y, weights=weights, weights_are_counts=False
@@ -183,74 +206,76 @@ class ResidualFitter(Fitter):
         path, p, options = trace.path, len(trace.names), setup.options
         first = first_monitored(path, p, replace(options, monitor_from="half"))
         statistic = bias_corrected(trace.statistic, path, p)
-        verdict = judge(
-            path, statistic, RegressionNull(p), SearchOptions(peak_refinement=True), first
-        )
+        at_the_peak = SearchOptions(peak_refinement=True)  # lest a near cluster leak into the core
+        verdict = judge(path, statistic, RegressionNull(p), at_the_peak, first)
         core[rows[path.inside(verdict.clean_size)[places]]] = True
         return core, is_sample
 
     def fit(self, kept: Bools, trimmed: float) -> Scaled:
-        for _ in range(1 + bool(self.variables)):
-            self.latest = self._fit(kept, trimmed)
-        assert self.latest is not None
-        return self.latest
+        if self.variables:  # the mean and the variance function each depend on the other
+            self._fit(kept, trimmed)
+        scaled = self._fit(kept, trimmed)
+        # The information is that of unit variance first, lest an exact fit's weights overflow.
+        unit = self.variances.min(where=kept, initial=np.inf)
+        factor = _factor(self.model, self.data, scaled.predictor, kept * (unit / self.variances))
+        whitener = whitener_of(factor) * math.sqrt(unit)
+        return replace(scaled, predictor=replace(scaled.predictor, whitener=whitener))
 
     def _fit(self, kept: Bools, trimmed: float) -> Scaled:
         """Fit the mean under the latest variance function, and then that function."""
-        model, data = self.model, self.data.take(kept)
-        weights = data.weights
-        if self.variables and self.latest:
-            weights = 1 / self.latest.variances(data)
-        start = self.latest.predictor.as_start() if self.latest else None
-        if model.is_least_squares:
-            y = data.y[:, 0] - data.offset
-            beta = least_squares(data.X - self.centres, y, weights).coefficients
-        else:
-            centred = replace(data, X=data.X - self.centres, weights_are_counts=False)
-            beta = model.fit(centred, start).coefficients
-        df = len(data) - np.count_nonzero(~np.isnan(beta))
-        if df < 1:
-            raise FitError(f"{len(data):,} rows leave nothing to estimate the errors' spread from.")
-        beta = np.nan_to_num(beta)
-        predictor = Predictor(centres=self.centres, coefficients=beta, whitener=np.empty(0))
-        errors = _errors(model, data, predictor)
-        least = max(self.step**2 / 12, self._resolution(data, beta) ** 2)
-        squares = data.weights * errors**2 * (len(data) / df)
-        squares /= consistency_factor(1 - trimmed, 1)  # type: ignore[arg-type]
-        is_exact = not self.step and bool(np.mean(errors**2) <= least)
-        used = np.flatnonzero(~self.at_mass[kept])
-        used = used if len(used) > 1 else np.arange(len(data))
-        if self.variables:
-            used = used[self.is_probed[kept][used]]
-            known = replace(predictor, whitener=_whitener(model, data, predictor, weights))
-            free = 1 - known.variances(_tangent(model, data.take(used), known)[0]) * weights[used]
+        data, rows = self.data, np.flatnonzero(kept)
+        weights = kept * (1 / self.variances if self.variables else data.weights)
+        predictor, rank = self._fit_mean(rows, weights)
+        if (df := len(rows) - rank) < 1:
+            raise FitError(f"{len(rows):,} rows leave nothing to estimate the errors' spread from.")
+        squares = by_blocks(lambda block: _errors(self.model, block, predictor) ** 2, data)
+        least = max(self.step**2 / 12, self._resolution(rows, predictor.coefficients) ** 2)
+        is_exact = not self.step and bool(squares.mean(where=kept) <= least)
+        used = rows[~self.at_mass[rows]] if self.at_mass.any() else rows
+        used = used if len(used) > 1 else rows
+        free, floor, Z = df / len(rows), 0.0, np.empty((len(used), 0))
+        if self.variables:  # each square is corrected for its own leverage
+            used = used[self.is_probed[used]]
+            free = 1 - predictor.variances(data.X[used] - self.centres) * weights[used]
             used, free = used[free > 1e-6], free[free > 1e-6]
-            squares[used] *= df / len(data) / free
-            squares += least * data.weights
-        Z = spread_columns(data.take(used)) if self.variables else np.empty((len(used), 0))
-        spread = fit_spread(self.variables, Z, squares[used] + TINY, df * len(used) / len(data))
+            floor, Z = least, spread_columns(data.take(used))
+        share = consistency_factor(1 - trimmed, 1)  # type: ignore[arg-type]
+        squares = data.weights[used] * (squares[used] / (free * share) + floor) + TINY
+        spread = fit_spread(self.variables, Z, squares, df * len(used) / len(rows))
         scaled = Scaled(predictor=predictor, spread=spread, least_variance=least, is_exact=is_exact)
-        # The information is that of unit variance first, lest an exact fit's weights overflow.
-        variances = scaled.variances(data)
-        whitener = _whitener(model, data, predictor, variances.min() / variances)
-        whitener *= math.sqrt(variances.min())
-        return replace(scaled, predictor=replace(predictor, whitener=whitener))
+        self.variances = scaled.variances(data)
+        return scaled
 
-    def _resolution(self, data: ModelData, beta: Floats) -> float:
+    def _fit_mean(self, rows: Ints, weights: Floats) -> tuple[Predictor, int]:
+        """Return the fit to some rows, and its rank. Only that of least squares has a whitener."""
+        model, centres = self.model, self.centres
+        predictor = Predictor(centres=centres, coefficients=np.empty(0), whitener=np.empty(0))
+        if model.is_least_squares:
+            factor = _factor(model, self.data, predictor, weights)
+            fit = solve_triangle(factor, centred=self.has_intercept)
+            beta, predictor = fit.coefficients, replace(predictor, whitener=fit.whitener)
+        else:
+            data = self.data.take(rows)
+            centred = replace(data, X=data.X - centres, weights_are_counts=False)
+            beta = model.fit(centred, self.latest).coefficients
+        predictor = replace(predictor, coefficients=np.nan_to_num(beta))
+        self.latest = predictor.as_start()
+        return predictor, int(np.count_nonzero(~np.isnan(beta)))
+
+    def _resolution(self, rows: Ints, beta: Floats) -> float:
         """Return the size of a residual that is no more than the error of computing it."""
-        some = data.take(slice(None, None, 1 + len(data) // _SEARCHED_ROWS))
+        some = self.data.take(rows[:: 1 + len(rows) // _SEARCHED_ROWS])
         size = float(np.abs(some.y[:, 0]).mean()) or 1e-100
         if self.model.is_least_squares:
             return _ROUNDING * (size + float(np.mean(np.abs(some.X) @ np.abs(beta))))
         glm = self.model.glm  # with variance μ^k a residual has the units y^(1 − k/2)
         return 1e-7 * size ** (1 - (glm.family_code % BINOMIAL if glm else 0) / 2)
 
-    def adapt(self, reference: Reference, kept: Bools, tested: Bools, level: float) -> bool:
-        assert isinstance(reference, Scaled)
+    def adapt(self, reference: Scaled, kept: Bools, tested: Bools, level: float) -> bool:
         if self.kind == "constant":
             return False
         some = self.data.take(tested & ~self.at_mass & self.is_probed)
-        Z, free = spread_columns(some), 1 - reference.leverages(self.model, some)
+        Z = spread_columns(some)
         units, p = [*zip(self.names, np.eye(Z.shape[1]), strict=True)], len(self.centres)
         if self.kind == "given":
             variables = (new_variable(name, unit, Z) for name, unit in units[p:])
@@ -264,6 +289,7 @@ class ResidualFitter(Fitter):
                 candidates["the fitted value"] = np.pad(slopes, (0, Z.shape[1] - p))
             squares = some.weights * _errors(self.model, some, reference.predictor) ** 2
             squares += some.weights * reference.least_variance
+            free = 1 - reference.leverages(self.model, some, reference.variances(some))
             known = np.flatnonzero(free > 1e-6)
             if not self.step:  # copies of a row are no more evidence than it is
                 known = known[np.unique(squares[known], return_index=True)[1]]
@@ -272,7 +298,7 @@ class ResidualFitter(Fitter):
             )
         if not self.variables:
             return False
-        self.latest = reference
+        self.variances = reference.variances(self.data)
         for _ in range(_TRIMMING_ROUNDS):  # rows that are far only for their spread leave here
             measured, before = self.fit(kept, BAND).measure(self.model, self.data), kept
             kept = (measured.log_p > math.log(BAND)) | self.at_mass
@@ -280,16 +306,15 @@ class ResidualFitter(Fitter):
                 break
         return True
 
-    def sizes_inside(self, reference: Reference, measured: Measured) -> Floats:
-        assert isinstance(reference, Scaled)
-        free = 1 - reference.leverages(self.model, self.data)
+    def sizes_inside(self, reference: Scaled, measured: Measured) -> Floats:
+        free = 1 - reference.leverages(self.model, self.data, reference.variances(self.data))
         return np.abs(measured.residuals) / np.sqrt(np.where(free > 1e-8, free, np.inf))
 
-    def lines(
-        self, reference: Reference, residuals: Floats, kept: Bools
-    ) -> list[tuple[Floats, Floats]]:
-        assert isinstance(reference, Scaled)
-        scales = np.sqrt(reference.variances(self.data))
-        places = residuals + self.noise / scales
-        places[self.at_mass | (self.step > 2 * scales)] = 0.0  # a step of the grid is no gap
-        return [(np.array([side]), side * places) for side in (1.0, -1.0)]
+    def lines(self, reference: Scaled, residuals: Floats, kept: Bools) -> Iterator[Line]:
+        places = residuals.copy()
+        if self.step:
+            scales = np.sqrt(self.variances)
+            places += self.noise / scales
+            places[self.step > 2 * scales] = 0.0  # a step of the grid is no gap
+        places[self.at_mass] = 0.0
+        return both_sides(places)

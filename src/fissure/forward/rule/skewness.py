@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from fissure.data.powers import Family, log_jacobians, transform
+from fissure.forward.rule.records import median_and_scale
 from fissure.runtime.arrays import Bools, Floats
 
 _LADDERS: dict[Family, tuple[float, ...]] = {
@@ -47,8 +48,7 @@ def choose_power(Y: Floats, column: int, kept: Bools, level: float) -> Power | N
     """
     stride = 1 + len(Y) // _ROWS
     values, kept = Y[::stride, column], kept[::stride]
-    centre = float(np.median(values))
-    scale = float(np.median(np.abs(values - centre)) / special.ndtri(0.75))
+    centre, scale = map(float, median_and_scale(values))
     if not scale or np.count_nonzero(kept) < 3 or not np.ptp(values[kept]):
         return None
     origins = {"yeo-johnson": (centre, scale), "box-cox": (0.0, centre)}
@@ -66,23 +66,20 @@ def choose_power(Y: Floats, column: int, kept: Bools, level: float) -> Power | N
     slopes -= np.log([[power.scale] for power in powers])
 
     def gains(rows: Bools) -> Floats:
-        likelihoods = slopes[:, rows].sum(axis=1) - rows.sum() * np.log(
-            results[:, rows].std(axis=1)
-        )
+        log_scales = np.log(results[:, rows].std(axis=1))
+        likelihoods = slopes[:, rows].sum(axis=1) - rows.sum() * log_scales
         return 2 * (likelihoods - likelihoods[0])
 
     if gains(kept)[: len(_LADDERS["yeo-johnson"])].max() < special.chdtri(1, level / Y.shape[1]):
         return None
     # Their first estimate has the straightest normal plot, by Tukey's biweight.
-    ordered = np.sort(results, axis=1)
-    centred = ordered - np.median(ordered, axis=1, keepdims=True)
-    scales = np.median(np.abs(centred), axis=1, keepdims=True) / special.ndtri(0.75)
+    medians, scales = median_and_scale(results.T)
+    standard = (np.sort(results, axis=1) - medians[:, np.newaxis]) / scales[:, np.newaxis]
     normal = special.ndtri((np.arange(len(values)) + 2 / 3) / (len(values) + 1 / 3))
-    closeness = np.maximum(1 - np.minimum(np.abs(centred / scales - normal) / _BIWEIGHT, 1) ** 2, 0)
+    closeness = np.maximum(1 - np.minimum(np.abs(standard - normal) / _BIWEIGHT, 1) ** 2, 0)
     at = int((closeness**3).sum(axis=1).argmax())
     for _ in range(_ROUNDS):
-        middle = np.median(results[at])
-        at = int(gains(np.abs(results[at] - middle) <= _BAND * scales[at]).argmax())
+        at = int(gains(np.abs(results[at] - medians[at]) <= _BAND * scales[at]).argmax())
     # A power that suits the centre may stretch a long tail on the other side, and make outliers.
-    n_far = np.count_nonzero(np.abs(centred) > _FAR * scales, axis=1)
+    n_far = np.count_nonzero(np.abs(standard) > _FAR, axis=1)
     return powers[at] if at and n_far[at] <= n_far[0] else None

@@ -6,7 +6,7 @@ scores, so that neither a skewed variable nor a wild value can rule the fit.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,17 +51,16 @@ class SpreadVariable:
         return np.interp(Z @ self.direction, self.knots, self.scores)
 
     def terms(self, scores: Floats) -> Floats:
-        """Return a natural cubic spline's. Its straight ends cannot bend to the last few rows."""
+        """Return a natural cubic spline's, a line each. Its ends are straight, so cannot bend."""
         if self.n_terms < 2:
-            return scores[:, np.newaxis][:, : self.n_terms]
+            return scores[np.newaxis][: self.n_terms]
         reach = max(self.scores[-1] - self.scores[0] - 2.5, 3.0) / 2  # leaves tens of rows outside
-        joints = np.linspace(
-            max(self.scores[0], -reach), min(self.scores[-1], reach), self.n_terms + 1
-        )
-        cubes = np.maximum(scores[:, np.newaxis] - joints, 0)
+        low, high = max(self.scores[0], -reach), min(self.scores[-1], reach)
+        joints = np.linspace(low, high, self.n_terms + 1)[:, np.newaxis]
+        cubes = np.maximum(scores - joints, 0)
         cubes *= cubes * cubes
-        slopes = (cubes[:, :-1] - cubes[:, -1:]) / (joints[-1] - joints[:-1])
-        return np.column_stack([scores, slopes[:, :-1] - slopes[:, -1:]])
+        slopes = (cubes[:-1] - cubes[-1]) / (joints[-1] - joints[:-1])
+        return np.vstack([scores, slopes[:-1] - slopes[-1]])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -72,21 +71,25 @@ class Spread:
     coefficients: Floats  # of the log variance
     whitener: Floats  # makes the terms orthonormal over the degrees of freedom of the fit
 
+    def _parts(self) -> Iterator[tuple[SpreadVariable, Floats]]:
+        """Yield each variable with its own coefficients."""
+        ends = np.cumsum([each.n_terms for each in self.variables], dtype=np.intp)
+        return zip(self.variables, np.split(self.coefficients[1:], ends), strict=False)
+
     def variances(self, Z: Floats) -> Floats:
         """Return each row's variance.
 
         Few rows lie beyond a variable's 5% and 95% points, and hardly any beyond those of several.
         So there the variance may rise but not fall, and by no more than one variable raises it.
         """
-        logs, first = np.full(len(Z), self.coefficients[0]), 1
+        logs = np.full(len(Z), self.coefficients[0])
         total_rise, largest_rise = np.zeros((2, len(Z)))
-        for each in self.variables:
-            own, first = self.coefficients[first : first + each.n_terms], first + each.n_terms
+        for each, own in self._parts():
             scores = each.scores_of(Z)
-            part = each.terms(scores) @ own
+            part = own @ each.terms(scores)
             if len(each.knots) == _N_KNOTS:
                 ends = np.flatnonzero(np.abs(scores) > _END)
-                rise = part[ends] - each.terms(_END * np.sign(scores[ends])) @ own
+                rise = part[ends] - own @ each.terms(_END * np.sign(scores[ends]))
                 part[ends] -= rise
                 total_rise[ends] += rise
                 largest_rise[ends] = np.maximum(largest_rise[ends], rise)
@@ -96,17 +99,17 @@ class Spread:
 
     def degrees_of_freedom(self, Z: Floats) -> Floats:
         """Return those of a χ² whose log varies as much as each row's estimated log variance."""
-        df = 1 / np.square(_terms(self.variables, Z) @ self.whitener).sum(axis=1)
+        df = 1 / np.square(self.whitener.T @ _terms(self.variables, Z)).sum(axis=0)
         return np.maximum(df, _LEAST_DF) if self.variables else df
 
-    def ratio(self, at: int) -> float:
-        """Return the standard deviation at a variable's 95% point over that at its 5% point."""
-        sizes = [each.n_terms for each in self.variables]
-        own, first = self.variables[at], 1 + sum(sizes[:at])
-        ends = np.clip([-_END, _END], own.scores[0], own.scores[-1])
-        ends = own.scores if len(own.scores) == 2 else ends
-        logs = own.terms(ends) @ self.coefficients[first : first + sizes[at]]
-        return math.exp((logs[1] - logs[0]) / 2)
+    def ratios(self) -> dict[str, float]:
+        """Return the standard deviation at each variable's 95% point over that at its 5% point."""
+        ratios = {}
+        for each, own in self._parts():
+            ends = np.clip([-_END, _END], each.scores[0], each.scores[-1])
+            low, high = own @ each.terms(each.scores if len(each.scores) == 2 else ends)
+            ratios[each.name] = math.exp((high - low) / 2)
+        return ratios
 
 
 def new_variable(name: str, direction: Floats, Z: Floats, least_degree: int = 1) -> SpreadVariable:
@@ -124,7 +127,7 @@ def fit_spread(
     """Fit the mean of positive squared residuals, with `df` degrees of freedom, by scoring."""
     variables = tuple(variable.learnt(Z) for variable in variables)
     terms = _terms(variables, Z)
-    roots, axes = np.linalg.eigh(terms.T @ terms)
+    roots, axes = np.linalg.eigh(terms @ terms.T)
     known = roots > 1e-10 * roots[-1]
     whitener = axes[:, known] / np.sqrt(roots[known])
     coefficients = np.append(np.log(squares.mean()), np.zeros(len(roots) - 1))
@@ -134,9 +137,9 @@ def fit_spread(
             return float(logs.sum() + squares @ np.exp(-logs))
 
     for _ in range(_MOST_STEPS * bool(variables)):
-        logs = terms @ coefficients
-        step = whitener @ (whitener.T @ ((squares * np.exp(-logs) - 1) @ terms))
-        change, before = terms @ step, loss(logs)
+        logs = coefficients @ terms
+        step = whitener @ (whitener.T @ (terms @ (squares * np.exp(-logs) - 1)))
+        change, before = step @ terms, loss(logs)
         while np.abs(change).max() > 1e-3 and not loss(logs + change) < before:
             step, change = step / 2, change / 2
         coefficients = coefficients + step
@@ -156,44 +159,42 @@ def choose_variables(
     row that adds most counts by half, because the products are skewed and one can decide the test.
     """
     n_rows, chosen = len(squares), list[SpreadVariable]()
-    variables = [new_variable(name, direction, Z, 2) for name, direction in candidates.items()]
     tests = [
-        (v, k, scores**k)
-        for v in variables
-        for scores in [v.scores_of(Z)]
-        for k in range(1, v.n_terms + 1)[:2]
+        (variable, degree)
+        for variable in (new_variable(name, line, Z, 2) for name, line in candidates.items())
+        for degree in range(1, min(variable.n_terms, 2) + 1)
     ]
     if not tests:
         return ()
-    tested = np.column_stack([term for *_, term in tests])
-    lengths = np.linalg.norm(tested, axis=0)
+    tested = np.array([variable.scores_of(Z) ** degree for variable, degree in tests])
+    lengths = np.linalg.norm(tested, axis=1)
     critical = special.chdtri(1, level / len(tests))
     while len(chosen) < _MOST_VARIABLES:
         terms = _terms(chosen, Z)
-        if (terms.shape[1] + 1) * _ROWS_A_TERM > n_rows + _ROWS_A_TERM * (not chosen):
+        if (len(terms) + 1) * _ROWS_A_TERM > n_rows + _ROWS_A_TERM * (not chosen):
             break
-        left = squares / np.exp(terms @ fit_spread(chosen, Z, squares, n_rows).coefficients)
+        spread = fit_spread(chosen, Z, squares, n_rows)
+        left = squares / np.exp(spread.coefficients @ terms)
         _, places, counts = np.unique(left, return_inverse=True, return_counts=True)
-        scores = special.chdtri(1, 1 - (counts.cumsum() - counts / 2) / n_rows)[places]
-        both = np.column_stack([tested, scores])
-        both -= terms @ np.linalg.lstsq(terms, both)[0]
-        norms = np.linalg.norm(both, axis=0)
+        scores = special.ndtri((1 + (counts.cumsum() - counts / 2) / n_rows) / 2)[places] ** 2
+        basis, both = spread.whitener.T @ terms, np.vstack([tested, scores])
+        both -= (both @ basis.T) @ basis
+        norms = np.sqrt(np.einsum("ij,ij->i", both, both))
         is_new = (norms[:-1] > 1e-6 * lengths) & (norms[-1] > 1e-6)
-        is_new &= [all(v.name != c.name for c in chosen) for v, *_ in tests]
+        is_new &= [all(variable.name != each.name for each in chosen) for variable, _ in tests]
+        products = both[:-1][is_new] * both[-1]
+        totals = products.sum(axis=1)
+        largest = np.where(totals > 0, products.max(axis=1), -products.min(axis=1))
+        totals = np.maximum(np.abs(totals) - largest / 2, 0)
         statistics = np.zeros(len(tests))
-        products = both[:, -1:] * both[:, :-1][:, is_new]
-        products *= np.sign(products.sum(axis=0))
-        products = np.maximum(products.sum(axis=0) - products.max(axis=0) / 2, 0)
-        statistics[is_new] = n_rows * (products / (norms[:-1][is_new] * norms[-1])) ** 2
+        statistics[is_new] = n_rows * (totals / (norms[:-1][is_new] * norms[-1])) ** 2
         if statistics.max() <= critical:
             break
         # Of variables that are as good as tied, the first is the simplest.
-        variable, degree, _ = tests[np.argmax(statistics >= 0.9 * statistics.max())]
+        variable, degree = tests[np.argmax(statistics >= 0.9 * statistics.max())]
         chosen.append(new_variable(variable.name, variable.direction, Z, degree))
     return tuple(chosen)
 
 
 def _terms(variables: Sequence[SpreadVariable], Z: Floats) -> Floats:
-    return np.column_stack(
-        [np.ones(len(Z)), *(each.terms(each.scores_of(Z)) for each in variables)]
-    )
+    return np.vstack([np.ones(len(Z)), *(each.terms(each.scores_of(Z)) for each in variables)])

@@ -9,6 +9,7 @@ from scipy import special
 from fissure.errors import FitError
 from fissure.forward.core.factor import centres_of, has_intercept
 from fissure.forward.kinds import is_nonlinear, searched_model
+from fissure.forward.rule.records import blocks
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Bools, Floats
@@ -20,7 +21,6 @@ FAR = 2.0  # standard errors
 
 _INFLUENTIAL = 1.0  # standard errors: the usual bound on DFBETAS in a small sample
 _MOST_REFITS = 20
-_BLOCK_ROWS = 2**14
 
 
 class Wald(NamedTuple):
@@ -123,11 +123,10 @@ def influential_rows(
 
     Pregibon's (1981) one-step changes pick the rows to try, and each of those is then refitted.
     """
-    rows, errors = np.flatnonzero(kept), wald(fit).std_errors
-    data, beta = data.take(rows), np.nan_to_num(fit.coefficients)
+    errors, beta = wald(fit).std_errors, np.nan_to_num(fit.coefficients)
     glm = searched_model(model).glm
     if is_nonlinear(model):
-        X, weights = model.gradients(data, beta), data.weights
+        X, weights = np.nan_to_num(model.gradients(data, beta)), data.weights
         scores = data.y[:, 0] - model.means(data, beta)
     else:
         X, beta, weights = data.X - centres_of(data.X), beta[: data.X.shape[1]], data.weights
@@ -138,34 +137,31 @@ def influential_rows(
     first, errors = int(has_intercept(X) and X.shape[1] > 1), errors[: X.shape[1]]
     if not (errors[first:] > 0).any():
         return ()
-    errors, whitener = (
-        np.where(errors > 0, errors, np.inf),
-        least_squares(X, scores, weights).whitener,
-    )
-    sizes, to_slopes = np.empty(len(rows)), (whitener.T / errors)[:, first:]
-    for begin in range(0, len(rows), _BLOCK_ROWS):
-        block = slice(begin, begin + _BLOCK_ROWS)
+    errors = np.where(errors > 0, errors, np.inf)
+    weights, scores = np.where(kept, weights, 0.0), np.where(kept, scores, 0.0)
+    whitener = least_squares(X, scores, weights).whitener
+    sizes, to_slopes = np.empty(len(X)), (whitener.T / errors)[:, first:]
+    for block in blocks(len(X)):
         whitened = X[block] @ whitener
-        free = 1 - weights[block] * np.einsum("ij,ij->i", whitened, whitened)
-        steps = np.abs(whitened @ to_slopes).max(axis=1) * np.abs(scores[block])
+        free = 1 - np.einsum("i,ij,ij->i", weights[block], whitened, whitened)
+        steps = np.abs(to_slopes.T @ whitened.T).max(axis=0) * np.abs(scores[block])
         sizes[block] = np.where(free > 1e-8, steps / np.maximum(free, 1e-8), np.inf)
-    tried, found = np.flatnonzero(sizes > _INFLUENTIAL / 2), []
+    tried, found = np.flatnonzero(kept & (sizes > _INFLUENTIAL / 2)), []
     for at in tried[np.argsort(-sizes[tried], kind="stable")[:_MOST_REFITS]]:
         try:
-            other = fit_of(model, data.take(np.arange(len(rows)) != at), fit.names, fit)
+            other = fit_of(model, data.take(kept & (np.arange(len(X)) != at)), fit.names, fit)
         except FitError:
             continue
         after = other.coefficients[: len(errors)]
         if not other.is_finite:  # only the coefficient that moves most is surely lost
-            after = np.where(
-                (moves := np.abs(after - beta) / errors) < moves[first:].max(), beta, np.nan
-            )
+            moves = np.abs(after - beta) / errors
+            after = np.where(moves < moves[first:].max(), beta, np.nan)
         shifts = np.nan_to_num(np.abs(after - beta) / errors, nan=np.inf)
         shifts[np.isinf(errors)] = 0.0
         if shifts[j := first + int(shifts[first:].argmax())] > _INFLUENTIAL:
             found.append(
                 Influence(
-                    row=int(rows[at]),
+                    row=int(at),
                     term=fit.names[j],
                     estimate=float(beta[j]),
                     without=float(after[j]),

@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 from fissure.data.design import INTERCEPT
 from fissure.forward.core.records import Check, Flag, SearchSource
 from fissure.forward.core.trace import Trace
-from fissure.forward.kinds import is_nonlinear
+from fissure.forward.kinds import is_nonlinear, searched_model
 from fissure.forward.record import SearchRecord
 from fissure.forward.verdict.influence import CoefficientChange, Wald, wald
 from fissure.runtime.arrays import Floats, Ints
@@ -73,12 +74,16 @@ def _reasons(record: SearchRecord) -> list[str]:
     sentences += [_TOO_MANY] * bool(share > _MANY)
     if not _reads_path(record):
         return sentences
+    trace = record.trace
+    if record.model is not None and searched_model(record.model).glm is not None:
+        # Its envelopes take a simulation, which is left for those who ask.
+        return [*sentences, *_special_steps(trace, min(trace.monitor_from, record.clean.sum()))]
     if len(tail := record.tail_rows):
         sentences.append(
             f"The envelopes would also declare {named_rows(record.source, tail, _LAST_SHOWN)}, "
             f"which {'are' if len(tail) > 1 else 'is'} inside the bound: see tail_rows."
         )
-    return [*sentences, *_path_cautions(record.trace, share)]
+    return [*sentences, *_path_cautions(trace, share)]
 
 
 def heading(method: str, source: SearchSource) -> str:
@@ -149,7 +154,6 @@ def _published_cautions(record: SearchRecord) -> list[str]:
 
 def _path_cautions(trace: Trace, share: float) -> list[str]:
     verdict, sentences = trace.published, []
-    flags = trace.flags[max(min(verdict.monitor_from, verdict.clean_size) - trace.path.first, 0) :]
     # With few rows a variable, the envelopes are too low for an early signal to mean much.
     is_thin = trace.null.is_multivariate and trace.path.n_rows < 20 * len(trace.names)
     if verdict.early_signal is not None and share <= _MANY and not is_thin:
@@ -158,14 +162,20 @@ def _path_cautions(trace: Trace, share: float) -> list[str]:
             f"m = {count(verdict.monitor_from)}: the rows may come from two populations of similar "
             "size. Try cluster_search."
         )
+    return [*sentences, *_special_steps(trace, min(verdict.monitor_from, verdict.clean_size))]
+
+
+def _special_steps(trace: Trace, first: int) -> list[str]:
+    flags = trace.flags[max(first - trace.path.first, 0) :]
     special = {
         Flag.RANK_DEFICIENT: "could not estimate every coefficient",
         Flag.SEPARATED: "is separated",
     }
-    for flag, what in special.items():
-        if n_steps := int(np.count_nonzero(flags == flag)):
-            sentences.append(f"At {counted(n_steps, 'monitored step')} the subset {what}.")
-    return sentences
+    return [
+        f"At {counted(n_steps, 'monitored step')} the subset {what}."
+        for flag, what in special.items()
+        if (n_steps := int(np.count_nonzero(flags == flag)))
+    ]
 
 
 def change_sentences(record: SearchRecord, digits: int = DIGITS) -> list[str]:
@@ -232,7 +242,7 @@ def _rows_table(record: SearchRecord, digits: int) -> str:
     if not len(outliers) and record.is_published:
         rows, title = record.trace.path.entry_order[::-1][:_LAST_SHOWN], "last to enter"
     elif not len(outliers):
-        rows, title = np.argsort(-np.abs(sizes), kind="stable")[:_LAST_SHOWN], "farthest"
+        rows, title = pd.Series(np.abs(sizes)).nlargest(_LAST_SHOWN).index.to_numpy(), "farthest"
     columns = {title: [str(label) for label in record.source.labels[rows]]}
     if record.is_published:
         columns["enters at m"] = [count(m) for m in record.trace.path.entry_steps[rows]]

@@ -27,8 +27,7 @@ def spread_ratios(record: SearchRecord) -> dict[str, float]:
     """Return the variables of the variance function, with the growth of the spread along each."""
     if not isinstance(reference := _reference(record), Scaled):
         return {}
-    spread = reference.spread
-    return {display_name(each.name): spread.ratio(at) for at, each in enumerate(spread.variables)}
+    return {display_name(name): ratio for name, ratio in reference.spread.ratios().items()}
 
 
 def column_powers(record: SearchRecord) -> dict[str, str]:
@@ -54,9 +53,7 @@ def rule_sentences(record: SearchRecord) -> list[str]:
     """Say which outliers are a group, and what the bound allows for."""
     judgement, data, sentences = record.judgement, record.data, []
     reference, n_outliers = judgement.boundary.reference, len(judgement.outliers)
-    apart = np.zeros(len(data), dtype=bool)
-    for group in judgement.boundary.groups:
-        apart |= reference.along(data, judgement.residuals, group.direction) > group.cut
+    apart = reference.members(judgement.boundary.groups, data, judgement.residuals)
     if n_apart := int(np.count_nonzero(apart & judgement.is_outlier)):
         which = "them" if n_apart == n_outliers else f"{count(n_apart)} of them"
         sentences.append(f"A gap sets {which} apart as a group.")

@@ -37,19 +37,19 @@ class Source(Protocol):
 
 
 class Memory:
-    """A table in one part."""
+    """Parts in memory. A whole table is one."""
 
-    def __init__(self, part: Any) -> None:
-        self._part = part
+    def __init__(self, *parts: Any) -> None:
+        self._parts = parts
 
     def map(self, function: Callable[[Any], Any]) -> Source:
         """See `Source`."""
-        part, self._part = self._part, None
-        return Memory(function(part))
+        parts, self._parts = self._parts, ()
+        return Memory(*map(function, parts))
 
     def reduce(self, function: Callable[[Any], Total], add: Add[Total]) -> Total:
         """See `Source`."""
-        return function(self._part)
+        return functools.reduce(add, map(function, self._parts))
 
 
 class Spill:

@@ -8,7 +8,7 @@ import fissure as fs
 from benchmarks.traits import firm_trees as traits
 from fissure.data.types import Variable
 from fissure.firm.analyser import Analyser, Design
-from fissure.firm.design_effects import design_effect
+from fissure.firm.evidence.design_effects import design_effect
 from fissure.firm.options import FirmOptions
 from fissure.inference.dependence import Dependence
 from fissure.inference.sandwich import mean_influences, variance_of

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.kernel import kernel
 
 _TIE = 1e-12  # of the total weight, since sums of fractions depend on their order
 _FIRST_SHIFT = 46  # leaves 64 runs between one power of two and the next
-_MOST_COMPARISONS = 16
+
 _STRIDE = 64
 _BLOCK = 2**15  # values compared at a time, so that they stay in the cache
 _POWERS = np.array([10.0**exponent for exponent in range(309)])
@@ -105,20 +105,16 @@ def _roundest(lows: Floats, highs: Floats, cuts: Floats) -> None:
 def exact_cutpoints(values: Array, weights: Floats | None, rule: Rule) -> tuple[float, ...]:
     """Return the cutpoints of values that are all at hand. NaN does not count."""
     values, weights = _sorted(values, weights)
-    if weights is None and rule.is_fine and np.unique(values[::_STRIDE]).size > rule.most_values:
-        # A fine rule reads only quantiles, so many values need not be made distinct.
-        return sorted_cutpoints(
-            values.astype(np.float64, copy=False), np.arange(1.0, values.size + 1), rule
-        )
-    ends = np.append(np.flatnonzero(values[1:] != values[:-1]), values.size - 1)[: values.size]
-    below = ends + 1.0 if weights is None else np.cumsum(weights)[ends]
-    return sorted_cutpoints(np.add(values[ends], 0.0, dtype=np.float64), below, rule)
-
-
-def sorted_cutpoints(distinct: Floats, below: Floats, rule: Rule) -> tuple[float, ...]:
-    """Return the cutpoints of increasing values, given the weight at or below each."""
-    cuts = first_cuts(distinct, below, rule)
-    return cuts_within(_gaps(distinct, cuts), rule) if rule.is_fine else tuple(cuts.tolist())
+    below = np.arange(1.0, values.size + 1) if weights is None else weights.cumsum()
+    # A fine rule reads only quantiles, so many values need not be made distinct.
+    if not (rule.is_fine and np.count_nonzero(_ends(values[::_STRIDE])) > rule.most_values):
+        ends = _ends(values)
+        values, below = values[ends], below[ends]
+    if not rule.is_fine:
+        return tuple(first_cuts(values, below, rule).tolist())
+    if values.size <= rule.most_values:
+        return tuple(round_cuts(values[:-1], values[1:], is_date=rule.is_date).tolist())
+    return cuts_within(_gaps(values, first_cuts(values, below, rule)), rule)
 
 
 def first_cuts(values: Floats, below: Floats, rule: Rule) -> Floats:
@@ -137,7 +133,7 @@ def first_cuts(values: Floats, below: Floats, rule: Rule) -> Floats:
 
 def gaps_at(values: Array, cuts: Floats) -> Floats:
     """Return minus the last value up to each cut, and the first beyond it. Parts add by minimum."""
-    return _gaps(np.add(_sorted(values, None)[0], 0.0, dtype=np.float64), cuts)
+    return _gaps(_sorted(values, None)[0], cuts)
 
 
 def cuts_within(gaps: Floats, rule: Rule) -> tuple[float, ...]:
@@ -178,7 +174,6 @@ def cut_positions(below: Floats, n_bins: int) -> Ints:
 def first_runs(values: Array, weights: Floats | None) -> Runs:
     """Summarise one part."""
     values, weights = _sorted(values, weights)
-    values = np.add(values, 0.0, dtype=np.float64)
     return _gathered(_keys(values) >> np.uint64(_FIRST_SHIFT), values, weights)
 
 
@@ -196,7 +191,6 @@ def finer_runs(values: Array, weights: Floats | None, wanted: Runs, bits: int) -
     ends = np.column_stack([np.nextafter(wanted.low, -np.inf), wanted.high]).ravel()
     inside = np.flatnonzero((bin_codes(values, ends) & 1 == 0) & ~np.isnan(values))
     values, weights = _sorted(values[inside], None if weights is None else weights[inside])
-    values = np.add(values, 0.0, dtype=np.float64)
     first = _keys(wanted.low)
     spans = [int(span).bit_length() for span in _keys(wanted.high) - first]
     shifts = np.where(wanted.n_values > 2**bits, np.maximum(np.array(spans) - bits, 0), 0)
@@ -224,25 +218,20 @@ def replace_runs(runs: Runs, divided: Runs, finer: Runs) -> Runs:
 
 def bin_codes(values: Array, cutpoints: Sequence[float] | Floats) -> Ints:
     """Return each value's bin, counting from 1, or 0 for NaN. A cutpoint is in the bin below it."""
-    cuts = np.asarray(cutpoints, dtype=np.float64)
-    codes: Ints = np.empty(values.size, np.uint8 if cuts.size < 255 else np.uint16)
-    padded = np.append(cuts, np.full(2 ** cuts.size.bit_length() - cuts.size, np.inf))
+    codes: Ints = np.empty(values.size, np.uint8 if len(cutpoints) < 255 else np.uint16)
+    cuts = np.full(2 ** len(cutpoints).bit_length(), np.inf)
+    cuts[: len(cutpoints)] = cutpoints
     for start in range(0, values.size, _BLOCK):
-        if cuts.size > _MOST_COMPARISONS:
-            block = values[start : start + _BLOCK].astype(np.float64)
-            codes[start : start + _BLOCK] = _bisect(block, padded)
-            continue
-        block = values[start : start + _BLOCK].astype(np.float64, copy=False)
-        passed = block > np.append(np.nan, cuts)[:, None]
-        np.equal(block, block, out=passed[0])
-        np.add.reduce(passed.view(np.uint8), axis=0, out=codes[start : start + _BLOCK])
+        block = values[start : start + _BLOCK].astype(np.float64)
+        _bisect(block, cuts, passed := np.zeros(block.size, np.uint32))
+        codes[start : start + _BLOCK] = passed
     return codes
 
 
 @kernel
-def _bisect(values: Floats, cuts: Floats) -> Ints:
+def _bisect(values: Floats, cuts: Floats, passed: Ints) -> None:
     """Search 2^k cuts for all the values in step, so that no comparison waits for a branch."""
-    passed, step = np.zeros(values.size, np.uint32), np.uint32(cuts.size // 2)
+    step = np.uint32(cuts.size // 2)
     while step:
         ahead = cuts[step - 1 :]
         for row in range(values.size):
@@ -250,17 +239,25 @@ def _bisect(values: Floats, cuts: Floats) -> Ints:
         step = np.uint32(step >> 1)
     for row in range(values.size):
         passed[row] += values[row] == values[row]
-    return passed
 
 
-def _sorted(values: Array, weights: Floats | None) -> tuple[Array, Floats | None]:
+def _sorted(values: Array, weights: Floats | None) -> tuple[Floats, Floats | None]:
+    """Leave NaN out, and turn -0.0 into 0.0."""
     if weights is None:
         values = np.sort(values)
     else:
         order = np.argsort(values)
         values, weights = values[order], weights[order]
-    n_present = np.searchsorted(values, values.dtype.type(np.nan))
+    values = np.add(values, 0.0, out=values if values.dtype == np.float64 else None, dtype=float)
+    n_present = values.searchsorted(np.nan)
     return values[:n_present], None if weights is None else weights[:n_present]
+
+
+def _ends(ordered: Array) -> Bools:
+    """Mark the last of each run of equal values."""
+    ends = np.ones(ordered.size, bool)
+    ends[:-1] = ordered[1:] != ordered[:-1]
+    return ends
 
 
 def _keys(values: Floats) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fissure import limits
-from fissure.data.encoding import MISSING, UNSEEN, encode, learn_column
+from fissure.data.encoding import DAY, MISSING, UNSEEN, encode, learn_column
 from fissure.data.expression import (
     FUNCTIONS,
     column_of,
@@ -30,7 +30,7 @@ from fissure.errors import DataError, FormulaError, listing
 from fissure.runtime.arrays import Array, Floats, Ints
 
 INTERCEPT = "(Intercept)"
-_DAY = 86_400.0
+
 _FAR = 20  # standard deviations from zero to the mean, beyond which a regressor is centred
 _WORTH_SUBTRACTING = 3  # times the length of what is left
 _ROUNDING = 1e-14  # a column with no more of its length left is collinear, and is left as it is
@@ -127,9 +127,8 @@ def learn_design(
         repeated = {name for name in names if names.count(name) > 1}
         raise FormulaError(f"Two coefficients would be named {listing(repeated)}. Rename a column.")
     factors = tuple(factor for factor, _ in learnt)
-    return Design(
-        terms=tuple(terms), factors=factors, names=names, term_of_column=term_of_column
-    ), X
+    design = Design(terms=tuple(terms), factors=factors, names=names, term_of_column=term_of_column)
+    return design, X
 
 
 def design_matrix(design: Design, frame: pd.DataFrame) -> Floats:
@@ -146,7 +145,8 @@ def centred(design: Design, X: Floats) -> Design:
     in the same variables, and a covariance matrix cannot hold the difference. So those are
     subtracted. The model is the same, and a term in other variables keeps its coefficient.
     """
-    factors, terms = {f.expression: f for f in design.factors}, np.array(design.term_of_column)
+    factors = {factor.expression: factor for factor in design.factors}
+    terms = np.array(design.term_of_column)
     reads = [set(columns_of([term])) for term in design.terms]
     n_coded = [sum(factors[e].is_categorical for e in term) for term in design.terms]
     is_coded = [n == len(term) for n, term in zip(n_coded, design.terms, strict=True)]
@@ -174,8 +174,11 @@ def _is_far(values: Floats) -> bool:
     """Whether a column is far from zero, but for the zeros that an indicator may have put in it."""
     some = values[:: 1 + len(values) // 10_000]
     some = some[some != 0]
+    if len(some) < 2 or some.min() == some.max():
+        return False
     with np.errstate(all="ignore"):
-        return len(some) > 1 and some.min() < some.max() and abs(some.mean()) > _FAR * some.std()
+        deviations = some - (mean := some.sum() / len(some))
+        return abs(mean) > _FAR * math.sqrt(deviations @ deviations / len(some))
 
 
 def _shifts_of(X: Floats, columns: Ints, parents: Ints) -> list[Shift]:
@@ -238,7 +241,7 @@ def _learn_factor(
                 "used, so it has no effect to estimate. Take it out of the formula."
             )
     contrasts = _contrasts(call, expression, variable) if isinstance(call, ast.Call) else None
-    unit = _DAY if variable.is_date else 1.0
+    unit = DAY if variable.is_date else 1.0
     return Factor(expression=expression, variable=variable, contrasts=contrasts, unit=unit), values
 
 

@@ -24,6 +24,7 @@ from fissure.runtime.arrays import Array, Bools, Floats, Ints
 MISSING = -1  # the code of a missing category; a missing number is NaN
 UNSEEN = -2  # the code of a category that training did not meet
 
+DAY = 86_400.0  # seconds
 NUMERIC_MISSING_MARKERS = frozenset({"", "NA", "N/A", "NAN", "NULL", "?", "."})  # in upper case
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
@@ -61,8 +62,7 @@ def infer_type(series: pd.Series) -> ColumnType:
     """Return the type of an undeclared column."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return Ordinal() if series.dtype.ordered else Nominal()
-    is_numeric = dtypes.infer_dtype(series) in _NUMBERS | _DATES | _DURATIONS
-    return Numeric() if is_numeric else Nominal()
+    return Numeric() if dtypes.infer_dtype(series) in _NUMBERS | _DATES | _DURATIONS else Nominal()
 
 
 def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Column:
@@ -83,19 +83,25 @@ def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Colum
 
 def numeric_variable(series: pd.Series, kind: Numeric) -> Variable:
     """Return the variable of a column of numbers, dates or durations."""
+    inferred = dtypes.infer_dtype(series)
     return Variable(
         name=str(series.name),
         kind="numeric",
         cutpoints=None if kind.cutpoints is None else tuple(kind.cutpoints),
-        is_date=dtypes.infer_dtype(series) in _DATES,
-        is_duration=dtypes.infer_dtype(series) in _DURATIONS,
+        is_date=inferred in _DATES,
+        is_duration=inferred in _DURATIONS,
         text_is_missing=kind.text_is_missing,
     )
 
 
+def are_whole(values: Array) -> bool:
+    """Whether every value that is present is a whole number. A fraction mostly shows early."""
+    return not any((np.floor(part) < part).any() for part in (values[:64], values))
+
+
 def whole_range(values: Array) -> tuple[float, float] | None:
     """Return the lowest and highest value, if all that are not NaN are whole numbers."""
-    if any((part > np.floor(part)).any() for part in (values[:64], values)):
+    if not are_whole(values):
         return None
     values = values.astype(np.float64, copy=False)
     return np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
@@ -154,7 +160,7 @@ def encode(variable: Variable, series: pd.Series) -> Array:
             _require_same_sort(variable, found)
         return codes[positions]
     if variable.is_date:
-        return _seconds(variable.name, series)
+        return as_seconds(series)
     return as_numbers(series, text_is_missing=variable.text_is_missing)
 
 
@@ -184,7 +190,7 @@ def as_numbers(series: pd.Series, *, text_is_missing: bool = False) -> Floats:
     if (inferred := dtypes.infer_dtype(series)) == "time":
         positions, times = pd.factorize(series)
         seconds = [3600 * t.hour + 60 * t.minute + t.second + t.microsecond / 1e6 for t in times]
-        return np.array([*seconds, np.nan])[positions] / 86400
+        return np.array([*seconds, np.nan])[positions] / DAY
     if inferred in _DURATIONS:
         return pd.TimedeltaIndex(series).to_numpy() / np.timedelta64(1, "D")
     positions, found = factorize(series)
@@ -211,7 +217,9 @@ def require_no_infinity(name: str, values: Floats, row_labels: pd.Index) -> None
         )
 
 
-def _seconds(name: str, series: pd.Series) -> Floats:
+def as_seconds(series: pd.Series) -> Floats:
+    """Return a column of dates as seconds since 1970, in UTC, with NaN where one is missing."""
+    name = series.name
     if dtypes.infer_dtype(series) == "period":
         series = pd.Series(pd.PeriodIndex(series).to_timestamp())
     try:
@@ -232,6 +240,10 @@ def is_ordered_categorical(series: pd.Series) -> bool:
 
 def factorize(series: pd.Series) -> tuple[Ints, list[Label]]:
     """Return each row's position among the distinct values (-1 if missing), and those values."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes, categories = series.array.codes, np.asarray(series.dtype.categories, object)
+        occurs = np.bincount(codes + np.intp(1), minlength=len(categories) + 1)[1:] > 0
+        return np.append(occurs.cumsum() - 1, -1)[codes], list(map(as_label, categories[occurs]))
     try:
         positions, distinct = pd.factorize(series)
     except (TypeError, NotImplementedError) as error:

@@ -10,15 +10,15 @@ import keyword
 import operator
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fissure import limits
-from fissure.data.encoding import as_numbers
+from fissure.data.encoding import DAY, as_numbers, as_seconds, factorize
 from fissure.data.powers import transform
-from fissure.data.types import Variable, as_label
+from fissure.data.types import Variable
 from fissure.errors import DataError, FissureError, FormulaError, suggestion
 
 QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
@@ -166,16 +166,14 @@ def function_name(call: ast.Call) -> str:
     return ast.unparse(call.func).removeprefix("np.")
 
 
-def evaluate(
-    text: str, frame: pd.DataFrame, functions: Mapping[str, Callable[..., Any]] = FUNCTIONS
-) -> pd.Series:
+def evaluate(text: str, frame: pd.DataFrame) -> pd.Series:
     """Return the value of an expression in each row. A plain column keeps its type.
 
     A row whose inputs are present but whose result is not finite, such as log(0), is an error.
     """
     if (name := column_of(text)) is not None:
         return frame[name]
-    values = evaluate_node(parse_expression(text), text, frame, functions)
+    values = evaluate_node(parse_expression(text), text, frame, FUNCTIONS)
     if np.ndim(values) != 1:
         raise FormulaError(f"{text!r} must give one value for each row. Use a column in it.")
     return pd.Series(values, index=frame.index, name=display_name(text), copy=False)
@@ -212,19 +210,10 @@ def unchecked_value(text: str, frame: pd.DataFrame) -> Any:
         return _Interpreter(text, frame, FUNCTIONS).visit(parse_expression(text))
 
 
-def _as_days_or_numbers(column: pd.Series) -> Any:
-    """A date counts days since 1970, as it does when it is a regressor by itself."""
-    if pd.api.types.infer_dtype(column) not in ("datetime64", "datetime", "date"):
-        return as_numbers(column)
-    since = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
-    return (since / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
-
-
-class _Interpreter:
-    def __init__(
-        self, text: str, frame: pd.DataFrame, functions: Mapping[str, Callable[..., Any]]
-    ) -> None:
-        self.text, self.frame, self.functions = text, frame, functions
+class _Interpreter(NamedTuple):
+    text: str
+    frame: pd.DataFrame
+    functions: Mapping[str, Callable[..., Any]]
 
     def visit(self, node: ast.expr) -> Any:
         match node:
@@ -233,7 +222,9 @@ class _Interpreter:
             case ast.Constant(value=int() | float() as number):
                 return float(number)  # integer powers could take for ever
             case ast.Name(id=name) if name in self.frame.columns:
-                return _as_days_or_numbers(self.frame[name])
+                column = self.frame[name]  # a date counts days, as it does as a regressor by itself
+                is_date = pd.api.types.infer_dtype(column) in ("datetime64", "datetime", "date")
+                return as_seconds(column) / DAY if is_date else as_numbers(column)
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 return [self.visit(item) for item in items]
             case ast.Set(elts=[inner]):  # formulaic's {...}
@@ -259,8 +250,8 @@ class _Interpreter:
             case ast.Name(id=name), ast.Constant(value=str() as label):
                 if compare not in (operator.eq, operator.ne):
                     raise FormulaError(f"In {self.text!r}, compare text with == or != only.")
-                positions, found = pd.factorize(self.frame[name])
-                answers = [compare(str(as_label(value)), label) for value in found]
+                positions, found = factorize(self.frame[name])
+                answers = [compare(str(value), label) for value in found]
                 return np.array([*answers, np.nan])[positions]
         a, b = self.visit(left), self.visit(right)
         return np.where(np.isnan(a) | np.isnan(b), np.nan, compare(a, b))

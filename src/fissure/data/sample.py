@@ -1,13 +1,17 @@
 """Choose the rows and partitioning columns of an analysis, and record what was left out."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import NUMERIC_MISSING_MARKERS, as_numbers, infer_type
-from fissure.data.formula import Formula, Predictors, Term, columns_of
+from fissure.data.encoding import NUMERIC_MISSING_MARKERS, are_whole, as_numbers, infer_type
+from fissure.data.expression import column_of, columns_in, evaluate
+from fissure.data.formula import Formula, Predictors, Response, Term, columns_of
 from fissure.data.types import ColumnType, Nominal, Ordinal, as_label
 from fissure.errors import DataError
 from fissure.runtime.arrays import Bools, Floats
@@ -27,6 +31,12 @@ class Sample:
     dropped: Mapping[str, int] = field(default_factory=dict)  # by reason; a row may have several
     notes: tuple[str, ...] = ()  # whole sentences
 
+    def plus(self, other: "Sample") -> "Sample":
+        """Return the counts of two parts of a table together."""
+        dropped = dict(Counter(self.dropped) + Counter(other.dropped))
+        n_rows, n_used = self.n_rows + other.n_rows, self.n_used + other.n_used
+        return Sample(n_rows=n_rows, n_used=n_used, dropped=dropped)
+
 
 def missing_rows(
     frame: pd.DataFrame, names: Iterable[str], types: Mapping[str, ColumnType]
@@ -35,7 +45,7 @@ def missing_rows(
     reasons = {}
     for name in names:
         series, kind = frame[name], types.get(name)
-        absent = series.isna().to_numpy()
+        absent = np.asarray(series.array.isna())
         if isinstance(kind, Ordinal) and kind.floating is not None:
             absent = absent | (series.map(as_label).astype(str) == str(kind.floating)).to_numpy()
         elif not isinstance(kind, Nominal | Ordinal | None) and series.dtype.kind == "O":
@@ -64,6 +74,34 @@ def unmarked_rows(n_rows: int, reasons: Mapping[str, Bools]) -> tuple[Bools, Sam
             dropped[reason] = count
             keep &= ~marked
     return keep, Sample(n_rows=n_rows, n_used=int(np.count_nonzero(keep)), dropped=dropped)
+
+
+def select_rows(
+    frame: pd.DataFrame,
+    response: Response,
+    weights: str | None,
+    types: Mapping[str, ColumnType],
+    others: Mapping[str, Bools] | None = None,
+) -> tuple[Bools, Sample, Floats | None]:
+    """Return which rows have a response and a weight, their counts, and their weights.
+
+    `others` are further reasons to drop a row. A part of a table may well keep none.
+    """
+    reasons = missing_rows(frame, response.columns, types) | dict(others or {})
+    if weights is None:
+        return *unmarked_rows(len(frame), reasons), None
+    counts = read_weights(frame[weights])
+    reasons |= {f"missing {weights}": np.isnan(counts), "zero weight": counts == 0}
+    keep, sample = unmarked_rows(len(frame), reasons)
+    return keep, sample, counts[keep]
+
+
+def response_values(response: Response, frame: pd.DataFrame, keep: Bools) -> pd.Series:
+    """Evaluate the left side in every row, without failing on those that are not kept."""
+    if column_of(response.expressions[0]) is None and not keep.all():
+        frame = frame[response.columns]
+        frame = frame.where(np.broadcast_to(keep[:, None], frame.shape))
+    return evaluate(response.expressions[0], frame)
 
 
 def require_rows(sample: Sample) -> None:
@@ -123,41 +161,74 @@ def terms_without_identifiers(
     frame: pd.DataFrame,
     formula: Formula,
     types: Mapping[str, ColumnType],
-    part: int = 0,
     *,
     trust_named: bool = False,
 ) -> tuple[tuple[Term, ...], list[str]]:
-    """Do as `without_identifiers` for a part that lists regressors."""
-    read = columns_of(formula.terms(part))
-    implied = set(read) - set(columns_of(formula.terms(part, leave_out=formula.others)))
-    suspects = Predictors(tuple(read), frozenset(implied))
+    """Do as `without_identifiers` for the regressors, in a formula's first part."""
+    terms = formula.terms()
+    read = columns_of(terms)
+    implied = frozenset(read).difference(columns_in(formula.parts[0]))
+    suspects = Predictors(tuple(read), implied)
     kept, notes = without_identifiers(frame, suspects, types, trust_named=trust_named)
-    return formula.terms(part, leave_out=set(read) - set(kept)), notes
+    return formula.terms(leave_out=set(read) - set(kept)) if notes else terms, notes
+
+
+class Numbering(NamedTuple):
+    """Whole numbers that never repeat. Those of a table's parts add."""
+
+    size: int = 0
+    low: int = 0
+    high: int = 0
+    step: int = 0  # the greatest common divisor of their differences
+
+    @classmethod
+    def of(cls, series: pd.Series) -> "Numbering | None":
+        """Describe a column, if it holds such numbers."""
+        if series.dtype.kind not in "iuf":
+            return None
+
+        # A fraction or a repeat nearly always shows early, which spares sorting the whole column.
+        for size in (64, _PROBED_ROWS, None):
+            ordered = np.sort(series.array[:size].to_numpy(np.float64, na_value=np.nan))
+            if not are_whole(ordered) or not (abs(ordered) < 2**62).all():
+                return None
+            if not (steps := np.diff(ordered.astype(np.int64))).all():
+                return None
+        if not ordered.size:
+            return cls()
+        return cls(ordered.size, int(ordered[0]), int(ordered[-1]), int(np.gcd.reduce(steps)))
+
+    def plus(self, other: "Numbering") -> "Numbering":
+        """Describe two parts together."""
+        if not (self.size and other.size):
+            return self if self.size else other
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        step = math.gcd(self.step, other.step, self.low - other.low)
+        return Numbering(self.size + other.size, low, high, step)
+
+    @property
+    def is_time(self) -> bool:
+        """Whether they take most of their steps, or are dates written as yyyymmdd."""
+        n_steps = (self.high - self.low) // max(self.step, 1) + 1
+        is_dated = 1800_01_01 <= self.low <= self.high <= 2199_12_31 and n_steps <= 1e4 * self.size
+        return self.size <= n_steps and (n_steps <= 2 * self.size or is_dated)
 
 
 def numbers_the_rows(series: pd.Series) -> bool:
     """Whether a column holds distinct whole numbers that, in some order, skip few or none."""
-    if series.dtype.kind not in "iuf" or len(series) < _FEWEST_ROWS_OF_AN_IDENTIFIER:
+    if len(series) < _FEWEST_ROWS_OF_AN_IDENTIFIER or (found := Numbering.of(series)) is None:
         return False
-    # A fraction or a repeat nearly always shows early, which spares hashing the whole column.
-    for part in (series.iloc[:64], series.iloc[:_PROBED_ROWS], series):
-        values = as_numbers(part)
-        if (values != np.floor(values)).any() or len(pd.unique(values)) < len(values):
-            return False
-    if len(values) < _FEWEST_SHUFFLED_ROWS and not series.is_monotonic_increasing:
-        return False
-    return bool(len(values) > _NEARLY_ALL * (values.max() - values.min() + 1))
+    is_ordered_or_long = len(series) >= _FEWEST_SHUFFLED_ROWS or series.is_monotonic_increasing
+    return is_ordered_or_long and found.size > _NEARLY_ALL * (found.high - found.low + 1)
 
 
 def _is_identifier(series: pd.Series, declared: ColumnType | None) -> bool:
     if series.dtype.kind != "O" or not isinstance(declared or infer_type(series), Nominal):
         return False
-    is_categorical = isinstance(series.dtype, pd.CategoricalDtype)
-    if (
-        is_categorical
-        and len(series.array.categories) <= _NEARLY_ALL * (series.array.codes >= 0).sum()
-    ):
-        return False
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        n_present = np.count_nonzero(series.array.codes >= 0)
+        if len(series.dtype.categories) <= _NEARLY_ALL * n_present:
+            return False
     try:
         start = series.iloc[:_PROBED_ROWS].dropna()
         if 2 * start.nunique() < len(start):

@@ -32,9 +32,10 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = pd.DataFrame(data)
     else:
         frame = _from_other_library(data)
-    frame.columns = pd.Index([str(name) for name in frame.columns], dtype=object)
-    require_distinct_names(frame.columns)
-    for name, dtype in zip(frame.columns, frame.dtypes, strict=True):
+    names = list(map(str, frame.columns.tolist()))
+    require_distinct_names(names)
+    frame.columns = pd.Index(names, dtype=object)
+    for name, dtype in zip(names, frame.dtypes.tolist(), strict=True):
         if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
             # pandas does not take an Arrow dictionary for a categorical, and would lose its order.
             frame[name] = frame[name].array.__arrow_array__().to_pandas().array

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.data.types import Variable
-from fissure.errors import OptionError
 from fissure.firm.grouping.analysis import N_RESULTS, analyse
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.grouping.workspace import Settings, Workspace, new_workspace, settings_of
@@ -48,17 +47,6 @@ class Analyser:
     codes: tuple[float, ...] = ()  # the values of a numeric response that may be codes of classes
     may_clip: bool = True  # whether long tails may also be tested clipped
     pooled: tuple[int, ...] = ()  # how many categories each predictor has, if some were pooled
-
-    def __post_init__(self) -> None:
-        scores = self.options.scores
-        if scores is not None and (
-            self.target.kind != "ordinal" or len(scores) != len(self.target.levels)
-        ):
-            raise OptionError(
-                f"There are {len(scores)} scores, and the response {self.target.name!r} is "
-                f"{self.target.kind} with {len(self.target.levels)} classes. Declare it ordinal, "
-                "and give a score for each class."
-            )
 
     @cached_property
     def positions(self) -> dict[str, int]:

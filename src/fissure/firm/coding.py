@@ -1,11 +1,10 @@
 """Learn the levels, cutpoints and response from all the parts of a table, and encode the parts."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +12,13 @@ from fissure import limits
 from fissure.data import binning
 from fissure.data.binning import Runs
 from fissure.data.encoding import categorical_variable, whole_bounds
-from fissure.data.sample import Sample, require_rows
+from fissure.data.sample import Numbering, Sample, require_rows
 from fissure.data.sources import Source
 from fissure.data.types import Label, Nominal, Ordinal, Variable, as_label
 from fissure.errors import DataError
 from fissure.firm.analyser import Design
-from fissure.firm.columns import Packed, as_floats, write_categories
-from fissure.firm.packing import ColumnSpec, Numbering, Part, Plan
+from fissure.firm.packing import Packed, Part
+from fissure.firm.plan import ColumnSpec, Plan
 from fissure.firm.tables import Block, n_categories
 from fissure.inference.dependence import FEWEST_TIMES
 from fissure.inference.weights import WeightSummary, weight_sentence, weight_type_of
@@ -37,6 +36,13 @@ class Moments(NamedTuple):
     size: float
     mean: float = 0.0
     squares: float = 0.0
+
+    def plus(self, other: "Moments") -> "Moments":
+        """Join two parts, by the pairwise update of Chan, Golub and LeVeque (1983)."""
+        size, gap = self.size + other.size, other.mean - self.mean
+        share = other.size / size if size else 0.0
+        squares = self.squares + other.squares + gap * gap * self.size * share
+        return Moments(size, self.mean + gap * share, squares)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,6 +80,7 @@ class _PartSummary(NamedTuple):
 
 def learn_coding(plan: Plan, parts: Source) -> Coding:
     """Learn the variables from packed parts."""
+    request = plan.request
     summary = parts.reduce(partial(_summarise, plan), partial(_add_summaries, plan))
     require_rows(summary.sample)
     response, *columns = summary.columns
@@ -85,14 +92,16 @@ def learn_coding(plan: Plan, parts: Source) -> Coding:
         limits.LEVELS.check(n_categories(variable) - 1, f"Column {variable.name!r}")
     target, notes, moments = _target(plan, response), list(plan.notes), summary.moments
     is_sampling, scale = False, 1.0
-    if plan.weights is not None:
-        weight_type = weight_type_of(summary.weights, plan.weight_type, plan.weights)
-        notes.append(weight_sentence(plan.weights, weight_type))
+    if request.weights is not None:
+        declared = request.weight_type or (None if request.rules == "calibrated" else "frequency")
+        weight_type = weight_type_of(summary.weights, declared, request.weights)
+        notes.append(weight_sentence(request.weights, weight_type))
         if is_sampling := weight_type == "sampling":
             scale = summary.sample.n_used / moments.size
             moments = Moments(summary.sample.n_used, moments.mean, moments.squares * scale)
     limits.CASES.check(moments.size, "The table")
-    codes = _codes(response.labels) if plan.may_be_codes and target.kind == "numeric" else ()
+    may_be_codes = request.options.calibrate and (plan.may_be_binary or request.has_codes)
+    codes = _codes(response.labels) if may_be_codes and target.kind == "numeric" else ()
     if codes:
         notes.append(
             f"The response's values {', '.join(f'{code:.0f}' for code in codes)} may be codes, so "
@@ -101,7 +110,7 @@ def learn_coding(plan: Plan, parts: Source) -> Coding:
     n_clusters = 0 if summary.clusters is None else summary.clusters.size
     if n_clusters == 1:
         raise DataError(
-            f"Column {plan.cluster!r} puts all the rows in one cluster. Leave cluster out."
+            f"Column {request.cluster!r} puts all the rows in one cluster. Leave cluster out."
         )
     times = [
         at
@@ -128,12 +137,8 @@ def _codes(labels: frozenset[Label]) -> tuple[float, ...]:
 
 def encode_part(plan: Plan, coding: Coding, part: Part) -> Block:
     """Translate a packed part into the categories of the whole table."""
-    n_rows, target, variables, weights = (
-        part.sample.n_used,
-        coding.target,
-        coding.variables,
-        part.weights,
-    )
+    target, variables = coding.target, coding.variables
+    n_rows, weights = part.sample.n_used, part.weights
     if weights is not None and coding.design.is_sampling:
         weights = weights * coding.weight_scale
     clusters = None
@@ -142,24 +147,24 @@ def encode_part(plan: Plan, coding: Coding, part: Part) -> Block:
     is_small = max(map(n_categories, variables)) <= 256
     codes = np.empty((len(variables), n_rows), np.uint8 if is_small else np.uint16)
     thread_map(
-        lambda at: write_categories(part.predictors[at], variables[at], codes[at]),
+        lambda at: part.predictors[at].write(variables[at], codes[at]),
         range(len(variables)),
         plan.threads_for(n_rows),
     )
     if target.kind == "numeric":
-        return Block(codes, as_floats(part.response), weights, clusters)
+        return Block(codes, part.response.floats(), weights, clusters)
     classes = np.empty(n_rows, np.uint16)
     if part.response.labels is None:
         classes[:] = (part.response.values == target.levels[1]) + 1
     else:
-        write_categories(part.response, target, classes)
+        part.response.write(target, classes)
     return Block(codes, classes, weights, clusters)
 
 
 def _summarise(plan: Plan, part: Part) -> _PartSummary:
     def summarise(spec: ColumnSpec, column: Packed) -> _ColumnSummary:
         if spec.numeric is None:
-            return _ColumnSummary(frozenset(column.found()), column.order)
+            return _ColumnSummary(column.found(), column.order)
         if column.cutpoints is not None:
             return _ColumnSummary(cutpoints=column.cutpoints, whole=column.whole)
         runs = binning.first_runs(*column.numbers(part.weights))
@@ -206,19 +211,10 @@ def _describe_numbers(name: str, part: Part) -> tuple[_ColumnSummary, Moments]:
 
 
 def _add_summaries(plan: Plan, a: _PartSummary, b: _PartSummary) -> _PartSummary:
-    sample = Sample(
-        n_rows=a.sample.n_rows + b.sample.n_rows,
-        n_used=a.sample.n_used + b.sample.n_used,
-        dropped=dict(Counter(a.sample.dropped) + Counter(b.sample.dropped)),
-    )
-    # The pairwise update of Chan, Golub and LeVeque (1983).
-    size, gap = a.moments.size + b.moments.size, b.moments.mean - a.moments.mean
-    share = b.moments.size / size if size else 0.0
-    squares = a.moments.squares + b.moments.squares + gap * gap * a.moments.size * share
     columns = list(map(_add_columns, (plan.target, *plan.predictors), a.columns, b.columns))
     return _PartSummary(
-        sample,
-        Moments(size, a.moments.mean + gap * share, squares),
+        a.sample.plus(b.sample),
+        a.moments.plus(b.moments),
         columns,
         a.weights.plus(b.weights),
         None if a.clusters is None or b.clusters is None else np.union1d(a.clusters, b.clusters),
@@ -263,33 +259,25 @@ def _refine_cutpoints(
             break
         n_open = sum(column.ids.size for column in wanted.values())
         bits = min(max(_RUN_BITS - math.ceil(math.log2(n_open)), 4), 12)
-        for at, finer in parts.reduce(partial(_finer_runs, wanted, bits), _add_runs).items():
-            runs[at] = binning.replace_runs(runs[at], wanted[at], finer)
+        finer = _by_column(parts, partial(binning.finer_runs, bits=bits), binning.add_runs, wanted)
+        runs |= {at: binning.replace_runs(runs[at], wanted[at], finer[at]) for at in wanted}
     cuts = {at: binning.first_cuts(r.high, r.weight.cumsum(), rules[at]) for at, r in runs.items()}
     found = {at: tuple(own.tolist()) for at, own in cuts.items()}
     if fine := {at: own for at, own in cuts.items() if rules[at].is_fine}:
-        for at, gaps in zip(fine, parts.reduce(partial(_gaps, fine), _add_gaps), strict=True):
-            found[at] = binning.cuts_within(gaps, rules[at])
+        gaps = _by_column(parts, lambda x, _, own: binning.gaps_at(x, own), np.minimum, fine)
+        found |= {at: binning.cuts_within(gaps[at], rules[at]) for at in fine}
     return found
 
 
-def _gaps(cuts: dict[int, Floats], part: Part) -> Sequence[Floats]:
-    return [binning.gaps_at(part.predictors[at].numbers(None)[0], own) for at, own in cuts.items()]
+def _by_column(
+    parts: Source, find: Callable[..., Any], add: Callable[..., Any], given: dict[int, Any]
+) -> dict[int, Any]:
+    """Add up `find(values, weights, given[at])` over the parts, for some numeric predictors."""
 
+    def in_part(part: Part) -> dict[int, Any]:
+        return {at: find(*part.predictors[at].numbers(part.weights), given[at]) for at in given}
 
-def _add_gaps(a: Sequence[Floats], b: Sequence[Floats]) -> Sequence[Floats]:
-    return list(map(np.minimum, a, b))
-
-
-def _finer_runs(wanted: dict[int, Runs], bits: int, part: Part) -> dict[int, Runs]:
-    return {
-        at: binning.finer_runs(*part.predictors[at].numbers(part.weights), runs, bits)
-        for at, runs in wanted.items()
-    }
-
-
-def _add_runs(a: dict[int, Runs], b: dict[int, Runs]) -> dict[int, Runs]:
-    return {at: binning.add_runs(a[at], b[at]) for at in a}
+    return parts.reduce(in_part, lambda a, b: {at: add(a[at], b[at]) for at in a})
 
 
 def _variable(spec: ColumnSpec, found: _ColumnSummary) -> Variable:

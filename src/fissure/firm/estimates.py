@@ -9,10 +9,15 @@ import numpy as np
 
 from fissure.data.sources import Source
 from fissure.errors import OptionError, listing
-from fissure.firm.design_effects import grouped
+from fissure.firm.evidence.design_effects import grouped
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.inference.dependence import FEWEST_TIMES, Dependence
-from fissure.inference.sandwich import Variance, variance_of
+from fissure.inference.sandwich import (
+    Variance,
+    influence_moments,
+    variance_from_moments,
+    variance_of,
+)
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.records import FirmNode, FirmRecord, Outcome
 from fissure.tree.routing import rows_by_node
@@ -28,7 +33,7 @@ class Rows(NamedTuple):
 
 
 class _Influences(NamedTuple):
-    """A node's sums: by unit, its weight and residuals; or over rows, powers of the influences."""
+    """A node's sums: by unit, its weight and residuals; or its rows' `influence_moments`."""
 
     units: Ints | None
     sums: Floats
@@ -68,7 +73,7 @@ def with_design_variances(
     outline = replace(tree, nodes=tuple(replace(node, tests={}) for node in tree.nodes))
     found = parts.reduce(partial(_influences, outline, read, wanted, by_unit), _add_influences)
 
-    def variance(nodes: list[FirmNode], units: Ints) -> Variance:
+    def by_units(nodes: list[FirmNode], units: Ints) -> Variance:
         columns = []
         for node in nodes:
             own, sums = found[node.id]
@@ -85,13 +90,15 @@ def with_design_variances(
             return node
         units, sums = found[node.id]
         if units is None:
-            return replace(node, variance=_row_variance(node.n, sums))
+            scales = np.ones(sums.shape[1])
+            variance = variance_from_moments(sums, scales, node.n, has_leverages=False)
+            return replace(node, variance=variance)
         children, joint = list(map(tree.node, node.children)), None
         if children and by_unit.issuperset(node.children):
-            joint = variance(children, units)
+            joint = by_units(children, units)
         if len(units) == 1 and not is_clustered:
             return node
-        return replace(node, variance=variance([node], units), children_variance=joint)
+        return replace(node, variance=by_units([node], units), children_variance=joint)
 
     return replace(tree, nodes=tuple(map(estimated, tree.nodes)))
 
@@ -114,12 +121,8 @@ def _influences(
             found[node.id] = _Influences(np.unique(units[rows]), sums)
         else:
             steps /= np.maximum((node.weight or node.n) - own, 1e-9 * own)
-            powers = [
-                steps.T @ steps,
-                (steps**2 * steps).sum(axis=0),
-                ((steps**2) ** 2).sum(axis=0),
-            ]
-            found[node.id] = _Influences(None, np.vstack(powers))
+            moments = influence_moments(steps.T, None, np.zeros(rows.size))
+            found[node.id] = _Influences(None, moments)
     return found
 
 
@@ -131,13 +134,6 @@ def _add_influences(a: dict[int, _Influences], b: dict[int, _Influences]) -> dic
         return _Influences(np.unique(units), grouped(np.vstack([first.sums, second.sums]), units))
 
     return {node: add(a[node], b[node]) for node in a}
-
-
-def _row_variance(n: float, sums: Floats) -> Variance:
-    covariance, third, fourth = sums[:-2] * (1.0 if n > 1 else np.nan), sums[-2], sums[-1]
-    second = covariance.diagonal().clip(1e-150)
-    df = np.minimum(2 / (fourth / second**2 - 1 / n).clip(1e-300), n - 1).clip(1)
-    return Variance(covariance=covariance, df=df, skewness=third / second**1.5)
 
 
 def with_priors(tree: FirmRecord) -> FirmRecord:

@@ -14,40 +14,14 @@ from scipy import special
 
 from fissure.data.types import Variable
 from fissure.distributions.tails import log_f_tail
-from fissure.firm.design_effects import grouped
+from fissure.firm.evidence.monotone import Monotone
+from fissure.firm.evidence.node_tests import NodeTable
 from fissure.firm.grouping.workspace import TIE, ZERO
-from fissure.firm.node_tests import NodeTable
-from fissure.runtime.arrays import Bools, Floats, Ints
+from fissure.inference.dependence import unit_sums
+from fissure.runtime.arrays import Floats, Ints
 
 _SLACK = 2.0  # of the deviance, which a rounder cut may give up: the price of a parameter in AIC
 _MOST_CUTS = 30.0  # neighbouring cuts are so alike that any number act as fewer than these
-
-
-class Monotone(NamedTuple):
-    """A direction along a predictor, and the range that an enclosing split on it has left."""
-
-    rates: Floats  # what each column of a cell adds to the mean or rate, times the direction
-    low: float = -math.inf
-    high: float = math.inf
-
-    def means(self, table: NodeTable, cells: Floats) -> Floats:
-        """Return the cells' means or rates, negated if they are to fall."""
-        means = cells @ self.rates / cells[:, 0]
-        if table.analyser.is_numeric:
-            return table.centre * self.rates[1] + table.scale * means
-        return means
-
-    def pooled(self, table: NodeTable, cells: Floats, ids: Ints, is_placed: Bools) -> Ints:
-        """Pool adjacent violators. Missing values that form a group of their own are free."""
-        while len(order := np.unique(ids[is_placed])) > 1:
-            means = self.means(table, grouped(cells, ids)[np.isin(np.unique(ids), order)])
-            steps = np.diff(means)
-            steps[0] = -np.inf if means[0] < self.low else steps[0]
-            steps[-1] = -np.inf if means[-1] > self.high else steps[-1]
-            if steps[worst := steps.argmin()] > 0:
-                break
-            ids = np.where(ids == order[worst + 1], order[worst], ids)
-        return ids
 
 
 class Demands(NamedTuple):
@@ -152,13 +126,13 @@ class Grouping:
         are_large = not is_small[groups].any()
         fails = is_small[a] | is_small[b]
         if are_large:
-            plain, is_numeric = self._summed(self._plain), self._table.analyser.is_numeric
+            plain, is_numeric = unit_sums(self._plain, self.ids), self._table.analyser.is_numeric
             unit = self._table.scale**2 if is_numeric else 1.0
             fails = _gains(plain[a], plain[b], is_numeric) * unit < demands.gain
         is_tested = are_large and groups.size > 2 and demands.log_level < math.inf
         if not (is_tested or fails.any()):
             return None
-        cells = self._summed(self._cells)
+        cells = unit_sums(self._cells, self.ids)
         statistics, df = _pair_tests(cells[a], cells[b], self._means)
         statistics /= self._effect.factor
         if is_tested:
@@ -183,10 +157,6 @@ class Grouping:
         a, b = np.less.outer(groups, groups).nonzero()
         is_legal = (not self._is_ordered) | (a == 0) | (b == a + 1)
         return groups[a[is_legal]], groups[b[is_legal]]
-
-    def _summed(self, cells: Floats) -> Floats:
-        """Add up the categories' cells, in a row for each id."""
-        return np.array([np.bincount(self.ids, column) for column in cells.T]).T
 
 
 def _roundness(variable: Variable, bin_number: int) -> float:

@@ -1,20 +1,20 @@
-"""Grow many FIRM trees from one table, which is parsed, encoded and sorted once."""
+"""Grow many FIRM trees from one table, which is parsed and encoded once."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fissure import limits
-from fissure.data.binning import Rule, sorted_cutpoints
+from fissure.data.binning import bin_codes, exact_cutpoints
 from fissure.data.encoding import Column, EncodedTable, encode
 from fissure.data.sources import Memory
 from fissure.errors import DataError, OptionError
 from fissure.firm.coding import Moments, encode_part, learn_coding, moments_of
-from fissure.firm.packing import pack_part
+from fissure.firm.packing import pack_part, usable_part
+from fissure.firm.plan import Request, plan_of
 from fissure.firm.refit import reestimate
-from fissure.firm.request import Request, grow_encoded, plan_of
+from fissure.firm.request import grow_encoded
 from fissure.firm.tables import Block
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.blas import one_blas_thread
@@ -22,30 +22,6 @@ from fissure.tree.records import FirmRecord, TreeRecord
 from fissure.tree.routing import apply_encoded
 
 _THREADED_CELLS = 50_000  # in a smaller table, handing work to threads costs more than it saves
-
-
-class _Ranks(NamedTuple):
-    """A numeric column, sorted once so that any weighting of its rows can be binned."""
-
-    distinct: Floats  # increasing
-    ranks: Ints  # of each row's value among those, from 1, or 0 for missing
-
-    @classmethod
-    def of(cls, values: Floats) -> "_Ranks":
-        distinct, positions = np.unique(values + 0.0, return_inverse=True)  # -0.0 becomes 0.0
-        return cls(distinct, np.where(np.isnan(values), 0, positions + 1))
-
-    def binned(
-        self, rows: Ints, weights: Floats | None, rule: Rule
-    ) -> tuple[tuple[float, ...], Ints]:
-        """Return the cutpoints of some rows, and their bins from 1, with 0 for missing."""
-        ranks = self.ranks[rows]
-        totals = np.bincount(ranks, weights)[1:]
-        present = totals.nonzero()[0]
-        cutpoints = sorted_cutpoints(self.distinct[present], totals[present].cumsum(), rule)
-        passed = np.zeros(self.distinct.size + 2, np.uint16)  # 1 at the first rank of each bin
-        passed[1] = passed[self.distinct.searchsorted(cutpoints, "right") + 1] = 1
-        return cutpoints, passed.cumsum()[ranks]
 
 
 class FirmGrower:
@@ -64,7 +40,7 @@ class FirmGrower:
         part = pack_part(plan, frame)
         self._coding = coding = learn_coding(plan, Memory(part))
         self._block = encode_part(plan, coding, part)
-        used = plan.select(frame)[0]
+        used = usable_part(plan, frame)[0]
         columns = tuple(
             Column(variable, encode(variable, frame[variable.name][used]))
             if variable.kind == "numeric"
@@ -79,11 +55,11 @@ class FirmGrower:
             weights_are_counts=not coding.design.is_sampling,
             clusters=None if clusters is None else clusters.astype(np.intp),
         )
-        self._ranks = {
-            at: _Ranks.of(columns[at].values)
+        self._uncut = [
+            at
             for at, spec in enumerate(plan.predictors)
-            if spec.numeric is not None and spec.numeric.cutpoints is None
-        }
+            if spec.numeric and spec.numeric.cutpoints is None
+        ]
 
     @one_blas_thread()
     def grow(
@@ -103,11 +79,13 @@ class FirmGrower:
         size = rows.size if weights is None or coding.design.is_sampling else float(weights.sum())
         limits.CASES.check(size, "The table")
         # A subsample can have more bins than the table, whose ties may have merged some.
-        n_bins, variables = self._plan.n_bins, list(coding.variables)
+        n_bins, variables = self._request.options.n_bins, list(coding.variables)
         codes = self._block.codes.take(rows, axis=1)
         codes = codes.astype(np.uint16, copy=False) if n_bins > 254 else codes
-        for at, ranks in self._ranks.items():
-            cutpoints, codes[at] = ranks.binned(rows, weights, self._plan.rule(variables[at]))
+        for at in self._uncut:
+            values = self.table.columns[at].values[rows]
+            cutpoints = exact_cutpoints(values, weights, self._plan.rule(variables[at]))
+            codes[at] = bin_codes(values, cutpoints)
             variables[at] = replace(variables[at], cutpoints=cutpoints)
         own_coding = replace(
             coding,
@@ -128,8 +106,8 @@ class FirmGrower:
         stops = apply_encoded(tree, self.table.values(rows), rows.size)
         time = self._coding.design.time
         units = self._block.clusters if time is None else self._block.codes[time]
-        y, units = y[rows] - 1 if tree.classes else y[rows], None if units is None else units[rows]
-        return reestimate(tree, y, weights[rows], stops, units)
+        y = y[rows] - 1 if tree.classes else y[rows]
+        return reestimate(tree, y, weights[rows], stops, None if units is None else units[rows])
 
     def _rows(self, weights: Floats | None) -> tuple[Ints, Floats | None]:
         """Return the rows of positive weight, and their weights unless all are 1."""

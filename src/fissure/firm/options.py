@@ -2,12 +2,19 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_choices, check_number, plain_options
+from fissure.runtime.options import (
+    check_choice,
+    check_fields,
+    check_number,
+    check_size,
+    number,
+    plain_options,
+)
 
 _LARGEST = 1e15
 _SMALLEST_LEAF, _SMALLEST_LEAF_SHARE = 20, 0.02
@@ -71,28 +78,28 @@ class FirmOptions:
             and {1: ("region", [["N", "S"], ["E", "W"]])} its groups as well.
     """
 
-    alpha_merge: float = 0.05
-    alpha_split: float = 0.05
+    alpha_merge: float = number(0.05, 0, 1)
+    alpha_split: float = number(0.05, 0, 1)
     resplit: bool = True
-    alpha_resplit: float | None = None
+    alpha_resplit: float | None = number(None, 0, 1)
     multiple_comparison: Literal["original", "grouped"] = "grouped"
     adjust: Literal["min", "bonferroni", "multiple_comparison", "none"] = "min"
     adjust_for_predictors: bool = True
     alpha_by_share: bool = True
     calibrate: bool = True
     std_errors: Literal["sandwich", "model"] = "sandwich"
-    n_bins: int = 10
+    n_bins: int = number(10, 2, 10_000)
     refine: bool = True
-    min_node_size: float = 20
-    min_node_share: float | None = None
-    min_child_size: float | None = None
-    min_child_share: float | None = None
-    min_node_ss: float = 0
-    min_effect: float | None = None
-    max_leaves: int | None = None
-    max_depth: int | None = None
-    max_nodes_analyzed: int | None = None
-    max_children: int | None = None
+    min_node_size: float = number(20, 0, _LARGEST)
+    min_node_share: float | None = number(None, 0, 1)
+    min_child_size: float | None = number(None, 0, _LARGEST)
+    min_child_share: float | None = number(None, 0, 1)
+    min_node_ss: float = number(0)
+    min_effect: float | None = number(None, 0, 1)
+    max_leaves: int | None = number(None, 1, _LARGEST)
+    max_depth: int | None = number(None, 0, _LARGEST)
+    max_nodes_analyzed: int | None = number(None, 0, _LARGEST)
+    max_children: int | None = number(None, 2, _LARGEST)
     unseen: Literal["stop", "largest", "error"] = "stop"
     pair_variance: Literal["node", "pair"] = "node"
     statistic: Literal["pearson", "likelihood_ratio"] = "pearson"
@@ -101,32 +108,15 @@ class FirmOptions:
     scores: Sequence[float] | None = None
     costs: Mapping[Any, Mapping[Any, float]] | None = None
     priors: Mapping[Any, float] | None = None
-    smoothing: float = 1
+    smoothing: float = number(1, 0, _LARGEST)
     monotone: Mapping[str, str] | None = None
     all_missing: Literal["keep", "drop"] = "keep"
     force: Mapping[int, Any] | None = None
 
     def __post_init__(self) -> None:
-        check_choices(self, _CHOICES)
-        check_number("n_bins", self.n_bins, 2, 10_000, whole=True)
-        check_number("min_node_ss", self.min_node_ss)
-        check_number("smoothing", self.smoothing, 0, _LARGEST)
-        self._check_if_given("max_leaves", 1, _LARGEST, whole=True)
-        for name in ("alpha_merge", "alpha_split", "alpha_resplit", "min_effect"):
-            self._check_if_given(name, 0, 1)
-        for name, low in (("max_depth", 0), ("max_nodes_analyzed", 0), ("max_children", 2)):
-            self._check_if_given(name, low, _LARGEST, whole=True)
-        for part in ("node", "child"):
-            self._check_if_given(f"min_{part}_share", 0, 1)
-            self._check_if_given(f"min_{part}_size", 0, _LARGEST)
-            if (size := getattr(self, f"min_{part}_size")) is None:
-                continue
-            if 0 < size < 1:
-                raise OptionError(
-                    f"min_{part}_size is {size!r}, but it counts cases. For a share of them, use "
-                    f"min_{part}_share."
-                )
-            object.__setattr__(self, f"min_{part}_size", int(size) if size % 1 == 0 else size)
+        check_fields(self)
+        check_size(self, "min_node_size")
+        check_size(self, "min_child_size")
         if self.scores is not None:
             object.__setattr__(self, "scores", _checked_scores(self.scores))
         if self.costs is not None:
@@ -137,10 +127,6 @@ class FirmOptions:
             check_choice(f"monotone for {name!r}", way, ("increasing", "decreasing"))
         if self.force is not None:
             object.__setattr__(self, "force", _checked_force(self.force))
-
-    def _check_if_given(self, name: str, low: float, high: float, *, whole: bool = False) -> None:
-        if (value := getattr(self, name)) is not None:
-            check_number(name, value, low, high, whole=whole)
 
     def in_cases(self, n_cases: float) -> "FirmOptions":
         """Return the options with the least sizes and effect that the defaults and shares ask."""
@@ -154,7 +140,13 @@ class FirmOptions:
             least = math.ceil(round((getattr(self, f"min_{part}_share") or 0) * n_cases, 9))
             if least > (getattr(self, f"min_{part}_size") or 0):
                 sizes[f"min_{part}_size"] = least
-        return replace(self, **sizes) if sizes else self
+        if (key := tuple(sizes.items())) not in self._in_cases:  # resamples ask for the same
+            self._in_cases[key] = replace(self, **sizes)
+        return self._in_cases[key]
+
+    @cached_property
+    def _in_cases(self) -> dict[tuple[Any, ...], "FirmOptions"]:
+        return {}
 
     @cached_property
     def plain(self) -> dict[str, Any]:
@@ -162,7 +154,6 @@ class FirmOptions:
         return plain_options(self)
 
 
-_CHOICES = {f.name: get_args(f.type) for f in fields(FirmOptions) if get_origin(f.type) is Literal}
 _PUBLISHED = {
     "alpha_by_share": False,
     "calibrate": False,

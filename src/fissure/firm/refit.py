@@ -9,12 +9,12 @@ import pandas as pd
 
 from fissure.data.binning import bin_codes
 from fissure.data.encoding import encode, factorize
+from fissure.data.sample import response_values, select_rows
 from fissure.data.sources import Memory
 from fissure.data.table import require_columns
 from fissure.data.types import ColumnType, Numeric, Ordinal
 from fissure.errors import DataError
 from fissure.firm.estimates import Rows, mean_variance, with_design_variances, with_priors
-from fissure.firm.packing import response_values, select_rows
 from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.tree.pruning import prune_nodes
 from fissure.tree.records import FirmNode, FirmRecord, Outcome, whole_if_possible

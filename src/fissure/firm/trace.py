@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -16,14 +17,15 @@ from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError, listing, suggestion
 from fissure.firm.analyser import Analyser, Design
-from fissure.firm.design_effects import grouped
-from fissure.firm.forms import FormTester
+from fissure.firm.evidence.design_effects import grouped
+from fissure.firm.evidence.forms import FormTester
+from fissure.firm.evidence.node_tests import NodeTable, NodeTests, listed_groups
 from fissure.firm.grouping.statistics import pair_log_p, pair_statistic, variation_of
 from fissure.firm.grouping.workspace import RESPLIT, Settings, new_workspace
-from fissure.firm.node_tests import NodeTable, NodeTests, labelled_groups, named
 from fissure.firm.options import FirmOptions
 from fissure.firm.refit import cases_of
 from fissure.firm.tables import Block, tally
+from fissure.inference.dependence import unit_sums
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.kernel import kernel
 from fissure.runtime.options import fields_among
@@ -102,8 +104,7 @@ def merge_trace(
     test = _test_of(node, variable)
     table, at, predictor = _table_of(tree, training, node, variable, test)
     analyser, span = table.analyser, table.fine_span(at)
-    cells = table.cells[analyser.span(at)]
-    present = np.flatnonzero(cells[:, 0] > 0)
+    present = np.flatnonzero(table.cells[analyser.span(at), 0] > 0)
     if present.size != test.n_categories:
         raise DataError(
             f"These rows have {present.size} categories of {variable!r} in node {node_id}, and the "
@@ -116,12 +117,11 @@ def merge_trace(
     limits.TRACED_TESTS.check(n_tests, f"The trace of {variable!r}")
     is_forced = node.split is not None and node.split.forced and node.split.variable == variable
     is_given = is_forced and (analyser.options.force or {})[node.id][1] is not None
-    places = np.where(table.rows[span] > 0, table.places[span], -1)
-    members = list(
-        labelled_groups(predictor, np.where(named(predictor, places), places, -1)).values()
+    places = table.places[span]
+    members = listed_groups(predictor, places, places)
+    settings = analyser.settings._replace(
+        design_effect=test.design_effect, min_groups=1 + is_forced, calibrate_below=-math.inf
     )
-    settings = analyser.settings._replace(design_effect=test.design_effect)
-    replay = _Replay(analyser, settings, at, analyser.tested(cells[present]), members, rule)
     is_deviance = settings.likelihood_ratio or analyser.ordinal_scores is not None
     seen = places >= 0
     sums, sizes = (grouped(each[span][seen], places[seen]) for each in (table.fine, table.rows))
@@ -131,7 +131,7 @@ def merge_trace(
         rule=rule,
         statistic_name="t" if settings.means else "G²" if is_deviance else "X²",
         categories=tuple(map(partial(_category, table), members, sums, sizes.tolist())),
-        steps=() if is_given else replay.steps(table.cells, min_groups=1 + is_forced),
+        steps=() if is_given else tuple(_steps(table, at, settings, members, rule)),
         test=test,
     )
 
@@ -160,7 +160,7 @@ def _table_of(
     tree: FirmRecord, training: Training | None, node: FirmNode, name: str, test: GroupingTest
 ) -> tuple[NodeTable, int, Variable]:
     """Return the table that gave a test, the predictor's position in it, and the predictor."""
-    if isinstance(node.tests, NodeTests) and node.tests.tables:
+    if isinstance(node.tests, NodeTests) and node.tests.tables[0].fine.size:
         at = node.tests.analyser.positions[name]
         return node.tests.table(at), at, node.tests.analyser.variables[at]
     if training is None or tree.honest:
@@ -184,10 +184,8 @@ def _table_of(
         codes = bin_codes(values, variable.cutpoints or ())
     else:
         codes = np.maximum(values + 1, 0)
-    centre, scale = (
-        node.outcome.mean or 0.0,
-        (node.outcome.sd or 0) * math.sqrt(max(1 - 1 / node.n, 0)),
-    )
+    centre = node.outcome.mean or 0.0
+    scale = (node.outcome.sd or 0) * math.sqrt(max(1 - 1 / node.n, 0))
     y = np.array(cases.y) if analyser.is_numeric else (cases.y + 1).astype(np.uint16)
     block = Block(codes.astype(np.uint16)[None], y, cases.weights)
     query = analyser.query(np.array([centre]), np.array([scale or 1.0]))
@@ -213,59 +211,46 @@ def _category(table: NodeTable, members: Group, cell: Floats, size: float) -> Ca
     return Category(members[0], whole_if_possible(size), outcome, members)
 
 
-@dataclass(frozen=True, slots=True)
-class _Replay:
-    analyser: Analyser
-    settings: Settings
-    predictor: int
-    cells: Floats  # of the categories present
-    members: list[Group]  # of each
-    rule: Rule
+def _steps(
+    table: NodeTable, predictor: int, settings: Settings, members: tuple[Group, ...], rule: Rule
+) -> Iterator[Step]:
+    """Run the search again with a record of its actions, and add the tests to each."""
+    analyser = table.analyser
+    work = new_workspace(len(members), analyser.tested(table.cells).shape[1], traced=True)
+    groups = np.empty(len(table.cells), np.int16)
+    analyser.analyse_one(table.cells, table.shape, predictor, settings, groups, work)
+    if work.steps[0, 0] >= len(work.steps):
+        raise OptionError("This search is too long to trace. Lower alpha_resplit.")
 
-    def steps(self, table: Floats, min_groups: int) -> tuple[Step, ...]:
-        """Run the search again with a record of its actions, and add the tests to each."""
-        analyser = self.analyser
-        work = new_workspace(*self.cells.shape, traced=True)
-        settings = self.settings._replace(min_groups=min_groups, calibrate_below=-math.inf)
-        groups = np.empty(len(table), np.int16)
-        analyser.analyse_one(table, np.zeros((2, 0)), self.predictor, settings, groups, work)
-        if work.steps[0, 0] >= len(work.steps):
-            raise OptionError("This search is too long to trace. Lower alpha_resplit.")
-        logged = work.steps[1 : 1 + work.steps[0, 0]]
-        afterwards = [*logged[1:, 3:], work.group]
-        steps = []
-        for (action, a, b), before, after in zip(
-            logged[:, :3].tolist(), logged[:, 3:], afterwards, strict=False
-        ):
-            groups_before, tests = self._tests(before, self._legal_pairs(before))
-            (pair,) = self._tests(after if action == RESPLIT else before, [(a, b)])[1]
-            steps.append(
-                Step(action=_ACTIONS[action], groups=groups_before, pair=pair, tests=tests)
-            )
-        return tuple(steps)
-
-    def _legal_pairs(self, ids: Ints) -> list[tuple[int, int]]:
-        groups = np.unique(ids).tolist()
-        if self.rule == "free":
-            return list(itertools.combinations(groups, 2))
-        if self.rule == "floating" and groups[0] == 0:
-            return [*((0, other) for other in groups[1:]), *itertools.pairwise(groups[1:])]
-        return list(itertools.pairwise(groups))
-
-    def _tests(
-        self, ids: Ints, pairs: list[tuple[int, int]]
-    ) -> tuple[tuple[Group, ...], tuple[PairTest, ...]]:
+    def named(ids: Ints) -> dict[int, Group]:
         groups: dict[int, Group] = dict.fromkeys(np.unique(ids).tolist(), ())
-        for group, members in zip(ids.tolist(), self.members, strict=True):
-            groups[group] += members
-        sums = np.zeros_like(self.cells)
-        np.add.at(sums, ids, self.cells)
+        for group, own in zip(ids.tolist(), members, strict=True):
+            groups[group] += own
+        return groups
+
+    def tests(ids: Ints, pairs: list[tuple[int, int]]) -> tuple[PairTest, ...]:
         found, listed = np.empty((len(pairs), 3)), np.array(pairs, np.int64).reshape(-1, 2)
-        _test_pairs(sums, listed, self.settings, self.analyser.ordinal_scores, found)
-        tests = zip(pairs, found.tolist(), strict=True)
-        return tuple(groups.values()), tuple(
-            PairTest(groups[a], groups[b], *t) for (a, b), t in tests
+        _test_pairs(unit_sums(work.cells, ids), listed, settings, analyser.ordinal_scores, found)
+        groups, rows = named(ids), zip(pairs, found.tolist(), strict=True)
+        return tuple(PairTest(groups[a], groups[b], *test) for (a, b), test in rows)
+
+    logged = work.steps[1 : 1 + work.steps[0, 0]]
+    groupings = itertools.pairwise([*logged[:, 3:], work.group])
+    for (action, a, b), (before, after) in zip(logged[:, :3].tolist(), groupings, strict=True):
+        yield Step(
+            action=_ACTIONS[action],
+            groups=tuple(named(before).values()),
+            pair=tests(after if action == RESPLIT else before, [(a, b)])[0],
+            tests=tests(before, _legal_pairs(np.unique(before).tolist(), rule)),
         )
+
+
+def _legal_pairs(groups: list[int], rule: Rule) -> list[tuple[int, int]]:
+    if rule == "free":
+        return list(itertools.combinations(groups, 2))
+    if rule == "floating" and groups[0] == 0:
+        return [*((0, other) for other in groups[1:]), *itertools.pairwise(groups[1:])]
+    return list(itertools.pairwise(groups))
 
 
 @kernel

@@ -8,8 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fissure.data.encoding import are_whole
 from fissure.data.reading import dates, numbers
-from fissure.data.reading.cells import first, holds, is_marker, is_tidy, matches, tidy, without
+from fissure.data.reading.cells import (
+    cast_or_none,
+    first,
+    holds,
+    is_marker,
+    is_tidy,
+    matches,
+    tidy,
+    without,
+)
 from fissure.errors import listing
 
 Kind: TypeAlias = Literal["empty", "numbers", "dates", "durations", "true or false", "text"]
@@ -96,7 +106,7 @@ def _plain_meaning(cells: pa.ChunkedArray, hints: Hints) -> Meaning | None:
 def _unmarked_meaning(cells: pa.ChunkedArray, hints: Hints) -> Meaning | None:
     if (values := numbers.plain_integers(cells)) is not None:
         return Meaning("numbers", values)
-    if (values := numbers.plain_numbers(cells)) is not None:
+    if (values := cast_or_none(cells, pa.float64())) is not None:
         return _numbers_with_points(cells, values, hints)
     if hints.decimal != ".":
         values = numbers.comma_numbers(cells, is_known=hints.decimal == ",")
@@ -110,7 +120,7 @@ def _numbers_with_points(
     cells: pa.ChunkedArray, values: pa.ChunkedArray, hints: Hints
 ) -> Meaning | None:
     """Accept floats, unless they may be codes or their points may group thousands."""
-    whole = all(numbers.are_whole(chunk.to_numpy(zero_copy_only=False)) for chunk in values.chunks)
+    whole = all(are_whole(chunk.to_numpy(zero_copy_only=False)) for chunk in values.chunks)
     if whole and not hints.is_certain and numbers.code_among(cells, values.to_numpy()):
         return None
     may_group = not whole and numbers.may_group_thousands(cells)
@@ -202,7 +212,7 @@ def _numbers(cells: pa.Array, hints: Hints) -> Meaning:
         warning = f"It mixes the signs {listing(symbols)}, so it is kept as text."
         return Meaning("text", cells, stray=symbols[1], warning=warning)
     floats = values.to_numpy(zero_copy_only=False)
-    if not hints.is_certain and numbers.are_whole(floats):
+    if not hints.is_certain and are_whole(floats):
         code = numbers.code_among(cells, floats)
         if code is not None:
             return Meaning("text", cells, stray=code, notes=(f"Codes such as {code} are text.",))
@@ -217,7 +227,7 @@ def _with_strays(kind: Kind, cells: pa.Array, values: pa.Array) -> Meaning:
     strays = cells.filter(pc.and_(values.is_null(), cells.is_valid()))
     n_read, stray = len(values) - values.null_count, strays[0].as_py()
     measured = kind == "dates" or (
-        kind == "numbers" and not numbers.are_whole(values.to_numpy(zero_copy_only=False))
+        kind == "numbers" and not are_whole(values.to_numpy(zero_copy_only=False))
     )
     if n_read >= max(3 if measured else 12, 3 * len(strays)):
         warning = (
@@ -239,9 +249,9 @@ def _with_strays(kind: Kind, cells: pa.Array, values: pa.Array) -> Meaning:
 
 def integers_if_whole(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return floats as integers, if that loses nothing."""
-    if not numbers.are_whole(values.slice(0, 64).to_numpy()):
+    if not are_whole(values.slice(0, 64).to_numpy()):
         return values
     floats = values.to_numpy()
-    if not numbers.are_whole(floats) or not np.abs(floats).max(initial=0) <= numbers.LARGEST_EXACT:
+    if not are_whole(floats) or not np.abs(floats).max(initial=0) <= numbers.LARGEST_EXACT:
         return values
     return pa.chunked_array([floats.astype(np.int64)])

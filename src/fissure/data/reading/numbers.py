@@ -11,11 +11,6 @@ LARGEST_EXACT = 2.0**53
 SYMBOLS = "$€£¥%"
 
 
-def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Return cells that a program wrote as floats, or None. This is a fast path."""
-    return cast_or_none(cells, pa.float64())
-
-
 def plain_integers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Return cells that are integers and surely not codes, or None. This is a fast path."""
     if cast_or_none(cells.slice(0, 64), pa.int64()) is None:
@@ -35,7 +30,8 @@ def comma_numbers(cells: pa.ChunkedArray, *, is_known: bool) -> pa.ChunkedArray 
     shows = matches(cells.slice(0, 64), r"-?(?:\d+,(?:\d\d?|\d{4,})|0,\d+)")
     if not (is_known or pc.any(shows).as_py()) or holds(cells, "."):
         return None
-    return plain_numbers(pa.chunked_array(list(map(_with_points, cells.chunks)), pa.string()))
+    with_points = pa.chunked_array(list(map(_with_points, cells.chunks)), pa.string())
+    return cast_or_none(with_points, pa.float64())
 
 
 def _with_points(cells: pa.Array) -> pa.Array:
@@ -78,11 +74,6 @@ def may_group_thousands(cells: pa.ChunkedArray) -> bool:
         pc.all(matches(part, r"[-+]?(?:\d+|[1-9]\d{0,2}\.\d{3})"), min_count=0).as_py()
         for part in (cells.slice(0, 64), cells)
     )
-
-
-def are_whole(values: Floats) -> bool:
-    """Whether every value that is present is a whole number."""
-    return not any((np.floor(part) < part).any() for part in (values[:64], values))
 
 
 def code_among(cells: pa.ChunkedArray, values: Floats) -> str | None:

@@ -5,6 +5,7 @@ also be tested with long tails clipped, or as classes. The forms share the level
 inequality with weights, and which of them apply depends on the margins alone.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,23 +16,21 @@ import numpy as np
 
 from fissure.data.sources import Source
 from fissure.data.types import Variable
-from fissure.firm import clipping
 from fissure.firm.analyser import Analyser
-from fissure.firm.design_effects import (
+from fissure.firm.evidence import clipping
+from fissure.firm.evidence.design_effects import (
     Effect,
     design_effect,
     effective_scales,
     serial_effect,
 )
-from fissure.firm.finishing import Monotone
+from fissure.firm.evidence.monotone import Monotone
+from fissure.firm.evidence.node_tests import NodeTable, NodeTests, ResponseForm
 from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
 from fissure.firm.grouping.coarsening import Coarsening, coarsenings
-from fissure.firm.node_tests import NodeTable, NodeTests, ResponseForm
 from fissure.firm.tables import Query, Tally, tally, tally_units
 from fissure.runtime.arrays import Floats, Ints
 
-# A second form's share of the level. The first keeps nearly all its power, except under long tails.
-_SHARES = {"predictor": 0.1, "classes": 0.15, "clipped": 0.5}
 _MOST_UNITS = 256
 _UNIT_CELLS = 2**22  # filled in one pass
 _MOST_ROUNDS = 5
@@ -79,13 +78,9 @@ class FormTester:
                 for node, table in zip(response.nodes.tolist(), made, strict=True):
                     found[node].append(table)
         for forms, limits in zip(found, monotone, strict=True):
-            for table in forms:
-                for predictor, limit in limits.items():
-                    _constrain(table, predictor, limit)
-        return [
-            NodeTests(analyser, own, _log_level_shares(own), log_share)
-            for own, log_share in zip(found, log_shares, strict=True)
-        ]
+            for table, predictor in itertools.product(forms, limits):
+                limits[predictor].constrain(table, predictor)
+        return list(map(partial(NodeTests, analyser), found, log_shares))
 
     def _tally(self, query: Query) -> Floats:
         return tally(query, self._blocks).tables
@@ -124,6 +119,7 @@ class FormTester:
             scales = np.array(list(map(partial(effective_scales, analyser), *parts)))
             cells = cells * scales[..., None]
         groups, results = analyser.analyse(cells, shapes, self._n_threads)
+        places = np.where(rows > 0, maps, -1).astype(np.int32)
         tables = [
             NodeTable(
                 analyser=analyser,
@@ -134,13 +130,12 @@ class FormTester:
                 fine=fine[at],
                 rows=rows[at],
                 starts=query.starts,
-                places=maps[at],
+                places=places[at],
                 scales=None if scales is None else scales[at],
                 cells=cells[at],
                 shape=shapes[at],
                 groups=groups[at],
                 results=results[at],
-                effects={},
             )
             for at in range(len(cells))
         ]
@@ -188,17 +183,16 @@ def _correct(
     table: NodeTable, predictor: int, squared: Floats, units: Floats | None = None
 ) -> None:
     """Merge under the design effect of the last grouping until they agree, and then test."""
-    analyser, span = table.analyser, table.analyser.span(predictor)
-    present = span.start + np.flatnonzero(table.cells[span, 0] > 0)
-    bins = table.fine_span(predictor).start + np.flatnonzero(table.rows[table.fine_span(predictor)])
-    places, cells = table.places[bins], table.cells[present]
-    scales = np.ones(len(table.cells)) if table.scales is None else table.scales
-    fine, squared = (
-        table.fine[bins] * scales[places, None],
-        squared[bins] * scales[places, None] ** 2,
-    )
     if not table.results[predictor, N_GROUPS]:
         return
+    analyser = table.analyser
+    span, fine_span = analyser.span(predictor), table.fine_span(predictor)
+    present = span.start + np.flatnonzero(table.cells[span, 0] > 0)
+    bins = fine_span.start + np.flatnonzero(table.rows[fine_span])
+    places, cells = table.places[bins], table.cells[present]
+    scales = np.ones(len(table.cells)) if table.scales is None else table.scales
+    fine = table.fine[bins] * scales[places, None]
+    squared = squared[bins] * scales[places, None] ** 2
     heavy = np.zeros_like(table.cells)
     np.add.at(heavy, places, squared)
     units = None if units is None else units[present] * scales[present, None, None]
@@ -231,31 +225,3 @@ def _correct(
         effect = effect_of(ids)
     table.effects[predictor] = effect
     table.regroup(predictor, analyser.settings._replace(preset=True))
-
-
-def _constrain(table: NodeTable, predictor: int, monotone: Monotone) -> None:
-    """Pool the groups that break a predictor's direction, which is that of the plain response."""
-    if table.response_form != "plain":
-        table.results[predictor] = 0
-    elif table.results[predictor, N_GROUPS] > 1:
-        span = table.analyser.span(predictor)
-        present = np.flatnonzero(table.cells[span, 0] > 0)
-        cells, ids = table.cells[span][present], table.groups[span][present]
-        table.groups[span][present] = monotone.pooled(table, cells, ids, present > 0)
-        table.regroup(predictor, table.analyser.settings._replace(preset=True))
-
-
-def _log_level_shares(tables: list[NodeTable]) -> Floats:
-    """Return the log of each form's share of each predictor's level."""
-    if len(tables) == 1:
-        return np.zeros((1, len(tables[0].results)))
-    other = _SHARES.get(tables[-1].response_form, 0.0)
-    shares = np.array(
-        [
-            (table.results[:, N_GROUPS] > 0)
-            * (1 - other if table.response_form == "plain" else other)
-            * (_SHARES["predictor"] if table.is_second else 1 - _SHARES["predictor"])
-            for table in tables
-        ]
-    )
-    return np.log(np.maximum(shares, 1e-300) / np.maximum(shares.sum(axis=0), 1e-300))

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fissure.distributions.permutation import permutation_test
+from fissure.firm.evidence.node_tests import NodeTests
 from fissure.firm.grouping.analysis import LOG_P_NORMAL, LOG_P_SAFE, N_CATEGORIES
 from fissure.firm.grouping.screening import Screen
 from fissure.firm.grouping.workspace import ZERO
-from fissure.firm.node_tests import NodeTests
 from fissure.firm.tables import Block, Paths, locate, tally_rows
 from fissure.runtime.arrays import Array, Floats, Ints
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -11,10 +11,10 @@ import numpy as np
 from fissure.data.types import Label, Variable, as_label
 from fissure.errors import OptionError, listing
 from fissure.firm.analyser import Analyser
-from fissure.firm.design_effects import Effect
+from fissure.firm.evidence.design_effects import Effect
 from fissure.firm.grouping import analysis
 from fissure.firm.grouping.calibration import as_chi_squared
-from fissure.firm.grouping.workspace import Settings
+from fissure.firm.grouping.workspace import TIE, Settings
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import Group, GroupingTest
 
@@ -22,7 +22,12 @@ ResponseForm: TypeAlias = Literal["plain", "clipped", "classes"]
 _Groups: TypeAlias = Sequence[Sequence[Any]]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+# A second form's share of the level. The first keeps nearly all its power, except under long tails.
+_SHARES = {"predictor": 0.1, "classes": 0.15, "clipped": 0.5}
+_RELEASED = np.empty(0)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
 class NodeTable:
     """A node's table in one form of the response and the predictors, and what was found in it."""
 
@@ -34,13 +39,13 @@ class NodeTable:
     fine: Floats  # the cells as they were tallied, with the predictors from `starts`
     starts: Ints
     rows: Floats  # the cases in each of those
-    places: Ints  # the row of `cells` that each of them went into
+    places: Ints  # the row of `cells` that each of them went into, or -1 if it has none
     scales: Floats | None  # by which sampling weights became the effective sizes of `cells`
     cells: Floats
     shape: Floats
     groups: Ints  # the id of each cell's group, or -1
     results: Floats  # what `analyse` found for each predictor
-    effects: dict[int, Effect]
+    effects: dict[int, Effect] = field(default_factory=dict)
 
     def fine_span(self, predictor: int) -> slice:
         """Return a predictor's rows of `fine`."""
@@ -68,7 +73,7 @@ class NodeTests(Mapping[str, GroupingTest]):
     """The test of each predictor in one node, by name. The published rules list only active ones.
 
     Attributes:
-        tables: One for each form, the plain one first. `release` may drop them.
+        tables: One for each form, the plain one first. `release` may empty them.
         forms: Each predictor's strongest form, as a position among `tables`.
         active: The positions of the predictors that were tested.
         results: What `analyse` found for each predictor, in that form.
@@ -78,46 +83,40 @@ class NodeTests(Mapping[str, GroupingTest]):
         permuted: The predictor whose `adjusted` comes from permutations, if any.
     """
 
-    def __init__(
-        self, analyser: Analyser, tables: list[NodeTable], log_levels: Floats, log_share: float
-    ) -> None:
+    def __init__(self, analyser: Analyser, tables: list[NodeTable], log_share: float) -> None:
         self.analyser, self.tables = analyser, tables
-        results, everyone = (
-            np.array([table.results for table in tables]),
-            np.arange(log_levels.shape[1]),
-        )
-        self.active: Ints = results[0, :, analysis.N_GROUPS].nonzero()[0]
-        self.forms = np.minimum(results[..., analysis.LOG_P_SAFE] - log_levels, 0).argmin(axis=0)
-        self.results = results[self.forms, everyone]
+        self.active: Ints = tables[0].results[:, analysis.N_GROUPS].nonzero()[0]
+        self.forms, self.results, log_levels, log_plain_level = _strongest(tables, self.active)
         self.log_factor = -log_share  # that part which the predictors share
         if analyser.options.adjust_for_predictors:
             self.log_factor += math.log(max(self.active.size, 1))
-        self.log_factors = self.log_factor - log_levels[self.forms, everyone]
-        self.log_plain_share = float(log_levels[0, self.active].min(initial=0)) + log_share
+        self.log_factors = self.log_factor - log_levels
+        self.log_plain_share = log_plain_level + log_share
         self.adjusted = np.minimum(self.results[:, analysis.LOG_P_SAFE] + self.log_factors, 0.0)
         self.permuted: int | None = None
-        # What the records need of each table, so that the large arrays can go.
-        self._found = [
-            (
-                t.response_form,
-                t.is_second,
-                t.effects,
-                t.groups,
-                np.where(t.rows > 0, t.places, -1).astype(np.int32),
-            )
-            for t in tables
-        ]
 
     def table(self, predictor: int) -> NodeTable:
         """Return the table of a predictor's strongest form."""
         return self.tables[self.forms[predictor]]
 
-    def release(self, *, keep_tables: bool) -> None:
-        """Let go of the arrays that this node shares with the others of its pass."""
-        self.tables = [
-            replace(table, fine=table.fine.copy(), cells=table.cells.copy())
-            for table in (self.tables if keep_tables else ())
-        ]
+    def best(self, among: Ints, log_alpha: float) -> int:
+        """Take the least p-value of the significant predictors, or else the least adjusted one."""
+        log_p = self.results[among, analysis.LOG_P]
+        if self.analyser.options.calibrate:
+            is_significant = self.adjusted[among] < log_alpha
+            log_p = (
+                np.where(is_significant, log_p, 0.0)
+                if is_significant.any()
+                else self.adjusted[among]
+            )
+        best = log_p.min()
+        margin = TIE * max(1.0, -best) if best > -math.inf else 0.0
+        return int(among[(log_p <= best + margin).argmax()])
+
+    def release(self) -> None:
+        """Let go of the large arrays, which only a trace reads."""
+        for table in self.tables:
+            table.fine = table.rows = table.cells = table.shape = _RELEASED
 
     def force(self, name: str, groups: _Groups | None) -> int:
         """Regroup a predictor as asked, update its test, and return its position.
@@ -148,9 +147,9 @@ class NodeTests(Mapping[str, GroupingTest]):
         at = self.analyser.positions[name]
         result, variable = self.results[at].tolist(), self.analyser.variables[at]
         n_categories, untested = int(result[analysis.N_CATEGORIES]), None
-        response_form, is_second, effects, groups, places = self._found[self.forms[at]]
-        places = places[self.analyser.span(at)]
-        ids, adjusted = np.where(places < 0, -1, groups[places]), float(self.adjusted[at])
+        table = self.table(at)
+        places = table.places[table.fine_span(at)]
+        ids, adjusted = np.where(places < 0, -1, table.groups[places]), float(self.adjusted[at])
         df = result[analysis.DF : analysis.DF_WITHIN + 1] if result[analysis.N_GROUPS] > 1 else []
         if not result[analysis.N_GROUPS]:
             if not self.analyser.options.calibrate:
@@ -158,36 +157,62 @@ class NodeTests(Mapping[str, GroupingTest]):
             untested = "it has one value here" if n_categories < 2 else "each value has one case"
             result, adjusted, ids = [math.nan] * len(result), math.nan, np.full(len(ids), -1)
         is_floating = self.analyser.ordered[at] and ids[0] >= 0
+        second_form: Literal["pooled", "tails"] = "pooled" if variable.levels else "tails"
         return GroupingTest(
             statistic=result[analysis.STATISTIC],
             log_p=result[analysis.LOG_P],
             log_p_adjusted=adjusted,
             untested=untested,
-            groups=tuple(
-                labelled_groups(variable, np.where(named(variable, places), ids, -1)).values()
-            ),
+            groups=listed_groups(variable, places, ids),
             n_categories=n_categories,
             df=tuple(value for value in df if not math.isnan(value)),
             log_p_raw=result[analysis.LOG_P_RAW],
             log_p_bonferroni=result[analysis.LOG_P_BONFERRONI],
             log_p_multiple_comparison=result[analysis.LOG_P_MULTIPLE],
             missingness=_missingness(ids) if is_floating else None,
-            response_form=response_form,
-            predictor_form="plain" if not is_second else "pooled" if variable.levels else "tails",
-            design_effect=float(effects.get(at, Effect()).factor),
+            response_form=table.response_form,
+            predictor_form=second_form if table.is_second else "plain",
+            design_effect=float(table.effect(at).factor),
         )
 
     def __repr__(self) -> str:
         return repr(dict(self))
 
 
-def named(variable: Variable, places: Ints) -> Bools:
-    """Return the categories that groups list. Of bins tested as one, that is the two ends."""
+def _strongest(tables: list[NodeTable], active: Ints) -> tuple[Ints, Floats, Floats, float]:
+    """Return each predictor's strongest form, with its results and log share of the level.
+
+    The last is the least log share that an active predictor has for its plain form.
+    """
+    n_predictors = len(tables[0].results)
+    if len(tables) == 1:
+        return (
+            np.zeros(n_predictors, np.intp),
+            tables[0].results.copy(),
+            np.zeros(n_predictors),
+            0.0,
+        )
+    other = _SHARES.get(tables[-1].response_form, 0.0)
+    weights = [
+        (1 - other if table.response_form == "plain" else other)
+        * (_SHARES["predictor"] if table.is_second else 1 - _SHARES["predictor"])
+        for table in tables
+    ]
+    results = np.array([table.results for table in tables])
+    shares = (results[..., analysis.N_GROUPS] > 0) * np.array(weights)[:, None]
+    log_levels = np.log(np.maximum(shares, 1e-300) / np.maximum(shares.sum(axis=0), 1e-300))
+    forms = np.minimum(results[..., analysis.LOG_P_SAFE] - log_levels, 0).argmin(axis=0)
+    chosen = forms, np.arange(n_predictors)
+    return forms, results[chosen], log_levels[chosen], float(log_levels[0, active].min(initial=0))
+
+
+def listed_groups(variable: Variable, places: Ints, ids: Ints) -> tuple[Group, ...]:
+    """Return `labelled_groups`, but with only the two ends of bins that were tested as one."""
     listed = places >= 0
     if variable.kind == "numeric":
         present = np.flatnonzero(listed)
         listed[present[1:-1]] = places[present[:-2]] != places[present[2:]]
-    return listed
+    return labelled_groups(variable, np.where(listed, ids, -1))
 
 
 def category_labels(variable: Variable) -> tuple[Label | None, ...]:
@@ -197,13 +222,13 @@ def category_labels(variable: Variable) -> tuple[Label | None, ...]:
     return (None, *variable.levels)
 
 
-def labelled_groups(variable: Variable, ids: Ints) -> dict[int, Group]:
-    """Return the groups in order, by id, given the id of each category's group or -1."""
+def labelled_groups(variable: Variable, ids: Ints) -> tuple[Group, ...]:
+    """Return the groups in order, given the id of each category's group or -1."""
     members: dict[int, list[Label | None]] = {}
     for label, group in zip(category_labels(variable), ids.tolist(), strict=True):
         if group >= 0:
             members.setdefault(group, []).append(label)
-    return {group: tuple(members[group]) for group in sorted(members)}
+    return tuple(tuple(members[group]) for group in sorted(members))
 
 
 def _group_ids(variable: Variable, groups: _Groups, present: Bools) -> Ints:

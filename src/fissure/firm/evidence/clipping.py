@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from fissure.firm.design_effects import grouped
+from fissure.firm.evidence.design_effects import grouped
+from fissure.firm.evidence.node_tests import NodeTable
 from fissure.firm.grouping.analysis import LOG_P_SAFE
-from fissure.firm.node_tests import NodeTable
 from fissure.firm.tables import Query
 from fissure.runtime.arrays import Bools, Floats
 

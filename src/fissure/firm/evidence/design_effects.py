@@ -73,11 +73,8 @@ def effective_scales(analyser: Analyser, table: Floats, squared: Floats, rows: F
     variances = plain.about(mean) / plain.sizes, heavy.about(mean) / heavy.sizes
     scales = np.full(len(table), whole[0] / whole_squared[0])
     large = np.flatnonzero((rows >= _OWN_EFFECT_ROWS) & (squared[:end, 0] > 0))
-    owners, sizes, weights = (
-        analyser.starts.searchsorted(large, "right"),
-        rows[large],
-        table[large, 0],
-    )
+    owners = analyser.starts.searchsorted(large, "right")
+    sizes, weights = rows[large], table[large, 0]
     inflated = np.bincount(owners, sizes**2 * squared[large, 0] / weights**2)[owners]
     scales[large] = sizes / weights * np.bincount(owners, sizes)[owners] / inflated
     return scales * (variances[0] / variances[1] if min(variances) > 0 else 1.0)
@@ -145,17 +142,14 @@ def serial_effect(analyser: Analyser, cells: Floats, squared: Floats, ids: Ints)
     out too. A ratio that chance explains counts as 1.
     """
     whole, places = cells.sum(axis=0), np.unique(ids, return_inverse=True)[1]
-    bins, heavy, groups = (
-        Sums.of(analyser, c, whole) for c in (cells, squared, grouped(cells, ids))
-    )
+    bins, heavy = Sums.of(analyser, cells, whole), Sums.of(analyser, squared, whole)
+    groups = Sums.of(analyser, grouped(cells, ids), whole)
     means, n_spare = (groups.totals / groups.sizes[:, None])[places], len(ids) - len(groups.sizes)
     by_row = heavy.about(means).sum()
     if n_spare < 1 or not by_row > 1e-12 * heavy.squares.sum():
         return Effect()
-    residuals, times = (
-        bins.totals - bins.sizes[:, None] * means,
-        bins.sizes.cumsum() - bins.sizes / 2,
-    )
+    residuals = bins.totals - bins.sizes[:, None] * means
+    times = bins.sizes.cumsum() - bins.sizes / 2
     times -= (np.bincount(places, bins.sizes * times) / groups.sizes)[places]
     spreads = np.bincount(places, bins.sizes * times**2).clip(1e-9)[:, None]
     slopes = grouped(residuals * times[:, None], ids) / spreads

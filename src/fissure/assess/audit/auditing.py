@@ -96,16 +96,16 @@ def _audited(reader: Reader, parts: Source) -> AuditRecord:
     scored = replace(scored, dependence=dependence_of(tree, rows.units, scored.cases))
     tree = with_absorbed_split(tree, variables, scored, fitted, smallest, grow)
     tree = confirmed(tree, variables, scored, fitted)
-    groups, findings = calibration.tenths(scored), dict[Kind, float]()
-    if _without_rounding(y - scored.predicted, y).any():
-        findings["overall"] = calibration.overall_p(scored, groups, smallest) / overall
+    overall_p, by_tenth = _by_tenth(scored, smallest)
+    findings: dict[Kind, float] = {"overall": overall_p / overall}
     findings["segments"] = _root_p(tree) / segments
     slope, losses = calibration.calibration_slope(scored), scored.losses(scored.predicted)
 
     def segment(own: Ints, selection: Selection) -> dict[str, float]:
-        return observed_and_expected(scored, own, selection) | {
-            "recalibrated": np.average(fitted[own], weights=scored.weights[own]),
-            "loss": np.average(losses[own], weights=scored.case_weights[own]),
+        part = scored.take(own)
+        return observed_and_expected(part, selection) | {
+            "recalibrated": part.mean(fitted[own]),
+            "loss": np.average(losses[own], weights=part.case_weights),
         }
 
     whole = _table([segment(np.arange(len(y)), UNSELECTED)])
@@ -130,13 +130,21 @@ def _audited(reader: Reader, parts: Source) -> AuditRecord:
         findings={kind: p for kind, p in findings.items() if p <= alpha},
         overall=whole,
         slope=slope,
-        calibration=_table([observed_and_expected(scored, own) for own in groups]),
+        calibration=by_tenth,
         tree=tree,
         segments=_largest_first(leaves, gaps),
         comparison_tree=second,
         comparison=comparison,
         warning=_too_good(scored, fitted, slope, whole["p"][0]),
     )
+
+
+def _by_tenth(scored: Scored, least: float) -> tuple[float, pd.DataFrame]:
+    """Return the p-value of the overall test, and observed against expected in each tenth."""
+    groups = calibration.tenths(scored)
+    is_exact = not _without_rounding(scored.actual - scored.predicted, scored.actual).any()
+    p = 1.0 if is_exact else calibration.overall_p(scored, groups, least)
+    return p, _table([observed_and_expected(scored.take(own)) for own in groups])
 
 
 def _comparison(
@@ -214,7 +222,7 @@ def _too_good(scored: Scored, fitted: Floats, slope: Estimate, level_p: float) -
         sign = "they match the outcomes almost perfectly"
     elif level_p > 0.999 and is_exact:
         sign = "they are calibrated more exactly than chance allows"
-    elif share > _TOO_GOOD[scored.family] and excess.lower > 0.02 * scored.mean(x * x):
+    elif share > _TOO_GOOD[scored.family] and excess.lower > 0.02 * scored.mean(x, x):
         sign = "the outcomes follow them more closely than the model itself expects"
     else:
         return None

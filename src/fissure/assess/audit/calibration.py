@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, special
@@ -24,11 +24,15 @@ _SHARES = (0.35, 0.35, 0.1, 0.1)  # of the overall level: for the mean, the slop
 _PENALTY = 0.01  # on a step between knots, in units of one case's information; keeps it finite
 _VARIANCE_FLOOR = 0.1  # times the mean variance; bounds the residual of a very unlikely event
 _MOST_STEPS, _LONGEST_STEP = 50, 2.0
+_BLOCK_ROWS = 2**16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scored:
-    """The rows of an audit. A count and its prediction are per unit of exposure."""
+    """The rows of an audit. A count and its prediction are per unit of exposure.
+
+    Where the call has no weights or exposures, those are a broadcast 1, which takes no memory.
+    """
 
     family: Family
     actual: Floats
@@ -40,13 +44,15 @@ class Scored:
     @cached_property
     def weights(self) -> Floats:
         """What each row counts for in a rate."""
-        return self.case_weights * self.exposure
+        return (
+            self.case_weights * self.exposure if any(self.exposure.strides) else self.case_weights
+        )
 
     @cached_property
     def cases(self) -> Floats:
         """The independent cases that each row stands for."""
         counts = self.dependence.frequencies
-        return np.ones(len(self.actual)) if counts is None else counts
+        return np.broadcast_to(1.0, len(self.actual)) if counts is None else counts
 
     @cached_property
     def link(self) -> Floats:
@@ -66,14 +72,21 @@ class Scored:
         return max(round((self.cases.sum() * self.information) ** (1 / 3)), 3)
 
     def take(self, rows: Ints) -> "Scored":
-        """Return some of the rows."""
+        """Return some of the rows, given in increasing order."""
+
+        def pick(array: Floats) -> Floats:
+            return array[rows] if any(array.strides) else array[: len(rows)]
+
+        if len(rows) == len(self.actual):
+            return self
         names = ("actual", "predicted", "case_weights", "exposure")
-        arrays = {name: getattr(self, name)[rows] for name in names}
+        arrays = {name: pick(getattr(self, name)) for name in names}
         return Scored(family=self.family, dependence=self.dependence.take(rows), **arrays)
 
-    def mean(self, values: Floats) -> float:
-        """Return a weighted mean over all rows."""
-        return float(self.weights @ values / self.weights.sum())
+    def mean(self, *factors: Floats) -> float:
+        """Return the weighted mean of a product, over all rows."""
+        total = np.einsum("i" + ",i" * len(factors) + "->", self.weights, *factors)
+        return float(total / self.weights.sum())
 
     def inside(self, means: Floats) -> Floats:
         """Move predictions of 0 or 1 inward, by half an event in the whole table at most."""
@@ -86,7 +99,7 @@ class Scored:
     def variances(self, means: Floats) -> Floats:
         """Return the family's variance function, which is also the slope of its inverse link."""
         if self.family == "linear":
-            return np.ones_like(means)
+            return np.broadcast_to(1.0, means.shape)
         return means * (1 - means) if self.family == "logistic" else means
 
     def losses(self, means: Floats) -> Floats:
@@ -116,13 +129,9 @@ def recalibrated(scored: Scored, n_knots: int | None = None) -> Floats:
     rate, size = scored.mean(y), len(knots)
     if size < 2 or np.ptp(y) == 0:
         return np.full(len(y), rate)
-    left = (knots.searchsorted(x, "right") - 1).clip(0, size - 2)
-    up = (x - knots[left]) / np.diff(knots)[left]
-    weights = weights * (scored.cases @ scored.exposure) / weights.sum()
-
-    def sums(values: Floats, shift: int) -> Floats:
-        return np.roll(np.bincount(left, values, size), shift)
-
+    unit = (scored.cases @ scored.exposure) / weights.sum()  # makes the weights count cases
+    blocks = [slice(start, start + _BLOCK_ROWS) for start in range(0, len(y), _BLOCK_ROWS)]
+    lefts = [(knots.searchsorted(x[rows], "right") - 1).clip(0, size - 2) for rows in blocks]
     start, inverse = {
         "logistic": (special.logit, special.expit),
         "poisson": (np.log, np.exp),
@@ -130,15 +139,24 @@ def recalibrated(scored: Scored, n_knots: int | None = None) -> Floats:
     }[scored.family]
     values, is_linear = np.full(size, start(rate)), scored.family == "linear"
     penalty = 1e-9 if is_linear else _PENALTY
+    means = np.empty(len(y))
+
+    def sums(rows: slice, left: Ints) -> Floats:
+        """Fill in some rows' means, and return their gradient and the information's diagonals."""
+        up = (x[rows] - knots[left]) / np.diff(knots)[left]
+        down, own = 1 - up, weights[rows] * unit
+        means[rows] = inverse(values[left] + up * np.diff(values)[left])
+        residuals, information = own * (y[rows] - means[rows]), own * scored.variances(means[rows])
+        at_left, at_right = (partial(np.bincount, at, minlength=size) for at in (left, left + 1))
+        gradient = at_left(residuals * down) + at_right(residuals * up)
+        diagonal = at_left(information * down**2) + at_right(information * up**2)
+        return np.array([gradient, diagonal, at_right(information * up * down)])
+
     for step in range(_MOST_STEPS):
-        means = inverse(values[left] + up * np.diff(values)[left])
-        residuals, information = weights * (y - means), weights * scored.variances(means)
-        pulled = penalty * np.diff(np.diff(values), prepend=0, append=0)
-        gradient = sums(residuals * (1 - up), 0) + sums(residuals * up, 1) + pulled
-        diagonal = sums(information * (1 - up) ** 2, 0) + sums(information * up**2, 1)
+        gradient, diagonal, above = np.sum(list(map(sums, blocks, lefts)), axis=0)
+        gradient += penalty * np.diff(np.diff(values), prepend=0, append=0)
         diagonal += penalty * np.r_[1, np.full(size - 2, 2), 1]
-        above = sums(information * up * (1 - up), 1) - penalty
-        change = linalg.solveh_banded([above, diagonal], gradient)
+        change = linalg.solveh_banded([above - penalty, diagonal], gradient)
         if step == 1 if is_linear else change @ gradient < 1e-6:
             break
         values += change if is_linear else change.clip(-_LONGEST_STEP, _LONGEST_STEP)
@@ -149,7 +167,7 @@ def pearson_scales(scored: Scored, means: Floats) -> Floats:
     """Return the factors that give the residuals about equal variances."""
     variances = scored.variances(means) * scored.exposure
     variances += _VARIANCE_FLOOR * np.average(variances, weights=scored.case_weights) + 1e-12
-    return scored.exposure / np.sqrt(variances)
+    return scored.exposure / np.sqrt(variances, out=variances)
 
 
 def mean_estimate(
@@ -172,11 +190,16 @@ def score_p(scored: Scored, term: Floats, means: Floats, least: float) -> float:
 
     Where events are too few for a sandwich, the model's own variance bounds it below.
     """
-    variances, weights = scored.variances(scored.inside(means)) * term**2, scored.weights
-    null = np.square(weights / weights.sum()) @ (variances / (scored.cases * scored.exposure))
-    scores, null = term * (scored.actual - means), null * (scored.family != "linear")
-    found = mean_estimate(scores, weights, scored.dependence, UNSELECTED, float(null))
-    is_large = found.estimate**2 * scored.exposure.mean() > least * scored.mean(variances)
+    variances = scored.variances(scored.inside(means))
+    information, null = scored.mean(variances, term, term), 0.0
+    if scored.family != "linear":
+        null = (
+            scored.mean(variances, term, term, scored.case_weights / scored.cases)
+            / scored.weights.sum()
+        )
+    scores = term * (scored.actual - means)
+    found = mean_estimate(scores, scored.weights, scored.dependence, UNSELECTED, null)
+    is_large = found.estimate**2 * scored.exposure.mean() > least * information
     return found.p if is_large and found.p < 1 else 1.0
 
 
@@ -195,19 +218,21 @@ def overall_p(scored: Scored, groups: list[Ints], least: float) -> float:
     They are for the mean, the slope, a quadratic and a cubic in the predictions' ranks (Neyman,
     1937), and each of the `groups`, where an error can show that a wide spread elsewhere hides.
     """
-    variances, x = scored.variances(scored.inside(scored.predicted)), scored.link
-    ranks, terms, p = np.zeros(len(x)), list[Floats](), 1.0
-    for rank, rows in zip(np.linspace(-1, 1, len(groups)), groups, strict=True):
-        ranks[rows], own = rank, scored.take(rows)
+    x, p = scored.link, 1.0
+    places = np.zeros(len(x), np.uint8)
+    for place, rows in enumerate(groups):
+        places[rows], own = place, scored.take(rows)
         found = score_p(own, np.ones(len(rows)), own.predicted, least * len(x) / len(rows))
         p = min(p, found * len(groups) / (1 - sum(_SHARES)))
-    powers = (np.ones(len(x)), x - x[0], ranks**2, ranks**2 * ranks)
-    for term, share in zip(powers, _SHARES, strict=True):
-        before = scored.mean(variances * term**2)
-        for earlier in terms:
-            term = term - earlier * scored.mean(variances * term * earlier)
-        if (after := scored.mean(variances * term**2)) > 1e-12 * before:
-            terms.append(term / math.sqrt(after))
+    ranks = np.linspace(-1, 1, len(groups))
+    variances, earlier = scored.variances(scored.inside(scored.predicted)), []
+    for degree, share in enumerate(_SHARES):
+        term = x - x[0] if degree == 1 else (ranks**degree)[places]
+        before = scored.mean(variances, term, term)
+        for other, square in earlier:
+            term -= other * (scored.mean(variances, term, other) / square)
+        if (after := scored.mean(variances, term, term)) > 1e-12 * before:
+            earlier.append((term, after))
             p = min(p, score_p(scored, term, scored.predicted, least) / share)
     return p
 
@@ -222,32 +247,29 @@ def calibration_slope(scored: Scored) -> Estimate:
     if not is_finite.any() or np.ptp(scored.link) == 0 or np.ptp(scored.actual) == 0:
         return Estimate("", *[math.nan] * 4)
     means = recalibrated(scored, 2)
-    fitted = replace(scored, predicted=means).link
     variances = scored.variances(means)
-    x = scored.link - scored.mean(variances * scored.link) / scored.mean(variances)
-    spread = scored.mean(variances * x * x)
-    slope = scored.mean(variances * x * fitted) / spread
-    influences = slope + x * (scored.actual - means) / spread
-    found = mean_estimate(influences - scored.mean(influences), scored.weights, scored.dependence)
+    x = scored.link - scored.mean(variances, scored.link) / scored.mean(variances)
+    spread = scored.mean(variances, x, x)
+    slope = scored.mean(variances, x, replace(scored, predicted=means).link) / spread
+    influences = (scored.actual - means) * x / spread
+    influences -= scored.mean(influences)
+    found = mean_estimate(influences, scored.weights, scored.dependence)
     return Estimate("", slope, found.std_error, slope + found.lower, slope + found.upper)
 
 
-def observed_and_expected(
-    scored: Scored, rows: Ints, selection: Selection = UNSELECTED
-) -> dict[str, float]:
-    """Return some rows' mean outcome and prediction, and their ratio, or for numbers difference.
+def observed_and_expected(scored: Scored, selection: Selection = UNSELECTED) -> dict[str, float]:
+    """Return the mean outcome and prediction, and their ratio, or for numbers difference.
 
     A ratio's interval is the score interval (Wilson's, for a share) at the number of independent
     cases that would give the residuals' sandwich variance.
     """
-    weights, dependence = scored.weights[rows], scored.dependence.take(rows)
-    y, predicted, cases = scored.actual[rows], scored.predicted[rows], scored.cases[rows]
-    observed, expected = (float(weights @ values / weights.sum()) for values in (y, predicted))
-    found = mean_estimate(y - predicted, weights, dependence, selection)
+    weights, dependence = scored.weights, scored.dependence
+    observed, expected = scored.mean(scored.actual), scored.mean(scored.predicted)
+    found = mean_estimate(scored.actual - scored.predicted, weights, dependence, selection)
     estimate, error, lower, upper, p = found[1:]
     if scored.family != "linear":
         spread = scored.variances(np.array(observed)).item()
-        size = weights.sum() ** 2 / np.sum(weights**2 / (cases * scored.exposure[rows]))
+        size = weights.sum() / scored.mean(scored.case_weights / scored.cases)
         z = np.array(selection.half_widths(0.95))
         if spread > 0 and error > 0:
             size = spread / error**2
@@ -258,6 +280,6 @@ def observed_and_expected(
         p = selection.p(estimate / math.sqrt(max(null, 1e-300))) if not spread else p
         with np.errstate(divide="ignore", invalid="ignore"):
             estimate, error, lower, upper = np.array([observed, error, *ends]) / expected
-    values = (cases.sum(), observed, expected, estimate, error, lower, upper, p)
+    values = (scored.cases.sum(), observed, expected, estimate, error, lower, upper, p)
     names = ("n", "observed", "expected", "estimate", "std_error", "lower", "upper", "p")
     return dict(zip(names, map(float, values), strict=True))

@@ -129,7 +129,7 @@ class Reader:
             numbers[name] = inputs.of_target(name, given, numbers[name], target)
         if (found, family) == ("poisson", None) and any((v < 0).any() for v in numbers.values()):
             found = "linear"
-        ones = np.ones(sample.n_used)
+        ones = np.broadcast_to(1.0, sample.n_used)
         exposure = as_numbers(frame[call.exposure])[keep] if call.exposure else ones
         labels, actual = frame.index[keep], actual[keep]
         _refuse("The response", actual, np.abs(actual) > 1e100, "below 1e100", labels)
@@ -155,13 +155,14 @@ class Reader:
         is_sampling = variables.coding.design.is_sampling
         scored = Scored(
             family=found,
-            actual=actual / exposure,
+            actual=actual / exposure if call.exposure else actual,
             predicted=numbers["predicted"],
             case_weights=ones if weights is None else weights,
             exposure=exposure,
             dependence=Dependence(frequencies=None if is_sampling else weights),
         )
-        units, sample = frame[self.units][keep], replace(sample, notes=tuple(notes))
+        units = frame[self.units][keep].reset_index(drop=True)
+        sample = replace(sample, notes=tuple(notes))
         return Rows(scored, numbers.get("compare"), variables, units, target, sample)
 
     def _has_response(self, frame: pd.DataFrame) -> Bools:

@@ -4,7 +4,7 @@ They are encoded once, from the parts of a table, and every tree of the audit gr
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from fissure.firm.coding import Coding, encode_part, learn_coding, moments_of
 from fissure.firm.packing import Part, Plan, pack_part
 from fissure.firm.request import Request, grow_encoded, plan_of
 from fissure.firm.tables import Block
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import FirmRecord
 from fissure.tree.routing import apply_encoded, split_variables
 
@@ -30,25 +30,33 @@ class Variables:
     request: Request
     plan: Plan
     coding: Coding
-    block: Block
+    blocks: Sequence[Block]
 
     def grow(self, values: Floats, **options: Any) -> FirmRecord:
         """Grow the tree of a number that each row has, with some options changed."""
         request = replace(self.request, options=replace(self.request.options, **options))
-        moments = moments_of(values, self.block.weights)._replace(size=self.coding.moments.size)
-        coding, block = replace(self.coding, moments=moments), self.block._replace(y=values)
-        return grow_encoded(request, self.plan, coding, Memory(block))
+        ends = np.cumsum([block.codes.shape[1] for block in self.blocks])
+        parts = zip(self.blocks, np.split(values, ends[:-1]), strict=True)
+        blocks = [block._replace(y=own) for block, own in parts]
+        weights = [block.weights for block in blocks if block.weights is not None]
+        moments = moments_of(values, np.concatenate(weights) if weights else None)
+        coding = replace(self.coding, moments=moments._replace(size=self.coding.moments.size))
+        return grow_encoded(request, self.plan, coding, Memory(*blocks))
 
     def stops(self, tree: FirmRecord) -> Ints:
         """Return each row's leaf. A bin's upper end goes wherever the values in it go."""
-        values = {}
-        for variable in split_variables(tree):
-            codes = self.block.codes[tree.variables.index(variable)]
-            if variable.kind == "numeric":
-                values[variable.name] = np.r_[np.nan, variable.cutpoints or (), np.inf][codes]
-            else:
-                values[variable.name] = codes.astype(np.int32) - 1
-        return apply_encoded(tree, values, self.block.codes.shape[1])
+
+        def of_block(block: Block) -> Ints:
+            values = {}
+            for variable in split_variables(tree):
+                codes = block.codes[tree.variables.index(variable)]
+                if variable.kind == "numeric":
+                    values[variable.name] = np.r_[np.nan, variable.cutpoints or (), np.inf][codes]
+                else:
+                    values[variable.name] = codes.astype(np.int32) - 1
+            return apply_encoded(tree, values, block.codes.shape[1])
+
+        return np.concatenate([of_block(block) for block in self.blocks])
 
 
 class Encoder:
@@ -73,28 +81,24 @@ class Encoder:
         head = head.assign(**self._placeholder)
         self.plan = plan_of(replace(self._request, n_threads=n_threads), head, is_whole=is_whole)
 
-    def pack(self, frame: pd.DataFrame, keep: Any) -> Part:
+    def pack(self, frame: pd.DataFrame, keep: Bools) -> Part:
         """Pack the variables of a part's usable rows."""
         rows = frame[self._columns].assign(**self._placeholder)
         return pack_part(self.plan, rows if keep.all() else rows[keep])
 
-    def encode(self, pairs: Source) -> tuple[Variables, list[Any]]:
-        """Join parts that each pair a `pack` with something else, which is returned in a list.
+    def encode(self, pairs: Source) -> tuple[Variables, Sequence[Any]]:
+        """Encode parts that each pair a `pack` with something else, and return those too.
 
         One pass fetches both, since Dask may order a partition's rows differently in the next.
         """
         plan = self.plan
         coding = learn_coding(plan, _Firsts(pairs))
         found = pairs.reduce(
-            lambda pair: [(encode_part(plan, coding, pair[0])._replace(y=None), pair[1])],
+            lambda pair: [(encode_part(plan, coding, pair[0])._replace(y=np.empty(0)), pair[1])],
             operator.add,
         )
         blocks, others = zip(*found, strict=True)
-        fields: Any = (
-            None if arrays[0] is None else np.concatenate(arrays, axis=-1)
-            for arrays in zip(*blocks, strict=True)
-        )
-        return Variables(self._request, plan, coding, Block(*fields)), list(others)
+        return Variables(self._request, plan, coding, blocks), others
 
 
 @dataclass(frozen=True)

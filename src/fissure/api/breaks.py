@@ -279,7 +279,7 @@ class Breaks(Result):
         return plain(
             {"formula": self.record.formula, "along": tree.variables[0].name}
             | {"model": tree.model.title, "p": self.p, "is_drift": self.is_drift}
-            | {name: table.to_dict("records") for name, table in tables.items()}
+            | tables
             | {"serial_inflation": self.record.inflation, "sample": tree.sample}
         )
 

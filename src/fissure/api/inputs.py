@@ -54,8 +54,8 @@ class Input:
         """Return the whole table."""
         if not self._is_path:
             return as_frame(self.data)
-        options: Any = {"n_threads": self.n_threads, **(self.read_options or {})}
-        return reading.read(self.data, variables=self.variables, **options)
+        options: Any = {"n_threads": self.n_threads, "variables": self.variables}
+        return reading.read(self.data, **{**options, **(self.read_options or {})})
 
     def run(self, planner: Callable[[pd.DataFrame, int], Job[Result]]) -> Result:
         """Run a job on the parts. It is planned from the first rows, and a part's threads."""

@@ -13,6 +13,7 @@ from fissure.assess.outcomes import (
     outcomes,
     response_values,
     row_weights,
+    sample_of,
     weight_columns,
     with_priors,
 )
@@ -141,12 +142,15 @@ def with_population(tree: TreeRecord, training: Training | None) -> TreeRecord:
     if training is None:
         return tree
     unused = unused_variables(tree)
-    kept = tuple(m for m in _marginals(tree, training.rows) if m.variable not in unused)
+    kept = tuple(m for m in with_marginals(tree, training).marginals if m.variable not in unused)
     return replace(tree, fingerprint=fingerprint(tree, training.frame), marginals=kept)
 
 
-def _marginals(tree: TreeRecord, rows: pd.DataFrame) -> tuple[Marginal, ...]:
-    """Return the distribution of each variable, over its levels or about ten bins."""
+def with_marginals(tree: TreeRecord, training: Training | None) -> TreeRecord:
+    """Give the tree each variable's distribution, over its levels or about ten bins."""
+    if training is None:
+        return tree
+    rows = training.rows
     weights, found = row_weights(tree, rows)[1], []
     if tree.options.get("priors"):
         weights = with_priors(tree, response_values(tree, rows), weights)
@@ -155,18 +159,18 @@ def _marginals(tree: TreeRecord, rows: pd.DataFrame) -> tuple[Marginal, ...]:
         cuts = _deciles(values) if variable.kind == "numeric" else ()
         sizes = _sizes(variable, cuts, values, weights)
         found.append(Marginal(variable=variable.name, cuts=cuts, sizes=tuple(sizes.tolist())))
-    return tuple(found)
+    return replace(tree, marginals=tuple(found))
 
 
 def _deciles(values: Floats) -> tuple[float, ...]:
     """Cut between neighbouring values, so that a model file holds no row's own."""
     present = np.sort(values[~np.isnan(values)][:: len(values) // _ROWS_FOR_CUTS + 1])
-    lows = (
-        np.unique(present[len(present) * np.arange(1, _BINS) // _BINS]) if len(present) else present
-    )
+    if not len(present):
+        return ()
+    lows = present[len(present) * np.arange(1, _BINS) // _BINS]
     after = np.searchsorted(present, lows, side="right")
-    if len(present):  # a point mass at the top gets a bin of its own too
-        after = np.unique(np.where(after < len(present), after, np.searchsorted(present, lows)))
+    # A point mass at the top gets a bin of its own too.
+    after = np.unique(np.where(after < len(present), after, np.searchsorted(present, lows)))
     after = after[after > 0]
     return tuple((present[after - 1] / 2 + present[after] / 2).tolist())
 
@@ -177,23 +181,15 @@ def _sizes(variable: Variable, cuts: tuple[float, ...], values: Array, weights: 
     return np.bincount(values - UNSEEN, weights, (len(variable.levels) or len(cuts) + 1) - UNSEEN)
 
 
+def shares_of(sizes: Array) -> Floats:
+    """Return some bins' shares. An empty one counts half a case, which keeps logarithms finite."""
+    return np.where(sizes > 0, sizes, 0.5) / sizes.sum()
+
+
 def psi_terms(expected: Array, observed: Array) -> Floats:
-    """Return each bin's (p − q) log(p / q), from sizes.
-
-    A bin that is empty on one side counts half a case there, which keeps the logarithm finite.
-    """
-    sides = [_never_empty(sizes) / sizes.sum() for sizes in (expected, observed)]
-    terms = (sides[1] - sides[0]) * np.log(sides[1] / sides[0])
-    return np.where(expected + observed > 0, terms, 0.0)
-
-
-def _never_empty(sizes: Array) -> Floats:
-    return np.where(sizes > 0, sizes, 0.5)
-
-
-def with_marginals(tree: TreeRecord, training: Training | None) -> TreeRecord:
-    """Return the tree with the distribution of every variable, unless it was loaded with them."""
-    return tree if training is None else replace(tree, marginals=_marginals(tree, training.rows))
+    """Return each bin's (p − q) log(p / q), from sizes."""
+    p, q = shares_of(observed), shares_of(expected)
+    return np.where(expected + observed > 0, (p - q) * np.log(p / q), 0.0)
 
 
 def tally(tree: TreeRecord, frame: pd.DataFrame) -> _Tally:
@@ -254,7 +250,7 @@ def drift_of(tree: TreeRecord, training: Training | None, sums: _Tally) -> Drift
     by_splits = dict.fromkeys((variable.name for variable in tree.variables), 0.0)
     for node in tree.nodes:
         if node.split is not None and now[node.id] > 0:
-            q, p = (_never_empty(side[list(node.children)]) for side in (then, now))
+            q, p = (np.where(side > 0, side, 0.5)[list(node.children)] for side in (then, now))
             log_ratios = np.log(p / p.sum() * q.sum() / q)
             by_splits[node.split.variable] += (p / now[1] - q / then[1]) @ log_ratios
     rows = {name: [name, math.nan, part, math.nan, math.nan] for name, part in by_splits.items()}
@@ -269,11 +265,7 @@ def drift_of(tree: TreeRecord, training: Training | None, sums: _Tally) -> Drift
     n_rows, n_used = map(int, sums[_ROWS])
     return DriftRecord(
         tree=tree,
-        sample=Sample(
-            n_rows=n_rows,
-            n_used=n_used,
-            dropped={"no weight": n_rows - n_used} if n_used < n_rows else {},
-        ),
+        sample=sample_of(n_rows, {"no weight": n_rows - n_used}),
         n=float(n_cases),
         psi=float(leaves["psi"].sum()),
         leaves=leaves,

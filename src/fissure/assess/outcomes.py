@@ -1,6 +1,6 @@
 """Set a tree's predictions beside what happened, on rows that may be new."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 
 from fissure.data.encoding import MISSING, UNSEEN, as_numbers, encode
 from fissure.data.expression import evaluate
-from fissure.data.sample import missing_rows, read_weights
+from fissure.data.sample import Sample, missing_rows, read_weights
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, OptionError
@@ -88,6 +88,12 @@ def outcomes(tree: TreeRecord, frame: pd.DataFrame, *, is_training: bool = False
         values = None if values is None else values[scorable]
     weights = with_priors(tree, values, weights) if is_training else weights
     return Outcomes(frame, scorable, counts, weights, values)
+
+
+def sample_of(n_rows: int, dropped: Mapping[str, int]) -> Sample:
+    """Return the account of a table whose rows were each left out for at most one reason."""
+    n_used = n_rows - sum(dropped.values())
+    return Sample(n_rows=n_rows, n_used=n_used, dropped={r: n for r, n in dropped.items() if n})
 
 
 def response_values(tree: TreeRecord, frame: pd.DataFrame) -> Array | None:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from fissure.assess.drift import population_of, psi_terms
+from fissure.assess.drift import population_of, psi_terms, shares_of
 from fissure.assess.outcomes import Outcomes, gains_of, target_values, weight_columns
-from fissure.assess.performance import Predictions, observed_mean
+from fissure.assess.performance import Scored, observed_mean
 from fissure.data.types import Label
 from fissure.errors import DataError, OptionError
 from fissure.inference.intervals import UNSELECTED
@@ -75,7 +75,7 @@ def observed_segments(
     """Do as `own_segments` with what happened in some rows, which may be a model tree's own."""
     stops, actual, predicted = target_values(tree, seen, target)
     dependence = dependence_of(tree, seen.rows, seen.counts)
-    scored = Predictions(predicted, actual, seen.weights, dependence, bool(tree.classes))
+    scored = Scored.of(tree, actual, predicted, seen.weights, dependence)
     rows = []
     for leaf, own in rows_by_stop(stops).items():
         selection = UNSELECTED
@@ -138,10 +138,9 @@ def evidence_table(tree: TreeRecord, seen: Outcomes, target: Label | None) -> pd
     stops: Ints = apply_tree(tree, seen.rows, "largest" if tree.unseen == "largest" else "stop")
     nodes, places = np.unique(stops, return_inverse=True)
     yes, no = (np.bincount(places, seen.weights * side) for side in (is_target, ~is_target))
-    shares = [np.where(sizes > 0, sizes, 0.5) / sizes.sum() for sizes in (yes, no)]
     table = pd.DataFrame(
         {"node": nodes, "n": map(whole_if_possible, np.bincount(places, seen.counts))}
     )
-    table["rate"], table["woe"] = yes / (yes + no), np.log(shares[0] / shares[1])
+    table["rate"], table["woe"] = yes / (yes + no), np.log(shares_of(yes) / shares_of(no))
     table["iv_part"] = psi_terms(no, yes)
     return table.assign(iv=table["iv_part"].sum())

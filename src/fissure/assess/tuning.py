@@ -57,7 +57,7 @@ def at_best_level(
     name, losses = level_option(tree), {}
     for level in levels:
         grower = call.with_options({name: level}).grower(own.frame)
-        found = validate_tree(tree, grower, own.frame, folds=folds, holdout=None, **how).losses[0]
+        found = validate_tree(tree, grower, own.frame, folds, None, **how).losses[0]
         losses[float(level)] = math.inf if math.isnan(found.tree) else found.tree
     best = min(losses, key=losses.__getitem__)
     call = call.with_options({name: best})

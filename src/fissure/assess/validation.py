@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fissure.assess import performance
 from fissure.assess.outcomes import (
     class_codes,
     cross_table,
@@ -18,15 +19,10 @@ from fissure.assess.outcomes import (
     regressor_levels,
     response_values,
     row_weights,
+    sample_of,
     with_priors,
 )
-from fissure.assess.performance import (
-    Predictions,
-    calibration_table,
-    mean_with_error,
-    measures_table,
-    table_by,
-)
+from fissure.assess.performance import Scored, mean_with_error
 from fissure.assess.resampling import Cases, grow_on, run_jobs
 from fissure.data.sample import Sample
 from fissure.errors import DataError, FissureError, FitError, OptionError
@@ -111,9 +107,7 @@ def score_tree(tree: TreeRecord, frame: pd.DataFrame, repeated: Bools) -> Valida
     dropped = {"training row": int(repeated.sum()), "cannot be scored": len(others) - len(stops)}
     return ValidationRecord(
         tree=tree,
-        sample=Sample(
-            n_rows=len(frame), n_used=len(stops), dropped={r: n for r, n in dropped.items() if n}
-        ),
+        sample=sample_of(len(frame), dropped),
         n_scored=float(seen.counts.sum()),
         n_unscored=float(row_weights(tree, others[~seen.scorable])[0].sum()),
         n_repeated=int(repeated.sum()),
@@ -127,7 +121,6 @@ def validate_tree(
     tree: TreeRecord,
     grower: Grower,
     frame: pd.DataFrame,
-    *,
     folds: int,
     holdout: float | None,
     seed: int,
@@ -214,10 +207,11 @@ def _tables(
         tables["confusion"] = cross_table(tree.classes, actual, scores.classes, weights)
         actual = (actual == target_position(tree)) * 1.0
     if np.isfinite(scores.predicted).all():
-        scored = Predictions(scores.predicted, actual, weights, dependence, bool(tree.classes))
-        tables |= {"measures": measures_table(scored), "calibration": calibration_table(scored)}
+        scored = Scored.of(tree, actual, scores.predicted, weights, dependence)
+        tables["measures"] = performance.measures_table(scored)
+        tables["calibration"] = performance.calibration_table(scored)
         if stops is not None:
-            tables["leaves"] = table_by(scored, stops, "node")
+            tables["leaves"] = performance.table_by(scored, stops, "node")
     return tables
 
 

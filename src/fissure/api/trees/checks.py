@@ -61,17 +61,7 @@ def validate(
         if not (repeated.any() and repeated.all()):
             return Validation(score_tree(record, frame, repeated))
     grower = _grower(tree, frame)
-    return Validation(
-        validate_tree(
-            record,
-            grower,
-            frame,
-            folds=folds or 10,
-            holdout=holdout,
-            seed=seed,
-            n_threads=n_threads,
-        )
-    )
+    return Validation(validate_tree(record, grower, frame, folds or 10, holdout, seed, n_threads))
 
 
 def stability(
@@ -102,7 +92,14 @@ def stability(
 
 
 class _Check(Result):
-    record: ValidationRecord | StabilityRecord | DriftRecord
+    record: assess_text.Check
+
+    def __str__(self) -> str:
+        return assess_text.check_text(self.record)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as strict JSON values."""
+        return assess_text.check_dict(self.record)
 
     def _page(self, **options: Any) -> Page:
         from fissure.views.report.assessment import check_page
@@ -145,13 +142,6 @@ class Validation(_Check):
         check_choice("kind", kind, ("losses", "calibration"))
         return (plot_validation if kind == "losses" else plot_calibration)(self.record)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as strict JSON values."""
-        return assess_text.validation_dict(self.record)
-
-    def __str__(self) -> str:
-        return assess_text.validation_text(self.record)
-
 
 class Stability(_Check):
     """What `stability` found.
@@ -180,13 +170,6 @@ class Stability(_Check):
 
         return plot_stability(self.record, kind)
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as strict JSON values."""
-        return assess_text.stability_dict(self.record)
-
-    def __str__(self) -> str:
-        return assess_text.stability_text(self.record)
-
 
 class Drift(_Check):
     """What `Tree.drift` found. A PSI under 0.1 is usually read as small, and over 0.25 as large.
@@ -211,13 +194,6 @@ class Drift(_Check):
         from fissure.views.plots.trees.assessment import plot_drift
 
         return plot_drift(self.record)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as strict JSON values."""
-        return assess_text.drift_dict(self.record)
-
-    def __str__(self) -> str:
-        return assess_text.drift_text(self.record)
 
 
 def _checked(tree: Tree) -> Tree:

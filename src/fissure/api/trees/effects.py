@@ -59,10 +59,9 @@ def effects_plot(tree: ModelTreeRecord, training: Training | None) -> Figure:
                 table[_INTERVAL] = np.log(table.filter(like="hazard_ratio"))
     leaves["p_interaction"] = Heterogeneity.of(tree).p
     rules = [Wording(tree).path(leaf) for leaf in tree.leaves]
-    counts = training and _counts(tree, training.rows, (tree.nodes[0], *tree.leaves))
-    lines = text.lines_of(leaves, "Leaves", rules, counts and counts[1:])
+    lines = text.lines_of(leaves, "Leaves", rules, _counts(tree, training, tree.leaves))
     lines = lines if len(rules) > 1 else lines[:1]
-    lines += text.lines_of(root, None, ["All rows"], counts and counts[:1])
+    lines += text.lines_of(root, None, ["All rows"], _counts(tree, training, tree.nodes[:1]))
     return journal_plot(subject, lines, tree.options["arms"], interval_caveat(tree))
 
 
@@ -78,8 +77,12 @@ def _treatment(tree: ModelTreeRecord) -> str:
     return tree.options["treatment"]
 
 
-def _counts(tree: ModelTreeRecord, rows: pd.DataFrame, nodes: tuple[ModelNode, ...]) -> list[Any]:
-    spec, n_arms = tree.specification, len(tree.options["arms"])
+def _counts(
+    tree: ModelTreeRecord, training: Training | None, nodes: tuple[ModelNode, ...]
+) -> list[Any] | None:
+    if training is None:
+        return None
+    spec, rows, n_arms = tree.specification, training.rows, len(tree.options["arms"])
     data = new_data(spec, rows, with_response=True)
     W = data.X[:, treatment_columns(spec.design, _treatment(tree))]
     arms = (W.min(axis=0) < W) @ np.arange(1, W.shape[1] + 1) * bool(n_arms)

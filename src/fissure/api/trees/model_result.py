@@ -285,7 +285,7 @@ class ModelTree(Tree):
         """Return the tree as strict JSON values, with a treatment's effects or sorted outliers."""
         values = super().to_dict()
         if "treatment" in self.record.options:
-            values["effects"] = plain(self.effects().to_dict("records"))
+            values["effects"] = plain(self.effects())
             values["heterogeneity"] = plain(self.heterogeneity._asdict())
         if self._training and (labels := self._training.outlier_labels) is not None:
             values["outliers"] = in_order(labels)

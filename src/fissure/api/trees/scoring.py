@@ -1,6 +1,7 @@
 """Score a file of any size, batch by batch."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Unpack
 
@@ -20,7 +21,7 @@ from fissure.runtime.files import FilePath, atomic_write
 from fissure.runtime.options import as_list, check_choice, listed_options
 from fissure.runtime.progress import progress
 from fissure.tree import prediction
-from fissure.tree.records import ModelTreeRecord, Unseen
+from fissure.tree.records import ModelTreeRecord, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
 
 _NOT_WRITTEN = (".xls", ".xlsm", ".xlsb", ".ods", ".parquet", ".sav", ".dta", ".gz", ".zip")
@@ -59,25 +60,19 @@ def score_batches(
             raise OptionError("kind, at and unseen are for trees, and this is a search.")
         yield from tree.score_batches(path, keep=as_list(keep), n_threads=n_threads, **options)
         return
-    keep, score = as_list(keep), None
+    keep = as_list(keep)
     if hasattr(tree, "_scorer"):  # a forest, which gives effects, predictions or coefficients
         needed, variables, score = tree._scorer(kind, at)
     else:
         kinds = _kinds(tree, kind)
         needed, variables = prediction.inputs_of(tree.record, kinds)
+        score = partial(_scores, tree.record, kinds, at, unseen)
     text = as_list(options.pop("text", None)) + [name for name in keep if name not in needed]
     options |= {"text": text, "keep_empty_rows": True}
     batches = read_batches(path, keep + needed, variables=variables, n_threads=n_threads, **options)
     with progress("Scoring rows") as advance:
         for batch in batches:
-            if score is not None:
-                scores = score(batch)
-            else:
-                stops = apply_tree(tree.record, batch, unseen)
-                scores = {"node": stops}
-                for each in kinds:
-                    values = prediction.predict(tree.record, batch, each, at, stops=stops)
-                    scores |= _named(tree, each, values, at)
+            scores = score(batch)
             if clash := set(keep) & set(scores):
                 raise OptionError(f"The scores have a column {listing(clash)} too. Rename yours.")
             yield pd.DataFrame({name: batch[name] for name in keep} | scores, batch.index)
@@ -129,21 +124,28 @@ def _kinds(tree: Tree, kind: str | None) -> list[str]:
     return [] if kind == "node" else [kind]
 
 
-def _named(tree: Tree, kind: str, values: Array, at: Any) -> dict[str, Array]:
+def _scores(
+    tree: TreeRecord, kinds: list[str], at: Any, unseen: Unseen | None, batch: pd.DataFrame
+) -> dict[str, Array]:
+    scores: dict[str, Array] = {"node": apply_tree(tree, batch, unseen)}
+    for kind in kinds:
+        values = prediction.predict(tree, batch, kind, at, stops=scores["node"])
+        columns = values.T if values.ndim > 1 else [values]
+        scores.update(zip(_names(tree, kind, values, at), columns, strict=True))
+    return scores
+
+
+def _names(tree: TreeRecord, kind: str, values: Array, at: Any) -> list[str]:
     if values.ndim == 1:
-        return {"prediction": values}
-    prefix, labels = "prediction", list[Any](range(1, values.shape[1] + 1))
-    record = tree.record
-    model = record.model if isinstance(record, ModelTreeRecord) else None
-    if model is not None and kind in model.profiles:
-        assert isinstance(record, ModelTreeRecord)
-        names = model.profiles[kind](record.nodes[0].fit).index
-        prefix, labels = kind, [":".join(map(str, np.atleast_1d(name))) for name in names]
-    elif kind == "proba" and len(tree.classes or ()) == len(labels):
-        prefix, labels = "probability", list(tree.classes or ())
-    elif at is not None and len(set(np.ravel(at))) == len(labels):
-        labels = [np.format_float_positional(point, trim="-") for point in np.ravel(at) * 1.0]
-    return {f"{prefix}_{label}": column for label, column in zip(labels, values.T, strict=True)}
+        return ["prediction"]
+    if isinstance(tree, ModelTreeRecord) and kind in tree.model.profiles:
+        names = tree.model.profiles[kind](tree.nodes[0].fit).index
+        return [f"{kind}_{':'.join(map(str, np.atleast_1d(name)))}" for name in names]
+    if kind == "proba" and tree.classes and len(tree.classes) == values.shape[1]:
+        return [f"probability_{label}" for label in tree.classes]
+    if at is not None and len(set(points := np.ravel(at) * 1.0)) == values.shape[1]:
+        return [f"prediction_{np.format_float_positional(point, trim='-')}" for point in points]
+    return [f"prediction_{place + 1}" for place in range(values.shape[1])]
 
 
 def _arrow(column: pd.Series) -> pa.Array:

@@ -13,32 +13,10 @@ import pandas as pd
 
 from fissure.api.inputs import Input
 from fissure.api.result import Result
-from fissure.assess import edits, tuning
+from fissure.assess import drift, edits, outcomes, segments, tuning
 from fissure.assess.changes import changes_table
-from fissure.assess.drift import (
-    drift_of,
-    tally,
-    tally_job,
-    with_marginals,
-    with_population,
-)
 from fissure.assess.growers import TreeCall
 from fissure.assess.importance import importance_table
-from fissure.assess.outcomes import (
-    Outcomes,
-    confusion_table,
-    frequency_column,
-    gains_table,
-    outcomes,
-    rarest_class_option,
-)
-from fissure.assess.segments import (
-    evidence_table,
-    observed_segments,
-    own_gains,
-    own_segments,
-    root_groupings,
-)
 from fissure.data.reading import read
 from fissure.data.table import as_frame
 from fissure.data.types import Label, Variable
@@ -49,24 +27,13 @@ from fissure.runtime.arrays import Array, Floats, Ints
 from fissure.runtime.files import FilePath, atomic_write
 from fissure.runtime.options import as_list, check_choice, check_number, listed_options
 from fissure.tree import prediction
-from fissure.tree.prediction import prediction_kinds
 from fissure.tree.privacy import pickled_tree
-from fissure.tree.records import (
-    AnyNode,
-    BaseRecord,
-    FirmRecord,
-    ModelTreeRecord,
-    Node,
-    Training,
-    TreeRecord,
-    Unseen,
-)
+from fissure.tree.records import FirmRecord, ModelTreeRecord, Node, Training, TreeRecord, Unseen
 from fissure.tree.routing import apply_tree
 from fissure.tree.target import target_class
 from fissure.views.formats import DIGITS
 from fissure.views.tables import tree as tree_tables
-from fissure.views.tables.tree import summary_table, tests_table
-from fissure.views.text.assessment import with_rules
+from fissure.views.text.assessment import Check, with_rules
 from fissure.views.text.tree import interval_caveat, tree_notes, tree_text, tree_title
 
 if TYPE_CHECKING:
@@ -130,7 +97,7 @@ class Tree(Result):
         if target is not None:
             options["target"] = target_class(record, target)
         elif isinstance(record, ModelTreeRecord) and self._training is not None:
-            options |= rarest_class_option(record, self._training.rows)
+            options |= outcomes.rarest_class_option(record, self._training.rows)
         return self._with(replace(record, options=options))
 
     def node(self, node_id: int) -> Node:
@@ -233,9 +200,9 @@ class Tree(Result):
         check_number("level", level, 0, 1)
         record = self.record
         if data is None and isinstance(record, FirmRecord):
-            table = own_segments(record, target, level)
+            table = segments.own_segments(record, target, level)
         else:
-            table = observed_segments(
+            table = segments.observed_segments(
                 record, self._outcomes(data), target, level, is_training=data is None
             )
         table = with_rules(record, table)
@@ -251,8 +218,8 @@ class Tree(Result):
         Without `data` they are those of the training rows, which flatters the tree.
         """
         if data is None and self._training is None:
-            return own_gains(self.record, target)
-        return gains_table(self.record, self._outcomes(data), target)
+            return segments.own_gains(self.record, target)
+        return outcomes.gains_table(self.record, self._outcomes(data), target)
 
     def weight_of_evidence(
         self,
@@ -270,10 +237,10 @@ class Tree(Result):
         record, seen = self.record, self._outcomes(data)
         check_choice("by", by, (None, "leaf", *["variable"] * isinstance(record, FirmRecord)))
         if by == "leaf" or not isinstance(record, FirmRecord):
-            return with_rules(record, evidence_table(record, seen, target))
+            return with_rules(record, segments.evidence_table(record, seen, target))
         tables = []
-        for one in root_groupings(record):
-            table = with_rules(one, evidence_table(one, seen, target))
+        for one in segments.root_groupings(record):
+            table = with_rules(one, segments.evidence_table(one, seen, target))
             table.loc[table.pop("node") == 1, "rule"] = "a value that training never met"
             table.insert(0, "variable", getattr(one.nodes[0].split, "variable", None))
             tables.append(table)
@@ -285,7 +252,7 @@ class Tree(Result):
 
     def confusion(self, data: Any = None) -> pd.DataFrame:
         """Count the cases of `data`, or the training rows, by actual (rows) and predicted class."""
-        return confusion_table(self.record, self._outcomes(data))
+        return outcomes.confusion_table(self.record, self._outcomes(data))
 
     def drift(self, data: Any, *, read_options: dict[str, Any] | None = None) -> Drift:
         """Compare rows, which need no response, with the training rows by leaf and variable.
@@ -294,13 +261,13 @@ class Tree(Result):
         """
         from fissure.api.trees.checks import Drift
 
-        tree = with_marginals(self.record, self._training)
+        tree = drift.with_marginals(self.record, self._training)
         rows = Input(data, read_options=read_options, variables=self._variables())
         if rows.is_in_parts(STREAMED_BYTES):
-            sums = rows.run(partial(tally_job, tree))
+            sums = rows.run(partial(drift.tally_job, tree))
         else:
-            sums = tally(tree, self._table(data, **read_options or {}))
-        return Drift(drift_of(tree, self._training, sums))
+            sums = drift.tally(tree, self._table(data, **read_options or {}))
+        return Drift(drift.drift_of(tree, self._training, sums))
 
     def collapse(self, node_id: int) -> Self:
         """Return the tree with a node made a leaf."""
@@ -353,7 +320,7 @@ class Tree(Result):
         record, own = self.record, self._own_rows(data)
         refusal = f"Node {record.node(node_id).id} cannot be regrown"
         call = self._repeated(refusal)
-        if record.honest and (own is not self._training or frequency_column(record)):
+        if record.honest and (own is not self._training or outcomes.frequency_column(record)):
             raise OptionError(
                 f"{refusal}: an honest tree's other half is lost with frequency weights or data."
             )
@@ -427,13 +394,13 @@ class Tree(Result):
         record, sheets = self.record, {}
         data = None if data is None else self._table(data)
         has_rates = data is not None or self._training is not None or isinstance(record, FirmRecord)
-        kinds = {"proba", "mean"} & set(prediction_kinds(record))
+        kinds = {"proba", "mean"} & set(self.prediction_kinds)
         if record.response.form == "single" and kinds and has_rates:
             sheets["Segments"] = self.segments(data, target=target)
             sheets["Gains"] = self.gains(data, target)
         if not isinstance(record, FirmRecord):
-            sheets["Estimates"] = summary_table(record, 0.95)
-        sheets["Tests"] = tests_table(record, record.nodes)
+            sheets["Estimates"] = self.summary()
+        sheets["Tests"] = self.tests()
         notes = [tree_title(record), record.formula, *tree_notes(record)]
         notes += [f"Rates are of class {target_class(record, target)}."] * bool(record.classes)
         notes += ["Segments and gains are those of other rows."] * (data is not None)
@@ -451,7 +418,7 @@ class Tree(Result):
         """
         from fissure.storage.model_file import save_tree
 
-        save_tree(with_population(self.record, self._training), path, baseline=baseline)
+        save_tree(drift.with_population(self.record, self._training), path, baseline=baseline)
 
     def plot(self, kind: str = "tree", **options: Any) -> Figure:
         """Return a picture of the tree. The manual's gallery lists the kinds and their options."""
@@ -490,23 +457,18 @@ class Tree(Result):
         tree._write_report(path, rows=rows, checks=checks)
 
     def _page(self, *, checks: Iterable[Any] = (), **options: Any) -> Page:
-        from fissure.views.report.assessment import (
-            Check,
-            judging_sections,
-            outlier_sections,
-            verdict,
-        )
+        from fissure.views.report import assessment
         from fissure.views.report.tree import tree_page
 
         records: list[Any] = [getattr(check, "record", None) for check in as_list(checks)]
         if not all(isinstance(record, Check) for record in records):
             raise OptionError("checks must list results of fs.validate, fs.stability or drift.")
         rows = None if self._training is None else self._training.rows
-        sections = judging_sections(self.record, rows, records)
+        sections = assessment.judging_sections(self.record, rows, records)
         if self._training is not None and options.get("rows", True):
-            sections += outlier_sections(self._training)
+            sections += assessment.outlier_sections(self._training)
         page = tree_page(self.record, self._training, sections=sections, **options)
-        return replace(page, finding=[*page.finding, *map(verdict, records)])
+        return replace(page, finding=[*page.finding, *map(assessment.verdict, records)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the tree as strict JSON values: NaN is None, and infinity is "inf"."""
@@ -531,11 +493,8 @@ class Tree(Result):
             raise OptionError(f"{refusal} in a loaded tree. Repeat the call that made it.")
         return self._call
 
-    def _select(
-        self, ids: Iterable[int] | None, default: tuple[AnyNode, ...]
-    ) -> tuple[AnyNode, ...]:
-        record: BaseRecord[Any] = self.record
-        return default if ids is None else tuple(map(record.node, as_list(ids)))
+    def _select(self, ids: Iterable[int] | None, default: tuple[Any, ...]) -> tuple[Any, ...]:
+        return default if ids is None else tuple(map(self.record.node, as_list(ids)))
 
     def _new_rows(self, data: Any, kinds: Sequence[str]) -> pd.DataFrame:
         """Return a table or, of a file, the columns needed, each read as in training."""
@@ -544,8 +503,8 @@ class Tree(Result):
         columns, variables = prediction.inputs_of(self.record, kinds)
         return read(data, columns=columns, variables=variables)
 
-    def _outcomes(self, data: Any) -> Outcomes:
-        return outcomes(self.record, self._table(data), is_training=data is None)
+    def _outcomes(self, data: Any) -> outcomes.Outcomes:
+        return outcomes.outcomes(self.record, self._table(data), is_training=data is None)
 
     def _variables(self) -> list[Variable]:
         """Return how to read a file's columns as they were in training."""
@@ -566,4 +525,4 @@ class Tree(Result):
         if self._training is not None and data is None:
             return self._training
         frame = self._table(data)
-        return Training(frame, np.asarray(outcomes(self.record, frame).scorable))
+        return Training(frame, np.asarray(outcomes.outcomes(self.record, frame).scorable))

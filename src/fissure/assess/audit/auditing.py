@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from fissure.assess.audit import calibration
-from fissure.assess.audit.calibration import Scored, mean_estimate, observed_and_expected
-from fissure.assess.audit.inputs import Family
+from fissure.assess.audit.calibration import mean_estimate, observed_and_expected
 from fissure.assess.audit.rows import Call, Reader
 from fissure.assess.audit.splits import confirmed, with_absorbed_split
 from fissure.assess.audit.variables import Variables
+from fissure.assess.performance import Family, Scored
 from fissure.data.jobs import Job
 from fissure.data.sample import Sample
 from fissure.data.sources import Memory, Source

@@ -1,13 +1,13 @@
 """Observed against expected: recalibration, the overall test, and intervals for some rows."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import linalg, special
 
-from fissure.assess.audit.inputs import Family
+from fissure.assess.performance import Scored
 from fissure.inference.dependence import Dependence
 from fissure.inference.intervals import (
     UNSELECTED,
@@ -25,91 +25,6 @@ _PENALTY = 0.01  # on a step between knots, in units of one case's information; 
 _VARIANCE_FLOOR = 0.1  # times the mean variance; bounds the residual of a very unlikely event
 _MOST_STEPS, _LONGEST_STEP = 50, 2.0
 _BLOCK_ROWS = 2**16
-
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Scored:
-    """The rows of an audit. A count and its prediction are per unit of exposure.
-
-    Where the call has no weights or exposures, those are a broadcast 1, which takes no memory.
-    """
-
-    family: Family
-    actual: Floats
-    predicted: Floats
-    case_weights: Floats
-    exposure: Floats
-    dependence: Dependence
-
-    @cached_property
-    def weights(self) -> Floats:
-        """What each row counts for in a rate."""
-        return (
-            self.case_weights * self.exposure if any(self.exposure.strides) else self.case_weights
-        )
-
-    @cached_property
-    def cases(self) -> Floats:
-        """The independent cases that each row stands for."""
-        counts = self.dependence.frequencies
-        return np.broadcast_to(1.0, len(self.actual)) if counts is None else counts
-
-    @cached_property
-    def link(self) -> Floats:
-        """The predictions' logits or logarithms, or the predictions themselves."""
-        inside = self.inside(self.predicted)
-        return {"logistic": special.logit, "poisson": np.log}.get(self.family, np.asarray)(inside)
-
-    @cached_property
-    def information(self) -> float:
-        """What a case tells of the link, beside the toss of a fair coin, and 1 at most."""
-        variance = self.variances(np.array(self.mean(self.actual))).item()
-        return min(4 * variance * float(self.exposure.mean()), 1.0)
-
-    @property
-    def n_knots(self) -> int:
-        """The knots of the recalibration: enough that its bias stays below its standard error."""
-        return max(round((self.cases.sum() * self.information) ** (1 / 3)), 3)
-
-    def take(self, rows: Ints) -> "Scored":
-        """Return some of the rows, given in increasing order."""
-
-        def pick(array: Floats) -> Floats:
-            return array[rows] if any(array.strides) else array[: len(rows)]
-
-        if len(rows) == len(self.actual):
-            return self
-        names = ("actual", "predicted", "case_weights", "exposure")
-        arrays = {name: pick(getattr(self, name)) for name in names}
-        return Scored(family=self.family, dependence=self.dependence.take(rows), **arrays)
-
-    def mean(self, *factors: Floats) -> float:
-        """Return the weighted mean of a product, over all rows."""
-        total = np.einsum("i" + ",i" * len(factors) + "->", self.weights, *factors)
-        return float(total / self.weights.sum())
-
-    def inside(self, means: Floats) -> Floats:
-        """Move predictions of 0 or 1 inward, by half an event in the whole table at most."""
-        if self.family == "linear":
-            return means
-        gaps = np.minimum(means, 1 - means) if self.family == "logistic" else means
-        gap = gaps.min(where=gaps > 0, initial=0.5 / float(self.cases @ self.exposure))
-        return means.clip(gap, 1 - max(gap, 1e-15) if self.family == "logistic" else np.inf)
-
-    def variances(self, means: Floats) -> Floats:
-        """Return the family's variance function, which is also the slope of its inverse link."""
-        if self.family == "linear":
-            return np.broadcast_to(1.0, means.shape)
-        return means * (1 - means) if self.family == "logistic" else means
-
-    def losses(self, means: Floats) -> Floats:
-        """Return each case's log loss, Poisson deviance or squared error."""
-        y, means = self.actual, self.inside(means)
-        if self.family == "logistic":
-            return -np.log(np.where(y > 0, means, 1 - means))
-        if self.family == "poisson":
-            return 2 * special.kl_div(y, means) * self.exposure
-        return np.square(y - means)
 
 
 def recalibrated(scored: Scored, n_knots: int | None = None) -> Floats:
@@ -225,7 +140,8 @@ def overall_p(scored: Scored, groups: list[Ints], least: float) -> float:
         found = score_p(own, np.ones(len(rows)), own.predicted, least * len(x) / len(rows))
         p = min(p, found * len(groups) / (1 - sum(_SHARES)))
     ranks = np.linspace(-1, 1, len(groups))
-    variances, earlier = scored.variances(scored.inside(scored.predicted)), []
+    variances = scored.variances(scored.inside(scored.predicted))
+    earlier: list[tuple[Floats, float]] = []  # each term is made orthogonal to these
     for degree, share in enumerate(_SHARES):
         term = x - x[0] if degree == 1 else (ranks**degree)[places]
         before = scored.mean(variances, term, term)

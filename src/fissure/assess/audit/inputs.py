@@ -1,11 +1,12 @@
 """Read an audit's response, and its predictions from a column, an array or a fitted model."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fissure.assess.performance import Family
 from fissure.data.encoding import as_numbers, infer_type, learn_column
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Nominal, Numeric
@@ -13,8 +14,6 @@ from fissure.errors import DataError, OptionError, listing
 from fissure.models.regression.responses import class_codes, numbers, refuse
 from fissure.runtime.arrays import Floats
 from fissure.tree.target import class_position, plain_yes
-
-Family: TypeAlias = Literal["logistic", "poisson", "linear"]
 
 _PLAINLY = 3.0  # standard errors
 

@@ -4,7 +4,7 @@ Of each row this keeps the response, the predictions, the columns that describe 
 codes of the variables. So a table need not fit in memory, and the audit is the same if it does.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from fissure.assess.audit import inputs
-from fissure.assess.audit.calibration import Scored
 from fissure.assess.audit.variables import Encoder, Variables
+from fissure.assess.performance import Family, Scored
 from fissure.data.encoding import as_numbers, encode
 from fissure.data.formula import parse_formula
 from fissure.data.sample import Sample, missing_rows, without_identifiers
@@ -21,7 +21,7 @@ from fissure.data.sources import Source
 from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, FormulaError, OptionError
-from fissure.firm.packing import response_values, select_rows
+from fissure.firm.packing import Part, response_values, select_rows
 from fissure.firm.request import Request
 from fissure.inference.dependence import Dependence
 from fissure.models.regression import responses
@@ -41,7 +41,7 @@ class Call:
 
     request: Request
     given: Mapping[str, Any]  # "predicted", and any "compare"
-    family: inputs.Family | None
+    family: Family | None
     exposure: str | None
 
     def __post_init__(self) -> None:
@@ -67,6 +67,18 @@ class Rows(NamedTuple):
     sample: Sample
 
 
+class _Kept(NamedTuple):
+    response: pd.Series
+    units: pd.DataFrame
+    numbers: dict[str, Floats]  # each prediction, and any "exposure" and "weights"
+
+    @classmethod
+    def joined(cls, parts: Sequence["_Kept"]) -> "_Kept":
+        columns, units, numbers = zip(*(part for part in parts if len(part.response)), strict=True)
+        arrays = {name: np.concatenate([own[name] for own in numbers]) for name in numbers[0]}
+        return cls(pd.concat(columns), pd.concat(units, ignore_index=True), arrays)
+
+
 class Reader:
     """Plans from a table's first rows. Each part then goes through `pack`, and all to `rows`."""
 
@@ -89,54 +101,60 @@ class Reader:
         self.encoder = Encoder(request, names, head, n_threads, is_whole)
         numeric = filter(None, (spec.numeric for spec in self.encoder.plan.predictors))
         self.units = [request.cluster] if request.cluster else _may_be_times(numeric, head)
-        self.kept = list(dict.fromkeys([*self.response.columns, *design, *self.units]))
         self.columns = list(head.columns)  # a model may read any
         if len(named) == len(call.given):
-            self.columns = list(dict.fromkeys([*self.kept, *named, *names]))
+            self.columns = list(dict.fromkeys([*self.response.columns, *design, *named, *names]))
 
-    def pack(self, frame: pd.DataFrame) -> tuple[Any, tuple[pd.DataFrame, dict[str, Floats]]]:
-        """Return a part's packed variables, beside the columns kept and the predictions."""
-        predictions = {
+    def pack(self, frame: pd.DataFrame) -> tuple[Part, _Kept]:
+        """Drop a part's unusable rows, and return its packed variables beside all else to keep."""
+        request, exposure = self.call.request, self.call.exposure
+        numbers = {
             name: inputs.read_predictions(name, given, frame, self.listed.names)
             for name, given in self.call.given.items()
         }
-        if self.call.exposure:
-            sizes, counts = (
-                as_numbers(frame[self.call.exposure]),
-                responses.numbers(self._response(frame)),
+        reasons = {
+            f"no {name} value": np.isnan(values if values.ndim == 1 else values.sum(axis=1))
+            for name, values in numbers.items()
+        }
+        reasons |= missing_rows(frame, filter(None, (request.cluster, exposure)), self.types)
+        is_known = select_rows(frame, self.response, request.weights, self.types)[0]
+        response = response_values(self.response, frame, is_known)
+        if exposure:
+            sizes = numbers["exposure"] = as_numbers(frame[exposure])
+            wrong = (
+                (sizes < 0) | np.isinf(sizes) | ((sizes == 0) & (responses.numbers(response) > 0))
             )
-            wrong = (sizes < 0) | np.isinf(sizes) | ((sizes == 0) & (counts > 0))
-            name, need = f"The exposure {self.call.exposure!r}", "above 0 and finite"
-            _refuse(name, sizes, wrong & self._has_response(frame), need, frame.index)
-        keep, sample, _ = self._select(frame, predictions)
-        part = replace(self.encoder.pack(frame, keep), sample=sample)
-        return part, (frame[self.kept].copy(), predictions)
+            name = f"The exposure {exposure!r}"
+            _refuse(name, sizes, is_known & wrong, "above 0 and finite", frame.index)
+            reasons["zero exposure"] = sizes == 0
+        keep, sample, weights = select_rows(
+            frame, self.response, request.weights, self.types, reasons
+        )
+        numbers = {name: values[keep] for name, values in numbers.items()}
+        if weights is not None:
+            numbers["weights"] = weights
+        kept = _Kept(response[keep].copy(), frame[self.units][keep].copy(), numbers)
+        return replace(self.encoder.pack(frame, keep), sample=sample), kept
 
     def rows(self, parts: Source) -> Rows:
         """Join the packed parts, read the response, and check the predictions against it."""
         call, notes = self.call, list(self.notes)
         variables, kept = self.encoder.encode(parts)
-        frames, predictions = zip(*(part for part in kept if len(part[0])), strict=True)
-        frame = pd.concat(frames)
-        numbers = {name: np.concatenate([own[name] for own in predictions]) for name in call.given}
-        del kept, frames, predictions
-        keep, sample, weights = self._select(frame, numbers)
-        family = "poisson" if call.exposure else call.family
-        actual, found, target = inputs.read_response(
-            self._response(frame), family, call.request.target
-        )
+        column, units, numbers = _Kept.joined(kept)
+        del kept
+        asked = "poisson" if call.exposure else call.family
+        actual, family, target = inputs.read_response(column, asked, call.request.target)
+        _refuse("The response", actual, np.abs(actual) > 1e100, "below 1e100", column.index)
         for name, given in call.given.items():
             numbers[name] = inputs.of_target(name, given, numbers[name], target)
-        if (found, family) == ("poisson", None) and any((v < 0).any() for v in numbers.values()):
-            found = "linear"
-        ones = np.broadcast_to(1.0, sample.n_used)
-        exposure = as_numbers(frame[call.exposure])[keep] if call.exposure else ones
-        labels, actual = frame.index[keep], actual[keep]
-        _refuse("The response", actual, np.abs(actual) > 1e100, "below 1e100", labels)
-        low, high, need = _PREDICTIONS[found]
+            if (family, asked) == ("poisson", None) and (numbers[name] < 0).any():
+                family = "linear"
+        ones = np.broadcast_to(1.0, len(actual))
+        exposure = numbers.get("exposure", ones)
+        low, high, need = _PREDICTIONS[family]
         for name in call.given:
-            values = numbers[name] = numbers[name][keep]
-            _refuse(name, values, (values < low) | (values > high), need, labels)
+            values = numbers[name]
+            _refuse(name, values, (values < low) | (values > high), need, column.index)
             if call.exposure and inputs.includes_exposure(actual, values, exposure):
                 numbers[name] = values / exposure
                 notes.append(
@@ -152,37 +170,17 @@ class Reader:
             raise DataError(
                 f"An audit needs {_FEWEST_ROWS} cases, and has {n_cases:g}. Give it more."
             )
-        is_sampling = variables.coding.design.is_sampling
+        frequencies = None if variables.coding.design.is_sampling else numbers.get("weights")
         scored = Scored(
-            family=found,
+            family=family,
             actual=actual / exposure if call.exposure else actual,
             predicted=numbers["predicted"],
-            case_weights=ones if weights is None else weights,
+            case_weights=numbers.get("weights", ones),
             exposure=exposure,
-            dependence=Dependence(frequencies=None if is_sampling else weights),
+            dependence=Dependence(frequencies=frequencies),
         )
-        units = frame[self.units][keep].reset_index(drop=True)
-        sample = replace(sample, notes=tuple(notes))
+        sample = replace(variables.coding.sample, notes=tuple(notes))
         return Rows(scored, numbers.get("compare"), variables, units, target, sample)
-
-    def _has_response(self, frame: pd.DataFrame) -> Bools:
-        return select_rows(frame, self.response, self.call.request.weights, self.types)[0]
-
-    def _response(self, frame: pd.DataFrame) -> pd.Series:
-        return response_values(self.response, frame, self._has_response(frame))
-
-    def _select(
-        self, frame: pd.DataFrame, predictions: Mapping[str, Floats]
-    ) -> tuple[Bools, Sample, Floats | None]:
-        request, exposure = self.call.request, self.call.exposure
-        reasons = {
-            f"no {name} value": np.isnan(values if values.ndim == 1 else values.sum(axis=1))
-            for name, values in predictions.items()
-        }
-        reasons |= missing_rows(frame, filter(None, (request.cluster, exposure)), self.types)
-        if exposure:
-            reasons["zero exposure"] = as_numbers(frame[exposure]) == 0
-        return select_rows(frame, self.response, request.weights, self.types, reasons)
 
 
 def _may_be_times(variables: Iterable[Variable], head: pd.DataFrame) -> list[str]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.assess.audit import calibration
-from fissure.assess.audit.calibration import Scored
 from fissure.assess.audit.variables import Variables
+from fissure.assess.performance import Scored
 from fissure.assess.segments import root_groupings
 from fissure.runtime.arrays import Floats
 from fissure.tree.pruning import prune_nodes

@@ -149,7 +149,6 @@ def audit_text(record: AuditRecord) -> str:
 
 def audit_dict(record: AuditRecord) -> dict[str, Any]:
     """Return the audit as strict JSON values."""
-    comparison = comparison_table(record)
     values = {
         **{name: getattr(record, name) for name in ("formula", "target", "warning")},
         "findings": [
@@ -158,9 +157,9 @@ def audit_dict(record: AuditRecord) -> dict[str, Any]:
         ],
         "overall": named(record, record.overall).to_dict("records")[0],
         "slope": dict(zip(record.slope._fields[1:5], record.slope[1:5], strict=True)),
-        "calibration": named(record, record.calibration).to_dict("records"),
-        "segments": segments_table(record).to_dict("records"),
-        "comparison": None if comparison is None else comparison.to_dict("records"),
+        "calibration": named(record, record.calibration),
+        "segments": segments_table(record),
+        "comparison": comparison_table(record),
     }
     return plain(values | {"sample": record.sample, "options": record.options})
 

@@ -1,9 +1,9 @@
-"""Turn an engine's options into flags, so that each option is declared and described once."""
+"""Groups of flags, so that each option is declared and described once."""
 
 import dataclasses
 import re
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, dataclass_transform
 
 from cyclopts import Group, Parameter
 
@@ -18,34 +18,46 @@ CHECKS = Group("Checks on the tree", sort_key=3)
 METHOD = Group("The method's options (each overrides --rules)", sort_key=5)
 
 Source = Annotated[str, Parameter(allow_leading_hyphen=True)]  # "-" is standard input
+_KINDS = "A CSV, TSV, Parquet, Excel, SPSS or Stata file, a folder, or - for standard input."
+File = Annotated[Source, Parameter(help=_KINDS)]
+Written = Annotated[Value, Parameter(group=OUTPUT)]
+
+
+class Flags:
+    """Some flags that go together. A command takes them as one parameter."""
+
+    def arguments(self) -> dict[str, Any]:
+        """Return what they say in a Python call. A flag that is None leaves the call's default."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+@dataclass_transform(
+    kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,)
+)
+def flags(group: Group | None = None) -> Callable[[type[Value]], type[Value]]:
+    """Make a class's attributes the flags of one panel of the help."""
+    as_flags = Parameter(name="*", group=group)
+    return lambda kind: as_flags(dataclasses.dataclass(kind, frozen=True, kw_only=True))
 
 
 def flags_of(options: type, group: Group, **retyped: Any) -> Any:
-    """Return a dataclass with the fields of `options`, each None unless its flag is given.
+    """Return `Flags` with the fields of `options`, each None unless its flag is given.
 
     `retyped` gives the type of any field that a command line cannot spell as Python does,
     or None for one that gets no flag.
     """
-    fields = []
+    kinds = {}
     for field in dataclasses.fields(options):
-        kind = retyped.get(field.name, field.type)
-        if kind is None:
+        if (kind := retyped.get(field.name, field.type)) is None:
             continue
         settings: dict[str, Any] = {}
         if field.default not in (None, (), dataclasses.MISSING):
             settings["show_default"] = lambda _, default=field.default: str(default)
         if kind in (bool, bool | None):
             settings["negative"] = f"--no-{field.name.replace('_', '-')}"
-        fields.append((field.name, Annotated[kind | None, Parameter(**settings)], None))
-    namespace = {"__doc__": options.__doc__, "__module__": __name__}
-    flags = dataclasses.make_dataclass(options.__name__, fields, namespace=namespace, kw_only=True)
-    return Annotated[flags | None, Parameter(name="*", group=group)]
-
-
-def given(flags: Any) -> dict[str, Any]:
-    """Return the options whose flags were given."""
-    values = {} if flags is None else vars(flags)
-    return {name: value for name, value in values.items() if value is not None}
+        kinds[field.name] = Annotated[kind | None, Parameter(**settings)]
+    namespace = {"__doc__": options.__doc__, "__annotations__": kinds, **dict.fromkeys(kinds)}
+    return flags(group)(type(options.__name__, (Flags,), namespace))
 
 
 def pairs(

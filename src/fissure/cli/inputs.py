@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from fissure.cli.flags import MODEL, READING, flags_of, given, levels, pairs
+from fissure.cli.flags import MODEL, READING, Flags, flags, flags_of, levels, pairs
 from fissure.data.reading.options import ReadOptions
 from fissure.errors import DataError, OptionError
 from fissure.runtime.options import as_list, check_choice
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 ReadFlags: Any = flags_of(ReadOptions, READING, sheet=int | str, missing=list[str], text=list[str])
 
 
-@dataclass(kw_only=True)
-class Table:
+@flags(READING)
+class Table(Flags):
     """What the columns mean.
 
     Attributes:
@@ -36,7 +36,7 @@ class Table:
     type: list[str] = field(default_factory=list)
     floating: list[str] = field(default_factory=list)
     id: str | None = None
-    reading: ReadFlags = None
+    reading: ReadFlags = ReadFlags()
 
     def types(self) -> dict[str, ColumnType]:
         """Return the `types` option."""
@@ -50,7 +50,7 @@ class Table:
     def words(self) -> list[str]:
         """Return the flags that were given, as a command line spells them."""
         words = []
-        for name, value in (given(self) | given(self.reading)).items():
+        for name, value in (self.arguments() | self.reading.arguments()).items():
             flag = name.replace("_", "-")
             if isinstance(value, bool):
                 words.append(f"--{flag}" if value else f"--no-{flag}")
@@ -66,7 +66,7 @@ class Table:
         from fissure.data.reading import read
         from fissure.data.table import require_columns
 
-        frame = read(file, **given(self.reading))
+        frame = read(file, **self.reading.arguments())
         if self.id is None:
             frame.index = pd.RangeIndex(1, len(frame) + 1)
             return frame
@@ -86,8 +86,8 @@ class Table:
         return frame.set_index(self.id, drop=self.id not in columns_in(formula)).rename_axis(None)
 
 
-@dataclass(kw_only=True)
-class Model:
+@flags(MODEL)
+class Model(Flags):
     """Which model to fit.
 
     Attributes:
@@ -122,22 +122,37 @@ class Model:
         return {"model": getattr(models, kind)(*family, link=self.link), "offset": self.offset}
 
 
-@dataclass(kw_only=True)
-class Run:
-    """How to run.
+@flags(MODEL)
+class Rows(Flags):
+    """What the rows stand for.
 
     Attributes:
-        seed: Decides whatever is random. The same seed gives the same result.
-        n_threads: The threads to use. By default, one for each core.
+        weights: A column of frequencies, or of sampling weights.
+        weight_type: Which of those it is. By default, a fraction means sampling weights.
+        cluster: A column that labels groups of dependent rows.
     """
 
-    seed: int = 0
-    n_threads: int | None = None
+    weights: str | None = None
+    weight_type: Literal["frequency", "sampling"] | None = None
+    cluster: str | None = None
 
 
-TableFlags = Annotated[Table | None, Parameter(name="*", group=READING)]
-ModelFlags = Annotated[Model | None, Parameter(name="*", group=MODEL)]
-RunFlags = Annotated[Run | None, Parameter(name="*", group=MODEL)]
+@flags(MODEL)
+class Treatment(Flags):
+    """Whose effect to estimate.
+
+    Attributes:
+        treatment: The regressor whose effect is wanted. The variables are adjusted for.
+        propensity: The probability of treatment, if it is known: a number or a column.
+    """
+
+    treatment: str | None = None
+    propensity: float | str | None = None
+
+
+_STRATA = "For Cox regression, a column whose levels each have their own baseline hazard."
+Strata = Annotated[str | None, Parameter(help=_STRATA)]
+Precisions = Annotated[str | None, Parameter(help="A column of inverse variances.")]
 
 
 def _column_type(text: str) -> ColumnType:

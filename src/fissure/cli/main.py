@@ -10,20 +10,37 @@ from typing import Any
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from fissure import __version__
-from fissure.cli import audit, breaks, compiling, diagnosis, files, firm, forest, mob, searches
+from fissure.cli import files, growing, methods, searches
+from fissure.cli.flags import MODEL
 from fissure.errors import FissureError
 from fissure.runtime.interrupts import exit_soon_after_interrupt
 
 USER_ERROR, INTERRUPTED, BROKEN_PIPE = 2, 130, 141
 
+
+def compile(*, n_threads: int | None = None) -> None:
+    """Compile all of fissure's code now, as when building an image.
+
+    Otherwise each method compiles what it needs on its first run. The code is kept beside the
+    package, or in NUMBA_CACHE_DIR if that is set, and serves processors of the same kind.
+
+    Args:
+        n_threads: How many cores to use. By default, all.
+    """
+    from fissure.api.compiling import compile_all
+
+    compile_all(n_threads)
+    print("Everything is compiled.")
+
+
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Methods": [diagnosis.diagnose, firm.firm, mob.mob, forest.forest, searches.forward],
-    "A model fitted elsewhere": [audit.audit],
-    "Change over time": [breaks.breaks, breaks.monitor],
+    "Methods": [methods.diagnose, growing.firm, growing.mob, methods.forest, searches.forward],
+    "A model fitted elsewhere": [methods.audit],
+    "Change over time": [methods.breaks, files.monitor],
     "More forward searches": searches.OTHERS,
     "Tables and saved trees": [files.columns, files.predict, files.export, files.show],
     "Checks of a saved tree": [files.validate, files.drift],
-    "Installation": [compiling.compile],
+    "Installation": [compile],
 }
 
 
@@ -76,7 +93,8 @@ def _app() -> App:
     for place, (title, commands) in enumerate(_COMMANDS.items()):
         group = Group(title, sort_key=place)
         for order, command in enumerate(commands):
-            app.command(command, group=group, sort_key=order)
+            panel = MODEL if "formula" in command.__annotations__ else None  # of its own flags
+            app.command(command, group=group, sort_key=order, group_parameters=panel)
     return app
 
 

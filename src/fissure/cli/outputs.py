@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from cyclopts import Parameter
-
-from fissure.cli.flags import OUTPUT
+from fissure.cli.flags import OUTPUT, flags
 from fissure.errors import OptionError
 
 if TYPE_CHECKING:
@@ -19,7 +16,7 @@ if TYPE_CHECKING:
     from fissure.api.result import Result
 
 
-@dataclass(kw_only=True)
+@flags(OUTPUT)
 class Output:
     """What to write.
 
@@ -35,16 +32,14 @@ class Output:
     plot: str | None = None
     plot_kind: str | None = None
 
-    def check(self, source: str, *more: str | None) -> None:
+    def check(self, sources: Sequence[str], *more: str | None) -> None:
         """Refuse, before any work is done, files that cannot or must not be written."""
         if self.plot_kind is not None and self.plot is None:
             raise OptionError("--plot-kind needs --plot, with the file to draw in.")
-        check_targets([source], [self.report, self.plot, *more])
+        check_targets(sources, [self.report, self.plot, *more])
 
-    def write(
-        self, result: Result, extras: Mapping[str, Any] = {}, text: str = "", **report_options: Any
-    ) -> None:
-        """Write the files, then print the result, or `text` for it, and any further results."""
+    def write(self, result: Result, extras: Mapping[str, Any] = {}, **report_options: Any) -> None:
+        """Write the files, then print the result and any further results."""
         if self.plot is not None:
             from fissure.views.plots.style import save_figure
 
@@ -54,12 +49,7 @@ class Output:
         if self.json:
             print_json(result.to_dict() | {name: _values(extra) for name, extra in extras.items()})
         else:
-            print(
-                text or result, *(_text(name, extra) for name, extra in extras.items()), sep="\n\n"
-            )
-
-
-OutputFlags = Annotated[Output | None, Parameter(name="*", group=OUTPUT)]
+            print(result, *(_text(name, extra) for name, extra in extras.items()), sep="\n\n")
 
 
 def check_targets(sources: Sequence[str], targets: Sequence[str | None]) -> None:

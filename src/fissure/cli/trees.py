@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, Literal
 
-from cyclopts import Parameter
-
-from fissure.cli.flags import CHECKS, MODEL, OUTPUT, levels
-from fissure.cli.inputs import Run
-from fissure.cli.outputs import Output
+import fissure
+from fissure.cli.calls import Call
+from fissure.cli.flags import CHECKS, OUTPUT, flags, levels
 from fissure.errors import OptionError
 
 if TYPE_CHECKING:
@@ -24,7 +22,7 @@ Shown = Literal[
 ]  # fmt: skip
 
 
-@dataclass(kw_only=True)
+@flags(CHECKS)
 class Checks:
     """How to steer and check the tree.
 
@@ -54,34 +52,19 @@ class Checks:
     n_resamples: int | None = None
 
     @property
+    def validates(self) -> bool:
+        """Whether a validation was asked for."""
+        return self.validate or self.folds is not None or self.holdout is not None
+
+    @property
     def needs_rows(self) -> bool:
         """Whether any check reads the table."""
-        resampled = (self.folds, self.holdout, self.n_resamples) != (None, None, None)
         shown = {"gains", "confusion", "isolated-cases", "weight-of-evidence"} & set(self.show)
-        return (
-            self.validate
-            or self.stability
-            or resampled
-            or bool(shown or self.edit or self.choose_level)
-        )
-
-    def results(self, tree: Tree, data: Callable[[], Any], run: Run) -> dict[str, Any]:
-        """Return the validation and the stability analysis, if they were asked for."""
-        from fissure.api.trees import checks
-
-        results: dict[str, Any] = {}
-        if self.validate or self.folds is not None or self.holdout is not None:
-            folds = 10 if self.folds is None else self.folds
-            results["validation"] = checks.validate(
-                tree, data(), folds, holdout=self.holdout, **vars(run)
-            )
-        if self.stability or self.n_resamples is not None:
-            n_resamples = 200 if self.n_resamples is None else self.n_resamples
-            results["stability"] = checks.stability(tree, data(), n_resamples, **vars(run))
-        return results
+        resamples = self.validates or self.stability or self.n_resamples is not None
+        return bool(resamples or shown or self.edit or self.choose_level)
 
 
-@dataclass(kw_only=True)
+@flags(OUTPUT)
 class Keep:
     """What to keep of the tree.
 
@@ -97,13 +80,6 @@ class Keep:
     workbook: str | None = None
     baseline: bool = False
     no_rows: bool = False
-
-
-CheckFlags = Annotated[Checks | None, Parameter(name="*", group=CHECKS)]
-KeepFlags = Annotated[Keep | None, Parameter(name="*", group=OUTPUT)]
-Column = Annotated[str | None, Parameter(group=MODEL)]
-WeightType = Annotated[Literal["frequency", "sampling"] | None, Parameter(group=MODEL)]
-Switch = Annotated[bool, Parameter(group=MODEL)]
 
 
 def shown_tables(tree: Tree, names: Iterable[Shown]) -> dict[str, Any]:
@@ -135,24 +111,25 @@ def edited(tree: Tree, text: str) -> Tree:
 
 
 def finish(
-    tree: Tree,
-    data: Callable[[], Any],
-    extras: dict[str, Any],
-    output: Output,
-    keep: Keep,
-    checks: Checks,
-    run: Run,
+    tree: Tree, call: Call, keep: Keep, checks: Checks, more: Mapping[str, Any] = {}
 ) -> None:
     """Run the checks, save the tree, and write all that the flags ask for."""
+    run = call.job.run.arguments()
     tree = tree if checks.target is None else tree.with_target(checks.target)
-    tree = tree.choose_level(**vars(run)) if checks.choose_level else tree
+    tree = tree.choose_level(**run) if checks.choose_level else tree
     for text in checks.edit:
         tree = edited(tree, text)
-    tables = shown_tables(tree, checks.show)
-    results = checks.results(tree, data, run)
+    tables, found = shown_tables(tree, checks.show), dict[str, Any]()
+    if checks.validates:
+        folds = 10 if checks.folds is None else checks.folds
+        holdout = checks.holdout
+        found["validation"] = fissure.validate(tree, call.rows, folds, holdout=holdout, **run)
+    if checks.stability or checks.n_resamples is not None:
+        n_resamples = 200 if checks.n_resamples is None else checks.n_resamples
+        found["stability"] = fissure.stability(tree, call.rows, n_resamples, **run)
     if keep.save is not None:
         tree.save(keep.save, baseline=keep.baseline)
     if keep.workbook is not None:
         tree.to_excel(keep.workbook)
-    shown = extras | tables | results
-    output.write(tree, shown, rows=not keep.no_rows, checks=results.values())
+    shown = {**more, **tables, **found}
+    call.job.output.write(tree, shown, rows=not keep.no_rows, checks=found.values())

@@ -59,3 +59,14 @@ def test_a_stream_refuses_an_array(data, tmp_path):
     data.to_parquet(tmp_path / "rows.parquet")
     with pytest.raises(fs.OptionError, match="as a column or a model"):
         fs.audit("y ~ a", tmp_path / "rows.parquet", predicted=data["score"], stream=True)
+
+
+def test_a_cluster_audits_shuffled_partitions(data):
+    import dask.dataframe as dd
+    from distributed import Client
+
+    whole = fs.audit("y ~ a + region", data, predicted="score")
+    with Client(processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None):
+        parts = dd.from_pandas(data, npartitions=4).shuffle("town")
+        found = fs.audit("y ~ a + region", parts, predicted="score")
+    pd.testing.assert_frame_equal(found.segments(), whole.segments())

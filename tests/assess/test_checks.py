@@ -227,3 +227,11 @@ def test_a_loaded_tree_says_why_it_cannot_be_validated(data, tmp_path):
     fs.firm_tree("y ~ a", data).save(tmp_path / "tree.json")
     with pytest.raises(fs.OptionError, match="loaded tree"):
         fs.validate(fs.load(tmp_path / "tree.json"), data)
+
+
+def test_a_report_counts_the_rows_that_were_checked(data, tmp_path):
+    tree = fs.firm_tree("y ~ a + b", data[:200])
+    other = data[200:350].assign(y=data["y"].mask(data.index == 210))
+    for check, used in ((fs.validate(tree, other), 149), (tree.drift(other), 150)):
+        check.report(tmp_path / "check.html")
+        assert f"Used {used} of 150 rows" in (tmp_path / "check.html").read_text()

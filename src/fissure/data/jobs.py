@@ -71,11 +71,7 @@ def run_on_partitions(planner: Planner[Result], table: Any) -> Result:
     head = as_frame(pd.concat([head for head in heads if len(head)] or heads[:1]))
     job, own_names = planner(head), dict(zip(head.columns, table.columns, strict=True))
     partitions = table[[own_names[name] for name in job.columns]].to_delayed()
-    return job.run(Partitions(partitions).map(partial(_pack_partition, job.pack)))
-
-
-def _pack_partition(pack: Callable[[pd.DataFrame], Any], partition: pd.DataFrame) -> Any:
-    return pack(as_frame(partition))
+    return job.run(Partitions(partitions).map(lambda part: job.pack(as_frame(part))))
 
 
 def _packed(job: Job[Result], frames: Iterator[pd.DataFrame]) -> Iterator[Any]:

@@ -189,9 +189,10 @@ class Numbering(NamedTuple):
 
         # A fraction or a repeat nearly always shows early, which spares sorting the whole column.
         for size in (64, _PROBED_ROWS, None):
-            ordered = np.sort(series.array[:size].to_numpy(np.float64, na_value=np.nan))
-            if not are_whole(ordered) or not (abs(ordered) < 2**62).all():
+            values = series.array[:size].to_numpy(np.float64, na_value=np.nan)
+            if not are_whole(values) or not (abs(values) < 2**62).all():
                 return None
+            ordered = np.sort(values)
             if not (steps := np.diff(ordered.astype(np.int64))).all():
                 return None
         if not ordered.size:

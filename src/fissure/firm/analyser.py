@@ -12,7 +12,7 @@ from fissure.firm.grouping.analysis import N_RESULTS, analyse
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.grouping.workspace import Settings, Workspace, new_workspace, settings_of
 from fissure.firm.options import FirmOptions
-from fissure.firm.tables import ROOT, SHAPE_BINS, Paths, Query, n_categories
+from fissure.firm.tables import ROOT, Paths, Query, n_categories
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.interrupts import interruptible
 from fissure.runtime.threads import thread_map
@@ -112,9 +112,7 @@ class Analyser:
     def shapes(self, tables: Floats) -> Floats:
         """Return the response's distribution in each node, as `tail_deviance` takes it."""
         if self.is_numeric:
-            shapes = np.zeros((len(tables), 2, 2 * SHAPE_BINS))
-            two_point_shapes(tables, self.starts[-1], shapes)
-            return shapes
+            return two_point_shapes(tables[:, self.starts[-1] :])
         if (values := self.class_scores) is None:
             return np.zeros((len(tables), 2, 0))
         shares = tables[:, self.starts[-1], 1:]

@@ -78,14 +78,18 @@ class _PartSummary(NamedTuple):
     numbering: dict[int, Numbering]
 
 
-def learn_coding(plan: Plan, parts: Source) -> Coding:
-    """Learn the variables from packed parts."""
+def learn_coding(plan: Plan, parts: Source, pick: Callable[[Any], Part] | None = None) -> Coding:
+    """Learn the variables from packed parts, or from those that `pick` finds in larger ones."""
     request = plan.request
-    summary = parts.reduce(partial(_summarise, plan), partial(_add_summaries, plan))
+
+    def reduce(function: Callable[[Part], Any], add: Callable[[Any, Any], Any]) -> Any:
+        return parts.reduce(lambda part: function(pick(part) if pick else part), add)
+
+    summary = reduce(partial(_summarise, plan), partial(_add_summaries, plan))
     require_rows(summary.sample)
     response, *columns = summary.columns
     runs = {at: found.runs for at, found in enumerate(columns) if found.runs is not None}
-    for at, cutpoints in _refine_cutpoints(plan, parts, runs).items():
+    for at, cutpoints in _refine_cutpoints(plan, reduce, runs).items():
         columns[at] = columns[at]._replace(cutpoints=cutpoints)
     variables = tuple(map(_variable, plan.predictors, columns))
     for variable in variables:
@@ -248,7 +252,7 @@ def _joined_order(name: str, a: tuple[Label, ...], b: tuple[Label, ...]) -> tupl
 
 
 def _refine_cutpoints(
-    plan: Plan, parts: Source, runs: dict[int, Runs]
+    plan: Plan, reduce: Callable[..., Any], runs: dict[int, Runs]
 ) -> dict[int, tuple[float, ...]]:
     """Pass over the parts until the cutpoints of every column are exact."""
     rules = {at: plan.rule(v) for at in runs if (v := plan.predictors[at].numeric) is not None}
@@ -259,25 +263,28 @@ def _refine_cutpoints(
             break
         n_open = sum(column.ids.size for column in wanted.values())
         bits = min(max(_RUN_BITS - math.ceil(math.log2(n_open)), 4), 12)
-        finer = _by_column(parts, partial(binning.finer_runs, bits=bits), binning.add_runs, wanted)
+        finer = _by_column(reduce, partial(binning.finer_runs, bits=bits), binning.add_runs, wanted)
         runs |= {at: binning.replace_runs(runs[at], wanted[at], finer[at]) for at in wanted}
     cuts = {at: binning.first_cuts(r.high, r.weight.cumsum(), rules[at]) for at, r in runs.items()}
     found = {at: tuple(own.tolist()) for at, own in cuts.items()}
     if fine := {at: own for at, own in cuts.items() if rules[at].is_fine}:
-        gaps = _by_column(parts, lambda x, _, own: binning.gaps_at(x, own), np.minimum, fine)
+        gaps = _by_column(reduce, lambda x, _, own: binning.gaps_at(x, own), np.minimum, fine)
         found |= {at: binning.cuts_within(gaps[at], rules[at]) for at in fine}
     return found
 
 
 def _by_column(
-    parts: Source, find: Callable[..., Any], add: Callable[..., Any], given: dict[int, Any]
+    reduce: Callable[..., Any],
+    find: Callable[..., Any],
+    add: Callable[..., Any],
+    given: dict[int, Any],
 ) -> dict[int, Any]:
     """Add up `find(values, weights, given[at])` over the parts, for some numeric predictors."""
 
     def in_part(part: Part) -> dict[int, Any]:
         return {at: find(*part.predictors[at].numbers(part.weights), given[at]) for at in given}
 
-    return parts.reduce(in_part, lambda a, b: {at: add(a[at], b[at]) for at in a})
+    return reduce(in_part, lambda a, b: {at: add(a[at], b[at]) for at in a})
 
 
 def _variable(spec: ColumnSpec, found: _ColumnSummary) -> Variable:

@@ -41,10 +41,9 @@ class _Influences(NamedTuple):
 
 def central_moments(bins: Floats) -> Floats:
     """Return the second and third in each node, from the bins of a numeric response."""
-    shapes = np.zeros((len(bins), 2, 2 * bins.shape[1]))
-    two_point_shapes(bins, 0, shapes)
-    terms = shapes[:, 1] * shapes[:, 0] ** 2
-    return np.array([terms, terms * shapes[:, 0]]).sum(axis=2).T
+    values, shares = two_point_shapes(bins).swapaxes(0, 1)
+    terms = shares * values**2
+    return np.array([terms.sum(axis=1), np.vecdot(terms, values)]).T
 
 
 def mean_variance(n: float, scale: float, second: float, third: float) -> Variance | None:

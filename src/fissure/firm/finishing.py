@@ -6,6 +6,7 @@ groups stay apart only if a node made of them would be split between them.
 
 import itertools
 import math
+from bisect import bisect_left, bisect_right
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -83,34 +84,42 @@ class Grouping:
 
     def _place_cuts(self, variable: Variable, least: float) -> None:
         """Move each cut, within the two bins that it parts, to the roundest of the best places."""
-        ids, places, start = self.ids, self._places, self._first
-        middles = (ids[start + 1 :] != ids[start:-1]).nonzero()[0] + start + 1
-        cells = np.column_stack([self._cells, self.sizes])
-        for middle, stop in itertools.pairwise([*middles.tolist(), len(ids)]):
+        ids, start = self.ids, self._first
+        middles = ((ids[start + 1 :] != ids[start:-1]).nonzero()[0] + start + 1).tolist()
+        if not middles:
+            return
+        places, sizes = self._places.tolist(), self.sizes.cumsum().tolist()
+        running = self._cells.cumsum(axis=0)
+        for middle, stop in itertools.pairwise([*middles, len(ids)]):
             left, right = ids[start], ids[middle]
-            running = cells[start:stop].cumsum(axis=0)
-            whole = running[-1] + cells[0] * (self._first and ids[0] in (left, right))
-            # A cut at c leaves the categories up to c on the left.
-            near = (places[start + 1 : stop] >= places[middle - 1]) & (
-                places[start : stop - 1] <= places[middle]
-            )
-            below = running[:-1] + cells[0] if self._first and ids[0] == left else running[:-1]
-            cuts = (near & (below[:, -1] >= least) & (below[:, -1] <= whole[-1] - least)).nonzero()[
-                0
-            ]
-            if cuts.size:
-                below, whole = below[cuts, :-1], whole[:-1]
-                gains = _gains(below, whole - below, self._means)
-                most, slack = gains.max(), _SLACK * self._effect.factor
-                if self._means:
-                    slack *= max(_squares(whole) - most, 0.0) / whole[0]
-                is_good = gains >= most * (1 - TIE) - slack
-                cuts, gains = start + cuts[is_good], gains[is_good]
-                ranks = np.array([_roundness(variable, at) for at in self.present[cuts].tolist()])
-                gains[ranks < ranks.max()] = -1.0
-                middle = cuts[(gains * (1 + TIE) >= gains.max()).argmax()] + 1
-                ids[start:middle], ids[middle:stop] = left, right
-            start = middle
+            # The pair lies between two running sums. Missing values stay in their group.
+            before, n_before = (running[start - 1], sizes[start - 1]) if start else (0.0, 0.0)
+            after, n_after = running[stop - 1], sizes[stop - 1]
+            if self._first and ids[0] == left:
+                before, n_before = before - running[0], n_before - sizes[0]
+            elif self._first and ids[0] == right:
+                after, n_after = after + running[0], n_after + sizes[0]
+            # The last category on the left is one from `low` up to `high`.
+            low = max(start, bisect_left(places, places[middle - 1]) - 1)
+            low = bisect_left(sizes, n_before + least, low)
+            high = min(stop - 1, bisect_right(places, places[middle]))
+            high = bisect_right(sizes, n_after - least, 0, high)
+            if low < high:
+                gains = _gains(running[low:high] - before, after - running[low:high], self._means)
+                start_of_right = self._roundest(variable, low, gains.tolist(), after - before) + 1
+                ids[start:start_of_right], ids[start_of_right:stop] = left, right
+            start = start_of_right if low < high else middle
+
+    def _roundest(self, variable: Variable, first: int, gains: list[float], whole: Floats) -> int:
+        """Choose among the cuts after each category from `first` on, which divide a cell."""
+        most, slack = max(gains), _SLACK * self._effect.factor
+        if self._means:
+            slack *= max(_squares(whole) - most, 0.0) / whole[0]
+        good = {at: g for at, g in enumerate(gains, first) if g >= most * (1 - TIE) - slack}
+        ranks = {at: _roundness(variable, self.present[at]) for at in good}
+        roundest = max(ranks.values())
+        best = max(good[at] for at in good if ranks[at] == roundest)
+        return next(at for at in good if ranks[at] == roundest and good[at] * (1 + TIE) >= best)
 
     def _weakest_pair(self, demands: Demands) -> tuple[int, int, bool] | None:
         """Return the closest two groups that fail a demand, and whether all are large enough.

@@ -8,6 +8,7 @@ from scipy import special
 from fissure.firm.evidence.design_effects import grouped
 from fissure.firm.evidence.node_tests import NodeTable
 from fissure.firm.grouping.analysis import LOG_P_SAFE
+from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.tables import Query
 from fissure.runtime.arrays import Bools, Floats
 
@@ -25,12 +26,10 @@ def have_long_tails(shapes: Floats) -> Bools:
 
 
 def _two_points(bins: Floats) -> tuple[Floats, Floats]:
-    """Return the values and shares of two points for each bin, which keep its mean and variance."""
-    sizes, totals, squares = np.moveaxis(bins, -1, 0)
-    means = totals / np.where(sizes > 0, sizes, 1.0)
-    sds = np.sqrt(np.maximum(squares / np.where(sizes > 0, sizes, 1.0) - means**2, 0.0))
-    shares = sizes / (2 * sizes.sum(axis=-1, keepdims=True))
-    return np.hstack([means - sds, means + sds]), np.hstack([shares, shares])
+    """Return the values and shares of `two_point_shapes`, with the values not centred."""
+    values, shares = two_point_shapes(bins).swapaxes(0, 1)
+    sizes, totals, _ = bins.sum(axis=1).T
+    return values + (totals / sizes)[:, None], shares
 
 
 def in_robust_units(query: Query, bins: Floats) -> Query:
@@ -58,7 +57,7 @@ class Tails(NamedTuple):
     @classmethod
     def of(cls, bins: Floats) -> "Tails":
         """Read bins in robust units. What is taken is bounded too, so that no outlier decides."""
-        values, shares = _two_points(bins)
+        (values,), (shares,) = _two_points(bins[None])
         clipped = values.clip(-LIMIT, LIMIT)
         taken, inside = values.clip(-_FAR, _FAR) - clipped, shares * (values == clipped)
         is_clear = bins[:, 0].sum() * (shares @ taken) ** 2 > _CHANCE**2 * (shares @ taken**2)

@@ -8,6 +8,8 @@ loses half of one jump, as in a continuity correction.
 
 import math
 
+import numpy as np
+
 from fissure.firm.grouping.statistics import chi_squared, sum_of_squares
 from fissure.firm.grouping.workspace import Settings
 from fissure.runtime.arrays import Floats
@@ -18,23 +20,29 @@ _KURTOSIS = 4.0
 _STEEPEST = 1e4  # a tilt, in units of the largest deviation; a mean beyond reach gets this one
 
 
-@kernel
-def two_point_shapes(tables: Floats, first_bin: int, shapes: Floats) -> None:
-    """Fill `shapes`, zero on entry, from the bins of a numeric response that end each table.
+def two_point_shapes(bins: Floats) -> Floats:
+    """Return each node's `shape`, for `tail_deviance`, from the bins of a numeric response.
 
     A bin becomes two points, at its mean plus and minus its standard deviation, which keeps both.
     """
-    for node in range(tables.shape[0]):
+    shapes = np.zeros((len(bins), 2, 2 * bins.shape[1]))
+    _fill_shapes(np.ascontiguousarray(bins), shapes)
+    return shapes
+
+
+@kernel
+def _fill_shapes(bins: Floats, shapes: Floats) -> None:
+    for node in range(bins.shape[0]):
         size = total = 0.0
-        for row in range(first_bin, tables.shape[1]):
-            size += tables[node, row, 0]
-            total += tables[node, row, 1]
+        for row in range(bins.shape[1]):
+            size += bins[node, row, 0]
+            total += bins[node, row, 1]
         point = 0
-        for row in range(first_bin, tables.shape[1]):
-            n = tables[node, row, 0]
+        for row in range(bins.shape[1]):
+            n = bins[node, row, 0]
             if n > 0:
-                mean = tables[node, row, 1] / n
-                sd = math.sqrt(max(tables[node, row, 2] / n - mean * mean, 0.0))
+                mean = bins[node, row, 1] / n
+                sd = math.sqrt(max(bins[node, row, 2] / n - mean * mean, 0.0))
                 shapes[node, 0, point] = mean - sd - total / size
                 shapes[node, 0, point + 1] = mean + sd - total / size
                 shapes[node, 1, point] = shapes[node, 1, point + 1] = n / (2 * size)

@@ -135,3 +135,12 @@ def test_estimates_near_the_last_choice_err_little_beside_the_moves(name):
     estimates = choose.estimates(moved)
     exact = np.array([choose(group[np.newaxis]).objective for group in moved])
     assert np.ptp(estimates - exact) < 0.05 * np.ptp(exact)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_stratified_cox_chooses_as_refitting_does(seed):
+    rng = np.random.default_rng(seed)
+    model, data = simulate.bind("cox", simulate.table("cox", rng, 0.4 * (np.arange(900) > 400)))
+    data = replace(data, strata=rng.integers(10, size=900))
+    arguments = (data, model.fit(data), np.arange(900), np.arange(370, 430))
+    assert model.best_cut(*arguments).index == NodeModel.best_cut(model, *arguments).index

@@ -69,7 +69,8 @@ class Optimum(NamedTuple):
     loss: float
     bases: Sequence[Basis]
     slack: float = 0.0  # how much too high a loss expanded here may be
-    influence: Callable[[ModelData], Floats] | None = None  # by row; see `_Ends._slacks`
+    # The share of the slack that it takes to add or remove the first 1, 2, ... of some rows.
+    slack_shares: Callable[[ModelData], Floats] | None = None
     context: Any = None  # whatever else the model needs to expand other rows here
 
 
@@ -300,20 +301,14 @@ class _Ends(_Children):
         return slice(first, stop) if self._forward else slice(n_open - stop, n_open - first)
 
     def _slacks(self, fitted: int, places: slice) -> Floats | float:
-        """Return the slack for children expanded at the optimum of the one with `fitted` rows.
-
-        A child needs only a share of it: the squared sum of `influence` over the rows between.
-        """
+        """Return the slack for children expanded at the optimum of the one with `fitted` rows."""
         optimum, first = self._optima[fitted], max(fitted - _NEAR, 0)
-        if optimum.influence is None:
+        if optimum.slack_shares is None:
             return optimum.slack
-        influences = np.append(
-            0.0, optimum.influence(self._data.take(slice(first, fitted + _NEAR))).cumsum()
-        )
-        shares = np.fmin((influences - influences[fitted - first]) ** 2, 1.0)
-        return optimum.slack * np.pad(shares, 1, constant_values=1.0).take(
-            self.members[places] - first + 1, mode="clip"
-        )
+        removed = optimum.slack_shares(self._data.take(np.arange(first, fitted)[::-1]))
+        added = optimum.slack_shares(self._data.take(slice(fitted, fitted + _NEAR)))
+        shares = np.fmin(np.concatenate([[1.0], removed[::-1], [0.0], added, [1.0]]), 1.0)
+        return optimum.slack * shares.take(self.members[places] - first + 1, mode="clip")
 
     def _expand(self, fitted: int, smaller: int, larger: int) -> None:
         node, optimum, places = self.node, self._optima[fitted], self._between(smaller, larger)

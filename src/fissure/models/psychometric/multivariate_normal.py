@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -23,11 +23,11 @@ from fissure.models.base import (
 from fissure.models.descriptions import ProfilePanel
 from fissure.models.numerics import scatter
 from fissure.models.psychometric.profiled import Profile, ProfiledModel
-from fissure.runtime.arrays import Array, Bools, Floats, Ints, kernel_floats
-from fissure.runtime.kernel import kernel
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 RESPONSES = Limit(40, "responses", "Use fewer columns: every pair of them is a coefficient.")
 
+_BLOCK_ENTRIES = 2**15
 _LOG_TWO_PI = math.log(2 * math.pi)
 _LARGEST_VALUE = 1e100  # beyond it, and below its inverse, products of variances leave the floats
 
@@ -99,23 +99,31 @@ class MultivariateNormal(ProfiledModel):
 
     def scores(self, data: ModelData, fit: Fit) -> Floats:
         means, deviations, correlations = self._parts(fit)
-        inverse = kernel_floats(np.linalg.inv(correlations))
-        standard, masses = (data.y - means) / deviations, data.multiplicities[:, np.newaxis]
-        pull = standard @ inverse
-        weighted = pull * data.weights[:, np.newaxis]
-        first = np.hstack([weighted / deviations, (weighted * standard - masses) / deviations])
-        return _with_pairs(first, weighted, pull, -inverse, (masses / 2).repeat(len(means), axis=1))
+        inverse, (a, b) = np.linalg.inv(correlations), _pairs(len(means))
+
+        def columns(rows: ModelData) -> list[Floats]:
+            z, masses = (rows.y - means) / deviations, rows.multiplicities[:, np.newaxis]
+            pull = z @ inverse
+            weighted = pull * rows.weights[:, np.newaxis]
+            by_pair = weighted[:, a] * pull[:, b] - masses * inverse[a, b]
+            return [weighted / deviations, (weighted * z - masses) / deviations, by_pair]
+
+        return _by_blocks(data, fit, columns)
 
     def influences(self, data: ModelData, fit: Fit) -> Floats:
         """With z standardised, a row moves a correlation ρ by z₁z₂ − ρ(z₁² + z₂²)/2, over n."""
         means, deviations, correlations = self._parts(fit)
-        weights, masses = data.weights[:, np.newaxis], data.multiplicities[:, np.newaxis]
-        standard, size = (data.y - means) / deviations, masses.sum()
-        weighted = standard * (weights / size)
-        halves = weighted * standard / 2
-        of_means = weighted * (deviations * size / weights.sum())
-        first = np.hstack([of_means, (halves - masses / (2 * size)) * deviations])
-        return _with_pairs(first, weighted, standard, -correlations, halves)
+        size, weight, (a, b) = data.multiplicities.sum(), data.weights.sum(), _pairs(len(means))
+
+        def columns(rows: ModelData) -> list[Floats]:
+            z, masses = (rows.y - means) / deviations, rows.multiplicities[:, np.newaxis]
+            weighted = z * (rows.weights[:, np.newaxis] / size)
+            halves = weighted * z / 2
+            by_pair = weighted[:, a] * z[:, b] - correlations[a, b] * (halves[:, a] + halves[:, b])
+            by_deviation = (halves - masses / (2 * size)) * deviations
+            return [weighted * (deviations * size / weight), by_deviation, by_pair]
+
+        return _by_blocks(data, fit, columns)
 
     def means(self, fit: Fit) -> pd.Series:
         """Return the mean of each response."""
@@ -226,20 +234,11 @@ def _pairs(n_columns: int) -> tuple[Ints, ...]:
     return np.triu_indices(n_columns, 1)
 
 
-@kernel
-def _with_pairs(first: Floats, u: Floats, v: Floats, matrix: Floats, shares: Floats) -> Floats:
-    """Follow each row's `first` columns by uᵢvⱼ + matrix[i, j]·(sharesᵢ + sharesⱼ) for i < j."""
-    size = len(matrix)
-    values = np.empty((len(first), size * (size + 3) // 2))
-    for row in range(len(values)):
-        for at in range(2 * size):
-            values[row, at] = first[row, at]
-        at = 2 * size
-        for i in range(size):
-            for j in range(i + 1, size):
-                both = shares[row, i] + shares[row, j]
-                values[row, at] = u[row, i] * v[row, j] + matrix[i, j] * both
-                at += 1
+def _by_blocks(data: ModelData, fit: Fit, columns: Callable[[ModelData], list[Floats]]) -> Floats:
+    """Join each row's `columns`, a few rows at a time so that they stay in the cache."""
+    values, step = np.empty((len(data), len(fit.names))), _BLOCK_ENTRIES // len(fit.names)
+    for rows in (slice(start, start + step) for start in range(0, len(data), step)):
+        np.concatenate(columns(data.take(rows)), axis=1, out=values[rows])
     return values
 
 

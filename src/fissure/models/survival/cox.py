@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from fissure.data.design import INTERCEPT
 from fissure.errors import FormulaError, OptionError
@@ -224,20 +225,24 @@ class _Contrast(search.Screened):
         own = partial.baseline(coefficients, basis)
         n_events = len(partial.sets.events)
         distance = float(np.linalg.norm(point - common)) + math.sqrt(len(self.common) / n_events)
-        distance *= math.sqrt(len(partial.sets.stratum_starts))  # the baselines err independently
+        root_strata = math.sqrt(len(partial.sets.stratum_starts))  # the baselines err independently
         reference = partial.baseline(self.common)
 
-        def influence(rows: ModelData) -> Floats:
-            return np.sqrt(own.shares(rows) + reference.shares(rows))
+        def slack_shares(rows: ModelData) -> Floats:
+            """Square the running sum of the rows' influences within each stratum, and add up."""
+            influences = np.sqrt(own.shares(rows) + reference.shares(rows))
+            if rows.strata is None:
+                return influences.cumsum() ** 2
+            running = pd.Series(influences).groupby(rows.strata).cumsum().to_numpy()
+            return np.cumsum(influences * (2 * running - influences)) / root_strata
 
         return search.Optimum(
             parameters=coefficients,
             loss=loss - partial.expand(common).loss,
             bases=[basis],
-            slack=_SLACK * distance * float(partial.sets.event_weights.mean()),
-            influence=influence
-            if data.y.shape[1] == 2
-            else None,  # late entry thins early risk sets
+            slack=_SLACK * distance * root_strata * float(partial.sets.event_weights.mean()),
+            # Late entry thins the early risk sets, so that a few rows may need all the slack.
+            slack_shares=slack_shares if data.y.shape[1] == 2 else None,
             context=(own._replace(hazard=_with_nuisances(own.hazard)), reference),
         )
 

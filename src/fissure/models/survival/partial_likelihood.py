@@ -72,9 +72,9 @@ class _Baseline(NamedTuple):
         risks = data.weights * np.exp(np.where(cumulative > 0, eta, 0.0))
         integrals = risks * (Z * cumulative - exposures[1:])
         return RowParts(
-            partial_losses=events * (self.hazard.log_totals.take(last) - eta),
+            partial_losses=events * (self.hazard.log_totals.take(last, mode="clip") - eta),
             expected=risks * cumulative,
-            gradients=integrals - events * (Z - self.hazard.means.take(last, axis=1)),
+            gradients=integrals - events * (Z - self.hazard.means.take(last, axis=1, mode="clip")),
             integrals=integrals,
         )
 

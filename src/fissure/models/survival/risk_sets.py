@@ -50,8 +50,8 @@ class Places(NamedTuple):
 
     @property
     def last(self) -> Ints:
-        """The last event time at which a row is at risk, or else one near it."""
-        return np.maximum(self.stop - 1, 0)
+        """The last event time at which a row is at risk, or else the next. Clip it to the end."""
+        return np.maximum(self.stop - 1, self.first)
 
 
 class Hazard(NamedTuple):
@@ -66,7 +66,7 @@ class Hazard(NamedTuple):
     def exposures(self, places: Places) -> Floats:
         """Return the sums of `jumps` that some rows, which need not be its own, are exposed to."""
         whole = _sums_over_runs(kernel_floats(self.jumps), places.first, places.stop, self.is_first)
-        return whole - self.unshared.take(places.last, axis=1) * places.own
+        return whole - self.unshared.take(places.last, axis=1, mode="clip") * places.own
 
 
 class RiskSets:

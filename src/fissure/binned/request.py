@@ -15,7 +15,7 @@ from fissure.data.expression import quote
 from fissure.data.formula import Response, Term, columns_of, parse_formula
 from fissure.data.jobs import Job
 from fissure.data.sample import Sample, missing_rows, terms_without_identifiers
-from fissure.data.sources import Add, Memory, Source
+from fissure.data.sources import Memory, Source
 from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
@@ -110,7 +110,7 @@ class Call:
             n_threads=request.n_threads,
         )
         plan = firm.plan_of(call, head.assign(**{_NO_RESPONSE: 0.0}), is_whole=is_whole)
-        plan = replace(plan, drops_empty_rows=False, notes=tuple(notes))
+        plan = replace(plan, notes=tuple(notes))
         inputs = list(dict.fromkeys([*formula.response.columns, *columns_of(terms), *reserved]))
         return cls(request, formula.response, terms, inputs, plan)
 
@@ -143,7 +143,8 @@ class Call:
     @one_blas_thread()
     def grow(self, parts: Source) -> ModelTreeRecord:
         """Grow and prune a tree on packed parts."""
-        request, found = self.request, coding.learn_coding(self.plan, _Variables(parts))
+        request = self.request
+        found = coding.learn_coding(self.plan, parts, operator.attrgetter("variables"))
         if found.design.time is not None and request.options.calibrate:
             raise NeedsRowsError(
                 f"Column {found.variables[found.design.time].name!r} puts the rows in time order, "
@@ -222,22 +223,6 @@ class Call:
                 "Correct or remove that row."
             )
         return Block(coding.encode_part(self.plan, found, part.variables).codes, data)
-
-
-class _Variables(NamedTuple):
-    """The parts as FIRM's coding reads them."""
-
-    parts: Source
-
-    def map(self, function: Any) -> Source:
-        return self.parts.map(partial(_of_variables, function))
-
-    def reduce(self, function: Any, add: Add[Any]) -> Any:
-        return self.parts.reduce(partial(_of_variables, function), add)
-
-
-def _of_variables(function: Any, part: _Part) -> Any:
-    return function(part.variables)
 
 
 def _squares(block: Block) -> float:

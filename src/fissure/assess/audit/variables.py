@@ -4,7 +4,7 @@ They are encoded once, from the parts of a table, and every tree of the audit gr
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -92,23 +92,10 @@ class Encoder:
         One pass fetches both, since Dask may order a partition's rows differently in the next.
         """
         plan = self.plan
-        coding = learn_coding(plan, _Firsts(pairs))
+        coding = learn_coding(plan, pairs, operator.itemgetter(0))
         found = pairs.reduce(
             lambda pair: [(encode_part(plan, coding, pair[0])._replace(y=np.empty(0)), pair[1])],
             operator.add,
         )
         blocks, others = zip(*found, strict=True)
         return Variables(self._request, plan, coding, blocks), others
-
-
-@dataclass(frozen=True)
-class _Firsts:
-    """The first of each pair in a `Source`, as a `Source`."""
-
-    pairs: Source
-
-    def map(self, function: Callable[[Any], Any]) -> Source:
-        return self.pairs.map(lambda pair: function(pair[0]))
-
-    def reduce(self, function: Callable[[Any], Any], add: Callable[[Any, Any], Any]) -> Any:
-        return self.pairs.reduce(lambda pair: function(pair[0]), add)

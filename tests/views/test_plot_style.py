@@ -162,3 +162,9 @@ def test_a_listed_font_that_was_removed_or_damaged_is_passed_over(tmp_path, monk
         cached.cache_clear()
     assert "A Sans" not in lettering.families("の語")
     assert figure_bytes(made_tree(2, [f"の{word}" for word in PLAIN]).plot(), "png")
+
+
+@pytest.mark.parametrize("width", range(50, 120, 7))
+def test_a_line_does_not_end_in_a_minus_sign(width):
+    lines = wrap("difference 0.16 (-0.0537 to 0.382)", width, 8)
+    assert any("(-0.0537" in line for line in lines)

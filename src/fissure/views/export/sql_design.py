@@ -15,10 +15,14 @@ from fissure.errors import OptionError
 from fissure.views.export.sql_columns import comparable, label_list, text_column
 from fissure.views.export.sql_dialects import Dialect
 
-_FUNCTIONS = (
-    *("I", "abs", "ceil", "cos", "exp", "exp2", "expm1", "floor", "log", "log10", "log1p", "log2"),
-    *("maximum", "minimum", "sign", "sin", "sqrt", "square", "tan", "tanh"),
-)
+_TEMPLATES = {  # `plain` is the database's own function of that name
+    **dict.fromkeys(("abs", "ceil", "floor", "tanh"), "{plain}"),
+    "I": "{x}",
+    "square": "POWER({x}, 2)",
+    "sqrt": "CASE WHEN {x} >= 0 THEN {plain} END",
+    "maximum": "CASE WHEN {x} >= {y} THEN {x} WHEN {y} > {x} THEN {y} END",
+    "minimum": "CASE WHEN {x} <= {y} THEN {x} WHEN {y} < {x} THEN {y} END",
+}
 _OPERATORS = {
     ast.Add: "({0} + {1})",
     ast.Sub: "({0} - {1})",
@@ -145,7 +149,7 @@ class _Translator:
                     if state[key] is not None:
                         sql = f"({sql} {operator} {self._dialect.real(state[key])})"
                 return sql
-            case ast.Call(args=arguments) if function_name(node) in _FUNCTIONS:
+            case ast.Call(args=[_, *_] as arguments):
                 return self._call(function_name(node), *map(self.visit, arguments))
         return None
 
@@ -153,21 +157,14 @@ class _Translator:
         self._may_be_infinite = True
         return self._dialect.real(sign * math.inf)
 
-    def _call(self, name: str, x: str, y: str = "") -> str:
+    def _call(self, name: str, x: str, y: str = "", *_: str) -> str | None:
         dialect = self._dialect
         plain = dialect.call(name, x)
+        if name in _TEMPLATES:
+            return _TEMPLATES[name].format(x=x, y=y, plain=plain)
         match name:
-            case "I":
-                return x
             case "sign":  # SQLite's is an integer, which would make a later division whole
                 return dialect.double.format(plain)
-            case "square":
-                return f"POWER({x}, 2)"
-            case "maximum" | "minimum":
-                order = ">" if name == "maximum" else "<"
-                return f"CASE WHEN {x} {order}= {y} THEN {x} WHEN {y} {order} {x} THEN {y} END"
-            case "sqrt":
-                return f"CASE WHEN {x} >= 0 THEN {plain} END"
             case "sin" | "cos" | "tan":
                 return _if_finite(x, plain)
             case "log" | "log10":
@@ -182,7 +179,7 @@ class _Translator:
                 return self._call("exp", f"({x} * {dialect.real(math.log(2))})")
             case "expm1":
                 return f"({self._call('exp', x)} - 1)"
-        return plain
+        return None
 
     def _out_of_range(self, log: str) -> str:
         """Return the branches of a CASE for a result with this logarithm."""

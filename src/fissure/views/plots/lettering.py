@@ -4,6 +4,7 @@ import functools
 import itertools
 import re
 import unicodedata
+from contextlib import suppress
 
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.ft2font import FT2Font, LoadFlags
@@ -12,7 +13,8 @@ FONT = "DejaVu Sans"  # ships with matplotlib, so a layout is the same on every 
 LEADING = 1.3  # the distance between lines, in font sizes
 _MISSING_GLYPH_WIDTH = 1.2
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_PIECES = re.compile(r"[^ _/:-]*[_/:-]* *")  # a line may end after any of these marks
+# A line may end after a space or one of the marks _/:- but not after a minus sign.
+_PIECES = re.compile(r"(?:[^ _/:-]|-(?=\d))*[_/:-]* *")
 _RTL = "\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc"  # Hebrew, Arabic and their neighbours
 RIGHT_TO_LEFT = re.compile(f"[{_RTL}](?:[{_RTL}0-9 _\u200c\u200d-]*[{_RTL}])?")  # one name
 
@@ -93,14 +95,12 @@ def _advance(character: str, bold: bool) -> float:
 
 @functools.cache
 def _family_with(character: str) -> str | None:
-    return next((name for name, path in _installed() if _shows(path, character)), None)
-
-
-def _shows(path: str, character: str) -> bool:
-    try:
-        return bool(_face(path).get_char_index(ord(character)))
-    except (OSError, RuntimeError):  # matplotlib's list outlives fonts that are removed or damaged
-        return False
+    for name, path in _installed():
+        # Matplotlib's list outlives fonts that are removed or damaged.
+        with suppress(OSError, RuntimeError):
+            if _face(path).get_char_index(ord(character)):
+                return name
+    return None
 
 
 @functools.cache

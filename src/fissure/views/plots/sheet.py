@@ -20,15 +20,7 @@ from matplotlib.text import Text
 from numpy.typing import ArrayLike
 
 from fissure.views.plots.lettering import LEADING, text_width, wrap
-from fissure.views.plots.style import (
-    INK,
-    MARGIN,
-    MUTED,
-    SMALL_SIZE,
-    StyledFigure,
-    heading,
-    new_figure,
-)
+from fissure.views.plots.style import INK, MARGIN, MUTED, SMALL_SIZE, StyledFigure, new_figure
 
 Align = Literal["left", "center", "right"]
 _BASELINE = 0.33  # below the middle of a line, in font sizes
@@ -166,11 +158,8 @@ class Sheet:
 
     def write(self, label: Label, x: float, top: float, align: Align = "left") -> float:
         """Write a label downwards from `top`, and return its bottom."""
-        font = {
-            "size": label.size,
-            "color": label.colour,
-            "weight": "bold" if label.bold else "normal",
-        }
+        weight = "bold" if label.bold else "normal"
+        font = {"size": label.size, "color": label.colour, "weight": weight}
         for at, line in enumerate(label.lines):
             self.text(x, top + (at + 0.5) * label.size * LEADING, line, align, **font)
         return top + label.height
@@ -182,14 +171,10 @@ class Sheet:
 
     def write_upwards(self, label: Label, left: float, y: float) -> None:
         """Write a label turned to read from below, as a vertical axis's title is."""
-        font: dict[str, Any] = {
-            "size": label.size,
-            "color": label.colour,
-            "rotation_mode": "anchor",
-        }
+        font: dict[str, Any] = {"size": label.size, "color": label.colour, "ha": "center"}
         for at, line in enumerate(label.lines):
             x = left + ((at + 0.5) * LEADING + _BASELINE) * label.size
-            self._add(Text(x, y, line, ha="center", rotation=90, **font))
+            self._add(Text(x, y, line, rotation=90, rotation_mode="anchor", **font))
 
     def box(
         self, box: Box, fill: Any = "none", edge: str = "none", radius: float = 0, **look: Any
@@ -219,13 +204,8 @@ class Sheet:
         return axes
 
     def heading(self, title: str, subtitle: str, width: float) -> float:
-        """Write the heading of a sheet that is `width` wide, and return where the rest starts."""
-        bottom = MARGIN
-        for line, top, font in heading(title, subtitle, width - 2 * MARGIN):
-            self.text(MARGIN, MARGIN + top + font["size"] / 2, line, **font)
-            bottom = MARGIN + top + font["size"] * LEADING + 6
-        self._figure.heading = (title, subtitle, bottom - 6)
-        return bottom
+        self._figure.set_figwidth(width / 72)
+        return self._figure.write_heading(title, subtitle) + 6
 
     def key(self, entries: Sequence[KeyEntry], top: float, width: float) -> float:
         """Write a legend across the sheet, on as many lines as it needs. Return its bottom."""
@@ -238,9 +218,8 @@ class Sheet:
             if entry.shape == "swatch":
                 self.box(Box(x + 2, y - 4, 10, 8), entry.colour, radius=1.5)
             elif entry.shape == "dot":
-                self.dots(
-                    [x + 7], [y], entry.colour, 4.5 + (entry.marker != "o"), marker=entry.marker
-                )
+                size = 4.5 if entry.marker == "o" else 5.5
+                self.dots([x + 7], [y], entry.colour, size, marker=entry.marker)
             else:
                 style = "-" if entry.shape == "line" else (0, (2.5, 1.5))
                 self.line([x, x + 13], [y, y], entry.colour, 1.3, linestyle=style)

@@ -7,7 +7,7 @@ import functools
 import io
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation
 
 from fissure.errors import OptionError
 from fissure.runtime.files import FilePath, atomic_write
@@ -89,8 +90,10 @@ Drawn = TypeVar("Drawn")
 
 @contextmanager
 def _own_settings() -> Iterator[None]:
-    with _settings_lock, matplotlib.style.context(["default", _SETTINGS]):
-        yield
+    with _settings_lock:
+        are_set = matplotlib.rcParams["svg.hashsalt"] == _SETTINGS["svg.hashsalt"]
+        with nullcontext() if are_set else matplotlib.style.context(["default", _SETTINGS]):
+            yield
 
 
 class StyledFigure(Figure):
@@ -99,6 +102,19 @@ class StyledFigure(Figure):
     heading = ("", "", 0.0)  # title, subtitle and their height, which a report sets as its own text
     key: Sequence[tuple[Artist, str]] = ()
     is_in_report = False  # where it is only ever rendered as SVG
+
+    def write_heading(self, title: str, subtitle: str) -> float:
+        """Write a heading across the top, whatever the height comes to be. Return its bottom."""
+        top, width = MARGIN, 72 * self.get_figwidth() - 2 * MARGIN
+        for text, size, bold in ((title, TITLE_SIZE, True), (subtitle, TEXT_SIZE, False)):
+            font = {"weight": "bold", "color": INK} if bold else {"color": MUTED}
+            for line in wrap(text, width, size, bold=bold, most_lines=4) if text else ():
+                corner = ScaledTranslation(MARGIN / 72, -top / 72, self.dpi_scale_trans)
+                label = self.text(0, 1, line, font, size=size, va="top", gid="part-heading")
+                label.set_transform(self.transFigure + corner)
+                top += size * LEADING + bold * 2
+        self.heading = (title, subtitle, top if title or subtitle else 0.0)
+        return self.heading[2]
 
     def narrow_to(self, width: float) -> None:
         """Change the width in inches of a figure from `subplots`, and wrap its labels anew."""
@@ -154,22 +170,6 @@ def new_figure(width: float, height: float) -> StyledFigure:
     return figure
 
 
-def heading(title: str, subtitle: str, width: float) -> list[tuple[str, float, dict[str, Any]]]:
-    """Return a heading's lines, each with the distance of its top from the first, and its font."""
-    lines, top = [], 0.0
-    for text, size, bold in ((title, TITLE_SIZE, True), (subtitle, TEXT_SIZE, False)):
-        font = {
-            "size": size,
-            "weight": "bold" if bold else "normal",
-            "color": INK if bold else MUTED,
-            "gid": "part-heading",
-        }
-        for line in wrap(text, width, size, bold=bold, most_lines=4) if text else ():
-            lines.append((line, top, font))
-            top += size * LEADING + bold * 2
-    return lines
-
-
 def subplots(
     title: str,
     subtitle: str = "",
@@ -184,15 +184,10 @@ def subplots(
     `size` is the room in inches for all the panels, under the heading. `sharing` goes to
     `Figure.subplots`, as `sharex=True` does.
     """
-    width = size[0] * 72
-    lines = heading(title, subtitle, width - 2 * MARGIN)
-    room = MARGIN + lines[-1][1] + TITLE_SIZE + 4 if lines else 0.0
-    height = size[1] * 72 + room
-    figure = new_figure(size[0], height / 72)
-    figure.heading = (title, subtitle, max(room - 2, 0))
-    for line, top, font in lines:
-        figure.text(MARGIN / width, 1 - (MARGIN + top) / height, line, va="top", **font)
-    area = (4 / width, 0, 1 - 12 / width, 1 - room / height)
+    figure, width = new_figure(*size), 72 * size[0]
+    room = figure.write_heading(title, subtitle) + 4 * bool(title or subtitle)
+    figure.set_figheight(size[1] + room / 72)
+    area = (4 / width, 0, 1 - 12 / width, size[1] / figure.get_figheight())
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=area, h_pad=0.06, w_pad=0.06))
     n_columns = min(n_columns, n_panels)
     grid = figure.subplots(-(-n_panels // n_columns), n_columns, squeeze=False, **sharing)
@@ -216,7 +211,7 @@ def add_key(figure: Figure, entries: Sequence[tuple[Artist, str]] | None = None)
     if isinstance(figure, StyledFigure):
         figure.key = entries
     room = figure.get_figwidth() * 72 - 2 * MARGIN
-    labels = ["\n".join(wrap(label, room / 2, SMALL_SIZE, most_lines=2)) for _, label in entries]
+    labels = [wrapped(label, room / 2, SMALL_SIZE, most_lines=2) for _, label in entries]
     widths = [max(text_width(s, SMALL_SIZE) for s in label.split("\n")) + 36 for label in labels]
 
     def fits(n_columns: int) -> bool:

@@ -15,6 +15,7 @@ from fissure.errors import OptionError
 from fissure.tree.records import FirmRecord, Training, TreeRecord
 from fissure.tree.target import target_class
 from fissure.views.cells import confusion_cells
+from fissure.views.plots.style import styled
 from fissure.views.plots.trees import assessment as plots
 from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.text.assessment import Check, check_finding, check_title, loss_table, with_rules
@@ -23,6 +24,7 @@ from fissure.views.text.tree import interval_caveat, outlier_sentence
 _MOST_CLASSES = 20
 
 
+@styled
 def judging_sections(
     tree: TreeRecord, rows: pd.DataFrame | None, checks: Iterable[Check]
 ) -> list[Section]:

@@ -24,6 +24,7 @@ from fissure.data.sample import Sample
 from fissure.views.cells import cells
 from fissure.views.formats import count, counted, plain, sample_sentences
 from fissure.views.plots.lettering import RIGHT_TO_LEFT, printable
+from fissure.views.plots.style import styled
 from fissure.views.report.svg import inline_svg, narrow_svg
 
 _SCRIPTS = ("table.js", "tree.js", "search.js")
@@ -120,6 +121,7 @@ class Page:
     privacy: str = ""  # a sentence on whether the file holds individual rows
 
 
+@styled
 def render_page(page: Page) -> str:
     """Return the report as an HTML document that needs no other file and may ask for none."""
     script = "\n".join(map(_asset, _SCRIPTS))
@@ -164,7 +166,8 @@ def _text(text: object, most: int = 3000) -> Markup:
     text = str(text)
     if len(text) > most:
         text = f"{text[: most * 3 // 4]} … {text[-most // 4 :]}"
-    return Markup(RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", str(escape(text))))
+    safe = escape(text)
+    return safe if text.isascii() else Markup(RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", str(safe)))
 
 
 def _asset(name: str) -> str:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from matplotlib.figure import Figure
 
 from fissure.views.plots.lettering import in_reading_order
-from fissure.views.plots.style import StyledFigure, figure_bytes
+from fissure.views.plots.style import StyledFigure, figure_bytes, styled
 
 _LINK = "{http://www.w3.org/1999/xlink}href"
 _HOOK = re.compile(r"(node|edge|unit|steps|part)-(.+)")  # the ids that the page's scripts look for
@@ -17,6 +17,7 @@ _MOST_LINES_TWICE = 80  # more would swell the file
 _EXTRA_DIGITS = re.compile(r"(\.\d\d)\d+")
 
 
+@styled
 def inline_svg(figure: Figure, prefix: str) -> str:
     """Return an <svg> element. An artist with the gid "unit-7" gets data-unit="7".
 
@@ -29,7 +30,11 @@ def inline_svg(figure: Figure, prefix: str) -> str:
         figure.is_in_report, top = True, figure.heading[2]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # the browser has fonts
+        if engine := figure.get_layout_engine():
+            engine.execute(figure)
+        figure.set_layout_engine(None)  # with one, matplotlib draws everything twice
         content = figure_bytes(figure, "svg", dpi=130)
+        figure.set_layout_engine(engine)
     root = ElementTree.fromstring(content.replace(b' xmlns="http://www.w3.org/2000/svg"', b"", 1))
     _tidy(root, prefix)
     width, height = map(float, root.attrib["viewBox"].split()[2:])

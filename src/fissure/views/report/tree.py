@@ -39,6 +39,7 @@ _SHARED = "These terms are the same in every leaf, and were estimated together w
 _FEW_CASES = 5
 
 
+@styled
 def tree_page(
     tree: TreeRecord,
     training: Training | None,
@@ -52,7 +53,7 @@ def tree_page(
     if not rows and training is not None:
         whole, tree = tree, without_single_row_estimates(tree, training.rows)
         drawn_from = training if tree is whole else None  # no fit is drawn without its coefficients
-    own, shows_rows = tree_sections(tree, drawn_from, rows=rows)
+    own, shows_rows = _sections(tree, drawn_from, rows=rows)
     names_outliers = rows and training is not None and training.outliers is not None
     return Page(
         title=tree_title(tree),
@@ -74,8 +75,7 @@ def _privacy(tree: TreeRecord, shows_rows: bool) -> str:
     return WITHOUT_ROWS + warning * (smallest < _FEW_CASES)
 
 
-@styled
-def tree_sections(
+def _sections(
     tree: TreeRecord, training: Training | None, *, rows: bool = True
 ) -> tuple[list[Section], bool]:
     """Return the sections on a tree, and whether they show any individual row."""

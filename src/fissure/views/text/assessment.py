@@ -87,10 +87,6 @@ def check_dict(check: Check) -> dict[str, Any]:
     return plain({"formula": tree.formula, "finding": " ".join(check_finding(check))} | values)
 
 
-validation_text = stability_text = drift_text = check_text
-validation_dict = stability_dict = drift_dict = check_dict
-
-
 def loss_table(record: ValidationRecord) -> pd.DataFrame:
     """Return a row for each measure of loss."""
     return pd.DataFrame(list(record.losses)).rename(columns={"name": "loss"})

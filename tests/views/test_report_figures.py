@@ -274,3 +274,23 @@ def test_a_diagnosis_reports_its_findings_and_the_corrected_model(tmp_path):
     assert [h for h in report.headings if h.startswith("Finding")] == [
         f"Finding {at}: {finding.kind}" for at, finding in enumerate(found.findings, 1)
     ]
+
+
+def test_the_report_of_a_check_counts_its_own_rows(tmp_path):
+    wages = read("cps1985")
+    tree = fs.firm_tree("wage ~ education + occupation", wages[:400])
+    for check in (
+        fs.validate(tree, wages[400:].assign(wage=lambda t: t.wage + 0.001)),
+        tree.drift(wages[400:]),
+    ):
+        check.report(tmp_path / "report.html")
+        assert "Used 134 of 134 rows." in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("options", [{}, {"treatment": "union"}, {"binned": True}])
+def test_a_report_draws_the_process_of_the_test_that_was_made_or_none(tmp_path, options):
+    tree = fs.model_tree("log(wage) ~ union | education", read("cps1985"), **options)
+    tree.report(tmp_path / "report.html")
+    drawn = re.findall(r"\(all\): statistic [\d.]+", (tmp_path / "report.html").read_text("utf-8"))
+    assert drawn or options
+    assert all(says(text, [tree.node(1).tests["education"].statistic]) for text in drawn)

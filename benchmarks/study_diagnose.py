@@ -46,8 +46,6 @@ DEVELOPMENT = [
     ("robustbase::hbk", "Y ~ .", "linear", "outliers 0 9", ""),
     ("pscl::bioChemists", "art ~ .", "poisson", "spread", "zeros nonlinearity outliers"),
     ("survival::veteran", "Surv(time, status) ~ trt + karno + age", "cox", "hazards", ""),
-]  # fmt: skip
-HELD_OUT = [
     ("MASS::Animals", "log(brain) ~ log(body)", "linear", "5 15 25", "outliers"),
     ("MASS::cats", "Hwt ~ Bwt", "linear", "", "outliers spread"),
     ("MASS::GAGurine", "GAG ~ Age", "linear", "nonlinearity|transformation", "outliers spread"),
@@ -58,6 +56,18 @@ HELD_OUT = [
     ("AER::RecreationDemand", "trips ~ quality + ski + income + costS", "poisson", "spread", "zeros nonlinearity outliers interaction transformation"),
     ("nlme::Orthodont", "distance ~ age | Subject", "linear", "dependence", "outliers"),
     ("survival::ovarian", "Surv(futime, fustat) ~ age + rx", "cox", "", ""),
+]  # fmt: skip
+HELD_OUT = [
+    ("datasets::pressure", "pressure ~ temperature", "linear", "transformation|nonlinearity", "spread"),
+    ("datasets::faithful", "eruptions ~ waiting", "linear", "nonlinearity", "spread"),
+    ("datasets::attitude", "rating ~ .", "linear", "", ""),
+    ("datasets::esoph", "cbind(ncases, ncontrols) ~ agegp + alcgp + tobgp", "logistic", "", ""),
+    ("datasets::Puromycin", "rate ~ conc + state", "linear", "nonlinearity", "interaction"),
+    ("MASS::Boston", "medv ~ lstat", "linear", "nonlinearity|transformation", "outliers spread"),
+    ("MASS::epil", "y ~ lbase + trt + lage | subject", "poisson", "spread dependence", "outliers interaction zeros nonlinearity"),
+    ("lme4::sleepstudy", "Reaction ~ Days | Subject", "linear", "dependence", "spread outliers"),
+    ("carData::Salaries", "salary ~ `yrs.since.phd`", "linear", "nonlinearity spread|transformation", ""),
+    ("robustbase::wood", "y ~ .", "linear", "outliers 3 5 7 18", ""),
 ]  # fmt: skip
 KINDS = {"transformation", "nonlinearity", "interaction", "subgroups", "outliers", "influence"}
 KINDS |= {"spread", "zeros", "dependence", "hazards"}

@@ -5,11 +5,12 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("These estimators need scikit-learn. Install fissure[sklearn].") from error
 
-from fissure.sklearn.forests import ModelForestClassifier, ModelForestRegressor
 from fissure.sklearn.outliers import ForwardSearchOutliers
 from fissure.sklearn.trees import (
     FirmClassifier,
     FirmRegressor,
+    ModelForestClassifier,
+    ModelForestRegressor,
     ModelTreeClassifier,
     ModelTreeRegressor,
 )

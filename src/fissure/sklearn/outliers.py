@@ -1,6 +1,5 @@
 """The outlier detector."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,9 +31,6 @@ class ForwardSearchOutliers(OutlierMixin, Estimator):
     """
 
     rules: str = "calibrated"
-    options: Mapping[str, Any] | None = None
-    seed: int = 0
-    n_threads: int | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Run the search."""

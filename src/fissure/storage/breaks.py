@@ -8,57 +8,46 @@ from pydantic import Field
 from fissure.breaks import records
 from fissure.storage.consistency import check_tree
 from fissure.storage.model_file import with_states_read
-from fissure.storage.parts import Array, Envelope, Tree, WithArrays
-from fissure.storage.values import Finite, LogP, Number, Stored
+from fissure.storage.parts import Envelope
+from fissure.storage.values import Finite, LogP, Stored, holding
 from fissure.tree.records import ModelTreeRecord
 
 Positive = Annotated[Finite, Field(gt=0)]
 
 
+@holding(records.Break)
 class Break(Stored):
     """The last time before a break, with its interval."""
 
-    holds = records.Break
     after: Finite
     lower: Finite
     upper: Finite
     log_p_adjusted: LogP
 
 
+@holding(records.BreakTest)
 class BreakTest(Stored):
     """One test of the whole series."""
 
-    holds = records.BreakTest
     name: Literal["sup_lm", "cramer_von_mises", "mosum"]
-    statistic: Number
     log_p: LogP
 
 
-class Baseline(WithArrays):
+@holding(records.Baseline)
+class Baseline(Stored):
     """What new rows' scores are compared with."""
 
-    holds = records.Baseline
-    transform: Array
-    covariance: Array
     df: Positive
-    design_whitener: Array
     longest: Positive
-    by_time: bool
 
 
+@holding(records.BreaksRecord)
 class Breaks(Stored):
     """The breaks, and the segments as a tree's leaves."""
 
-    holds = records.BreaksRecord
-    formula: str
-    tree: Tree
-    breaks: list[Break]
     spans: list[Annotated[list[Finite], Field(min_length=2, max_length=2)]]
-    tests: list[BreakTest]
     log_p: LogP
     inflation: Positive
-    is_drift: bool
-    baseline: Baseline | None
 
     def restore(self) -> Any:
         fields = self.restored_fields()
@@ -70,10 +59,8 @@ class Breaks(Stored):
             raise ValueError("its breaks do not match its segments")
         if (own := record.baseline) is not None:
             k, n = len(own.covariance), np.sum(~np.isnan(record.tree.leaves[-1].fit.coefficients))
-            p, arrays = (
-                len(record.tree.specification.design.names) or 1,
-                (own.transform, own.covariance, own.design_whitener),
-            )
+            p = len(record.tree.specification.design.names) or 1
+            arrays = (own.transform, own.covariance, own.design_whitener)
             shapes = [(n, k), (k, k), (p, own.design_whitener.size // p)]
             if [a.shape for a in arrays if np.isfinite(a).all()] != shapes:
                 raise ValueError("its baseline does not match its last segment")

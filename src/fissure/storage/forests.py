@@ -2,16 +2,16 @@
 
 import base64
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from fissure.forest import bins, centring, records, surface, trees
+from fissure.forest import centring, records, trees
 from fissure.models.base import State
 from fissure.runtime.files import FilePath
 from fissure.storage import parts
 from fissure.storage.model_file import save_record
-from fissure.storage.values import Count, Finite, Label, Stored
+from fissure.storage.values import Count, Finite, Stored, holding
 
 _TYPES = {"float64": "<f8", "float32": "<f4", "int32": "<i4", "uint8": "u1"}
 
@@ -33,78 +33,22 @@ class Packed(Stored):
         return values.astype(self.type).reshape(self.shape)
 
 
-class _WithArrays(parts.WithArrays):
-    array_part = Packed
-
-
-class Bins(_WithArrays):
-    """A variable's codes, and its terms in the additive model."""
-
-    holds = bins.Bins
-    variable: parts.Variable
-    edges: Packed
-    terms: Packed
-
-
-class Trees(_WithArrays):
+@holding(trees.Trees, Packed, but="in_bag")
+class Trees(Stored):
     """The splits of many trees, and means over at least three rows in each leaf."""
 
-    holds = trees.Trees
-    roots: Packed
-    splits: Packed
-    sets: Packed
-    leaves: Packed
-    n_regressors: Count
 
-
-class Surface(_WithArrays):
-    """An additive model, and weighted forests."""
-
-    holds = surface.Surface
-    trend: Packed
-    trend_variance: Packed
-    forests: list[Trees]
-    weights: Packed
-
-
-class Treatment(_WithArrays):
+@holding(centring.Treatment, Packed)
+class Treatment(Stored):
     """Where the treatment is in the design."""
 
-    holds = centring.Treatment
-    name: str
-    columns: list[Count]
-    arms: list[Label]
-    coding: Packed
     propensity: Finite | str | None
 
 
-class Centring(_WithArrays):
-    """The models of the mean treatment and of the baseline."""
-
-    holds = centring.Centring
-    treatment: Treatment
-    surfaces: list[Surface]
-    coefficients: Packed
-    floors: Packed
-    baseline: Surface
-    slopes: Packed
-    support: Trees | None
-
-
-class Forest(_WithArrays):
+@holding(records.ForestRecord, Packed)
+class Forest(Stored):
     """A forest."""
 
-    holds: ClassVar[type] = records.ForestRecord
-    formula: str
-    specification: parts.Specification
-    sample: parts.Sample
-    options: dict[str, Any]
-    bins: list[Bins]
-    fit: parts.Fit
-    surface: Surface
-    loadings: Packed
-    has_one_predictor: bool
-    centring: Centring | None
     findings: dict[str, Any]
 
     def restore(self) -> Any:

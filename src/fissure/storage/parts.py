@@ -1,7 +1,10 @@
-"""The parts of a model file, from which its published schema is generated."""
+"""The parts of a tree's model file, from which its published schema is generated.
+
+Each lists only what its record does not already say: see `holding`.
+"""
 
 import dataclasses
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,18 +14,16 @@ from fissure.inference import sandwich
 from fissure.models import base, inputs, shared_terms
 from fissure.models.psychometric import mantel_haenszel
 from fissure.storage.node_models import StoredModel, UnreadState
-from fissure.storage.values import Count, Finite, Label, LogP, Number, Size, Stored
+from fissure.storage.values import Array, Count, Finite, Label, LogP, Number, Size, Stored, holding
 from fissure.tree import records
 
 Groups = list[list[Label | None]]
 
 
+@holding(types.Variable)
 class Variable(Stored):
     """How a column is encoded."""
 
-    holds = types.Variable
-    name: str
-    kind: Literal["numeric", "ordinal", "nominal"]
     levels: list[Label]
     """In order. Missing is not among them."""
     floating: Label | None
@@ -33,36 +34,26 @@ class Variable(Stored):
     """Whether the numbers are seconds since 1970, in UTC."""
     is_duration: bool = False
     """Whether the numbers are days."""
-    text_is_missing: bool
     codes: list[Annotated[list[Label], Field(min_length=2, max_length=2)]] = Field(default=[])
     """Pairs of a level and its code in SPSS or Stata. In new rows, the code stands for it."""
     whole: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
     """Bounds of a variable whose training values were whole numbers. They only word conditions."""
 
 
+@holding(sample.Sample)
 class Sample(Stored):
     """How many rows were used, and why others were not."""
 
-    holds = sample.Sample
-    n_rows: Count
-    n_used: Count
-    dropped: dict[str, Count]
-    notes: list[str]
 
-
+@holding(formula.Response)
 class Response(Stored):
     """The left side of the formula."""
 
-    holds = formula.Response
-    form: Literal["single", "surv", "cbind", "none"]
-    expressions: list[str]
 
-
+@holding(records.Target)
 class Target(Stored):
     """The response of a FIRM tree."""
 
-    holds = records.Target
-    response: Response
     variable: Variable
     """Its levels are the classes, unless it is numeric."""
     costs: list[list[Finite]] | None
@@ -78,12 +69,10 @@ class Contrast(Stored):
     """For each level."""
 
 
+@holding(design.Factor)
 class Factor(Stored):
     """One expression of a design, with what it learnt in training."""
 
-    holds = design.Factor
-    expression: str
-    variable: Variable | None
     states: list[str]
     """A JSON text for each scaling, polynomial or spline in the expression."""
     contrasts: list[Contrast] | None
@@ -95,40 +84,34 @@ class Factor(Stored):
     def fields_of(cls, record: Any) -> dict[str, Any]:
         pairs = (record.contrasts or {}).items()
         contrasts = [{"suffix": suffix, "values": values} for suffix, values in pairs]
-        return super().fields_of(record) | {"contrasts": contrasts or None}
+        return cls.with_own(record, contrasts=contrasts or None)
 
     def restored_fields(self) -> dict[str, Any]:
         contrasts = {each.suffix: tuple(each.values) for each in self.contrasts or ()}
         return super().restored_fields() | {"contrasts": contrasts or None}
 
 
+@holding(design.Shift)
 class Shift(Stored):
     """One step of centring a design: a multiple of the column `by` is subtracted from `column`."""
 
-    holds = design.Shift
-    column: Count
-    by: Count
     multiple: Finite
 
 
+@holding(design.Design)
 class Design(Stored):
     """How a table becomes a design matrix."""
 
-    holds = design.Design
     terms: list[list[str]]
     """The expressions that each term multiplies. The intercept has none."""
-    factors: list[Factor]
-    names: list[str]
-    term_of_column: list[Count]
     shifts: list[Shift] = Field(default_factory=list)
     """In order. The nodes' coefficients are those of the columns after these steps."""
 
 
+@holding(shared_terms.GlobalTerms, but="single_row")
 class GlobalTerms(Stored):
     """Regressors that have one coefficient for the whole tree."""
 
-    holds = shared_terms.GlobalTerms
-    design: Design
     coefficients: list[Number]
     """Of the design's last columns: its intercept has none if the leaves have theirs."""
     std_errors: list[Number]
@@ -138,14 +121,11 @@ class GlobalTerms(Stored):
         return shared_terms.GlobalTerms.checked(**self.restored_fields())
 
 
+@holding(shared_terms.RandomTerm)
 class RandomTerm(Stored):
     """Coefficients that vary by cluster."""
 
-    holds = shared_terms.RandomTerm
-    columns: list[str]
-    design: Design
     covariance: list[list[Finite]]
-    n_clusters: Count
     clusters: list[list[Label]]
     """Each cluster's value of every column. One that is not listed has effects of zero."""
     effects: list[list[Finite]]
@@ -156,29 +136,19 @@ class RandomTerm(Stored):
         return shared_terms.RandomTerm.checked(**self.restored_fields())
 
 
+@holding(shared_terms.SharedTerms)
 class SharedTerms(Stored):
     """What all leaves add to their linear predictor."""
 
-    holds = shared_terms.SharedTerms
-    global_terms: GlobalTerms | None
-    random_terms: list[RandomTerm]
     residual_variance: Annotated[Finite, Field(ge=0)] | None
-    log_likelihood: Number | None
-    n_parameters: Count
 
 
+@holding(inputs.Specification)
 class Specification(Stored):
     """The model of a model tree, and its inputs."""
 
-    holds = inputs.Specification
     model: StoredModel
-    response: Response
     n_responses: Annotated[int, Field(ge=1, le=100_000)]
-    design: Design
-    precision_design: Design | None
-    offset: str | None
-    weights: str | None
-    weights_are_counts: bool
     sampling_scale: Finite | None = None
     """The mean of the weights, if they are sampling weights."""
     strata: Variable | None = None
@@ -186,49 +156,24 @@ class Specification(Stored):
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
-        return super().fields_of(record) | {"model": StoredModel.fields_of(record.model)}
+        return cls.with_own(record, model=StoredModel.fields_of(record.model))
 
 
-class Array(Stored):
-    """An array of floats, with the last index varying fastest."""
-
-    shape: list[Count]
-    values: list[Number]
-
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        return {"shape": np.shape(record), "values": np.ravel(record).astype(np.float64)}
-
-    def restore(self) -> Any:
-        return np.array(self.values, dtype=np.float64).reshape(self.shape)
-
-
+@holding(base.Fit, but="state")
 class Fit(Stored):
     """The model fitted in a node."""
 
-    holds = base.Fit
-    names: list[str]
     coefficients: list[Number]
     """NaN where the node cannot estimate one."""
-    objective: Number
-    covariance: Array | None
-    log_likelihood: Number | None
-    n_parameters: Count | None
-    residual_df: Number
-    separated: bool
     unbounded: list[str] = Field(default_factory=list)
     """Coefficients whose estimates are infinite, and which hold a large value."""
-    notes: list[str]
     extras: dict[str, Array]
     """What else the model needs to predict."""
 
     @classmethod
     def fields_of(cls, record: Any) -> dict[str, Any]:
-        fields = {name: getattr(record, name) for name in cls.model_fields if name != "extras"}
-        return fields | {
-            "covariance": None if record.covariance is None else Array.fields_of(record.covariance),
-            "extras": {name: Array.fields_of(a) for name, a in record.state.arrays().items()},
-        }
+        extras = {name: Array.fields_of(array) for name, array in record.state.arrays().items()}
+        return cls.with_own(record, extras=extras)
 
     def restored_fields(self) -> dict[str, Any]:
         fields = super().restored_fields()
@@ -236,69 +181,43 @@ class Fit(Stored):
         return fields | {"coefficients": np.array(self.coefficients, float), "state": state}
 
 
-class WithArrays(Stored):
-    """A part whose record has arrays, each of which is stored as an `array_part`."""
-
-    array_part: ClassVar[type[Stored]] = Array
-
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        return {
-            name: cls.array_part.fields_of(value) if isinstance(value, np.ndarray) else value
-            for name, value in super().fields_of(record).items()
-        }
-
-
-class Variance(WithArrays):
+@holding(sandwich.Variance)
+class Variance(Stored):
     """The sandwich covariance of a node's estimates, and each one's degrees of freedom."""
 
-    holds = sandwich.Variance
-    covariance: Array
-    df: Array
     skewness: Array | None = None
 
 
-class ItemTests(WithArrays):
+@holding(mantel_haenszel.ItemTests)
+class ItemTests(Stored):
     """Mantel-Haenszel comparisons with the first sibling: by item, and then by its thresholds."""
 
-    holds = mantel_haenszel.ItemTests
-    delta: Array
-    z: Array
 
-
+@holding(records.VariableTest)
 class VariableTest(Stored):
     """The evidence in a node for splitting on one variable. Logarithms are natural."""
 
-    holds: ClassVar[type] = records.VariableTest
-    statistic: Number
     log_p: LogP
     log_p_adjusted: LogP
     untested: str | None = None
     """Why the variable could not be tested."""
 
 
+@holding(records.GroupingTest)
 class GroupingTest(VariableTest):
     """FIRM's test of a predictor."""
 
-    holds = records.GroupingTest
-    groups: Groups
-    n_categories: Count
     df: list[Size | Number]
-    log_p_raw: Number
-    log_p_bonferroni: Number
-    log_p_multiple_comparison: Number
-    missingness: Literal["no_effect", "alone", "low", "middle", "high"] | None
     response_form: Literal["plain", "clipped", "classes"] = "plain"
     predictor_form: Literal["plain", "tails", "pooled"] = "plain"
     design_effect: Number = 1.0
     """The allowance for weights, clusters or time, which divides the statistic."""
 
 
+@holding(records.Split)
 class Split(Stored):
     """How a node's rows divide. It has either a threshold or groups."""
 
-    holds = records.Split
-    variable: str
     log_p: LogP
     log_p_adjusted: LogP
     threshold: Label | None
@@ -309,31 +228,43 @@ class Split(Stored):
     """With a threshold, the child that takes missing values, if the node met any."""
     groups: Groups | None
     """Each child's levels, or bins counted from 1. Null is missing."""
-    permuted: bool
-    forced: bool
     edited: bool = False
 
 
+@holding(records.Marginal)
 class Marginal(Stored):
     """The distribution of one variable in the training rows."""
 
-    holds = records.Marginal
-    variable: str
     cuts: list[Finite]
     sizes: list[Size]
     """Of the unseen labels, the missing values, and then each interval or level."""
 
 
+@holding(records.Outcome)
 class Outcome(Stored):
     """The response in a node of a FIRM tree: class counts, or a mean and standard deviation."""
 
-    holds = records.Outcome
     counts: list[Size] | None
     mean: Finite | None
-    sd: Number | None
 
 
-class Node(Stored):
+class _OfEitherKind(Stored):
+    """A tree or a node, which has the fields of both FIRM and model trees. The others are null."""
+
+    @classmethod
+    def fields_of(cls, record: Any) -> dict[str, Any]:
+        own = {field.name for field in dataclasses.fields(record)}
+        return {name: getattr(record, name) if name in own else None for name in cls.model_fields}
+
+    def restored_as(self, kind: type, needed: str, **given: Any) -> Any:
+        """Return the record of one kind."""
+        fields, own = self.restored_fields() | given, {f.name for f in dataclasses.fields(kind)}
+        if fields[needed] is None or any(fields[name] is not None for name in fields.keys() - own):
+            raise ValueError("it must have the fields of a FIRM tree or a model tree, and not both")
+        return kind(**{name: value for name, value in fields.items() if name in own})
+
+
+class Node(_OfEitherKind):
     """One node. The root has id 1 and depth 0."""
 
     id: Annotated[int, Field(ge=1, le=2**24)]
@@ -354,18 +285,13 @@ class Node(Stored):
     events: Size | None = None
     item_tests: ItemTests | None = None
 
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        return dict.fromkeys(cls.model_fields) | _own_fields(record)
-
     def restore(self) -> Any:
-        fields = self.restored_fields()
-        if fields["fit"] is None:
-            return _record(records.FirmNode, fields, "outcome")
-        return _record(records.ModelNode, fields, "fit")
+        if self.fit is None:
+            return self.restored_as(records.FirmNode, "outcome")
+        return self.restored_as(records.ModelNode, "fit")
 
 
-class Tree(Stored):
+class Tree(_OfEitherKind):
     """A tree. It has a target if it is a FIRM tree, and otherwise a specification."""
 
     formula: str
@@ -384,34 +310,16 @@ class Tree(Stored):
     nodes: Annotated[list[Node], Field(min_length=1)]
     """In id order, each after its parent."""
 
-    @classmethod
-    def fields_of(cls, record: Any) -> dict[str, Any]:
-        return dict.fromkeys(cls.model_fields) | _own_fields(record)
-
     def restore(self) -> Any:
-        fields = self.restored_fields() | {"options": self.options}
         if any((node.fit is None) != (self.specification is None) for node in self.nodes):
             raise ValueError("its nodes are not of its own kind")
         if self.specification is None:
-            return _record(records.FirmRecord, fields, "target")
-        return _record(records.ModelTreeRecord, fields, "specification")
+            return self.restored_as(records.FirmRecord, "target", options=self.options)
+        return self.restored_as(records.ModelTreeRecord, "specification", options=self.options)
 
 
 Stored.parts |= dict.fromkeys([records.FirmNode, records.ModelNode], Node)
 Stored.parts |= dict.fromkeys([records.FirmRecord, records.ModelTreeRecord], Tree)
-
-
-def _own_fields(record: Any) -> dict[str, Any]:
-    names = (field.name for field in dataclasses.fields(record))
-    return {name: getattr(record, name) for name in names if name != "coefficient_map"}
-
-
-def _record(kind: type, fields: dict[str, Any], needed: str) -> Any:
-    """Return one kind of tree or node. The file has the fields of both kinds."""
-    own = {field.name for field in dataclasses.fields(kind)}
-    if fields[needed] is None or any(fields[name] is not None for name in fields.keys() - own):
-        raise ValueError("it must have the fields of a FIRM tree or a model tree, and not both")
-    return kind(**{name: value for name, value in fields.items() if name in own})
 
 
 class Envelope(Stored):

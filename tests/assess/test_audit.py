@@ -223,3 +223,10 @@ def test_the_command_prints_plots_and_reports(tmp_path, capsys):
     assert "&lt;b&gt;N" in report.read_text()
     assert "<b>N" not in report.read_text()
     assert picture.stat().st_size > 10_000
+
+
+def test_a_comparison_without_events_allows_for_some():
+    data = table(n=200).assign(y=0, score=0.02, second=0.01)
+    whole = audit(data, compare="second").comparison().iloc[0]
+    # The second model is the worse one if the rate is 1.5%, which gives no event 5% of the time.
+    assert whole["estimate"] < 0 < whole["upper"]

@@ -115,10 +115,8 @@ def _audited(reader: Reader, parts: Source) -> AuditRecord:
     gaps = (observed - before) * (observed - after) / scored.variances(after).clip(1e-12)
     second = comparison = None
     if rows.compared is not None:
-        others = scored.losses(rows.compared)
-        differences = _without_rounding(others - losses, losses)
-        second = variables.grow(differences, alpha_split=alpha * each, min_effect=least)
-        comparison = _comparison(second, variables, scored, losses, others, differences)
+        grow_second = partial(variables.grow, alpha_split=alpha * each, min_effect=least)
+        second, comparison = _comparison(scored, rows.compared, variables, grow_second)
         findings["comparison"] = min(_root_p(second), comparison["p"][0]) / each
     options = {"model": scored.family, "alpha": alpha, "exposure": reader.call.exposure}
     return AuditRecord(
@@ -148,30 +146,44 @@ def _by_tenth(scored: Scored, least: float) -> tuple[float, pd.DataFrame]:
 
 
 def _comparison(
-    tree: FirmRecord,
-    variables: Variables,
-    scored: Scored,
-    losses: Floats,
-    others: Floats,
-    differences: Floats,
-) -> pd.DataFrame:
-    """Compare two models' losses in all rows, as node 1, and then in any leaves of their tree."""
+    scored: Scored, other: Floats, variables: Variables, grow: Callable[[Floats], FirmRecord]
+) -> tuple[FirmRecord, pd.DataFrame]:
+    """Return the tree of two models' difference in loss, and a table of all rows and its leaves."""
+    losses, others = scored.losses(scored.predicted), scored.losses(other)
+    differences = _without_rounding(others - losses, losses)
 
     def compared(own: Ints, selection: Selection) -> dict[str, float]:
-        weights = scored.case_weights[own]
-        found = mean_estimate(differences[own], weights, scored.dependence.take(own), selection)
+        part = scored.take(own)
+        # Without events the differences hardly vary. A score interval still allows for z² events.
+        least = max(selection.half_widths(0.95)) ** 2 * _squared_step(part, other[own])
+        found = mean_estimate(
+            differences[own], part.case_weights, part.dependence, selection, least
+        )
         return {
-            "n": scored.cases[own].sum(),
-            "loss": np.average(losses[own], weights=weights),
-            "compare_loss": np.average(others[own], weights=weights),
+            "n": part.cases.sum(),
+            "loss": np.average(losses[own], weights=part.case_weights),
+            "compare_loss": np.average(others[own], weights=part.case_weights),
             **dict(zip(found._fields[1:], found[1:], strict=True)),
         }
 
+    tree = grow(differences)
     whole = _table([{"node": 1, **compared(np.arange(len(losses)), UNSELECTED)}])
     if len(tree.nodes) == 1:
-        return whole
+        return tree, whole
     leaves = _leaves(tree, variables, compared)
-    return pd.concat([whole, _largest_first(leaves, leaves["estimate"] ** 2)], ignore_index=True)
+    leaves = _largest_first(leaves, leaves["estimate"] ** 2)
+    return tree, pd.concat([whole, leaves], ignore_index=True)
+
+
+def _squared_step(scored: Scored, other: Floats) -> float:
+    """Return the mean square by which one more event would move the mean difference in loss."""
+    if scored.family == "linear":
+        return 0.0
+    steps = scored.link - replace(scored, predicted=other).link
+    steps *= scored.case_weights / scored.cases / scored.case_weights.sum()
+    steps *= 2 if scored.family == "poisson" else 1  # a deviance is twice a log loss
+    variances = scored.variances(scored.inside(scored.predicted))
+    return scored.mean(variances, steps, steps) / scored.mean(variances)
 
 
 def _without_rounding(differences: Floats, values: Floats) -> Floats:

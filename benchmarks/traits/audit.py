@@ -91,6 +91,20 @@ def equals_differ(response, random):
     return any(found.kind == "comparison" for found in audit.findings)
 
 
+def comparisons_cover(random):
+    """Tell, for each segment of a comparison with rare events, whether it holds the true gap."""
+    from fissure.tree.routing import apply_tree
+
+    data = pd.DataFrame(random.normal(size=(4000, 3)), columns=list("abc"))
+    truth = special.expit(data["a"] - 3.8)
+    data["y"] = random.binomial(1, truth)
+    one, two = special.expit(0.6 * data["b"] - 3.5), np.full(len(data), 0.04)
+    audit = fs.audit("y ~ a + b + c", data, predicted=one, compare=two, n_threads=1)
+    gaps = truth * np.log(one / two) + (1 - truth) * np.log((1 - one) / (1 - two))
+    true = gaps.groupby(apply_tree(audit.record.comparison_tree, data)).mean()
+    return [row.lower <= true[row.node] <= row.upper for row in audit.comparison()[1:].itertuples()]
+
+
 def recipe_alarms(random):
     """Grow CART on the residuals, and t-test its leaves with Bonferroni's bound."""
     from sklearn.tree import DecisionTreeRegressor
@@ -127,4 +141,5 @@ def cells():
         found.append(Cell(entry, "a borderline shift", "intervals cover", sample, None, 0.93, 100))
         sample = partial(equals_differ, response)
         found.append(Cell(entry, "two equal models", "said to differ", sample, 0.05, repeats=50))
-    return found
+    entry, trait = "audit, yes/no", "two models, rare events"
+    return [*found, Cell(entry, trait, "intervals cover", comparisons_cover, None, 0.93, 100)]

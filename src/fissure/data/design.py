@@ -27,7 +27,7 @@ from fissure.data.table import require_columns
 from fissure.data.transforms import Transforms
 from fissure.data.types import ColumnType, Nominal, Variable
 from fissure.errors import DataError, FormulaError, listing
-from fissure.runtime.arrays import Array, Floats, Ints
+from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 INTERCEPT = "(Intercept)"
 
@@ -145,16 +145,19 @@ def centred(design: Design, X: Floats) -> Design:
     in the same variables, and a covariance matrix cannot hold the difference. So those are
     subtracted. The model is the same, and a term in other variables keeps its coefficient.
     """
+    is_far = _are_far(X)
+    far = {f.variable.name for f in design.factors if f.variable and f.variable.is_date}
+    if not (far or is_far.any()):
+        return design
     factors = {factor.expression: factor for factor in design.factors}
     terms = np.array(design.term_of_column)
     reads = [set(columns_of([term])) for term in design.terms]
     n_coded = [sum(factors[e].is_categorical for e in term) for term in design.terms]
     is_coded = [n == len(term) for n, term in zip(n_coded, design.terms, strict=True)]
-    far = {f.variable.name for f in design.factors if f.variable and f.variable.is_date}
     shifts: list[Shift] = []
     for at in (at for at in range(len(design.terms)) if not is_coded[at]):
         own = np.flatnonzero(terms == at)
-        if not far & reads[at] and not any(_is_far(X[:, column]) for column in own):
+        if not far & reads[at] and not is_far[own].any():
             continue
         far |= reads[at] if len(reads[at]) == 1 else set()
         lower = [
@@ -170,15 +173,16 @@ def centred(design: Design, X: Floats) -> Design:
     return replace(design, shifts=tuple(shifts))
 
 
-def _is_far(values: Floats) -> bool:
-    """Whether a column is far from zero, but for the zeros that an indicator may have put in it."""
-    some = values[:: 1 + len(values) // 10_000]
-    some = some[some != 0]
-    if len(some) < 2 or some.min() == some.max():
-        return False
+def _are_far(X: Floats) -> Bools:
+    """Return the columns that are far from zero, but for the zeros that indicators put in them."""
+    some = X[:: 1 + len(X) // 10_000].T.copy()
+    is_used = some != 0
     with np.errstate(all="ignore"):
-        deviations = some - (mean := some.sum() / len(some))
-        return abs(mean) > _FAR * math.sqrt(deviations @ deviations / len(some))
+        counts = is_used.sum(axis=1)
+        means = some.sum(axis=1) / counts
+        deviations = (some - means[:, None]) * is_used
+        spreads = np.sqrt(np.vecdot(deviations, deviations) / counts)
+        return (abs(means) > _FAR * spreads) & (spreads > _ROUNDING * abs(means))
 
 
 def _shifts_of(X: Floats, columns: Ints, parents: Ints) -> list[Shift]:

@@ -9,6 +9,7 @@ from pandas.api import types as dtypes
 
 from fissure import limits
 from fissure.data.types import (
+    TYPES_BY_NAME,
     ColumnType,
     Label,
     Nominal,
@@ -30,6 +31,7 @@ NUMERIC_MISSING_MARKERS = frozenset({"", "NA", "N/A", "NAN", "NULL", "?", "."}) 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "integer-na", "decimal", "empty"}
 _DATES = {"datetime64", "datetime", "date", "period"}
 _DURATIONS = {"timedelta64", "timedelta", "time"}
+_MEASURED = _NUMBERS | _DATES | _DURATIONS
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,7 @@ def infer_type(series: pd.Series) -> ColumnType:
     """Return the type of an undeclared column."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return Ordinal() if series.dtype.ordered else Nominal()
-    return Numeric() if dtypes.infer_dtype(series) in _NUMBERS | _DATES | _DURATIONS else Nominal()
+    return TYPES_BY_NAME["numeric" if dtypes.infer_dtype(series) in _MEASURED else "nominal"]
 
 
 def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Column:
@@ -73,7 +75,8 @@ def learn_column(series: pd.Series, declared: ColumnType | None = None) -> Colum
         variable = numeric_variable(series, kind)
         values = encode(variable, series)
         require_no_infinity(name, values, series.index)
-        return Column(replace(variable, whole=whole_bounds(whole_range(values))), values)
+        whole = whole_bounds(whole_range(values))
+        return Column(variable if whole is None else replace(variable, whole=whole), values)
     positions, found = factorize(series)
     if kind.levels is None and isinstance(kind, Ordinal) and is_ordered_categorical(series):
         kind = replace(kind, levels=series.dtype.categories)
@@ -96,7 +99,7 @@ def numeric_variable(series: pd.Series, kind: Numeric) -> Variable:
 
 def are_whole(values: Array) -> bool:
     """Whether every value that is present is a whole number. A fraction mostly shows early."""
-    return not any((np.floor(part) < part).any() for part in (values[:64], values))
+    return not any(np.count_nonzero(np.floor(part) < part) for part in (values[:64], values))
 
 
 def whole_range(values: Array) -> tuple[float, float] | None:
@@ -209,8 +212,7 @@ def as_numbers(series: pd.Series, *, text_is_missing: bool = False) -> Floats:
 
 def require_no_infinity(name: str, values: Floats, row_labels: pd.Index) -> None:
     """Raise a `DataError` that names the first row with an infinite value."""
-    infinite = np.isinf(values)
-    if infinite.any():
+    if np.count_nonzero(infinite := np.isinf(values)):
         raise DataError(
             f"Column {name!r} is infinite in row {row_labels[infinite.argmax()]}. Correct that "
             "value, or make it missing."

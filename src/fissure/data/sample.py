@@ -142,10 +142,14 @@ def without_identifiers(
     """
     kept, notes = [], []
     for name in predictors.names:
-        series, is_implied = frame[name], name in predictors.implied
+        is_implied = name in predictors.implied
+        if trust_named and not is_implied:
+            kept.append(name)
+            continue
+        series = frame[name]
         if is_implied and name not in types and numbers_the_rows(series):
             notes.append(f"Column {name!r} was left out: it numbers the rows. To use it, name it.")
-        elif (trust_named and not is_implied) or not _is_identifier(series, types.get(name)):
+        elif not _is_identifier(series, types.get(name)):
             kept.append(name)
         elif is_implied:
             notes.append(f"Column {name!r} was left out: its text differs in {_rows(series)}.")

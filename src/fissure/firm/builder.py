@@ -31,7 +31,7 @@ from fissure.firm.tables import (
     tally,
 )
 from fissure.inference.dependence import unit_sums
-from fissure.runtime.arrays import Array, Ints, dense_ranks
+from fissure.runtime.arrays import Ints, dense_ranks
 from fissure.runtime.progress import progress
 from fissure.runtime.threads import thread_map
 from fissure.tree.records import FirmNode, Split, StopReason
@@ -196,17 +196,14 @@ class TreeBuilder:
         sizes = [node.size for node in borderline]
         for nodes in _batches(borderline, sizes, permuting.GATHERED_CASES):
             gather = partial(permuting.gather, self._paths(nodes))
-            gathered = self._blocks.reduce(gather, permuting.join_gathered)
-            thread_map(partial(self._permute, *gathered), enumerate(nodes), self._request.n_threads)
+            slots, codes, y = self._blocks.reduce(gather, permuting.join_gathered)
+            masks = (slots == slot for slot in range(len(nodes)))
+            tasks = zip(nodes, (Block(codes[:, own], y[own], None) for own in masks), strict=True)
+            thread_map(lambda task: self._permute(*task), tasks, self._request.n_threads)
 
-    def _permute(self, slots: Ints, codes: Ints, y: Array, task: tuple[int, PendingNode]) -> None:
-        slot, node = task
+    def _permute(self, node: PendingNode, cases: Block) -> None:
         assert node.tests is not None
-        cases, seed = (
-            Block(codes[:, slots == slot], y[slots == slot], None),
-            (self._request.seed, node.id),
-        )
-        permuting.settle(node.tests, node.chosen, cases, self._level, seed)
+        permuting.settle(node.tests, node.chosen, cases, self._level, (self._request.seed, node.id))
 
     def _decide(self, node: PendingNode, tests: NodeTests) -> None:
         """Split on the best of the significant predictors whose groups meet every demand."""

@@ -88,7 +88,7 @@ class Part:
 def usable_part(plan: Plan, frame: pd.DataFrame) -> tuple[Bools, Sample, Floats | None]:
     """Return what `select_rows` does, for all the reasons of a plan."""
     reasons = missing_rows(frame, filter(None, [plan.request.cluster]), {})
-    if plan.drops_empty_rows:
+    if plan.request.options.all_missing == "drop":
         absent = missing_rows(frame, (spec.name for spec in plan.predictors), plan.types)
         reasons["every predictor missing"] = functools.reduce(np.logical_and, absent.values())
     return select_rows(frame, plan.response, plan.request.weights, plan.types, reasons)

@@ -85,7 +85,6 @@ class Plan:
     target: ColumnSpec
     may_be_binary: bool  # whether a numeric response with two values is nominal after all
     predictors: tuple[ColumnSpec, ...]
-    drops_empty_rows: bool  # in which every predictor is missing
     refined: frozenset[str]  # the predictors that get fine bins
     types: Mapping[str, ColumnType]
     is_whole: bool  # whether the table has one part
@@ -139,7 +138,6 @@ def plan_of(request: Request, frame: pd.DataFrame, *, is_whole: bool) -> Plan:
         target=target,
         may_be_binary=declared is None and not (target.numeric and target.numeric.is_date),
         predictors=predictors,
-        drops_empty_rows=options.all_missing == "drop",
         refined=frozenset(uncut - numbered if options.refine else ()),
         types=types,
         is_whole=is_whole,

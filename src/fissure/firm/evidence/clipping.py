@@ -72,9 +72,11 @@ def drop_bias(table: NodeTable, tails: Tails) -> None:
     The spreads are compared by Levene's (1960) test on squared deviations, less what a shift of the
     groups would do to them.
     """
+    if not tails.side:
+        return
     values, shares = table.shape
     noise = shares @ (values**2 - shares @ values**2 - tails.slope * values) ** 2
-    for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < 0) if tails.side else ():
+    for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < 0).tolist():
         span = table.analyser.span(predictor)
         ids = table.groups[span]
         sizes, totals, squares = grouped(table.cells[span][ids >= 0], ids[ids >= 0]).T

@@ -33,7 +33,7 @@ class Screen:
         if settings.means:
             weights[1] = 1 / max(whole[2] - whole[1] ** 2 / whole[0], 1e-300)
         elif analyser.ordinal_scores is None:
-            df = np.count_nonzero(whole[1:]) - 1
+            df = int(np.count_nonzero(whole[1:])) - 1
             weights[1:] = whole[0] / np.where(whole[1:] > 0, whole[1:], np.inf)
         is_deviance = settings.likelihood_ratio or analyser.ordinal_scores is not None
         self._weights = weights[:0] if is_deviance and not settings.means else weights
@@ -41,10 +41,12 @@ class Screen:
         @functools.cache
         def critical_values(c: int, rule: int) -> Floats:
             """For 2 to c groups: by Bonferroni's bound, or by Scheffé's, whichever is less."""
-            k, spare = np.arange(2, c + 1), np.empty(c)
-            log_ways = [log_multiplier(c, each, rule, settings.exhaustive, spare) for each in k]
-            levels = np.exp(log_p - np.append(log_ways, 0) * settings.bonferroni)
-            k = np.append(k, c)
+            ways = (
+                log_multiplier(c, k, rule, settings.exhaustive, np.empty(c))
+                for k in range(2, c + 1)
+            )
+            levels = np.exp(log_p - np.array([*ways, 0.0]) * settings.bonferroni)
+            k = np.array([*range(2, c + 1), c])
             if settings.means:
                 values = special.betainccinv((k - 1) / 2, (whole[0] - k) / 2, levels)
             else:
@@ -74,7 +76,7 @@ class Screen:
             np.empty((_MOST_PARTITIONED + 1, _MOST_PARTITIONED + 1)),
             may_reach,
         )
-        kept = may_reach.any(axis=1).nonzero()[0]
+        kept = np.flatnonzero(may_reach.any(axis=1))
         mask = may_reach[kept].repeat(analyser.starts[1:] - analyser.starts[:-1], axis=1)
         tables[kept, : analyser.starts[-1]] *= mask[..., None]
         return kept

@@ -1,5 +1,6 @@
 """The fluctuation process behind a model tree's test, with the boundary that it must cross."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,18 +42,27 @@ def process_plot(
         raise OptionError(
             "The 'process' plot needs the training rows, which a loaded tree lacks. Grow it again."
         )
-    return _draw(tree, tree.node(node), fluctuation_process(tree, training, node, variable))
-
-
-def _draw(tree: TreeRecord, node: Node, process: Process) -> Figure:
-    name = process.variable.name
-    title = f"Do the coefficients change with {name}?"
-    subtitle = f"Node {node.id} ({Wording(tree).path(node)}): "
-    subtitle += f"statistic {number(process.statistic, 3)}"
+    process = fluctuation_process(tree, training, node, variable)
+    name, inner = process.variable.name, tree.node(node)
+    test, statistic = inner.tests[name], number(process.statistic, 3)
+    evidence = f"adjusted p = {p_value(test.log_p_adjusted)}."
+    subtitle = f"Node {node} ({Wording(tree).path(inner)}): statistic {statistic}"
     if tree.honest:
         subtitle += " in the rows that had no say in the splits."
+    elif math.isclose(process.statistic, test.statistic, rel_tol=1e-3, abs_tol=1e-6):
+        subtitle += f", {evidence}"
+    elif training.rows[name].hasnans:
+        subtitle += f". With the test of its missing values, {evidence}"
     else:
-        subtitle += f", adjusted p = {p_value(node.tests[name].log_p_adjusted)}."
+        raise OptionError(
+            f"The rows of node {node} do not repeat its test, as when that was made on bins. "
+            "Ask for 'tests'."
+        )
+    return _draw(tree, inner, process, subtitle)
+
+
+def _draw(tree: TreeRecord, node: Node, process: Process, subtitle: str) -> Figure:
+    title = f"Do the coefficients change with {process.variable.name}?"
     strongest = np.argsort(-np.abs(process.components).max(axis=0), kind="stable")
     shown = np.sort(strongest[:_MOST_COEFFICIENTS])
     if len(shown) < len(strongest):

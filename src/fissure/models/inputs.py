@@ -16,7 +16,7 @@ from fissure.data.types import ColumnType, Nominal, Variable
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.models.base import ModelData, NodeModel, ResponseColumns
 from fissure.models.shared_terms import SharedTerms
-from fissure.runtime.arrays import Bools, Floats
+from fissure.runtime.arrays import Bools, Floats, kernel_floats
 from fissure.runtime.options import check_column_names
 
 _SMALLEST = 1e-140
@@ -119,7 +119,7 @@ def prepare(
     data = ModelData(
         y=np.ascontiguousarray(model.encode_response(columns), dtype=np.float64),
         X=X,
-        weights=row_weights[used] if sample.dropped else np.require(row_weights, None, ["C", "W"]),
+        weights=row_weights[used] if sample.dropped else kernel_floats(row_weights),
         offset=_offset(offset, frame),
         X_precision=X_precision,
         strata=strata.values if strata else None,
@@ -144,20 +144,11 @@ def prepare(
 
 def as_sampling_weights(prepared: Prepared) -> Prepared:
     """Read the weights as sampling weights, whose scale means nothing."""
-    weights = prepared.data.weights
-    scale = float(weights.mean())
-    return replace(
-        prepared,
-        specification=replace(
-            prepared.specification, weights_are_counts=False, sampling_scale=scale
-        ),
-        data=replace(
-            prepared.data,
-            weights=weights / scale,
-            weights_are_counts=False,
-            weights_are_sampling=True,
-        ),
-    )
+    data, scale = prepared.data, float(prepared.data.weights.mean())
+    spec = replace(prepared.specification, weights_are_counts=False, sampling_scale=scale)
+    weights = data.weights / scale
+    data = replace(data, weights=weights, weights_are_counts=False, weights_are_sampling=True)
+    return replace(prepared, specification=spec, data=data)
 
 
 def new_data(spec: Specification, frame: pd.DataFrame, *, with_response: bool) -> ModelData:
@@ -215,18 +206,16 @@ def _offset(offset: str | None, frame: pd.DataFrame) -> Floats:
         return np.zeros(len(frame))
     values = as_numbers(evaluate(offset, frame))
     require_no_infinity(offset, values, frame.index)
-    return np.require(values, None, ["C", "W"])
+    return kernel_floats(values)
 
 
 def _require_squares(matrix: Floats, names: Sequence[str]) -> None:
     """Refuse a column so small that it would be taken for zero."""
-    for name, column in zip(names, matrix.T, strict=False):
-        if (np.abs(column[:100]) < _SMALLEST).all() and 0 < (
-            size := np.abs(column).max()
-        ) < _SMALLEST:
+    for column in np.flatnonzero(np.abs(matrix[:100]).max(axis=0, initial=0.0) < _SMALLEST):
+        if column < len(names) and 0 < (size := np.abs(matrix[:, column]).max()) < _SMALLEST:
             raise DataError(
-                f"No value of {name!r} is beyond {size:g}, whose square is too small to compute "
-                "with. Rescale it."
+                f"No value of {names[column]!r} is beyond {size:g}, whose square is too small to "
+                "compute with. Rescale it."
             )
 
 

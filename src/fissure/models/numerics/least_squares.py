@@ -110,9 +110,16 @@ def cell_factors(rows: Rows, positions: Ints, cells: Ints, n_cells: int) -> Floa
     return factors
 
 
+def add_factors(targets: Floats, to: Ints, sources: Floats, of: Ints) -> None:
+    """Add the rows that `sources[of[i]]` stands for to `targets[to[i]]`, for each i in turn."""
+    to, of = np.ascontiguousarray(to), np.ascontiguousarray(of)
+    _add_factors(targets, to, sources, of, np.empty(targets.shape[1:]))
+
+
 def running_factors(factors: Floats) -> Floats:
     """Pool each of some factors with all those before it, in place."""
-    _accumulate(factors, np.empty(factors.shape[1:]))
+    places = np.arange(len(factors))
+    add_factors(factors, places[1:], factors, places[:-1])
     return factors
 
 
@@ -163,32 +170,31 @@ def _add_rows(
         blocks[cell, X.shape[1], at] = root * y[row]
         filled[cell] = at + 1
         if at + 1 == blocks.shape[2]:
-            _add_block(factors[cell], blocks[cell], at + 1)
+            _add_block(factors[cell], blocks[cell], at + 1, False)
             filled[cell] = 0
     for cell in range(filled.size):
-        _add_block(factors[cell], blocks[cell], filled[cell])
+        _add_block(factors[cell], blocks[cell], filled[cell], False)
 
 
 @reduction_kernel
-def _accumulate(factors: Floats, block: Floats) -> None:
+def _add_factors(targets: Floats, to: Ints, sources: Floats, of: Ints, block: Floats) -> None:
     width = block.shape[0]
-    for later in range(1, factors.shape[0]):
+    for pair in range(to.size):
         for i in range(width):
             for j in range(width):
-                block[j, i] = factors[later, i, j]
-                factors[later, i, j] = factors[later - 1, i, j]
-        _add_block(factors[later], block, width)
+                block[j, i] = sources[of[pair], i, j]
+        _add_block(targets[to[pair]], block, width, True)
 
 
 @inner_kernel
-def _add_block(triangle: Floats, block: Floats, size: int) -> None:
-    """Update a factor with the rows `block[:, :size].T`, by Householder steps that destroy them.
+def _add_block(triangle: Floats, block: Floats, n_rows: int, is_triangle: bool) -> None:
+    """Update a factor with the rows `block[:, :n_rows].T`. Householder steps destroy them.
 
     Only reduction kernels call it, so that its sums vectorise.
     """
     width = triangle.shape[0]
     for j in range(width):
-        below = 0.0
+        size, below = j + 1 if is_triangle else n_rows, 0.0
         for i in range(size):
             below += block[j, i] * block[j, i]
         if below < _UNDERFLOW:

@@ -68,6 +68,18 @@ CONSTANT = Basis(np.ones((1, 1)))  # of a predictor that is one parameter, such 
 FIXED = Basis(np.zeros((1, 0)))  # of such a predictor where the rows say nothing about it
 
 
+def softplus(x: Floats) -> tuple[Floats, Floats, Floats]:
+    """Return log(1 + eˣ), its slope p and 1 − p, all accurate in both tails.
+
+    NumPy's exp and log1p vectorise, so this is several times faster than `logaddexp` and `expit`.
+    """
+    odds, is_positive = np.exp(-np.abs(x)), x > 0
+    larger = 1.0 / (1.0 + odds)
+    # The odds are at most 1, so the maximum is 1 on one side of zero and the odds on the other.
+    slope, rest = (larger * np.maximum(odds, side) for side in (is_positive, ~is_positive))
+    return np.log1p(odds) + np.maximum(x, 0.0), slope, rest
+
+
 def chunks(start: int, stop: int) -> Iterator[slice]:
     """Cover a range of rows with slices of at most `CHUNK_ROWS`."""
     return (slice(at, min(at + CHUNK_ROWS, stop)) for at in range(start, stop, CHUNK_ROWS))

@@ -5,14 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fissure.data.encoding import (
-    MISSING,
-    UNSEEN,
-    as_numbers,
-    encode,
-    infer_type,
-    learn_column,
-)
+from fissure.data.encoding import MISSING, UNSEEN, as_numbers, encode, infer_type, learn_column
 from fissure.data.types import ColumnType, Label, Nominal, Numeric, Ordinal, Variable, as_label
 from fissure.errors import DataError, listing
 from fissure.runtime.arrays import Floats

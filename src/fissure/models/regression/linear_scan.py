@@ -8,6 +8,7 @@ import numpy as np
 
 from fissure.models.numerics.least_squares import (
     Rows,
+    add_factors,
     cell_factors,
     has_intercept,
     residual_sums,
@@ -17,8 +18,7 @@ from fissure.runtime.arrays import Bools, Floats, Ints
 
 _FAN_OUT = 48  # cuts evaluated in a stretch before looking between them
 _FACTOR_FLOATS = 2**15  # of the stretches that are evaluated together
-_MOST_FLOATS = 2**22  # in the factors that a batch of groupings pools
-_FEWEST_TOGETHER = 32  # groupings, which may share most of their levels
+_MOST_FLOATS = 2**20  # in the factors of the groupings that are evaluated together
 
 
 def cut_objectives(rows: Rows, order: Ints, cuts: Ints, slack: float) -> Floats:
@@ -67,13 +67,12 @@ def level_factors(rows: Rows, codes: Ints, n_levels: int) -> Floats:
 
 def grouping_objectives(factors: Floats, candidates: Bools, *, centred: bool) -> Floats:
     """Return the summed RSS of the levels that each candidate marks, and of the others."""
-    objectives, size = [np.empty(0)], max(_MOST_FLOATS // factors.size, _FEWEST_TOGETHER)
-    for batch in (candidates[start : start + size] for start in range(0, len(candidates), size)):
-        left, right = _pooled(factors, batch), _pooled(factors, ~batch)
-        objectives.append(
-            residual_sums(left, centred=centred) + residual_sums(right, centred=centred)
-        )
-    return np.concatenate(objectives)
+    objectives, size = np.zeros(len(candidates)), max(_MOST_FLOATS // factors[0].size, 1)
+    for start in range(0, len(candidates), size):
+        batch = slice(start, start + size)
+        for groups in (candidates[batch], ~candidates[batch]):
+            objectives[batch] += residual_sums(_pooled(factors, groups), centred=centred)
+    return objectives
 
 
 def _stretch_factors(rows: Rows, order: Ints, ends: Ints) -> Floats:
@@ -89,13 +88,11 @@ def _stretch_factors(rows: Rows, order: Ints, ends: Ints) -> Floats:
 
 
 def _pooled(factors: Floats, groups: Bools) -> Floats:
-    """Return the factor of each group of levels, taking their factors' rows as rows of data."""
-    shared = groups.all(axis=0)  # groups often differ in a few levels only, so pool the rest once
-    if np.count_nonzero(shared) > 1:
-        common = running_factors(factors[shared])[-1:]
-        factors = np.concatenate([common, factors[~shared]])
-        groups = np.column_stack([np.ones(len(groups), bool), groups[:, ~shared]])
-    stacked = factors.reshape(-1, factors.shape[2])
-    rows = Rows(stacked[:, :-1], stacked[:, -1], np.ones(len(stacked)))
-    cells, positions = groups.repeat(factors.shape[1], axis=1).nonzero()
-    return cell_factors(rows, positions.astype(np.int32), cells.astype(np.int32), len(groups))
+    """Return the factor of each group of levels. Those that all groups hold are pooled once."""
+    is_shared, common = groups.all(axis=0), np.zeros((1, *factors.shape[1:]))
+    shared = is_shared.nonzero()[0]
+    add_factors(common, 0 * shared, factors, shared)
+    pooled = common.repeat(len(groups), axis=0)
+    owners, levels = (groups & ~is_shared).nonzero()
+    add_factors(pooled, owners, factors, levels)
+    return pooled

@@ -10,13 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.models.base import (
-    Choice,
-    Fit,
-    GroupingSearch,
-    ModelData,
-    NodeModel,
-)
+from fissure.models.base import Choice, Fit, GroupingSearch, ModelData, NodeModel
 from fissure.models.numerics import search
 from fissure.models.numerics.bounds import Local
 from fissure.models.numerics.estimates import UNCONVERGED, Estimates

@@ -15,7 +15,7 @@ from fissure.models.descriptions import ClosedForm, CumulativeLogit
 from fissure.models.numerics.bounds import Guarantee
 from fissure.models.numerics.estimates import Estimates
 from fissure.models.numerics.matrices import block_diagonal
-from fissure.models.numerics.terms import Terms
+from fissure.models.numerics.terms import Terms, softplus
 from fissure.models.regression import responses
 from fissure.models.regression.categorical import CategoricalRegression
 from fissure.runtime.arrays import Array, Floats
@@ -67,22 +67,25 @@ class ProportionalOdds(CategoricalRegression):
         codes, eta = np.nan_to_num(data.y[:, 0]).astype(np.intp), predictors[0] + data.offset
         widths = np.array([np.inf, *predictors[1:, :1].sum(axis=1), np.inf])
         cuts = np.array([-np.inf, 0.0, *widths[1:-1].cumsum(), np.inf])
-        lower, upper = cuts[codes] - eta, cuts[codes + 1] - eta
-        below, above, odds = special.expit(lower), special.expit(-upper), 1 / np.expm1(widths)
-        losses = np.logaddexp(0, lower) + np.logaddexp(0, -upper) + np.log1p(odds)[codes]
+        lower_cost, below, not_below = softplus(cuts.take(codes) - eta)
+        upper_cost, above, not_above = softplus(eta - cuts.take(codes + 1))
+        odds, weights = 1 / np.expm1(widths), data.weights
+        losses = lower_cost + upper_cost + np.log1p(odds).take(codes)
+        below, above = below * weights, above * weights
         # Predictor k moves the upper logit of the classes from k, and the lower of those after k.
         places = np.arange(len(predictors))
         in_upper, in_lower = places[:, np.newaxis] <= codes, places[:, np.newaxis] < codes
         slopes = in_lower * below - in_upper * above
-        shared = in_lower * (below * (1 - below)) + in_upper * (above * (1 - above))
+        shared = in_lower * (below * not_below) + in_upper * (above * not_above)
         curvatures = shared[np.maximum.outer(places, places)]
         for part in (slopes[0], curvatures[0], curvatures[:, 0]):
             part *= -1
-        rows = np.flatnonzero((codes > 0) & (codes < len(predictors)))
-        own = codes[rows]
-        slopes[own, rows] -= odds[own]
-        curvatures[own, own, rows] += (odds * (1 + odds))[own]
-        return Terms(losses * data.weights, slopes * data.weights, curvatures * data.weights)
+        for width in places[1:]:
+            rows = np.flatnonzero(codes == width)
+            pull = weights[rows] * odds[width]
+            slopes[width, rows] -= pull
+            curvatures[width, width, rows] += pull * (1 + odds[width])
+        return Terms(losses * weights, slopes, curvatures)
 
     def support(self, data: ModelData, terms: Terms) -> tuple[Floats, Floats]:
         deviance = 2 * terms.losses

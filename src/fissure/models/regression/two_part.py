@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -12,7 +12,7 @@ from fissure.errors import DataError
 from fissure.models.base import Fit, ModelData, Names, ResponseColumns
 from fissure.models.descriptions import ClosedForm, TwoPartMean
 from fissure.models.numerics.estimates import Estimates
-from fissure.models.numerics.terms import Basis, Terms
+from fissure.models.numerics.terms import Basis, Terms, softplus
 from fissure.models.regression import responses
 from fissure.models.regression.negative_binomial import ALPHA, CountRegression, unit_terms
 from fissure.runtime.arrays import Array, Floats, kernel_floats
@@ -21,6 +21,15 @@ from fissure.runtime.options import check_choice
 ZERO_PREFIX = "(zero)_"
 _LEAST_LOG_MEAN = -200.0  # a truncated count is then 1, and a smaller mean would give 0/0
 _TITLES = {"poisson": "Poisson", "negative_binomial": "negative binomial"}
+
+
+class _Combined(NamedTuple):
+    """The unweighted loss of both parts, and its derivatives."""
+
+    count: Terms  # in log μ and any α
+    slopes: Floats  # in the logit
+    curvatures: Floats
+    mixed: Floats | float = 0.0  # in the logit and each of the count's predictors
 
 
 @dataclass(frozen=True)
@@ -41,8 +50,8 @@ class TwoPart(CountRegression):
         check_choice("distribution", self.distribution, _TITLES)
 
     @abstractmethod
-    def combined(self, y: Floats, log_means: Floats, logits: Floats, alpha: float) -> Terms:
-        """Return the unweighted terms, in log μ, the logit and α."""
+    def combined(self, y: Floats, log_means: Floats, logits: Floats, alpha: float) -> _Combined:
+        """Return each row's loss."""
 
     @abstractmethod
     def count_share(self, logits: Floats, log_zero: Floats) -> Floats:
@@ -102,7 +111,7 @@ class TwoPart(CountRegression):
             if kind in ("link", "count"):
                 return eta if kind == "link" else np.exp(eta)
             eta = np.maximum(eta, _LEAST_LOG_MEAN)
-            log_zero = -_count_terms(np.zeros(len(eta)), eta, self.parts(fit)[2]).losses
+            log_zero = -self._count_terms(np.zeros(len(eta)), eta, self.parts(fit)[2]).losses
             share = self.count_share(predictors[1], log_zero)
             return share * np.exp(eta) if kind == "mean" else 1 + share * np.expm1(log_zero)
 
@@ -113,10 +122,20 @@ class TwoPart(CountRegression):
         return count, zero, float(alpha.sum())
 
     def terms_in_alpha(self, data: ModelData, predictors: Floats) -> Terms:
-        alpha, size = self.alpha_of(predictors), len(predictors)
         eta, weights = predictors[0] + data.offset, data.weights
-        losses, slopes, curvatures = self.combined(data.y[:, 0], eta, predictors[1], alpha)
-        return Terms(losses * weights, slopes[:size] * weights, curvatures[:size, :size] * weights)
+        both = self.combined(data.y[:, 0], eta, predictors[1], self.alpha_of(predictors))
+        slopes, curvatures = (
+            np.empty_like(predictors),
+            np.empty((len(predictors), *predictors.shape)),
+        )
+        slopes[::2], curvatures[::2, ::2] = both.count.slopes, both.count.curvatures
+        slopes[1], curvatures[1, 1] = both.slopes, both.curvatures
+        curvatures[1, ::2] = curvatures[::2, 1] = both.mixed
+        return Terms(both.count.losses * weights, slopes * weights, curvatures * weights)
+
+    def _count_terms(self, y: Floats, log_means: Floats, alpha: float) -> Terms:
+        values = unit_terms(kernel_floats(y), kernel_floats(log_means), alpha)
+        return Terms.of_two(values) if self.n_constants else Terms.of_one(*values[[0, 1, 3]])
 
 
 @dataclass(frozen=True)
@@ -136,18 +155,21 @@ class ZeroInflated(TwoPart):
     def title(self) -> str:
         return f"zero-inflated {_TITLES[self.distribution]} regression"
 
-    def combined(self, y: Floats, log_means: Floats, logits: Floats, alpha: float) -> Terms:
+    def combined(self, y: Floats, log_means: Floats, logits: Floats, alpha: float) -> _Combined:
         """With c the count's loss, a zero's is log(1 + exp(logit)) − log(exp(logit) + exp(−c))."""
-        losses, slopes, curvatures = _count_terms(y, log_means, alpha)
+        losses, slopes, curvatures = self._count_terms(y, log_means, alpha)
         evidence = np.where(y == 0, logits + losses, -np.inf)  # the log odds of a certain zero
-        counted, certain, prior = (special.expit(x) for x in (-evidence, evidence, logits))
-        losses = np.where(y == 0, -np.logaddexp(logits, -losses), losses) + np.logaddexp(0, logits)
-        slopes[1] = 1.0  # now those of the evidence
-        curvatures = counted * (curvatures - certain * slopes * slopes[:, np.newaxis])
-        curvatures[1, 1] += prior * special.expit(-logits)
-        slopes *= counted
-        slopes[1] = prior - certain
-        return Terms(losses, slopes, curvatures)
+        _, certain, counted = softplus(evidence)
+        norm, prior, rest = softplus(logits)
+        # The sum's logarithm is that of its larger term, less that of the term's share.
+        of_zeros = np.minimum(losses, -logits) + np.log(np.maximum(certain, counted))
+        doubt = certain * counted
+        count = Terms(
+            np.where(y == 0, of_zeros, losses) + norm,
+            counted * slopes,
+            counted * curvatures - doubt * slopes * slopes[:, np.newaxis],
+        )
+        return _Combined(count, prior - certain, prior * rest - doubt, -doubt * slopes)
 
     def count_share(self, logits: Floats, log_zero: Floats) -> Floats:
         return special.expit(-logits)
@@ -182,32 +204,25 @@ class Hurdle(TwoPart):
             count = Basis.of(data.X * positive.whitener.any(axis=1), data.weights)
         return [count, *others]
 
-    def combined(self, y: Floats, log_means: Floats, logits: Floats, alpha: float) -> Terms:
+    def combined(self, y: Floats, log_means: Floats, logits: Floats, alpha: float) -> _Combined:
         """With c₀ the count's loss at zero, truncation adds log(1 − exp(−c₀))."""
         positive = y > 0
         log_means = np.where(positive, log_means, 0.0)
         log_means = np.where(y == 1, np.maximum(log_means, _LEAST_LOG_MEAN), log_means)
-        own, zero = (_count_terms(count, log_means, alpha) for count in (y, np.zeros(len(y))))
+        own, zero = (self._count_terms(count, log_means, alpha) for count in (y, np.zeros(len(y))))
         odds, signs = 1 / np.expm1(zero.losses), 1 - 2.0 * positive
         pull = odds * zero.slopes
-        losses = positive * (own.losses - np.log1p(odds)) + np.logaddexp(0, signs * logits)
-        slopes = positive * (own.slopes + pull)
         bend = odds * zero.curvatures - pull * (pull + zero.slopes)[:, np.newaxis]
-        curvatures = positive * (own.curvatures + bend)
-        missed = special.expit(signs * logits)
-        slopes[1], curvatures[1, 1] = signs * missed, missed * special.expit(-signs * logits)
-        return Terms(losses, slopes, curvatures)
+        of_logit, missed, hit = softplus(signs * logits)
+        count = Terms(
+            positive * (own.losses - np.log1p(odds)) + of_logit,
+            positive * (own.slopes + pull),
+            positive * (own.curvatures + bend),
+        )
+        return _Combined(count, signs * missed, missed * hit)
 
     def count_share(self, logits: Floats, log_zero: Floats) -> Floats:
         return special.expit(logits) / -np.expm1(log_zero)
 
     def closed_form(self, fit: Fit) -> ClosedForm | None:
         return TwoPartMean(*self.parts(fit))
-
-
-def _count_terms(y: Floats, log_means: Floats, alpha: float) -> Terms:
-    """Return a count's terms, with zeros in the place of the logit."""
-    own = Terms.of_two(unit_terms(kernel_floats(y), kernel_floats(log_means), alpha))
-    slopes, curvatures = np.zeros((3, len(y))), np.zeros((3, 3, len(y)))
-    slopes[::2], curvatures[::2, ::2] = own.slopes, own.curvatures
-    return Terms(own.losses, slopes, curvatures)

@@ -15,7 +15,7 @@ from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.least_squares import linear_predictor
 from fissure.models.numerics.search import HopelessError, Optimum
 from fissure.models.numerics.separation import is_separated
-from fissure.models.numerics.terms import Terms
+from fissure.models.numerics.terms import Terms, softplus
 from fissure.models.regression import responses
 from fissure.models.regression.model import Regression
 from fissure.runtime.arrays import Array, Floats
@@ -31,10 +31,9 @@ def _extreme_value(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _logistic(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:
-    odds = np.exp(-np.abs(r))
-    larger, count = 1.0 / (1.0 + odds), 1.0 + events
-    losses = count * (np.log1p(odds) + np.maximum(r, 0.0)) - events * r
-    return losses, count * np.where(r > 0, larger, odds * larger) - events, count * odds * larger**2
+    cumulative, failed, surviving = softplus(r)
+    count = 1.0 + events
+    return count * cumulative - events * r, count * failed - events, count * failed * surviving
 
 
 def _normal(r: Floats, events: Floats) -> tuple[Floats, Floats, Floats]:

@@ -65,6 +65,7 @@ _SETTINGS: dict[str, Any] = {
     "axes.prop_cycle": cycler(color=PALETTE),
     "axes.formatter.limits": (-4, 7),
     "axes.formatter.useoffset": False,
+    "date.converter": "concise",
     "grid.color": GRID,
     "grid.linewidth": 0.6,
     "lines.linewidth": 1.4,

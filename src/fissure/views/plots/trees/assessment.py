@@ -184,7 +184,6 @@ def _cut_panel(axes: Axes, variable: Variable, cuts: pd.DataFrame) -> None:
         if variable.is_date:
             places = places / 86_400  # matplotlib counts days since 1970
             axes.xaxis_date()
-            axes.tick_params(axis="x", rotation=30)
         axes.hist(places, 30, weights=cuts["chosen"], color=BLUE)
         own = places[cuts["in_tree"]]
     for place in own:

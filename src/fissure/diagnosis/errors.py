@@ -98,7 +98,8 @@ def check_counts(candidate: Candidate) -> list[Remedy]:
         test = _ratio_test(fit, wide := wider.fit(data))
         if not has_likelihood:
             means = model.predict(fit, data, "mean")
-            log_p = log_p_positive(((y - means) ** 2 - y) / means, data.weights, dependence)
+            excess = np.minimum(((y - means) ** 2 - y) / means, constants.CLIP**2)
+            log_p = log_p_positive(excess, data.weights, dependence)
             test = test._replace(log_p=max(test.log_p, log_p))
         if test.rejects(level("spread")):
             found = _overdispersion(candidate, test, models.NegativeBinomial(link))

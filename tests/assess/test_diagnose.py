@@ -409,3 +409,12 @@ def test_a_code_s_size_is_what_it_does_to_the_fit():
     data = sample()
     data.loc[7, "x"] = 99999999
     assert fs.diagnose("y ~ x + w", data).findings[0].evidence["share"] > 0.5
+
+
+def test_a_few_huge_counts_do_not_hide_overdispersion_within_clusters():
+    rng, subject = np.random.default_rng(0), np.arange(240) // 4
+    x, frailty = rng.normal(size=240), rng.lognormal(size=60)[subject]
+    data = {"x": x, "y": rng.poisson(5 * frailty * np.exp(x / 2)), "id": subject}
+    found = kinds(fs.diagnose("y ~ x", data, model="poisson", cluster="id"))
+    assert "spread" in found
+    assert "zeros" not in found

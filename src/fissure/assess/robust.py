@@ -3,6 +3,8 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from fissure.forward.core.records import Setup
 from fissure.forward.kinds import searched_model
 from fissure.forward.options import SearchOptions
 from fissure.forward.rule.outliers import LEVEL, find_outliers
-from fissure.forward.rule.records import Judgement
+from fissure.forward.rule.records import Reference
 from fissure.mob.grower import ModelTreeGrower
 from fissure.mob.request import Request
 from fissure.models.base import ModelData, NodeModel
@@ -72,33 +74,33 @@ class RobustGrower:
         """
         call = self.inner.call
         rows = np.arange(len(self.table)) if weights is None else weights.nonzero()[0]
-        model, data, values = (
-            call.specification.model,
-            call.data.take(rows),
-            self.table.values(rows),
-        )
+        model, data = call.specification.model, call.data.take(rows)
+        values = self.table.values(rows)
         if model.is_least_squares:
             columns = [each for column in self.table.columns for each in _as_numbers(column, rows)]
             data = replace(data, X_precision=np.column_stack([np.empty((len(rows), 0)), *columns]))
         setup = Setup(options=_SEARCH, seed=call.request.seed if seed is None else seed)
         n_threads = call.request.n_threads if len(rows) >= _ROWS_WORTH_THREADS else 1
 
-        def grown(left_out: Bools) -> ModelTreeRecord:
+        # Most leaves, and some whole trees, come back in a later round.
+        @cache
+        def grown(left_out: bytes) -> ModelTreeRecord:
             chosen = np.zeros(len(self.table))
-            chosen[rows[~left_out]] = 1.0
+            chosen[rows[~np.frombuffer(left_out, bool)]] = 1.0
             return self.inner.grow(chosen, seed=seed)
 
-        left_out = np.zeros(len(rows), dtype=bool)
-        tree, verdicts = grown(left_out), dict[bytes, tuple[Bools, Bools]]()
+        left_out, searched = np.zeros(len(rows), dtype=bool), dict[bytes, _Verdict | None]()
+        tree, search = grown(left_out.tobytes()), partial(_search_leaf, model, data, setup)
         for is_final in (False, True):
             for _ in range(_MOST_TREES):
-                leaves = apply_encoded(tree, values, len(rows), "largest")
-                if (key := leaves.tobytes()) not in verdicts:
-                    verdicts[key] = _judge_leaves(model, data, leaves, setup, n_threads)
-                outliers, fit_elsewhere = verdicts[key]
-                if ((wanted := outliers & (is_final | ~fit_elsewhere)) == left_out).all():
+                leaves = rows_by_stop(apply_encoded(tree, values, len(rows), "largest")).values()
+                new = {own.tobytes(): own for own in leaves if own.tobytes() not in searched}
+                searched |= zip(new, thread_map(search, new.values(), n_threads), strict=True)
+                verdicts = [found for own in leaves if (found := searched[own.tobytes()])]
+                if ((wanted := _left_out(model, data, verdicts, is_final)) == left_out).all():
                     break
-                tree = grown(left_out := wanted)
+                left_out = wanted
+                tree = grown(left_out.tobytes())
         return replace(tree, options={**tree.options, "robust": True}), left_out
 
 
@@ -112,35 +114,45 @@ def _as_numbers(column: Column, rows: Ints) -> list[Floats]:
     return [1.0 * (values == code) for code in range(n_levels * (n_levels <= _MOST_LEVELS))]
 
 
-def _judge_leaves(
-    model: NodeModel, data: ModelData, leaves: Ints, setup: Setup, n_threads: int
-) -> tuple[Bools, Bools]:
-    """Return the outliers of the leaves, and those of them that may belong to another subgroup."""
-    outliers, fit_elsewhere = np.zeros((2, len(data)), dtype=bool)
+class _Verdict(NamedTuple):
+    """What the search of one leaf found."""
 
-    def judged(rows: Ints) -> Judgement | None:
-        judgement = None
+    reference: Reference
+    outliers: Ints
+    alike: Ints  # those of them that one model of their own fits
+
+
+def _search_leaf(model: NodeModel, data: ModelData, setup: Setup, rows: Ints) -> _Verdict | None:
+    try:
+        judgement = find_outliers(model, data.take(rows), setup, n_tests=len(data))
+    except FitError:
+        return None
+    outliers, alike = rows[judgement.outliers], rows[:0]
+    if len(outliers) >= _FEWEST_IN_A_SUBGROUP:
         with suppress(FitError):
-            judgement = find_outliers(model, data.take(rows), setup, n_tests=len(data))
-            outliers[own := rows[judgement.outliers]] = True
-            if len(own) >= _FEWEST_IN_A_SUBGROUP:
-                among = find_outliers(model, data.take(own), setup, spread="constant")
-                fit_elsewhere[own] = ~among.is_outlier
-        return judgement
+            among = find_outliers(model, data.take(outliers), setup, spread="constant")
+            alike = outliers[~among.is_outlier]
+    return _Verdict(judgement.boundary.reference, outliers, alike)
 
-    for judgement in thread_map(judged, rows_by_stop(leaves).values(), n_threads):
-        if judgement is not None and len(rows := np.flatnonzero(outliers & ~fit_elsewhere)):
-            measured = judgement.boundary.reference.measure(model, data.take(rows))
-            fit_elsewhere[rows] = measured.log_p > math.log(LEVEL)
-    return outliers, fit_elsewhere
+
+def _left_out(model: NodeModel, data: ModelData, verdicts: list[_Verdict], is_final: bool) -> Bools:
+    """Mark the leaves' outliers. Until `is_final`, spare those that another subgroup may hold."""
+    marked = np.zeros(len(data), dtype=bool)
+    for verdict in verdicts:
+        marked[verdict.outliers] = True
+        marked[verdict.alike] = is_final
+    for verdict in verdicts:
+        if not is_final and len(rows := np.flatnonzero(marked)):
+            measured = verdict.reference.measure(model, data.take(rows))
+            marked[rows[measured.log_p > math.log(LEVEL)]] = False
+    return marked
 
 
 def robust_tree(request: Request, frame: pd.DataFrame) -> tuple[ModelTreeRecord, Training]:
     """Grow a robust tree on a whole table."""
     grower = RobustGrower(request, frame)
-    return set_aside(
-        *grower.tree_and_outliers(), frame, grower.table.used, grower.inner.call.sample
-    )
+    tree, is_outlier = grower.tree_and_outliers()
+    return set_aside(tree, is_outlier, frame, grower.table.used, grower.inner.call.sample)
 
 
 def set_aside(

@@ -135,7 +135,7 @@ def check_influence(candidate: Candidate) -> list[Remedy]:
 
 def lone_zeros(problem: Problem) -> dict[str, Ints]:
     """Return the few zeros of each measurement whose other values keep well clear of zero."""
-    spec, found = problem.given.specification, {}
+    spec, found = problem.given.specification, dict[str, Ints]()
     for name in (*spec.response.columns, *spec.design.columns):
         if problem.rows[name].dtype.kind in "iuf":
             x = problem.rows[name].to_numpy(float)

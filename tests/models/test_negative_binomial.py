@@ -3,7 +3,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import optimize, stats
 
+from fissure.models import NegativeBinomial
 from tests.models import simulate
 
 
@@ -60,3 +62,24 @@ def test_a_start_at_zero_dispersion_is_left():
     assert model.optimise(data, np.append(poisson, 0.0)).loss == pytest.approx(
         model.fit(data).objective
     )
+
+
+@pytest.mark.parametrize("link", ["identity", "sqrt"])
+def test_an_optimum_with_a_mean_of_zero_is_found(link):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(150), np.arange(150) < 20, rng.uniform(size=150)])
+    y = rng.poisson((2 + 3 * X[:, 2]) * rng.gamma(2, 0.5, 150)) * (1 - X[:, 1])
+    model, data = simulate.bind(
+        NegativeBinomial(link), pd.DataFrame({"y": y, "x1": X[:, 1], "x2": X[:, 2]})
+    )
+
+    def loss(point):
+        means, size = (X @ point[:3]).clip(1e-300) ** (1 + (link == "sqrt")), np.exp(point[3])
+        return -stats.nbinom.logpmf(y, size, size / (size + means)).sum()
+
+    positive = optimize.LinearConstraint(np.column_stack([X, np.zeros(150)]), lb=0)
+    bounds = [(-9, 9)] * 4
+    least = optimize.minimize(
+        loss, [2, -1, 0, 0], bounds=bounds, constraints=positive, tol=1e-10
+    ).fun
+    assert model.fit(data).objective == pytest.approx(least, abs=1e-4)

@@ -102,9 +102,9 @@ def prepare(
         frame = frame.loc[used, list(dict.fromkeys([*response.columns, *needed]))]
 
     design, X = learn_design(terms, frame, types)
-    precision_design, X_precision = (
-        (None, None) if precision_terms is None else learn_design(precision_terms, frame, types)
-    )
+    precision_design = X_precision = None
+    if precision_terms is not None:
+        precision_design, X_precision = learn_design(precision_terms, frame, types)
     factors = [*design.factors, *(precision_design.factors if precision_design else ())]
     if dates := sorted({f.variable.name for f in factors if f.variable and f.unit != 1}):
         note = f"As a regressor, {listing(dates)} counts days since 1970-01-01."

@@ -160,10 +160,8 @@ def _as_fit(result: Any) -> Fit:
     coefficients, names = _required(result, "coefficients"), _optional(result, "names")
     if isinstance(coefficients, Mapping | pd.Series):
         names, coefficients = zip(*coefficients.items(), strict=True)
-    covariance, log_likelihood = (
-        _optional(result, "covariance"),
-        _optional(result, "log_likelihood"),
-    )
+    covariance = _optional(result, "covariance")
+    log_likelihood = _optional(result, "log_likelihood")
     return Fit(
         names=() if names is None else tuple(map(str, names)),
         coefficients=np.array(coefficients, dtype=np.float64).ravel(),

@@ -212,6 +212,6 @@ def _bound(
     movement = max(decrement, squared_slopes * sums[_GRADIENT + size])
     rho = math.sqrt(movement / trust) if movement > 0.0 else 0.0
     overfitting = 3.0 * trust * min(1.0, _FEW_CASES * size / sums[_CASES]) ** 4
-    return (
-        loss - decrement / (1.0 - rho) - overfitting if rho < _MOST_RHO else -math.inf
-    ), estimate
+    if not rho < _MOST_RHO:
+        return -math.inf, estimate
+    return loss - decrement / (1.0 - rho) - overfitting, estimate

@@ -42,7 +42,7 @@ def symmetric_inverse(matrix: Floats) -> Floats:
         return np.full_like(matrix, np.nan)
     scales = np.sqrt(np.abs(matrix.diagonal()))
     scales[scales == 0] = 1.0
-    units = np.outer(scales, scales)
+    units = scales[:, np.newaxis] * scales
     values, vectors = np.linalg.eigh(matrix / units)
-    kept = values > 1e-15 * values.max(initial=0.0)
-    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T / units
+    values[values <= 1e-15 * values.max(initial=0.0)] = np.inf
+    return (vectors / values) @ vectors.T / units

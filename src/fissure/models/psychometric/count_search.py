@@ -167,9 +167,8 @@ class _LevelExpansions:
 
     def __init__(self, levels: list[Objective], parameters: Floats) -> None:
         exact = [not level.has_costly_hessian for level in levels]
-        expansions = [
-            level.expand(parameters, exact=e) for level, e in zip(levels, exact, strict=True)
-        ]
+        pairs = zip(levels, exact, strict=True)
+        expansions = [level.expand(parameters, exact=is_exact) for level, is_exact in pairs]
         self._least_allowance = 1.0 if all(exact) else _CHEAP_HESSIAN_ALLOWANCE
         likelihood = levels[0].likelihood
         self._design = likelihood.design

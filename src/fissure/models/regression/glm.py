@@ -19,7 +19,7 @@ from fissure.models.numerics.terms import Terms
 from fissure.models.regression import deviances, responses
 from fissure.models.regression.families import BINOMIAL, GAMMA, GAUSSIAN, INVERSE_GAUSSIAN, POISSON
 from fissure.models.regression.links import IDENTITY, LOG, LOGIT, Link, resolve_link
-from fissure.models.regression.model import Regression
+from fissure.models.regression.model import BARRIERS, Regression
 from fissure.runtime.arrays import Array, Floats
 from fissure.runtime.options import check_choice
 
@@ -223,9 +223,7 @@ class GLM(Regression):
         if self.family_code in (BINOMIAL, POISSON) and self.link_function.code < LOGIT:
             inwards = np.zeros_like(data.y)
             inwards[:, 0] = 0.5 - data.y[:, 0] if self.family_code == BINOMIAL else self.unit
-            yield from (
-                replace(data, y=data.y + share * inwards) for share in 0.03 ** np.arange(1, 8)
-            )
+            yield from (replace(data, y=data.y + share * inwards) for share in BARRIERS)
 
     @property
     def resolution(self) -> float:

@@ -5,6 +5,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from fissure.models.numerics.terms import CONSTANT, FIXED, Basis, Terms, chunks
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import Result, thread_map
 
+BARRIERS = 0.03 ** np.arange(1, 8)  # the weights of the barrier in `Regression.softened`
 _MOST_KEPT_ROWS = 200_000  # more are whitened afresh in each pass, to save memory
 
 
@@ -254,15 +256,14 @@ class _WhitenedLoss:
 
     def _along_edge(self, stalled: Minimum) -> Minimum:
         """Follow softened problems to an optimum on an edge, where Newton's method stalls."""
-        inner = None
+        best, inner = stalled, None
         for data in self._model.softened(self._data):
             problem = _WhitenedLoss(self._model, data)
-            starts = problem._starts(None) if inner is None else [inner]
+            starts = chain([] if inner is None else [inner], problem._starts(None))
             inner = minimise(problem.expand, starts, self._model.resolution * self._mass).point
-        with np.errstate(all="ignore"):
-            if inner is not None and (loss := self.expand(inner).loss) < stalled.loss:
-                return Minimum(inner, loss, converged=False)
-        return stalled
+            if (loss := self.expand(inner).loss) < best.loss:  # a last step may cross the edge
+                best = Minimum(inner, loss, converged=False)
+        return best
 
     def _over_parts(self, function: Callable[[_Part], Result]) -> list[Result]:
         if self._kept:

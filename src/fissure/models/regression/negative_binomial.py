@@ -15,7 +15,7 @@ from fissure.models.numerics.estimates import Estimates, slope_names
 from fissure.models.numerics.separation import is_separated
 from fissure.models.numerics.terms import Terms
 from fissure.models.regression import responses
-from fissure.models.regression.model import Regression
+from fissure.models.regression.model import BARRIERS, Regression
 from fissure.runtime.arrays import Array, Floats, kernel_floats
 from fissure.runtime.kernel import inner_kernel, kernel
 from fissure.runtime.options import check_choice
@@ -123,6 +123,11 @@ class NegativeBinomial(CountRegression):
         power = _POWERS[self.link]
         for means in ((data.y[:, 0] + centre) / 2, centre):
             yield [(means**power if power else np.log(means)) - data.offset, 0.5]
+
+    def softened(self, data: ModelData) -> Iterator[ModelData]:
+        """Moving the counts off 0 puts a logarithmic barrier at a mean of 0."""
+        if self.link != "log" and data.y.any():
+            yield from (replace(data, y=data.y + share) for share in BARRIERS)
 
     def report(self, data: ModelData, estimates: Estimates) -> Fit:
         can_separate = estimates.runs_away and self.link == "log"

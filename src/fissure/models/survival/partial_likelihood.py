@@ -81,10 +81,8 @@ class _Baseline(NamedTuple):
     def shares(self, data: ModelData) -> Floats:
         """Return about the most that each row, which need not be one of these, is of a risk set."""
         eta = linear_predictor(self.model.columns(data), self.coefficients) + data.offset
-        following, ends = (
-            self.times.searchsorted(in_strata(times, data.strata))
-            for times in (data.y[:, 0], np.array([np.inf]))
-        )
+        following = self.times.searchsorted(in_strata(data.y[:, 0], data.strata))
+        ends = self.times.searchsorted(in_strata(np.array([np.inf]), data.strata))
         log_totals, n_later = self.hazard.log_totals.take(following, mode="clip"), ends - following
         return data.weights * np.exp(eta - self.origin - log_totals) + 1 / n_later
 

@@ -109,9 +109,8 @@ class RiskSets:
         self._steps, self._starts = steps, steps.cumsum() - steps
         self._is_tied = bool(steps.max() > 1)
         self._step_weights = np.repeat(totals / steps, steps)
-        self._gone = (np.arange(steps.sum()) - np.repeat(self._starts, steps)) / np.repeat(
-            steps, steps
-        )
+        n_gone = np.arange(steps.sum()) - self._starts.repeat(steps)
+        self._gone = n_gone / steps.repeat(steps)  # the share of the tied events, at each step
 
     def expand(self, Z: Floats, eta: Floats) -> Expansion:
         """Return minus the log partial likelihood, expanded in the (n_columns, n_rows) of `Z`."""
@@ -122,9 +121,7 @@ class RiskSets:
         jumps = self._over_steps(increments)[np.newaxis]
         expected = _sums_over_runs(jumps, self._first, self._stop, self._is_first)[0]
         if self._is_tied:
-            expected[self.events] -= np.repeat(
-                self._over_steps(increments * self._gone), self._sizes
-            )
+            expected[self.events] -= self._over_steps(increments * self._gone).repeat(self._sizes)
         expected *= risks
         hessian = (Z * expected) @ Z.T - (means * self._step_weights) @ means.T
         expected[self.events] -= self.event_weights

@@ -1,4 +1,4 @@
-"""How well some predictions rank and match what happened: AUC, KS, R² and calibration."""
+"""Predictions beside their outcomes, and how well they match: AUC, KS, R² and calibration."""
 
 import math
 from dataclasses import dataclass, replace

@@ -121,9 +121,8 @@ class Reader:
         response = response_values(self.response, frame, is_known)
         if exposure:
             sizes = numbers["exposure"] = as_numbers(frame[exposure])
-            wrong = (
-                (sizes < 0) | np.isinf(sizes) | ((sizes == 0) & (responses.numbers(response) > 0))
-            )
+            has_events = responses.numbers(response) > 0
+            wrong = (sizes < 0) | np.isinf(sizes) | ((sizes == 0) & has_events)
             name = f"The exposure {exposure!r}"
             _refuse(name, sizes, is_known & wrong, "above 0 and finite", frame.index)
             reasons["zero exposure"] = sizes == 0

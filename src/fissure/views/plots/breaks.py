@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from fissure.breaks.monitoring import MonitorRecord
@@ -13,6 +12,7 @@ from fissure.breaks.records import BreaksRecord
 from fissure.data.encoding import encode
 from fissure.inference.blocks import edges_of, spaced
 from fissure.models.inputs import new_data
+from fissure.runtime.arrays import Floats
 from fissure.tree.estimates import node_estimates
 from fissure.tree.prediction import predict
 from fissure.views.plots.style import BAND, BLUE, RED, SLATE, add_key, styled, subplots
@@ -55,7 +55,7 @@ def breaks_figure(record: BreaksRecord, rows: pd.DataFrame | None) -> Figure:
         for axes in panels:
             axes.axvline(after, color=RED, linewidth=1, label="break")
             axes.axvspan(lower, upper, color=RED, alpha=0.13, lw=0, label="break's 95% interval")
-    _label(panels[-1], record)
+    panels[-1].set_xlabel(tree.variables[0].name)
     add_key(figure)
     return figure
 
@@ -71,11 +71,12 @@ def _series(axes: Axes, record: BreaksRecord, rows: pd.DataFrame) -> None:
     most = int(np.clip(data.size // 25, 10, 100)) if is_share else _MOST_POINTS
     starts = edges[spaced(np.diff(edges) * 1.0, most)[:-1]]
     starts = np.union1d(starts, times[order].searchsorted(afters, "right"))
-    x, y, fitted = (
-        np.add.reduceat((values * data.weights)[order], starts)
-        / np.add.reduceat(data.weights[order], starts)
-        for values in (times, data.y[:, 0], fitted)
-    )
+    sizes = np.add.reduceat(data.weights[order], starts)
+
+    def means(values: Floats) -> Floats:
+        return np.add.reduceat((values * data.weights)[order], starts) / sizes
+
+    x, y, fitted = means(times), means(data.y[:, 0]), means(fitted)
     label = "observed means" if len(x) < len(rows) else "observed"
     axes.plot(_placed(record, x), y, ".", color=SLATE, markersize=4, label=label)
     segments = np.searchsorted(afters, times[order][starts])
@@ -96,7 +97,7 @@ def monitor_figure(record: BreaksRecord, watched: MonitorRecord, headline: str) 
     axes.plot(x, watched.boundary[shown], "--", color=SLATE, label="boundary")
     if watched.alarm is not None:
         axes.axvline(_placed(record, [watched.alarm])[0], color=RED, label="alarm")
-    _label(axes, record)
+    axes.set_xlabel(record.tree.variables[0].name)
     add_key(figure)
     return figure
 
@@ -104,9 +105,3 @@ def monitor_figure(record: BreaksRecord, watched: MonitorRecord, headline: str) 
 def _placed(record: BreaksRecord, times: Any) -> Any:
     values = np.asarray(times, np.float64)
     return (values * 1e3).astype("datetime64[ms]") if record.tree.variables[0].is_date else values
-
-
-def _label(axes: Axes, record: BreaksRecord) -> None:
-    axes.set_xlabel(record.tree.variables[0].name)
-    if record.tree.variables[0].is_date:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -10,10 +10,11 @@ from fissure.views.text import audit as audit_text
 
 def audit_page(record: AuditRecord) -> Page:
     """Return the findings, the picture and the tables."""
+    calibration = audit_text.named(record, record.calibration)
     values = {
         "Segments": audit_text.segments_table(record),
         "Comparison": audit_text.comparison_table(record),
-        "Calibration": (calibration := audit_text.named(record, record.calibration)),
+        "Calibration": calibration,
     }
     groups = audit_text.written(record, calibration)
     tables = audit_text.written_tables(record)

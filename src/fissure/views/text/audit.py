@@ -13,6 +13,7 @@ from fissure.views.formats import (
     paragraph,
     percent,
     plain,
+    rate,
     sample_sentences,
     small_p,
     text_table,
@@ -59,9 +60,7 @@ def audit_title(record: AuditRecord) -> str:
 
 def amount(record: AuditRecord, value: float) -> str:
     """Write an observed or expected mean."""
-    if record.family != "logistic":
-        return number(value)
-    return f"{number(100 * value, 2)}%" if 0 < value < 0.01 else percent(value)
+    return rate(value) if record.family == "logistic" else number(value)
 
 
 def overall_figures(record: AuditRecord) -> str:
@@ -91,8 +90,7 @@ def sentence(record: AuditRecord, kind: Kind) -> str:
         return (
             f"The model's error differs by segment, beyond what recalibration would mend {p}. It "
             f"stands out {'clearly' if is_clear.any() else 'most'} where {worst['rule']} "
-            f"({count(worst['n'])} cases): "
-            f"{_against(record, worst)}."
+            f"({count(worst['n'])} cases): {_against(record, worst)}."
         )
     table = comparison_table(record)
     assert table is not None

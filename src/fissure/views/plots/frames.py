@@ -59,9 +59,8 @@ class Scale:
     def draw_under(self, sheet: Sheet, box: Box, *, title_first: bool = False) -> float:
         """Label a box's horizontal axis, without any tick that would touch the one before."""
         title, bottom = self._title(box.width), box.bottom + self.height(box.width)
-        sheet.write(
-            title, box.centre, box.bottom if title_first else bottom - title.height, "center"
-        )
+        title_top = box.bottom if title_first else bottom - title.height
+        sheet.write(title, box.centre, title_top, "center")
         free_from = box.left - 6
         for share, label in zip(self.share(self.ticks), self.tick_labels, strict=True):
             half = label.width / 2
@@ -197,10 +196,10 @@ class Frame:
         ticks = self.values.ticks
         self.line(np.tile(ends, len(ticks)), np.repeat(ticks, 3), GRID, 0.6)
 
-    def level(self, value: float, colour: str = MUTED) -> None:
+    def level(self, value: float) -> None:
         """Draw a dashed line at one value."""
         ends = [self.positions.low, self.positions.high]
-        self.line(ends, [value, value], colour, 0.7, linestyle=(0, (3, 2)))
+        self.line(ends, [value, value], MUTED, 0.7, linestyle=(0, (3, 2)))
 
     def line(
         self, positions: ArrayLike, values: ArrayLike, colour: str, width: float = 1.5, **look: Any

@@ -140,9 +140,8 @@ class _Painter:
             return top
         plot = self._tips.plot_at(left + self.layout.places[self._shown.tips[0].id].start, top)
         scale = self._panels.positions or self._panels.values
-        return (
-            scale.draw_under(sheet, plot._replace(top=top, height=0), title_first=title_first) + 1
-        )
+        edge = plot._replace(top=top, height=0)
+        return scale.draw_under(sheet, edge, title_first=title_first) + 1
 
     def _point(self, across: float, along: float) -> tuple[float, float]:
         across, along = across + self._origin[0], along + self._origin[1]

@@ -119,7 +119,7 @@ def forest_plot(
 ) -> Figure:
     """Draw a row for each node and a column for each term."""
     check_number("level", level, 0, 1)
-    shown = list(map(tree.node, as_list(nodes))) or outline(tree).tips
+    shown: list[Node] = list(map(tree.node, as_list(nodes))) or outline(tree).tips
     every = _terms(tree, shown, level)
     chosen = _chosen(tree, every, terms)
     notes, lead, prefix = [interval_caveat(tree)], "the leading one and those that", ""

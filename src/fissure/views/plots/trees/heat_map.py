@@ -28,8 +28,8 @@ def heat_map(
     tree: TreeRecord, training: Training | None, *, nodes: Iterable[int] | None = None
 ) -> Figure:
     """Draw a row for each variable, and a column for each of the largest nodes that were tested."""
-    named = list(map(tree.node, as_list(nodes)))
-    tested = [node for node in named or tree.nodes if node.tests]
+    named: Sequence[Node] = list(map(tree.node, as_list(nodes)))
+    tested: list[Node] = [node for node in named or tree.nodes if node.tests]
     if not tested:
         raise OptionError("No variable was tested in these nodes. Print the tree to see why not.")
     shown = sorted(largest(tested, len(named) or _MOST_NODES), key=lambda node: node.id)

@@ -86,7 +86,7 @@ def merges_plot(
 def _group_ids(categories: Sequence[Category], groups: Sequence[Group]) -> Ints:
     """Name each category's group by its first member. Missing values count as the last."""
     ranks = {c.label: len(categories) if c.label is None else at for at, c in enumerate(categories)}
-    ids = {}
+    ids: dict[object, int] = {}
     for group in groups:
         ids |= dict.fromkeys(group, min(ranks.get(label, len(ranks)) for label in group))
     return np.array([ids[category.label] for category in categories])

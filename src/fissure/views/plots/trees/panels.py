@@ -185,9 +185,8 @@ def firm_colours(tree: TreeRecord) -> ClassColours | None:
     if isinstance(tree, ModelTreeRecord) or not tree.classes:
         return None
     ordered = tree.target.variable.kind == "ordinal"
-    colours = ClassColours(
-        tree.classes, class_shares(tree.nodes[0]), target_position(tree), ordered=ordered
-    )
+    overall = class_shares(tree.nodes[0])
+    colours = ClassColours(tree.classes, overall, target_position(tree), ordered=ordered)
     colours.zoom(map(class_shares, tree.nodes))
     return colours
 

@@ -211,7 +211,9 @@ def _offset(offset: str | None, frame: pd.DataFrame) -> Floats:
 
 def _require_squares(matrix: Floats, names: Sequence[str]) -> None:
     """Refuse a column so small that it would be taken for zero."""
-    for column in np.flatnonzero(np.abs(matrix[:100]).max(axis=0, initial=0.0) < _SMALLEST):
+    for column in np.flatnonzero(
+        np.abs(matrix[:100]).max(axis=0, initial=0.0) < _SMALLEST
+    ).tolist():
         if column < len(names) and 0 < (size := np.abs(matrix[:, column]).max()) < _SMALLEST:
             raise DataError(
                 f"No value of {names[column]!r} is beyond {size:g}, whose square is too small to "

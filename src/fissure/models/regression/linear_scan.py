@@ -90,7 +90,7 @@ def _stretch_factors(rows: Rows, order: Ints, ends: Ints) -> Floats:
 def _pooled(factors: Floats, groups: Bools) -> Floats:
     """Return the factor of each group of levels. Those that all groups hold are pooled once."""
     is_shared, common = groups.all(axis=0), np.zeros((1, *factors.shape[1:]))
-    shared = is_shared.nonzero()[0]
+    shared = np.flatnonzero(is_shared)
     add_factors(common, 0 * shared, factors, shared)
     pooled = common.repeat(len(groups), axis=0)
     owners, levels = (groups & ~is_shared).nonzero()

@@ -26,7 +26,7 @@ _TITLES = {"poisson": "Poisson", "negative_binomial": "negative binomial"}
 class _Combined(NamedTuple):
     """The unweighted loss of both parts, and its derivatives."""
 
-    count: Terms  # in log μ and any α
+    counts: Terms  # in log μ and any α
     slopes: Floats  # in the logit
     curvatures: Floats
     mixed: Floats | float = 0.0  # in the logit and each of the count's predictors
@@ -128,10 +128,10 @@ class TwoPart(CountRegression):
             np.empty_like(predictors),
             np.empty((len(predictors), *predictors.shape)),
         )
-        slopes[::2], curvatures[::2, ::2] = both.count.slopes, both.count.curvatures
+        slopes[::2], curvatures[::2, ::2] = both.counts.slopes, both.counts.curvatures
         slopes[1], curvatures[1, 1] = both.slopes, both.curvatures
         curvatures[1, ::2] = curvatures[::2, 1] = both.mixed
-        return Terms(both.count.losses * weights, slopes * weights, curvatures * weights)
+        return Terms(both.counts.losses * weights, slopes * weights, curvatures * weights)
 
     def _count_terms(self, y: Floats, log_means: Floats, alpha: float) -> Terms:
         values = unit_terms(kernel_floats(y), kernel_floats(log_means), alpha)

@@ -7,7 +7,7 @@ from scipy import stats
 
 import fissure as fs
 from fissure.data.sources import Memory
-from fissure.firm.grouping.analysis import LOG_P, N_GROUPS
+from fissure.firm.grouping.analysis import LOG_P
 from fissure.firm.grouping.screening import Screen
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import FirmOptions
@@ -122,15 +122,14 @@ def test_screening_permutations_loses_none_that_reach_the_observed_p_value(respo
     units = np.array([[y.mean()], [y.std()]])
     query = analyser.query(*units)
     rng = np.random.default_rng(0)
-    blocks = (Block(codes, rng.permutation(y), None) for _ in range(300))
+    orders = np.array([rng.permutation(y.size) for _ in range(300)])
+    blocks = (Block(codes, y[order], None) for order in orders)
     tables = np.vstack([tally(query, Memory(block)).tables for block in blocks])
     shapes, level = analyser.shapes(tables), np.log(0.05)
     settings = analyser.settings._replace(calibrate_below=level)
     whole = analyser.analyse(tables, shapes, 1, settings).results
-    kept = Screen(analyser, tables[0], level).apply(tables)
-    screened = np.zeros_like(whole)
-    screened[kept] = analyser.analyse(tables[kept], shapes[kept], 1, settings).results
+    may_reach = Screen(analyser, codes, y, level).may_reach(orders.T.copy())
     reaches = whole[..., LOG_P] < level
     assert reaches.any()
-    np.testing.assert_array_equal(screened[reaches], whole[reaches])
-    assert (screened[..., N_GROUPS] == 0).any()
+    assert may_reach[reaches].all()
+    assert not may_reach.all()

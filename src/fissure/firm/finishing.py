@@ -134,14 +134,15 @@ class Grouping:
         is_small = sizes < demands.size * (1 - ZERO)
         are_large = not is_small[groups].any()
         fails = is_small[a] | is_small[b]
+        plain = unit_sums(self._plain, self.ids)
         if are_large:
-            plain, is_numeric = unit_sums(self._plain, self.ids), self._table.analyser.is_numeric
+            is_numeric = self._table.analyser.is_numeric
             unit = self._table.scale**2 if is_numeric else 1.0
             fails = _gains(plain[a], plain[b], is_numeric) * unit < demands.gain
         is_tested = are_large and groups.size > 2 and demands.log_level < math.inf
         if not (is_tested or fails.any()):
             return None
-        cells = unit_sums(self._cells, self.ids)
+        cells = plain if self._cells is self._plain else unit_sums(self._cells, self.ids)
         statistics, df = _pair_tests(cells[a], cells[b], self._means)
         statistics /= self._effect.factor
         if is_tested:

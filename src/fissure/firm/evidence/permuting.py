@@ -67,33 +67,35 @@ def settle(tests: NodeTests, chosen: int, cases: Block, alpha: float, seed: Sequ
     table, analyser = tests.tables[0], tests.tables[0].analyser
     codes = table.places[table.starts[:-1, None] + cases.codes] - analyser.starts[:-1, None]
     order = np.lexsort([*codes, cases.y])
-    y = cases.y[order]
-    batch = min(max(_BATCH_CASES // y.size, 25), 100)
-    # A batch of permutations is one block, with a copy of the cases for each.
-    codes = np.tile(codes[:, order].astype(cases.codes.dtype), batch)
-    rows = np.arange(batch * y.size, dtype=np.uint32)
-    slots = rows // np.uint32(y.size)
-    query = analyser.query(np.full(batch, y.mean()), np.full(batch, y.std()))
+    codes, y = codes[:, order].astype(cases.codes.dtype, order="C"), cases.y[order]
 
-    def tables_of(responses: Array) -> Floats:
-        block, used = Block(codes, responses.ravel(), None), slice(responses.size)
-        return tally_rows(query, block, rows[used], slots[used]).tables[: len(responses)]
+    def tables_of(orders: Ints) -> Floats:
+        """Tally some permutations as one block, with a copy of the cases for each."""
+        rows = np.arange(orders.size, dtype=np.uint32)
+        query = analyser.query(*moments.repeat(len(orders), axis=1))
+        block = Block(np.tile(codes, len(orders)), y[orders].ravel(), None)
+        return tally_rows(query, block, rows, rows // np.uint32(y.size)).tables
 
-    own = tables_of(y[None])
+    moments, unchanged = np.array([[y.mean()], [y.std()]]), np.arange(y.size)
+    own = tables_of(unchanged[None])
     shape = analyser.shapes(own)
     observed = float(analyser.analyse(own, shape).results[0, :, LOG_P_SAFE].min())
     # Only whether a permutation reaches the observed p-value matters, so those that cannot are
     # neither grouped nor calibrated. The margin is wider than the test's tolerance for ties.
     settings = analyser.settings._replace(calibrate_below=observed * (1 - 1e-6))
-    screen = Screen(analyser, own[0], settings.calibrate_below)
+    screen, spans = Screen(analyser, codes, y, settings.calibrate_below), np.diff(analyser.starts)
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
-        tables = tables_of(generator.permuted(y[None].repeat(size, axis=0), axis=1))
-        statistics, kept = np.zeros(size), screen.apply(tables)
-        if kept.size:
-            found = analyser.analyse(tables[kept], shape.repeat(kept.size, axis=0), 1, settings)
+        orders = generator.permuted(unchanged[:, None].repeat(size, axis=1), axis=0)
+        statistics, may_reach = np.zeros(size), screen.may_reach(orders)
+        if (kept := np.flatnonzero(may_reach.any(axis=1))).size:
+            tables = tables_of(orders.T[kept])
+            tables[:, : analyser.starts[-1]][~may_reach[kept].repeat(spans, axis=1)] = 0.0
+            found = analyser.analyse(tables, shape.repeat(kept.size, axis=0), 1, settings)
             statistics[kept] = -found.results[:, :, LOG_P_SAFE].min(axis=1)
         return statistics
+
+    batch = min(max(_BATCH_CASES // y.size, 25), 100)
 
     alpha *= math.exp(tests.log_plain_share)
     outcome = permutation_test(draw, -observed, alpha=alpha, seed=seed, batch_size=batch)

@@ -98,6 +98,15 @@ def correct_mean(rng, trait, n=300):
     return bool(kinds(data.assign(y=mean + errors), formula, **options) & MEAN)
 
 
+def unlisted(rng, trait, n):
+    """With no variables listed, the checks of the mean have the subgroups' share of the level."""
+    data, formula = linear_sample(rng, n=n), FORMULA.partition("|")[0]
+    if trait not in ERRORS:
+        return bool(kinds(data, formula))
+    mean = (32 + 2 * data["x1"] + 1.5 * data["x2"] - data["x3"]).to_numpy()
+    return bool(kinds(data.assign(y=mean + ERRORS[trait](rng, data, mean)), formula) & MEAN)
+
+
 def code_is_named(rng):
     data = linear_sample(rng, [fault := FAULTS[rng.integers(4)]])
     data.loc[7, rng.choice(["x1", "x2", "x3"])] = 99999999
@@ -125,6 +134,13 @@ def cells():
     for trait in (*ERRORS, *others):
         sample = partial(correct_mean, trait=trait)
         yield Cell("diagnose", trait, "a finding about the mean", sample, at_most=0.05, repeats=40)
+    for trait, n in (("linear", 30), ("linear", 400), *((trait, 300) for trait in ERRORS)):
+        counted = "a finding about the mean" if trait in ERRORS else "any finding but influence"
+        name, sample = (
+            f"{trait}, {n} rows, no variables listed",
+            partial(unlisted, trait=trait, n=n),
+        )
+        yield Cell("diagnose", name, counted, sample, at_most=0.05, repeats=60)
     for size, trait in ((1, "one clear fault"), (2, "two clear faults")):
         sample = partial(exact, faults=list(itertools.combinations(FAULTS, size)))
         yield Cell("diagnose", trait, "named exactly", sample, at_least=0.9, repeats=50)

@@ -418,3 +418,10 @@ def test_a_few_huge_counts_do_not_hide_overdispersion_within_clusters():
     found = kinds(fs.diagnose("y ~ x", data, model="poisson", cluster="id"))
     assert "spread" in found
     assert "zeros" not in found
+
+
+@pytest.mark.parametrize("fault", ["transformation", "nonlinearity", "outliers"])
+def test_the_next_call_runs_when_a_column_cannot_be_estimated(fault):
+    data = sample(fault).assign(k=1.0)
+    (finding,) = fs.diagnose("y ~ x + w + k", data).findings
+    assert str(eval(finding.next_call, {"fs": fs, "data": data}))

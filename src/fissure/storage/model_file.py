@@ -59,6 +59,7 @@ def storable(tree: TreeRecord, *, baseline: bool = False) -> Any:
 
 def save_record(kind: str, record: Any, path: FilePath) -> None:
     """Write a record. A file that is already there is replaced whole or not at all."""
+    pkgutil.resolve_name(_ENVELOPES[kind])  # whose module declares the parts
     content = stored(record)
     document = {
         "format": f"fissure-{kind}",

@@ -13,6 +13,7 @@ from fissure.data import types
 
 Part = TypeVar("Part", bound=type["Stored"])
 
+_AS_THEY_ARE = {type(None), bool, int, str}
 _TAG = "$float"
 _NOT_FINITE = {"Infinity": math.inf, "-Infinity": -math.inf, "NaN": math.nan}
 _TAGGED_SCHEMA = {
@@ -59,12 +60,12 @@ class Stored(BaseModel):
     @classmethod
     def with_own(cls, record: Any, **own: Any) -> dict[str, Any]:
         """Return a record's fields, with some `own` in their place."""
-        fields, array = {}, cls.array_part
-        for name, field in cls.model_fields.items():
-            value = own[name] if name in own else getattr(record, name)
-            kinds = (field.annotation, *get_args(field.annotation))
-            is_part = isinstance(value, np.ndarray) and array in kinds
-            fields[name] = array.fields_of(value) if is_part else value
+        fields = {n: own[n] if n in own else getattr(record, n) for n in cls.model_fields}
+        for name, value in fields.items():
+            if isinstance(value, np.ndarray):
+                kind = cls.model_fields[name].annotation
+                if cls.array_part in (kind, *get_args(kind)):  # and otherwise it is a plain list
+                    fields[name] = cls.array_part.fields_of(value)
         return fields
 
     def restore(self) -> Any:
@@ -129,15 +130,17 @@ def _file_type(hint: Any, arrays: type[Stored]) -> Any:
 
 def stored(value: Any) -> Any:
     """Return records and arrays as values that strict JSON can hold."""
+    if type(value) in _AS_THEY_ARE or (type(value) is float and math.isfinite(value)):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         is_plain = value.dtype.kind in "biuf" and np.isfinite(value).all()
         return value.tolist() if is_plain else stored(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return {_TAG: "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"}
-    if value is None or isinstance(value, int | float | str):
+    if isinstance(value, int | float | str):
         return value
     if isinstance(value, list | tuple):
-        return [stored(item) for item in value]
+        return list(map(stored, value))
     if not isinstance(value, Mapping):
         value = Stored.parts[type(value)].fields_of(value)
     return {str(key): stored(item) for key, item in value.items()}

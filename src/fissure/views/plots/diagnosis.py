@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from fissure.diagnosis.records import Axis, DiagnosisRecord, FindingRecord, Panel, Remedy
@@ -107,20 +106,16 @@ def _scatter(axes: Axes, panel: Panel, record: DiagnosisRecord) -> None:
     axes.axhline(panel.reference, color=MUTED, linewidth=0.8, zorder=0.9)
     groups = _groups(panel.groups, rows) if panel.groups else {"": rows}
     for (label, own), colour in zip(groups.items(), _COLOURS * len(groups), strict=False):
-        shown = np.union1d(
-            own[:: 1 + len(rows) // _MOST_POINTS], own[np.argsort(abs(y[own]))[-20:]]
-        )
+        farthest = own[np.argsort(abs(y[own]))[-20:]]
+        shown = np.union1d(own[:: 1 + len(rows) // _MOST_POINTS], farthest)
         axes.scatter(places[shown], y[shown], 9, colour if label else FAINT, alpha=0.6, lw=0)
         if panel.marked is None and len(own):
             n_bins = np.clip(len(own) // (40 if label else 10), 2 if label else 4, 16)
             edges = np.quantile(x[own], np.linspace(0, 1, n_bins + 1)[1:-1])
-            bins = np.unique(x[own] if levels else edges.searchsorted(x[own]), return_inverse=True)[
-                1
-            ]
+            cells = x[own] if levels else edges.searchsorted(x[own])
+            bins = np.unique(cells, return_inverse=True)[1]
             middles, means = (np.bincount(bins, v[own]) / np.bincount(bins) for v in (x, y))
             axes.plot(middles.astype(places.dtype), means, "o-", color=colour, ms=3.5, label=label)
-    if panel.x.is_date:
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     if panel.groups:
         low, high = axes.get_ylim()
         axes.set_ylim(low, high + (high - low) * 0.12 * math.ceil(len(groups) / 2))
@@ -136,9 +131,8 @@ def _groups(by: Axis, rows: Ints) -> dict[str, Ints]:
         common = np.sort(np.argsort(-np.bincount(values.astype(int)))[: len(_COLOURS)])
         parts = {f"{by.name} {by.levels[code]}": values == code for code in common}
     else:
-        middle = min(
-            np.median(values), np.max(values, where=values < values.max(), initial=-np.inf)
-        )
+        second = np.max(values, where=values < values.max(), initial=-np.inf)
+        middle = min(np.median(values), second)
         cut = "its median" if by.is_date else number(middle, 3)
         parts = {f"{by.name} <= {cut}": values <= middle, f"{by.name} > {cut}": values > middle}
     return {

@@ -6,16 +6,7 @@ from typing import Any
 
 from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Remedy
 from fissure.views import formats
-from fissure.views.formats import (
-    count,
-    counted,
-    joined,
-    number,
-    paragraph,
-    percent,
-    some,
-    some_rows,
-)
+from fissure.views.formats import count, counted, joined, number, paragraph, percent, some
 from fissure.views.text.conditions import Wording
 from fissure.views.text.next_steps import next_call
 
@@ -81,7 +72,7 @@ def diagnosis_text(record: DiagnosisRecord, next_step: NextStep = next_call) -> 
 
 
 def _rows(record: DiagnosisRecord, positions: Any) -> str:
-    return some_rows(record.rows.index[positions], _MOST_ROWS)
+    return formats.some_rows(record.rows.index[positions], _MOST_ROWS)
 
 
 def _p(remedy: Remedy) -> str:
@@ -140,9 +131,8 @@ def _fault_and_advice(record: DiagnosisRecord, finding: FindingRecord) -> tuple[
                 verb = f"alone decides the coefficient of {found['changes'][0].term}"
             return f"{formats.capitalised(rows)} {verb if n_rows == 1 else 'are influential'}", ""
         case "uneven":
-            along = (
-                "the " * (found["along"] in ("fitted value", "linear predictor")) + found["along"]
-            )
+            is_fit = found["along"] in ("fitted value", "linear predictor")
+            along = f"the {found['along']}" if is_fit else found["along"]
             return f"The spread changes with {along}", "use sandwich standard errors"
         case "overdispersion" | "zeros":
             fault = "The counts are overdispersed"
@@ -209,11 +199,10 @@ def details(record: DiagnosisRecord, finding: FindingRecord) -> list[str]:
     elif first.topic == "outliers":
         lines += _outlier_details(first)
     elif first.topic != "influence":
-        names = (
-            r.evidence.get("term") or r.evidence.get("variable") or "the tree"
-            for r in finding.remedies
-        )
-        tests = [f"{_p(r)} for {name}" for r, name in zip(finding.remedies, names, strict=True)]
+        tests = []
+        for remedy in finding.remedies:
+            name = remedy.evidence.get("term") or remedy.evidence.get("variable") or "the tree"
+            tests.append(f"{_p(remedy)} for {name}")
         lines.append(f"Adjusted {some(tests, _MOST_NAMES) if len(tests) > 1 else _p(first)}.")
     for remedy in (r for r in finding.remedies if not finding.is_tiny):
         if tree := remedy.tree:
@@ -281,7 +270,7 @@ def diagnosis_dict(record: DiagnosisRecord, next_step: NextStep = next_call) -> 
         | {"headline": headline(record), "findings": findings, "notes": cautions(record)}
         | {"corrected_formula": record.corrected, "corrected_model": record.model.title}
         | {"link": record.model.glm and record.model.glm.link}
-        | {"corrected": record.estimates.to_dict("records")}
+        | {"corrected": record.estimates}
         | {name: formats.in_order(record.rows.index[at]) for name, at in rows.items()}
         | {"sample": record.sample, "options": record.options}
     )

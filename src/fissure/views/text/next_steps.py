@@ -54,7 +54,10 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
     if record.off_scale.any() or (first.power and not options):
         left = split_outside_brackets(record.formula, "~")[0].strip()
     shifted = " + ".join([f"{left} ~ {right}", *record.shifts])
-    if (first.power or record.off_scale.any()) and not options:
+    # A search refuses a design with a column that cannot be estimated.
+    lost = record.estimates["term"][record.estimates["estimate"].isna()]
+    has_full_rank = lost.str.contains("subgroup").all()
+    if (first.power or record.off_scale.any()) and not options and has_full_rank:
         is_positive = not record.off_scale.any() and first.evidence["family"] == "box-cox"
         return "fan_search", shifted, {} if is_positive else {"family": "yeo-johnson"}
     is_searched = (model.is_least_squares or model.glm) and options.keys() <= _SEARCH_OPTIONS
@@ -63,7 +66,8 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
         is_robust = is_searched and record.outliers.any() and "precision_weights" not in options
         options |= {"robust": True} if is_robust else {}
         return "model_tree", f"{left} ~ {right}{after_bar}", options
-    if is_searched and finding.kind in ("outliers", "influence", "nonlinearity", "interaction"):
+    suits_search = finding.kind in ("outliers", "influence", "nonlinearity", "interaction")
+    if is_searched and has_full_rank and suits_search:
         return "forward_search", shifted, options
     if first.topic == "time" and options.keys() <= {"model"}:
         return "find_breaks", shifted, options | {"along": first.evidence["variable"]}

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from scipy import stats
 
 import fissure as fs
+from fissure.cli.main import main
 from tests.cases import ROOT
 from tests.views.extents import assert_legible
 
@@ -425,3 +426,13 @@ def test_the_next_call_runs_when_a_column_cannot_be_estimated(fault):
     data = sample(fault).assign(k=1.0)
     (finding,) = fs.diagnose("y ~ x + w + k", data).findings
     assert str(eval(finding.next_call, {"fs": fs, "data": data}))
+
+
+@pytest.mark.parametrize(("model", "link"), [("beta", "probit"), ("negative_binomial", "sqrt")])
+def test_a_next_command_keeps_the_model_and_its_link(model, link, tmp_path, capsys):
+    data, rng = sample(), np.random.default_rng(1)
+    mean = 0.3 + 0.1 * data["w"] ** 2
+    y = rng.beta(30 * mean, 30 - 30 * mean) if model == "beta" else rng.poisson(40 * mean)
+    data.assign(y=y).to_csv(path := tmp_path / "rows.csv", index=False)
+    assert main(["diagnose", str(path), "y ~ w", "--model", model, "--link", link]) == 0
+    assert f"--model {model} --link {link}" in capsys.readouterr().out

@@ -7,10 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from fissure.forest import centring, records, trees
-from fissure.models.base import State
 from fissure.runtime.files import FilePath
 from fissure.storage import parts
-from fissure.storage.model_file import save_record
+from fissure.storage.model_file import save_record, with_states_read, without_revealing_states
 from fissure.storage.values import Count, Finite, Stored, holding
 
 _TYPES = {"float64": "<f8", "float32": "<f4", "int32": "<i4", "uint8": "u1"}
@@ -52,7 +51,7 @@ class Forest(Stored):
     findings: dict[str, Any]
 
     def restore(self) -> Any:
-        record = with_state_read(replace(super().restore(), findings=self.findings))
+        record = with_states_read(replace(super().restore(), findings=self.findings))
         surfaces = [record.surface]
         if record.centring is not None:
             surfaces += [record.centring.baseline, *record.centring.surfaces]
@@ -76,15 +75,7 @@ class ForestFile(parts.Envelope):
 
 def save_forest(record: records.ForestRecord, path: FilePath, *, baseline: bool) -> None:
     """Write a forest. Without `baseline`, it loses any state that gives rows away."""
-    if record.fit.state.reveals_rows and not baseline:
-        record = replace(record, fit=replace(record.fit, state=State()))
-    save_record("forest", record, path)
-
-
-def with_state_read(record: records.ForestRecord) -> records.ForestRecord:
-    """Return a loaded forest with its fit's arrays in the record that its model declares."""
-    state = record.model.restore_state(record.fit.state.arrays())
-    return replace(record, fit=replace(record.fit, state=state))
+    save_record("forest", record if baseline else without_revealing_states(record), path)
 
 
 def _check(forest: trees.Trees, n_variables: int, q: int, m: int) -> None:

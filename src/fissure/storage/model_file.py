@@ -21,7 +21,7 @@ from fissure.storage.consistency import check_tree
 from fissure.storage.parts import ModelFile
 from fissure.storage.values import stored, untagged
 from fissure.tree.privacy import without_unused_levels
-from fissure.tree.records import FirmRecord, TreeRecord
+from fissure.tree.records import FirmRecord, ModelTreeRecord, TreeRecord
 
 FORMAT_VERSION = 2
 
@@ -54,7 +54,7 @@ def storable(tree: TreeRecord, *, baseline: bool = False) -> Any:
             )
         specification = replace(tree.specification, shared=shared.without_single_rows())
         tree = replace(tree, specification=specification)
-    return tree if baseline else _with_states(tree, _unless_revealing)
+    return tree if baseline else without_revealing_states(tree)
 
 
 def save_record(kind: str, record: Any, path: FilePath) -> None:
@@ -74,22 +74,23 @@ def save_record(kind: str, record: Any, path: FilePath) -> None:
         stream.write(text.encode("ascii"))
 
 
-def with_states_read(tree: TreeRecord) -> TreeRecord:
-    """Return a loaded tree with each fit's arrays in the record that its model declares."""
-    if isinstance(tree, FirmRecord):
-        return tree
-    return _with_states(tree, lambda state: tree.model.restore_state(state.arrays()))
+def with_states_read(record: Any) -> Any:
+    """Return a loaded tree or forest with each fit's arrays in its model's own `State`."""
+    return _with_states(record, lambda state: record.model.restore_state(state.arrays()))
 
 
-def _unless_revealing(state: State) -> State:
-    return State() if state.reveals_rows else state
+def without_revealing_states(record: Any) -> Any:
+    """Return a tree or forest with no state that gives rows away."""
+    return _with_states(record, lambda state: State() if state.reveals_rows else state)
 
 
-def _with_states(tree: TreeRecord, change: Callable[[State], State]) -> TreeRecord:
-    if isinstance(tree, FirmRecord):
-        return tree
-    nodes = (replace(n, fit=replace(n.fit, state=change(n.fit.state))) for n in tree.nodes)
-    return replace(tree, nodes=tuple(nodes))
+def _with_states(record: Any, change: Callable[[State], State]) -> Any:
+    def changed(holder: Any) -> Any:
+        return replace(holder, fit=replace(holder.fit, state=change(holder.fit.state)))
+
+    if isinstance(record, ModelTreeRecord):
+        return replace(record, nodes=tuple(map(changed, record.nodes)))
+    return record if isinstance(record, FirmRecord) else changed(record)
 
 
 def load_record(path: FilePath) -> tuple[str, Any]:

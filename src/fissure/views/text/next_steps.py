@@ -31,7 +31,7 @@ def next_command(
     """Return the call as a command, with the flags that say how to read its file."""
     function, formula, options = _step(record, finding)
     if isinstance(model := options.get("model"), NodeModel):  # only its link has no name
-        family = model.glm.family if model.glm else "negative_binomial"
+        family = model.glm.family if model.glm else name_of(type(model)())
         options |= {"model": family, "link": getattr(model, "link", None)}
     words = ["fissure", _COMMANDS.get(function, function), file, formula]
     for name, value in options.items():

@@ -249,8 +249,8 @@ def test_an_interrupt_inside_a_kernel_is_still_an_interrupt(monkeypatch, capsys)
 def test_audit_streams_a_file_to_the_same_result(run):
     rows = pd.read_csv(DATA / "cps1985.csv").assign(guess=lambda rows: 0.7 * rows["education"])
     rows.to_csv("rows.csv", index=False, sep=";")
-    words = ["audit", "rows.csv", "wage ~ gender + age", "--predicted", "guess", "--delimiter", ";"]
+    words = ["audit", "rows.csv", "wage ~ gender", "--predicted", "guess", "--delimiter", ";"]
     whole = run(*words)
     assert "gender" in whole
     assert run(*words, "--stream") == whole
-    assert "keeps no rows" in run(*words, "--stream", "--id", "age", status=2)
+    assert "keeps no rows" in run(*words, "--stream", "--id", "region", status=2)

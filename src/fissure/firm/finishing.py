@@ -128,37 +128,50 @@ class Grouping:
         """
         sizes = np.bincount(self.ids, self.sizes)
         groups = sizes.nonzero()[0]
-        if groups.size < 2:
-            return None
-        a, b = self._pairs(groups)
         is_small = sizes < demands.size * (1 - ZERO)
         are_large = not is_small[groups].any()
-        fails = is_small[a] | is_small[b]
-        plain = unit_sums(self._plain, self.ids)
-        if are_large:
-            is_numeric = self._table.analyser.is_numeric
-            unit = self._table.scale**2 if is_numeric else 1.0
-            fails = _gains(plain[a], plain[b], is_numeric) * unit < demands.gain
         is_tested = are_large and groups.size > 2 and demands.log_level < math.inf
-        if not (is_tested or fails.any()):
+        if groups.size < 2 or (are_large and not is_tested and not demands.gain):
             return None
-        cells = plain if self._cells is self._plain else unit_sums(self._cells, self.ids)
-        statistics, df = _pair_tests(cells[a], cells[b], self._means)
-        statistics /= self._effect.factor
-        if is_tested:
-            # Rare levels that were tested as one cannot be divided.
-            ids = self.ids
-            counts = np.bincount(
-                ids if self._is_ordered else ids[np.unique(self._places, return_index=True)[1]]
-            )
-            spare = (cells[a, 0] + cells[b, 0] - 2).clip(1.0).clip(max=self._effect.df)
-            tests = np.array([statistics, df, spare, counts[a] + counts[b] - 1]).T.tolist()
-            log_p = [_log_p(*test, is_ordered=self._is_ordered) for test in tests]
-            fails |= log_p >= demands.log_level + np.log((sizes[a] + sizes[b]) / sizes.sum())
-        if not fails.any():
+        a, b = self._pairs(groups)
+        if not are_large:
+            holds_small = is_small[a] | is_small[b]
+            a, b = a[holds_small], b[holds_small]
+        plain, is_numeric = unit_sums(self._plain, self.ids), self._table.analyser.is_numeric
+        first, second = plain[a], plain[b]
+        gains = _gains(first, second, is_numeric)
+        unit = self._table.scale**2 if is_numeric else 1.0
+        is_weak = gains * unit < (demands.gain if are_large else math.inf)
+        if not (is_tested or is_weak.any()):
             return None
-        closest = (fails & (statistics * (1 - TIE) <= statistics[fails].min())).argmax()
-        return a[closest], b[closest], are_large
+        if self._cells is not self._plain:
+            cells = unit_sums(self._cells, self.ids)
+            first, second = cells[a], cells[b]
+            gains = _gains(first, second, self._means)
+        statistics = gains / self._effect.factor
+        if self._means:
+            statistics /= _variances(first, second)
+        # Rare levels that were tested as one cannot be divided.
+        divisible = (
+            slice(None) if self._is_ordered else np.unique(self._places, return_index=True)[1]
+        )
+        counts, total = np.bincount(self.ids[divisible]), sizes.sum()
+
+        def fails(pair: int) -> bool:
+            if is_weak[pair] or not is_tested:
+                return is_weak[pair]
+            both, n_cuts = first[pair] + second[pair], counts[a[pair]] + counts[b[pair]] - 1.0
+            df = 1.0 if self._means else max(np.count_nonzero(both[1:]) - 1.0, 1.0)
+            spare = min(self._effect.df, max(both[0] - 2, 1.0))
+            log_p = _log_p(statistics[pair], df, spare, n_cuts, is_ordered=self._is_ordered)
+            return log_p >= demands.log_level + math.log((sizes[a[pair]] + sizes[b[pair]]) / total)
+
+        # No pair beyond the closest weak one needs its p-value.
+        nearer = np.flatnonzero(statistics <= statistics[is_weak].min(initial=math.inf))
+        if (closest := next(filter(fails, nearer[statistics[nearer].argsort()]), None)) is None:
+            return None
+        pair = next(filter(fails, np.flatnonzero(statistics * (1 - TIE) <= statistics[closest])))
+        return a[pair], b[pair], are_large
 
     def _pairs(self, groups: Ints) -> tuple[Ints, Ints]:
         """Return the pairs of groups that may be joined."""
@@ -195,18 +208,15 @@ def _gains(first: Floats, second: Floats, means: bool) -> Floats:
     return 2 * special.kl_div(both, expected)[..., 1:].sum(axis=(0, 2)).clip(0)
 
 
-def _pair_tests(first: Floats, second: Floats, means: bool) -> tuple[Floats, Floats]:
-    """Return G-squared, or the smaller of the pooled t-squared and Welch's, and its df."""
-    gains = _gains(first, second, means)
-    if not means:
-        return gains, np.maximum(((first + second)[:, 1:] > 0).sum(axis=1) - 1.0, 1.0)
+def _variances(first: Floats, second: Floats) -> Floats:
+    """Return what turns a gain into the smaller of the pooled t-squared and Welch's."""
     m, n = first[:, 0], second[:, 0]
     squares = np.maximum(_squares(first), 0), np.maximum(_squares(second), 0)
     pooled = (squares[0] + squares[1]) / np.maximum(m + n - 2, 1)
     welch = (n * squares[0] / np.maximum(m - 1, 1) + m * squares[1] / np.maximum(n - 1, 1)) / (
         m + n
     )
-    return gains / np.maximum(np.maximum(pooled, welch), ZERO), np.ones(len(gains))
+    return np.maximum(np.maximum(pooled, welch), ZERO)
 
 
 def _log_p(statistic: float, df: float, spare: float, n_cuts: float, *, is_ordered: bool) -> float:

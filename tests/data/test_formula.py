@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import fissure as fs
 from fissure.data.design import design_matrix, learn_design
+from fissure.data.encoding import factorize
 from fissure.data.formula import parse_formula
 
 RNG = np.random.default_rng(0)
@@ -208,3 +209,16 @@ def test_a_name_in_another_letter_case_is_taken_where_one_column_matches():
 def test_rs_factor_points_to_c(call):
     with pytest.raises(fs.FormulaError, match=r"Write C\(x\)"):
         parse_formula(f"y ~ {call}", ["y", "x"])
+
+
+@pytest.mark.parametrize(
+    "values", [["b", "a", "c"], [2.0, 1.5, 7.0], pd.to_datetime(["2020", "2021", "2019"])]
+)
+def test_a_categorical_has_the_labels_of_its_plain_values(values):
+    plain = pd.Series(values).iloc[[1, 0, 0, 1]].mask(np.array([False, False, True, False]))
+    positions, labels = factorize(plain.astype(pd.CategoricalDtype(values)))
+    own_positions, own_labels = factorize(plain)
+    assert sorted(labels) == sorted(own_labels)
+    assert [[*labels, None][at] for at in positions] == [
+        [*own_labels, None][at] for at in own_positions
+    ]

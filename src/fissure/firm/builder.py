@@ -112,18 +112,15 @@ class TreeBuilder:
         query = analyser.query(centres, scales, self._paths(nodes))._replace(n_threads=row_threads)
         if all(map(self._reason_to_skip, nodes)):
             query = query._replace(starts=analyser.starts[:1])
-        tables, lows, highs = tally(query, self._blocks)
-        bins = np.ascontiguousarray(tables[:, query.starts[-1] :])
-        totals = bins.sum(axis=1).tolist()
-        for node, total, low, high in zip(
-            nodes, totals, lows.tolist(), highs.tolist(), strict=True
-        ):
-            node.describe(analyser, total, low, high)
+        found = tally(query, self._blocks)
+        tables, bins = found.tables, found.tables[:, query.starts[-1] :]
+        has_variance = analyser.is_numeric and self._options.std_errors == "sandwich"
+        moments = central_moments(bins).tolist() if has_variance else None
+        for at, (node, total) in enumerate(zip(nodes, bins.sum(axis=1).tolist(), strict=True)):
+            node.describe(analyser, total, found.low.item(at), found.high.item(at))
             node.stop_reason = self._reason_to_skip(node)
-        if analyser.is_numeric and self._options.std_errors == "sandwich":
-            for node, moments in zip(nodes, central_moments(bins).tolist(), strict=True):
-                if not node.is_pure:
-                    node.variance = mean_variance(node.size, node.scale, *moments)
+            if moments and not node.is_pure:
+                node.variance = mean_variance(node.size, node.scale, *moments[at])
         still_open = np.flatnonzero([node.stop_reason is None for node in nodes])
         if not still_open.size:
             return

@@ -157,7 +157,7 @@ class Grouping:
         )
         counts, total = np.bincount(self.ids[divisible]), sizes.sum()
 
-        def fails(pair: int) -> bool:
+        def fails(pair: np.intp) -> bool:
             if is_weak[pair] or not is_tested:
                 return is_weak[pair]
             both, n_cuts = first[pair] + second[pair], counts[a[pair]] + counts[b[pair]] - 1.0

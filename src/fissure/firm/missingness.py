@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from fissure.data.binning import bin_codes
 from fissure.data.encoding import MISSING, encode
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError
-from fissure.firm.refit import Cases, cases_of
+from fissure.firm.refit import Cases, cases_of, categories_of
 from fissure.tree.records import FirmNode, FirmRecord, GroupingTest
 
 
@@ -40,9 +39,8 @@ def fill_values(tree: FirmRecord, node: FirmNode, frame: pd.DataFrame | None) ->
 
 def _median(variable: Variable, cases: Cases, bins: list[Label]) -> float:
     values = encode(variable, cases.rows[variable.name])
-    inside = np.flatnonzero(
-        np.isin(bin_codes(values, variable.cutpoints or ()), range(int(bins[0]), int(bins[-1]) + 1))
-    )
+    codes = categories_of(variable, cases.rows)
+    inside = np.flatnonzero((codes >= int(bins[0])) & (codes <= int(bins[-1])))
     if not inside.size:
         raise DataError(
             f"No row has a value of {variable.name!r} in the group that its missing values joined. "

@@ -12,7 +12,7 @@ from fissure.data.encoding import encode, factorize
 from fissure.data.sample import response_values, select_rows
 from fissure.data.sources import Memory
 from fissure.data.table import require_columns
-from fissure.data.types import ColumnType, Numeric, Ordinal
+from fissure.data.types import ColumnType, Numeric, Ordinal, Variable
 from fissure.errors import DataError
 from fissure.firm.estimates import Rows, mean_variance, with_design_variances, with_priors
 from fissure.runtime.arrays import Array, Floats, Ints
@@ -62,10 +62,16 @@ def cases_of(tree: FirmRecord, frame: pd.DataFrame) -> Cases:
     if (cluster := tree.options.get("cluster")) in frame.columns:
         units = factorize(rows[cluster])[0]
     elif (time := tree.options.get("serial_along")) and time in frame.columns:
-        units = bin_codes(
-            encode(tree.variable(time), rows[time]), tree.variable(time).cutpoints or ()
-        )
+        units = categories_of(tree.variable(time), rows)
     return Cases(rows, y, np.ones(len(rows)) if weights is None else weights, stops, units)
+
+
+def categories_of(variable: Variable, rows: pd.DataFrame) -> Ints:
+    """Return each row's level or bin from 1, or 0 for missing."""
+    values = encode(variable, rows[variable.name])
+    if variable.kind == "numeric":
+        return bin_codes(values, variable.cutpoints or ())
+    return np.maximum(values + 1, 0)
 
 
 def reestimate(
@@ -94,9 +100,10 @@ def reestimate(
             mean = float(np.clip(own @ values / weight, values.min(), values.max()))
             spread = math.sqrt(own @ (values - mean) ** 2 / weight)
             sd = spread * math.sqrt(size / (size - 1)) if size > 1 else None
-            outcome, z = Outcome(mean=mean, sd=sd), (values - mean) / (spread or 1.0)
+            outcome = Outcome(mean=mean, sd=sd)
             if spread and tree.options.get("std_errors") == "sandwich":
-                variance = mean_variance(size, spread, 1.0, float(own @ z**3) / weight)
+                third = float(own @ ((values - mean) / spread) ** 3) / weight
+                variance = mean_variance(size, spread, 1.0, third)
         node = replace(node, n=size, outcome=outcome, variance=variance, children_variance=None)
         return replace(node, weight=weight if is_sampling else None)
 

@@ -10,8 +10,6 @@ from typing import Literal
 import numpy as np
 
 from fissure import limits
-from fissure.data.binning import bin_codes
-from fissure.data.encoding import encode
 from fissure.data.sources import Memory
 from fissure.data.table import require_columns
 from fissure.data.types import Label, Variable
@@ -23,7 +21,7 @@ from fissure.firm.evidence.node_tests import NodeTable, NodeTests, listed_groups
 from fissure.firm.grouping.statistics import pair_log_p, pair_statistic, variation_of
 from fissure.firm.grouping.workspace import RESPLIT, Settings, new_workspace
 from fissure.firm.options import FirmOptions
-from fissure.firm.refit import cases_of
+from fissure.firm.refit import cases_of, categories_of
 from fissure.firm.tables import Block, tally
 from fissure.inference.dependence import unit_sums
 from fissure.runtime.arrays import Floats, Ints
@@ -179,11 +177,7 @@ def _table_of(
     )
     require_columns(training.frame.columns, [name])
     cases = cases_of(tree, training.rows).through(tree, node.id)
-    values = encode(variable, cases.rows[name])
-    if variable.kind == "numeric":
-        codes = bin_codes(values, variable.cutpoints or ())
-    else:
-        codes = np.maximum(values + 1, 0)
+    codes = categories_of(variable, cases.rows)
     centre = node.outcome.mean or 0.0
     scale = (node.outcome.sd or 0) * math.sqrt(max(1 - 1 / node.n, 0))
     y = np.array(cases.y) if analyser.is_numeric else (cases.y + 1).astype(np.uint16)
@@ -198,9 +192,8 @@ def _table_of(
 
 def _category(table: NodeTable, members: Group, cell: Floats, size: float) -> Category:
     if table.response_form == "classes":
-        cell = cell[1:] @ (
-            (np.array(table.analyser.codes)[:, None] - table.centre) / table.scale
-        ) ** np.arange(3)
+        values = (np.array(table.analyser.codes) - table.centre) / table.scale
+        cell = cell[1:] @ values[:, None] ** np.arange(3)
     sums = (cell[1:] if table.scales is None else cell[1:] * size / cell[0]).tolist()
     outcome = Outcome(counts=tuple(map(whole_if_possible, sums)))
     if table.analyser.is_numeric or table.response_form == "classes":

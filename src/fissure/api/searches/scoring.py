@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import pandas as pd
@@ -11,7 +10,6 @@ from fissure.api.result import Result
 from fissure.data.table import as_frame
 from fissure.errors import DataError, OptionError, listing
 from fissure.forward.scorer import Scorer
-from fissure.models.catalog import resolve_model
 from fissure.models.inputs import input_variables
 from fissure.runtime.arrays import Ints
 from fissure.runtime.blas import one_blas_thread
@@ -51,7 +49,6 @@ class Scoring(Result):
 
     def save(self, path: FilePath) -> None:
         """Write what `score` needs as JSON, which `fissure.load` reads. It holds no rows."""
-        import fissure.storage.searches  # noqa: F401 (which declares the file's parts)
         from fissure.storage.model_file import save_record
 
         save_record("search", self._scorer, path)
@@ -97,22 +94,8 @@ class Flagging(Scoring):
 class SavedSearch(Scoring):
     """A search's verdict without its rows or its path. `fissure.load` returns one."""
 
-    def __init__(self, record: Scorer, model: Any = None) -> None:
-        from fissure.storage.node_models import AbsentModel
-
-        tables = []
-        for part in record.tables:
-            spec = part.specification
-            if isinstance(spec.model, AbsentModel) != (model is not None):
-                raise OptionError(
-                    "A model file holds no code. Pass the search's model as model= to fs.load."
-                    if model is None
-                    else "This file holds all that its search needs. Leave model out."
-                )
-            if isinstance(spec.model, AbsentModel):
-                spec = replace(spec, model=spec.model.filled_by(resolve_model(model)))
-            tables.append(replace(part, specification=spec))
-        self.record = replace(record, tables=tuple(tables))
+    def __init__(self, record: Scorer) -> None:
+        self.record = record
 
     @property
     def _scorer(self) -> Scorer:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from fissure.errors import OptionError
-from fissure.runtime.options import check_choice, check_number
+from fissure.runtime.options import check_choice, check_fields, check_number, number
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,26 +40,21 @@ class SearchOptions:
     monitor_from: int | Literal["half", "early"] = "half"
     withdraw_signal: bool = True
     peak_refinement: bool = False
-    bonferroni: float | None = None
+    bonferroni: float | None = number(None, 0, 1)
     calibrate: bool = True
-    n_simulations: int = 500
+    n_simulations: int = number(500, 100, 100_000)
     balanced: bool = True
 
     def __post_init__(self) -> None:
-        check_choice("start_method", self.start_method, (None, "lms", "lts", "ellipse", "boxplot"))
+        check_fields(self)
         if self.n_subsets != "all":
             check_number("n_subsets", self.n_subsets, 1, whole=True)
         if isinstance(self.monitor_from, str):
             check_choice("monitor_from", self.monitor_from, ("half", "early"))
         else:
             check_number("monitor_from", self.monitor_from, 1, whole=True)
-        if self.bonferroni is not None:
-            check_number("bonferroni", self.bonferroni, 0, 1)
-            if not 0.5 <= self.bonferroni < 1:
-                raise OptionError(f"bonferroni is {self.bonferroni!r}. Give a level such as 0.99.")
-        check_number("n_simulations", self.n_simulations, 100, 100_000, whole=True)
-        for name in ("refine_start", "withdraw_signal", "peak_refinement", "calibrate", "balanced"):
-            check_choice(name, getattr(self, name), (True, False))
+        if self.bonferroni is not None and not 0.5 <= self.bonferroni < 1:
+            raise OptionError(f"bonferroni is {self.bonferroni!r}. Give a level such as 0.99.")
 
 
 RULE_SETS: Mapping[str, Mapping[str, Any]] = {

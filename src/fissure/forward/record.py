@@ -21,6 +21,7 @@ from fissure.forward.verdict.influence import (
     influential_rows,
 )
 from fissure.models.base import Fit, ModelData, NodeModel
+from fissure.models.inputs import Specification
 from fissure.runtime.arrays import Bools, Ints
 from fissure.runtime.blas import one_blas_thread
 
@@ -33,8 +34,8 @@ class SearchRecord:
     model: NodeModel | None
     data: ModelData
     setup: Setup
-    spread: str = "auto"  # these four are as in `find_outliers`
-    spread_names: tuple[str, ...] = ()
+    specification: Specification | None = None  # how a table became `data`
+    spread: str = "auto"  # these three are as in `find_outliers`
     transform: bool = True
     n_tests: int | None = None
 
@@ -49,6 +50,7 @@ class SearchRecord:
         """Each row's residual, adjusted p-value and verdict."""
         if self.is_published:
             return judgement_given(self.model, self.data, ~self.trace.clean)
+        along = self.specification and self.specification.precision_design
         return find_outliers(
             self.model,
             self.data,
@@ -56,7 +58,7 @@ class SearchRecord:
             level=1 - (self.setup.options.bonferroni or 1 - LEVEL),
             n_tests=self.n_tests,
             spread=self.spread,
-            names=self.source.names + self.spread_names,
+            names=self.source.names + (along.names if along else ()),
             transform=self.transform,
         )
 

@@ -1,7 +1,9 @@
 """Judge new rows by a search's verdict. These records hold no rows, so a file can keep them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from fissure.data.expression import columns_in
 from fissure.data.sample import missing_rows
 from fissure.data.table import require_columns
 from fissure.data.types import Label, as_label
+from fissure.forward.record import SearchRecord
 from fissure.forward.rule.records import Boundary
 from fissure.models.inputs import Specification, new_data
 from fissure.runtime.arrays import Floats, Ints
@@ -33,9 +36,8 @@ class ScorerPart:
         spec = self.specification
         designs = filter(None, [spec.design, spec.precision_design])
         names = [*spec.response.columns, *(name for design in designs for name in design.columns)]
-        return [
-            *dict.fromkeys([*names, *columns_in(spec.offset or ""), *filter(None, [spec.weights])])
-        ]
+        names += [*columns_in(spec.offset or ""), *filter(None, [spec.weights])]
+        return list(dict.fromkeys(names))
 
     def score(self, frame: pd.DataFrame) -> Floats:
         """Return a line of residuals and one of log adjusted p-values. Missing rows have NaN."""
@@ -61,12 +63,22 @@ class Scorer:
     by: tuple[str, ...] = ()
     tables: tuple[ScorerPart, ...]
 
+    @classmethod
+    def of(cls, records: Mapping[tuple[Label, ...], SearchRecord], by: tuple[str, ...]) -> Self:
+        """Return what the searches of some groups have learnt. A whole table has the key ()."""
+        tables = tuple(
+            ScorerPart(key=key, specification=each.specification, boundary=each.judgement.boundary)
+            for key, each in records.items()
+            if each.specification
+        )
+        source = next(iter(records.values())).source
+        return cls(formula=source.formula, title=source.title, by=by, tables=tables)
+
     @property
     def columns(self) -> list[str]:
         """The columns that new rows need."""
-        return [
-            *dict.fromkeys([*self.by, *(name for part in self.tables for name in part.columns)])
-        ]
+        names = [name for part in self.tables for name in part.columns]
+        return list(dict.fromkeys([*self.by, *names]))
 
     def score(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return each row's residual or distance, adjusted p-value and verdict."""

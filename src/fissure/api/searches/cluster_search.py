@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from fissure import limits
-from fissure.api.result import Result
 from fissure.api.searches.arguments import SearchArguments, search_function
-from fissure.api.searches.inputs import prepare_search, start_rows
+from fissure.api.searches.inputs import linear_arrays, noted, prepare_search, start_rows
+from fissure.api.searches.result import SearchResult
 from fissure.errors import OptionError, listing
 from fissure.forward.searches.clusters import ClusterRecord, default_min_size, find_groups
 from fissure.forward.searches.random_starts import search_from_many
@@ -21,22 +20,19 @@ from fissure.forward.verdict.rounding import jitter_rounded
 from fissure.runtime.arrays import Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
-from fissure.views.text.clusters import cluster_dict, cluster_table, cluster_text
+from fissure.views.text.clusters import ClusterView
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fissure.views.report.page import Page
 
-
-class ClusterSearch(Result):
+class ClusterSearch(SearchResult[ClusterRecord]):
     """Searches from random starts, and the groups that they find. `cluster_search` returns one.
 
     Arrays of rows hold positions in the table passed, counted from 0.
     """
 
-    def __init__(self, record: ClusterRecord) -> None:
-        self.record = record
+    _view_type = ClusterView
 
     @property
     def groups(self) -> tuple[Ints, ...]:
@@ -57,9 +53,8 @@ class ClusterSearch(Result):
     @cached_property
     def curves(self) -> pd.DataFrame:
         """The minimum distance or deletion residual, indexed by m, with a column for each start."""
-        return pd.DataFrame(
-            self.record.searches.curves.T, index=pd.Index(self.record.searches.steps, name="m")
-        )
+        searches = self.record.searches
+        return pd.DataFrame(searches.curves.T, index=pd.Index(searches.steps, name="m"))
 
     def subsets(self, m: int) -> pd.DataFrame:
         """Return each distinct subset of size `m`: its `rows`, `n_searches` and `searches`."""
@@ -73,31 +68,17 @@ class ClusterSearch(Result):
 
     def summary(self) -> pd.DataFrame:
         """Return each group's size, the searches that found it, and its means or coefficients."""
-        return cluster_table(self.record)
+        return self._view.table()
 
     @listed_options()
     def plot(self, kind: str = "starts", *, columns: Sequence[str] | None = None) -> Figure:
         """Return the curves on their envelopes or, as "scatter", the groups among the data."""
-        from fissure.views.plots.searches.figures import plot_clusters
-
-        return plot_clusters(self.record, kind, columns=columns)
+        return self._plot(kind, columns=columns)
 
     @listed_options()
     def report(self, path: FilePath, *, rows: bool = True) -> None:
         """Write one HTML file that works offline. `rows=False` leaves out the rows' values."""
         self._write_report(path, rows=rows)
-
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.search import cluster_page
-
-        return cluster_page(self.record, **options)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the groups as strict JSON values. Rows are given by their labels."""
-        return cluster_dict(self.record)
-
-    def __str__(self) -> str:
-        return cluster_text(self.record)
 
 
 @search_function(SearchArguments)
@@ -129,19 +110,18 @@ def cluster_search(
         check_number("min_size", min_size, 1, whole=True)
     inputs = prepare_search(formula, data, options)
     source = inputs.source
-    X, y = (inputs.data.X, None) if inputs.model is None else inputs.regression("This search")
+    X, y = (inputs.data.X, None) if inputs.model is None else linear_arrays(inputs, "This search")
     given = [np.asarray(start_rows(rows, source)) for rows in as_list(starts)]
     if starts is not None and not given:
         raise OptionError("starts is empty. Give a list of subsets, or leave it out.")
     limits.CLUSTER_STEPS.check((len(given) or n_starts) * len(X), "This search")
     searched = X
-    if y is None and inputs.setup.options.calibrate:
+    if y is None and not inputs.is_published:
         searched, steps = jitter_rounded(X, source.seed)
         if steps:
             names = listing(source.names[j] for j in steps)
             note = f"The rounding of {names} was undone at random, as it makes false groups."
-            sample = replace(source.sample, notes=(*source.sample.notes, note))
-            source = replace(source, sample=sample)
+            source = noted(source, note)
     searches = search_from_many(searched, y, source.names, inputs.setup, given or int(n_starts))
     smallest = int(min_size or default_min_size(*X.shape))
     groups = find_groups(searches, searched, y, smallest)

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Unpack
 
 import pandas as pd
 
 from fissure.api.searches.arguments import ForwardArguments, search_function
 from fissure.api.searches.grouped_search import GroupedSearch
-from fissure.api.searches.inputs import SearchInputs, prepare_search
+from fissure.api.searches.inputs import noted, prepare_search
 from fissure.api.searches.search import Search
 from fissure.data.formula import parse_formula
 from fissure.data.table import as_frame, require_columns
@@ -70,8 +69,8 @@ def forward_search(
     if precision_weights is not None:
         (precision_weights,) = _columns("precision_weights", [precision_weights], frame)
 
-    def inputs_of(rows: pd.DataFrame) -> SearchInputs:
-        inputs = prepare_search(
+    def record_of(rows: pd.DataFrame) -> SearchRecord:
+        record = prepare_search(
             formula,
             rows,
             options,
@@ -82,22 +81,21 @@ def forward_search(
             spread=along,
             any_columns=True,
         )
-        is_linear = inputs.model is not None and inputs.model.is_least_squares
+        is_linear = record.model is not None and record.model.is_least_squares
         if (along or precision_weights) and not is_linear:
             raise OptionError(
                 f"{'spread' if along else 'precision_weights'} is for linear regression, and this "
-                f"is {inputs.source.title}. Leave it out."
+                f"is {record.source.title}. Leave it out."
             )
-        if along and not inputs.setup.options.calibrate:
+        if along and record.is_published:
             raise OptionError("The published rule takes a constant spread. Leave spread out.")
-        return inputs
+        return replace(record, spread=kind, transform=transform)
 
-    search = partial(_search, spread=kind, transform=transform)
     if by is None:
-        return search(inputs_of(frame))
+        return Search(_judged(record_of(frame)))
     if start is not None:
         raise OptionError("start names the rows of one search, so it cannot go with by.")
-    return _search_groups(formula, frame, _columns("by", by, frame), inputs_of, search)
+    return GroupedSearch(_search_groups(formula, frame, _columns("by", by, frame), record_of))
 
 
 def _columns(option: str, given: Any, frame: pd.DataFrame) -> tuple[str, ...]:
@@ -108,28 +106,19 @@ def _columns(option: str, given: Any, frame: pd.DataFrame) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _search(inputs: SearchInputs, **choices: Any) -> Search:
-    check_rows(inputs.model, inputs.data, inputs.source.names)
-    second = inputs.specification.precision_design
-    record = SearchRecord(
-        source=inputs.source,
-        model=inputs.model,
-        data=inputs.data,
-        setup=inputs.setup,
-        spread_names=second.names if second else (),
-        **choices,
-    )
-    _ = record.trace if record.is_published else record.judgement
-    return Search(record, inputs.specification)
+def _judged(record: SearchRecord) -> SearchRecord:
+    """Reach the verdict now, so that any error comes from the call."""
+    check_rows(record.model, record.data, record.source.names)
+    _ = record.clean
+    return record
 
 
 def _search_groups(
     formula: str,
     frame: pd.DataFrame,
     by: tuple[str, ...],
-    inputs_of: Callable[[pd.DataFrame], SearchInputs],
-    search: Callable[..., Search],
-) -> GroupedSearch:
+    record_of: Callable[[pd.DataFrame], SearchRecord],
+) -> Groups:
     """Search each group. One that is too small or too uniform for the model is set aside."""
     others = frame.drop(columns=list(by))
     try:
@@ -140,21 +129,21 @@ def _search_groups(
             f"The formula uses a column of by ({', '.join(by)}), which is constant in each group. "
             "Take it out of the formula."
         ) from None
-    whole, groups, searches, skipped = inputs_of(others).source, group_rows(frame, by), {}, {}
+    whole, groups = record_of(others).source, group_rows(frame, by)
+    records, skipped = {}, {}
     with progress("Searching groups", len(groups)) as advance:
         for key in sorted(groups, key=lambda key: [(isinstance(v, str), v) for v in key]):
             try:
-                inputs = inputs_of(others.iloc[rows := groups[key]])
-                source = replace(inputs.source, positions=rows[inputs.source.positions])
-                searches[key] = search(replace(inputs, source=source), n_tests=len(whole.labels))
+                record = record_of(others.iloc[rows := groups[key]])
+                source = replace(record.source, positions=rows[record.source.positions])
+                records[key] = _judged(replace(record, source=source, n_tests=len(whole.labels)))
             except (DataError, FitError, FormulaError) as error:
                 skipped[key] = len(groups[key]), str(error)
             advance(1)
-    if not searches:
+    if not records:
         why = next(iter(skipped.values()), (0, "Every row lacks a value of by."))[1]
         raise DataError(f"No group of {', '.join(by)} can be searched. {why}")
     if n_keyless := len(frame) - sum(map(len, groups.values())):
         note = f"Not searched, for a missing {' or '.join(by)}: {counted(n_keyless, 'row')}."
-        whole = replace(whole, sample=replace(whole.sample, notes=(*whole.sample.notes, note)))
-    records = {key: each.record for key, each in searches.items()}
-    return GroupedSearch(Groups(source=whole, by=by, records=records, skipped=skipped), searches)
+        whole = noted(whole, note)
+    return Groups(source=whole, by=by, records=records, skipped=skipped)

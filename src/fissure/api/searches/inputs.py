@@ -1,17 +1,17 @@
-"""Turn the arguments that every forward search takes into arrays and a `Setup`."""
+"""Turn the arguments that every forward search takes into a record of what is to be searched."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fissure.data.design import INTERCEPT, Design, learn_design
+from fissure.data.design import INTERCEPT, learn_design
 from fissure.data.encoding import infer_type
 from fissure.data.expression import column_of, display_name, quote
-from fissure.data.formula import Formula, Response, Term, columns_of, parse_formula
+from fissure.data.formula import Response, Term, columns_of, parse_formula
 from fissure.data.sample import terms_without_identifiers
 from fissure.data.table import as_frame, declared_types
 from fissure.data.types import ColumnType, Numeric
@@ -19,9 +19,9 @@ from fissure.errors import FormulaError, OptionError, listing
 from fissure.forward.core.records import SearchSource, Setup
 from fissure.forward.linear.search import regression_arrays
 from fissure.forward.options import RULE_SETS, SearchOptions
-from fissure.models.base import ModelData, NodeModel
+from fissure.forward.record import SearchRecord
 from fissure.models.catalog import resolve_model
-from fissure.models.inputs import Prepared, Specification, offset_columns, prepare
+from fissure.models.inputs import Prepared, offset_columns, prepare
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list, check_number, resolve_options
 from fissure.runtime.threads import thread_count
@@ -29,26 +29,11 @@ from fissure.runtime.threads import thread_count
 _PROBED_ROWS = 2_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
-class SearchInputs:
-    """What is to be searched. Multivariate data have no model, and their variables are `data.X`."""
-
-    source: SearchSource
-    model: NodeModel | None
-    data: ModelData
-    specification: Specification
-    setup: Setup
-
-    @property
-    def design(self) -> Design:
-        """How the table became `data.X`."""
-        return self.specification.design
-
-    def regression(self, method: str) -> tuple[Floats, Floats]:
-        """Return X and y, less any offset, for a method that is for linear regression only."""
-        if self.model is None:
-            raise FormulaError(f"{method} is for linear regression. Give a formula like 'y ~ x'.")
-        return regression_arrays(self.data)
+def linear_arrays(record: SearchRecord, method: str) -> tuple[Floats, Floats]:
+    """Return X and y, less any offset, for a method that is for linear regression only."""
+    if record.model is None:
+        raise FormulaError(f"{method} is for linear regression. Give a formula like 'y ~ x'.")
+    return regression_arrays(record.data)
 
 
 def prepare_search(
@@ -62,7 +47,7 @@ def prepare_search(
     precision_weights: str | None = None,
     spread: Sequence[str] = (),
     any_columns: bool = False,
-) -> SearchInputs:
+) -> SearchRecord:
     """Check the shared `arguments`, leave out incomplete rows, and build the design.
 
     `spread` names columns for `data.X_precision`. With `any_columns`, the default rule leaves out
@@ -77,22 +62,38 @@ def prepare_search(
     declared = declared_types(frame, types)
     parsed = parse_formula(formula, frame.columns, offset_columns(offset, frame.columns))
     terms, notes = terms_without_identifiers(frame, parsed, declared)
-    if parsed.response.form == "none" and any_columns and resolved.calibrate:
-        terms, more = _measured_terms(frame, terms, declared)
-        notes += more
-    more_columns = {"weights": precision_weights, "also_complete": spread}
-    prepared = _prepared(
-        parsed, terms, resolve_model(model, rules), frame, declared, offset, more_columns
+    response, model = parsed.response, resolve_model(model, rules)
+    if is_multivariate := response.form == "none":
+        if any_columns and resolved.calibrate:
+            terms, more = _measured_terms(frame, terms, declared)
+            notes += more
+        if not model.is_least_squares or offset is not None:
+            raise FormulaError(
+                f"The formula {parsed.text!r} has no response, so it asks for a multivariate "
+                "search, which takes no model or offset. Put a response left of the ~."
+            )
+        terms = tuple(term for term in terms if term)
+        response = Response("single", terms[0][:1] if terms else ())
+        _require_numbers(frame, terms, declared)
+    if not terms:
+        raise FormulaError(f"The formula {parsed.text!r} has nothing to fit. Name some columns.")
+    prepared = prepare(
+        model,
+        response,
+        terms,
+        frame,
+        declared,
+        offset=offset,
+        weights=precision_weights,
+        weights_are_counts=precision_weights is None,
+        also_complete=spread,
     )
+    specification, rows = prepared.specification, prepared.data
     if spread:
         own = [(), *((quote(name),) for name in spread)]
         design, Z = learn_design(own, frame.loc[prepared.used, list(spread)], declared)
-        prepared = replace(
-            prepared,
-            specification=replace(prepared.specification, precision_design=design),
-            data=replace(prepared.data, X_precision=Z),
-        )
-    specification, is_multivariate = prepared.specification, parsed.response.form == "none"
+        specification = replace(specification, precision_design=design)
+        rows = replace(rows, X_precision=Z)
     positions = np.flatnonzero(prepared.used)
     table = frame[list(dict.fromkeys([*parsed.response.columns, *columns_of(terms)]))]
     source = SearchSource(
@@ -104,7 +105,7 @@ def prepare_search(
         columns=_named_columns(prepared, parsed.response),
         labels=frame.index[positions] if prepared.sample.dropped else frame.index,
         positions=positions,
-        sample=replace(prepared.sample, notes=(*prepared.sample.notes, *notes)),
+        sample=prepared.sample,
         rules=rules,
         seed=int(seed),
     )
@@ -114,40 +115,19 @@ def prepare_search(
         seed=int(seed),
         n_threads=thread_count(n_threads),
     )
-    return SearchInputs(
-        source=source,
-        model=None if is_multivariate else specification.model,
-        data=prepared.data,
-        specification=specification,
+    model = None if is_multivariate else specification.model
+    return SearchRecord(
+        source=noted(source, *notes),
+        model=model,
+        data=rows,
         setup=setup,
+        specification=specification,
     )
 
 
-def _prepared(
-    formula: Formula,
-    terms: Sequence[Term],
-    model: NodeModel,
-    frame: pd.DataFrame,
-    types: Mapping[str, ColumnType],
-    offset: str | None,
-    more: Mapping[str, Any],
-) -> Prepared:
-    response = formula.response
-    if response.form == "none":
-        if not model.is_least_squares or offset is not None:
-            raise FormulaError(
-                f"The formula {formula.text!r} has no response, so it asks for a multivariate "
-                "search, which takes no model or offset. Put a response left of the ~."
-            )
-        terms = tuple(term for term in terms if term)
-        response = Response("single", terms[0][:1] if terms else ())
-        _require_numbers(frame, terms, types)
-    if not terms:
-        raise FormulaError(f"The formula {formula.text!r} has nothing to fit. Name some columns.")
-    are_counts = more["weights"] is None
-    return prepare(
-        model, response, terms, frame, types, offset=offset, weights_are_counts=are_counts, **more
-    )
+def noted(source: SearchSource, *notes: str) -> SearchSource:
+    """Return a source with more remarks on its rows."""
+    return replace(source, sample=replace(source.sample, notes=(*source.sample.notes, *notes)))
 
 
 def _measured_terms(

@@ -7,28 +7,25 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pandas as pd
 
-from fissure.api.result import Result
 from fissure.api.searches.arguments import MultivariateArguments, search_function
-from fissure.api.searches.fan_search import checked_powers
 from fissure.api.searches.inputs import prepare_search
-from fissure.data.powers import FAMILIES, Family
+from fissure.api.searches.panel import checked_powers
+from fissure.api.searches.result import SearchResult
+from fissure.data.powers import Family
 from fissure.errors import FormulaError
 from fissure.forward.searches.multivariate_fan import TransformationRecord, search_powers
 from fissure.runtime.arrays import Ints
 from fissure.runtime.options import check_choice, listed_options
-from fissure.views.text import transformation as views
+from fissure.views.text.transformation import TransformationView
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fissure.views.report.page import Page
 
-
-class MultivariateFanSearch(Result):
+class MultivariateFanSearch(SearchResult[TransformationRecord]):
     """A power for each variable, and the evidence for it. `multivariate_fan_search` returns one."""
 
-    def __init__(self, record: TransformationRecord) -> None:
-        self.record = record
+    _view_type = TransformationView
 
     @property
     def best_lambdas(self) -> dict[str, float]:
@@ -38,7 +35,7 @@ class MultivariateFanSearch(Result):
     @property
     def best_formula(self) -> str:
         """The formula with those powers, ready for `forward_search` or `cluster_search`."""
-        return views.best_formula(self.record)
+        return self._view.best_formula()
 
     @property
     def outliers(self) -> Ints:
@@ -68,26 +65,12 @@ class MultivariateFanSearch(Result):
 
     def summary(self) -> pd.DataFrame:
         """Return each variable's power, and its estimates without the outliers and with them."""
-        return views.transformation_table(self.record)
+        return self._view.table()
 
     @listed_options()
     def plot(self, kind: str = "fans", *, terms: Sequence[str] | None = None) -> Figure:
         """Return each variable's fan, or the "estimates" along the search."""
-        from fissure.views.plots.searches.figures import plot_transformation
-
-        return plot_transformation(self.record, kind, terms=terms)
-
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.search import transformation_page
-
-        return transformation_page(self.record, **options)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the choice as strict JSON values. Rows are given by their labels."""
-        return views.transformation_dict(self.record)
-
-    def __str__(self) -> str:
-        return views.transformation_text(self.record)
+        return self._plot(kind, terms=terms)
 
 
 @search_function(MultivariateArguments)
@@ -108,15 +91,15 @@ def multivariate_fan_search(
         lambdas: The powers to choose from. 1 is no transformation and 0 the logarithm.
         **options: Those of `SearchArguments`, and those of `SearchOptions` that apply.
     """
-    check_choice("family", family, FAMILIES)
-    powers = checked_powers(lambdas)
+    powers = checked_powers(family, lambdas)
     inputs = prepare_search(formula, data, options)
     if inputs.model is not None:
         raise FormulaError(
             f"The formula {formula!r} has a response. Use fan_search for a regression, or write "
             "'~ a + b + c'."
         )
-    terms = inputs.design.terms
+    assert inputs.specification is not None
+    terms = inputs.specification.design.terms
     if len(terms) < len(inputs.source.names) or any(len(term) > 1 for term in terms):
         raise FormulaError(
             f"In {formula!r} a term is a product or has several columns, and each power needs one "

@@ -1,40 +1,52 @@
-"""The result of several forward searches of one regression."""
+"""Several searches of one regression, read side by side: of powers, terms or models."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
+import numpy as np
 import pandas as pd
 
-from fissure.api.result import Result
-from fissure.api.searches.inputs import start_rows
-from fissure.forward.core.records import Panel, SearchSource
+from fissure.api.searches.arguments import (
+    FanArguments,
+    RegressionStart,
+    SelectionArguments,
+    search_function,
+)
+from fissure.api.searches.inputs import linear_arrays, prepare_search, start_rows
+from fissure.api.searches.result import SearchResult
+from fissure.data.formula import split_outside_brackets
+from fissure.data.powers import FAMILIES, Family, power_expression
+from fissure.errors import OptionError
+from fissure.forward.core.records import SearchSource
+from fissure.forward.searches.added_variable import (
+    AddedVariablePanel,
+    search_added_variables,
+    tested_columns,
+)
+from fissure.forward.searches.fan import FanPanel, search_fan
+from fissure.forward.searches.selection import SelectionPanel, search_models, term_names
 from fissure.runtime.arrays import Ints
-from fissure.runtime.options import check_choice, listed_options
+from fissure.runtime.options import as_list, check_choice, check_number, listed_options
 from fissure.views.tables.search import by_step
-from fissure.views.text import search_panels
+from fissure.views.text.search_panels import AddedVariableView, FanView, Searches, SelectionView
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fissure.views.report.page import Page
-
-Record = TypeVar("Record", bound=Panel)
 Key = TypeVar("Key")
 
 
-class SearchPanel(Result, Generic[Record]):
+class SearchPanel(SearchResult[Searches]):
     """Searches that are read side by side, each known by its column in `curves`."""
-
-    def __init__(self, record: Record) -> None:
-        self.record = record
 
     @cached_property
     def curves(self) -> pd.DataFrame:
         """The statistic of each search, indexed by the subset's size m."""
-        return search_panels.panel_curves(self.record)
+        columns = {s.label: pd.Series(s.values, index=s.path.steps) for s in self.record.curves}
+        return pd.DataFrame(columns).rename_axis("m")
 
     @property
     def start(self) -> dict[Any, Ints]:
@@ -62,29 +74,167 @@ class SearchPanel(Result, Generic[Record]):
 
     def summary(self) -> pd.DataFrame:
         """Return the printed table, with a row for each search."""
-        return search_panels.panel_table(self.record)
+        table = self._view.table()
+        return table.set_index(table.columns[0])
 
     @listed_options()
     def plot(self, kind: str = "curves") -> Figure:
         """Return the curves with their band."""
-        from fissure.views.plots.searches.figures import plot_panel
-
-        return plot_panel(self.record, kind)
-
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.search import panel_page
-
-        return panel_page(self.record, **options)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the searches as strict JSON values. Rows are given by their labels."""
-        return search_panels.panel_dict(self.record)
-
-    def __str__(self) -> str:
-        return search_panels.panel_text(self.record)
+        return self._plot(kind)
 
 
-def starts_by_key(start: Any, keys: Sequence[Key], source: SearchSource) -> dict[Key, Ints | None]:
+class FanSearch(SearchPanel[FanPanel]):
+    """A curve of score statistics for each power λ. `fan_search` returns one."""
+
+    _view_type = FanView
+
+    @property
+    def best_lambda(self) -> float:
+        """1 unless the score test rejects it, and otherwise the power with the largest BIC."""
+        return self.record.best
+
+    @property
+    def best_formula(self) -> str:
+        """The formula with the response transformed by `best_lambda`."""
+        source = self.record.source
+        response = power_expression(source.response, self.best_lambda, self.record.family)
+        return f"{response} ~ {split_outside_brackets(source.formula, '~')[1]}"
+
+    @property
+    def outliers(self) -> Ints:
+        """The rows that `best_lambda` sets aside, as increasing positions in the table passed."""
+        return self.record.source.positions[self._view.outliers()]
+
+
+@search_function(FanArguments)
+def fan_search(
+    formula: str,
+    data: Any,
+    *,
+    family: Family = "box-cox",
+    lambdas: Iterable[float] = (-1, -0.5, 0, 0.5, 1),
+    start: Any = None,
+    **options: Unpack[FanArguments],
+) -> FanSearch:
+    """Test powers of the response, each along its own search, and choose one despite outliers.
+
+    A score within ±2.58 accepts its power at 1%. A positive score calls for a larger power.
+
+    Args:
+        formula: "response ~ regressors", for a linear regression.
+        data: A table, or a file's path.
+        family: "box-cox" for a positive response, or "yeo-johnson" for any.
+        lambdas: The powers to compare. 1 is no transformation and 0 the logarithm.
+        start: The first subset as positions counted from 0, or a dict of them by power.
+        **options: Those of `SearchArguments`, and those of `SearchOptions` that apply.
+    """
+    powers = checked_powers(family, lambdas)
+    inputs = prepare_search(formula, data, options)
+    (X, y), source = linear_arrays(inputs, "A fan search"), inputs.source
+    starts = _starts_by_key(start, powers, source)
+    return FanSearch(search_fan(X, y, source, inputs.setup, family, powers, starts))
+
+
+class AddedVariableSearch(SearchPanel[AddedVariablePanel]):
+    """A curve of t statistics for each term. `added_variable_search` returns one."""
+
+    _view_type = AddedVariableView
+
+
+@search_function(RegressionStart)
+def added_variable_search(
+    formula: str,
+    data: Any,
+    *,
+    offset: str | None = None,
+    start: Any = None,
+    **options: Unpack[RegressionStart],
+) -> AddedVariableSearch:
+    """Follow each coefficient's t test through a search that does not use its column.
+
+    The statistics are t distributed at every step, and end as those of least squares. A jump in
+    the last steps shows a conclusion that rests on a few rows.
+
+    Args:
+        formula: "response ~ regressors", for a linear regression.
+        data: A table, or a file's path.
+        offset: A column or expression that is taken from the response.
+        start: The first subset as positions counted from 0, or a dict of them by term.
+        **options: Those of `SearchArguments`, and those of `SearchOptions` for the start.
+    """
+    inputs = prepare_search(formula, data, options, offset=offset)
+    (X, y), source = linear_arrays(inputs, "An added-variable search"), inputs.source
+    starts = _starts_by_key(start, [source.names[j] for j in tested_columns(X)], source)
+    return AddedVariableSearch(search_added_variables(X, y, source, inputs.setup, starts))
+
+
+class SelectionSearch(SearchPanel[SelectionPanel]):
+    """A curve of Cp for each leading model. `selection_search` returns one."""
+
+    _view_type = SelectionView
+
+    @property
+    def best_terms(self) -> tuple[str, ...]:
+        """The terms of the model with the smallest Cp once the `outliers` are left out."""
+        return self.record.curves[0].terms
+
+    @property
+    def best_formula(self) -> str:
+        """The formula of that model."""
+        return self._view.best_formula()
+
+    @property
+    def outliers(self) -> Ints:
+        """The full model's outliers, as increasing positions in the table passed."""
+        return self.record.source.positions[np.sort(self.record.outliers)]
+
+
+@search_function(SelectionArguments)
+def selection_search(
+    formula: str,
+    data: Any,
+    *,
+    keep: Iterable[str] = (),
+    n_models: int = 5,
+    offset: str | None = None,
+    **options: Unpack[SelectionArguments],
+) -> SelectionSearch:
+    """Choose terms by Mallows' Cp without the outliers, and follow the leaders' Cp along searches.
+
+    A categorical term goes in or out whole, and an interaction keeps its parts. With up to ten
+    terms to choose among, every model is tried. With more, terms are dropped one at a time from
+    the best models of each size.
+
+    Args:
+        formula: The full linear regression, "response ~ every term that may be needed".
+        data: A table, or a file's path.
+        keep: Terms that every model has, written as in the formula.
+        n_models: How many of the best models get a search. So does the best for all the rows.
+        offset: A column or expression that is taken from the response.
+        **options: Those of `SearchArguments`, and those of `SearchOptions` that apply.
+    """
+    check_number("n_models", n_models, 1, 100, whole=True)
+    inputs = prepare_search(formula, data, options, offset=offset)
+    X, y = linear_arrays(inputs, "A selection search")
+    assert inputs.specification is not None
+    design, kept = inputs.specification.design, as_list(keep)
+    for term in kept:
+        check_choice("A term of keep", term, term_names(design))
+    return SelectionSearch(search_models(X, y, design, inputs.source, inputs.setup, kept, n_models))
+
+
+def checked_powers(family: Family, lambdas: Iterable[float]) -> list[float]:
+    """Return the distinct powers that the option `lambdas` holds."""
+    check_choice("family", family, FAMILIES)
+    given = as_list(lambdas)
+    for power in given:
+        check_number("A value of lambdas", power, -10, 10)
+    if not given:
+        raise OptionError("lambdas is empty. Give some powers, such as [0, 0.5, 1].")
+    return list(dict.fromkeys(float(power) + 0.0 for power in given))
+
+
+def _starts_by_key(start: Any, keys: Sequence[Key], source: SearchSource) -> dict[Key, Ints | None]:
     """Read the option `start`, which is one subset for all the searches or a dict of them."""
     if not isinstance(start, Mapping):
         return dict.fromkeys(keys, start_rows(start, source))

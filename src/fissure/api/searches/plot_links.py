@@ -22,7 +22,7 @@ def plot_links(searches: Mapping[str, Search]) -> Figure:
     Args:
         searches: Forward searches of one generalised linear model, by the name of their link.
     """
-    from fissure.views.plots.searches import figures as plots
+    from fissure.views.plots.searches.links import links_plot
 
     if not (
         isinstance(searches, Mapping)
@@ -32,4 +32,4 @@ def plot_links(searches: Mapping[str, Search]) -> Figure:
         raise OptionError(
             f"Give a dict of 1 to {_MOST_LINKS} results of forward_search, by their links' names."
         )
-    return plots.plot_links({str(name): search.record for name, search in searches.items()})
+    return links_plot({str(name): search.record for name, search in searches.items()})

@@ -7,14 +7,15 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from fissure.api.result import Result
+from fissure.api.searches.result import SearchResult
 from fissure.data.table import as_frame
 from fissure.errors import DataError, OptionError, listing
 from fissure.forward.scorer import Scorer
 from fissure.models.inputs import input_variables
-from fissure.runtime.arrays import Ints
 from fissure.runtime.blas import one_blas_thread
 from fissure.runtime.files import FilePath, atomic_write
 from fissure.views.formats import counted, joined, paragraph, percent, plain
+from fissure.views.text.search_view import Record
 
 
 class Scoring(Result):
@@ -54,13 +55,8 @@ class Scoring(Result):
         save_record("search", self._scorer, path)
 
 
-class Flagging(Scoring):
+class Flagging(SearchResult[Record], Scoring):
     """A result that declares outliers."""
-
-    @property
-    @abstractmethod
-    def outliers(self) -> Ints:
-        """The rows declared outlying, in increasing order."""
 
     @abstractmethod
     def _flagged(self) -> pd.DataFrame: ...
@@ -128,6 +124,5 @@ class SavedSearch(Scoring):
 def _beside(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     if clash := set(first.columns) & set(second.columns):
         raise OptionError(f"The scores have a column {listing(clash)} too. Rename yours.")
-    return pd.concat(
-        [first.reset_index(drop=True), second.reset_index(drop=True)], axis=1
-    ).set_axis(first.index)
+    both = [first.reset_index(drop=True), second.reset_index(drop=True)]
+    return pd.concat(both, axis=1).set_axis(first.index)

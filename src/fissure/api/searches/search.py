@@ -10,25 +10,24 @@ import numpy as np
 import pandas as pd
 
 from fissure.api.searches.scoring import Flagging
-from fissure.forward.core.records import Verdict
+from fissure.errors import OptionError
+from fissure.forward.core.records import Flag, Verdict
 from fissure.forward.record import SearchRecord
-from fissure.forward.scorer import Scorer, ScorerPart
-from fissure.models.inputs import Specification
+from fissure.forward.scorer import Scorer
+from fissure.forward.verdict.reweighting import reweight
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import check_number, listed_options
 from fissure.views.formats import DIGITS
-from fissure.views.tables import search as search_tables
-from fissure.views.text.search import search_text
+from fissure.views.tables.search import by_step, estimates, influence, verdicts
+from fissure.views.text.search import SearchView
 from fissure.views.text.search_rule import column_powers, spread_ratios
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from fissure.views.report.page import Page
 
-
-class Search(Flagging):
+class Search(Flagging[SearchRecord]):
     """A forward search, with its verdict on outliers. `forward_search` returns one.
 
     The step m is the size of the subset S(m). Arrays of rows hold positions in the table passed,
@@ -36,8 +35,7 @@ class Search(Flagging):
     and the path is computed when something first reads it.
     """
 
-    def __init__(self, record: SearchRecord, specification: Specification) -> None:
-        self.record, self._specification = record, specification
+    _view_type = SearchView
 
     @property
     def outliers(self) -> Ints:
@@ -65,7 +63,7 @@ class Search(Flagging):
         The columns are the `term` that moves most, its `estimate`, that `without` the row, and the
         `shift` in standard errors. A row that alone decides a term has NaN and infinity.
         """
-        return search_tables.influence(self.record)
+        return influence(self.record)
 
     @property
     def spread(self) -> dict[str, float]:
@@ -81,13 +79,11 @@ class Search(Flagging):
         return column_powers(self.record)
 
     def _flagged(self) -> pd.DataFrame:
-        return search_tables.verdicts(self.record, self.record.ranked)
+        return verdicts(self.record, self.record.ranked)
 
     @property
     def _scorer(self) -> Scorer:
-        record = self.record
-        part = ScorerPart(specification=self._specification, boundary=record.judgement.boundary)
-        return Scorer(formula=record.source.formula, title=record.source.title, tables=(part,))
+        return Scorer.of({(): self.record}, ())
 
     @property
     def verdict(self) -> Verdict:
@@ -112,11 +108,15 @@ class Search(Flagging):
     @cached_property
     def curves(self) -> pd.DataFrame:
         """The monitored quantities, indexed by m. NaN marks a step at which one is undefined."""
-        return search_tables.by_step(self.record.trace.path, self.record.trace.curves)
+        return by_step(self.record.trace.path, self.record.trace.curves)
 
     def coefficients(self) -> pd.DataFrame:
         """Return the estimates at each step. For multivariate data they are the means."""
-        return search_tables.by_name(self.record.trace, self.record.trace.coefficients)
+        return self._by_name(self.record.trace.coefficients)
+
+    def _by_name(self, values: Floats) -> pd.DataFrame:
+        trace = self.record.trace
+        return by_step(trace.path, dict(zip(trace.names, values.T, strict=True)))
 
     def t_values(self) -> pd.DataFrame:
         """Return the coefficients' t statistics at each step.
@@ -124,7 +124,9 @@ class Search(Flagging):
         Early subsets fit too well, so these are too large until the last steps. For tests that
         hold along a search, see `added_variable_search`.
         """
-        return search_tables.t_table(self.record)
+        if (values := self.record.trace.t_values) is None:
+            raise OptionError(f"A search of {self.record.source.title} has no t statistics.")
+        return self._by_name(values)
 
     def subset(self, m: int) -> Ints:
         """Return the rows of S(m), in increasing order."""
@@ -147,22 +149,49 @@ class Search(Flagging):
         Without `m`, the residual is that of the verdict, with its `p_adjusted`, and the other
         columns are those of the last step before the outliers enter.
         """
-        return search_tables.units(self.record, m)
+        record, trace = self.record, self.record.trace
+        step = trace.verdict.clean_size if m is None else m
+        columns = {
+            "position": record.source.positions,
+            "entry_step": trace.path.entry_steps,
+            "outlier": ~record.clean,
+            "in_subset": trace.path.inside(step),
+            **trace.row_values(step),
+        }
+        if m is None and not record.is_published:  # one row has one residual
+            judgement = record.judgement
+            name = judgement.boundary.reference.residual_name
+            columns |= dict.fromkeys((trace.residual_name, name), judgement.residuals)
+            columns["p_adjusted"] = np.exp(judgement.log_p)
+            columns["tail"] = np.isin(np.arange(trace.path.n_rows), record.tail_rows)
+        return pd.DataFrame(columns, index=record.source.labels)
 
     def moves(self) -> pd.DataFrame:
         """Return every entry and exit of a row, in order: `m`, `row` (its label) and `move`."""
-        return search_tables.moves(self.record)
+        path, labels = self.record.trace.path, self.record.source.labels
+        columns = {
+            "m": np.repeat(path.steps, np.diff(path.ends, prepend=0)),
+            "row": labels[np.maximum(path.moves, ~path.moves)].to_flat_index(),
+            "move": pd.Categorical.from_codes((path.moves < 0).astype(int), ["enters", "leaves"]),
+        }
+        return pd.DataFrame(columns)
 
     def steps(self) -> pd.DataFrame:
         """Return, by m, how many rows entered and left, and what is special about the fit."""
-        return search_tables.steps(self.record.trace)
+        trace, path = self.record.trace, self.record.trace.path
+        n_left = np.diff(np.append(0, np.cumsum(path.moves < 0))[path.ends], prepend=0)
+        flags = pd.Categorical.from_codes(trace.flags, [flag.name.lower() for flag in Flag])
+        n_entered = np.diff(path.ends, prepend=0) - n_left
+        return by_step(path, {"n_entered": n_entered, "n_left": n_left, "flag": flags})
 
     def envelopes(self, levels: Any = (0.01, 0.5, 0.99, 0.999, 0.9999, 0.99999)) -> pd.DataFrame:
         """Return the monitored statistic by m, with its normal score and its envelopes."""
         levels = np.atleast_1d(levels).tolist()
         for level in levels:
             check_number("A level", level, 1e-12, 1 - 1e-12)
-        return search_tables.envelopes(self.record.trace, levels)
+        trace = self.record.trace
+        observed = {trace.statistic_name: trace.statistic, "normal_score": trace.normal_scores()}
+        return by_step(trace.path, observed | {level: trace.envelope(level) for level in levels})
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Return the estimates with all rows and without the outliers, with their intervals.
@@ -170,7 +199,10 @@ class Search(Flagging):
         The column `fit` is "all" or "clean".
         """
         check_number("level", level, 0.5, 1 - 1e-12)
-        return search_tables.summary(self.record, level)
+        if not self.record.fits:
+            self.record.estimate(self.record.clean)  # raises the cause
+        tables = {name: estimates(fit, level) for name, fit in self.record.fits.items()}
+        return pd.concat(tables, names=["fit"]).reset_index("fit").reset_index(drop=True)
 
     def reweighted(self, level: float = 0.95, *, cut_off: float = 0.99) -> pd.DataFrame:
         """Return a linear regression's final fit, with standard errors that allow for trimming.
@@ -180,11 +212,27 @@ class Search(Flagging):
         """
         check_number("level", level, 0.5, 1 - 1e-12)
         check_number("cut_off", cut_off, 0.8, 1 - 1e-12)
-        return search_tables.reweighted(self.record, level, cut_off)
+        if self.record.model is None or not self.record.model.is_least_squares:
+            raise OptionError(
+                "The reweighted fit is for linear regression, and this is "
+                f"{self.record.source.title}. Use summary() for the fit without the outliers."
+            )
+        final = reweight(self.record, cut_off)
+        table = estimates(final.fit, level)
+        table.attrs = {"scale": final.scale, "n": int(np.count_nonzero(final.kept))}
+        return table
 
     def covariance(self) -> pd.DataFrame:
         """Return the covariance matrix of multivariate data without their outliers."""
-        return search_tables.covariance(self.record)
+        if self.record.model is not None:
+            raise OptionError(
+                f"covariance() is for multivariate data, and this is {self.record.source.title}. "
+                "Use summary() for the standard errors of the coefficients."
+            )
+        matrix = np.atleast_2d(np.cov(self.record.data.X[self.record.clean].T))
+        return pd.DataFrame(
+            matrix, index=self.record.source.names, columns=self.record.source.names
+        )
 
     @listed_options()
     def plot(
@@ -197,11 +245,7 @@ class Search(Flagging):
         normal: bool | None = None,
     ) -> Figure:
         """Return a picture of the search. The manual's gallery says which kind takes what."""
-        from fissure.views.plots.searches.figures import plot_search
-
-        return plot_search(
-            self.record, kind, highlight=highlight, terms=terms, columns=columns, normal=normal
-        )
+        return self._plot(kind, highlight=highlight, terms=terms, columns=columns, normal=normal)
 
     @listed_options()
     def report(self, path: FilePath, *, highlight: Iterable[Any] = (), rows: bool = True) -> None:
@@ -211,19 +255,7 @@ class Search(Flagging):
         """
         self._write_report(path, highlight=highlight, rows=rows)
 
-    def _page(self, **options: Any) -> Page:
-        from fissure.views.report.search import search_page
-
-        return search_page(self.record, **options)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the search as strict JSON values. Rows are given by their labels."""
-        return search_tables.search_dict(self.record)
-
     def to_text(self, *, digits: int = DIGITS) -> str:
         """Return the printed form, with numbers to `digits` significant digits."""
         check_number("digits", digits, 1, 17, whole=True)
-        return search_text(self.record, digits)
-
-    def __str__(self) -> str:
-        return self.to_text()
+        return SearchView(self.record, digits).text()

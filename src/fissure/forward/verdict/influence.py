@@ -30,11 +30,6 @@ class Wald(NamedTuple):
     std_errors: Floats
     t: Floats
     p: Floats
-    df: float
-
-    def margins(self, level: float) -> Floats:
-        """Return half the width of each interval."""
-        return special.stdtrit(self.df, (1 + level) / 2) * self.std_errors
 
 
 def wald(fit: Fit) -> Wald:
@@ -45,7 +40,7 @@ def wald(fit: Fit) -> Wald:
             errors = np.sqrt(fit.covariance.diagonal())
         t = np.where(errors > 0, fit.coefficients / errors, np.nan)
     p = 2 * special.stdtr(fit.residual_df, -np.abs(t))
-    return Wald(fit.coefficients, errors, t, p, fit.residual_df)
+    return Wald(fit.coefficients, errors, t, p)
 
 
 @dataclass(frozen=True, slots=True)

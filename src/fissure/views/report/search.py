@@ -1,6 +1,7 @@
 """The reports on forward searches."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,10 @@ import pandas as pd
 from fissure.forward.core.records import Flag, Panel, SearchSource
 from fissure.forward.core.trace import Trace
 from fissure.forward.record import SearchRecord
-from fissure.forward.searches.clusters import ClusterRecord
-from fissure.forward.searches.multivariate_fan import TransformationRecord
 from fissure.runtime.arrays import Ints
 from fissure.runtime.options import check_choice
 from fissure.views.formats import count, counted, plain
-from fissure.views.plots.searches.figures import (
-    plot_clusters,
-    plot_panel,
-    plot_search,
-    plot_transformation,
-)
-from fissure.views.plots.searches.groups import plot_groups
+from fissure.views.plots.searches.figures import plot_record
 from fissure.views.plots.searches.kinds import has_kind
 from fissure.views.plots.searches.panels import curve_name
 from fissure.views.plots.searches.row_curves import MANY_ROWS, Followed, followed_rows
@@ -30,11 +23,12 @@ from fissure.views.report.page import Block, Page, Picture, Section, Table
 from fissure.views.report.rows import rows_table
 from fissure.views.report.steps import step_slider
 from fissure.views.tables.search import verdicts
-from fissure.views.tables.search_groups import Groups, flagged, groups_sentences, groups_table
-from fissure.views.text.clusters import cluster_cells, cluster_sentences
-from fissure.views.text.search import fits_cells, row_sizes, search_sentences
-from fissure.views.text.search_panels import panel_cells, panel_sentences, panel_table, panel_title
-from fissure.views.text.transformation import transformation_sentences, transformation_table
+from fissure.views.tables.search_groups import GroupsView
+from fissure.views.text.clusters import ClusterView
+from fissure.views.text.search import SearchView, row_sizes
+from fissure.views.text.search_panels import PanelView
+from fissure.views.text.search_view import View
+from fissure.views.text.transformation import TransformationView
 
 _LAST_ROWS, _MOST_BLAMED = 10, 2000
 _PRIVACY = {
@@ -96,37 +90,29 @@ _PANEL_CAPTIONS = {
 _SHOWING_ROWS = ("overview", "scatter", "leverage")
 
 
-def search_page(record: SearchRecord, *, highlight: Iterable[Any] = (), rows: bool = True) -> Page:
-    """Return the report on one search. `highlight` holds the labels of rows to pick out."""
-    source, trace = record.source, record.trace
-    return _page(
-        f"Forward search: {source.title}",
-        source,
-        search_sentences(record),
-        search_sections(record, highlight, rows=rows),
-        plain(trace.setup.options),
-        rows=rows,
-    )
+@singledispatch
+def page_of(view: Any, **options: Any) -> Page:
+    """Return the report on any kind of search."""
+    raise TypeError(view)
 
 
-def search_sections(
-    record: SearchRecord, highlight: Iterable[Any] = (), *, rows: bool = True
-) -> list[Section]:
-    """Return the sections on a search. They name individual rows, and with `rows` show them."""
-    trace, followed = record.trace, followed_rows(record, highlight)
+@page_of.register
+def _search_page(view: SearchView, *, highlight: Iterable[Any] = (), rows: bool = True) -> Page:
+    record, trace = view.record, view.record.trace
+    followed = followed_rows(record, highlight)
     labels = record.source.labels[followed.highlighted].tolist()
     is_shown = {"leverage": trace.path.n_rows <= MANY_ROWS, "scatter": rows}
     scale = _SCALES.get("distance" if record.model is None else trace.residual_name, "")
     captions = _CAPTIONS | {"overview": f"{_CAPTIONS['overview']} {scale} {_gaps(trace)}".strip()}
     first, *others = (
-        Picture(plot_search(record, kind, **options), caption)
+        Picture(plot_record(record, kind, **options), caption)
         for kind, caption in captions.items()
         for options in [{"highlight": labels} if kind in _SHOWING_ROWS else {}]
-        if is_shown.get(kind, True) and has_kind(trace, kind)
+        if is_shown.get(kind, True) and has_kind(record, kind)
     )
     if trace.path.n_rows > MANY_ROWS:
         caption = "With so many rows, the envelopes can be told apart only as normal scores."
-        others.insert(0, Picture(plot_search(record, "statistic", normal=True), caption))
+        others.insert(0, Picture(plot_record(record, "statistic", normal=True), caption))
     dots = [drawn_rows(picture.figure) for picture in others]
     slider = step_slider(record, np.unique(np.concatenate([followed.rows, *dots])))
     sections = []
@@ -134,11 +120,13 @@ def search_sections(
         facts = verdicts(record, ranked, blame=len(ranked) <= _MOST_BLAMED)
         order = "last to enter" if record.is_published else "farthest"
         sections.append(_outliers(record.source, ranked, facts, order, rows))
-    if fits := fits_cells(record):
+    if fits := view.fits_cells():
         title = "The fit" + " with and without the outliers" * bool(len(ranked))
         sections.append(Section(title, [Table(fits[0], fits[1:])]))
     blocks: list[Block] = [_HOW_TO_READ, slider, first, _followed_table(record, followed, rows)]
-    return [*sections, Section("The search", blocks + others)]
+    sections.append(Section("The search", blocks + others))
+    title = f"{view.title}: {view.source.title}"
+    return _page(view, sections, plain(trace.setup.options), rows=rows, title=title)
 
 
 def _gaps(trace: Trace) -> str:
@@ -159,87 +147,70 @@ def _outliers(
     return Section("The outliers", [rows_table(source, ranked, facts, caption, values=rows)])
 
 
-def groups_page(groups: Groups, *, rows: bool = True) -> Page:
-    """Return the report on the searches of a table's groups."""
-    source = groups.source
-    sections = [
-        Section("The groups", [Picture(plot_groups(groups)), Table.of(groups_table(groups))])
-    ]
-    if len(outliers := flagged(groups)):
-        ranked = np.searchsorted(source.positions, outliers["position"].to_numpy())
-        sections.insert(0, _outliers(source, ranked, outliers, "least likely", rows))
-    title, options = f"Forward search by {', '.join(groups.by)}", {"by": list(groups.by)}
-    return _page(title, source, groups_sentences(groups), sections, options, rows=rows)
+@page_of.register
+def _groups_page(view: GroupsView, *, rows: bool = True) -> Page:
+    sections = []
+    if len(outliers := view.flagged()):
+        ranked = np.searchsorted(view.source.positions, outliers["position"].to_numpy())
+        sections.append(_outliers(view.source, ranked, outliers, "least likely", rows))
+    picture = Picture(plot_record(view.record, "groups"))
+    sections.append(Section("The groups", [picture, Table.of(view.table())]))
+    return _page(view, sections, {"by": list(view.record.by)}, rows=rows)
 
 
-def panel_page(panel: Panel) -> Page:
-    """Return the report on a fan, added-variable or selection search."""
-    picture = Picture(plot_panel(panel), _PANEL_CAPTIONS[panel.kind])
-    table = Table(
-        *panel_cells(panel),
-        1,
-        _FAN_COLUMNS * (panel.kind == "fan"),
-        data=panel_table(panel).reset_index(),
-    )
+@page_of.register(PanelView)
+def _panel_page(view: PanelView[Panel]) -> Page:
+    panel = view.record
+    picture = Picture(plot_record(panel, "curves"), _PANEL_CAPTIONS[panel.kind])
+    table = Table(*view.cells(), 1, _FAN_COLUMNS * (panel.kind == "fan"), data=view.table())
+    last_rows = []
+    for curve in panel.curves:
+        labels = panel.source.labels[curve.path.entry_order[::-1][:_LAST_ROWS]]
+        last_rows.append((curve_name(curve), ", ".join(map(str, labels))))
     sections = [
         Section("The searches", [picture, table]),
-        Section("The last rows to enter", [_last_rows_table(panel)]),
+        Section(
+            "The last rows to enter", [Table(("Search", "Rows, the last first"), last_rows, 2)]
+        ),
     ]
-    return _page(panel_title(panel), panel.source, panel_sentences(panel), sections, {}, rows=False)
+    return _page(view, sections, {}, rows=False)
 
 
-def cluster_page(record: ClusterRecord, *, rows: bool = True) -> Page:
-    """Return the report on the searches from random starts."""
+@page_of.register
+def _cluster_page(view: ClusterView, *, rows: bool = True) -> Page:
+    record = view.record
     caption = (
         "A search that starts inside a group peaks when the group is used up, and the next row "
         "comes from afar. Searches that meet stay together."
     )
-    groups: list[Block] = [Picture(plot_clusters(record, "scatter"))] if rows else []
+    sections = [Section("The searches", [Picture(plot_record(record, "starts"), caption)])]
+    groups: list[Block] = [Picture(plot_record(record, "scatter"))] if rows else []
     if record.groups:
-        header, *lines = cluster_cells(record)
         order = np.argsort(np.where(record.labels, record.labels, len(record.X)), kind="stable")
         names = np.array(["none", *(f"group {at + 1}" for at in range(len(record.groups)))])
         facts = pd.DataFrame({"group": names[record.labels[order]]})
         members = rows_table(record.source, order, facts, "Every row, by group.", values=rows)
-        groups = [Table(header, lines), *groups, members]
-    sections = [
-        Section("The searches", [Picture(plot_clusters(record), caption)]),
-        *[Section("The groups", groups)] * bool(groups),
-    ]
-    options = {"n_starts": len(record.searches.curves), "min_size": record.min_size}
-    finding = cluster_sentences(record)
-    return _page("Search from random starts", record.source, finding, sections, options, rows=rows)
+        groups = [Table(*view.cells()), *groups, members]
+    if groups:
+        sections.append(Section("The groups", groups))
+    return _page(view, sections, view.options(), rows=rows)
 
 
-def transformation_page(record: TransformationRecord) -> Page:
-    """Return the report on the powers of multivariate data, and on the search under them."""
-    blocks: list[Block] = [
-        Table.of(transformation_table(record).reset_index()),
+@page_of.register
+def _transformation_page(view: TransformationView) -> Page:
+    record = view.record
+    powers: list[Block] = [
+        Table.of(view.table().reset_index()),
         Picture(
-            plot_transformation(record), "A power whose curve stays in the band suits the data."
+            plot_record(record, "fans"), "A power whose curve stays in the band suits the data."
         ),
-        Picture(plot_transformation(record, "estimates")),
+        Picture(plot_record(record, "estimates")),
     ]
-    search = plot_search(record.search)
-    sections = [
-        Section("The powers", blocks),
-        Section("The search under them", [Picture(search, _CAPTIONS["overview"])]),
-    ]
+    search = Picture(plot_record(record.search, "overview"), _CAPTIONS["overview"])
+    sections = [Section("The powers", powers), Section("The search under them", [search])]
     options = {"family": record.family, "lambdas": list(record.lambdas)}
     options |= plain(record.trace.setup.options)
-    finding = transformation_sentences(record)
-    return _page(
-        "Transformation of several variables", record.source, finding, sections, options, rows=False
-    )
-
-
-def _last_rows_table(panel: Panel) -> Table:
-    rows = [
-        (curve_name(curve), ", ".join(map(str, panel.source.labels[last])))
-        for curve in panel.curves
-        for last in [curve.path.entry_order[::-1][:_LAST_ROWS]]
-    ]
-    return Table(("Search", "Rows, the last first"), rows, 2)
+    return _page(view, sections, options, rows=False, title="Transformation of several variables")
 
 
 def _followed_table(record: SearchRecord, followed: Followed, values: bool) -> Table:
@@ -256,19 +227,19 @@ def _followed_table(record: SearchRecord, followed: Followed, values: bool) -> T
 
 
 def _page(
-    title: str,
-    source: SearchSource,
-    finding: Sequence[str],
-    sections: Sequence[Section],
-    options: Mapping[str, Any],
+    view: View[Any],
+    sections: list[Section],
+    options: dict[str, Any],
     *,
     rows: bool,
+    title: str = "",
 ) -> Page:
     check_choice("rows", rows, (True, False))
+    source = view.source
     return Page(
-        title=title,
+        title=title or view.heading(),
         formula=source.formula,
-        finding=finding,
+        finding=view.finding(),
         sections=sections,
         sample=source.sample,
         data=columns_table(source.table, source.table.columns),

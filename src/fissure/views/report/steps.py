@@ -5,12 +5,11 @@ import numpy as np
 from fissure.forward.core.records import Flag, Path
 from fissure.forward.record import SearchRecord
 from fissure.runtime.arrays import Ints
-from fissure.views.formats import count, number
+from fissure.views.formats import count, number, some_rows
 from fissure.views.plots.lettering import in_reading_order
 from fissure.views.plots.searches.kinds import a_few, named_terms, words
 from fissure.views.plots.searches.steps import some_steps
 from fissure.views.report.page import StepSlider
-from fissure.views.text.search import named_rows
 
 _MOST_STEPS, _MOST_ROWS_NAMED, _MOST_ESTIMATES = 600, 4, 6
 _NO_FIT = {Flag.SEPARATED: "is separated", Flag.RANK_DEFICIENT: "has no fit"}
@@ -32,8 +31,9 @@ def step_slider(record: SearchRecord, rows: Ints) -> StepSlider:
 
 def _describe(record: SearchRecord, m: int, terms: list[str]) -> str:
     trace, at = record.trace, record.trace.path.index(m)
+    labels = record.source.labels
     moves = [
-        f"{named_rows(record.source, rows, _MOST_ROWS_NAMED)} {verb}{'s' * (len(rows) == 1)}"
+        f"{some_rows(labels[rows], _MOST_ROWS_NAMED)} {verb}{'s' * (len(rows) == 1)}"
         for rows, verb in zip(trace.path.changes(m), ("enter", "leave"), strict=True)
         if len(rows)
     ]

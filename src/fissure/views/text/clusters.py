@@ -1,4 +1,4 @@
-"""The groups that searches from random starts find, in words, as a table and as plain values."""
+"""The groups that searches from random starts find."""
 
 from typing import Any
 
@@ -7,88 +7,73 @@ import pandas as pd
 
 from fissure.forward.searches.clusters import ClusterRecord
 from fissure.forward.verdict.signals import FEWEST_STEPS
-from fissure.views.formats import count, counted, joined, number, paragraph, plain, text_table
-from fissure.views.tables.search import sorted_labels, source_dict
-from fissure.views.text.search import heading, named_rows
+from fissure.views.formats import count, counted, joined, number, text_table
+from fissure.views.text.search_view import View
 
 _FEW_SEARCHES = 3
 
 
-def cluster_sentences(record: ClusterRecord) -> list[str]:
-    """Return the finding, with the headline first."""
-    groups, n_rows = record.groups, len(record.X)
-    searches = counted(len(record.searches.curves), "search", "searches")
-    if n_rows - record.min_size < FEWEST_STEPS:
-        return [
-            f"No verdict on groups: {counted(n_rows, 'row')} leave no room for a group of "
-            f"{count(record.min_size)}. Look at the plot, or lower min_size."
-        ]
-    if not groups:
-        return [
-            f"No groups: in {searches}, no set of {count(record.min_size)} rows or more stands "
-            "apart from the rest."
-        ]
-    sizes = joined([count(len(group.rows)) for group in groups])
-    sentences = [f"{counted(len(groups), 'group')}, of {sizes} rows, found in {searches}."]
-    others = np.flatnonzero(record.labels == 0)
-    if len(others):
-        verb = "is" if len(others) == 1 else "are"
-        named = named_rows(record.source, others)
-        sentences.append(f"{counted(len(others), 'row')} {verb} in no group: {named}.")
-    if len(others) >= record.min_size:
-        sentences.append("They are enough to hold another group: search them alone.")
-    for at, group in enumerate(groups, 1):
-        if group.n_searches < _FEW_SEARCHES:
-            found = counted(group.n_searches, "search", "searches")
-            sentences.append(f"Only {found} found group {at}: raise n_starts to be sure of it.")
-    return sentences
+class ClusterView(View[ClusterRecord]):
+    method = "cluster_search"
+    title = "Search from random starts"
 
+    def finding(self) -> list[str]:
+        record = self.record
+        searches = counted(len(record.searches.curves), "search", "searches")
+        if len(record.X) - record.min_size < FEWEST_STEPS:
+            return [
+                f"No verdict on groups: {counted(len(record.X), 'row')} leave no room for a group "
+                f"of {count(record.min_size)}. Look at the plot, or lower min_size."
+            ]
+        if not (groups := record.groups):
+            return [
+                f"No groups: in {searches}, no set of {count(record.min_size)} rows or more stands "
+                "apart from the rest."
+            ]
+        sizes = joined([count(len(group.rows)) for group in groups])
+        sentences = [f"{counted(len(groups), 'group')}, of {sizes} rows, found in {searches}."]
+        if n_others := len(others := np.flatnonzero(record.labels == 0)):
+            subject = f"{counted(n_others, 'row')} {'is' if n_others == 1 else 'are'}"
+            sentences.append(f"{subject} in no group: {self.named(others)}.")
+        if n_others >= record.min_size:
+            sentences.append("They are enough to hold another group: search them alone.")
+        for at, group in enumerate(groups, 1):
+            if group.n_searches < _FEW_SEARCHES:
+                found = counted(group.n_searches, "search", "searches")
+                sentences.append(f"Only {found} found group {at}: raise n_starts to be sure of it.")
+        return sentences
 
-def cluster_table(record: ClusterRecord) -> pd.DataFrame:
-    """Return a row for each group."""
-    rows = [(len(g.rows), g.n_searches, *record.estimates(g)) for g in record.groups]
-    index = pd.RangeIndex(1, len(rows) + 1, name="group")
-    return pd.DataFrame(rows, index=index, columns=["n", "n_searches", *record.source.names])
+    def table(self) -> pd.DataFrame:
+        """Return a row for each group."""
+        rows = [(len(g.rows), g.n_searches, *self.record.estimates(g)) for g in self.record.groups]
+        index = pd.RangeIndex(1, len(rows) + 1, name="group")
+        return pd.DataFrame(rows, index=index, columns=["n", "n_searches", *self.source.names])
 
+    def cells(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+        """Write out that table on its side: the headings, and the lines."""
+        names = [name if self.source.response else f"mean of {name}" for name in self.source.names]
+        columns = [["", "rows", "searches that found it", *names]]
+        for at, n, n_searches, *estimates in self.table().itertuples():
+            columns.append([f"group {at}", count(n), count(n_searches), *map(number, estimates)])
+        header, *lines = zip(*columns, strict=True)
+        return header, lines
 
-def cluster_cells(record: ClusterRecord) -> list[tuple[str, ...]]:
-    """Write out a column for each group, under a line of headings."""
-    names = [f"mean of {name}" if record.y is None else name for name in record.source.names]
-    columns = [["", "rows", "searches that found it", *names]]
-    for at, group in enumerate(record.groups, 1):
-        sizes = count(len(group.rows)), count(group.n_searches)
-        columns.append([f"group {at}", *sizes, *map(number, record.estimates(group))])
-    return list(zip(*columns, strict=True))
+    def details(self) -> list[str]:
+        return [text_table(*self.cells())] if self.record.groups else []
 
+    def options(self) -> dict[str, Any]:
+        return {"n_starts": len(self.record.searches.curves), "min_size": self.record.min_size}
 
-def cluster_text(record: ClusterRecord) -> str:
-    """Return the printed form."""
-    parts = [
-        heading("Search from random starts", record.source),
-        paragraph(" ".join(cluster_sentences(record))),
-    ]
-    if record.groups:
-        header, *rows = cluster_cells(record)
-        parts.append(text_table(header, rows))
-    return "\n\n".join(parts)
-
-
-def cluster_dict(record: ClusterRecord) -> dict[str, Any]:
-    """Return the groups as strict JSON values, with rows by label."""
-    source = record.source
-    return {
-        "method": "cluster_search",
-        **source_dict(source),
-        "n_starts": len(record.searches.curves),
-        "min_size": record.min_size,
-        "finding": cluster_sentences(record),
-        "groups": [
+    def values(self) -> dict[str, Any]:
+        groups = [
             {
-                "rows": sorted_labels(source, group.rows),
+                "rows": self.sorted_labels(group.rows),
                 "n_searches": group.n_searches,
-                "estimates": plain(dict(zip(source.names, record.estimates(group), strict=True))),
+                "estimates": dict(
+                    zip(self.source.names, self.record.estimates(group), strict=True)
+                ),
             }
-            for group in record.groups
-        ],
-        "unassigned": sorted_labels(source, np.flatnonzero(record.labels == 0)),
-    }
+            for group in self.record.groups
+        ]
+        unassigned = self.sorted_labels(np.flatnonzero(self.record.labels == 0))
+        return {**self.options(), "groups": groups, "unassigned": unassigned}

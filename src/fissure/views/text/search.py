@@ -1,19 +1,19 @@
 """A forward search in words: who the outliers are, and what they do to the conclusions."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fissure.data.design import INTERCEPT
-from fissure.forward.core.records import Check, Flag, SearchSource
+from fissure.forward.core.records import Check, Flag
 from fissure.forward.core.trace import Trace
 from fissure.forward.kinds import is_nonlinear, searched_model
 from fissure.forward.record import SearchRecord
 from fissure.forward.verdict.influence import CoefficientChange, Wald, wald
-from fissure.runtime.arrays import Floats, Ints
+from fissure.runtime.arrays import Floats
 from fissure.views.formats import (
-    DIGITS,
     capitalised,
     count,
     counted,
@@ -21,19 +21,21 @@ from fissure.views.formats import (
     number,
     paragraph,
     percent,
-    sample_sentences,
+    plain,
     small_p,
-    some_rows,
     text_table,
 )
+from fissure.views.tables.search import estimates, influence, row_records, verdicts
 from fissure.views.text.search_rule import (
     blamed_columns,
+    column_powers,
     influence_sentences,
     rule_sentences,
+    spread_ratios,
     tail_sentences,
 )
+from fissure.views.text.search_view import MOST_NAMED, View
 
-_MOST_NAMED = 10
 _MOST_LISTED = 20
 _LAST_SHOWN = 5  # rows listed when none is an outlier
 _MANY = 0.2  # a share of outliers that speaks against the model more than against the rows
@@ -44,22 +46,159 @@ _TOO_MANY = (
 )
 
 
-def search_text(record: SearchRecord, digits: int = DIGITS) -> str:
-    """Return the printed form of a search."""
-    parts = [
-        heading("Forward search", record.source),
-        paragraph(" ".join([headline(record), *_reasons(record)])),
-        _rows_table(record, digits),
-        text_table(fits[0], fits[1:]) if (fits := fits_cells(record, digits)) else "",
-    ]
-    if changed := change_sentences(record, digits):
-        parts.append("\n".join(paragraph(f"- {sentence}", "  ") for sentence in changed))
-    return "\n\n".join(filter(None, parts))
+class SearchView(View[SearchRecord]):
+    method = "forward_search"
+    title = "Forward search"
+
+    def finding(self) -> list[str]:
+        return [self.headline(), *self._changes(), *self._reasons()]
+
+    def opening(self) -> list[str]:
+        return [self.headline(), *self._reasons()]
+
+    def details(self) -> list[str]:
+        fits = self.fits_cells()
+        changes = "\n".join(paragraph(f"- {sentence}", "  ") for sentence in self._changes())
+        return [self._rows_table(), text_table(fits[0], fits[1:]) if fits else "", changes]
+
+    def values(self) -> dict[str, Any]:
+        record, trace = self.record, self.record.trace
+        verdict = plain(trace.verdict)
+        del verdict["outliers"]
+        return {
+            "options": trace.setup.options,
+            "outliers": self.sorted_labels(trace.verdict.outliers),
+            "flagged": row_records(verdicts(record, record.ranked)),
+            "tail_rows": self.sorted_labels(record.tail_rows),
+            "influential": row_records(influence(record)),
+            "spread": spread_ratios(record),
+            "powers": column_powers(record),
+            "verdict": verdict,
+            "fits": {name: estimates(fit) for name, fit in record.fits.items()},
+            "changes": [{"term": change.term, "kind": change.kind} for change in record.changes],
+            "checks": trace.checks(),
+            "start": self.labels(trace.path.start),
+            "entry_order": self.labels(trace.path.entry_order),
+            "curves": {"m": trace.path.steps, **trace.curves},
+        }
+
+    def headline(self) -> str:
+        """Say how many outliers there are, and which."""
+        record = self.record
+        n, outliers = len(record.data), record.ranked
+        if record.is_published and (trace := record.trace).verdict.outcome == "untested":
+            return (
+                f"No verdict on outliers: the rule starts at m = "
+                f"{count(trace.verdict.monitor_from)}, which leaves it too few steps among "
+                f"{counted(n, 'row')}."
+            )
+        if not len(outliers):
+            return f"No outliers among the {counted(n, 'row')}."
+        first = "last to enter" if record.is_published else "farthest"
+        order = f", the {first} first" if len(outliers) > 1 else ""
+        size = f"{counted(len(outliers), 'outlier')} ({percent(len(outliers) / n)})"
+        return f"{size}{order}: {self.named(outliers)}."
+
+    def _reasons(self) -> list[str]:
+        record = self.record
+        if record.is_published:
+            return [*_signal_sentences(record.trace), *_published_cautions(record)]
+        sentences, share = rule_sentences(record), 1 - record.clean.mean()
+        sentences += [_TOO_MANY] * bool(share > _MANY)
+        if not _reads_path(record):
+            return sentences
+        trace = record.trace
+        if record.model is not None and searched_model(record.model).glm is not None:
+            # Its envelopes take a simulation, which is left for those who ask.
+            return [*sentences, *_special_steps(trace, min(trace.monitor_from, record.clean.sum()))]
+        if len(tail := record.tail_rows):
+            sentences.append(
+                f"The envelopes would also declare {self.named(tail, _LAST_SHOWN)}, "
+                f"which {'are' if len(tail) > 1 else 'is'} inside the bound: see tail_rows."
+            )
+        return [*sentences, *_path_cautions(trace, share)]
+
+    def _changes(self) -> list[str]:
+        """Say which conclusions depend on outliers or single rows, and which tests of form fail."""
+        record, digits = self.record, self.digits
+        has_outliers, fits, sentences = not record.clean.all(), record.fits, []
+        if changes := record.changes:
+            full, clean = wald(fits["all"]), wald(fits["clean"])
+            changes = tuple(sorted(changes, key=lambda change: change.kind == "shift"))
+            sentences = [_change_sentence(c, full, clean, digits) for c in changes[:MOST_NAMED]]
+            if rest := [change.term for change in changes[MOST_NAMED:]]:
+                sentences.append(f"They also change {joined(rest)}.")
+        elif has_outliers and len(fits) < 2:
+            which = "the other rows" if fits else "these rows"
+            sentences = [f"The model cannot be fitted to {which}, so there is nothing to compare."]
+        elif has_outliers and np.isfinite(wald(fits["clean"]).t).any():
+            tests = "change no sign or significance at 5%, and " * (record.model is not None)
+            sentences = [f"The outliers {tests}move no estimate by 2 standard errors."]
+        if not record.is_published:
+            sentences += influence_sentences(record, digits)
+        checks = record.trace.checks() if _reads_path(record) else ()
+        return [
+            *sentences,
+            *filter(None, (_check_sentence(check, has_outliers) for check in checks)),
+        ]
+
+    def _rows_table(self) -> str:
+        """List the outliers or, if there are none, the rows that come nearest."""
+        record, outliers = self.record, self.record.ranked
+        name, sizes = row_sizes(record)
+        rows, title = outliers[:_MOST_LISTED], "outlier"
+        if not len(outliers) and record.is_published:
+            rows, title = record.trace.path.entry_order[::-1][:_LAST_SHOWN], "last to enter"
+        elif not len(outliers):
+            rows = pd.Series(np.abs(sizes)).nlargest(_LAST_SHOWN).index.to_numpy()
+            title = "farthest"
+        columns = {title: [str(label) for label in self.source.labels[rows]]}
+        if record.is_published:
+            columns["enters at m"] = [count(m) for m in record.trace.path.entry_steps[rows]]
+        columns[name] = [number(size, min(self.digits, 3)) for size in sizes[rows]]
+        if not record.is_published:
+            columns["adjusted p"] = [small_p(math.exp(p)) for p in record.judgement.log_p[rows]]
+            if record.model is None and len(outliers):
+                columns["because of"] = [blamed_columns(record, row) for row in rows]
+        rest = len(outliers) - len(rows)
+        table = text_table(list(columns), list(zip(*columns.values(), strict=True)))
+        return table + f"\n... and {count(rest)} more: see flagged()" * (rest > 0)
+
+    def fits_cells(self) -> list[tuple[str, ...]]:
+        """Set the fit without the outliers beside the fit to all rows, under a line of headings."""
+        record, model = self.record, self.record.model
+        n_rows, n_outliers = len(record.data), len(record.ranked)
+        titles = {
+            "all": f"all {count(n_rows)} rows",
+            "clean": f"{count(n_rows - n_outliers)} clean rows",
+        }
+        fits = {name: fit for name, fit in record.fits.items() if name == "all" or n_outliers}
+        if not fits:
+            return []
+        names = next(iter(fits.values())).names
+        tested = model is not None
+        scales = model is not None and (model.is_least_squares or is_nonlinear(model))
+        columns = [["" if tested else "mean of", *names, *["residual s.d."] * scales]]
+        for name, fit in fits.items():
+            tests = wald(fit)
+            has_scale = scales and fit.residual_df > 0
+            scale = math.sqrt(fit.objective / fit.residual_df) if has_scale else math.nan
+            values = [*tests.estimates, *[scale] * scales]
+            columns.append([f"  {titles[name]}", *(number(value, self.digits) for value in values)])
+            columns.append(
+                ["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales]
+            )
+            columns += [["p", *map(small_p, tests.p), *[""] * scales]] * tested
+        return list(zip(*columns, strict=True))
 
 
-def search_sentences(record: SearchRecord) -> list[str]:
-    """Return the finding, with the headline first."""
-    return [headline(record), *change_sentences(record), *_reasons(record)]
+def row_sizes(record: SearchRecord) -> tuple[str, Floats]:
+    """Return how far each row is from the fit to the clean rows, and that measure's name."""
+    model = record.model
+    if record.is_published and model is not None and model.glm is not None:
+        return "deviance residual", record.trace.residuals(record.trace.verdict.clean_size)
+    name = record.judgement.boundary.reference.residual_name
+    return "residual / s.d." if name == "residual" else name, record.judgement.residuals
 
 
 def _reads_path(record: SearchRecord) -> bool:
@@ -67,54 +206,7 @@ def _reads_path(record: SearchRecord) -> bool:
     return record.is_published or len(record.data) * len(record.source.names) <= _MOST_CELLS
 
 
-def _reasons(record: SearchRecord) -> list[str]:
-    if record.is_published:
-        return [*signal_sentences(record.trace), *_published_cautions(record)]
-    sentences, share = rule_sentences(record), 1 - record.clean.mean()
-    sentences += [_TOO_MANY] * bool(share > _MANY)
-    if not _reads_path(record):
-        return sentences
-    trace = record.trace
-    if record.model is not None and searched_model(record.model).glm is not None:
-        # Its envelopes take a simulation, which is left for those who ask.
-        return [*sentences, *_special_steps(trace, min(trace.monitor_from, record.clean.sum()))]
-    if len(tail := record.tail_rows):
-        sentences.append(
-            f"The envelopes would also declare {named_rows(record.source, tail, _LAST_SHOWN)}, "
-            f"which {'are' if len(tail) > 1 else 'is'} inside the bound: see tail_rows."
-        )
-    return [*sentences, *_path_cautions(trace, share)]
-
-
-def heading(method: str, source: SearchSource) -> str:
-    """Return the lines that say what was searched."""
-    about = f"{capitalised(source.title)}, {counted(source.sample.n_used, 'row')}"
-    lines = [f"{method}: {source.formula}", f"{about}, {source.rules} rules, seed {source.seed}."]
-    return "\n".join(map(paragraph, [*lines, *sample_sentences(source.sample)]))
-
-
-def named_rows(source: SearchSource, rows: Ints, most: int = _MOST_NAMED) -> str:
-    """Write "rows 7, 3 and 12", counting those beyond the `most` named."""
-    return some_rows(source.labels[rows], most)
-
-
-def headline(record: SearchRecord) -> str:
-    """Say how many outliers there are, and which."""
-    n, outliers = len(record.data), record.ranked
-    if record.is_published and (trace := record.trace).verdict.outcome == "untested":
-        return (
-            f"No verdict on outliers: the rule starts at m = {count(trace.verdict.monitor_from)}, "
-            f"which leaves it too few steps among {counted(n, 'row')}."
-        )
-    if not len(outliers):
-        return f"No outliers among the {counted(n, 'row')}."
-    first = "last to enter" if record.is_published else "farthest"
-    order = f", the {first} first" if len(outliers) > 1 else ""
-    size = f"{counted(len(outliers), 'outlier')} ({percent(len(outliers) / n)})"
-    return f"{size}{order}: {named_rows(record.source, outliers)}."
-
-
-def signal_sentences(trace: Trace) -> list[str]:
+def _signal_sentences(trace: Trace) -> list[str]:
     """Say what the signal was, and what became of it."""
     verdict = trace.verdict
     if verdict.first_signal is None:
@@ -178,27 +270,6 @@ def _special_steps(trace: Trace, first: int) -> list[str]:
     ]
 
 
-def change_sentences(record: SearchRecord, digits: int = DIGITS) -> list[str]:
-    """Say which conclusions depend on outliers or single rows, and which tests of form fail."""
-    has_outliers, fits, sentences = not record.clean.all(), record.fits, []
-    if changes := record.changes:
-        full, clean = wald(fits["all"]), wald(fits["clean"])
-        changes = tuple(sorted(changes, key=lambda change: change.kind == "shift"))
-        sentences = [_change_sentence(c, full, clean, digits) for c in changes[:_MOST_NAMED]]
-        if rest := [change.term for change in changes[_MOST_NAMED:]]:
-            sentences.append(f"They also change {joined(rest)}.")
-    elif has_outliers and len(fits) < 2:
-        which = "the other rows" if fits else "these rows"
-        sentences = [f"The model cannot be fitted to {which}, so there is nothing to compare."]
-    elif has_outliers and np.isfinite(wald(fits["clean"]).t).any():
-        tests = "change no sign or significance at 5%, and " * (record.model is not None)
-        sentences = [f"The outliers {tests}move no estimate by 2 standard errors."]
-    if not record.is_published:
-        sentences += influence_sentences(record, digits)
-    checks = record.trace.checks() if _reads_path(record) else ()
-    return [*sentences, *filter(None, (_check_sentence(check, has_outliers) for check in checks))]
-
-
 def _change_sentence(change: CoefficientChange, full: Wald, clean: Wald, digits: int) -> str:
     term, at = "the intercept" if change.term == INTERCEPT else change.term, change.at
     values = f"from {number(clean.estimates[at], digits)} to {number(full.estimates[at], digits)}"
@@ -224,58 +295,3 @@ def _check_sentence(check: Check, has_outliers: bool) -> str:
     }.get((abs(full) > check.critical, abs(clean) > check.critical))
     values = f"{number(full, 3)} with them, {number(clean, 3)} without"
     return f"{rejection} {when} ({check.name}: {values})." if when else ""
-
-
-def row_sizes(record: SearchRecord) -> tuple[str, Floats]:
-    """Return how far each row is from the fit to the clean rows, and that measure's name."""
-    model = record.model
-    if record.is_published and model is not None and model.glm is not None:
-        return "deviance residual", record.trace.residuals(record.trace.verdict.clean_size)
-    name = record.judgement.boundary.reference.residual_name
-    return "residual / s.d." if name == "residual" else name, record.judgement.residuals
-
-
-def _rows_table(record: SearchRecord, digits: int) -> str:
-    """List the outliers or, if there are none, the rows that come nearest."""
-    outliers, (name, sizes) = record.ranked, row_sizes(record)
-    rows, title = outliers[:_MOST_LISTED], "outlier"
-    if not len(outliers) and record.is_published:
-        rows, title = record.trace.path.entry_order[::-1][:_LAST_SHOWN], "last to enter"
-    elif not len(outliers):
-        rows, title = pd.Series(np.abs(sizes)).nlargest(_LAST_SHOWN).index.to_numpy(), "farthest"
-    columns = {title: [str(label) for label in record.source.labels[rows]]}
-    if record.is_published:
-        columns["enters at m"] = [count(m) for m in record.trace.path.entry_steps[rows]]
-    columns[name] = [number(size, min(digits, 3)) for size in sizes[rows]]
-    if not record.is_published:
-        columns["adjusted p"] = [small_p(math.exp(p)) for p in record.judgement.log_p[rows]]
-        if record.model is None and len(outliers):
-            columns["because of"] = [blamed_columns(record, row) for row in rows]
-    rest = len(outliers) - len(rows)
-    table = text_table(list(columns), list(zip(*columns.values(), strict=True)))
-    return table + f"\n... and {count(rest)} more: see flagged()" * (rest > 0)
-
-
-def fits_cells(record: SearchRecord, digits: int = DIGITS) -> list[tuple[str, ...]]:
-    """Set the fit without the outliers beside the fit to all rows, under a line of headings."""
-    n_rows, n_outliers, model = len(record.data), len(record.ranked), record.model
-    titles = {
-        "all": f"all {count(n_rows)} rows",
-        "clean": f"{count(n_rows - n_outliers)} clean rows",
-    }
-    fits = {name: fit for name, fit in record.fits.items() if name == "all" or n_outliers}
-    if not fits:
-        return []
-    names = next(iter(fits.values())).names
-    tested = model is not None
-    scales = model is not None and (model.is_least_squares or is_nonlinear(model))
-    columns = [["" if tested else "mean of", *names, *["residual s.d."] * scales]]
-    for name, fit in fits.items():
-        tests = wald(fit)
-        has_scale = scales and fit.residual_df > 0
-        scale = math.sqrt(fit.objective / fit.residual_df) if has_scale else math.nan
-        estimates = [*tests.estimates, *[scale] * scales]
-        columns.append([f"  {titles[name]}", *(number(value, digits) for value in estimates)])
-        columns.append(["s.e.", *(number(value, 3) for value in tests.std_errors), *[""] * scales])
-        columns += [["p", *map(small_p, tests.p), *[""] * scales]] * tested
-    return list(zip(*columns, strict=True))

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from fissure.forward.searches.clusters import ClusterRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import count, counted
-from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.searches.envelopes import EXTREME_LEVEL, draw_envelopes
 from fissure.views.plots.searches.scatter_matrix import Dots, scatter_matrix
 from fissure.views.plots.searches.steps import (
     draw_curve,
+    formula_line,
     set_limits,
     settled,
     some_steps,
@@ -28,8 +28,7 @@ _STEPS_COMPARED = 400
 
 def _subtitle(record: ClusterRecord) -> str:
     found = counted(len(record.groups), "group") if record.groups else "no group"
-    formula = wrapped(record.source.formula, 900, most_lines=1)
-    return f"{formula}  ·  {found} in {counted(len(record.X), 'row')}"
+    return f"{formula_line(record.source)}  ·  {found} in {counted(len(record.X), 'row')}"
 
 
 def starts_plot(record: ClusterRecord) -> Figure:
@@ -38,12 +37,10 @@ def starts_plot(record: ClusterRecord) -> Figure:
     title = f"{counted(len(curves), 'search', 'searches')} from random starts"
     title += f", of which {_MOST_SEARCHES} are drawn" * (len(curves) > _MOST_SEARCHES)
     figure, (axes,) = subplots(title, _subtitle(record), size=(7.5, 4.2))
-    key, envelopes = draw_envelopes(axes, record.searches.null, steps, len(record.X))
-    shown = [envelopes]
-    at = some_steps(int(steps[0]), len(record.X) - 1, 160)
-    median, extreme = (
-        record.searches.null.quantiles(q, at, len(record.X)) for q in (0.5, EXTREME_LEVEL)
-    )
+    null, n_rows = record.searches.null, len(record.X)
+    shown = [draw_envelopes(axes, null, steps, n_rows)]
+    at = some_steps(int(steps[0]), n_rows - 1, 160)
+    median, extreme = (null.quantiles(level, at, n_rows) for level in (0.5, EXTREME_LEVEL))
     limits = np.interp(steps, at, 2 * extreme - median)  # beyond these, a curve is drawn darker
     limits[: len(steps) - len(settled(steps, steps))] = np.inf
     for curve, end in zip(curves, _own_lengths(curves[:_MOST_SEARCHES]), strict=False):
@@ -51,13 +48,8 @@ def starts_plot(record: ClusterRecord) -> Figure:
         axes.plot(steps[kept], curve[kept], color=SLATE, linewidth=0.6, alpha=0.6)
         is_high = np.convolve(curve[kept] > limits[kept], np.ones(3))[1:-1] > 0
         if is_high.any():
-            axes.plot(
-                steps[kept],
-                np.where(is_high, curve[kept], np.nan),
-                color=MUTED,
-                lw=0.9,
-                zorder=2.05,
-            )
+            high = np.where(is_high, curve[kept], np.nan)
+            axes.plot(steps[kept], high, color=MUTED, linewidth=0.9, zorder=2.05)
         shown.append(curve[kept][np.isfinite(limits[kept])])
     peaks = [curves[group.search, group.peak - steps[0]] for group in record.groups]
     set_limits(axes, *shown, peaks)
@@ -66,11 +58,13 @@ def starts_plot(record: ClusterRecord) -> Figure:
         own = steps <= group.peak
         draw_curve(axes, steps[own], curves[group.search, own], color=colour, zorder=3)
         height = np.clip(peak, *axes.get_ylim())
-        (mark,) = axes.plot(group.peak, height, marker, color=colour, ms=8, mec="white", zorder=4)
-        key.append((mark, f"group {number + 1}: {count(len(group.rows))} rows"))
+        label = f"group {number + 1}: {count(len(group.rows))} rows"
+        axes.plot(
+            group.peak, height, marker, color=colour, ms=8, mec="white", zorder=4, label=label
+        )
     step_axis(axes, steps)
     axes.set_ylabel("minimum distance" if record.y is None else "minimum deletion residual")
-    add_key(figure, key)
+    add_key(figure)
     return figure
 
 

@@ -19,12 +19,13 @@ from fissure.views.plots.searches.row_curves import draw_row_curves, followed_ro
 from fissure.views.plots.searches.steps import (
     draw_band,
     draw_curve,
+    formula_line,
     label_ends,
     set_limits,
     settled,
     step_axis,
 )
-from fissure.views.plots.style import BLUE, Key, add_key, subplots
+from fissure.views.plots.style import BLUE, add_key, subplots
 
 _MOST_TERMS = 9
 _WORDS = {
@@ -48,14 +49,14 @@ def words(name: str) -> str:
     return _WORDS.get(name, name.replace("min_", "minimum ").replace("_", " "))
 
 
-def has_kind(trace: Trace, kind: str) -> bool:
+def has_kind(record: SearchRecord, kind: str) -> bool:
     """Say whether a search's model has the quantities for a kind of picture."""
     if kind == "t":
-        return trace.t_values is not None
+        return record.trace.t_values is not None
     if kind == "leverage":
-        return "leverage" in trace.row_values(trace.path.n_rows)
+        return "leverage" in record.trace.row_values(len(record.data))
     needs = {"fit": _FIT_CURVES, "cook": _COOK_CURVES, "link": ("link_test",)}.get(kind)
-    return needs is None or any(name in trace.curves for name in needs)
+    return needs is None or any(name in record.trace.curves for name in needs)
 
 
 def subtitle(record: SearchRecord) -> str:
@@ -65,20 +66,20 @@ def subtitle(record: SearchRecord) -> str:
     if not n_outliers:
         is_untested = record.is_published and record.trace.verdict.outcome == "untested"
         found = f"{rows}, not tested" if is_untested else f"no outlier in {rows}"
-    return f"{wrapped(record.source.formula, 900, most_lines=1)}  ·  {found}"
+    return f"{formula_line(record.source)}  ·  {found}"
 
 
 def overview(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance above the monitored statistic."""
     trace, title = record.trace, f"Forward search: {record.source.title}"
     figure, (above, below) = subplots(title, subtitle(record), n_panels=2, size=(7.5, 5.6))
-    key, ends = draw_row_curves(above, record, followed_rows(record, highlight), trace.row_curves)
+    ends = draw_row_curves(above, record, followed_rows(record, highlight), trace.row_curves)
     label_ends(above, ends, 135)
     above.set(title=_rows_title(trace), xlabel="")
-    shade_outliers(above, trace)
-    key += draw_statistic(below, trace, normal=False)
+    shade_outliers(above, trace, label="")
+    draw_statistic(below, trace, normal=False)
     below.set_title(capitalised(words(trace.statistic_name)))
-    add_key(figure, key)
+    add_key(figure)
     return figure
 
 
@@ -86,7 +87,8 @@ def statistic(record: SearchRecord, *, normal: bool = False) -> Figure:
     """Draw the monitored statistic in its envelopes, which `normal` makes straight."""
     check_choice("normal", normal, (True, False))
     figure, (axes,) = subplots(capitalised(words(record.trace.statistic_name)), subtitle(record))
-    add_key(figure, draw_statistic(axes, record.trace, normal=normal))
+    draw_statistic(axes, record.trace, normal=normal)
+    add_key(figure)
     axes.set_ylabel("normal score" * normal)
     return figure
 
@@ -95,9 +97,10 @@ def residuals(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
     """Draw every row's residual or distance."""
     trace = record.trace
     figure, (axes,) = subplots(_rows_title(trace), subtitle(record), size=(7.5, 4.4))
-    key, ends = draw_row_curves(axes, record, followed_rows(record, highlight), trace.row_curves)
+    ends = draw_row_curves(axes, record, followed_rows(record, highlight), trace.row_curves)
     label_ends(axes, ends, 230)
-    add_key(figure, key + shade_outliers(axes, trace))
+    shade_outliers(axes, trace)
+    add_key(figure)
     return figure
 
 
@@ -110,10 +113,11 @@ def leverage(record: SearchRecord, *, highlight: Iterable[Any] = ()) -> Figure:
 
     followed = followed_rows(record, highlight, with_leverage=True)
     figure, (axes,) = subplots("Leverage of the rows in the subset", subtitle(record))
-    key, ends = draw_row_curves(axes, record, followed, leverages, by_size=True)
+    ends = draw_row_curves(axes, record, followed, leverages, by_size=True)
     axes.set_ylim(bottom=0)
     label_ends(axes, ends, 180)
-    add_key(figure, key + shade_outliers(axes, trace))
+    shade_outliers(axes, trace)
+    add_key(figure)
     return figure
 
 
@@ -142,18 +146,25 @@ def cook(record: SearchRecord) -> Figure:
 def link(record: SearchRecord) -> Figure:
     """Draw the goodness-of-link test."""
     figure, (axes,) = subplots("Goodness-of-link test", subtitle(record))
-    add_key(figure, draw_link_test(axes, record.trace))
+    draw_link_test(axes, record.trace)
+    add_key(figure)
     return figure
 
 
-def draw_link_test(axes: Axes, trace: Trace) -> Key:
-    """Draw the goodness-of-link test in its band, and return the entries of a legend."""
-    steps, values = trace.path.steps, trace.curves["link_test"]
-    key = draw_band(axes, steps[[0, -1]], -LINK_BOUND, LINK_BOUND, "95% band")
+def draw_link_test(axes: Axes, trace: Trace) -> None:
+    """Draw the goodness-of-link test in its band."""
+    _draw_in_band(axes, trace, trace.curves["link_test"], LINK_BOUND, "95% band")
+    step_axis(axes, trace.path.steps, n_ticks=5)
+
+
+def _draw_in_band(axes: Axes, trace: Trace, values: Floats, bound: float, name: str) -> None:
+    """Draw a curve, with a band from `-bound` to `bound` unless that is zero."""
+    steps = trace.path.steps
+    if bound:
+        draw_band(axes, steps[[0, -1]], -bound, bound, name)
     draw_curve(axes, steps, values, color=BLUE)
-    set_limits(axes, settled(steps, values), [-LINK_BOUND, LINK_BOUND])
-    step_axis(axes, steps, n_ticks=5)
-    return key + shade_outliers(axes, trace)
+    set_limits(axes, settled(steps, values), [-bound, bound] if bound else [np.nan])
+    shade_outliers(axes, trace)
 
 
 def _rows_title(trace: Trace) -> str:
@@ -215,19 +226,15 @@ def _by_term(
 def _grid(
     record: SearchRecord, title: str, under: str, curves: Mapping[str, Floats], bound: float = 0
 ) -> Figure:
-    """Draw a panel for each curve, with a band from `-bound` to `bound` unless that is zero."""
+    """Draw a panel for each curve."""
     n_columns = 2 if len(curves) == 4 else min(len(curves), 3)
     n_rows, steps = -(-len(curves) // n_columns), record.trace.path.steps
     size = (7.5, 1.0 + 1.85 * n_rows)
     figure, panels = subplots(title, under, n_panels=len(curves), n_columns=n_columns, size=size)
-    key: Key = []
     for at, (axes, (name, values)) in enumerate(zip(panels, curves.items(), strict=True)):
-        key = draw_band(axes, steps[[0, -1]], -bound, bound, f"±{bound:.2f}") if bound else []
-        draw_curve(axes, steps, values, color=BLUE)
-        set_limits(axes, settled(steps, values), [-bound, bound] if bound else [np.nan])
+        _draw_in_band(axes, record.trace, values, bound, f"±{bound:.2f}")
         step_axis(axes, steps, labelled=at >= len(curves) - n_columns, n_ticks=7 - n_columns)
         axes.set_title(wrapped(name, 370 / n_columns - 16))
         axes.locator_params(axis="y", nbins=5)
-        key += shade_outliers(axes, record.trace)
-    add_key(figure, key)
+    add_key(figure)
     return figure

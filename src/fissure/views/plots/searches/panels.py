@@ -11,11 +11,11 @@ from fissure.forward.core.records import MonitoredCurve, Panel
 from fissure.forward.searches.added_variable import AddedVariablePanel
 from fissure.runtime.arrays import Floats, Ints
 from fissure.views.formats import counted
-from fissure.views.plots.lettering import wrapped
 from fissure.views.plots.searches.steps import (
     End,
     draw_band,
     draw_curve,
+    formula_line,
     label_ends,
     line_look,
     set_limits,
@@ -65,20 +65,19 @@ def panel_plot(panel: Panel) -> Figure:
         NamedCurve(curve_name(each), each.path.steps, each.values, each.label == panel.best)
         for each in panel.curves
     ]
-    under = wrapped(panel.source.formula, 900, most_lines=1)
     named = _named(panel, curves)
     rest = [curve for at, curve in enumerate(curves) if at not in named]
     curves = [curves[at] for at in sorted(named)]
     height = max(4.2, 1.1 + 0.3 * len(curves))
-    figure, (axes,) = subplots(_TITLES[panel.kind], under, size=(7.5, height))
+    figure, (axes,) = subplots(_TITLES[panel.kind], formula_line(panel.source), size=(7.5, height))
     steps = max((curve.steps for curve in curves), key=len)
     at = some_steps(int(steps[0]), int(steps[-1]), 160)
     lower, upper = panel.band(at)
-    name = "99% band" + " of the best model" * (panel.kind == "cp")
-    key = draw_band(axes, at, lower, upper, name) if (upper > lower).any() else []
+    if (upper > lower).any():
+        draw_band(axes, at, lower, upper, "99% band" + " of the best model" * (panel.kind == "cp"))
     for curve in rest:
-        draw_curve(axes, curve.steps, curve.values, color=FAINT, linewidth=0.7)
-    key += [(axes.lines[0], counted(len(rest), "more curve"))] if rest else []
+        label = counted(len(rest), "more curve")
+        draw_curve(axes, curve.steps, curve.values, color=FAINT, linewidth=0.7, label=label)
     ends = draw_named_curves(axes, curves)
     unsettled = 0.5 if panel.kind == "cp" else 0.2
     shown = (settled(curve.steps, curve.values, unsettled) for curve in [*curves, *rest])
@@ -87,7 +86,7 @@ def panel_plot(panel: Panel) -> Figure:
     step_axis(axes, steps)
     axes.set_ylabel(panel.statistic_name)
     label_ends(axes, ends, 72 * (height - 1.05), 170)
-    add_key(figure, key)
+    add_key(figure)
     return figure
 
 

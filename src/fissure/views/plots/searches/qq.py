@@ -45,14 +45,13 @@ def qq_plot(record: SearchRecord) -> Figure:
     else:
         name, (expected, lower, upper) = "residual / s.d.", special.ndtri(shares)
     figure, (axes,) = subplots("Q-Q plot", subtitle(record), size=(6.0, 4.8))
-    key = draw_band(axes, expected, lower, upper, "99% of clean samples, at each rank")
+    draw_band(axes, expected, lower, upper, "99% of clean samples, at each rank")
     axes.plot(expected[[0, -1]], expected[[0, -1]], color=MUTED, linewidth=0.8)
     clean = record.clean[rows]
-    looks = ((clean, INK, "o", "other rows"), (~clean, RED, "D", "outliers"))
-    for chosen, colour, marker, label in looks:
+    plain = "rows" if clean.all() else "other rows"
+    for chosen, colour, marker, label in ((clean, INK, "o", plain), (~clean, RED, "D", "outliers")):
         if chosen.any():
-            (dots,) = axes.plot(expected[chosen], values[rows[chosen]], marker, color=colour, ms=3)
-            key.append((dots, "rows" if clean.all() else label))
+            axes.plot(expected[chosen], values[rows[chosen]], marker, c=colour, ms=3, label=label)
     shrink_far_values(axes, "y", values)
     figure.draw_without_rendering()
     taken: list[float] = []
@@ -69,8 +68,7 @@ def qq_plot(record: SearchRecord) -> Figure:
                 va="bottom" if side < 0 else "top",
                 color=RED,
                 fontsize=8,
-                parse_math=False,
             )
     axes.set(xlabel="expected in clean normal data", ylabel=name)
-    add_key(figure, key)
+    add_key(figure)
     return figure

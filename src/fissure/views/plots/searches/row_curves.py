@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 
 from fissure.errors import OptionError
 from fissure.forward.record import SearchRecord
 from fissure.runtime.arrays import Floats, Ints
 from fissure.runtime.options import as_list
 from fissure.views.plots.searches.steps import End, set_limits, settled, some_steps, step_axis
-from fissure.views.plots.style import BLUE, MUTED, RED, SLATE, Key
+from fissure.views.plots.style import BLUE, MUTED, RED, SLATE
 from fissure.views.plots.trees.regressor import spread_sample
 
 MOST_CURVES = 250  # with more rows, bands stand for the ordinary ones
@@ -67,8 +66,8 @@ def draw_row_curves(
     values_at: Callable[[Ints, Ints], Floats],
     *,
     by_size: bool = False,
-) -> tuple[Key, list[End]]:
-    """Draw each followed row's values against the steps. Return a legend, and labels for the ends.
+) -> list[End]:
+    """Draw each followed row's values against the steps. Return labels for the ends.
 
     The outliers are labelled or, if there are none or `by_size` asks, the rows that end highest.
     """
@@ -81,10 +80,18 @@ def draw_row_curves(
     table = values_at(steps, np.append(followed.rows, others))
     table[~np.isfinite(table)] = np.nan
     curves, rest = np.hsplit(table, [len(followed.rows)])
-    key = _draw_bands(axes, steps, rest) if len(others) else []
 
     chosen = np.isin(followed.rows, followed.highlighted)
     colours = np.where(chosen, BLUE, np.where(clean[followed.rows], SLATE, RED))
+    names = {RED: "outliers", BLUE: "highlighted", SLATE: "other rows"}
+    if len(set(colours)) == 1:
+        names |= {SLATE: "rows"}
+    if not followed.is_everyone:
+        names |= {SLATE: "extreme rows"}
+        names |= {RED: "some outliers"} if (colours == RED).sum() < (~clean).sum() else {}
+    for colour in (colour for colour in names if colour in colours):
+        axes.add_line(Line2D([], [], color=colour, label=names[colour]))
+    _draw_bands(axes, steps, rest)
     thin = 0.6 if len(colours) > 30 else 1.1
     for at in np.argsort(colours != SLATE, kind="stable"):
         width, alpha = (thin, 0.75) if colours[at] == SLATE else (1.0 + 0.6 * chosen[at], 0.9)
@@ -98,26 +105,16 @@ def draw_row_curves(
         last = np.nan_to_num(np.abs(curves[-1]))
         remote = np.argsort(-last, kind="stable")[:_LABELS_BY_SIZE]
     named = list(dict.fromkeys([*np.flatnonzero(chosen), *remote]))[:_MOST_LABELS]
-    ends = [
-        End(curves[-1, at], str(record.source.labels[row]), ink, f"unit-{row}")
-        for at, row in zip(named, followed.rows[named], strict=True)
-        for ink in [MUTED if colours[at] == SLATE else colours[at]]
-    ]
-    names = {RED: "outliers", BLUE: "highlighted", SLATE: "other rows"}
-    if len(set(colours)) == 1:
-        names |= {SLATE: "rows"}
-    if not followed.is_everyone:
-        names |= {SLATE: "extreme rows"}
-        names |= {RED: "some outliers"} if (colours == RED).sum() < (~clean).sum() else {}
-    lines: Key = [(Line2D([], [], color=c), name) for c, name in names.items() if c in colours]
-    return lines + key, ends
+    ends = []
+    for at, row in zip(named, followed.rows[named], strict=True):
+        ink = MUTED if colours[at] == SLATE else colours[at]
+        ends.append(End(curves[-1, at], str(record.source.labels[row]), ink, f"unit-{row}"))
+    return ends
 
 
-def _draw_bands(axes: Axes, steps: Ints, values: Floats) -> Key:
-    key: Key = []
+def _draw_bands(axes: Axes, steps: Ints, values: Floats) -> None:
     known = ~np.isnan(values).all(axis=1)
     for lower, upper, fill, share in _BANDS if known.any() else ():
         ends = np.nanquantile(values[known], [lower, upper], axis=1)
-        axes.fill_between(steps[known], *ends, color=fill, linewidth=0)
-        key.append((Patch(color=fill), f"{share} of the clean rows"))
-    return key
+        label = f"{share} of the clean rows"
+        axes.fill_between(steps[known], *ends, color=fill, linewidth=0, label=label)

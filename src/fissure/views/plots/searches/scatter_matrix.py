@@ -21,8 +21,6 @@ from fissure.runtime.options import as_list, check_choice
 from fissure.views.formats import count
 from fissure.views.plots.frames import (
     Frame,
-    label_horizontal_axis,
-    label_vertical_axis,
     numeric_scale,
 )
 from fissure.views.plots.searches.kinds import a_few, named_terms, subtitle
@@ -96,13 +94,11 @@ def _sampled(groups: Sequence[Dots], n_panels: int) -> tuple[list[Dots], str]:
     """Thin the groups that are not followed, and say so. A small one keeps enough to be seen."""
     room = _MOST_DOTS // max(n_panels, 3)
     share = min(room / max(sum(len(group.rows) for group in groups), 1), 1.0)
-    kept = [
-        group if group.followed else replace(group, rows=group.rows[spread_sample(size, most)])
-        for group in groups
-        for size in [len(group.rows)]
-        for most in [max(math.ceil(share * size), _FEWEST_DOTS)]
-        if size
-    ]
+    kept = []
+    for group in groups:
+        if size := len(group.rows):
+            most = size if group.followed else max(math.ceil(share * size), _FEWEST_DOTS)
+            kept.append(replace(group, rows=group.rows[spread_sample(size, most)]))
     n_kept, n_all = (sum(len(group.rows) for group in some) for some in (kept, groups))
     return kept, f"Of {count(n_all)} rows, {count(n_kept)} are drawn." * (n_kept < n_all)
 
@@ -118,7 +114,8 @@ def scatter_matrix(
     leading: Sequence[str] = (),
 ) -> Figure:
     """Draw each pair of columns once or, if there is a response, that against each other one."""
-    (table, left_out), last_is_response = _chosen(source, asked_for, leading), bool(source.response)
+    table, left_out = _chosen(source, asked_for, leading)
+    last_is_response = bool(source.response)
     names, columns = list(table), list(table.values())
     if len(names) == 1:
         names, columns = ["row", *names], [np.arange(1.0, len(columns[0]) + 1), *columns]
@@ -140,18 +137,17 @@ def scatter_matrix(
     titles = [Label.of(name, min(cell, height), colour=MUTED, most_lines=4) for name in names]
     gutter = max(scales[y].label_width for _, y in cells.values())
     left = MARGIN + max(titles[y].height for _, y in cells.values()) + 3 + gutter
-    under_row = scales[0].label_height + max(titles[x].height for x, _ in cells.values()) + 4
-    across, down = (
-        cell + 2 * _GAP + 2,
-        height + (under_row + _GAP if last_is_response else 2 * _GAP),
-    )
-    width = left + n_across * across - _GAP + MARGIN
+    under_row = scales[0].height(cell) + max(titles[x].height for x, _ in cells.values()) + 4
+    across = cell + 2 * _GAP + 2
+    down = height + (under_row + _GAP if last_is_response else 2 * _GAP)
 
-    sheet = Sheet()
     key = {g.name: KeyEntry(g.name, g.colour, "dot", g.marker) for g in groups}
     contours = [KeyEntry("inner half", BAND), KeyEntry("99% contour", SKY, "line")] * boxplots
-    top = sheet.key([*key.values(), *contours], sheet.heading(title, under, width), width)
-    top = sheet.note(f"{left_out} {thinned}".strip(), top, width) + 8
+    sheet = Sheet(
+        left + n_across * across - _GAP + MARGIN, title, under, [*key.values(), *contours]
+    )
+    sheet.paragraph(f"{left_out} {thinned}".strip())
+    top = sheet.top + 8
     for (row, place), (x, y) in cells.items():
         box = Box(left + place * across, top + row * down, cell, height)
         frame = Frame(sheet, box, scales[x], scales[y])
@@ -161,13 +157,13 @@ def scatter_matrix(
         for group in groups:
             _draw_dots(frame, group, columns[x], columns[y], 1 + 0.3 * (n_across < 3))
         if place == 0:
-            label_vertical_axis(sheet, scales[y], box, box.left)
+            scales[y].draw_beside(sheet, box)
             sheet.write_upwards(titles[y], left - gutter - titles[y].height - 3, box.middle)
         if last_is_response or y == last:
-            label_horizontal_axis(sheet, scales[x], box, box.bottom)
-            sheet.write(titles[x], box.centre, box.bottom + scales[x].label_height + 1, "center")
-    bottom = top + max(row for row, _ in cells) * down + height + under_row
-    return sheet.finish(width, bottom + MARGIN)
+            bottom = scales[x].draw_under(sheet, box)
+            sheet.write(titles[x], box.centre, bottom + 1, "center")
+    sheet.top = top + max(row for row, _ in cells) * down + height + under_row
+    return sheet.finish()
 
 
 def _draw_boxplot(frame: Frame, x: Floats, y: Floats) -> None:

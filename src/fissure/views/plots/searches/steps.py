@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex, to_rgb
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 
+from fissure.forward.core.records import SearchSource
 from fissure.runtime.arrays import Array, Floats, Ints
-from fissure.views.plots.lettering import LEADING, wrap
-from fissure.views.plots.style import BAND, FAINT, LUMA, PALETTE, SMALL_SIZE, YELLOW, Key
+from fissure.views.plots.lettering import LEADING, wrap, wrapped
+from fissure.views.plots.style import BAND, FAINT, LUMA, PALETTE, SMALL_SIZE, YELLOW
 
 _BUCKETS = 200
 _UNSETTLED = 0.2  # the share of a search whose wild early values do not set the limits
@@ -57,10 +56,14 @@ def draw_curve(axes: Axes, steps: Ints, values: Floats, **look: Any) -> None:
     axes.plot(steps[kept], np.where(np.isfinite(values[kept]), values[kept], np.nan), **look)
 
 
-def draw_band(axes: Axes, steps: Ints, lower: ArrayLike, upper: ArrayLike, name: str) -> Key:
-    """Shade the values that a curve would take by chance. Return the entry of a legend."""
-    axes.fill_between(steps, lower, upper, color=BAND, linewidth=0)
-    return [(Patch(color=BAND), name)]
+def draw_band(axes: Axes, steps: Array, lower: ArrayLike, upper: ArrayLike, name: str) -> None:
+    """Shade the values that a curve would take by chance."""
+    axes.fill_between(steps, lower, upper, color=BAND, linewidth=0, label=name)
+
+
+def formula_line(source: SearchSource) -> str:
+    """Return the formula, cut short to fit in a subtitle."""
+    return wrapped(source.formula, 900, most_lines=1)
 
 
 def step_axis(axes: Axes, steps: Ints, *, labelled: bool = True, n_ticks: int = 6) -> None:
@@ -143,6 +146,8 @@ def spread_out(wanted: Floats, sizes: Floats) -> Floats:
 
     Taking away the room of the items before each one makes this an isotonic regression.
     """
+    from scipy.optimize import isotonic_regression  # slow to import, and tree plots need none
+
     before = np.cumsum(sizes) - sizes / 2
     fitted = isotonic_regression(wanted - before).x if len(wanted) else wanted
     return np.clip(fitted, 0, max(1 - sizes.sum(), 0)) + before

@@ -19,7 +19,7 @@ from fissure.views.plots.searches.steps import (
     set_limits,
     step_axis,
 )
-from fissure.views.plots.style import INK, Key, add_key, subplots
+from fissure.views.plots.style import INK, add_key, subplots
 
 
 def fans_plot(record: TransformationRecord, *, terms: Sequence[str] | None = None) -> Figure:
@@ -34,10 +34,9 @@ def fans_plot(record: TransformationRecord, *, terms: Sequence[str] | None = Non
         n_columns=n_columns,
         size=(7.5, 0.7 + 2.2 * -(-len(terms) // n_columns)),
     )
-    key: Key = []
     for place, (axes, term) in enumerate(zip(panels, terms, strict=True)):
         at = names.index(term)
-        key += draw_band(axes, steps, -CRITICAL, CRITICAL, "99% band")
+        draw_band(axes, steps, -CRITICAL, CRITICAL, "99% band")
         curves = [
             NamedCurve(power_name(power), steps, values, power == record.best[at])
             for power, values in zip(record.lambdas, record.fans[at], strict=True)
@@ -48,8 +47,8 @@ def fans_plot(record: TransformationRecord, *, terms: Sequence[str] | None = Non
         axes.set_title(wrapped(term, 340 / n_columns, most_lines=2))
         axes.set_ylabel("signed root of the\nlikelihood ratio" * (place % n_columns == 0))
         label_ends(axes, sorted(ends, key=lambda end: not end.bold), 100)
-        key += shade_outliers(axes, record.trace)
-    add_key(figure, key)
+        shade_outliers(axes, record.trace)
+    add_key(figure)
     return figure
 
 
@@ -65,12 +64,13 @@ def estimates_plot(record: TransformationRecord, *, terms: Sequence[str] | None 
     step_axis(above, steps, labelled=False)
     above.set_title("Estimates of λ")
     label_ends(above, ends, 135)
-    shade_outliers(above, record.trace)
+    shade_outliers(above, record.trace, label="")
     limit = float(special.chdtri(len(names), 0.01))
-    key = draw_band(below, steps, 0.0, limit, "99% band")
+    draw_band(below, steps, 0.0, limit, "99% band")
     draw_curve(below, steps, record.likelihood_ratio, color=INK)
     set_limits(below, record.likelihood_ratio, np.array([0.0, limit]))
     step_axis(below, steps)
     below.set_title("Likelihood ratio against the powers chosen")
-    add_key(figure, key + shade_outliers(below, record.trace))
+    shade_outliers(below, record.trace)
+    add_key(figure)
     return figure

@@ -77,11 +77,11 @@ def columns(kind: str, n: int, rng: Rng) -> np.ndarray:
     return declared("~ .", table)
 
 
-def cluster(kind: str, size: int, rng: Rng) -> bool:
+def cluster(kind: str, size: int, rng: Rng, distance: float = 6.0) -> bool:
     """Whether nine tenths of a cluster among 200 rows are declared, and at most 5% of the rest."""
     table = pd.DataFrame(rng.normal(size=(200, 5 if kind == "multivariate" else 3))).add_prefix("x")
     if kind == "multivariate":
-        table.iloc[:size] = table.iloc[:size] / 2 + 6 / 5**0.5
+        table.iloc[:size] = table.iloc[:size] / 2 + distance / 5**0.5
     else:
         table.loc[: size - 1, "x0"] = 3 + 0.3 * table["x0"][:size]
         table["y"] = table.sum(axis=1) + rng.normal(size=200) + 8 * (np.arange(200) < size)
@@ -139,6 +139,13 @@ def cells() -> list[Cell]:
             )
             for kind in ("regression", "multivariate")
             for size in (10, 40, 60)
+        ),
+        search(
+            "a masked multivariate cluster of 30%, at 5 s.d.",
+            "found",
+            partial(cluster, "multivariate", 60, distance=5.0),
+            at_least=0.7,
+            repeats=40,
         ),
         *(
             Cell("robust=True", each, "any outlier", partial(robust_tree, each), 0.02, repeats=60)

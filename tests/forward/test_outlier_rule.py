@@ -124,6 +124,53 @@ def test_the_spread_of_the_mandible_grows_with_age():
     assert "The spread grows with age" in words(search)
 
 
+def test_a_corner_of_the_design_gets_no_more_variance_than_one_variable_adds():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(4_000, 3)), columns=["a", "b", "c"])
+    data["y"] = rng.normal(0, np.exp(data.sum(axis=1) / 3))
+    search = fs.forward_search("y ~ a + b + c", data)
+    assert len(search.spread) >= 3
+    rows = pd.DataFrame({"a": [1.6, 3.3], "b": [1.6, 3.3], "c": [1.6, 3.3], "y": 100.0})
+    inner, corner = search.score(rows)["residual"]
+    assert 1 < inner / corner < 2.5  # one variable gives 1.8, and the three multiplied 5.5
+
+
+def test_giants_far_along_a_regressor_do_not_pass_for_a_spread():
+    rng = np.random.default_rng(1)
+    x = np.append(rng.normal(4.4, 0.12, 43), [3.49, 3.48, 3.49, 3.5])
+    y = np.append(rng.normal(3 * x[:43] - 8, 0.4), [5.7, 5.9, 6.0, 6.3])
+    assert list(fs.forward_search("y ~ x", {"x": x, "y": y}).outliers) == [43, 44, 45, 46]
+
+
+def test_the_loyalty_cards_keep_their_cluster_under_a_fitted_spread():
+    data, formula = table("loyalty.csv"), "I(amount**0.4) ~ visits + age + family"
+    search, published = (fs.forward_search(formula, data, rules=r) for r in ("calibrated", "fsda"))
+    assert "visits" in search.spread
+    assert set(published.outliers) <= set(search.outliers)
+    assert len(search.outliers) < 26
+
+
+def test_a_near_cluster_does_not_leak_into_the_core():
+    Y = np.random.default_rng([1, 3]).normal(size=(200, 5))
+    Y[:60] = Y[:60] / 2 + 5**0.5
+    outliers = fs.forward_search("~ .", pd.DataFrame(Y).add_prefix("x")).outliers
+    assert list(outliers) == list(range(60))
+
+
+def test_the_verdict_does_not_depend_on_the_blocks_of_rows(monkeypatch):
+    whole = [fs.forward_search(f, mixed(), **options) for f, options, _ in CALLS[3:] + CALLS[:1]]
+    monkeypatch.setattr("fissure.forward.rule.records._BLOCK_ROWS", 64)
+    for one, (formula, options, _) in zip(whole, CALLS[3:] + CALLS[:1], strict=True):
+        other = fs.forward_search(formula, mixed(), **options)
+        pd.testing.assert_frame_equal(one.score(mixed()), other.score(mixed()))
+
+
+def test_printing_the_search_of_a_glm_runs_no_simulation():
+    search = fs.forward_search("count ~ x", mixed(), model="poisson")
+    assert "1 outlier" in words(search)
+    assert "published" not in vars(search.record.trace)
+
+
 def test_a_response_that_is_mostly_zero_keeps_its_other_rows():
     data = simulated(1_000).assign(y=lambda d: np.exp(d.y / 5) * (d.index % 12 == 0))
     assert len(fs.forward_search("y ~ x1 + x2", data).outliers) == 0

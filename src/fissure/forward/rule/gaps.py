@@ -49,7 +49,7 @@ def find_group(direction: Floats, places: Floats, level: float) -> Group | float
     centre, scale = median_and_scale(far[counts[1, best] : counts[2, best]])
     edge = centre - 3 * scale
     cut = max((start[best] + middle[best]) / 2, min(edge, middle[best]), _NEAREST)
-    size = np.count_nonzero(far > cut)
+    size = int(np.count_nonzero(far > cut))
     if size > _POPULATION * len(places) and centre < _BESIDE:
         return float(centre + 2)
     return _group_beyond(cut, size, direction, len(places), level) or 0.0
@@ -61,7 +61,7 @@ def lasting_group(direction: Floats, places: Floats, members: Bools, level: floa
     cut = max(np.partition(places, -n_members - 1)[-n_members - 1], _NEAREST)
     if np.count_nonzero(members & (places > cut)) < _LASTING * n_members:
         return None
-    return _group_beyond(cut, np.count_nonzero(places > cut), direction, len(places), level)
+    return _group_beyond(cut, int(np.sum(places > cut)), direction, len(places), level)
 
 
 def _group_beyond(

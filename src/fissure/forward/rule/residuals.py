@@ -233,7 +233,7 @@ class ResidualFitter(Fitter[Scaled]):
         is_exact = not self.step and bool(squares.mean(where=kept) <= least)
         used = rows[~self.at_mass[rows]] if self.at_mass.any() else rows
         used = used if len(used) > 1 else rows
-        free, floor, Z = df / len(rows), 0.0, np.empty((len(used), 0))
+        free, floor, Z = np.array(df / len(rows)), 0.0, np.empty((len(used), 0))
         if self.variables:  # each square is corrected for its own leverage
             used = used[self.is_probed[used]]
             free = 1 - predictor.variances(data.X[used] - self.centres) * weights[used]

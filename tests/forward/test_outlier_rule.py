@@ -171,6 +171,13 @@ def test_printing_the_search_of_a_glm_runs_no_simulation():
     assert "published" not in vars(search.record.trace)
 
 
+def test_a_search_keeps_its_rows_as_they_were_passed():
+    data = mixed().set_axis(np.arange(300) // 2)
+    search, before = fs.forward_search("y ~ x", data), data["y"].to_numpy().copy()
+    data.iloc[3, data.columns.get_loc("y")] = 0.0
+    assert_array_equal(search.record.source.table["y"], before)
+
+
 def test_a_response_that_is_mostly_zero_keeps_its_other_rows():
     data = simulated(1_000).assign(y=lambda d: np.exp(d.y / 5) * (d.index % 12 == 0))
     assert len(fs.forward_search("y ~ x1 + x2", data).outliers) == 0

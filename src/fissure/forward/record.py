@@ -97,7 +97,7 @@ class SearchRecord:
         data, start = self.data if self.model is None else self.searched, None
         if self.model is not None and is_nonlinear(self.model):
             start = self.judgement.boundary.reference.predictor.as_start()  # type: ignore[attr-defined]
-        return fit_of(self.model, data if keep.all() else data.take(keep), self.source.names, start)
+        return fit_of(self.model, data, keep, self.source.names, start)
 
     @cached_property
     def fits(self) -> Mapping[str, Fit]:

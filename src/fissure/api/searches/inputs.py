@@ -27,6 +27,7 @@ from fissure.runtime.options import as_list, check_number, resolve_options
 from fissure.runtime.threads import thread_count
 
 _PROBED_ROWS = 2_000
+_COPIES_ON_WRITE = not pd.__version__.startswith("2.")  # so later edits cannot reach a report
 
 
 def linear_arrays(record: SearchRecord, method: str) -> tuple[Floats, Floats]:
@@ -95,7 +96,8 @@ def prepare_search(
         specification = replace(specification, precision_design=design)
         rows = replace(rows, X_precision=Z)
     positions = np.flatnonzero(prepared.used)
-    table = frame[list(dict.fromkeys([*parsed.response.columns, *columns_of(terms)]))]
+    read = {name: frame[name] for name in (*parsed.response.columns, *columns_of(terms))}
+    table = pd.DataFrame(read, copy=not _COPIES_ON_WRITE)
     source = SearchSource(
         table=table.iloc[positions] if prepared.sample.dropped else table,
         formula=formula,

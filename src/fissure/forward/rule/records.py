@@ -27,7 +27,13 @@ def blocks(n_rows: int) -> list[slice]:
 
 def by_blocks(function: Callable[[ModelData], Any], data: ModelData) -> Floats:
     """Return a function's values for every row, or a line for each if it returns several."""
-    return np.concatenate([function(data.take(block)) for block in blocks(len(data))], axis=-1)
+    first, *others = blocks(len(data))
+    head = np.asarray(function(data.take(first)))
+    values = np.empty((*head.shape[:-1], len(data)))
+    values[..., first] = head
+    for block in others:
+        values[..., block] = function(data.take(block))
+    return values
 
 
 def median_and_scale(values: Floats) -> tuple[Any, Any]:

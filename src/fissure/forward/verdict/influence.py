@@ -75,9 +75,10 @@ def changes(everything: Fit, clean: Fit, *, tested: bool) -> tuple[CoefficientCh
 
 
 def fit_of(
-    model: NodeModel | None, data: ModelData, names: tuple[str, ...], start: Fit | None = None
+    model: NodeModel | None, data: ModelData, kept: Bools, names: tuple[str, ...], start: Fit | None
 ) -> Fit:
-    """Fit a model to centred regressors, and return it for those given. None fits the means."""
+    """Fit some rows with centred regressors, and return it for those given. None fits the means."""
+    data = data.take(kept)
     if model is None:
         covariance = np.atleast_2d(np.cov(data.X.T))
         return Fit(
@@ -90,13 +91,13 @@ def fit_of(
     if is_nonlinear(model):
         return model.fit(data, start)
     centres = centres_of(data.X)
-    fit = model.fit(replace(data, X=data.X - centres))
+    np.subtract(data.X, centres, out=data.X)  # which `take` has copied
+    fit = model.fit(data)
     back, lost = np.eye(len(fit.names)), np.isnan(fit.coefficients)
     back[0, : len(centres)] -= centres
     if fit.covariance is not None:  # its NaN stay where they are
-        fit = replace(
-            fit, covariance=back @ np.nan_to_num(fit.covariance) @ back.T + 0 * fit.covariance
-        )
+        covariance = back @ np.nan_to_num(fit.covariance) @ back.T + 0 * fit.covariance
+        fit = replace(fit, covariance=covariance)
     return replace(fit, coefficients=np.where(lost, np.nan, back @ np.nan_to_num(fit.coefficients)))
 
 
@@ -144,7 +145,7 @@ def influential_rows(
     tried, found = np.flatnonzero(kept & (sizes > _INFLUENTIAL / 2)), []
     for at in tried[np.argsort(-sizes[tried], kind="stable")[:_MOST_REFITS]]:
         try:
-            other = fit_of(model, data.take(kept & (np.arange(len(X)) != at)), fit.names, fit)
+            other = fit_of(model, data, kept & (np.arange(len(X)) != at), fit.names, fit)
         except FitError:
             continue
         after = other.coefficients[: len(errors)]

@@ -96,19 +96,19 @@ def find_outliers(
         reference, tested = judgement.boundary.reference, _balanced(judgement)
         if fitter.adapt(reference, judgement.kept, tested, _DOUBT_LEVEL):
             other = adapted(_reweighted(fitter, own_level))
-            if not other.is_outlier.any() and (
-                not is_regression or _explains(other, data, members)
-            ):
+            if _explains(other, fitter, members):
                 return other
     return judgement
 
 
-def _explains(judgement: Judgement, data: ModelData, members: Bools) -> bool:
-    """Whether a fit with a spread accounts for every row, the `members` of a group among them.
+def _explains(judgement: Judgement, fitter: Fitter[Any], members: Bools) -> bool:
+    """Whether an adapted fit accounts for every row, the `members` of a group among them.
 
-    It does not if it is only too vague to declare a row, or if the group is alone in being so wide.
+    A spread does not if it is only too vague to declare a row, or if the group alone is so wide.
     """
-    boundary = judgement.boundary
+    if judgement.is_outlier.any() or fitter.model is None:
+        return not judgement.is_outlier.any()
+    boundary, data = judgement.boundary, fitter.data
     bound = -special.ndtri(boundary.level / boundary.n_tests / 2)
     if np.abs(judgement.residuals).max() > bound:
         return False

@@ -78,16 +78,19 @@ def fit_of(
     model: NodeModel | None, data: ModelData, kept: Bools, names: tuple[str, ...], start: Fit | None
 ) -> Fit:
     """Fit some rows with centred regressors, and return it for those given. None fits the means."""
-    data = data.take(kept)
     if model is None:
-        covariance = np.atleast_2d(np.cov(data.X.T))
+        Y = data.X.compress(kept, axis=0)
+        means = Y.mean(axis=0)
+        Y -= means
+        covariance = Y.T @ Y / (len(Y) - 1)
         return Fit(
             names=names,
-            coefficients=data.X.mean(axis=0),
+            coefficients=means,
             objective=float(covariance.trace()),
-            covariance=covariance / len(data),
-            residual_df=len(data) - 1,
+            covariance=covariance / len(Y),
+            residual_df=len(Y) - 1,
         )
+    data = data.take(kept)
     if is_nonlinear(model):
         return model.fit(data, start)
     centres = centres_of(data.X)

@@ -42,6 +42,9 @@ RESPONSES = {
     "skewed, four times as wide in an eighth": lambda rng, data: (
         (np.exp(data["y"]) - np.exp(0.5)) * (1 + 3 * (data["a"] > 0.875))
     ),
+    "very skewed, 1.2 times as wide in a third": lambda rng, data: (
+        (np.exp(1.75 * data["y"]) - np.exp(1.75**2 / 2)) * (1 + 0.2 * (data["a"] > 2 / 3))
+    ),
     "long tails whose spread grows": lambda rng, data: rng.standard_t(3, len(data)) * data["b"],
 }
 

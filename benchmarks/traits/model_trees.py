@@ -107,6 +107,12 @@ def skewed_spread(model: str, rng: Generator, share: float = 0.5, ratio: float =
     return frame.assign(y=frame["x"] + errors), {}
 
 
+def very_skewed(model: str, rng: Generator) -> Call:
+    frame = base(rng, 1000)
+    errors = rng.lognormal(0, 1.75, 1000) - np.exp(1.75**2 / 2)
+    return frame.assign(y=frame["x"] + errors * np.where(frame["z1"] > 2 / 3, 1.2, 1)), {}
+
+
 def skewed_level(model: str, rng: Generator) -> Call:
     """One level has 50 rows, whose lognormal errors are four times as large."""
     frame, is_small = base(rng, 1000), np.arange(1000) < 50
@@ -165,6 +171,7 @@ def cells() -> list[Cell]:
         ("lognormal errors, and a step in spread", skewed_spread, ["linear"], 0.05),
         ("the same, fourfold in an eighth", fourfold, ["linear"], 0.05),
         ("the same, fourfold in a level of 50 rows", skewed_level, ["linear"], 0.05),
+        ("very skewed errors, 1.2 times as wide in a third", very_skewed, ["linear"], 0.05),
         ("a treatment, and a step in the baseline", trial, MODELS, 0.05),
         ("a treatment, and a trend in it", partial(trial, n=5000, step=False), ["cox"], 0.05),
     ]

@@ -129,10 +129,11 @@ def test_a_permuted_split_depends_on_neither_order_nor_weights_nor_source(tmp_pa
     assert "(by permutation)" in str(tree)
 
 
-def test_clipping_a_wider_skewed_group_makes_no_split():
+@pytest.mark.parametrize(("sigma", "ratio"), [(1, 4), (1, 1.3), (2, 4), (2, 1.15)])
+def test_clipping_a_wider_skewed_group_makes_no_split(sigma, ratio):
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"wide": np.arange(4000) < 600})
-    errors = rng.lognormal(size=4000) * (1 + 3 * data["wide"])
+    errors = rng.lognormal(0, sigma, 4000) * pd.Series(np.where(data["wide"], ratio, 1))
     data["y"] = errors - errors.groupby(data["wide"]).transform("mean")
     assert len(fs.firm_tree("y ~ wide", data).nodes) == 1
-    assert fs.firm_tree("y ~ wide", data.assign(y=errors)).node(1).split
+    assert fs.firm_tree("y ~ wide", data.assign(y=errors * (1 + data["wide"]))).node(1).split

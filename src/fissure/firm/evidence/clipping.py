@@ -3,26 +3,31 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fissure.firm.evidence.design_effects import grouped
 from fissure.firm.evidence.node_tests import NodeTable
 from fissure.firm.grouping.analysis import LOG_P_SAFE
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.tables import Query
+from fissure.inference.clipping import LONG_TAILS, WORTH_CLIPPING
 from fissure.runtime.arrays import Bools, Floats
 
 LIMIT = 2.0  # robust standard deviations
 _CLIPPED_VARIANCE = 0.9205  # of a normal variable, clipped there
-_LONG_TAILS = 10.0  # a kurtosis; an exponential distribution's is 9
 _FAR = 10.0  # robust standard deviations, beyond which a value counts no further for skewness
-_CHANCE = 1.28  # standard errors
+_CLEAR = 2.33  # standard errors, for a one-sided test at 1%
 
 
 def have_long_tails(shapes: Floats) -> Bools:
-    """Return the nodes in which the response is worth clipping."""
+    """Return the nodes in which the response may be worth clipping."""
     squares, shares = shapes[:, 0] ** 2, shapes[:, 1]
-    return np.vecdot(shares, squares**2) > _LONG_TAILS * np.vecdot(shares, squares) ** 2
+    return np.vecdot(shares, squares**2) > LONG_TAILS * np.vecdot(shares, squares) ** 2
+
+
+def is_worth_clipping(shapes: Floats, robust_scales: Floats) -> Bools:
+    """Return the nodes in which clipping takes away nearly all of the variance."""
+    variances = np.vecdot(shapes[:, 1], shapes[:, 0] ** 2)
+    return variances > WORTH_CLIPPING * _CLIPPED_VARIANCE * robust_scales**2
 
 
 def _two_points(bins: Floats) -> tuple[Floats, Floats]:
@@ -60,7 +65,7 @@ class Tails(NamedTuple):
         (values,), (shares,) = _two_points(bins[None])
         clipped = values.clip(-LIMIT, LIMIT)
         taken, inside = values.clip(-_FAR, _FAR) - clipped, shares * (values == clipped)
-        is_clear = bins[:, 0].sum() * (shares @ taken) ** 2 > _CHANCE**2 * (shares @ taken**2)
+        is_clear = bins[:, 0].sum() * (shares @ taken) ** 2 > _CLEAR**2 * (shares @ taken**2)
         slope = 2 * inside @ (clipped - shares @ clipped) / max(inside.sum(), 1e-300)
         return cls(np.sign(shares @ taken) * is_clear, slope)
 
@@ -69,8 +74,8 @@ def drop_bias(table: NodeTable, tails: Tails) -> None:
     """Discount the differences that clipping alone can make. The plain test still counts.
 
     Clipping takes more off the long tail of a wider group, whose mean so moves away from that tail.
-    The spreads are compared by Levene's (1960) test on squared deviations, less what a shift of the
-    groups would do to them.
+    So a difference counts only if the groups that lie towards the tail are clearly the wider ones.
+    Spreads are squared deviations (Levene, 1960), less what a shift of the groups would do to them.
     """
     if not tails.side:
         return
@@ -82,7 +87,7 @@ def drop_bias(table: NodeTable, tails: Tails) -> None:
         sizes, totals, squares = grouped(table.cells[span][ids >= 0], ids[ids >= 0]).T
         means = totals / sizes
         spreads = squares / sizes - means**2 - tails.slope * means
-        excess = spreads - np.average(spreads, weights=sizes)
-        differ = sizes @ excess**2 > noise * special.chdtri(len(sizes) - 1, 0.05)
-        if differ and tails.side * (totals @ excess) < 0:
+        departures = means - np.average(means, weights=sizes)
+        trend = tails.side * (sizes * departures) @ spreads
+        if trend <= _CLEAR * np.sqrt(noise * (sizes @ departures**2)):
             table.results[predictor, LOG_P_SAFE] = 0.0

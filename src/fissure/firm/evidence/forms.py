@@ -92,16 +92,20 @@ class FormTester:
             query = query._replace(classes=analyser.codes, width=1 + len(analyser.codes))
             yield _Response("classes", nodes, query, self._tally(query))
         elif analyser.is_numeric and analyser.options.calibrate and analyser.may_clip:
-            nodes = nodes[clipping.have_long_tails(analyser.shapes(tables))]
-            if nodes.size:
-                # An outlier leaves the other cases in one bin, so they are binned once more.
-                query = clipping.in_robust_units(
-                    query.among(nodes), tables[nodes, query.starts[-1] :]
-                )
-                bins = self._tally(query._replace(starts=query.starts[:1]))
-                query = clipping.in_robust_units(query, bins)._replace(limit=clipping.LIMIT)
-                tails = list(map(clipping.Tails.of, bins))
-                yield _Response("clipped", nodes, query, self._tally(query), tails)
+            yield from self._clipped(query, tables)
+
+    def _clipped(self, plain: Query, tables: Floats) -> Iterator[_Response]:
+        shapes = self._analyser.shapes(tables)
+        if not (nodes := np.flatnonzero(clipping.have_long_tails(shapes))).size:
+            return
+        # An outlier leaves the other cases in one bin, so they are binned once more.
+        query = clipping.in_robust_units(plain.among(nodes), tables[nodes, plain.starts[-1] :])
+        bins = self._tally(query._replace(starts=query.starts[:1]))
+        query = clipping.in_robust_units(query, bins)._replace(limit=clipping.LIMIT)
+        gains = clipping.is_worth_clipping(shapes[nodes], query.scales / plain.scales[nodes])
+        if (kept := np.flatnonzero(gains)).size:
+            query, tails = query.among(kept), list(map(clipping.Tails.of, bins[kept]))
+            yield _Response("clipped", nodes[kept], query, self._tally(query), tails)
 
     def _tables(
         self, response: _Response, squared: Floats | None, way: Coarsening, maps: Ints, rows: Floats

@@ -228,7 +228,7 @@ class Calibration:
 
         It takes more off the long tail of a wider group, whose mean so moves away from that tail.
         """
-        if not (self.is_clipped and self._spread_changes):
+        if not self.is_clipped:
             return PValue(self.test.log_p)
         cases = self.rows.data.cases
         excess = self._lengths - np.average(self._lengths, weights=cases)

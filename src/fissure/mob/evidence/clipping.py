@@ -5,15 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.errors import FitError
+from fissure.inference.clipping import LONG_TAILS, WORTH_CLIPPING
 from fissure.mob.evidence.resampling import kurtosis
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares, linear_predictor
 from fissure.runtime.arrays import Floats
 
-# Tails are long if clipping divides the variance by this much. With skewed errors a clipped mean is
-# not the mean, so it is tested only where the plain test has lost nearly all its efficiency.
-_LONG = 10.0
 _LIMIT = 2.0  # times the upper quartile of the absolute residuals: 2.3 σ for normal errors
 _MOST_STEPS = 50
 
@@ -32,7 +30,7 @@ def clipped(model: NodeModel, rows: NodeRows, fit: Fit) -> tuple[NodeRows, Fit] 
         own = model.fit(data)
     except FitError:
         return None
-    if not 0 < _LONG * _pearson(model, data, own) < _pearson(model, rows.data, fit):
+    if not 0 < WORTH_CLIPPING * _pearson(model, data, own) < _pearson(model, rows.data, fit):
         return None
     return NodeRows(data=data, positions=rows.positions, clusters=rows.clusters), own
 
@@ -49,7 +47,7 @@ def _quantile(values: Floats, share: float, frequencies: Floats | None) -> float
 def _capped(rows: NodeRows) -> Floats | None:
     """Cap a count or an amount at twice its 99th percentile. Being skewed, it loses no more."""
     y = rows.data.y[:, 0]
-    if y.max() <= 0 or kurtosis(np.square(y / y.max()), rows.frequencies) < _LONG:
+    if y.max() <= 0 or kurtosis(np.square(y / y.max()), rows.frequencies) < LONG_TAILS:
         return None
     cap = _LIMIT * max(
         _quantile(y, min(0.99, 1 - 1.5 / rows.size), rows.frequencies), y[y > 0].min()
@@ -67,7 +65,7 @@ def _about_hubers_fit(rows: NodeRows, fit: Fit) -> Floats | None:
     is_precision = not (data.weights_are_counts or data.weights_are_sampling)
     roots = np.sqrt(data.weights) if is_precision else 1.0
     residuals = (y - linear_predictor(data.X, fit.coefficients)) * roots
-    if kurtosis(np.square(residuals) / fit.objective, rows.frequencies) < _LONG:
+    if kurtosis(np.square(residuals) / fit.objective, rows.frequencies) < LONG_TAILS:
         return None
     # A point mass, such as the zeros of an amount, says nothing about the scale.
     median = _quantile(data.y[:, 0], 0.5, rows.frequencies)

@@ -251,7 +251,6 @@ class Breaks(Result):
 
     def save(self, path: FilePath) -> None:
         """Write the breaks as JSON, without any row. `fs.load` reads them back, to `monitor`."""
-        import fissure.storage.breaks  # noqa: F401  (it declares the file's parts)
         from fissure.storage.model_file import save_record, storable
 
         save_record("breaks", replace(self.record, tree=storable(self.record.tree)), path)

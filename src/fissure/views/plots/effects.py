@@ -10,92 +10,52 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from fissure.data.types import Label as Level
-from fissure.runtime.arrays import Floats
-from fissure.views.formats import capitalised, number, percent, small_p
-from fissure.views.plots.frames import (
-    UNIT,
-    Frame,
-    Scale,
-    label_horizontal_axis,
-    numeric_scale,
-    ratio_scale,
-)
-from fissure.views.plots.lettering import text_width, wrapped
-from fissure.views.plots.sheet import Box, Label, Sheet
-from fissure.views.plots.style import (
-    BLUE,
-    INK,
-    MARGIN,
-    MUTED,
-    ORANGE,
-    SMALL_SIZE,
-    WASH,
-    add_key,
-    subplots,
-)
+from fissure.views.formats import capitalised, number, small_p
+from fissure.views.plots.charts import importance_chart
+from fissure.views.plots.frames import Frame, interval_scale, numeric_scale, ratio_scale
+from fissure.views.plots.lettering import wrapped
+from fissure.views.plots.sheet import Label
+from fissure.views.plots.style import BLUE, INK, MUTED, ORANGE, WASH, add_key, subplots
+from fissure.views.plots.table import Strips, Words, draw_table
 from fissure.views.text.effects import Line, Subject, group_label
 
-_GAP, _PLOT_WIDTH, _LABEL_WIDTH = 14.0, 170.0, 210.0
-_MOST_BARS, _MOST_PANELS, _N_POINTS = 20, 9, 50
+_MOST_PANELS, _N_POINTS = 9, 50
 
 
 def journal_plot(
     subject: Subject, lines: Sequence[Line], arms: Sequence[Level], note: str = ""
 ) -> Figure:
     """Draw subgroups with their counts by arm, their estimates, and the interactions' p-values."""
-    sheet, values = Sheet(), np.array([line.values for line in lines if line.values])
-    scale = _effect_scale(values, subject)
-    sample = next((line.counts for line in lines if line.counts), ())
-    held = "events/n" if "/" in "".join(sample) else "n"
-    titles = [f"{subject.treatment} {arm}\n{held}" for arm in arms] if arms else [held]
-    titles = [
-        *titles[: len(sample)],
-        f"{capitalised(subject.title)}\n(95% CI)",
-        "p for\ninteraction",
-    ]
-    headers = [
-        Label(
-            tuple(t for s in title.split("\n") for t in Label.of(s, 110, bold=True).lines),
-            bold=True,
-        )
-        for title in titles
-    ]
-    rows = [_cells(line, len(sample), subject) for line in lines]
-    labels = [
-        Label.of(line.label, _LABEL_WIDTH, bold=not line.values or line.is_overall)
-        for line in lines
-    ]
-    left, rights = MARGIN + 8 + max(label.width for label in labels), []
-    for at, header in enumerate(headers):
-        if at == len(sample):
-            plot_left, left = left + _GAP, left + _GAP + _PLOT_WIDTH
-        left += _GAP + max(header.width, *(text_width(row[at], SMALL_SIZE) for row in rows))
-        rights.append(left)
-    width = left + MARGIN + 4
-    top = sheet.heading(f"Effect of {subject.treatment} by subgroup", subject.formula, width)
-    top += max(header.height for header in headers) + 6
-    for header, right in zip(headers, rights, strict=True):
-        sheet.write(header, right, top - 3 - header.height, "right")
-    sheet.line([MARGIN - 4, width - MARGIN + 4], [top, top], INK, 0.6)
-    errors = values[:, 2] - values[:, 1]
+    values = np.array([line.values for line in lines if line.values])
     overall = [line.values[0] for line in lines if line.is_overall and line.values]
-    for line, label, row in zip(lines, labels, rows, strict=True):
-        box = Box(MARGIN - 4, top + 0.4, width - 2 * MARGIN + 8, max(label.height + 4, 15))
-        sheet.box(box, "white" if line.values else WASH)
-        sheet.write(label, MARGIN + 8 * (not label.bold), box.middle - label.height / 2)
-        for cell, right in zip(row, rights, strict=True):
-            sheet.text(right, box.middle, cell, "right")
-        frame = Frame(sheet, Box(plot_left, top, _PLOT_WIDTH, box.height), UNIT, scale, lies=True)
+    narrowest = np.fmin.reduce(values[:, 2] - values[:, 1])
+
+    def draw(frame: Frame, at: int) -> None:
         frame.line([0, 1], [0, 0], INK, 0.7)
         if len(overall) == 1:
             frame.level(overall[0])
-        if line.values and math.isfinite(line.values[0]):
-            _draw_estimate(frame, line, np.fmin.reduce(errors))
-        top += box.height
-    sheet.line([plot_left, plot_left + _PLOT_WIDTH], [top, top], INK, 0.6)
-    label_horizontal_axis(sheet, scale, Box(plot_left, top, _PLOT_WIDTH, 0), top)
-    sheet.text(plot_left + _PLOT_WIDTH / 2, top + 19, subject.title, "center", color=MUTED)
-    return sheet.finish(width, sheet.note(note, top + 28, width) + MARGIN)
+        value, low, high = lines[at].values or (math.nan,) * 3
+        if math.isfinite(value) and lines[at].is_overall:  # a diamond
+            frame.line([0.5, 0.2, 0.5, 0.8, 0.5], [low, value, high, value, low], BLUE, 1.4)
+        elif math.isfinite(value):  # a square whose area follows the precision
+            size = np.nan_to_num(10 * narrowest / (high - low or 1)).clip(2.5, 8)
+            frame.estimate(value, low, high, size, "s")
+
+    sample = next((line.counts for line in lines if line.counts), ())
+    held = "events/n" if "/" in "".join(sample) else "n"
+    titles = [f"{subject.treatment} {arm}\n{held}" for arm in arms] or [held]
+    *counts, estimates, ps = zip(*(_cells(n, len(sample), subject) for n in lines), strict=True)
+    labels = [Label.of(n.label, 210, bold=not n.values or n.is_overall) for n in lines]
+    columns: list[Words | Strips] = [
+        Words("", labels, "left"),
+        *map(Words.of, titles, counts),
+        Strips("", interval_scale(values, 0, subject.title, is_ratio=subject.is_ratio), 170, draw),
+        Words.of(f"{capitalised(subject.title)}\n(95% CI)", estimates),
+        Words.of("p for\ninteraction", ps),
+    ]
+    title = f"Effect of {subject.treatment} by subgroup"
+    fills = ["white" if line.values else WASH for line in lines]
+    return draw_table(title, subject.formula, columns, fills, row_height=15).finish(note)
 
 
 def plot_rows(subject: Subject, table: pd.DataFrame) -> Figure:
@@ -155,17 +115,7 @@ def plot_uplift(formula: str, table: pd.DataFrame) -> Figure:
 
 def plot_importance(formula: str, table: pd.DataFrame) -> Figure:
     """Draw each variable's share of the rise in loss."""
-    shown = table.head(_MOST_BARS)
-    figure, (axes,) = subplots("Variable importance", formula, size=(7.5, 0.7 + 0.25 * len(shown)))
-    bars = axes.barh(range(len(shown)), shown["importance"], 0.65, color=BLUE)
-    axes.bar_label(bars, shown["importance"].map(percent), padding=3, size=SMALL_SIZE)
-    axes.set_yticks(
-        range(len(shown)), [wrapped(name, 160, most_lines=1) for name in shown["variable"]]
-    )
-    axes.set(xlabel="share of the rise in out-of-bag loss when permuted", xlim=(0, 1.1))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.invert_yaxis()
-    return figure
+    return importance_chart(formula, table, "share of the rise in out-of-bag loss when permuted")
 
 
 def plot_coefficients(formula: str, table: pd.DataFrame) -> Figure:
@@ -193,33 +143,6 @@ def _cells(line: Line, n_arms: int, subject: Subject) -> list[str]:
     value, low, high = (f"{v:.{max(places, 0)}f}" if abs(v) < 1e9 else number(v, 2) for v in shown)
     written = f"{value} ({low} to {high})" if math.isfinite(shown[0]) else "no estimate"
     return [*line.counts, written, ""]
-
-
-def _draw_estimate(frame: Frame, line: Line, narrowest: float) -> None:
-    """Draw a square whose area follows the precision, or a diamond for all rows."""
-    assert line.values is not None
-    value, low, high = line.values
-    if line.is_overall:
-        frame.line([0.5, 0.2, 0.5, 0.8, 0.5], [low, value, high, value, low], BLUE, 1.4)
-        return
-    frame.whiskers([0.5], [low], [high], BLUE, 1.1)
-    size = np.nan_to_num(10 * narrowest / (high - low or 1)).clip(2.5, 8)
-    frame.dots([0.5], [value], BLUE, size, marker="s")
-    for is_cut, end, arrow in (
-        (low < frame.values.low, low, "<"),
-        (high > frame.values.high, high, ">"),
-    ):
-        if is_cut:
-            frame.dots([0.5], [end], BLUE, 4, marker=arrow)
-
-
-def _effect_scale(values: Floats, subject: Subject) -> Scale:
-    """Return an axis that holds 0, and that one wild interval does not flatten."""
-    lengths = values[:, 2] - values[:, 1]
-    known = lengths[np.isfinite(lengths)]
-    usual = lengths <= (3 * np.median(known) if known.size else 0)
-    scale = numeric_scale([values[usual], [0.0]])
-    return ratio_scale(scale.low, scale.high) if subject.is_ratio else scale
 
 
 def _by_arm(table: pd.DataFrame) -> dict[object, pd.DataFrame]:

@@ -22,8 +22,9 @@ from fissure.forest.estimates import treatment_columns
 from fissure.inference.sandwich import Variance
 from fissure.mixed.terms import AS_GIVEN, written_terms
 from fissure.mob.request import EncodedCall, Request, encode_call
-from fissure.models.base import Fit, ModelData, block_diagonal, mapped_covariance
+from fissure.models.base import Fit, ModelData
 from fissure.models.inputs import Specification, new_data
+from fissure.models.numerics.matrices import block_diagonal, mapped_covariance
 from fissure.models.regression.two_part import ZERO_PREFIX
 from fissure.runtime.arrays import Bools, Floats
 from fissure.runtime.blas import one_blas_thread

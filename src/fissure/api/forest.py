@@ -17,7 +17,6 @@ from fissure.forest import records
 from fissure.forest.estimates import Heterogeneity
 from fissure.forest.fitting import grow_forest, permutation_importance
 from fissure.forest.options import ForestOptions
-from fissure.forest.records import ForestRecord
 from fissure.forest.tree import centred_call
 from fissure.inference.weights import WeightType
 from fissure.mob.grower import grow_tree
@@ -108,19 +107,6 @@ def model_forest(
         n_threads=thread_count(n_threads),
     )
     return ModelForest(*grow_forest(request, frame, options, treatment, propensity), n_threads)
-
-
-def loaded_forest(record: ForestRecord, model: Any) -> ModelForest:
-    """Return the forest of a model file, with the user's own model if it was grown with one."""
-    from fissure.storage.forests import with_state_read
-    from fissure.storage.node_models import AbsentModel
-
-    if model is None:
-        return ModelForest(record)
-    if not isinstance(record.model, AbsentModel):
-        raise OptionError("This file holds all that its forest needs. Leave model out.")
-    filled = replace(record.specification, model=record.model.filled_by(resolve_model(model)))
-    return ModelForest(with_state_read(replace(record, specification=filled)))
 
 
 class ModelForest(ForestEffects):

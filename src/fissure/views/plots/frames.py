@@ -47,10 +47,6 @@ class Scale:
         """The room that the labels need beside a vertical axis."""
         return max((label.width + _TICK_GAP for label in self.tick_labels), default=0.0)
 
-    @property
-    def label_height(self) -> float:
-        return self.height(0)
-
     def height(self, width: float) -> float:
         """Return the room that a horizontal axis of some width needs for its labels and title."""
         ticks = max((label.height + 2 for label in self.tick_labels), default=0.0)
@@ -163,14 +159,6 @@ def _numbered_scale(names: Sequence[str], title: str, slot: float) -> Scale:
 
 
 UNIT = Scale(0.0, 1.0)
-
-
-def label_horizontal_axis(sheet: Sheet, scale: Scale, box: Box, top: float) -> None:
-    scale.draw_under(sheet, box)
-
-
-def label_vertical_axis(sheet: Sheet, scale: Scale, box: Box, right: float) -> None:
-    scale.draw_beside(sheet, box)
 
 
 @dataclass(frozen=True, slots=True)

@@ -130,18 +130,18 @@ class Sheet:
     """
 
     def __init__(
-        self, width: float = 0, title: str = "", subtitle: str = "", key: Sequence[KeyEntry] = ()
+        self, width: float, title: str, subtitle: str, key: Sequence[KeyEntry] = ()
     ) -> None:
         self.width, self.top = width, MARGIN
-        self._figure = new_figure(1, 1)
+        self._figure = new_figure(width / 72, 1)
         self._surface = self._figure.add_axes((0, 0, 1, 1), xticks=[], yticks=[])
         self._surface.set_axis_off()
         self._group = _Group(None)
         self._surface.add_artist(self._group)
         self._insets: list[tuple[Axes, Box]] = []
         if title:
-            self.top = self.heading(title, subtitle, width)
-        self.top = self.key(key, self.top, width)
+            self.top = self._figure.write_heading(title, subtitle) + 6
+        self._write_key(key)
 
     @contextmanager
     def group(self, gid: str | None) -> Iterator[None]:
@@ -203,17 +203,13 @@ class Sheet:
         self._insets.append((axes, box))
         return axes
 
-    def heading(self, title: str, subtitle: str, width: float) -> float:
-        self._figure.set_figwidth(width / 72)
-        return self._figure.write_heading(title, subtitle) + 6
-
-    def key(self, entries: Sequence[KeyEntry], top: float, width: float) -> float:
-        """Write a legend across the sheet, on as many lines as it needs. Return its bottom."""
-        x, bottom = MARGIN, top
+    def _write_key(self, entries: Sequence[KeyEntry]) -> None:
+        """Write a legend across the sheet, on as many lines as it needs."""
+        x, top, width = MARGIN, self.top, self.width
         for entry in entries:
             label = Label.of(entry.label, width - 2 * MARGIN - 18, most_lines=2, colour=MUTED)
             if x + 18 + label.width > width - MARGIN and x > MARGIN:
-                x, top = MARGIN, bottom
+                x, top = MARGIN, self.top
             y = top + SMALL_SIZE * LEADING / 2
             if entry.shape == "swatch":
                 self.box(Box(x + 2, y - 4, 10, 8), entry.colour, radius=1.5)
@@ -223,23 +219,18 @@ class Sheet:
             else:
                 style = "-" if entry.shape == "line" else (0, (2.5, 1.5))
                 self.line([x, x + 13], [y, y], entry.colour, 1.3, linestyle=style)
-            bottom = max(bottom, self.write(label, x + 17, top) + 3)
+            self.top = max(self.top, self.write(label, x + 17, top) + 3)
             x += 17 + label.width + 14
-        return bottom
-
-    def note(self, text: str, top: float, width: float) -> float:
-        """Write small print across the sheet, and return its bottom."""
-        label = Label.of(text, width - 2 * MARGIN, colour=MUTED)
-        return self.write(label, MARGIN, top) + 3 * bool(text)
 
     def paragraph(self, text: str) -> None:
         """Write small print across the sheet."""
-        self.top = self.note(text, self.top, self.width)
+        label = Label.of(text, self.width - 2 * MARGIN, colour=MUTED)
+        self.top = self.write(label, MARGIN, self.top) + 3 * bool(text)
 
-    def finish(self, note: Any = "", height: float = 0) -> Figure:
+    def finish(self, note: str = "") -> Figure:
         """Return the figure, with any note at its foot."""
-        width = note if height else self.width
-        height = height or self.note(note, self.top, width) + MARGIN
+        self.paragraph(note)
+        width, height = self.width, self.top + MARGIN
         self._figure.set_size_inches(width / 72, height / 72)
         self._surface.set(xlim=(0, width), ylim=(height, 0))
         for axes, box in self._insets:

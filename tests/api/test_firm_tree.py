@@ -10,7 +10,7 @@ import pytest
 
 import fissure as fs
 from fissure.firm.grower import FirmGrower
-from fissure.firm.request import Request
+from fissure.firm.plan import Request
 from tests.cases import table
 from tests.firm.made import assert_same_tree, formula_of, mixed_table
 

@@ -17,7 +17,8 @@ from fissure.assess.audit.rows import Call
 from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.firm.options import FirmOptions
-from fissure.firm.request import STREAMED_BYTES, Request
+from fissure.firm.plan import Request
+from fissure.firm.request import STREAMED_BYTES
 from fissure.runtime.options import check_choice, check_column_names, check_number
 from fissure.runtime.threads import thread_count
 from fissure.views.text import audit as audit_text

@@ -18,7 +18,8 @@ from fissure.data.types import Label, Types
 from fissure.errors import OptionError
 from fissure.firm.grouping.workspace import log_level
 from fissure.firm.options import RULE_SETS, FirmOptions
-from fissure.firm.request import STREAMED_BYTES, Request, tree_job
+from fissure.firm.plan import Request
+from fissure.firm.request import STREAMED_BYTES, tree_job
 from fissure.runtime.options import (
     check_choice,
     check_column_names,

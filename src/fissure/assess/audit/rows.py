@@ -16,13 +16,19 @@ from fissure.assess.audit.variables import Encoder, Variables
 from fissure.assess.performance import Family, Scored
 from fissure.data.encoding import as_numbers, encode
 from fissure.data.formula import parse_formula
-from fissure.data.sample import Sample, missing_rows, without_identifiers
+from fissure.data.sample import (
+    Sample,
+    missing_rows,
+    response_values,
+    select_rows,
+    without_identifiers,
+)
 from fissure.data.sources import Source
 from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Label, Variable
 from fissure.errors import DataError, FormulaError, OptionError
-from fissure.firm.packing import Part, response_values, select_rows
-from fissure.firm.request import Request
+from fissure.firm.packing import Part
+from fissure.firm.plan import Request
 from fissure.inference.dependence import Dependence
 from fissure.models.regression import responses
 from fissure.runtime.arrays import Bools, Floats

@@ -15,8 +15,9 @@ from fissure.data.expression import quote
 from fissure.data.sources import Memory, Source
 from fissure.data.types import Numeric
 from fissure.firm.coding import Coding, encode_part, learn_coding, moments_of
-from fissure.firm.packing import Part, Plan, pack_part
-from fissure.firm.request import Request, grow_encoded, plan_of
+from fissure.firm.packing import Part, pack_part
+from fissure.firm.plan import Plan, Request, plan_of
+from fissure.firm.request import grow_encoded
 from fissure.firm.tables import Block
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.tree.records import FirmRecord

@@ -66,6 +66,16 @@ def uneven_clusters(model: str, rng: Generator) -> Call:
     return responded(model, rng, frame, eta), {"cluster": "id"}
 
 
+def skewed_clusters(model: str, rng: Generator) -> Call:
+    """The clusters' levels are lognormal, and every variable is a cluster's own."""
+    ids = np.arange(1500) // 5
+    frame = base(rng, 300).iloc[ids].assign(id=ids).reset_index(drop=True)
+    frame["x"] += 0.5 * rng.normal(size=1500)
+    levels = rng.normal(0, 1.4, 300)[ids]
+    eta = 0.3 * frame["x"] + (np.exp(levels) if model == "linear" else levels)
+    return responded(model, rng, frame, eta), {"cluster": "id"}
+
+
 def series(model: str, rng: Generator, rho: float, n: int = 300, shift: float = 0.0) -> Call:
     """The regressor, the errors and z2 are AR(1), and z1 is the date."""
 
@@ -160,6 +170,7 @@ def cells() -> list[Cell]:
         ("40 clusters of 20", clustered, MODELS, 0.05),
         ("12 clusters of 20", partial(clustered, n_clusters=12), few, 0.05),
         ("30 uneven clusters with their own slopes", uneven_clusters, few, 0.05),
+        ("300 clusters with lognormal levels", skewed_clusters, few, 0.05),
         ("AR(1) at 0.3", partial(series, rho=0.3), ["linear"], 0.07),
         ("AR(1) at 0.5", partial(series, rho=0.5), few, 0.07),
         ("AR(1) at 0.8", partial(series, rho=0.8), [*few, "logistic"], 0.10),

@@ -28,6 +28,7 @@ def generators():
     [
         (traits.weighted, "linear"),
         (traits.uneven_clusters, "linear"),
+        (traits.skewed_clusters, "linear"),
         (partial(traits.series, rho=0.5), "linear"),
         (partial(traits.trial, n=600), "cox"),
     ],

@@ -21,9 +21,10 @@ from fissure.inference.intervals import skew_corrected
 from fissure.inference.serial import serial_inflation
 from fissure.mob.covariance import per_root_case
 from fissure.mob.evidence import resampling
+from fissure.mob.evidence.clusters import ClusterScores
 from fissure.mob.evidence.instability import InstabilityTest
 from fissure.mob.evidence.resampling import Sampler
-from fissure.mob.evidence.statistics import BETWEEN_LEVELS, Cells, cell_statistics
+from fissure.mob.evidence.statistics import BETWEEN_LEVELS, Cells, cell_statistics, cell_sums
 from fissure.mob.rows import NodeRows
 from fissure.mob.scores import whitener_of
 from fissure.runtime.arrays import Floats, Ints
@@ -51,6 +52,7 @@ class Calibration:
     test: InstabilityTest
     rows: NodeRows
     scores: Floats
+    clustered: ClusterScores | None
     log_level: float  # that this test's own p-value must reach
     min_child_size: int
     is_clipped: bool  # whether the scores are those of a clipped response
@@ -64,9 +66,9 @@ class Calibration:
     def p_value(self) -> PValue:
         """Return the large-sample p-value, or a larger one that resampling gives."""
         p_value = PValue(self.test.log_p)
+        checks = [self._by_clipping_bias, self._in_time, self._by_permutation, self._by_bootstrap]
         if self.rows.clusters is not None:
-            return max(p_value, self._by_clusters())
-        checks = self._by_clipping_bias, self._in_time, self._by_permutation, self._by_bootstrap
+            checks = [self._by_signs, self._by_permuting_clusters]
         for check in checks:
             if p_value.log_p <= self.log_level:
                 p_value = max(p_value, check())
@@ -200,7 +202,7 @@ class Calibration:
             return PValue(self.test.log_p)
         return self._resample(sampler, 1, divisor)
 
-    def _by_clusters(self) -> PValue:
+    def _by_signs(self) -> PValue:
         assert self.rows.clusters is not None
         if (signs := self.test.signs) is not None:
             if signs.log_bound() <= self.log_level:
@@ -213,6 +215,28 @@ class Calibration:
         ):
             return PValue(self.test.log_p)
         return self._resample(sampler, 2)
+
+    def _by_permuting_clusters(self) -> PValue:
+        """Permute whole clusters, if each lies in one cell. Signs take their sums to be symmetric.
+
+        A group of clusters that happens to lack the long tail looks both different and precise.
+        """
+        assert self.rows.clusters is not None
+        cells, clusters = self._coarse_cells, self.rows.clusters
+        cell_of = np.empty(clusters.max() + 1, dtype=np.int32)
+        cell_of[clusters] = cells.of_row
+        if np.any(cell_of[clusters] != cells.of_row):
+            return PValue(self.test.log_p)
+        used = cell_of < len(cells.sizes)
+        scores = self.scores
+        if is_studentised := self.test.signs is not None:
+            assert self.clustered is not None
+            scores = self.clustered.values @ self.clustered.transform
+        sums = cell_sums(scores, clusters.astype(np.int32), len(cell_of))[used]
+        draws = resampling.cluster_permutations(
+            sums, cell_of[used], ordered=self._is_ordered, studentised=is_studentised
+        )
+        return PValue(self.test.log_p) if draws is None else self._count(*draws, 3)
 
     @cached_property
     def _lengths(self) -> Floats:

@@ -159,6 +159,7 @@ class Evidence:
             Calibration,
             rows=rows,
             scores=scores.values,
+            clustered=self._tester(scores).clustered,
             log_level=log_level,
             min_child_size=1 if options.multiway else options.min_child_size or 1,
             is_clipped=self.node.is_clipped,

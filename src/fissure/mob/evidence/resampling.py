@@ -1,4 +1,4 @@
-"""Three ways to draw the cells' sums of scores as they might be if nothing changed.
+"""Ways to draw the cells' sums of scores as they might be if nothing changed.
 
 None depends on the order of the rows, and frequency weights act as repeated rows.
 """
@@ -10,10 +10,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fissure.distributions.permutation import Draw
 from fissure.inference.blocks import matrix_power
 from fissure.mob.evidence.statistics import (
     Cells,
     add_to_random_cells,
+    cell_sums,
     shuffled_sums,
     subtract_total,
 )
@@ -179,6 +181,40 @@ def cluster_signs(scores: Floats, clusters: Ints, cells: Cells) -> tuple[Sampler
         return np.ascontiguousarray(np.stack([(sums @ signs).T for sums in by_column], axis=2))
 
     return Sampler(draw, n_clusters + n_cells * k), most_variance
+
+
+def cluster_permutations(
+    sums: Floats, cells: Ints, *, ordered: bool, studentised: bool
+) -> tuple[Draw, float, int] | None:
+    """Return the draws of a statistic of the clusters' `sums`, its value, and a draw's cost.
+
+    If `studentised`, each cut or level has its own variance in every draw, so that the test stays
+    valid where the groups differ in spread (Janssen, 1997). None if every group's sum is normal.
+    """
+    (n, k), sizes = sums.shape, np.bincount(cells).astype(np.float64)
+    pool = sums - sums.mean(axis=0)
+    pool = pool @ matrix_power(pool.T @ pool, -0.5)
+    shares = (sizes.cumsum()[:-1] if ordered else sizes).reshape(-1, 1, 1) / n
+    smallest = n * min(shares.min(), 1 - shares.max())
+    if smallest >= _NORMAL_FROM * kurtosis(np.einsum("ij,ij->i", pool, pool)):
+        return None
+    if studentised:
+        products = np.einsum("ij,ik->ijk", pool, pool).reshape(n, -1)
+        pool = np.hstack([pool, products - products.mean(axis=0)])
+
+    def statistics(tables: Floats) -> Floats:
+        tables = tables.cumsum(axis=1)[:, :-1] if ordered else tables
+        contrasts, variances = tables[..., :k, np.newaxis], shares * (1 - shares) * np.eye(k)
+        if studentised:
+            excess = tables[..., k:].reshape(len(tables), -1, k, k)
+            variances = variances + (1 - 2 * shares) * excess
+        terms = np.sum(contrasts * np.linalg.solve(variances, contrasts), axis=(2, 3))
+        return terms.max(axis=1) if ordered else terms.sum(axis=1)
+
+    observed = float(statistics(cell_sums(pool, cells, len(sizes))[np.newaxis])[0])
+    is_largest = np.arange(len(sizes)) == sizes.argmax()
+    sampler = _permutation_sampler(_pool(pool, None), sizes, is_largest)
+    return lambda source, size: statistics(sampler.draw(source, size)), observed, sampler.cost
 
 
 def _pool(scores: Floats, frequencies: Floats | None) -> Floats:

@@ -187,3 +187,25 @@ def test_the_level_is_chosen_by_cross_validation(kind):
     assert lax < strict
     assert "0.01 was chosen by 3-fold" in str(chosen)
     assert len(chosen.leaves) > 1
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "id", "weights": "w"}])
+def test_cross_validation_gives_an_unsplit_tree_an_auc_of_a_half(options):
+    data = customers(3, 400)
+    found = fs.validate(fs.firm_tree("y ~ z", data, alpha=1e-9, **options), data)
+    assert (found.auc, found.ks) == pytest.approx((0.5, 0))
+    assert "calibration slope" not in set(found.measures["measure"])
+
+
+@pytest.mark.parametrize("folds", [10, 200])
+def test_folds_that_agree_on_the_leaves_have_the_auc_of_those_leaves(folds):
+    data = customers(4, 200).assign(plan=lambda d: d["x"] > 0)
+    tree = fs.firm_tree("y ~ plan", data, alpha=0.5)
+    expected = roc_auc_score(data["y"] == "gone", data["plan"])
+    assert fs.validate(tree, data, folds=folds).auc == pytest.approx(expected)
+
+
+def test_drift_gives_the_design_effect_of_sampling_weights():
+    later = customers(2)
+    found = grow("firm", customers(1), weights="w").drift(later).to_dict()["design_effect"]
+    assert found == pytest.approx((later["w"] ** 2).mean() / later["w"].mean() ** 2)

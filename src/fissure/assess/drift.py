@@ -33,7 +33,7 @@ _FEWEST_LABELS = 30  # fewer rows might agree by chance
 _ROWS_FOR_CUTS = 100_000
 
 _Tally: TypeAlias = dict[int | str, Floats]
-_ROWS = 0  # the key, which is no node's id, of the numbers of rows and of rows with a weight
+_ROWS = 0  # the key, no node's id, of the rows, those with a weight, and the squared weights
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, eq=False)
@@ -43,6 +43,7 @@ class DriftRecord:
     tree: TreeRecord
     sample: Sample
     n: float
+    design_effect: float  # Kish's, of any sampling weights
     psi: float  # over the leaves
     leaves: pd.DataFrame  # node, n, expected, observed, psi
     variables: pd.DataFrame  # variable, psi, leaf_psi, missing, unseen
@@ -200,7 +201,8 @@ def tally(tree: TreeRecord, frame: pd.DataFrame) -> _Tally:
     stops = apply_tree(tree, frame, "largest")
     by_node = _node_sums(tree, stops, counts), _node_sums(tree, stops, weights)
     sums: _Tally = {node.id: np.array([own[node.id] for own in by_node]) for node in tree.nodes}
-    sums[_ROWS] = np.array([len(frame), np.count_nonzero(counts)], float)
+    squares = np.sum(weights[counts > 0] ** 2 / counts[counts > 0])
+    sums[_ROWS] = np.array([len(frame), np.count_nonzero(counts), squares])
     for marginal in (m for m in tree.marginals if m.variable in frame.columns):
         name, variable = marginal.variable, tree.variable(marginal.variable)
         sums[name] = _sizes(variable, marginal.cuts, encode(variable, frame[name]), weights)
@@ -262,11 +264,12 @@ def drift_of(tree: TreeRecord, training: Training | None, sums: _Tally) -> Drift
         rows.values(), columns=["variable", "psi", "leaf_psi", "missing", "unseen"]
     )
     variables = variables.sort_values(["psi", "leaf_psi"], ascending=False, ignore_index=True)
-    n_rows, n_used = map(int, sums[_ROWS])
+    n_rows, n_used = map(int, sums[_ROWS][:2])
     return DriftRecord(
         tree=tree,
         sample=sample_of(n_rows, {"no weight": n_rows - n_used}),
         n=float(n_cases),
+        design_effect=float(n_cases * sums[_ROWS][2] / total**2),
         psi=float(leaves["psi"].sum()),
         leaves=leaves,
         variables=variables,

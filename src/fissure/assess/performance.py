@@ -1,6 +1,7 @@
 """Predictions beside their outcomes, and how well they match: AUC, KS, R² and calibration."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -164,13 +165,15 @@ def calibration_table(scored: Scored) -> pd.DataFrame:
     return table_by(scored, bin_codes(scored.predicted, values[:-1][np.diff(tenths) > 0]), "group")
 
 
-def measures_table(scored: Scored) -> pd.DataFrame:
+def measures_table(scored: Scored, aligned: Sequence[Floats] = ()) -> pd.DataFrame:
     """Return the measures of a yes/no outcome or of a number, with 95% intervals.
 
     Each standard error is that of the mean of the measure's influence function, which for the AUC
     is DeLong's. The calibration slope is that of least squares, of outcome on prediction.
+    The predictions of several folds' trees are ranked and regressed on as `align` returns them.
     """
     weights, y, predicted = scored.weights, scored.actual, scored.predicted
+    ranks, shifted = np.hstack(aligned) if aligned else (predicted, predicted)
     rows: dict[str, tuple[float, ...]] = {}
 
     def add(
@@ -183,7 +186,7 @@ def measures_table(scored: Scored) -> pd.DataFrame:
     rate = scored.mean(y)
     centred = y - rate
     if scored.family == "logistic" and np.ptp(y) > 0:
-        _, places = _distinct(predicted)
+        _, places = _distinct(ranks)
         yes, no = (np.bincount(places, weights * v) / (weights @ v) for v in (y, 1 - y))
         no_below, yes_above = no.cumsum() - no / 2, 1 - yes.cumsum() + yes / 2
         auc = float(yes @ no_below)
@@ -200,13 +203,24 @@ def measures_table(scored: Scored) -> pd.DataFrame:
     rows["expected"] = (whole["expected"], *[math.nan] * 3)
     error = mean_with_error(y, weights, scored.dependence)[1]
     rows["observed"] = (rate, error, whole["lower"], whole["upper"])
-    if np.ptp(predicted) > 0:
-        x = predicted - scored.mean(predicted)
+    if np.ptp(shifted) > 0:
+        x = shifted - scored.mean(shifted)
         variance = scored.mean(x, x)
         slope = scored.mean(x, centred) / variance
         add("calibration slope", slope, x * (centred - slope * x) / variance)
     columns = ["measure", "estimate", "std_error", "lower", "upper"]
     return pd.DataFrame([(name, *row) for name, row in rows.items()], columns=columns)
+
+
+def align(predicted: Floats, reference: Floats) -> Floats:
+    """Return predictions' ranks among a tree's `reference` ones, and their excess over that mean.
+
+    A fold with high responses leaves low ones to train on. Pooled as they are, the folds'
+    predictions so run against the outcomes, and a tree with no split has an AUC below a half.
+    """
+    known = np.sort(reference)
+    ranks = known.searchsorted(predicted) + known.searchsorted(predicted, side="right")
+    return np.array([ranks, predicted - known[0] - np.mean(known - known[0])])
 
 
 def _distinct(values: Floats) -> tuple[Floats, Ints]:

@@ -39,6 +39,8 @@ from fissure.tree.routing import apply_encoded, apply_tree, rows_by_stop
 from fissure.tree.target import target_position
 from fissure.tree.variances import dependence_of
 
+_REFERENCE_ROWS = 2000  # on which the folds' trees are brought to one scale
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Loss:
@@ -153,11 +155,19 @@ def validate_tree(
         stops = apply_encoded(grown, grower.table.values(part), len(part))
         return [scorer.score(side, part, frequencies, stops) for side in (grown, unsplit(grown))]
 
-    by_part = [
-        scores(fold, *part) + scores(whole, *part)
-        for fold, part in zip(trees, held_out, strict=True)
-        if part[0].size
-    ]
+    by_part, aligned = [], []
+    reference = np.random.default_rng(seed).choice(
+        rows, min(len(rows), _REFERENCE_ROWS), replace=False
+    )
+    for fold, part in zip(trees, held_out, strict=True):
+        if not part[0].size:
+            continue
+        by_part.append(scores(fold, *part) + scores(whole, *part))
+        predicted = by_part[-1][0].predicted
+        if predicted is not None and holdout is None and dependence.times is None:
+            usual = scores(fold, reference, np.ones(len(reference)))[0].predicted
+            assert usual is not None
+            aligned.append(performance.align(predicted, usual))
     sides = [_Scores.joined(side) for side in zip(*by_part, strict=True)]
     actual = None if scorer.actual is None else scorer.actual[rows]
     weights = counts if frequency_column(tree) else row_weights(tree, own)[1][rows]
@@ -176,7 +186,7 @@ def validate_tree(
         n_unscored=round(float(sum(part.sum() for _, part in pairs) - counts.sum()), 6),
         n_leaves=tuple(len(fold.leaves) for fold in trees),
         losses=_losses(sides, weights, dependence, inflation),
-        **_tables(scorer.tree, sides[0], actual, weights, dependence),
+        **_tables(scorer.tree, sides[0], actual, weights, dependence, aligned=aligned),
     )
 
 
@@ -198,6 +208,7 @@ def _tables(
     weights: Floats,
     dependence: Dependence,
     stops: Ints | None = None,
+    aligned: Sequence[Floats] = (),
 ) -> dict[str, Any]:
     """Return those of a record's tables that suit the response."""
     if actual is None or scores.predicted is None:
@@ -208,7 +219,7 @@ def _tables(
         actual = (actual == target_position(tree)) * 1.0
     if np.isfinite(scores.predicted).all():
         scored = Scored.of(tree, actual, scores.predicted, weights, dependence)
-        tables["measures"] = performance.measures_table(scored)
+        tables["measures"] = performance.measures_table(scored, aligned)
         tables["calibration"] = performance.calibration_table(scored)
         if stops is not None:
             tables["leaves"] = performance.table_by(scored, stops, "node")

@@ -192,7 +192,7 @@ def test_the_level_is_chosen_by_cross_validation(kind):
 @pytest.mark.parametrize("options", [{}, {"cluster": "id", "weights": "w"}])
 def test_cross_validation_gives_an_unsplit_tree_an_auc_of_a_half(options):
     data = customers(3, 400)
-    found = fs.validate(fs.firm_tree("y ~ z", data, alpha=1e-9, **options), data)
+    found = fs.validate(fs.firm_tree("y ~ z", data, max_depth=0, **options), data)
     assert (found.auc, found.ks) == pytest.approx((0.5, 0))
     assert "calibration slope" not in set(found.measures["measure"])
 
@@ -200,7 +200,7 @@ def test_cross_validation_gives_an_unsplit_tree_an_auc_of_a_half(options):
 @pytest.mark.parametrize("folds", [10, 200])
 def test_folds_that_agree_on_the_leaves_have_the_auc_of_those_leaves(folds):
     data = customers(4, 200).assign(plan=lambda d: d["x"] > 0)
-    tree = fs.firm_tree("y ~ plan", data, alpha=0.5)
+    tree = fs.firm_tree("y ~ plan", data)
     expected = roc_auc_score(data["y"] == "gone", data["plan"])
     assert fs.validate(tree, data, folds=folds).auc == pytest.approx(expected)
 

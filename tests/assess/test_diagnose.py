@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pandas as pd
@@ -436,3 +437,37 @@ def test_a_next_command_keeps_the_model_and_its_link(model, link, tmp_path, caps
     data.assign(y=y).to_csv(path := tmp_path / "rows.csv", index=False)
     assert main(["diagnose", str(path), "y ~ w", "--model", model, "--link", link]) == 0
     assert f"--model {model} --link {link}" in capsys.readouterr().out
+
+
+def test_a_fitted_result_keeps_the_limits_on_subgroups():
+    found = fs.diagnose(smf.ols("y ~ x", sample()).fit(), max_depth=2, min_child_size=70)
+    options = found.to_dict()["options"]
+    assert (options["max_depth"], options["min_child_size"]) == (2, 70)
+
+
+@pytest.mark.parametrize(
+    ("model", "family"), [("logistic", sm.families.Binomial()), ("poisson", sm.families.Poisson())]
+)
+def test_the_cut_in_a_glms_misfit_is_that_of_its_deviance(model, family):
+    data, rng = sample(n=800), np.random.default_rng(1)
+    product = data["x"].clip(-2, 2) * data["w"]
+    draws = {"logistic": 1 * (2 * product > rng.logistic(size=800))}
+    data["y"] = draws.get(model, rng.poisson(np.exp(product / 2 - 2)))
+    (finding,) = (f for f in fs.diagnose("y ~ x + w", data, model=model).findings if not f.is_tiny)
+    before, after = (smf.glm(f"y ~ x {sign} w", data, family=family).fit() for sign in "+*")
+    assert finding.evidence["share"] == pytest.approx(1 - after.deviance / before.deviance)
+
+
+def test_no_next_step_only_repeats_the_diagnosis(tmp_path, capsys):
+    data, rng = sample(n=600).assign(event=1), np.random.default_rng(1)
+    data["y"] += 3 * data["z"] * rng.normal(size=600)
+    data.to_csv(file := str(tmp_path / "uneven.csv"))
+    main(["diagnose", file, "y ~ x + w | z"])
+    main(shlex.split(capsys.readouterr().out.split("Next: fissure")[1].splitlines()[0]))
+    assert "std error" in capsys.readouterr().out
+    data["time"] = rng.weibull(np.exp(data["w"] / 2)) * np.where(data["g"] == "a", 3, 1)
+    diagnosis = fs.diagnose("Surv(time, event) ~ w | g", data, model="cox")
+    steps = {finding.kind: finding.next_call for finding in diagnosis.findings}
+    assert steps["subgroups"].startswith('fs.diagnose("Surv(time, event) ~ w + g')
+    assert str(diagnosis).count("Next:") == len(steps) - 1
+    assert "hazards" in steps

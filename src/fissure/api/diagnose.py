@@ -95,6 +95,7 @@ def diagnose(
         if data is not None or any([weights, precision_weights, offset, strata, model != "linear"]):
             raise OptionError("A fitted result brings its own rows and model. Leave those out.")
         own = {"cluster": cluster, "weight_type": weight_type} | own
+        own |= {"max_depth": max_depth, "min_child_size": min_child_size}
         return diagnose(text, rows, alpha=alpha, types=types, seed=seed, n_threads=n_threads, **own)
     if data is None:
         raise OptionError(f"The formula needs a table: diagnose({formula!r}, data).")

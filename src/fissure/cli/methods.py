@@ -29,6 +29,7 @@ def diagnose(
     max_depth: int | None = None,
     min_child_size: int | None = None,
     rules: Annotated[str | None, Parameter(show=False)] = None,
+    corrected: Written[bool] = False,
     job: Job = Job(),
 ) -> None:
     """Say what is wrong with a regression, how much it matters, and what to do about it.
@@ -40,6 +41,7 @@ def diagnose(
         alpha: The most that the chance of a false finding may be. By default 0.05.
         max_depth: The most conditions that define a subgroup. By default 4.
         min_child_size: The fewest rows in a subgroup. By default five a coefficient.
+        corrected: Also print the coefficients with every remedy, and sandwich standard errors.
     """
     call = Call(job, file, formula)
     from fissure.views.text.next_steps import next_command
@@ -49,7 +51,7 @@ def diagnose(
     diagnosis = call(fissure.diagnose, model, rows, rules=rules, **limits, **columns)
     diagnosis._next_step = partial(next_command, file=file, reading=job.table.words())
     diagnosis._preamble = ""
-    job.output.write(diagnosis)
+    job.output.write(diagnosis, {"corrected": diagnosis.corrected} if corrected else {})
 
 
 @flags(MODEL)

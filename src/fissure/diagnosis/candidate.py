@@ -226,10 +226,12 @@ class Candidate:
         """Return about how much a change would lower the criterion."""
         return test.fall - test.n_added * math.log(self.whole.size)
 
-    def share(self, fall: float) -> float:
-        """Return the share of this model's misfit that a fall in its scaled deviance removes."""
+    def share(self, fall: float, base: "Candidate | None" = None) -> float:
+        """Return the share of the misfit removed by a fall in the scaled deviance, from `base`."""
         size, events = self.data.size, self.model.events(self.data)
-        if not self.added.has_dispersion and self.model.glm is not None:
+        if not self.added.has_dispersion and (glm := self.model.glm) is not None:
+            if base not in (None, self) and (glm.classes is not None or self.deviance < size):
+                return max(fall, 0.0) / (self.deviance + max(fall, 0.0))
             size = min(size, self.deviance)
         elif not self.added.has_dispersion and events is not None:
             size = min(size, 2 * float(events @ self.data.weights))

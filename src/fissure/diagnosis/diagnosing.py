@@ -105,7 +105,7 @@ def _findings(chosen: Candidate, raw: Candidate, others: list[Remedy]) -> list[F
             gain = base.criterion - chosen.criterion
             fall = base.deviance * chosen.data.size / base.data.size - chosen.deviance
             moves = {} if own[0].power or own[0].model else _moves(base, chosen, own)
-        found.append(FindingRecord(kind, own, gain, chosen.share(fall), own[0].is_tiny, moves))
+        found += [FindingRecord(kind, own, gain, chosen.share(fall, base), own[0].is_tiny, moves)]
     return sorted(found, key=lambda each: (each.is_tiny, each.kind == "influence", -each.gain))
 
 

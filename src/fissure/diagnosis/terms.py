@@ -23,9 +23,8 @@ def check_curve(candidate: Candidate, level: float, x: str) -> Remedy | None:
     problem, form, z = candidate.problem, candidate.form(x), candidate.columns(x)[:, 0]
     axis, n_distinct, size = problem.regressors[x], n_values(z), candidate.data.size
     room = min(n_distinct - 2, len(z) // constants.ROWS_PER_COEFFICIENT)
-    splines = [f"bs({{}}, df={df})" for df in constants.SPLINE_DF if df <= room]
-    if n_distinct < constants.FEWEST_VALUES:
-        splines = []
+    widths = constants.SPLINE_DF if n_distinct >= constants.FEWEST_VALUES else ()
+    splines = [f"bs({{}}, df={df})" for df in widths if df <= room]
     # A square far from zero, such as that of a date, needs centring to be read.
     is_far = axis.is_date or abs(axis.values.mean()) > constants.REMOTE * axis.values.std()
     shapes = ["poly({}, 2)" if is_far else "I({}**2)"]

@@ -5,6 +5,7 @@ from fissure.views.plots.diagnosis import plot_diagnosis, plot_finding
 from fissure.views.report.columns import columns_table
 from fissure.views.report.page import Block, Page, Picture, Section, Table, Verbatim
 from fissure.views.text import diagnosis as words
+from fissure.views.text.next_steps import leads_on
 
 _CAPTIONS = {
     "power": "The fit is best where the curve is lowest. The band is the power's 95% interval.",
@@ -33,7 +34,7 @@ def diagnosis_page(record: DiagnosisRecord, next_step: words.NextStep, preamble:
     sections = [Section("At a glance", [Picture(plot_diagnosis(record), _GLANCE)])]
     for place, finding in enumerate(record.findings, 1):
         step: list[Block] = ["To take it further:", Verbatim(preamble + next_step(record, finding))]
-        blocks = _blocks(record, finding) + step * (not finding.is_tiny)
+        blocks = _blocks(record, finding) + step * leads_on(finding)
         sections.append(Section(f"Finding {place}: {finding.kind}", blocks))
     caption = (
         f"{' + '.join([record.corrected, *record.shifts])}, by {record.model.title}, with any "

@@ -8,7 +8,7 @@ from fissure.diagnosis.records import DiagnosisRecord, FindingRecord, Remedy
 from fissure.views import formats
 from fissure.views.formats import count, counted, joined, number, paragraph, percent, some
 from fissure.views.text.conditions import Wording
-from fissure.views.text.next_steps import next_call
+from fissure.views.text.next_steps import leads_on, next_call
 
 NextStep = Callable[[DiagnosisRecord, FindingRecord], str]
 
@@ -65,7 +65,7 @@ def diagnosis_text(record: DiagnosisRecord, next_step: NextStep = next_call) -> 
     for place, finding in enumerate(record.findings, 1):
         lines = [paragraph(f"{place}. {sentence(record, finding)}", "   ")]
         lines += [paragraph(f"   {line}", "     ") for line in details(record, finding)]
-        lines += [f"   Next: {next_step(record, finding)}"] * (not finding.is_tiny)
+        lines += [f"   Next: {next_step(record, finding)}"] * leads_on(finding)
         parts.append("\n".join(lines))
     notes = [*cautions(record), *formats.sample_sentences(record.sample)]
     return "\n\n".join([*parts, "\n".join(map(paragraph, notes))])

@@ -22,7 +22,8 @@ def next_call(record: DiagnosisRecord, finding: FindingRecord) -> str:
     function, formula, options = _step(record, finding)
     options |= {"types": record.types} if record.types else {}
     written = [f"{name}={_literal(value)}" for name, value in options.items()]
-    return f"fs.{function}({', '.join([_literal(formula), 'data', *written])})"
+    call = f"fs.{function}({', '.join([_literal(formula), 'data', *written])})"
+    return call + ".corrected" * _needs_sandwich(function, finding)
 
 
 def next_command(
@@ -36,7 +37,18 @@ def next_command(
     words = ["fissure", _COMMANDS.get(function, function), file, formula]
     for name, value in options.items():
         words += [f"--{name.replace('_', '-')}", *[str(value)] * (value is not True)]
+    words += ["--corrected"] * _needs_sandwich(function, finding)
     return " ".join(map(_quoted, [*words, *reading]))
+
+
+def leads_on(finding: FindingRecord) -> bool:
+    """Whether a finding has a next step that would do more than find it again."""
+    first = finding.remedies[0]
+    return not finding.is_tiny and (first.topic != "hazards" or bool(first.evidence["column"]))
+
+
+def _needs_sandwich(function: str, finding: FindingRecord) -> bool:
+    return function == "diagnose" and finding.remedies[0].topic in ("uneven", "time")
 
 
 def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, dict[str, Any]]:
@@ -62,7 +74,9 @@ def _step(record: DiagnosisRecord, finding: FindingRecord) -> tuple[str, str, di
         return "fan_search", shifted, {} if is_positive else {"family": "yeo-johnson"}
     is_searched = (model.is_least_squares or model.glm) and options.keys() <= _SEARCH_OPTIONS
     has_tree = any(remedy.tree for remedy in made)
-    if listed and (finding.kind == "subgroups" or (finding.kind == "outliers" and has_tree)):
+    # A Cox tree has no intercept, so it would not find a shift.
+    shows_subgroups = finding.kind == "subgroups" and (has_tree or not model.has_free_baseline)
+    if listed and (shows_subgroups or (finding.kind == "outliers" and has_tree)):
         is_robust = is_searched and record.outliers.any() and "precision_weights" not in options
         options |= {"robust": True} if is_robust else {}
         return "model_tree", f"{left} ~ {right}{after_bar}", options

@@ -378,3 +378,12 @@ def test_a_zip_archive_of_one_table_is_read(tmp_path):
         archive.writestr("other.csv", CLEAN)
     with pytest.raises(fs.DataError, match="name one table"):
         fs.read(path)
+
+
+def test_a_dot_leaves_out_the_saved_row_labels_of_a_subset(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(200, 2)), columns=["y", "x"])
+    table.sample(60, random_state=0).to_csv(path := tmp_path / "subset.csv")
+    for data in (fs.read(path), pd.read_csv(path)):
+        assert "it numbers the rows" in " ".join(str(fs.forward_search("y ~ .", data)).split())
+    assert "column_1" in fs.forward_search("y ~ x + column_1", path).record.source.names

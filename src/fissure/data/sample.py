@@ -147,7 +147,10 @@ def without_identifiers(
             kept.append(name)
             continue
         series = frame[name]
-        if is_implied and name not in types and numbers_the_rows(series):
+        # R and pandas save a table's row labels without a name, and those of a subset have gaps.
+        is_unnamed = name in ("column_1", "Unnamed: 0") and "column_2" not in frame
+        is_numbering = Numbering.of if is_unnamed else numbers_the_rows
+        if is_implied and name not in types and is_numbering(series):
             notes.append(f"Column {name!r} was left out: it numbers the rows. To use it, name it.")
         elif not _is_identifier(series, types.get(name)):
             kept.append(name)

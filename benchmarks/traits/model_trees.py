@@ -71,9 +71,9 @@ def skewed_clusters(model: str, rng: Generator) -> Call:
     ids = np.arange(1500) // 5
     frame = base(rng, 300).iloc[ids].assign(id=ids).reset_index(drop=True)
     frame["x"] += 0.5 * rng.normal(size=1500)
-    levels = rng.normal(0, 1.4, 300)[ids]
-    eta = 0.3 * frame["x"] + (np.exp(levels) if model == "linear" else levels)
-    return responded(model, rng, frame, eta), {"cluster": "id"}
+    means = np.exp(rng.normal(0, 1.4, 300)[ids] + 0.3 * frame["x"])
+    y = means + rng.normal(size=1500) if model == "linear" else rng.poisson(means)
+    return frame.assign(y=y), {"cluster": "id"}
 
 
 def series(model: str, rng: Generator, rho: float, n: int = 300, shift: float = 0.0) -> Call:

@@ -3,9 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 
 import fissure as fs
 from fissure.inference.dependence import Dependence
+from fissure.inference.intervals import mean_variance, wald_estimate
 from fissure.inference.sandwich import mean_influences, variance_of
 from fissure.inference.serial import long_run_covariance
 from fissure.inference.weights import WeightSummary, weight_type_of
@@ -66,6 +68,17 @@ def test_the_long_run_variance_of_an_autoregression(rho):
         series[at] += rho * series[at - 1]
     covariance, _ = long_run_covariance((series - series.mean())[:, np.newaxis])
     assert covariance[0, 0] / len(series) == pytest.approx(1 / (1 - rho) ** 2, rel=0.1)
+
+
+def test_a_short_persistent_series_has_intervals_that_cover_and_stay_near_its_values():
+    rng, dependence, covered = np.random.default_rng(0), Dependence(times=np.arange(60)), []
+    for _ in range(200):
+        y = signal.lfilter([1], [1, -0.9], rng.normal(size=160))[100:]
+        variance, df, skewness = mean_variance(y, np.ones(60), dependence)
+        found = wald_estimate("mean", y.mean(), variance**0.5, df, 0.95, skewness=skewness)
+        assert found.upper - found.lower < 8 * y.std()
+        covered.append(found.lower <= 0 <= found.upper)
+    assert np.mean(covered) >= 0.92
 
 
 def test_weights_are_read_by_their_values():

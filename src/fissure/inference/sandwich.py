@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.inference.dependence import Dependence, unit_sums
-from fissure.inference.serial import long_run_covariance
+from fissure.inference.serial import bounded_covariance
 from fissure.models.base import Fit, ModelData, NodeModel
 from fissure.models.numerics.least_squares import least_squares
 from fissure.runtime.arrays import Floats, Ints
@@ -214,7 +214,7 @@ def variance_of(influences: Floats, dependence: Dependence) -> Variance:
     found = variance_from_moments(moments, scales, n_units, has_leverages=False)
     covariance, df = found.covariance, found.df
     if dependence.is_serial and n_units > 1:
-        covariance, serial_df = long_run_covariance(columns.T)
+        covariance, serial_df = bounded_covariance(columns.T)
         df = np.minimum(df, serial_df).clip(1)
     return replace(found, covariance=covariance + np.add.outer(blank, blank), df=df + blank)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from fissure.runtime.arrays import Floats, Ints
 
@@ -44,6 +45,21 @@ def long_run_covariance(terms: Floats) -> tuple[Floats, Floats]:
         if (own := covariance[at, at]) > 0 and (spectrum := fit(series, True)).has_noise:
             scales[at], df[at] = max(spectrum.long_run / own, 1.0), min(df[at], spectrum.df)
     return covariance * np.sqrt(np.outer(scales, scales)), df
+
+
+def bounded_covariance(terms: Floats) -> tuple[Floats, Floats]:
+    """Return `long_run_covariance`, with no 95% interval wider than the largest ρ would make it.
+
+    A short series leaves ρ so uncertain that the df fall to 1. But ρ has a bound, at which the
+    series' own spread gives the variance of its sum.
+    """
+    (covariance, df), n = long_run_covariance(terms), len(terms)
+    lags = np.arange(1, n)
+    share = (1 + 2 * (1 - lags / n) @ _LARGEST_CORRELATION**lags) / n  # of the variance, in a mean
+    most = np.einsum("ij,ij->j", terms, terms) * n * share / (1 - share)
+    room = np.sqrt(most.clip(1e-300) / covariance.diagonal().clip(1e-300))
+    least_df = special.stdtridf(0.975, special.stdtrit(n - 1, 0.975) * room.clip(1, 100))
+    return covariance * np.outer(room.clip(max=1), room.clip(max=1)), np.maximum(df, least_df)
 
 
 def _lag_one_correlations(terms: Floats) -> Floats:

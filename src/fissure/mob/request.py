@@ -170,7 +170,7 @@ def reserved_columns(request: Request, frame: pd.DataFrame) -> list[str]:
 def prepare_call(
     request: Request, formula: Formula, frame: pd.DataFrame, names: list[str], notes: list[str]
 ) -> Prepared:
-    """Encode the model's inputs. A formula's only part is its regressors if there are no `names`."""
+    """Encode the model's inputs. With no `names`, a formula's only part is its regressors."""
     terms: tuple[Term, ...] = ((),)
     if len(formula.parts) > 1 or not names:
         terms, left_out = terms_without_identifiers(frame, formula, request.types, trust_named=True)

@@ -5,7 +5,7 @@ with p⁺, Cp = (m − p⁺) R / R⁺ − m + 2p over the m rows of a subset.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -18,8 +18,11 @@ from fissure.forward.core.factor import new_factor
 from fissure.forward.core.records import MonitoredCurve, Panel, SearchSource, Setup
 from fissure.forward.linear.replay import added_column_along
 from fissure.forward.linear.search import LinearTrace, search_linear
+from fissure.forward.record import SearchRecord
 from fissure.forward.searches.panels import search_each
+from fissure.models.base import ModelData
 from fissure.models.numerics.least_squares import triangular_factor
+from fissure.models.regression.linear import Linear
 from fissure.runtime.arrays import Bools, Floats, Ints
 
 TermSet: TypeAlias = frozenset[int]  # positions in the design's terms
@@ -81,6 +84,10 @@ def search_models(
     if not free:
         raise FormulaError("There is no term to choose. Add terms, or name fewer in keep.")
     full = search_linear(X, y, source.names, setup)
+    if setup.options.calibrate:  # the outliers are those that `forward_search` names
+        data = ModelData(y=y[:, np.newaxis], X=X, weights=np.ones(len(y)), offset=np.zeros(len(y)))
+        judged = SearchRecord(source=source, model=Linear(source.names), data=data, setup=setup)
+        full = replace(full, declared=judged.judgement.outliers)
     clean = _screen(full, full.clean, design, free)
     everything = clean if full.clean.all() else _screen(full, np.ones(len(y), bool), design, free)
     naive = min(everything, key=everything.__getitem__)

@@ -150,7 +150,8 @@ def _statuses(column: pd.Series) -> Floats:
     try:
         return numbers(column)
     except DataError as error:
-        raise DataError(f"{error} Code an event as 1 and a censored time as 0.") from None
+        cure = "Code an event as 1 and a censored time as 0, or write Surv(time, status == 'dead')."
+        raise DataError(f"{error} {cure}") from None
 
 
 def asked_times(kind: str, at: Floats | None) -> Floats:

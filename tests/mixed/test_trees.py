@@ -192,6 +192,16 @@ def test_a_treatment_may_have_a_random_slope():
     assert np.corrcoef(*(t.random_effects()["estimate"] for t in (tree, plain)))[0, 1] > 0.97
 
 
+def test_counts_may_differ_between_clusters_by_orders_of_magnitude():
+    random, firm = np.random.default_rng(0), np.arange(1200) // 6
+    data = pd.DataFrame({"firm": firm, "x": random.normal(size=1200), "u": firm % 2})
+    levels = random.normal(0, 4, 200)
+    data["y"] = random.poisson(np.exp(2 + 0.3 * data["x"] + levels[firm]))
+    tree = fs.model_tree("y ~ x | u", data, model="poisson", random_effects="1 | firm", max_depth=0)
+    assert tree.coefficients()["estimate"][1] == pytest.approx(0.3, abs=0.01)
+    assert tree.variance_components()["sd"][0] == pytest.approx(levels.std(), rel=0.1)
+
+
 def test_a_response_of_whole_clusters_is_refused():
     with pytest.raises(fs.DataError, match="has one value of the response"):
         fs.model_tree(FORMULA, DATA.assign(y=DATA["size"]), random_effects="1 | school")

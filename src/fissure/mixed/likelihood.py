@@ -146,9 +146,14 @@ class GeneralizedMixed:
         for _ in range(10):
             products = mode.covariance.products
             working = mode.eta - self._offset + mode.slopes / products.weights
-            before = parameters
-            parameters = _Restricted(self._X, working, products, None).solve(before, 0.05)
-            mode = self._mode(self._X, self._offset, parameters, *mode[:2], 1e-3)
+            before, problem = parameters, _Restricted(self._X, working, products, None)
+            parameters = problem.solve(before, 0.05)
+            # The modes are in units of Λ, so under a larger Λ the old ones would overshoot.
+            covariance = Covariance(products, factors_of(parameters, self._groupings))
+            coefficients = problem.profile(covariance)[0]
+            residuals = working - self._X @ coefficients
+            modes = covariance.modes(products.sums(products.weights * residuals))
+            mode = self._mode(self._X, self._offset, parameters, coefficients, modes, 1e-3)
             if np.abs(parameters - before).max() < 0.02:
                 break
         return self._as_fit(parameters, mode)

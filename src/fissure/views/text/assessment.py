@@ -125,6 +125,8 @@ def _validation_finding(record: ValidationRecord) -> list[str]:
             f"Each of {counted(record.n_scored, 'case')} was scored by a tree grown afresh "
             f"{source}, which had {leaves}."
         )
+    if record.is_regrown and record.measures is not None and len(record.tree.classes or ()) > 2:
+        sentences.append(f"The AUC and the calibration are for class {target_class(record.tree)}.")
     if record.n_repeated:
         repeated = counted(record.n_repeated, "row")
         sentences.append(f"Left out {repeated} that the tree was grown on.")
@@ -150,21 +152,30 @@ def _calibration_sentences(record: ValidationRecord) -> list[str]:
 def _drift_finding(record: DriftRecord) -> list[str]:
     """Say how far the rows have moved, by the usual limits of 0.1 and 0.25, and what moved them."""
     # Without any change, PSI is about (1/n + 1/m) times a chi-squared (Yurdakul and Naranjo, 2020).
-    scale = 1 / record.n + 1 / record.tree.nodes[0].n
+    scale = record.design_effect * (1 / record.n + 1 / record.tree.nodes[0].n)
 
-    def is_past(psi: float, limit: float, n_bins: int) -> bool:
-        return psi >= limit and psi > scale * special.chdtri(max(n_bins - 1, 1), 0.05)
+    def is_past(psi: float, n_bins: int, level: float) -> bool:
+        return psi >= 0.1 and psi > scale * special.chdtri(max(n_bins - 1, 1), level)
 
-    n_leaves, verdict = len(record.leaves), "much as the training rows did"
-    if is_past(record.psi, 0.1, n_leaves):
+    verdict = "much as the training rows did"
+    if is_past(record.psi, len(record.leaves), 0.05):
         verdict = f"{'very' if record.psi >= 0.25 else 'somewhat'} differently from training"
     elif record.psi >= 0.1:
         verdict = "no more differently from training than chance explains"
     cases = counted(record.n, "case")
     sentences = [f"The {cases} fall into the leaves {verdict}: PSI {number(record.psi, 3)}."]
     table = record.variables
-    if moved := table["variable"][table["psi"] >= 0.1].tolist():
+    bins = {
+        m.variable: int(np.sum(np.array(m.sizes) >= sum(m.sizes) / 100))
+        for m in record.tree.marginals
+    }
+    large = table[table["psi"] >= 0.1][["variable", "psi"]].to_numpy()
+    if moved := [name for name, psi in large if is_past(psi, bins[name] + 1, 0.05 / len(bins))]:
         sentences.append(f"The PSI is 0.1 or more for {some(moved, 6)}.")
+    if len(moved) < len(large):
+        sentences.append(
+            f"Chance could explain any {'other ' * bool(moved)}variable's PSI of 0.1 or more."
+        )
     if unknown := table["variable"][table["psi"].isna()].tolist():
         sentences.append(
             f"There is no PSI for {some(unknown, 6)}, for lack of the column or of its "

@@ -11,7 +11,7 @@ from fissure.firm.grouping.analysis import LOG_P
 from fissure.firm.grouping.screening import Screen
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import FirmOptions
-from fissure.firm.request import Request
+from fissure.firm.plan import Request
 from fissure.firm.tables import Block, tally
 from tests.firm.made import mixed_table
 from tests.oracles import firm as oracle

@@ -10,7 +10,7 @@ import pytest
 import fissure as fs
 from fissure.firm.grower import FirmGrower
 from fissure.firm.options import FirmOptions
-from fissure.firm.request import Request
+from fissure.firm.plan import Request
 from tests.firm.made import assert_same_tree, formula_of, mixed_table
 
 DATA = mixed_table(1500)

@@ -121,12 +121,12 @@ class TreeBuilder:
             node.stop_reason = self._reason_to_skip(node)
             if moments and not node.is_pure:
                 node.variance = mean_variance(node.size, node.scale, *moments[at])
-        still_open = np.flatnonzero([node.stop_reason is None for node in nodes])
-        if not still_open.size:
+        still_open = [at for at, node in enumerate(nodes) if node.stop_reason is None]
+        if not still_open:
             return
-        if still_open.size < len(nodes):
+        if len(still_open) < len(nodes):
             nodes, tables = [nodes[at] for at in still_open], tables[still_open]
-            query = query.among(still_open)
+            query = query.among(np.array(still_open))
         if self._options.monotone and nodes[0].parent is None:
             nodes[0].monotone = directions(analyser, nodes[0].counts, self._request.target)
         log_shares = [self._log_share(node) for node in nodes]

@@ -4,6 +4,7 @@ The test says that the groups differ somewhere. Each further child is a claim of
 groups stay apart only if a node made of them would be split between them.
 """
 
+import functools
 import itertools
 import math
 from bisect import bisect_left, bisect_right
@@ -33,6 +34,22 @@ class Demands(NamedTuple):
     size: float
 
 
+class _Pairs(NamedTuple):
+    """Pairs of groups, and what keeps them apart. A gain of NaN marks a pair that changed."""
+
+    a: Ints
+    b: Ints
+    gains: Floats
+    statistics: Floats
+
+    def joined(self, goes: int, stays: int) -> "_Pairs":
+        """Return those that are left after a join, which changes few of them."""
+        is_kept = (self.a != goes) & (self.b != goes)
+        left = _Pairs(*(column[is_kept] for column in self))
+        left.gains[(left.a == stays) | (left.b == stays)] = np.nan
+        return left
+
+
 def deviance(table: NodeTable) -> float:
     """Return a node's deviance: its sum of squares in the response's units, or -2 log L."""
     whole = table.fine[table.starts[-1] :].sum(axis=0)
@@ -60,6 +77,7 @@ class Grouping:
         if analyser.class_scores is not None:
             self._cells = analyser.scored(self._cells)
         self._means = analyser.is_numeric or analyser.class_scores is not None
+        self._measured: _Pairs | None = None  # at the last join, if there is no order
 
     def finish(self, demands: Demands, cuts: Variable | None, monotone: Monotone | None) -> bool:
         """Place the cuts, and join groups until they meet every demand.
@@ -115,11 +133,15 @@ class Grouping:
         most, slack = max(gains), _SLACK * self._effect.factor
         if self._means:
             slack *= max(_squares(whole) - most, 0.0) / whole[0]
-        good = {at: g for at, g in enumerate(gains, first) if g >= most * (1 - TIE) - slack}
-        ranks = {at: _roundness(variable, self.present[at]) for at in good}
-        roundest = max(ranks.values())
-        best = max(good[at] for at in good if ranks[at] == roundest)
-        return next(at for at in good if ranks[at] == roundest and good[at] * (1 + TIE) >= best)
+        least, cuts = most * (1 - TIE) - slack, variable.cutpoints or ()
+        bins = self.present[first : first + len(gains)].tolist()
+        good = [
+            (_roundness(cuts[number - 1], variable.is_date), gain, at)
+            for at, (number, gain) in enumerate(zip(bins, gains, strict=True), first)
+            if gain >= least
+        ]
+        roundest, best, _ = max(good)
+        return next(at for rank, gain, at in good if rank == roundest and gain * (1 + TIE) >= best)
 
     def _weakest_pair(self, demands: Demands) -> tuple[int, int, bool] | None:
         """Return the closest two groups that fail a demand, and whether all are large enough.
@@ -133,59 +155,63 @@ class Grouping:
         is_tested = are_large and groups.size > 2 and demands.log_level < math.inf
         if groups.size < 2 or (are_large and not is_tested and not demands.gain):
             return None
-        a, b = self._pairs(groups)
-        if not are_large:
-            holds_small = is_small[a] | is_small[b]
-            a, b = a[holds_small], b[holds_small]
+        a, b, gains, statistics = pairs = self._measured or self._pairs(groups)
         plain, is_numeric = unit_sums(self._plain, self.ids), self._table.analyser.is_numeric
-        first, second = plain[a], plain[b]
-        gains = _gains(first, second, is_numeric)
+        new = slice(None) if self._measured is None else np.isnan(gains).nonzero()[0]
+        first, second = plain[a[new]], plain[b[new]]
+        gains[new] = tested_gains = _gains(first, second, is_numeric)
         unit = self._table.scale**2 if is_numeric else 1.0
-        is_weak = gains * unit < (demands.gain if are_large else math.inf)
+        is_weak = gains * unit < demands.gain if are_large else is_small[a] | is_small[b]
         if not (is_tested or is_weak.any()):
             return None
+        cells = plain
         if self._cells is not self._plain:
             cells = unit_sums(self._cells, self.ids)
-            first, second = cells[a], cells[b]
-            gains = _gains(first, second, self._means)
-        statistics = gains / self._effect.factor
-        if self._means:
-            statistics /= _variances(first, second)
+            first, second = cells[a[new]], cells[b[new]]
+            tested_gains = _gains(first, second, self._means)
+        variances = _variances(first, second) if self._means else 1.0
+        statistics[new] = tested_gains / self._effect.factor / variances
         # Rare levels that were tested as one cannot be divided.
         divisible = (
             slice(None) if self._is_ordered else np.unique(self._places, return_index=True)[1]
         )
         counts, total = np.bincount(self.ids[divisible]), sizes.sum()
 
-        def fails(pair: np.intp) -> bool:
+        def fails(pair: int) -> bool:
             if is_weak[pair] or not is_tested:
                 return is_weak[pair]
-            both, n_cuts = first[pair] + second[pair], counts[a[pair]] + counts[b[pair]] - 1.0
+            both, n_cuts = cells[a[pair]] + cells[b[pair]], counts[a[pair]] + counts[b[pair]] - 1.0
             df = 1.0 if self._means else max(np.count_nonzero(both[1:]) - 1.0, 1.0)
             spare = min(self._effect.df, max(both[0] - 2, 1.0))
             log_p = _log_p(statistics[pair], df, spare, n_cuts, is_ordered=self._is_ordered)
             return log_p >= demands.log_level + math.log((sizes[a[pair]] + sizes[b[pair]]) / total)
 
         # No pair beyond the closest weak one needs its p-value.
-        nearer = np.flatnonzero(statistics <= statistics[is_weak].min(initial=math.inf))
-        if (closest := next(filter(fails, nearer[statistics[nearer].argsort()]), None)) is None:
+        closest = statistics[is_weak].min(initial=math.inf)
+        if is_tested:
+            nearer = (statistics < closest).nonzero()[0]
+            nearer = nearer[statistics[nearer].argsort()]
+            closest = next((statistics[pair] for pair in nearer if fails(pair)), closest)
+        if closest == math.inf:
             return None
-        pair = next(filter(fails, np.flatnonzero(statistics * (1 - TIE) <= statistics[closest])))
+        pair = next(filter(fails, (statistics * (1 - TIE) <= closest).nonzero()[0].tolist()))
+        self._measured = None if self._is_ordered else pairs.joined(a[pair], b[pair])
         return a[pair], b[pair], are_large
 
-    def _pairs(self, groups: Ints) -> tuple[Ints, Ints]:
+    def _pairs(self, groups: Ints) -> _Pairs:
         """Return the pairs of groups that may be joined."""
-        if self._is_ordered and not (self._first and (self.ids == self.ids[0]).sum() == 1):
-            return groups[:-1], groups[1:]
-        a, b = np.less.outer(groups, groups).nonzero()
-        is_legal = (not self._is_ordered) | (a == 0) | (b == a + 1)
-        return groups[a[is_legal]], groups[b[is_legal]]
+        a, b = groups[:-1], groups[1:]
+        if not self._is_ordered or (self._first and (self.ids == self.ids[0]).sum() == 1):
+            a, b = np.less.outer(groups, groups).nonzero()
+            is_legal = (not self._is_ordered) | (a == 0) | (b == a + 1)
+            a, b = groups[a[is_legal]], groups[b[is_legal]]
+        return _Pairs(a, b, np.empty(a.size), np.empty(a.size))
 
 
-def _roundness(variable: Variable, bin_number: int) -> float:
-    """Rank a bin's upper end by the place of its last digit, or by the unit that it starts."""
-    cut = (variable.cutpoints or ())[bin_number - 1]
-    if variable.is_date:
+@functools.lru_cache(maxsize=4096)
+def _roundness(cut: float, is_date: bool) -> float:
+    """Rank a cut by the place of its last digit, or by the unit that it starts."""
+    if is_date:
         time = np.datetime64(int(cut), "s")
         return float(sum(time == time.astype(f"datetime64[{unit}]") for unit in "mhDMY"))
     _, digits, place = Decimal(repr(cut)).normalize().as_tuple()

@@ -224,6 +224,9 @@ def category_labels(variable: Variable) -> tuple[Label | None, ...]:
 
 def labelled_groups(variable: Variable, ids: Ints) -> tuple[Group, ...]:
     """Return the groups in order, given the id of each category's group or -1."""
+    if variable.kind == "numeric":  # many bins, in few groups
+        groups = [(ids == at).nonzero()[0].tolist() for at in sorted(set(ids.tolist()) - {-1})]
+        return tuple((bins[0] or None, *bins[1:]) for bins in groups)
     members: dict[int, list[Label | None]] = {}
     for label, group in zip(category_labels(variable), ids.tolist(), strict=True):
         if group >= 0:

@@ -86,7 +86,8 @@ def settle(tests: NodeTests, chosen: int, cases: Block, alpha: float, seed: Sequ
     screen, spans = Screen(analyser, codes, y, settings.calibrate_below), np.diff(analyser.starts)
 
     def draw(generator: np.random.Generator, size: int) -> Floats:
-        orders = generator.permuted(unchanged[:, None].repeat(size, axis=1), axis=0)
+        orders = unchanged[:, None].repeat(size, axis=1)
+        generator.permuted(orders, axis=0, out=orders)
         statistics, may_reach = np.zeros(size), screen.may_reach(orders)
         if (kept := np.flatnonzero(may_reach.any(axis=1))).size:
             tables = tables_of(orders.T[kept])

@@ -43,8 +43,10 @@ class Coarsening:
         options, starts = self._fine.options, self._fine.starts.tolist()
         maps = self._unpooled[None].repeat(len(sizes), axis=0)
         least = float(max(options.min_child_size or 0, _LEAST_TAIL))
+        has_tails = _WIDEST_TAIL * sizes[:, : starts[1]].sum() >= least
         for at, (pooling, _) in self._poolings.items():
-            pooling(sizes, starts[at], starts[at + 1], options.n_bins, least, maps)
+            if has_tails or pooling is not _tail_bins:
+                pooling(sizes, starts[at], starts[at + 1], options.n_bins, least, maps)
         return None if self.is_second and (maps == self._unpooled).all() else maps
 
     def summed(self, tables: Floats, maps: Ints) -> Floats:

@@ -72,7 +72,7 @@ class Screen:
         found = np.zeros((n_draws, len(self._codes)), bool)
         _screen(
             self._codes,
-            self._values[orders],
+            self._values.take(orders),
             self._counts,
             self._rules,
             self._critical,

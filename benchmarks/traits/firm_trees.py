@@ -45,6 +45,9 @@ RESPONSES = {
     "very skewed, 1.2 times as wide in a third": lambda rng, data: (
         (np.exp(1.75 * data["y"]) - np.exp(1.75**2 / 2)) * (1 + 0.2 * (data["a"] > 2 / 3))
     ),
+    "amounts of one mean, 70% or 90% zeros": lambda rng, data: (
+        np.exp(data["y"]) * (rng.random(len(data)) < (rate := 0.3 - 0.2 * data["e"])) / rate
+    ),
     "long tails whose spread grows": lambda rng, data: rng.standard_t(3, len(data)) * data["b"],
 }
 
@@ -111,6 +114,12 @@ def series(rng: np.random.Generator, n: int, rho: float) -> pd.DataFrame:
 
 def serial_noise(n: int, rho: float, rng: np.random.Generator) -> bool:
     return splits(series(rng, n, rho))
+
+
+def shared_shocks(rng: np.random.Generator) -> bool:
+    weeks = np.arange(600) % 30
+    data = table(rng, 600).assign(week=pd.date_range("2020-01-01", periods=30, freq="W")[weeks])
+    return splits(data.assign(y=data["y"] + rng.normal(0, 0.4, 30)[weeks]))
 
 
 def serial_break(rng: np.random.Generator) -> bool:
@@ -201,6 +210,7 @@ def cells() -> list[Cell]:
             )
             for n, rho in [(200, 0.3), (200, 0.5), (200, 0.8), (2000, 0.5), (2000, 0.8)]
         ),
+        false("30 weeks of 20 rows that share a shock", sample=shared_shocks),
         power("a step of 0.35 in 500 rows", sample=plain_step, at_least=None, repeats=200),
         power("10% against 18%, beside 200 rare levels", sample=rare_levels),
         power("a shift of 0.5, and one value of 9999", sample=one_typo),

@@ -137,3 +137,21 @@ def test_clipping_a_wider_skewed_group_makes_no_split(sigma, ratio):
     data["y"] = errors - errors.groupby(data["wide"]).transform("mean")
     assert len(fs.firm_tree("y ~ wide", data).nodes) == 1
     assert fs.firm_tree("y ~ wide", data.assign(y=errors * (1 + data["wide"]))).node(1).split
+
+
+@pytest.mark.parametrize("rates", [(0.3, 0.1), (0.9, 0.5)])
+def test_amounts_of_one_mean_are_not_split_by_their_share_of_zeros(rates):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"rare": np.arange(4000) < 1000})
+    amounts = rng.lognormal(0, 1.5, 4000) * (rng.random(4000) < np.take(rates, data["rare"] * 1))
+    data["y"] = amounts / pd.Series(amounts).groupby(data["rare"]).transform("mean")
+    assert len(fs.firm_tree("y ~ rare", data).nodes) == 1
+
+
+@pytest.mark.simulation
+def test_shocks_that_a_date_shares_are_no_segments():
+    rng, weeks = np.random.default_rng(0), np.arange(600) % 30
+    data = pd.DataFrame({"week": pd.date_range("2020-01-01", periods=30, freq="W")[weeks]})
+    samples = (rng.normal(size=600) + rng.normal(0, 0.4, 30)[weeks] for _ in range(200))
+    trees = (fs.firm_tree("y ~ week", data.assign(y=y), max_depth=1) for y in samples)
+    assert np.mean([len(tree.nodes) > 1 for tree in trees]) <= 0.08  # 5%, and two standard errors

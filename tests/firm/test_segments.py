@@ -24,12 +24,17 @@ def rng():
         traits.step_beside_zeros,
         traits.rare_levels,
         traits.one_typo,
-        traits.doubled_lognormal,
         traits.coded_shape,
     ],
 )
 def test_a_hidden_segment_is_found(finds, rng):
     assert finds(rng)
+
+
+@pytest.mark.simulation
+def test_doubled_amounts_with_a_long_tail_are_found(rng):
+    found = [traits.doubled_lognormal(rng) for _ in range(100)]
+    assert np.mean(found) >= 0.84  # 90%, less two standard errors
 
 
 @pytest.mark.parametrize("kind", ["number", "date"])

@@ -1,12 +1,11 @@
 """Clip a long-tailed response, for a second test in which large values cannot hide a shift."""
 
-from typing import NamedTuple
-
 import numpy as np
+from scipy import special
 
 from fissure.firm.evidence.design_effects import grouped
 from fissure.firm.evidence.node_tests import NodeTable
-from fissure.firm.grouping.analysis import LOG_P_SAFE
+from fissure.firm.grouping.analysis import LOG_P_SAFE, N_GROUPS
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.tables import Query
 from fissure.inference.clipping import LONG_TAILS, WORTH_CLIPPING
@@ -14,8 +13,7 @@ from fissure.runtime.arrays import Bools, Floats
 
 LIMIT = 2.0  # robust standard deviations
 _CLIPPED_VARIANCE = 0.9205  # of a normal variable, clipped there
-_FAR = 10.0  # robust standard deviations, beyond which a value counts no further for skewness
-_CLEAR = 2.33  # standard errors, for a one-sided test at 1%
+_AGAINST = 1.645  # standard errors, for a one-sided test at 5%
 
 
 def have_long_tails(shapes: Floats) -> Bools:
@@ -53,41 +51,38 @@ def in_robust_units(query: Query, bins: Floats) -> Query:
     return query._replace(centres=centres, scales=query.scales * scale[:, 0])
 
 
-class Tails(NamedTuple):
-    """What clipping does to the response in one node."""
+def lightly(query: Query, bins: Floats) -> Query:
+    """Return the query that clips so far out that means keep their meaning, given its bins.
 
-    side: float  # the sign of what it takes from the mean, or 0 if chance explains that
-    slope: float  # the change in the clipped variance for one in the clipped mean, under a shift
-
-    @classmethod
-    def of(cls, bins: Floats) -> "Tails":
-        """Read bins in robust units. What is taken is bounded too, so that no outlier decides."""
-        (values,), (shares,) = _two_points(bins[None])
-        clipped = values.clip(-LIMIT, LIMIT)
-        taken, inside = values.clip(-_FAR, _FAR) - clipped, shares * (values == clipped)
-        is_clear = bins[:, 0].sum() * (shares @ taken) ** 2 > _CLEAR**2 * (shares @ taken**2)
-        slope = 2 * inside @ (clipped - shares @ clipped) / max(inside.sum(), 1e-300)
-        return cls(np.sign(shares @ taken) * is_clear, slope)
-
-
-def drop_bias(table: NodeTable, tails: Tails) -> None:
-    """Discount the differences that clipping alone can make. The plain test still counts.
-
-    Clipping takes more off the long tail of a wider group, whose mean so moves away from that tail.
-    So a difference counts only if the groups that lie towards the tail are clearly the wider ones.
-    Spreads are squared deviations (Levene, 1960), less what a shift of the groups would do to them.
+    The limit t is that of adaptive Huber estimation: the sum of min(x^2, t^2) is t^2 log n (Wang,
+    Zheng, Zhou and Zhou, 2021). It grows with n, and yet a few gross values cannot move it.
     """
-    if not tails.side:
-        return
-    values, shares = table.shape
-    noise = shares @ (values**2 - shares @ values**2 - tails.slope * values) ** 2
+    values, shares = _two_points(bins)
+    sizes = bins[..., 0].sum(axis=1, keepdims=True)
+    counts, squares = shares * sizes / np.log1p(sizes), values**2
+    limits = np.full_like(sizes, np.inf)
+    for _ in range(50):
+        limits = (counts * np.minimum(squares, limits)).sum(axis=1, keepdims=True)
+    return query._replace(scales=query.scales * np.sqrt(limits[:, 0]).clip(LIMIT), limit=1.0)
+
+
+def confirm(table: NodeTable, light: Floats, scale: float) -> None:
+    """Discount the differences that the means do not bear out. The plain test still counts.
+
+    Groups of one mean and different shapes differ once they are clipped. So the same contrast is
+    taken of the `light` cells, in units of `scale`. It must be clearly above 0, as in Berger's
+    (1982) intersection-union test, and not clearly below the clipped one, as in Hausman's (1978).
+    """
+    n_tested = np.count_nonzero(table.results[:, N_GROUPS])
+    least = -special.ndtri(0.05 / max(n_tested, 5))  # 1% for each predictor, and 5% for all
     for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < 0).tolist():
         span = table.analyser.span(predictor)
         ids = table.groups[span]
-        sizes, totals, squares = grouped(table.cells[span][ids >= 0], ids[ids >= 0]).T
-        means = totals / sizes
-        spreads = squares / sizes - means**2 - tails.slope * means
-        departures = means - np.average(means, weights=sizes)
-        trend = tails.side * (sizes * departures) @ spreads
-        if trend <= _CLEAR * np.sqrt(noise * (sizes @ departures**2)):
+        sizes, totals, _ = grouped(table.cells[span][ids >= 0], ids[ids >= 0]).T
+        departures = totals / sizes - totals.sum() / sizes.sum()
+        _, sums, squares = grouped(light[span][ids >= 0], ids[ids >= 0]).T
+        variance = (squares - sums**2 / sizes).sum() / sizes.sum() * table.effect(predictor).factor
+        between = sizes @ departures**2
+        error, clipped = np.sqrt(max(variance, 0.0) * between), between * table.scale / scale
+        if departures @ sums <= max(least * error, clipped - _AGAINST * error):
             table.results[predictor, LOG_P_SAFE] = 0.0

@@ -159,7 +159,15 @@ def serial_effect(analyser: Analyser, cells: Floats, squared: Floats, ids: Ints)
     # Unequal bins carry less than their number suggests, and each mean takes up one of them.
     share = max(whole[0] ** 2 / np.square(bins.sizes).sum() - len(groups.sizes), 1.0) / len(ids)
     ratio, df = long_run / by_row * len(ids) / n_spare, max(df * share, 1.0)
-    return Effect(ratio, df) if ratio > 1 + _CHANCE * math.sqrt(2 / df) else Effect()
+    # Shocks that the rows of one time share show in successive differences (von Neumann, 1941),
+    # which have more degrees of freedom, and which a search for groups hardly shrinks.
+    steps = np.square(np.diff(bins.totals / bins.sizes[:, None], axis=0)).sum(axis=1)
+    variances = heavy.sizes / bins.sizes**2 * by_row / heavy.sizes.sum()
+    shocks = np.mean((steps / (variances[1:] + variances[:-1]))[places[1:] == places[:-1]])
+    effects = Effect(ratio, df), Effect(shocks, 2 * n_spare / 3)
+    return max(
+        (e for e in effects if e.factor > 1 + _CHANCE * math.sqrt(2 / e.df)), default=Effect()
+    )
 
 
 def _long_run(series: Floats) -> tuple[float, float]:

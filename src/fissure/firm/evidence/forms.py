@@ -44,7 +44,7 @@ class _Response(NamedTuple):
     nodes: Ints
     query: Query
     tables: Floats
-    tails: list[clipping.Tails] | None = None  # of each node, if the response is clipped
+    light: tuple[Query, Floats] | None = None  # a clipped response, clipped much further out
 
 
 class FormTester:
@@ -96,16 +96,17 @@ class FormTester:
 
     def _clipped(self, plain: Query, tables: Floats) -> Iterator[_Response]:
         shapes = self._analyser.shapes(tables)
-        if not (nodes := np.flatnonzero(clipping.have_long_tails(shapes))).size:
+        if not (nodes := clipping.have_long_tails(shapes).nonzero()[0]).size:
             return
         # An outlier leaves the other cases in one bin, so they are binned once more.
-        query = clipping.in_robust_units(plain.among(nodes), tables[nodes, plain.starts[-1] :])
-        bins = self._tally(query._replace(starts=query.starts[:1]))
-        query = clipping.in_robust_units(query, bins)._replace(limit=clipping.LIMIT)
+        binned = clipping.in_robust_units(plain.among(nodes), tables[nodes, plain.starts[-1] :])
+        bins = self._tally(binned._replace(starts=binned.starts[:1]))
+        query = clipping.in_robust_units(binned, bins)._replace(limit=clipping.LIMIT)
         gains = clipping.is_worth_clipping(shapes[nodes], query.scales / plain.scales[nodes])
         if (kept := np.flatnonzero(gains)).size:
-            query, tails = query.among(kept), list(map(clipping.Tails.of, bins[kept]))
-            yield _Response("clipped", nodes[kept], query, self._tally(query), tails)
+            light = clipping.lightly(binned.among(kept), bins[kept])
+            query, check = query.among(kept), (light, self._tally(light))
+            yield _Response("clipped", nodes[kept], query, self._tally(query), check)
 
     def _tables(
         self, response: _Response, squared: Floats | None, way: Coarsening, maps: Ints, rows: Floats
@@ -145,8 +146,11 @@ class FormTester:
         ]
         if any(analyser.design[:2]) or analyser.design.time is not None:
             self._correct(tables, query, fine if squared is None else squared, maps)
-        for table, tails in zip(tables, response.tails or (), strict=False):
-            clipping.drop_bias(table, tails)
+        if response.light is not None:
+            query, fine = response.light
+            cells = way.summed(fine, maps) * (1.0 if scales is None else scales[..., None])
+            for table, light, scale in zip(tables, cells, query.scales, strict=True):
+                clipping.confirm(table, light, scale)
         return tables
 
     def _correct(self, tables: list[NodeTable], query: Query, squared: Floats, maps: Ints) -> None:

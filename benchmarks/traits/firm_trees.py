@@ -208,7 +208,7 @@ def cells() -> list[Cell]:
                 sample=partial(serial_noise, n, rho),
                 at_most=0.07 if rho < 0.8 else 0.1,
             )
-            for n, rho in [(200, 0.3), (200, 0.5), (200, 0.8), (2000, 0.5), (2000, 0.8)]
+            for n, rho in [(40, 0.5), (200, 0.3), (200, 0.5), (200, 0.8), (2000, 0.5), (2000, 0.8)]
         ),
         false("30 weeks of 20 rows that share a shock", sample=shared_shocks),
         power("a step of 0.35 in 500 rows", sample=plain_step, at_least=None, repeats=200),

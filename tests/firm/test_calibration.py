@@ -9,6 +9,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import fissure as fs
+from benchmarks.traits import firm_trees as traits
 from fissure.data.types import Variable
 from fissure.firm.analyser import Analyser
 from fissure.firm.grouping.analysis import LOG_P, LOG_P_SAFE
@@ -155,3 +156,17 @@ def test_shocks_that_a_date_shares_are_no_segments():
     samples = (rng.normal(size=600) + rng.normal(0, 0.4, 30)[weeks] for _ in range(200))
     trees = (fs.firm_tree("y ~ week", data.assign(y=y), max_depth=1) for y in samples)
     assert np.mean([len(tree.nodes) > 1 for tree in trees]) <= 0.08  # 5%, and two standard errors
+
+
+@pytest.mark.simulation
+def test_a_short_series_is_not_cut_into_its_runs():
+    rng = np.random.default_rng(0)
+    assert np.mean([traits.serial_noise(40, 0.5, rng) for _ in range(200)]) <= 0.1  # 7% is the aim
+
+
+def test_an_episode_in_independent_days_is_not_called_correlation():
+    data = traits.series(np.random.default_rng(0), 300, 0.0)
+    data["y"] += 3 * ((data.index >= 120) & (data.index < 180))
+    tree = fs.firm_tree("y ~ day", data)
+    assert len(tree.leaves) == 3
+    assert tree.record.options["serial_along"] is None

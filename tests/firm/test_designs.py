@@ -110,7 +110,7 @@ def test_a_design_effect_is_the_ratio_of_the_two_variances_of_a_difference():
     paired = np.diff(y.mean(axis=2), axis=0).var(ddof=1) / 50
     independent = y.var(axis=(1, 2)).sum() / 200
     effect = design_effect(analyser, cells, cells, np.arange(2), units)
-    assert effect == pytest.approx((paired / independent, 49))
+    assert (effect.factor, effect.df) == pytest.approx((paired / independent, 49))
 
 
 def test_a_steep_trend_is_not_taken_for_dependence():

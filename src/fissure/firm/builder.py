@@ -153,7 +153,7 @@ class TreeBuilder:
         if node.parent is None:  # a clipped response comes later, and replaces the plain one
             self._deviances = {t.analyser.is_numeric: deviance(t) for t in tests.tables}
         time = self._analyser.design.time
-        if time is not None and tests.tables[0].effect(time).df < math.inf:
+        if time is not None and tests.tables[0].effect(time).is_serial:
             self.serial.add(node.id)
 
     def _choose(self, node: PendingNode, tests: NodeTests) -> None:

@@ -73,7 +73,7 @@ def confirm(table: NodeTable, light: Floats, scale: float) -> None:
     taken of the `light` cells, in units of `scale`. It must be clearly above 0, as in Berger's
     (1982) intersection-union test, and not clearly below the clipped one, as in Hausman's (1978).
     """
-    n_tested = np.count_nonzero(table.results[:, N_GROUPS])
+    n_tested = int(np.count_nonzero(table.results[:, N_GROUPS]))
     least = -special.ndtri(0.05 / max(n_tested, 5))  # 1% for each predictor, and 5% for all
     for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < 0).tolist():
         span = table.analyser.span(predictor)

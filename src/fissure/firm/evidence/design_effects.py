@@ -26,6 +26,7 @@ class Effect(NamedTuple):
 
     factor: float = 1.0
     df: float = math.inf
+    is_serial: bool = False  # whether the response is clearly correlated in time
 
 
 def grouped(cells: Floats, ids: Ints) -> Floats:
@@ -103,7 +104,7 @@ def design_effect(
     if units is None:
         return Effect(factor)
     by_unit = Sums.of(analyser, grouped(units, ids), whole)
-    ratio, df = _unit_effect(by_unit, contrasts @ own, is_serial=not analyser.design.n_clusters)
+    ratio, df, _ = _unit_effect(by_unit, contrasts @ own, is_serial=not analyser.design.n_clusters)
     return Effect(factor * ratio, df)
 
 
@@ -139,7 +140,7 @@ def serial_effect(analyser: Analyser, cells: Floats, squared: Floats, ids: Ints)
     """Return the long-run variance of bins in time about their groups' means, over the plain one.
 
     A true break leaves no trace in those residuals. A steep trend leaves a sawtooth, which is taken
-    out too. A ratio that chance explains counts as 1.
+    out too. A ratio that chance explains is at least 1, and is not marked as serial.
     """
     whole, places = cells.sum(axis=0), np.unique(ids, return_inverse=True)[1]
     bins, heavy = Sums.of(analyser, cells, whole), Sums.of(analyser, squared, whole)
@@ -164,10 +165,9 @@ def serial_effect(analyser: Analyser, cells: Floats, squared: Floats, ids: Ints)
     steps = np.square(np.diff(bins.totals / bins.sizes[:, None], axis=0)).sum(axis=1)
     variances = heavy.sizes / bins.sizes**2 * by_row / heavy.sizes.sum()
     shocks = np.mean((steps / (variances[1:] + variances[:-1]))[places[1:] == places[:-1]])
-    effects = Effect(ratio, df), Effect(shocks, 2 * n_spare / 3)
-    return max(
-        (e for e in effects if e.factor > 1 + _CHANCE * math.sqrt(2 / e.df)), default=Effect()
-    )
+    estimates = (ratio, df), (shocks, 2 * n_spare / 3)
+    clear = [Effect(r, own, True) for r, own in estimates if r > 1 + _CHANCE * math.sqrt(2 / own)]
+    return max(clear, default=Effect(max(ratio, 1.0), df))
 
 
 def _long_run(series: Floats) -> tuple[float, float]:

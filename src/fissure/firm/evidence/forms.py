@@ -160,9 +160,7 @@ class FormTester:
         for at, table in enumerate(tables):
             if design.time is not None:
                 _correct(table, design.time, squared[at])
-                if table.effect(design.time).df < math.inf or (
-                    table.is_second and self._serial[at]
-                ):
+                if table.effect(design.time).is_serial or (table.is_second and self._serial[at]):
                     dependent += [at] * (len(analyser.variables) > 1)
             if design.is_sampling and not design.n_clusters and dependent[-1:] != [at]:
                 for predictor in np.flatnonzero(table.results[:, LOG_P] < _HOPELESS).tolist():
@@ -205,17 +203,27 @@ def _correct(
     np.add.at(heavy, places, squared)
     units = None if units is None else units[present] * scales[present, None, None]
 
+    dated = bins > table.starts[predictor]
+
+    def along_time(ids: Ints) -> Effect:
+        ids_by_bin = ids[np.searchsorted(present, places[dated])]
+        return serial_effect(analyser, fine[dated], squared[dated], ids_by_bin)
+
+    # Many groups soak up a short series' correlation, which still shows about the best two.
+    is_time, is_suspect = predictor == analyser.design.time and dated.any(), False
+    if is_time and table.results[predictor, N_GROUPS] > 2:
+        halves, in_two = table.groups.copy(), analyser.settings._replace(max_groups=2)
+        analyser.analyse_one(table.cells, table.shape, predictor, in_two, halves)
+        is_suspect = along_time(halves[present]).is_serial
+
     def effect_of(ids: Ints) -> Effect:
-        serial = Effect()
-        if predictor == analyser.design.time:
-            dated = bins > table.starts[predictor]
-            ids_by_bin = ids[np.searchsorted(present, places[dated])]
-            if dated.any():
-                serial = serial_effect(analyser, fine[dated], squared[dated], ids_by_bin)
-            if serial.df == math.inf and not analyser.design.is_sampling:
+        serial = along_time(ids) if is_time else Effect()
+        if not (serial.is_serial or is_suspect):
+            serial = Effect()
+            if predictor == analyser.design.time and not analyser.design.is_sampling:
                 return serial
         effect = design_effect(analyser, cells, heavy[present], ids, units)
-        return Effect(effect.factor * serial.factor, min(effect.df, serial.df))
+        return Effect(effect.factor * serial.factor, min(effect.df, serial.df), serial.is_serial)
 
     # Clusters can make a test sharper, so there the search starts again from every category.
     ids = np.arange(present.size) if analyser.design.n_clusters else table.groups[present]

@@ -57,7 +57,7 @@ class NodeTable:
 
     def regroup(self, predictor: int, settings: Settings) -> None:
         """Analyse a predictor again under its design effect, and allow for that effect's noise."""
-        factor, df = self.effect(predictor)
+        factor, df, _ = self.effect(predictor)
         analyse = partial(self.analyser.analyse_one, self.cells, self.shape, predictor)
         found = analyse(settings._replace(design_effect=float(factor)), self.groups)
         statistic, df_between = found[analysis.STATISTIC], found[analysis.DF]

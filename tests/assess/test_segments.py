@@ -209,3 +209,11 @@ def test_drift_gives_the_design_effect_of_sampling_weights():
     later = customers(2)
     found = grow("firm", customers(1), weights="w").drift(later).to_dict()["design_effect"]
     assert found == pytest.approx((later["w"] ** 2).mean() / later["w"].mean() ** 2)
+
+
+def test_drift_names_only_the_variables_whose_change_chance_does_not_explain():
+    tree = grow("firm", customers(1))
+    same, moved = (tree.drift(customers(2, 50, shift)) for shift in (0.0, 2.0))
+    assert same.variables["psi"].max() > 0.1
+    assert "0.1 or more for" not in same.to_dict()["finding"]
+    assert "0.1 or more for x." in moved.to_dict()["finding"]

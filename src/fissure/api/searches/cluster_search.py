@@ -14,9 +14,10 @@ from fissure.api.searches.arguments import SearchArguments, search_function
 from fissure.api.searches.inputs import linear_arrays, noted, prepare_search, start_rows
 from fissure.api.searches.result import SearchResult
 from fissure.errors import OptionError, listing
+from fissure.forward.rule.outliers import find_outliers
 from fissure.forward.searches.clusters import ClusterRecord, default_min_size, find_groups
 from fissure.forward.searches.random_starts import search_from_many
-from fissure.forward.verdict.rounding import jitter_rounded
+from fissure.forward.verdict.rounding import find_grid, jitter_rounded
 from fissure.runtime.arrays import Ints
 from fissure.runtime.files import FilePath
 from fissure.runtime.options import as_list, check_number, listed_options
@@ -115,16 +116,24 @@ def cluster_search(
     if starts is not None and not given:
         raise OptionError("starts is empty. Give a list of subsets, or leave it out.")
     limits.CLUSTER_STEPS.check((len(given) or n_starts) * len(X), "This search")
-    searched = X
+    rows, response, rounded = X, y, list[str]()
     if y is None and not inputs.is_published:
-        searched, steps = jitter_rounded(X, source.seed)
-        if steps:
-            names = listing(source.names[j] for j in steps)
-            note = f"The rounding of {names} was undone at random, as it makes false groups."
-            source = noted(source, note)
-    searches = search_from_many(searched, y, source.names, inputs.setup, given or int(n_starts))
+        rows, steps = jitter_rounded(X, source.seed)
+        rounded = [source.names[j] for j in steps]
+    elif not inputs.is_published and (grid := find_grid(y)):
+        response = grid.drawn(np.random.default_rng([source.seed, 2]))
+        rounded = [source.response]
+    if rounded:
+        note = f"The rounding of {listing(rounded)} was undone at random, as it makes false groups."
+        source = noted(source, note)
+    searches = search_from_many(rows, response, source.names, inputs.setup, given or int(n_starts))
     smallest = int(min_size or default_min_size(*X.shape))
-    groups = find_groups(searches, searched, y, smallest)
+    groups = find_groups(searches, rows, response, smallest)
+    # The middle of one skewed or long-tailed population signals too, but has no gap round it.
+    is_majority = len(groups) == 1 and 2 * len(groups[0].rows) > len(X)
+    if is_majority and not inputs.is_published:
+        judgement = find_outliers(inputs.model, inputs.data, inputs.setup)
+        groups = groups if judgement.boundary.groups else ()
     return ClusterSearch(
         ClusterRecord(source=source, X=X, y=y, searches=searches, min_size=smallest, groups=groups)
     )

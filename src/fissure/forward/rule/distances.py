@@ -170,11 +170,12 @@ class DistanceFitter(Fitter[Distances]):
         return Distances(powers=self.powers, centre=centre, whitener=whitener, n_fitted=m)
 
     def adapt(self, reference: Distances, kept: Bools, tested: Bools, level: float) -> bool:
-        powers = (choose_power(self.Y, column, tested, level) for column in range(self.Y.shape[1]))
+        Y = self.data.X
+        powers = (choose_power(Y, column, tested, level) for column in range(Y.shape[1]))
         self.powers = tuple(filter(None, powers)) if self.transform else ()
         if not self.powers:
             return False
-        self.Y = transformed(self.Y, self.powers)
+        self.Y = transformed(Y, self.powers)
         self.noise = self._noise()
         return True
 

@@ -85,32 +85,32 @@ def find_outliers(
     # Only the rows of the fit are tested, so that outliers cannot pass for spread or skewness.
     members = state.members(data)
     if is_adapted := fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
-        judgement = adapted(_reweighted(fitter, own_level, members))
+        # A gap in a skewed column's tail proves nothing, so a group must show on the new scale.
+        judgement = adapted(_reweighted(fitter, own_level, members if is_regression else None))
     else:
         judgement = finished(state, with_tail=not fitter.allows_for_trimming)
 
     # Few rows may fail to prove a spread or a skewness that is there, and that explains the alarm.
     n_alone = np.count_nonzero(judgement.is_outlier & ~members)
-    in_doubt = is_regression or (not is_adapted and n_alone > members.sum() / 4)
+    in_doubt = is_regression or is_adapted or n_alone > members.sum() / 4
     if is_small and in_doubt and judgement.is_outlier.any():
         reference, tested = judgement.boundary.reference, _balanced(judgement)
         if fitter.adapt(reference, judgement.kept, tested, _DOUBT_LEVEL):
             other = adapted(_reweighted(fitter, own_level))
-            if _explains(other, fitter, members):
+            has_fewer = len(other.outliers) < len(judgement.outliers)
+            if _explains(other, fitter, members) if is_regression else has_fewer:
                 return other
     return judgement
 
 
 def _explains(judgement: Judgement, fitter: Fitter[Any], members: Bools) -> bool:
-    """Whether an adapted fit accounts for every row, the `members` of a group among them.
+    """Whether a spread accounts for every row, the `members` of a group among them.
 
-    A spread does not if it is only too vague to declare a row, or if the group alone is so wide.
+    It does not if it is only too vague to declare a row, or if the group alone is so wide.
     """
-    if judgement.is_outlier.any() or fitter.model is None:
-        return not judgement.is_outlier.any()
     boundary, data = judgement.boundary, fitter.data
     bound = -special.ndtri(boundary.level / boundary.n_tests / 2)
-    if np.abs(judgement.residuals).max() > bound:
+    if judgement.is_outlier.any() or np.abs(judgement.residuals).max() > bound:
         return False
     weights = boundary.reference.adapted(data).weights / data.weights
     return not members.any() or np.median(weights[members]) >= 0.99 * weights[~members].min()
@@ -174,7 +174,7 @@ def _reweighted(fitter: Fitter[Any], level: float, barred: Bools | None = None) 
     """Search, and grow the core. A group is `barred` from a fit whose spread could absorb it."""
     core, is_sample = fitter.core()
     state = _grown(fitter, core, level, band=BAND, may_leave=is_sample, barred=barred)
-    if state.groups or fitter.model is None or barred is None or not barred.any():
+    if state.groups or barred is None or not barred.any():
         return state
     # A spread that was fitted without the group may close its gap, and yet not explain it.
     lines = fitter.lines(state.reference, state.measured.residuals, state.kept)

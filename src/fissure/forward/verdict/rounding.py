@@ -25,6 +25,10 @@ class Grid(NamedTuple):
     upper: Floats
     step: float  # the width of a typical row's interval
 
+    def drawn(self, rng: np.random.Generator) -> Floats:
+        """Return a value for each row from within its interval."""
+        return rng.uniform(self.lower[self.cells], self.upper[self.cells])
+
 
 def find_grid(y: Floats) -> Grid | None:
     """Return the grid that the response lies on, if its values repeat and are evenly spread."""
@@ -59,6 +63,6 @@ def jitter_rounded(Y: Floats, seed: int) -> tuple[Floats, dict[int, float]]:
     rng, spread, steps = np.random.default_rng([seed, 2]), Y.copy(), {}
     for j, grid in enumerate(map(find_grid, Y.T)):
         if grid is not None and np.bincount(grid.cells).max() > _COARSE * len(Y):
-            spread[:, j] = rng.uniform(grid.lower[grid.cells], grid.upper[grid.cells])
+            spread[:, j] = grid.drawn(rng)
             steps[j] = grid.step
     return spread, steps

@@ -1,4 +1,4 @@
-"""The default outlier rule: false alarms, rows lost to a long tail, and what it finds."""
+"""The searches' false alarms, the rows lost to a long tail, and what the outlier rule finds."""
 
 from collections.abc import Callable
 from functools import partial
@@ -62,7 +62,7 @@ def other(response: str, n: int, rng: Rng) -> np.ndarray:
     return declared(FORMULA, table.assign(y=draw(rng, table)), model=model)
 
 
-def columns(kind: str, n: int, rng: Rng) -> np.ndarray:
+def variables(kind: str, n: int, rng: Rng) -> pd.DataFrame:
     table = pd.DataFrame(rng.normal(size=(n, 5)) + rng.normal(size=(n, 1))).add_prefix("x")
     if kind == "skewed":
         table = np.exp(0.7 * table)
@@ -74,7 +74,11 @@ def columns(kind: str, n: int, rng: Rng) -> np.ndarray:
             x3=rng.exponential(size=n),
             x5=rng.exponential(size=n) * (rng.random(n) < 0.08),
         )
-    return declared("~ .", table)
+    return table
+
+
+def columns(kind: str, n: int, rng: Rng) -> np.ndarray:
+    return declared("~ .", variables(kind, n, rng))
 
 
 def cluster(kind: str, size: int, rng: Rng, distance: float = 6.0) -> bool:
@@ -94,6 +98,31 @@ def robust_tree(response: str, rng: Rng) -> bool:
     table["y"] = draw(rng, table)
     tree = fs.model_tree("y ~ x | u + flag", table, model=model, robust=True, n_threads=1)
     return len(tree.outliers) > 0
+
+
+def has_groups(kind: str, rng: Rng) -> bool:
+    """Whether `cluster_search` finds a group in 150 rows of one population."""
+    if kind in RESPONSES:
+        table = regressors(rng, 150)
+        formula, table["y"] = FORMULA, RESPONSES[kind][1](rng, table)
+    else:
+        formula, table = "~ .", variables(kind, 150, rng)
+    return len(fs.cluster_search(formula, table, n_threads=1).groups) > 0
+
+
+def unrelated(rng: Rng) -> pd.DataFrame:
+    """Return 100 rows of a positive normal response that depends on x alone."""
+    table = regressors(rng, 100)
+    return table.assign(y=rng.normal(15 + 2 * table.x))
+
+
+def advises_a_power(rng: Rng) -> bool:
+    return fs.fan_search(FORMULA, unrelated(rng), n_threads=1).best_lambda != 1
+
+
+def idle_terms_significant(rng: Rng) -> pd.Series:
+    terms = fs.added_variable_search(FORMULA, unrelated(rng), n_threads=1).summary()
+    return terms.significant.drop("x")
 
 
 def _alarm(trait: str, sample: Callable[[Rng], np.ndarray], repeats: int) -> Cell:
@@ -120,7 +149,7 @@ def cells() -> list[Cell]:
         *(
             search(f"{kind} columns, {n:,} rows", lost, partial(columns, kind, n), 0.01, repeats=30)
             for kind in ("mixed", "skewed")
-            for n in (200, 2_000)
+            for n in (60, 200, 2_000)
         ),
         search(
             "one of 400 rows moved by 6 s.d.",
@@ -150,5 +179,22 @@ def cells() -> list[Cell]:
         *(
             Cell("robust=True", each, "any outlier", partial(robust_tree, each), 0.02, repeats=60)
             for each in ("counts with a mean of 0.1", "overdispersed counts", "rounded to one s.d.")
+        ),
+        *(
+            Cell("cluster_search", trait, "any group", partial(has_groups, kind), 0.05, repeats=40)
+            for kind, trait in (
+                ("normal", "5 normal columns"),
+                ("skewed", "5 skewed columns"),
+                ("rounded to one s.d.", "a response rounded to one s.d."),
+            )
+        ),
+        Cell("fan_search", "normal, 100 rows", "a power", advises_a_power, 0.05, repeats=150),
+        Cell(
+            "added_variable_search",
+            "normal, 100 rows",
+            "idle terms significant at 1%",
+            idle_terms_significant,
+            0.01,
+            repeats=200,
         ),
     ]

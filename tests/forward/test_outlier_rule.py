@@ -279,3 +279,34 @@ def test_the_fan_keeps_a_power_of_one_in_clean_samples():
     samples = (simulated(100, seed=seed).assign(y=lambda d: d.y + 20) for seed in range(60))
     powers = [fs.fan_search("y ~ .", data, n_subsets=100).best_lambda for data in samples]
     assert powers.count(1) >= 57
+
+
+@pytest.mark.simulation
+def test_a_small_table_of_skewed_columns_loses_few_rows_and_shows_its_cluster():
+    rng, lost, found = np.random.default_rng(0), [], []
+    for _ in range(15):
+        logs = pd.DataFrame(0.6 * rng.normal(size=(60, 6)) + 0.5 * rng.normal(size=(60, 1)))
+        logs = logs.add_prefix("x")
+        lost.append(len(fs.forward_search("~ .", np.exp(logs)).outliers) / 60)
+        logs.loc[:11, "x0"] += 6
+        found.append(np.isin(np.arange(12), fs.forward_search("~ .", np.exp(logs)).outliers))
+    assert np.mean(lost) < 0.03
+    assert np.mean(found) > 0.9
+
+
+def test_the_stripes_of_a_rounded_response_are_no_groups():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": rng.choice(list("abc"), 150), "y": rng.normal(size=150).round()})
+    result = fs.cluster_search("y ~ g", data, n_starts=40)
+    assert not result.groups
+    assert "The rounding of 'y' was undone" in words(result)
+    data.loc[:59, "y"] += 10
+    assert [len(rows) for rows in fs.cluster_search("y ~ g", data, n_starts=40).groups] == [90, 60]
+
+
+def test_a_majority_is_a_group_only_if_a_gap_parts_it_from_the_rest():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3))).add_prefix("x")
+    assert not fs.cluster_search("~ .", np.exp(data), n_starts=40).groups
+    data.iloc[:15] += 8
+    (group,) = fs.cluster_search("~ .", data, n_starts=40).groups
+    assert_array_equal(group, np.arange(15, 200))

@@ -120,7 +120,7 @@ def cluster_search(
     if y is None and not inputs.is_published:
         rows, steps = jitter_rounded(X, source.seed)
         rounded = [source.names[j] for j in steps]
-    elif not inputs.is_published and (grid := find_grid(y)):
+    elif y is not None and not inputs.is_published and (grid := find_grid(y)):
         response = grid.drawn(np.random.default_rng([source.seed, 2]))
         rounded = [source.response]
     if rounded:

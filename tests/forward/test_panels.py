@@ -142,3 +142,11 @@ def test_results_are_plain_and_do_not_depend_on_threads(method):
 def test_mistakes_are_named(method, formula, options, message):
     with pytest.raises(fs.FissureError, match=message):
         getattr(fs, method)(formula, simulated(40), **options)
+
+
+def test_selection_leaves_out_only_the_outliers_of_the_forward_search():
+    data, rng = simulated(600, 3), np.random.default_rng(11)
+    data["y"] += 2 * np.exp(data["x1"] * 0.7) * rng.normal(size=600)
+    expected = fs.forward_search("y ~ .", data).outliers
+    assert list(fs.selection_search("y ~ .", data).outliers) == list(expected)
+    assert len(fs.selection_search("y ~ .", data, rules="fsda").outliers) > len(expected)

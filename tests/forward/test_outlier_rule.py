@@ -296,7 +296,7 @@ def test_a_small_table_of_skewed_columns_loses_few_rows_and_shows_its_cluster():
 
 def test_the_stripes_of_a_rounded_response_are_no_groups():
     rng = np.random.default_rng(0)
-    data = pd.DataFrame({"g": rng.choice(list("abc"), 150), "y": rng.normal(size=150).round()})
+    data = pd.DataFrame({"g": rng.integers(0, 5, 150), "y": rng.normal(size=150).round()})
     result = fs.cluster_search("y ~ g", data, n_starts=40)
     assert not result.groups
     assert "The rounding of 'y' was undone" in words(result)

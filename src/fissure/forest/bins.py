@@ -1,10 +1,11 @@
 """Code each variable in one byte, and describe its simple effects as functions of that code."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fissure.data.binning import cut_positions
 from fissure.data.encoding import Column
 from fissure.data.types import Variable
 from fissure.runtime.arrays import Array, Floats
@@ -36,22 +37,25 @@ class Bins:
         return np.where(absent, MISSING, self.edges.searchsorted(values)).astype(np.uint8)
 
 
-def learn_bins(column: Column) -> Bins:
-    """Return quantile bins. Levels are coded by frequency, and the rarest share the last code."""
+def learn_bins(column: Column, steps: Sequence[float] = ()) -> Bins:
+    """Return quantile bins. Levels are coded by frequency, and the rarest share the last code.
+
+    Each of a number's `steps` takes the place of the nearest edge, and gets a term.
+    """
     variable, values = column.variable, column.values
     if variable.kind == "nominal":
         sizes = np.bincount(values[values >= 0], minlength=len(variable.levels))
         edges = np.argsort(np.argsort(-sizes, kind="stable")).clip(max=MISSING - 1)
     else:
-        known = np.sort(values[~np.isnan(values) if variable.kind == "numeric" else values >= 0])
-        distinct = np.unique(known).astype(np.float64)
-        places = np.arange(1, len(distinct))
-        if len(distinct) > MISSING:
-            quantiles = known[np.arange(1, MISSING) * len(known) // MISSING]
-            places = np.unique(distinct.searchsorted(quantiles).clip(min=1))
-        edges = distinct[places - 1] / 2 + distinct[places] / 2
-    bins = Bins(variable=variable, edges=edges.astype(np.float64), terms=np.empty((256, 0)))
-    return Bins(variable=variable, edges=bins.edges, terms=_terms(column, bins.codes(values)))
+        known = values[~np.isnan(values) if variable.kind == "numeric" else values >= 0]
+        distinct, sizes = np.unique(known.astype(np.float64), return_counts=True)
+        places = cut_positions(sizes.cumsum(dtype=np.float64), MISSING)
+        edges = distinct[places] / 2 + distinct[places + 1] / 2
+    nearest = [int(np.abs(edges - step).argmin()) for step in steps]
+    edges = edges.astype(np.float64)
+    edges[nearest] = steps
+    bins = Bins(variable=variable, edges=edges, terms=np.empty((256, 0)))
+    return replace(bins, terms=_terms(column, bins.codes(values), nearest))
 
 
 def code_table(bins: Sequence[Bins], columns: Iterable[Array]) -> Array:
@@ -64,8 +68,8 @@ def term_matrix(bins: Sequence[Bins], codes: Array) -> Floats:
     return np.hstack([each.terms[own] for each, own in zip(bins, codes, strict=True)])
 
 
-def _terms(column: Column, codes: Array) -> Floats:
-    """Return a line and a parabola, or indicators of the levels, and an indicator of missing."""
+def _terms(column: Column, codes: Array, steps: Sequence[int]) -> Floats:
+    """Return a line, a parabola and steps, or indicators of the levels, and one of missing."""
     sizes = np.bincount(codes, minlength=256)
     shares, indicators = sizes / len(codes), np.eye(256)
     if column.variable.kind == "nominal":
@@ -81,6 +85,7 @@ def _terms(column: Column, codes: Array) -> Floats:
         square = line**2 - line * (shares @ line**3) / (shares @ line**2 or 1.0)
         square[:MISSING] -= shares @ square / shares[:MISSING].sum()
         terms[:0] = [line, square][: np.count_nonzero(sizes[:MISSING]) - 1]
+    terms += [indicators[last + 1 : MISSING].sum(axis=0) for last in steps]
     return _standardised(np.array(terms), shares)
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 from fissure.data.encoding import EncodedTable
 from fissure.errors import DataError
 from fissure.forest.bins import code_table, learn_bins
-from fissure.forest.surface import Local, Problem
+from fissure.forest.steps import find_steps
+from fissure.forest.surface import Local, Problem, fit_trend
 from fissure.forest.trees import Groups, Setting
 from fissure.inference.dependence import Dependence
 from fissure.mob.request import EncodedCall
@@ -36,8 +37,8 @@ class Cases(NamedTuple):
         return (np.add.reduceat(values, starts).T / np.bincount(self.source)).T
 
 
-def cases_of(call: EncodedCall) -> Cases:
-    """Bin the variables, and deal the cases or clusters into groups."""
+def cases_of(call: EncodedCall, *, with_steps: bool) -> Cases:
+    """Bin the variables, around any steps in the baseline, and deal the units into groups."""
     table, data, source = call.table, call.data, np.arange(len(call.data))
     is_counted = table.weights is not None and data.weights_are_counts and table.clusters is None
     if is_counted and _is_cross_table(table):
@@ -52,7 +53,7 @@ def cases_of(call: EncodedCall) -> Cases:
             f"{_FEWEST_UNITS}. List a column with so few levels after the | instead."
         )
     columns = [replace(column, values=column.values[source]) for column in table.columns]
-    bins, random = tuple(map(learn_bins, columns)), np.random.default_rng(call.request.seed)
+    bins, random = list(map(learn_bins, columns)), np.random.default_rng(call.request.seed)
     setting = Setting(
         bins=bins,
         codes=code_table(bins, (column.values for column in columns)),
@@ -60,6 +61,15 @@ def cases_of(call: EncodedCall) -> Cases:
         random=random,
         n_threads=call.request.n_threads,
     )
+    if with_steps:
+        local = fit_trend(linear_problem(call.specification.model, data), setting)
+        for at, column in enumerate(columns):
+            is_number = column.variable.kind == "numeric"
+            if is_number and (
+                steps := find_steps(column.values, local.slopes[:, 0], local.curvatures)
+            ):
+                bins[at] = learn_bins(column, steps)
+                setting.codes[at] = bins[at].codes(column.values)
     dependence = Dependence(
         frequencies=data.weights if is_counted else None, clusters=table.clusters
     )

@@ -37,7 +37,8 @@ def grow_forest(
         call, treatment = encode_call(request, frame), None
     else:
         raise OptionError("propensity is given, but no treatment. Name that too.")
-    model, cases, centred = call.specification.model, cases_of(call), None
+    model, centred = call.specification.model, None
+    cases = cases_of(call, with_steps=treatment is not None)
     n_pilots = PILOT_TREES * (2 if treatment is None else 8)
     with (
         progress("Growing trees", options.n_trees + n_pilots) as advance,

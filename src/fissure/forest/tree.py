@@ -116,7 +116,7 @@ class TreatmentGrower:
             column = frame.loc[call.table.used, outer]
             table = replace(adjusted.table, clusters=pd.factorize(column)[0])
             adjusted = replace(adjusted, table=table)
-        cases = cases_of(adjusted)
+        cases = cases_of(adjusted, with_steps=True)
         with thread_budget(request.n_threads):
             centred = centre(adjusted, cases, within, frame)
         propensities = cases.by_row(centred.propensities)

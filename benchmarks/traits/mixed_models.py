@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import fissure as fs
 from benchmarks.study_traits import Cell
+from benchmarks.traits.model_trees import skewed_clusters
 
 FORMULA = "y ~ x | r1 + r2 + r3 + c1 + c2 + c3"
 ENTRY = "model_tree(random_effects=)"
@@ -91,6 +92,12 @@ def trial(rng, model, change=0.0):
     )
 
 
+def splits_skewed_clusters(rng):
+    table, _ = skewed_clusters("poisson", rng)
+    options = {"random_effects": "1 | id", "max_depth": 1, "n_threads": 1}
+    return len(fs.model_tree("y ~ x | z1 + z2 + z3", table, **options).leaves) > 1
+
+
 def cells():
     slopes = "1 + x | cluster"
     nulls = {
@@ -120,6 +127,7 @@ def cells():
             level(ENTRY, name, "false splits below it", partial(splits_elsewhere, **d))
             for name, d in below.items()
         ),
+        level(ENTRY, "300 clusters with lognormal levels", "false splits", splits_skewed_clusters),
         level(ENTRY, "a shift in the sibling only", "false splits", splits_the_plain_side),
         *(
             Cell(ENTRY, name, "found", partial(finds, **d), at_least=0.6, repeats=100)

@@ -1,10 +1,14 @@
 """The tests, the search and the sandwich, against dense matrices."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import fissure as fs
+from benchmarks.traits.mixed_models import splits_skewed_clusters
+from tests.false_splits import holds_level
 from tests.mixed.samples import pupils
 from tests.oracles import mixed as oracle
 
@@ -49,6 +53,11 @@ def test_the_sandwich_is_the_jackknife_of_the_outer_clusters():
     expected = oracle.jackknife(X, data["y"].to_numpy(), V, data["school"].to_numpy(str))
     errors = [*root.coefficients()["std_error"], *root.global_coefficients()["std_error"]]
     assert_allclose(errors, np.sqrt(expected.diagonal()), rtol=1e-6)
+
+
+@pytest.mark.simulation
+def test_clusters_with_long_tailed_levels_hold_the_level():
+    assert holds_level(splits_skewed_clusters(np.random.default_rng(s)) for s in itertools.count())
 
 
 @pytest.mark.simulation

@@ -18,7 +18,6 @@ from fissure.data.sample import Sample, usable_rows
 from fissure.data.table import require_columns
 from fissure.errors import DataError
 from fissure.inference.blocks import (
-    cases_of,
     edges_of,
     has_one_predictor,
     matrix_power,
@@ -133,7 +132,7 @@ def monitored(record: BreaksRecord, frame: pd.DataFrame, alpha: float) -> Monito
     scores = model.scores(data, fit) @ baseline.transform
     if not np.isfinite(scores).all():
         raise DataError("Some new rows have scores that are not finite. Check them for extremes.")
-    Z, cases = _design(data) @ baseline.design_whitener, cases_of(data)
+    Z, cases = _design(data) @ baseline.design_whitener, data.cases
     weights = _weights(model, data, fit)
     if not model.is_least_squares:
         # Through a link, a gross misfit has a few huge scores, whose variance would hide it.

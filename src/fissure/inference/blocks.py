@@ -102,11 +102,6 @@ def matrix_power(matrices: Floats, power: float) -> Floats:
     return (vectors * powers[..., np.newaxis, :]) @ vectors.swapaxes(-1, -2)
 
 
-def cases_of(data: ModelData) -> Floats:
-    """Return the number of cases that each row stands for."""
-    return data.cases
-
-
 def triangular_whitener(matrix: Floats) -> Floats:
     """Return T with T′MT = I. It is triangular, so the first column is the intercept's score."""
     columns: list[Floats] = []

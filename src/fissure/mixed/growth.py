@@ -104,6 +104,7 @@ class Growth:
         drawn = np.random.default_rng(seed).permutation(len(self.variables))[: options.max_features]
         chosen = [self.variables[at] for at in sorted(drawn)]
         positions = rows.positions[node.rows]
+        clusters = None if rows.clusters is None else rows.clusters[node.rows]
         variables = [NodeVariable(each, design, positions, frequencies, options) for each in chosen]
         names = [variable.variable.name for variable in variables]
         kinds = list(map(partial(self._kind_of_unit, node), chosen, variables))
@@ -115,7 +116,8 @@ class Growth:
         log_level = log_alpha + log_share - math.log(len(names)) * options.adjust_for_predictors
 
         def test(at: int) -> Evidence | None:
-            return variables[at].test(units[at], log_level, np.random.default_rng((*seed, at)))
+            rng = np.random.default_rng((*seed, at))
+            return variables[at].test(units[at], clusters, log_level, rng)
 
         n_threads = self.n_threads if len(node.rows) >= _ROWS_WORTH_THREADS else 1
         results = thread_map(test, range(len(names)), n_threads)
@@ -136,15 +138,15 @@ class Growth:
         node.stop_reason = "not_significant" if found else "no_active_predictor"
         for at in sorted(found, key=lambda at: found[at].log_p_by_model):
             if node.tests[names[at]].log_p_adjusted <= log_alpha:
-                self._split(node, variables[at], found[at], by_cluster=kinds[at] == "clusters")
+                by_cluster = kinds[at] == "clusters"
+                self._split(node, variables[at], found[at], clusters if by_cluster else None)
                 if node.split or not options.runner_up:
                     break
 
     def _split(
-        self, node: _GrowingNode, variable: NodeVariable, evidence: Evidence, *, by_cluster: bool
+        self, node: _GrowingNode, variable: NodeVariable, evidence: Evidence, clusters: Ints | None
     ) -> None:
         rows, name = self.shared.rows, variable.variable.name
-        clusters = rows.clusters[node.rows] if by_cluster and rows.clusters is not None else None
         node.stop_reason = "no_admissible_split"
         if (best := variable.split(clusters)) is None:
             return

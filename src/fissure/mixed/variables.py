@@ -1,12 +1,17 @@
 """Test one variable in a node, and find its best split."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from fissure.data.encoding import Column
+from fissure.distributions.permutation import permutation_test
+from fissure.inference.clipping import LONG_TAILS
 from fissure.mixed.contrasts import Divisions, Evidence, NodeDesign, Units
 from fissure.mixed.covariance import cross_sums
+from fissure.mob.evidence.resampling import cluster_permutations
+from fissure.mob.evidence.statistics import Cells
 from fissure.mob.groupings import promising_orders
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.splitting import Partition, threshold_between
@@ -61,7 +66,9 @@ class NodeVariable:
         self._least = (options.min_child_size or 1) * (1 - 1e-12)
         self._is_nominal = self.variable.kind == "nominal"
 
-    def test(self, units: Units, log_level: float, rng: np.random.Generator) -> Evidence | None:
+    def test(
+        self, units: Units, clusters: Ints | None, log_level: float, rng: np.random.Generator
+    ) -> Evidence | None:
         """Return the evidence that the coefficients change, or None if nothing can be compared."""
         n_levels, trim, total = len(self._sizes), self._options.trim, self._sizes.sum()
         if summed := self._is_nominal and n_levels > _MOST_GROUPED:
@@ -75,8 +82,39 @@ class NodeVariable:
             found = found if len(found.left) else self._cuts(order, self._edges(order, self._least))
         if not len(found.left):
             return None
-        divisions = Divisions(self._node, found.cell_of[self.codes], found.left)
-        return divisions.test(units, log_level, rng, summed=summed) if divisions.df.any() else None
+        cells = found.cell_of[self.codes]
+        divisions = Divisions(self._node, cells, found.left)
+        if not divisions.df.any():
+            return None
+        evidence = divisions.test(units, log_level, rng, summed=summed)
+        if clusters is None or evidence.log_p > log_level:
+            return evidence
+        return self._confirmed(evidence, cells, clusters, log_level, rng)
+
+    def _confirmed(
+        self,
+        evidence: Evidence,
+        cells: Ints,
+        clusters: Ints,
+        log_level: float,
+        rng: np.random.Generator,
+    ) -> Evidence:
+        """Also permute whole clusters, where their scores have long tails."""
+        node = self._node
+        draws = cluster_permutations(
+            node.X[:, -node.n_tested :] * node.slopes[:, np.newaxis],
+            clusters,
+            Cells(cells, np.bincount(cells)),
+            ordered=not self._is_nominal,
+            least_kurtosis=LONG_TAILS,
+        )
+        if draws is None:
+            return evidence
+        seed, alpha = [int(rng.integers(2**32))], math.exp(log_level)
+        found = permutation_test(*draws[:2], alpha=alpha, seed=seed, log_p_beyond=evidence.log_p)
+        if found.log_p <= evidence.log_p:
+            return evidence
+        return evidence._replace(log_p=found.log_p, resampled=True)
 
     def split(self, clusters: Ints | None) -> tuple[Partition, Divisions] | None:
         """Return the division with the largest statistic. A child needs a few of any `clusters`."""

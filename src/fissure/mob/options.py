@@ -123,10 +123,6 @@ class ModelTreeOptions:
         """The options as JSON values. A pruning function becomes "custom"."""
         return plain_options(self)
 
-    def as_plain(self) -> dict[str, Any]:
-        """Return `plain`."""
-        return dict(self.plain)
-
     @classmethod
     def from_plain(cls, values: Mapping[str, Any]) -> "ModelTreeOptions":
         """Return the options that a tree's record holds, except for how it was pruned."""

@@ -138,13 +138,6 @@ def check_size(options: Any, name: str) -> None:
     object.__setattr__(options, name, int(size) if size % 1 == 0 else size)
 
 
-def check_choices(options: Any, choices: Mapping[str, Collection[object]]) -> None:
-    """Check a dataclass's switches, and its fields that have `choices`."""
-    switches = {f.name: (True, False) for f in dataclasses.fields(options) if f.type is bool}
-    for name, allowed in {**switches, **choices}.items():
-        check_choice(name, getattr(options, name), allowed)
-
-
 def plain_options(options: Any) -> dict[str, Any]:
     """Return a dataclass's fields as JSON values. A function becomes "custom"."""
     return {f.name: _plain(getattr(options, f.name)) for f in dataclasses.fields(options)}

@@ -24,7 +24,7 @@ from fissure.mob.evidence import resampling
 from fissure.mob.evidence.clusters import ClusterScores
 from fissure.mob.evidence.instability import InstabilityTest
 from fissure.mob.evidence.resampling import Sampler
-from fissure.mob.evidence.statistics import BETWEEN_LEVELS, Cells, cell_statistics, cell_sums
+from fissure.mob.evidence.statistics import BETWEEN_LEVELS, Cells, cell_statistics
 from fissure.mob.rows import NodeRows
 from fissure.mob.scores import whitener_of
 from fissure.runtime.arrays import Floats, Ints
@@ -217,24 +217,15 @@ class Calibration:
         return self._resample(sampler, 2)
 
     def _by_permuting_clusters(self) -> PValue:
-        """Permute whole clusters, if each lies in one cell. Signs take their sums to be symmetric.
-
-        A group of clusters that happens to lack the long tail looks both different and precise.
-        """
         assert self.rows.clusters is not None
-        cells, clusters = self._coarse_cells, self.rows.clusters
-        cell_of = np.empty(clusters.max() + 1, dtype=np.int32)
-        cell_of[clusters] = cells.of_row
-        if np.any(cell_of[clusters] != cells.of_row):
-            return PValue(self.test.log_p)
-        used = cell_of < len(cells.sizes)
-        scores = self.scores
-        if is_studentised := self.test.signs is not None:
-            assert self.clustered is not None
-            scores = self.clustered.values @ self.clustered.transform
-        sums = cell_sums(scores, clusters.astype(np.int32), len(cell_of))[used]
+        assert self.clustered is not None
+        has_own_variances, clustered = self.test.signs is not None, self.clustered
         draws = resampling.cluster_permutations(
-            sums, cell_of[used], ordered=self._is_ordered, studentised=is_studentised
+            clustered.values @ clustered.transform if has_own_variances else self.scores,
+            self.rows.clusters,
+            self._coarse_cells,
+            ordered=self._is_ordered,
+            studentised=has_own_variances,
         )
         return PValue(self.test.log_p) if draws is None else self._count(*draws, 3)
 

@@ -184,19 +184,34 @@ def cluster_signs(scores: Floats, clusters: Ints, cells: Cells) -> tuple[Sampler
 
 
 def cluster_permutations(
-    sums: Floats, cells: Ints, *, ordered: bool, studentised: bool
+    scores: Floats,
+    clusters: Ints,
+    cells: Cells,
+    *,
+    ordered: bool,
+    studentised: bool = True,
+    least_kurtosis: float = 0.0,
 ) -> tuple[Draw, float, int] | None:
-    """Return the draws of a statistic of the clusters' `sums`, its value, and a draw's cost.
+    """Permute whole clusters. Return the draws of a statistic, its value, and a draw's cost.
 
-    If `studentised`, each cut or level has its own variance in every draw, so that the test stays
-    valid where the groups differ in spread (Janssen, 1997). None if every group's sum is normal.
+    Random signs take the clusters' sums to be symmetric, but a group of clusters that happens to
+    lack the long tail looks both different and precise. If `studentised`, each cut or level has its
+    own variance in every draw, which allows for groups that differ in spread (Janssen, 1997).
+
+    Return None if a cluster lies in several cells, or if the tails are too short to matter.
     """
-    (n, k), sizes = sums.shape, np.bincount(cells).astype(np.float64)
-    pool = sums - sums.mean(axis=0)
+    cell_of = np.full(clusters.max() + 1, len(cells.sizes), dtype=np.int32)
+    cell_of[clusters] = cells.of_row
+    if np.any(cell_of[clusters] != cells.of_row):
+        return None
+    used = cell_of < len(cells.sizes)
+    pool, cell_of = cell_sums(scores, clusters.astype(np.int32), len(used))[used], cell_of[used]
+    pool -= pool.mean(axis=0)
     pool = pool @ matrix_power(pool.T @ pool, -0.5)
+    (n, k), sizes = pool.shape, np.bincount(cell_of).astype(np.float64)
     shares = (sizes.cumsum()[:-1] if ordered else sizes).reshape(-1, 1, 1) / n
     smallest = n * min(shares.min(), 1 - shares.max())
-    if smallest >= _NORMAL_FROM * kurtosis(np.einsum("ij,ij->i", pool, pool)):
+    if kurtosis(np.square(pool).sum(axis=1)) <= max(smallest / _NORMAL_FROM, least_kurtosis):
         return None
     if studentised:
         products = np.einsum("ij,ik->ijk", pool, pool).reshape(n, -1)
@@ -211,7 +226,7 @@ def cluster_permutations(
         terms = np.sum(contrasts * np.linalg.solve(variances, contrasts), axis=(2, 3))
         return terms.max(axis=1) if ordered else terms.sum(axis=1)
 
-    observed = float(statistics(cell_sums(pool, cells, len(sizes))[np.newaxis])[0])
+    observed = float(statistics(cell_sums(pool, cell_of, len(sizes))[np.newaxis])[0])
     is_largest = np.arange(len(sizes)) == sizes.argmax()
     sampler = _permutation_sampler(_pool(pool, None), sizes, is_largest)
     return lambda source, size: statistics(sampler.draw(source, size)), observed, sampler.cost

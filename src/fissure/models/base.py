@@ -15,8 +15,6 @@ from fissure.errors import FitError, OptionError
 from fissure.models.data import ModelData as ModelData
 from fissure.models.data import ResponseColumns as ResponseColumns
 from fissure.models.descriptions import ClosedForm, ProfilePanel
-from fissure.models.numerics.matrices import block_diagonal as block_diagonal
-from fissure.models.numerics.matrices import mapped_covariance as mapped_covariance
 from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 from fissure.runtime.progress import pulse

@@ -69,8 +69,8 @@ def narrow(
     depth, centre = bands.depth[0], bands.cut_off[0]
     parent, child, size = bands.rows[depth], bands.rows[depth + 1], bands.sizes[depth]
     for at in range(size):
-        is_inside = inside[parent[at]]
-        gap = centre - slacks[at] if is_inside else slacks[at] - centre
+        is_inside = inside[np.uint32(parent[at])]
+        gap = (slacks[at] - centre) * (1 - 2 * is_inside)
         slacks[at] = gap / (sensitivities[at] + (FALL if is_inside else RISE))
     n_probes, probes = 0, sensitivities
     for at in range(0, size, max(1, size // _N_PROBES)):
@@ -82,7 +82,7 @@ def narrow(
     radius = kth_smallest(probes, n_probes, int(_KEPT_SHARE * n_probes))
     kept = 0
     for at in range(size):
-        child[kept] = parent[at]
+        child[np.uint32(kept)] = parent[at]
         kept += not slacks[at] >= radius  # NaN, which is no bound at all, stays
     if kept > _USELESS_SHARE * size or radius == np.inf:
         return False
@@ -107,7 +107,7 @@ def find_cut_off(rows: Ints, values: Floats, inside: Bools, gain: int, scratch: 
     rank, n_doubtful = gain - 1, 0
     for at in range(rows.size):
         value = values[at]
-        rank += int(inside[rows[at]]) - int(value < low)
+        rank += int(inside[np.uint32(rows[at])]) - int(value < low)
         scratch[n_doubtful] = value
         n_doubtful += (low <= value) & (value <= high)
     return kth_smallest(scratch, n_doubtful, rank) if 0 <= rank < n_doubtful else np.nan
@@ -124,7 +124,7 @@ def interchange(
     low, high = tied
     places = gain
     for at in range(rows.size):
-        places += int(inside[rows[at]]) - int(values[at] < low)
+        places += int(inside[np.uint32(rows[at])]) - int(values[at] < low)
     n_moves = 0
     for at in range(rows.size):
         row, belongs = rows[at], values[at] < low
@@ -143,7 +143,7 @@ def plain_extremes(rows: Ints, values: Floats, inside: Bools) -> tuple[float, fl
     """Return the smallest of the values outside the subset, and the largest inside it."""
     nearest, farthest = np.inf, -np.inf
     for at in range(rows.size):
-        is_inside, value = inside[rows[at]], values[at]
+        is_inside, value = inside[np.uint32(rows[at])], values[at]
         nearest = min(nearest, np.inf if is_inside else value)
         farthest = max(farthest, value if is_inside else -np.inf)
     return nearest, farthest

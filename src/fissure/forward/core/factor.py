@@ -10,7 +10,7 @@ import numpy as np
 
 from fissure.models.numerics.least_squares import has_intercept
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import inner_kernel, reduction_kernel
+from fissure.runtime.kernel import inner_kernel
 
 RANK_TOLERANCE = 1e-9  # the share of a column's length that must not lie along the others
 
@@ -135,15 +135,3 @@ def solve(triangle: Floats, coefficients: Floats) -> None:
         for k in range(j + 1, p):
             total -= triangle[j, k] * coefficients[k]
         coefficients[j] = total / triangle[j, j]
-
-
-@reduction_kernel
-def leverage_of(X: Floats, row: np.uint32, centres: Floats, whitener: Floats) -> float:
-    """Return the leverage of a row, |Lx|², given L = (R')⁻¹ for a subset's triangle R."""
-    leverage = 0.0
-    for j in range(len(whitener)):
-        whitened = 0.0
-        for k in range(j + 1):
-            whitened += whitener[j, k] * (X[row, k] - centres[k])
-        leverage += whitened**2
-    return leverage

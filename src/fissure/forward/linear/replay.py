@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fissure.forward.core.factor import QRFactor, leading_rank, leverage_of, solve, update
+from fissure.forward.core.factor import QRFactor, leading_rank, solve, update
 from fissure.forward.core.records import Path
+from fissure.forward.core.whitening import squared_length
 from fissure.models.numerics.cholesky import invert_factor
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
@@ -113,7 +114,7 @@ def _fill_fits(
         for at in range(ends[step - 1] if step else ends[0], ends[step]):
             row = moves[at]
             if row >= 0:
-                fits.entry_leverages[at] = leverage_of(X, np.uint32(row), centres, whitener)
+                fits.entry_leverages[at] = squared_length(X, np.uint32(row), centres, whitener)
                 fits.entry_residuals[at] = factor.y[row] - centres[p]
                 for j in range(p):
                     fits.entry_residuals[at] -= (X[row, j] - centres[j]) * centred[j]

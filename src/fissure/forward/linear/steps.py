@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.forward.core.bands import MAX_DEPTH, plain_extremes
-from fissure.forward.core.factor import QRFactor, leading_rank, leverage_of, solve, update
+from fissure.forward.core.factor import QRFactor, leading_rank, solve, update
 from fissure.forward.core.loop import SearchState, advance
+from fissure.forward.core.whitening import BLOCK_ROWS, new_block, squared_length, squared_lengths
 from fissure.models.numerics.cholesky import invert_factor
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.kernel import inner_kernel, kernel
@@ -40,6 +41,7 @@ class LinearStepper(NamedTuple):
     anchor_inflation: Floats  # the inflation at which no leverage was above its value at the anchor
     anchor_units: Floats  # the leverage of a typical row
     anchor_ages: Floats  # inflation / unit when the leverages of the band were last worked out
+    block: Floats  # scratch
     n_start: int
 
     def refit(self, step: int, moves: Ints, inside: Bools) -> bool:
@@ -65,12 +67,16 @@ class LinearStepper(NamedTuple):
 
     def measure(self, rows: Ints, values: Floats) -> None:
         X, y, centres, b = self.factor.X, self.factor.y, self.factor.centres, self.coefficients
-        for at in range(rows.size):
-            row = np.uint32(rows[at])
-            residual = y[row] - centres[b.size]
+        for first in range(0, rows.size, BLOCK_ROWS):
+            some, residuals = rows[first : first + BLOCK_ROWS], values[first:]
+            for at in range(some.size):
+                residuals[at] = y[np.uint32(some[at])] - centres[b.size]
             for j in range(b.size):
-                residual -= (X[row, j] - centres[j]) * b[j]
-            values[at] = abs(residual)
+                centre, slope = centres[j], b[j]
+                for at in range(some.size):
+                    residuals[at] -= (X[np.uint32(some[at]), j] - centre) * slope
+        for at in range(rows.size):
+            values[at] = abs(values[at])
 
     def extremes(self, rows: Ints, values: Floats, inside: Bools) -> tuple[float, float]:
         """Return the least |e| / √(1 + h) outside, and the greatest |e| / √(1 − h) inside."""
@@ -87,7 +93,7 @@ class LinearStepper(NamedTuple):
             )
             if not (matters or most == np.inf):
                 continue
-            leverage = leverage_of(self.factor.X, row, self.factor.centres, self.whitener)
+            leverage = squared_length(self.factor.X, row, self.factor.centres, self.whitener)
             bounds[row] = leverage / inflation
             if not inside[row]:
                 nearest = min(nearest, square / (1 + leverage))
@@ -111,15 +117,19 @@ class LinearStepper(NamedTuple):
             for k in range(j, p):
                 self.anchor_roots[depth, j, k] = self.root[j, k]
         self.measure(rows, values)
+        bounds, leverages = self.leverage_bounds, sensitivities
+        if stale:
+            X, centres = self.factor.X, self.factor.centres
+            squared_lengths(X, rows, centres, self.whitener, self.block, leverages)
+            for at in range(rows.size):
+                bounds[np.uint32(rows[at])] = leverages[at] / inflation
         for at in range(rows.size):
             row = np.uint32(rows[at])
-            leverage = inflation * self.leverage_bounds[row]
-            if stale:
-                leverage = leverage_of(self.factor.X, row, self.factor.centres, self.whitener)
-                self.leverage_bounds[row] = leverage / inflation
-            spread = 1 - _GROWTH * leverage if inside[row] else 1 + _GROWTH * leverage
+            leverages[at] = (1 - 2 * inside[row]) * inflation * bounds[row]  # negative inside
+        for at in range(rows.size):  # apart, so that the roots vectorise
+            spread = 1 + _GROWTH * leverages[at]
             values[at] /= np.sqrt(spread)  # NaN, which is no bound, if the leverage may reach 1
-            sensitivities[at] = np.sqrt(leverage / (unit * spread))
+            sensitivities[at] = np.sqrt(abs(leverages[at]) / (unit * spread))
 
     def drift(self, depth: int) -> float:
         p, inflation = self.coefficients.size, self.inflation[0]
@@ -156,6 +166,7 @@ def new_stepper(factor: QRFactor, n_start: int, n_steps: int) -> LinearStepper:
         anchor_inflation=np.zeros(MAX_DEPTH),
         anchor_units=np.zeros(MAX_DEPTH),
         anchor_ages=np.zeros(MAX_DEPTH),
+        block=new_block(p),
         n_start=n_start,
     )
 

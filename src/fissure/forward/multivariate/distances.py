@@ -8,9 +8,10 @@ import numpy as np
 from fissure.forward.core.bands import MAX_DEPTH, plain_extremes
 from fissure.forward.core.loop import SearchState, advance, run_search
 from fissure.forward.core.records import Path
-from fissure.models.numerics.scatter import log_determinant
+from fissure.forward.core.whitening import new_block, squared_lengths
+from fissure.models.numerics.cholesky import invert_factor, log_determinant
 from fissure.runtime.arrays import Bools, Floats, Ints
-from fissure.runtime.kernel import inner_kernel, kernel, reduction_kernel
+from fissure.runtime.kernel import inner_kernel, kernel
 
 _TIE = 1e-9
 _MOST_CANCELLATION = 1e3  # of a column's scatter by rows that leave, before it is summed afresh
@@ -32,7 +33,7 @@ class DistanceStepper(NamedTuple):
     centres: Floats  # by anchor, and last that of the latest subset of full rank
     roots: Floats  # likewise: W⁻¹
     whitener: Floats
-    gaps: Floats  # scratch for a row
+    block: Floats  # scratch
     means: Floats  # by step
     variances: Floats  # by step
     log_determinants: Floats  # by step; NaN where the covariance is singular
@@ -42,7 +43,9 @@ class DistanceStepper(NamedTuple):
         return True
 
     def measure(self, rows: Ints, values: Floats) -> None:
-        _measure(self.Y, self.centres[MAX_DEPTH], self.whitener, rows, values, self.gaps)
+        squared_lengths(self.Y, rows, self.centres[MAX_DEPTH], self.whitener, self.block, values)
+        for at in range(rows.size):
+            values[at] = math.sqrt(values[at])
 
     def extremes(self, rows: Ints, values: Floats, inside: Bools) -> tuple[float, float]:
         return plain_extremes(rows, values, inside)
@@ -55,7 +58,7 @@ class DistanceStepper(NamedTuple):
             self.centres[depth, i] = self.centres[MAX_DEPTH, i]
             for j in range(i + 1):
                 self.roots[depth, i, j] = self.roots[MAX_DEPTH, i, j]
-        _measure(self.Y, self.centres[MAX_DEPTH], self.whitener, rows, values, self.gaps)
+        self.measure(rows, values)
         typical = _typical_cut_off(v)
         for at in range(rows.size):
             sensitivities[at] = max(values[at] / typical, 1.0)
@@ -82,7 +85,7 @@ def run_multivariate(
         centres=np.zeros((MAX_DEPTH + 1, v)),
         roots=np.tile(np.eye(v), (MAX_DEPTH + 1, 1, 1)),
         whitener=np.eye(v),
-        gaps=np.zeros(v),
+        block=new_block(v),
         means=np.empty((n_steps, v)),
         variances=np.empty((n_steps, v)),
         log_determinants=np.empty(n_steps),
@@ -122,12 +125,7 @@ def _refit(stepper: DistanceStepper, step: int, moves: Ints, inside: Bools) -> N
         stepper.centres[MAX_DEPTH, i] = mean[i]
         for j in range(i + 1):
             roots[MAX_DEPTH, i, j] = scale * stepper.factor[i, j]
-        whitener[i, i] = 1 / roots[MAX_DEPTH, i, i]
-        for j in range(i):
-            total = 0.0
-            for k in range(j, i):
-                total += roots[MAX_DEPTH, i, k] * whitener[k, j]
-            whitener[i, j] = -total * whitener[i, i]
+    invert_factor(roots[MAX_DEPTH], whitener)
 
 
 @inner_kernel
@@ -161,21 +159,6 @@ def _sum_afresh(stepper: DistanceStepper, inside: Bools) -> None:
         if inside[row]:
             size += 1
             _update(mean, scatter, stepper.Y, row, size, 1)
-
-
-@reduction_kernel
-def _measure(
-    Y: Floats, centre: Floats, whitener: Floats, rows: Ints, values: Floats, gaps: Floats
-) -> None:
-    for at in range(rows.size):
-        row, total = np.uint32(rows[at]), 0.0
-        for i in range(centre.size):
-            gaps[i] = Y[row, i] - centre[i]
-            z = 0.0
-            for j in range(i + 1):
-                z += whitener[i, j] * gaps[j]
-            total += z * z
-        values[at] = math.sqrt(total)
 
 
 @inner_kernel

@@ -10,7 +10,8 @@ import pandas as pd
 from fissure.assess.resampling import Cases
 from fissure.data.encoding import EncodedTable
 from fissure.errors import FissureError, FitError, FormulaError, OptionError
-from fissure.firm import request as firm
+from fissure.firm import plan as firm
+from fissure.firm.request import grow_tree as grow_firm_tree
 from fissure.mob import request as mob
 from fissure.mob.grower import ModelTreeGrower, grow_tree
 from fissure.runtime.arrays import Floats
@@ -120,7 +121,7 @@ class TreeCall:
                 frame = frame.assign(**{request.weights: weights})
             training = Training(frame, weights > 0)
         elif isinstance(request, firm.Request):
-            return firm.grow_tree(request, frame)
+            return grow_firm_tree(request, frame)
         elif self.robust:
             from fissure.assess.robust import robust_tree
 

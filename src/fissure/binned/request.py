@@ -20,7 +20,7 @@ from fissure.data.table import declared_types, require_columns
 from fissure.data.types import Types
 from fissure.errors import DataError, OptionError
 from fissure.firm import coding, packing
-from fissure.firm import request as firm
+from fissure.firm import plan as firm
 from fissure.mob.criteria import finished
 from fissure.mob.options import ModelTreeOptions
 from fissure.mob.request import Request, partitioning_names

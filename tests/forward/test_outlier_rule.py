@@ -310,3 +310,10 @@ def test_a_majority_is_a_group_only_if_a_gap_parts_it_from_the_rest():
     data.iloc[:15] += 8
     (group,) = fs.cluster_search("~ .", data, n_starts=40).groups
     assert_array_equal(group, np.arange(15, 200))
+
+
+def test_the_dense_corner_of_skewed_columns_is_no_group():
+    rng = np.random.default_rng(1)
+    logs = pd.DataFrame(rng.normal(size=(150, 5)) + rng.normal(size=(150, 1))).add_prefix("x")
+    assert fs.cluster_search("~ .", np.exp(logs), rules="fsda").groups
+    assert not fs.cluster_search("~ .", np.exp(logs)).groups

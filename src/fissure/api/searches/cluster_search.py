@@ -14,8 +14,9 @@ from fissure.api.searches.arguments import SearchArguments, search_function
 from fissure.api.searches.inputs import linear_arrays, noted, prepare_search, start_rows
 from fissure.api.searches.result import SearchResult
 from fissure.errors import OptionError, listing
+from fissure.forward.record import SearchRecord
 from fissure.forward.rule.outliers import find_outliers
-from fissure.forward.searches.clusters import ClusterRecord, default_min_size, find_groups
+from fissure.forward.searches.clusters import ClusterRecord, Group, default_min_size, find_groups
 from fissure.forward.searches.random_starts import search_from_many
 from fissure.forward.verdict.rounding import find_grid, jitter_rounded
 from fissure.runtime.arrays import Ints
@@ -129,11 +130,26 @@ def cluster_search(
     searches = search_from_many(rows, response, source.names, inputs.setup, given or int(n_starts))
     smallest = int(min_size or default_min_size(*X.shape))
     groups = find_groups(searches, rows, response, smallest)
-    # The middle of one skewed or long-tailed population signals too, but has no gap round it.
-    is_majority = len(groups) == 1 and 2 * len(groups[0].rows) > len(X)
-    if is_majority and not inputs.is_published:
-        judgement = find_outliers(inputs.model, inputs.data, inputs.setup)
-        groups = groups if judgement.boundary.groups else ()
+    if len(groups) == 1 and not inputs.is_published:
+        stands = _stands_apart(groups[0], inputs, len(searches.curves), smallest)
+        groups = groups if stands else ()
     return ClusterSearch(
         ClusterRecord(source=source, X=X, y=y, searches=searches, min_size=smallest, groups=groups)
     )
+
+
+def _stands_apart(group: Group, inputs: SearchRecord, n_starts: int, min_size: int) -> bool:
+    """Whether a lone group is more than the dense part of one skewed or long-tailed population.
+
+    The outlier rule must find a gap, or a minority must show again once any skewness is undone.
+    """
+    data, setup = inputs.data, inputs.setup
+    boundary = find_outliers(inputs.model, data, setup).boundary
+    if boundary.groups or 2 * len(group.rows) > len(data):
+        return bool(boundary.groups)
+    Y = boundary.reference.adapted(data).X
+    if np.array_equal(Y, data.X):
+        return True
+    Y = jitter_rounded(Y, setup.seed)[0]
+    searches = search_from_many(Y, None, inputs.source.names, setup, n_starts)
+    return bool(find_groups(searches, Y, None, min_size))

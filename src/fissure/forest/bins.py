@@ -40,22 +40,25 @@ class Bins:
 def learn_bins(column: Column, steps: Sequence[float] = ()) -> Bins:
     """Return quantile bins. Levels are coded by frequency, and the rarest share the last code.
 
-    Each of a number's `steps` takes the place of the nearest edge, and gets a term.
+    Each of an ordered variable's `steps` takes the place of the nearest edge, and gets a term.
     """
     variable, values = column.variable, column.values
     if variable.kind == "nominal":
         sizes = np.bincount(values[values >= 0], minlength=len(variable.levels))
         edges = np.argsort(np.argsort(-sizes, kind="stable")).clip(max=MISSING - 1)
     else:
-        known = values[~np.isnan(values) if variable.kind == "numeric" else values >= 0]
-        distinct, sizes = np.unique(known.astype(np.float64), return_counts=True)
-        places = cut_positions(sizes.cumsum(dtype=np.float64), MISSING)
-        edges = distinct[places] / 2 + distinct[places + 1] / 2
-    nearest = [int(np.abs(edges - step).argmin()) for step in steps]
+        known = np.sort(values[~np.isnan(values) if variable.kind == "numeric" else values >= 0])
+        distinct = np.unique(known).astype(np.float64)
+        places = np.arange(1, len(distinct))
+        if len(distinct) > MISSING:
+            quantiles = known[np.arange(1, MISSING) * len(known) // MISSING]
+            places = np.unique(distinct.searchsorted(quantiles).clip(min=1))
+        edges = distinct[places - 1] / 2 + distinct[places] / 2
     edges = edges.astype(np.float64)
-    edges[nearest] = steps
+    moved = {int(np.abs(edges - step).argmin()): step for step in reversed(steps)}
+    edges[list(moved)] = list(moved.values())
     bins = Bins(variable=variable, edges=edges, terms=np.empty((256, 0)))
-    return replace(bins, terms=_terms(column, bins.codes(values), nearest))
+    return replace(bins, terms=_terms(column, bins.codes(values), moved))
 
 
 def code_table(bins: Sequence[Bins], columns: Iterable[Array]) -> Array:
@@ -68,7 +71,7 @@ def term_matrix(bins: Sequence[Bins], codes: Array) -> Floats:
     return np.hstack([each.terms[own] for each, own in zip(bins, codes, strict=True)])
 
 
-def _terms(column: Column, codes: Array, steps: Sequence[int]) -> Floats:
+def _terms(column: Column, codes: Array, steps: Iterable[int]) -> Floats:
     """Return a line, a parabola and steps, or indicators of the levels, and one of missing."""
     sizes = np.bincount(codes, minlength=256)
     shares, indicators = sizes / len(codes), np.eye(256)

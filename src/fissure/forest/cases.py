@@ -64,10 +64,7 @@ def cases_of(call: EncodedCall, *, with_steps: bool) -> Cases:
     if with_steps:
         local = fit_trend(linear_problem(call.specification.model, data), setting)
         for at, column in enumerate(columns):
-            is_number = column.variable.kind == "numeric"
-            if is_number and (
-                steps := find_steps(column.values, local.slopes[:, 0], local.curvatures)
-            ):
+            if steps := find_steps(column, local.slopes[:, 0], local.curvatures):
                 bins[at] = learn_bins(column, steps)
                 setting.codes[at] = bins[at].codes(column.values)
     dependence = Dependence(

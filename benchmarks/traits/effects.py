@@ -19,6 +19,8 @@ def table(random, confounder="none", n_rows=N_ROWS):
     frame = pd.DataFrame(random.normal(size=(n_rows, 3)), columns=["a", "b", "c"])
     a = frame["a"].to_numpy()
     driver = {"none": 0 * a, "line": a, "step": 2.0 * (a > 0.3) - 1, "curve": np.abs(a) * 1.5 - 1}
+    driver["band"] = 2.0 * (np.abs(a - 0.1) > 0.7) - 1
+    driver["box"] = 2.0 * (a > -0.5) * (frame["b"].to_numpy() > -0.3) - 1
     frame["w"] = random.binomial(1, expit(driver[confounder]))
     return frame, 1.4 * (a > 0) if confounder == "none" else driver[confounder]
 
@@ -118,7 +120,8 @@ def cells():
     tree, forest = "model_tree, treatment", "model_forest"
     false = partial(Cell, at_most=0.05, repeats=50)
     covering = partial(Cell, at_least=0.93, at_most=0.97, repeats=50)
-    traits = {"none": "prognosis"} | {k: f"a confounder ({k})" for k in ("line", "step", "curve")}
+    shapes = ("line", "step", "curve", "band", "box")
+    traits = {"none": "prognosis"} | {k: f"a confounder ({k})" for k in shapes}
     pairs = [("linear", k) for k in traits] + [("logistic", "line"), ("poisson", "step")]
     pairs += [("cox", "none"), ("cox", "line"), ("weibull", "step")]
     return [

@@ -254,14 +254,11 @@ class ModelForest(ForestEffects):
         def score(batch: pd.DataFrame) -> dict[str, Array]:
             if predicted:
                 values = self.predict(batch, kind=kind, at=at)
+                if values.ndim == 1:
+                    return {"prediction": values}
                 labels = self.classes if kind == "proba" else as_list(at) or None
-                table = pd.DataFrame(values, columns=labels if values.ndim > 1 else None)
-                prefix = "probability_" if kind == "proba" else "prediction_"
-                table = (
-                    table.add_prefix(prefix)
-                    if values.ndim > 1
-                    else table.set_axis(["prediction"], axis=1)
-                )
+                table = pd.DataFrame(values, columns=labels)
+                table = table.add_prefix("probability_" if kind == "proba" else "prediction_")
             elif kind == "coefficients":
                 table = self.coefficients(batch)
             elif "arm" in (table := self.effects(batch)):

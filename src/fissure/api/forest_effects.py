@@ -192,10 +192,8 @@ class ForestEffects(Result):
             columns, variables = self._inputs(kind, needs_propensity=needs_propensity)
             data = read(data, columns=columns, variables=variables)
         frame, centring = as_frame(data), self.record.centring
-        if centring is not None and needs_propensity:
-            require_columns(
-                frame.columns, [p for p in [centring.treatment.propensity] if p == str(p)]
-            )
+        if centring and needs_propensity and isinstance(centring.treatment.propensity, str):
+            require_columns(frame.columns, [centring.treatment.propensity])
         response = bool(kind) and self.record.model.needs_response(kind)
         with thread_budget(thread_count(self._n_threads)):
             if centring is None and not needs_treatment:
@@ -235,13 +233,11 @@ class ForestEffects(Result):
         treatment_of(self.record)
         if scale in (None, "link") and "survival" in self.prediction_kinds:
             times = self._trained("This").call.data.y[:, 0]
-            scale, at = (
-                "restricted_mean",
-                at or min(float(f"{np.quantile(times, 0.75):.2g}"), times.max()),
-            )
-        return Scale.of(
-            self.record.model, "difference" if scale in (None, "link") else str(scale), at
-        )
+            scale = "restricted_mean"
+            at = at or min(float(f"{np.quantile(times, 0.75):.2g}"), times.max())
+        elif scale is None or scale == "link":
+            scale = "difference"
+        return Scale.of(self.record.model, scale, at)
 
     @property
     def _arms(self) -> Sequence[Label]:

@@ -127,10 +127,8 @@ class TreatmentGrower:
         request, frame = centred_call(
             call, frame, treatment, self._means, cases.by_row(centred.baseline)
         )
-        self._inner, self._centred = (
-            growers(request)(frame),
-            encode_call(request, frame).specification,
-        )
+        self._inner = growers(request)(frame)
+        self._centred = encode_call(request, frame).specification
         self.table, self.runs_in_threads = self._inner.table, self._inner.runs_in_threads
         self._call, self._treatment, self._notes = call, treatment, centred.notes
         self._rows, self._raw = frame[self.table.used], raw[self.table.used].to_numpy()

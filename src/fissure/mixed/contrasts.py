@@ -18,7 +18,7 @@ from fissure.distributions.tails import log_chi2_tail
 from fissure.mixed.covariance import Basis, cross_sums, held_out, random_part
 from fissure.mixed.joint import SharedRows
 from fissure.mixed.likelihood import MixedFit
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import column_space
 from fissure.runtime.arrays import Array, Bools, Floats, Ints
 
 _MOST_UNITS = 512  # more are pooled, since sums of independent units are independent too
@@ -48,7 +48,7 @@ class WorkingModel:
             random = random_part(shared.groupings, covariance.factors, fit.modes)
             residuals = (slopes / covariance.weights)[:, np.newaxis] + random
         G = shared.X_global - shared.centres()
-        whitener = least_squares(G, np.zeros(len(G))).whitener
+        whitener = column_space(G).whitener
         G = G @ whitener
         VG = np.empty_like(G)
         self.by_leaf = Basis(np.zeros(X.shape), np.zeros(X.shape), np.empty(0))
@@ -101,7 +101,7 @@ class NodeDesign:
         self.rows, self.weights, self.slopes = rows, covariance.weights, working.slopes[rows]
         order = np.argsort(tested, kind="stable")
         X = X[:, order]
-        plain = least_squares(X, np.zeros(len(X)), self.weights)
+        plain = column_space(X, self.weights)
         self.X, self.n_tested = X @ plain.whitener, int(tested[order][plain.estimated].sum())
         self.weighted = self.X * self.weights[:, np.newaxis]
         self.Q = working.by_leaf.Q[rows]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fissure.mixed.terms import Grouping
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import column_space
 from fissure.runtime.arrays import Floats, Ints, kernel_floats
 from fissure.runtime.kernel import kernel
 
@@ -45,16 +45,17 @@ class Products:
     def __init__(self, groupings: Sequence[Grouping], weights: Floats) -> None:
         self.groupings, self.weights = groupings, weights
         self.blocks, self.around = {}, {}
-        for outer, grouping in enumerate(groupings):
-            weighted = grouping.Z * weights[:, np.newaxis]
+        self._weighted = [grouping.Z * weights[:, np.newaxis] for grouping in groupings]
+        for outer, (grouping, weighted) in enumerate(zip(groupings, self._weighted, strict=True)):
             for inner, own in enumerate(groupings[: outer + 1]):
                 self.blocks[inner, outer] = cross_sums(own.codes, own.n_clusters, own.Z, weighted)
                 if inner < outer:
                     self.around[inner, outer] = grouping.codes[own.members]
 
     def sums(self, values: Floats) -> list[Floats]:
-        """Return Z′values, by grouping."""
-        return [cross_sums(g.codes, g.n_clusters, g.Z, values) for g in self.groupings]
+        """Return Z′W·values, by grouping."""
+        pairs = zip(self.groupings, self._weighted, strict=True)
+        return [cross_sums(g.codes, g.n_clusters, weighted, values) for g, weighted in pairs]
 
 
 class Covariance:
@@ -105,9 +106,9 @@ class Covariance:
         flat = (part.reshape(-1, part.shape[2]) for part in self._forward(sums))
         return sum((part.T @ part for part in flat), 0.0)
 
-    def modes(self, sums: Sequence[Floats]) -> list[Floats]:
-        """Return A⁻¹Λ′sums. Given Z′Wy, these are y's random effects, standardised."""
-        solved = self._forward(sums)
+    def modes(self, values: Floats) -> list[Floats]:
+        """Return A⁻¹Λ′Z′W·values, which are the random effects of some columns, standardised."""
+        solved = self._forward(self.products.sums(values))
         for level in reversed(range(len(solved))):
             for outer in range(level + 1, len(solved)):
                 around = solved[outer][self.products.around[level, outer]]
@@ -119,8 +120,7 @@ class Covariance:
         """Return W⁻¹V⁻¹values, which is what is left of some columns after their random effects."""
         if not self.groupings:
             return values
-        modes = self.modes(self.products.sums(values * self.weights[:, np.newaxis]))
-        return values - random_part(self.groupings, self.factors, modes)
+        return values - random_part(self.groupings, self.factors, self.modes(values))
 
     def solve(self, values: Floats) -> Floats:
         """Return V⁻¹ times some columns."""
@@ -156,7 +156,7 @@ class Basis(NamedTuple):
     @classmethod
     def of(cls, X: Floats, covariance: Covariance) -> "Basis":
         """Span a design, but for the directions on which it has no information."""
-        whitener = least_squares(X, np.zeros(len(X))).whitener
+        whitener = column_space(X).whitener
         Q = X @ whitener
         return cls(Q, covariance.solve(Q), whitener).rotated(covariance)
 

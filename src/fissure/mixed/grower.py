@@ -168,13 +168,12 @@ def _check_groupings(groupings: list[Grouping], call: EncodedCall, design: Desig
             f"Each cluster of {listing(inner.columns)} {cause}, so its random effects cannot be "
             "told from the errors. Name a column whose rows differ, or keep one row a cluster."
         )
+    if design is None:
+        return
     factors = [
         (factor.variable.name,)
-        for factor in (design.factors if design else ())
-        if design
-        and factor.variable
-        and factor.is_categorical
-        and (factor.expression,) in design.terms
+        for factor in design.factors
+        if factor.variable and factor.is_categorical and (factor.expression,) in design.terms
     ]
     for grouping in groupings:
         if grouping.design.has_intercept and grouping.columns in factors:

@@ -15,7 +15,7 @@ from fissure.mixed.likelihood import GeneralizedMixed, MixedFit, linear_fit
 from fissure.mixed.terms import Grouping
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, ModelData, NodeModel
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import column_space
 from fissure.models.numerics.matrices import mapped_values, symmetric_inverse
 from fissure.runtime.arrays import Bools, Floats, Ints
 
@@ -50,11 +50,14 @@ class SharedRows:
     def design(self, leaves: Ints, skipped: int = 0) -> Floats:
         """Return the `skipped` first columns, each leaf's others in turn, and the global ones."""
         X = self.rows.data.X
-        k, n_leaves = X.shape[1] - skipped, int(leaves.max()) + 1
-        blocks = np.zeros((len(X), n_leaves, k))
-        blocks[np.arange(len(X)), leaves] = X[:, skipped:]
-        columns = [X[:, :skipped], blocks.reshape(len(X), -1), self.X_global - self.centres()]
-        return np.hstack(columns)
+        k = X.shape[1] - skipped
+        first_global = skipped + k * (int(leaves.max()) + 1)
+        design = np.zeros((len(X), first_global + self.X_global.shape[1]))
+        design[:, :skipped] = X[:, :skipped]
+        own_columns = skipped + k * leaves[:, np.newaxis] + np.arange(k)
+        np.put_along_axis(design, own_columns, X[:, skipped:], axis=1)
+        design[:, first_global:] = self.X_global - self.centres()
+        return design
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -167,8 +170,8 @@ def _fixed_estimates(
 def _of_full_rank(shared: SharedRows, leaves: Ints) -> tuple[ModelData, Bools]:
     """Return the rows with the whole design, less its aliased columns, and which are left."""
     data, X = shared.rows.data, shared.design(leaves)
-    estimated = least_squares(X, np.zeros(len(X)), data.weights).estimated
-    return replace(data, X=X.compress(estimated, axis=1)), estimated
+    estimated = column_space(X, data.weights).estimated
+    return replace(data, X=X if estimated.all() else X.compress(estimated, axis=1)), estimated
 
 
 def _fit_mixed(
@@ -222,7 +225,7 @@ def _mixed_estimates(
 
 def _unbounded(X: Floats, weights: Floats) -> Bools:
     """Mark the coefficients that only rows of vanishing weight, which are separated, decide."""
-    plain = least_squares(X, np.zeros(len(X)))
+    plain = column_space(X)
     Q = X @ plain.whitener
     values, vectors = np.linalg.eigh((Q.T * weights) @ Q)
     loadings = plain.whitener @ vectors

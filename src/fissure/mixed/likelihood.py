@@ -20,7 +20,7 @@ from fissure.mixed.covariance import (
 )
 from fissure.mixed.terms import Grouping
 from fissure.models.base import Fit, ModelData
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import least_squares, linear_predictor
 from fissure.models.numerics.matrices import symmetric_inverse
 from fissure.models.regression.glm import GLM
 from fissure.runtime.arrays import Floats
@@ -59,7 +59,7 @@ def linear_fit(data: ModelData, groupings: Sequence[Grouping], start: Floats | N
     return MixedFit(
         parameters=parameters,
         coefficients=coefficients,
-        modes=scaled.modes(scaled.products.sums(residuals[:, 0] * weights / variance)),
+        modes=scaled.modes(residuals),
         covariance=scaled,
         slopes=scaled.solve(residuals)[:, 0],
         residual_variance=variance,
@@ -78,10 +78,15 @@ class _Restricted:
                 "The regressors fit the response exactly, so there is no variance left for random "
                 "effects. Use fewer regressors, or leave random_effects out."
             )
-        # Orthonormal columns and a residual lose no digits in their cross products.
-        columns = np.column_stack([X @ plain.whitener, y - X @ np.nan_to_num(plain.coefficients)])
-        weighted = columns * products.weights[:, np.newaxis]
-        self._gram, self._sums = columns.T @ weighted, products.sums(weighted)
+        # X is whitened and y gives way to its residual, so that their products lose no digits.
+        residuals = y - linear_predictor(X, plain.coefficients)
+        self._gram = np.diag(np.append(np.ones(plain.rank), products.weights @ residuals**2))
+        self._sums = [
+            np.concatenate([of_design @ plain.whitener, of_residuals], axis=2)
+            for of_design, of_residuals in zip(
+                products.sums(X), products.sums(residuals), strict=True
+            )
+        ]
         self._log_units = -float(np.linalg.slogdet(plain.whitener[plain.estimated])[1])
 
     def profile(self, covariance: Covariance) -> tuple[Floats, float, float]:
@@ -151,8 +156,7 @@ class GeneralizedMixed:
             # The modes are in units of Λ, so under a larger Λ the old ones would overshoot.
             covariance = Covariance(products, factors_of(parameters, self._groupings))
             coefficients = problem.profile(covariance)[0]
-            residuals = working - self._X @ coefficients
-            modes = covariance.modes(products.sums(products.weights * residuals))
+            modes = covariance.modes(working - self._X @ coefficients)
             mode = self._mode(self._X, self._offset, parameters, coefficients, modes, 1e-3)
             if np.abs(parameters - before).max() < 0.02:
                 break
@@ -250,8 +254,7 @@ class GeneralizedMixed:
             if X.size:
                 problem = _Restricted(X, working, covariance.products, None)
                 coefficients = problem.profile(covariance)[0]
-            sums = covariance.products.sums(weights * (working - X @ coefficients))
-            modes = covariance.modes(sums)
+            modes = covariance.modes(working - X @ coefficients)
         assert best is not None
         return best
 

@@ -15,7 +15,7 @@ from fissure.data.formula import Term, parse_formula, split_outside_brackets
 from fissure.data.types import ColumnType
 from fissure.errors import DataError, FormulaError, OptionError, listing
 from fissure.mob.rows import renumber
-from fissure.models.numerics.least_squares import least_squares
+from fissure.models.numerics.least_squares import column_space
 from fissure.runtime.arrays import Array, Floats, Ints
 
 # Before a centred treatment's name, this labels the original column, which the shared terms read.
@@ -121,7 +121,7 @@ def groupings_of(
         codes, labels = _clusters(frame, written.columns)
         for own in [terms] if written.correlated else [(term,) for term in terms]:
             design, Z = learn_design(own, frame, types)
-            whitener = least_squares(Z, np.zeros(len(Z)), weights / len(Z)).whitener
+            whitener = column_space(Z, weights / len(Z)).whitener
             if not 0 < whitener.shape[1] == Z.shape[1]:
                 raise DataError(
                     f"The random effects {written.regressors!r} are empty, constant or collinear "

@@ -99,6 +99,12 @@ def column_factor(X: Floats) -> Floats:
     return triangular_factor(X, np.zeros(len(X)), np.ones(len(X)))
 
 
+def column_space(X: Floats, weights: Floats | None = None) -> LeastSquares:
+    """Return the fit of a zero response, for its `whitener` and for which columns are aliased."""
+    scaled = X if weights is None else X * np.sqrt(weights)[:, np.newaxis]
+    return solve_triangle(column_factor(scaled), centred=has_intercept(X))
+
+
 def cell_factors(rows: Rows, positions: Ints, cells: Ints, n_cells: int) -> Floats:
     """Return each cell's factor. The row `positions[i]` is in `cells[i]`, and both are int32."""
     width = rows.X.shape[1] + 1

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fissure.data.binning import cut_positions
 from fissure.data.encoding import Column
 from fissure.data.types import Variable
 from fissure.runtime.arrays import Array, Floats

@@ -27,9 +27,8 @@ _FOLDS = 10
 _DAMPING = 0.1  # the least curvature in a nuisance's forests, as a share of the mean
 _MOST_TERMS = 300  # of the additive model, over all regressors; the strongest are kept
 _MOST_STEPS = 8  # of Newton's method
-_MOST_STAGES = 5  # of boosting
+_MOST_STAGES = 4  # of boosting
 _CLEAR_GAIN = 16  # in χ², which warrants another step or stage
-_FAINT_GAIN = 2  # which warrants deep forests for a nuisance
 _MOST_WEIGHT = 2.5  # of a part; an honest forest shrinks, so that more than 1 can be right
 
 
@@ -116,14 +115,12 @@ def fit_trend(problem: Problem, setting: Setting) -> Local:
 def fit_nuisance(problem: Problem, setting: Setting) -> Fitted:
     """Fit a surface that needs no variance: small forests, each on what those before it left."""
     fitter = _Fitter(problem, setting)
-    for stage in range(_MOST_STAGES):
-        # Coarse trees tell cheaply whether the trend leaves anything. Deep ones are noisy, so that
-        # their weight is too low for a clear feature, and further coarse ones finish it.
+    fitter.first_stage(honest=False)
+    for _ in range(_MOST_STAGES):
+        # Deep trees are noisy, so their weight is too low for a clear step. Shallow ones finish it.
         fitter.add_forest(fitter.local, PILOT_TREES // 2, honest=False, scale=_COARSE)
-        if fitter.reweigh() < (_CLEAR_GAIN / 2 if stage else _FAINT_GAIN):
+        if fitter.reweigh() < _CLEAR_GAIN / 2:
             break
-        if not stage:
-            fitter.first_stage(honest=False)
     return Fitted(fitter.surface(), fitter.theta, fitter.local)
 
 
@@ -179,13 +176,12 @@ class _Fitter:
             self.trend = self.trend + step * (trend - self.trend)
             if gain < _CLEAR_GAIN:
                 break
-        self.after_trend = self.local
         self.parts, self.weights = [self.theta], np.ones((1, *self.shape))
 
     def first_stage(self, *, honest: bool) -> None:
         """Add a small forest that follows the trend, and some that do without it."""
-        self.add_forest(self.after_trend, PILOT_TREES, honest=honest)
-        if self._chi_squared(self.parts[0]) >= _CLEAR_GAIN:
+        self.add_forest(self.local, PILOT_TREES, honest=honest)
+        if self._chi_squared(self.theta) >= _CLEAR_GAIN:
             self.add_forest(self.start, PILOT_TREES, honest=honest)
             if not honest:
                 self.add_forest(self.start, PILOT_TREES // 2, honest=False, scale=_COARSE)

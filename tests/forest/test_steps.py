@@ -55,3 +55,13 @@ def test_the_baseline_is_sharp_at_a_confounders_step(x, tmp_path):
     beside = pd.DataFrame({"x": [x[x <= 0.3].max(), x[x > 0.3].min()], "w": 0})
     for each in (forest, fs.load(tmp_path / "forest.json")):
         assert each.predict(beside) == pytest.approx([-3, 3], abs=0.3)
+
+
+def test_a_confounder_that_acts_in_steps_leaves_no_bias():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(6000, 2)), columns=["a", "b"])
+    driver = np.where(frame["a"].abs() > 0.7, 2.0, -2.0)
+    frame["w"] = random.binomial(1, expit(driver))
+    frame["y"] = 4 * driver + frame["w"] + random.normal(size=6000)
+    tree = fs.model_tree("y ~ w | a + b", frame, treatment="w")
+    assert tree.effects()["estimate"].tolist() == pytest.approx([1], abs=0.1)

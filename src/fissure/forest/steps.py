@@ -32,7 +32,7 @@ def find_steps(column: Column, slopes: Floats, curvatures: Floats) -> list[float
     degree = min(len(ends) // _CUTS_PER_DEGREE, _MOST_DEGREE)
     if not degree or not h.any():
         return []
-    X = legvander(2 * values.searchsorted(values) / len(values) - 1, degree)
+    X = legvander(2 * values.searchsorted(values) / len(values) - 1, degree).astype(np.float64)
     rounding, before = 1e-12 * (g @ g) / h.mean(), h.cumsum()[ends]
     steps: list[float] = []
     for _ in range(_MOST_STEPS):

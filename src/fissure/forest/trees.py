@@ -111,7 +111,8 @@ class Trees:
             contrasts = np.hstack([-c[:, i] * t[:, j] - c[:, j] * t[:, i] * (i != j), c])
             squares = np.zeros((len(means), 2))
             _sum_bags(reached, self.leaves, np.ascontiguousarray(contrasts), squares)
-            found[:, a, 0] = _debiased(*squares.T / n_bags, n_bags)
+            between, within = squares.T / n_bags
+            found[:, a, 0] = _debiased(between, within, n_bags)
         return theta, found
 
 

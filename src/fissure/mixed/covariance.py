@@ -185,10 +185,10 @@ def held_out(slopes: Floats, parts: Sequence[tuple[Basis, Ints]], tolerance: flo
     total, term = slopes.copy(), slopes
     least = tolerance * np.linalg.norm(total)
     for _ in range(_MOST_TERMS):
-        term = sum(
-            np.einsum("ij,ij->i", basis.VQ, basis.scores(units, term).take(units, axis=0))
-            for basis, units in parts
-        )
+        previous, term = term, np.zeros_like(term)
+        for basis, units in parts:
+            scores = basis.scores(units, previous).take(units, axis=0)
+            term += np.einsum("ij,ij->i", basis.VQ, scores)
         total += term
         if np.linalg.norm(term) <= least:
             break

@@ -223,7 +223,7 @@ def _next_level(level: Sequence[_GrowingNode]) -> list[_GrowingNode]:
     split waits if the stronger ones will move the global coefficients enough to change its scores.
     """
     following: list[_GrowingNode] = []
-    moves = []
+    moves: list[Floats] = []
     for node in sorted((node for node in level if node.split), key=lambda node: -node.gain):
         loadings, move = node.overlap
         if moves and np.linalg.norm(sum(moves) @ loadings) > _NEGLIGIBLE_SHIFT:

@@ -147,8 +147,8 @@ def _fixed_estimates(
     mixed, skipped = _linearised(model, data, fit), n_unfitted(model, data)
     estimated, unbounded = ~np.isnan(fit.coefficients), np.isin(fit.names, fit.unbounded)
     if fit.separated:
-        found = _unbounded(data.X, mixed.covariance.weights)[skipped:]
-        unbounded[: len(found)] = found
+        in_design = _unbounded(data.X, mixed.covariance.weights)[skipped:]
+        unbounded[: len(in_design)] = in_design
     influences = None
     if not by_model:
         found = fit_influences(model, data, fit, shared.dependence)

@@ -104,7 +104,7 @@ class NodeVariable:
         draws = cluster_permutations(
             node.X[:, -node.n_tested :] * node.slopes[:, np.newaxis],
             clusters,
-            Cells(cells, np.bincount(cells)),
+            Cells(cells, np.bincount(cells).astype(np.float64)),
             ordered=not self._is_nominal,
             least_kurtosis=LONG_TAILS,
         )

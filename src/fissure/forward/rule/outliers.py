@@ -84,7 +84,7 @@ def find_outliers(
     adapted = partial(finished, with_tail=is_small and is_regression)
     # Only the rows of the fit are tested, so that outliers cannot pass for spread or skewness.
     members = state.members(data)
-    if not fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL):
+    if not (is_adapted := fitter.adapt(state.reference, state.kept, state.kept, _FORM_LEVEL)):
         judgement = finished(state, with_tail=not fitter.allows_for_trimming)
     elif is_regression:
         judgement = adapted(_reweighted(fitter, own_level, members))
@@ -94,7 +94,7 @@ def find_outliers(
 
     # Few rows may fail to prove a spread or a skewness that is there, and that explains the alarm.
     n_alone = np.count_nonzero(judgement.is_outlier & ~members)
-    in_doubt = is_regression or n_alone > members.sum() / 4
+    in_doubt = is_regression or is_adapted or n_alone > members.sum() / 4
     if is_small and in_doubt and judgement.is_outlier.any():
         reference, tested = judgement.boundary.reference, _balanced(judgement)
         if fitter.adapt(reference, judgement.kept, tested, _DOUBT_LEVEL):

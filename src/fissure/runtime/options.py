@@ -103,14 +103,15 @@ def number(default: Any, low: float = 0, high: float = math.inf) -> Any:
 
 def check_fields(options: Any) -> None:
     """Check a dataclass's switches, `Literal` choices and `number`s. An `int` must be whole."""
-    for name, may_be_none, check in _checks(type(options)):
+    kind: type = type(options)
+    for name, may_be_none, check in _checks(kind):
         if (value := getattr(options, name)) is not None or not may_be_none:
             check(name, value)
 
 
 @functools.cache
 def _checks(kind: type) -> list[tuple[str, bool, Callable[[str, object], None]]]:
-    checks = []
+    checks: list[tuple[str, bool, Callable[[str, object], None]]] = []
     for field in dataclasses.fields(kind):
         is_union = get_origin(field.type) in (Union, UnionType)
         types = get_args(field.type) if is_union else [field.type]
@@ -135,7 +136,7 @@ def check_size(options: Any, name: str) -> None:
             f"{name} is {size!r}, but it counts cases. For a share of them, use "
             f"{name.replace('size', 'share')}."
         )
-    object.__setattr__(options, name, int(size) if size % 1 == 0 else size)
+    object.__setattr__(options, name, int(float(size)) if size % 1 == 0 else size)
 
 
 def plain_options(options: Any) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Moments(NamedTuple):
 
         Returns the matrix that picks the differences, those, and their inverse covariance.
         """
-        pick = np.kron(between, np.eye(len(tested))[tested])
+        pick = np.kron(between, np.eye(len(tested))[tested]).astype(np.float64)
         precision = symmetric_inverse(pick @ np.nan_to_num(self.covariance) @ pick.T)
         return pick, pick @ np.nan_to_num(self.values), precision
 

@@ -107,7 +107,7 @@ def _failing(
     def below(between: Floats, margin: float, least: float, most: float) -> Floats:
         pick, difference, precision = moments.wald(between, tested)
         steps = pick @ moves
-        statistic = difference @ precision @ difference
+        statistic = float(difference @ precision @ difference)
         threshold = np.clip(statistic - margin, min(least, statistic * 0.999), most)
         curvatures = np.einsum("ij,ij->j", steps, precision @ steps)
         return failing_ranges(statistic - threshold, difference @ precision @ steps, curvatures)

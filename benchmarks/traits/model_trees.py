@@ -111,6 +111,19 @@ def lognormal(model: str, rng: Generator, ratio: float = 1.0) -> Call:
     return frame.assign(y=rng.lognormal(0, 2, 5000) * np.where(frame["z1"] > 0.9, ratio, 1)), {}
 
 
+def same_mean(model: str, rng: Generator) -> Call:
+    """Lognormal amounts of mean 1, with σ = 1.5 on one side and 1.8 on the other."""
+    frame = base(rng, 4000)
+    sigma = np.where(frame["z1"] > 0.5, 1.5, 1.8)
+    return frame.assign(y=rng.lognormal(-(sigma**2) / 2, sigma)), {}
+
+
+def several_codes(model: str, rng: Generator) -> Call:
+    frame, options = typing_error(model, rng, shift=0.3)
+    frame.loc[:49, "y"] = 9999
+    return frame, options
+
+
 def skewed_spread(model: str, rng: Generator, share: float = 0.5, ratio: float = 3.0) -> Call:
     frame = base(rng, 1000)
     errors = (rng.lognormal(size=1000) - np.exp(0.5)) * np.where(frame["z1"] > 1 - share, ratio, 1)
@@ -179,6 +192,7 @@ def cells() -> list[Cell]:
         ("one 9999, and a step in spread", partial(typing_error, spread=3), ["linear"], 0.05),
         ("one 9999", typing_error, ["poisson"], 0.05),
         ("lognormal, σ = 2", lognormal, ["linear"], 0.05),
+        ("lognormal, of one mean and two σ", same_mean, ["linear"], 0.05),
         ("lognormal errors, and a step in spread", skewed_spread, ["linear"], 0.05),
         ("the same, fourfold in an eighth", fourfold, ["linear"], 0.05),
         ("the same, fourfold in a level of 50 rows", skewed_level, ["linear"], 0.05),
@@ -192,6 +206,7 @@ def cells() -> list[Cell]:
         ("a shift of 0.5, one 9999", partial(typing_error, shift=0.5), "linear"),
         ("a shift of 0.5, a step in spread, one 9999",
          partial(typing_error, shift=0.5, spread=3), "linear"),
+        ("a shift of 0.3, 1% coded 9999", several_codes, "linear"),
         ("lognormal, σ = 2, halved in a tenth", partial(lognormal, ratio=0.5), "linear"),
         ("a shift of 0.2, one 9999", partial(typing_error, shift=0.2), "poisson"),
         ("lognormal, σ = 2, doubled in a tenth", partial(lognormal, ratio=2.0), "linear"),

@@ -47,6 +47,12 @@ def test_one_step_gives_one_round_cut(rng, kind):
     assert route(tree.record, tree.node(1)).cuts == (cut if kind == "number" else cut.timestamp(),)
 
 
+def test_many_codes_for_missing_do_not_hide_a_shift(rng):
+    data = traits.table(rng, 3000)
+    data["y"] = (data["y"] + 0.5 * data["e"]).mask(data.index < 30, 9999)
+    assert fs.firm_tree("y ~ .", data).node(1).split.variable == "e"
+
+
 def test_the_forms_of_a_test_are_recorded_and_traced(rng):
     data = traits.table(rng, 2000)
     data["y"] = (data["y"] + data["e"]).mask(data.index == 0, 9999)

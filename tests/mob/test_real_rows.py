@@ -29,6 +29,7 @@ def generators():
         (traits.weighted, "linear"),
         (traits.uneven_clusters, "linear"),
         (traits.skewed_clusters, "linear"),
+        (traits.same_mean, "linear"),
         (partial(traits.series, rho=0.5), "linear"),
         (partial(traits.trial, n=600), "cox"),
     ],
@@ -45,6 +46,7 @@ def test_false_splits(table, model):
         (partial(traits.rare_levels, change=0.34), "logistic"),
         (partial(traits.typing_error, shift=0.5), "linear"),
         (partial(traits.typing_error, shift=0.2), "poisson"),
+        (traits.several_codes, "linear"),
     ],
 )
 def test_power(table, model):

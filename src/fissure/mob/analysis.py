@@ -196,7 +196,7 @@ class _Analysis:
         fits, least = [fit for _, fit in children], self.setup.least_gain
         if least and gain(model, form.node.fit, fits, self.node.rows.size) < least:
             return Decision(stop_reason="min_effect")
-        if form.node.is_clipped:
+        if form.node.raw is not None:
             children = self._fit_children(self.node, partition) or []
         if (
             is_checked

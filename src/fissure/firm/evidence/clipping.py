@@ -1,19 +1,23 @@
 """Clip a long-tailed response, for a second test in which large values cannot hide a shift."""
 
 import numpy as np
-from scipy import special
 
 from fissure.firm.evidence.design_effects import grouped
 from fissure.firm.evidence.node_tests import NodeTable
 from fissure.firm.grouping.analysis import LOG_P_SAFE, N_GROUPS
 from fissure.firm.grouping.calibration import two_point_shapes
 from fissure.firm.tables import Query
-from fissure.inference.clipping import LONG_TAILS, WORTH_CLIPPING
+from fissure.inference.clipping import (
+    LONG_TAILS,
+    WORTH_CLIPPING,
+    is_borne_out,
+    is_skewed,
+    light_limits,
+)
 from fissure.runtime.arrays import Bools, Floats
 
 LIMIT = 2.0  # robust standard deviations
 _CLIPPED_VARIANCE = 0.9205  # of a normal variable, clipped there
-_AGAINST = 1.645  # standard errors, for a one-sided test at 5%
 
 
 def have_long_tails(shapes: Floats) -> Bools:
@@ -52,29 +56,19 @@ def in_robust_units(query: Query, bins: Floats) -> Query:
 
 
 def lightly(query: Query, bins: Floats) -> Query:
-    """Return the query that clips so far out that means keep their meaning, given its bins.
-
-    The limit t is that of adaptive Huber estimation: the sum of min(x^2, t^2) is t^2 log n (Wang,
-    Zheng, Zhou and Zhou, 2021). It grows with n, and yet a few gross values cannot move it.
-    """
+    """Return the query that clips at the `light_limits` of its bins."""
     values, shares = _two_points(bins)
-    sizes = bins[..., 0].sum(axis=1, keepdims=True)
-    counts, squares = shares * sizes / np.log1p(sizes), values**2
-    limits = np.full_like(sizes, np.inf)
-    for _ in range(50):
-        limits = (counts * np.minimum(squares, limits)).sum(axis=1, keepdims=True)
-    return query._replace(scales=query.scales * np.sqrt(limits[:, 0]).clip(LIMIT), limit=1.0)
+    limits = light_limits(values, shares * bins[..., 0].sum(axis=1, keepdims=True))
+    return query._replace(scales=query.scales * limits.clip(LIMIT), limit=1.0)
 
 
 def confirm(table: NodeTable, light: Floats, scale: float) -> None:
-    """Discount the differences that the means do not bear out. The plain test still counts.
+    """Discount the differences that the `light` cells do not bear out.
 
-    Groups of one mean and different shapes differ once they are clipped. So the same contrast is
-    taken of the `light` cells, in units of `scale`. It must be clearly above 0, as in Berger's
-    (1982) intersection-union test, and not clearly below the clipped one, as in Hausman's (1978).
+    Those are in units of `scale`. The plain test still counts.
     """
+    skewed = is_skewed(*table.shape)
     n_tested = int(np.count_nonzero(table.results[:, N_GROUPS]))
-    least = -special.ndtri(0.05 / max(n_tested, 5))  # 1% for each predictor, and 5% for all
     for predictor in np.flatnonzero(table.results[:, LOG_P_SAFE] < 0).tolist():
         span = table.analyser.span(predictor)
         ids = table.groups[span]
@@ -84,5 +78,5 @@ def confirm(table: NodeTable, light: Floats, scale: float) -> None:
         variance = (squares - sums**2 / sizes).sum() / sizes.sum() * table.effect(predictor).factor
         between = sizes @ departures**2
         error, clipped = np.sqrt(max(variance, 0.0) * between), between * table.scale / scale
-        if departures @ sums <= max(least * error, clipped - _AGAINST * error):
+        if not is_borne_out(clipped, departures @ sums, error, n_tested, skewed=skewed):
             table.results[predictor, LOG_P_SAFE] = 0.0

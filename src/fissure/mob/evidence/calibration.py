@@ -17,6 +17,7 @@ import numpy as np
 from fissure.distributions.edgeworth import log_tail_ratio
 from fissure.distributions.permutation import Draw, permutation_test
 from fissure.inference.blocks import matrix_power
+from fissure.inference.clipping import is_borne_out
 from fissure.inference.intervals import skew_corrected
 from fissure.inference.serial import serial_inflation
 from fissure.mob.covariance import per_root_case
@@ -56,6 +57,8 @@ class Calibration:
     log_level: float  # that this test's own p-value must reach
     min_child_size: int
     is_clipped: bool  # whether the scores are those of a clipped response
+    light: Floats | None  # then the `light_scores`, standardised in the same way
+    n_variables: int
     spread_may_vary: bool  # whether the scores' variance can change while the tested part does not
     proportions: Callable[[Callable[[Floats], Floats]], Floats | None]  # `information_proportions`
     masses: Floats | None  # each row's share of the information, if that is known
@@ -68,7 +71,7 @@ class Calibration:
         p_value = PValue(self.test.log_p)
         checks = [self._by_clipping_bias, self._in_time, self._by_permutation, self._by_bootstrap]
         if self.rows.clusters is not None:
-            checks = [self._by_signs, self._by_permuting_clusters]
+            checks = [self._by_clipping_bias, self._by_signs, self._by_permuting_clusters]
         for check in checks:
             if p_value.log_p <= self.log_level:
                 p_value = max(p_value, check())
@@ -245,9 +248,15 @@ class Calibration:
         """
         if not self.is_clipped:
             return PValue(self.test.log_p)
-        cases = self.rows.data.cases
+        cases, cells, means = self.rows.data.cases, self._coarse_cells, self._means
+        if self.light is not None:
+            covariance = (self.light.T / cases) @ self.light / self.rows.size
+            error = math.sqrt(cells.sizes @ np.sum(means @ covariance * means, axis=1))
+            clipped, light = (np.vdot(cells.sums(s), means) for s in (self.scores, self.light))
+            if not is_borne_out(clipped, light, error, self.n_variables, skewed=True):
+                return PValue(0.0)
         excess = self._lengths - np.average(self._lengths, weights=cases)
-        wider = self._coarse_cells.sums((cases * excess)[:, np.newaxis])[:, 0] @ self._means
+        wider = cells.sums((cases * excess)[:, np.newaxis])[:, 0] @ means
         skews = self.scores @ wider * excess  # along the wider cells' departure
         is_opposed = skews.sum() < -_CLEAR_SKEWNESS * math.sqrt(np.square(skews) @ (1 / cases))
         return PValue(0.0 if is_opposed else self.test.log_p)

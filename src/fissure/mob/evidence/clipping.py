@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.inference.clipping import LONG_TAILS, WORTH_CLIPPING
+from fissure.inference.clipping import LONG_TAILS, WORTH_CLIPPING, is_skewed, light_limits
 from fissure.mob.evidence.resampling import kurtosis
 from fissure.mob.rows import NodeRows
 from fissure.models.base import Fit, ModelData, NodeModel
@@ -33,6 +33,21 @@ def clipped(model: NodeModel, rows: NodeRows, fit: Fit) -> tuple[NodeRows, Fit] 
     if not 0 < WORTH_CLIPPING * _pearson(model, data, own) < _pearson(model, rows.data, fit):
         return None
     return NodeRows(data=data, positions=rows.positions, clusters=rows.clusters), own
+
+
+def light_scores(model: NodeModel, raw: NodeRows, rows: NodeRows, fit: Fit) -> Floats | None:
+    """Return the scores of a response that is clipped much further out than in `rows`.
+
+    None if that is needless: the clipped residuals are not skewed, or the response was only capped.
+    """
+    centre = linear_predictor(rows.data.X, fit.coefficients) + rows.data.offset
+    if not (model.is_least_squares and is_skewed(rows.data.y[:, 0] - centre, rows.data.weights)):
+        return None
+    residuals = raw.data.y[:, 0] - centre
+    limit = max(light_limits(residuals, raw.data.cases), np.abs(rows.data.y[:, 0] - centre).max())
+    data = replace(raw.data, y=(centre + residuals.clip(-limit, limit))[:, np.newaxis])
+    own = model.fit(data)
+    return model.scores(data, own) * own.objective / fit.objective  # on the clipped scale
 
 
 def _pearson(model: NodeModel, data: ModelData, fit: Fit) -> float:

@@ -12,7 +12,7 @@ from fissure.data.encoding import Column
 from fissure.errors import FitError
 from fissure.inference.dependence import Dependence, times_of
 from fissure.mob.evidence.calibration import Calibration, PValue
-from fissure.mob.evidence.clipping import clipped
+from fissure.mob.evidence.clipping import clipped, light_scores
 from fissure.mob.evidence.clusters import cluster_scores
 from fissure.mob.evidence.instability import InstabilityTest, Tester, VariableTests, log_sidak
 from fissure.mob.evidence.nuisance import binned_scores
@@ -59,7 +59,7 @@ class PendingNode:
     fit: Fit
     variables: list[NodeVariable]
     scores: list[Scores | None] = field(default_factory=list)  # held only while they are needed
-    is_clipped: bool = False
+    raw: NodeRows | None = None  # the rows as they were, if these have a clipped response
 
 
 class Confirmed(NamedTuple):
@@ -83,7 +83,7 @@ def node_scores(setup: TreeSetup, node: PendingNode) -> Scores | None:
 def forms_of(setup: TreeSetup, node: PendingNode) -> list[PendingNode]:
     """Return the node, and the node with its response clipped if its tails are long."""
     if setup.options.calibrate and (found := clipped(setup.model, node.rows, node.fit)):
-        return [node, replace(node, rows=found[0], fit=found[1], scores=[], is_clipped=True)]
+        return [node, replace(node, rows=found[0], fit=found[1], scores=[], raw=node.rows)]
     return [node]
 
 
@@ -155,6 +155,9 @@ class Evidence:
     def _checker(self, index: int, scores: Scores, log_level: float) -> Callable[..., Calibration]:
         model, options, rows = self.setup.model, self.setup.options, self.node.rows
         is_free = self.tests_some or rows.data.weights_are_sampling
+        raw, light = self.node.raw, None
+        if raw is not None and scores.transform is not None:
+            light = light_scores(model, raw, rows, self.node.fit)
         return partial(
             Calibration,
             rows=rows,
@@ -162,7 +165,9 @@ class Evidence:
             clustered=self._tester(scores).clustered,
             log_level=log_level,
             min_child_size=1 if options.multiway else options.min_child_size or 1,
-            is_clipped=self.node.is_clipped,
+            is_clipped=raw is not None,
+            light=None if light is None else light @ scores.transform,
+            n_variables=len(self.results),
             spread_may_vary=is_free or not model.coefficients_fix_spread,
             proportions=partial(information_proportions, model, rows, self.node.fit, scores),
             masses=scores.masses,

@@ -255,6 +255,8 @@ class Calibration:
             clipped, light = (np.vdot(cells.sums(s), means) for s in (self.scores, self.light))
             if not is_borne_out(clipped, light, error, self.n_variables, skewed=True):
                 return PValue(0.0)
+        elif not self._changes(self._lengths[:, np.newaxis]):
+            return PValue(self.test.log_p)  # mild skewness needs a clear change in spread
         excess = self._lengths - np.average(self._lengths, weights=cases)
         wider = cells.sums((cases * excess)[:, np.newaxis])[:, 0] @ means
         skews = self.scores @ wider * excess  # along the wider cells' departure

@@ -252,7 +252,8 @@ class Calibration:
         if self.light is not None:
             covariance = (self.light.T / cases) @ self.light / self.rows.size
             error = math.sqrt(cells.sizes @ np.sum(means @ covariance * means, axis=1))
-            clipped, light = (np.vdot(cells.sums(s), means) for s in (self.scores, self.light))
+            clipped = float(np.vdot(cells.sums(self.scores), means))
+            light = float(np.vdot(cells.sums(self.light), means))
             if not is_borne_out(clipped, light, error, self.n_variables, skewed=True):
                 return PValue(0.0)
         elif not self._changes(self._lengths[:, np.newaxis]):

@@ -158,6 +158,7 @@ class Evidence:
         raw, light = self.node.raw, None
         if raw is not None and scores.transform is not None:
             light = light_scores(model, raw, rows, self.node.fit)
+            light = None if light is None else light @ scores.transform
         return partial(
             Calibration,
             rows=rows,
@@ -166,7 +167,7 @@ class Evidence:
             log_level=log_level,
             min_child_size=1 if options.multiway else options.min_child_size or 1,
             is_clipped=raw is not None,
-            light=None if light is None else light @ scores.transform,
+            light=light,
             n_variables=len(self.results),
             spread_may_vary=is_free or not model.coefficients_fix_spread,
             proportions=partial(information_proportions, model, rows, self.node.fit, scores),

@@ -27,6 +27,8 @@ _N_EXTREME = 200  # cases that keep their own scores in a larger node
 _NORMAL_FROM = 50  # cases for each unit of kurtosis, once the extreme ones are out
 _LARGEST_POOL = 1_000_000  # cases that weights expand to; more are thinned evenly
 _MOST_COVARIANCES = 2**20  # floats in those of all the cells
+_MOST_STUDENTISED = 24  # coefficients; each draw solves for them at every cut
+_MOST_PRODUCTS = 2**24  # floats in the clusters' outer products
 
 
 class Sampler(NamedTuple):
@@ -197,6 +199,7 @@ def cluster_permutations(
     Random signs take the clusters' sums to be symmetric, but a group of clusters that happens to
     lack the long tail looks both different and precise. If `studentised`, each cut or level has its
     own variance in every draw, which allows for groups that differ in spread (Janssen, 1997).
+    Very long scores keep the common variance.
 
     Return None if a cluster lies in several cells, or if the tails are too short to matter.
     """
@@ -213,17 +216,19 @@ def cluster_permutations(
     smallest = n * min(shares.min(), 1 - shares.max())
     if kurtosis(np.square(pool).sum(axis=1)) <= max(smallest / _NORMAL_FROM, least_kurtosis):
         return None
-    if studentised:
+    if studentised := studentised and k <= _MOST_STUDENTISED and n * k * k <= _MOST_PRODUCTS:
         products = np.einsum("ij,ik->ijk", pool, pool).reshape(n, -1)
         pool = np.hstack([pool, products - products.mean(axis=0)])
 
     def statistics(tables: Floats) -> Floats:
         tables = tables.cumsum(axis=1)[:, :-1] if ordered else tables
-        contrasts, variances = tables[..., :k, np.newaxis], shares * (1 - shares) * np.eye(k)
+        contrasts, variances = tables[..., :k, np.newaxis], shares * (1 - shares)
         if studentised:
             excess = tables[..., k:].reshape(len(tables), -1, k, k)
-            variances = variances + (1 - 2 * shares) * excess
-        terms = np.sum(contrasts * np.linalg.solve(variances, contrasts), axis=(2, 3))
+            scaled = np.linalg.solve(variances * np.eye(k) + (1 - 2 * shares) * excess, contrasts)
+        else:
+            scaled = contrasts / variances
+        terms = np.sum(contrasts * scaled, axis=(2, 3))
         return terms.max(axis=1) if ordered else terms.sum(axis=1)
 
     observed = float(statistics(cell_sums(pool, cell_of, len(sizes))[np.newaxis])[0])

@@ -1,6 +1,5 @@
-"""The split search: refit a few candidates, and rule out the rest by expanding around those fits.
+"""The regressions' split search: refit a few candidates, and rule out the rest by expansions.
 
-Every family of models runs `branch_and_bound`. The rest is the regressions' bounds and refits.
 Each child of each open candidate has a lower bound on its least loss, and an estimate of it. A
 refit settles one child and tightens those near it.
 """
@@ -17,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fissure.errors import FitError
-from fissure.models.base import TIE_TOLERANCE, Choice, ModelData, first_best
+from fissure.models.base import TIE_TOLERANCE, Choice, ModelData
 from fissure.models.numerics.bounds import Guarantee, Local, RowTerms, Screen
+from fissure.models.numerics.branch_and_bound import branch_and_bound
 from fissure.models.numerics.terms import Basis, chunks
 from fissure.runtime.arrays import Bools, Floats, Ints
 from fissure.runtime.threads import thread_imap
@@ -29,37 +29,6 @@ _NEAR = 500  # rows, beyond which a child takes the whole slack
 _BATCH_FLOATS = 2**20
 _MANY_CUTS, _STRIDE = 150_000, 8
 _EXPANSIONS_KEPT = 4
-
-
-def branch_and_bound(
-    n_candidates: int,
-    bounds: Callable[[Ints], tuple[Floats, Floats]],
-    refine: Callable[[Ints, int, Bools, float], None],
-    node_objective: float,
-    margin: float,
-    resolution: float = 0.0,
-) -> Choice:
-    """Refine until every candidate is settled, or bounded more than `margin` above the best.
-
-    `bounds(alive)` returns lower and upper bounds on the objectives of the candidates still open.
-    Bounds within `resolution` settle a candidate, and an infinite lower bound marks a failed fit.
-    `refine(alive, place, settled, best)` tightens some bounds, usually by a refit. Here `place` is
-    that of the unsettled candidate with the least lower bound, and `best` is the least upper bound.
-    """
-    alive, n_failed = np.arange(n_candidates), 0
-    while True:
-        lower, upper = bounds(alive)
-        n_failed += int(np.count_nonzero(lower == np.inf))
-        best = float(upper.min(initial=np.inf))
-        contending = (lower <= best + margin) & (lower < np.inf)
-        if not contending.all():
-            alive, lower, upper = alive[contending], lower[contending], upper[contending]
-        settled = upper <= lower + resolution
-        if settled.all():
-            choice = first_best(upper, node_objective)
-            index = None if choice.index is None else int(alive[choice.index])
-            return Choice(index, choice.objective, n_failed)
-        refine(alive, int(np.where(settled, np.inf, lower).argmin()), settled, best)
 
 
 class Optimum(NamedTuple):

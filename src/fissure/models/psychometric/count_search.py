@@ -16,7 +16,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from fissure.models.base import TIE_TOLERANCE, Choice
-from fissure.models.numerics.search import branch_and_bound
+from fissure.models.numerics.branch_and_bound import branch_and_bound
 from fissure.models.psychometric.likelihood import (
     Likelihood,
     Objective,

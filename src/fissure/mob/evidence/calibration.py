@@ -238,8 +238,12 @@ class Calibration:
         return np.sqrt(np.einsum("ij,ij->i", self.scores, self.scores)) / self.rows.data.cases
 
     @cached_property
+    def _lengths_change(self) -> bool:
+        return self._changes(self._lengths[:, np.newaxis])
+
+    @property
     def _spread_changes(self) -> bool:
-        return self.spread_may_vary and self._changes(self._lengths[:, np.newaxis])
+        return self.spread_may_vary and self._lengths_change
 
     def _by_clipping_bias(self) -> PValue:
         """Give 1 to a change that clipping alone can make.
@@ -256,7 +260,7 @@ class Calibration:
             light = float(np.vdot(cells.sums(self.light), means))
             if not is_borne_out(clipped, light, error, self.n_variables, skewed=True):
                 return PValue(0.0)
-        elif not self._changes(self._lengths[:, np.newaxis]):
+        elif not self._lengths_change:
             return PValue(self.test.log_p)  # mild skewness needs a clear change in spread
         excess = self._lengths - np.average(self._lengths, weights=cases)
         wider = cells.sums((cases * excess)[:, np.newaxis])[:, 0] @ means

@@ -40,11 +40,14 @@ def light_scores(model: NodeModel, raw: NodeRows, rows: NodeRows, fit: Fit) -> F
 
     None if that is needless: the clipped residuals are not skewed, or the response was only capped.
     """
+    if not model.is_least_squares:
+        return None
     centre = linear_predictor(rows.data.X, fit.coefficients) + rows.data.offset
-    if not (model.is_least_squares and is_skewed(rows.data.y[:, 0] - centre, rows.data.weights)):
+    clipped_residuals = rows.data.y[:, 0] - centre
+    if not is_skewed(clipped_residuals, rows.data.weights):
         return None
     residuals = raw.data.y[:, 0] - centre
-    limit = max(light_limits(residuals, raw.data.cases), np.abs(rows.data.y[:, 0] - centre).max())
+    limit = max(light_limits(residuals, raw.data.cases), np.abs(clipped_residuals).max())
     data = replace(raw.data, y=(centre + residuals.clip(-limit, limit))[:, np.newaxis])
     own = model.fit(data)
     return model.scores(data, own) * own.objective / fit.objective  # on the clipped scale
